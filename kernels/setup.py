@@ -1,0 +1,45 @@
+"""Builds `_C` and `_moe_C`, leaving out the kernels that no requested architecture can run."""
+
+import os
+import re
+
+import torch
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+
+
+def requested_majors() -> set[int]:
+    """The major compute capabilities of this build: the arch list's, else the visible GPUs'."""
+    listed = re.findall(r"(\d+)\.\d", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+    majors = {int(major) for major in listed} or {
+        torch.cuda.get_device_capability(index)[0] for index in range(torch.cuda.device_count())
+    }
+    if not majors:
+        raise SystemExit("No GPU is visible. Name one, as in TORCH_CUDA_ARCH_LIST=9.0")
+    return majors
+
+
+def extension(name: str, folder: str, sources: list[str]) -> CUDAExtension:
+    flags = ["-O3", "-DUSE_CUDA", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
+    return CUDAExtension(
+        f"llm_kernels.{name}",
+        [f"csrc/{folder}/{source}" for source in sources],
+        extra_compile_args={"cxx": [*flags, "-g0"], "nvcc": flags},
+        py_limited_api=True,
+    )
+
+
+majors = requested_majors()
+core = ["bindings.cpp", "cpu.cpp", "rms_norm.cu", "activation.cu", "rotary.cu", "kv_cache.cu"]
+moe = ["bindings.cpp", "cpu.cpp", "topk_softmax.cu"]
+if majors & {9, 10}:
+    core.append("low_latency_gemm.cu")
+    moe.append("router_gemm.cu")
+if 10 in majors or os.environ.get("LLM_KERNELS_PORTABLE_MLA") == "1":
+    core.append("mla_decode.cu")
+
+setup(
+    ext_modules=[extension("_C", "core", core), extension("_moe_C", "moe", moe)],
+    cmdclass={"build_ext": BuildExtension},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
