@@ -1,0 +1,63 @@
+"""Whose a library or a symbol is, told from its name."""
+
+import re
+
+_SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|rt|util|pthread|stdc\+\+|gcc_s|gomp))\.so\.\d+$")
+# These are numbered as the CUDA release is.
+_CUDA_NUMBERED = re.compile(
+    r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|nvjpeg|cupti|npp\w+)(?:[.-][0-9a-f]{8})?\.so\.(\d+)"
+)
+_CUDA = re.compile(r"lib(cu(dnn|sparse|solver|fft|rand|file)|nccl|nvshmem|nvToolsExt|nvtx)")
+_OTHER_ACCELERATOR = re.compile(
+    r"lib(amdhip|hip|roc[a-z]|rccl|hsa-|c10_(hip|xpu)|torch_(hip|xpu|npu)|sycl|ze_loader|ascend|musa)"
+)
+# What may stand between _Z and a name: vtable, typeinfo, guard, thunk, nesting and qualifiers.
+_PREFIX = r"_Z(?:T[A-Z]|GV|Thn\d+_)?Z?N?[KVRO]*"
+_TORCH_SYMBOL = re.compile(
+    _PREFIX + r"(?:2at|3c10|4c10d|5torch|6caffe2|8pybind11|3fmt|4gloo|6google|\d+THP)"
+    r"|aoti_torch_|torch_|THP"
+)
+_STANDARD_SYMBOL = re.compile(_PREFIX + r"(?:S[tabsiod]|\d+__gnu_|\d+__cxxabi|n[wa]|d[la])")
+
+
+def is_system_library(name: str) -> bool:
+    return bool(_SYSTEM.match(name))
+
+
+def is_torch_library(name: str) -> bool:
+    return bool(re.match(r"lib(torch(_cpu|_python|_cuda\w*|_global_deps)?|c10\w*|shm)\.so$", name))
+
+
+def cuda_major(library: str) -> int | None:
+    match = _CUDA_NUMBERED.match(library)
+    return int(match[1]) if match else None
+
+
+def is_cuda_library(name: str) -> bool:
+    return cuda_major(name) is not None or bool(_CUDA.match(name))
+
+
+def is_other_accelerator(library: str) -> bool:
+    return bool(_OTHER_ACCELERATOR.match(library))
+
+
+def driver_library(symbol: str) -> str:
+    """The driver's library that defines it, or the empty string."""
+    if re.match(r"cu[A-Z]", symbol):
+        return "libcuda.so.1"
+    return "libnvidia-ml.so.1" if re.match(r"nvml[A-Z]", symbol) else ""
+
+
+def is_python_symbol(symbol: str) -> bool:
+    return bool(re.match(r"_?Py[A-Z_]", symbol))
+
+
+def is_torch_symbol(symbol: str) -> bool:
+    return bool(_TORCH_SYMBOL.match(symbol))
+
+
+def is_own_cxx_symbol(symbol: str) -> bool:
+    """A C++ name that is neither torch's nor the standard library's."""
+    return symbol.startswith("_Z") and not (
+        is_torch_symbol(symbol) or _STANDARD_SYMBOL.match(symbol)
+    )

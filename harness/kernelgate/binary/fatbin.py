@@ -1,0 +1,123 @@
+"""The containers of device code that a library registers, read from their headers alone.
+
+The format is undocumented; `docs/architecture.md` has the layout.
+"""
+
+import hashlib
+import struct
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from kernelgate.binary.elf import Elf
+from kernelgate.errors import InputError
+from kernelgate.targets import Image, Target
+
+MAX_ENTRIES = 1_000_000
+
+_MAGIC = 0xBA55ED50
+_CONTAINER = struct.Struct("<IHHQ")
+_ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
+_PTX, _CUBIN = 1, 2
+_LZ4, _ZSTD, _ARCH_SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
+
+
+@dataclass(frozen=True)
+class Entry:
+    # None for what the driver does not simply load, such as LTO code.
+    image: Image | None
+    offset: int
+    size: int
+    codec: str
+    unpacked_size: int
+    ptx_version: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Container:
+    """One source file's images. The driver chooses in each container on its own."""
+
+    offset: int
+    size: int
+    entries: tuple[Entry, ...]
+
+    @property
+    def images(self) -> list[Image]:
+        return [entry.image for entry in self.entries if entry.image]
+
+    def choose(self, target: Target) -> Entry | None:
+        image = target.choose(self.images)
+        return next((entry for entry in self.entries if image and entry.image == image), None)
+
+    def fingerprint(self, elf: Elf) -> str:
+        """The same in an object file and in the library that it was linked into."""
+        return hashlib.sha256(elf.read(self.offset, self.size)).hexdigest()
+
+
+def count_images(containers: Iterable[Container]) -> dict[str, int]:
+    counts = Counter(entry.image for container in containers for entry in container.entries)
+    known = sorted(filter(None, counts), key=lambda image: (image.ptx, image.arch, image.suffix))
+    unknown = {"unknown": counts[None]} if None in counts else {}
+    return {str(image): counts[image] for image in known} | unknown
+
+
+def read_containers(elf: Elf) -> tuple[Container, ...]:
+    """`__nv_relfatbin` is left out: it holds the inputs of an -rdc link, which never run."""
+    section = elf.named.get(".nv_fatbin")
+    if section is None:
+        return ()
+    offset, end = section.offset, section.offset + section.size
+    if end > elf.size:
+        raise elf.corrupt("its device code lies past its end")
+    containers, room = [], MAX_ENTRIES
+    with elf.open() as file:
+        while (offset := _skip_padding(file, offset, end)) < end:
+            container = _read_container(elf, file, offset, end, room)
+            containers.append(container)
+            offset += container.size
+            room -= len(container.entries) or 1
+    if section.size and not containers:
+        raise elf.corrupt("its device code is all zeros")
+    return tuple(containers)
+
+
+def _skip_padding(file: BinaryIO, offset: int, end: int) -> int:
+    step = 64
+    while offset < end:
+        file.seek(offset)
+        data = file.read(min(step, end - offset))
+        if rest := data.lstrip(b"\0"):
+            return offset + len(data) - len(rest)
+        offset, step = offset + len(data), 1 << 20
+    return end
+
+
+def _read_container(elf: Elf, file: BinaryIO, start: int, limit: int, room: int) -> Container:
+    def unpack(layout: struct.Struct, offset: int, end: int) -> tuple[int, ...]:
+        if offset + layout.size > end:
+            raise elf.corrupt("a fatbin header is cut short")
+        if len(entries) >= room:
+            raise InputError(
+                f"{elf.label} has over {MAX_ENTRIES:,} fatbin entries, which is kernelgate's "
+                "limit. Split the library."
+            )
+        file.seek(offset)
+        return layout.unpack(file.read(layout.size))
+
+    entries: list[Entry] = []
+    magic, _, header, size = unpack(_CONTAINER, start, limit)
+    offset, end = start + header, start + header + size
+    if magic != _MAGIC or header < _CONTAINER.size or end > limit:
+        raise elf.corrupt(f"the fatbin at byte {start} has a bad header")
+    while offset < end:
+        kind, header, padded, packed, minor, major, arch, flags, full = unpack(_ENTRY, offset, end)
+        codec = "lz4" if flags & _LZ4 else "zstd" if flags & _ZSTD else ""
+        if header < _ENTRY.size or offset + header + padded > end or (codec and packed > padded):
+            raise elf.corrupt(f"the fatbin entry at byte {offset} has a bad size")
+        suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY else ""
+        image = Image(arch, suffix, kind == _PTX) if kind in (_PTX, _CUBIN) else None
+        sizes = (packed, codec, full) if codec else (padded, codec, padded)
+        entries.append(Entry(image, offset + header, *sizes, (major, minor)))
+        offset += header + padded
+    return Container(start, end - start, tuple(entries))

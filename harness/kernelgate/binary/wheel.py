@@ -1,0 +1,171 @@
+"""Unpacks a wheel: quickly, within limits, and only into the folder that it is given."""
+
+import contextlib
+import lzma
+import re
+import struct
+import threading
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from isal import isal_zlib
+
+from kernelgate.errors import CannotCheckError, CorruptError, InputError
+from kernelgate.process import cores
+
+MAX_FILES = 200_000
+MAX_UNPACKED_BYTES = 32 * 2**30
+
+_CHUNK = 1 << 20
+_DAMAGE: tuple[type[Exception], ...] = (
+    zipfile.BadZipFile,
+    zlib.error,
+    isal_zlib.error,
+    lzma.LZMAError,
+    struct.error,
+    EOFError,
+    ValueError,
+    OverflowError,
+    NotImplementedError,
+    RuntimeError,
+    OSError,
+)
+
+# Given a file's installed path and its first chunk, says whether to write it out.
+Keep = Callable[[str, bytes], bool]
+
+
+def unpack(wheel: Path, into: Path, keep: Keep = lambda name, head: True) -> dict[str, int]:
+    """Lays files out as an installer would. Returns the size of each, kept or not.
+
+    Every file is inflated and its checksum compared, so that no damage goes unseen.
+    """
+    stop = threading.Event()
+    with _damage_to(wheel):
+        _refuse_too_many(wheel, _declared_count(wheel))
+        archive = zipfile.ZipFile(wheel)
+    with archive:
+        members = {
+            _installed_path(wheel, member.filename): member
+            for member in archive.infolist()
+            if not member.filename.endswith("/")
+        }
+        _refuse_too_many(wheel, len(members))
+        if sum(member.file_size for member in members.values()) > MAX_UNPACKED_BYTES:
+            raise InputError(
+                f"{wheel} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB, which is kernelgate's "
+                "limit. Check its libraries one at a time."
+            )
+
+        def extract(names: list[str]) -> None:
+            with wheel.open("rb") as file:
+                for name in names:
+                    chunks = _verified(wheel, archive, file, members[name], stop)
+                    _write(chunks, into / name, lambda head, name=name: keep(name, head))  # type: ignore[misc]
+                    if members[name].external_attr >> 16 & 0o100 and (into / name).exists():
+                        (into / name).chmod(0o755)
+
+        # Large files first and alone; all the small ones, which mostly need the GIL, in one task.
+        order = sorted(members, key=lambda name: -members[name].file_size)
+        large = [[name] for name in order if members[name].file_size > _CHUNK]
+        with ThreadPoolExecutor(min(cores(), 8)) as pool:
+            try:
+                list(pool.map(extract, [*large[:1], order[len(large) :], *large[1:]]))
+            finally:
+                stop.set()
+    return {name: member.file_size for name, member in members.items()}
+
+
+@contextlib.contextmanager
+def _damage_to(wheel: Path, member: str = "") -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise CorruptError(wheel, f"{member}: {error}" if member else str(error)) from None
+
+
+def _declared_count(wheel: Path) -> int:
+    """From the zip64 end record, because merely listing millions of entries takes long."""
+    with wheel.open("rb") as file:
+        file.seek(max(0, wheel.stat().st_size - 98))
+        tail = file.read()
+    return int(struct.unpack_from("<Q", tail, 32)[0]) if tail.startswith(b"PK\x06\x06") else 0
+
+
+def _refuse_too_many(wheel: Path, count: int) -> None:
+    if count > MAX_FILES:
+        raise InputError(
+            f"{wheel} holds over {MAX_FILES:,} files, which is kernelgate's limit. "
+            "Check its libraries one at a time."
+        )
+
+
+def _installed_path(wheel: Path, name: str) -> str:
+    path = PurePosixPath(re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", name))
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise CorruptError(wheel, f"the path {name!r} leads out of it")
+    return str(path)
+
+
+def _verified(
+    wheel: Path,
+    archive: zipfile.ZipFile,
+    file: BinaryIO,
+    member: zipfile.ZipInfo,
+    stop: threading.Event,
+) -> Iterator[bytes]:
+    size = checksum = 0
+    with _damage_to(wheel, member.filename):
+        for chunk in _chunks(archive, file, member):
+            size += len(chunk)
+            if size > member.file_size or stop.is_set():
+                break
+            checksum = isal_zlib.crc32(chunk, checksum)
+            if chunk:
+                yield chunk
+        if (size, checksum) != (member.file_size, member.CRC):
+            raise zipfile.BadZipFile("its size or checksum is wrong")
+
+
+def _chunks(archive: zipfile.ZipFile, file: BinaryIO, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    """Deflate goes through ISA-L, which is several times as fast as zipfile's zlib."""
+    if member.compress_type != zipfile.ZIP_DEFLATED:
+        with archive.open(member) as stream:
+            yield from iter(lambda: stream.read(_CHUNK), b"")
+        return
+    file.seek(member.header_offset)
+    magic, name, extra = struct.unpack("<4s22xHH", file.read(30))
+    if magic != b"PK\x03\x04":
+        raise zipfile.BadZipFile("its header is missing")
+    file.seek(name + extra, 1)
+    inflater, left = isal_zlib.decompressobj(-15), member.compress_size
+    while not inflater.eof:
+        data = inflater.unconsumed_tail
+        if not data:
+            data = file.read(min(left, _CHUNK // 4))
+            left -= len(data)
+        chunk = inflater.decompress(data, 4 * _CHUNK)
+        if not data and not chunk:
+            return
+        yield chunk
+
+
+def _write(chunks: Iterator[bytes], path: Path, keep: Callable[[bytes], bool]) -> None:
+    head = next(chunks, b"")
+    if not keep(head):
+        for _ in chunks:
+            pass
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as out:
+            out.write(head)
+            out.writelines(chunks)
+    except OSError as error:
+        raise CannotCheckError(
+            f"Cannot unpack {path}: {error.strerror}. Free some space, or move KERNELGATE_CACHE."
+        ) from None

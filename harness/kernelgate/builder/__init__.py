@@ -1,0 +1,1 @@
+"""Turns a project into one wheel per target, outside its sources and its environment."""

@@ -1,0 +1,155 @@
+"""One compiler command line, understood as far as the launcher needs."""
+
+import re
+import shlex
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from kernelgate.targets import Image, Target
+
+SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+
+_GENCODE = ("-gencode", "--generate-code")
+_ARCH = ("-arch", "--gpu-architecture", "-code", "--gpu-code")
+_OUTPUT = ("-o", "--output-file")
+_DEPFILE = ("-MF", "--dependency-output")
+_DEPENDENCY_TARGET = ("-MT", "-MQ", "--dependency-target-name")
+_DEPENDENCY_SWITCHES = (
+    "-MD",
+    "-MMD",
+    "-MP",
+    "--generate-dependencies-with-compile",
+    "--generate-nonsystem-dependencies-with-compile",
+)
+_RELOCATABLE = ("-rdc", "--relocatable-device-code")
+_OPTIONS_FILE = ("-optf", "--options-file")
+_HOST_COMPILER = ("-ccbin", "--compiler-bindir")
+_TAKE_A_VALUE = (
+    *(*_GENCODE, *_ARCH, *_OUTPUT, *_DEPFILE, *_DEPENDENCY_TARGET, *_RELOCATABLE, *_OPTIONS_FILE),
+    *(*_HOST_COMPILER, "-Xcompiler", "--compiler-options", "-Xptxas", "-Xlinker", "-include"),
+)
+# These write files beside the object, or read some that no dependency list names.
+_UNCACHEABLE = re.compile(
+    r"(^|[,= ])(--?keep|--?save-temps|-gsplit-dwarf|--coverage|-f(profile|module|plugin|test-cov)"
+    r"|-Winvalid-pch|-include-pch|-E$|-MM?$|-S$|-Wp,-M|@)"
+)
+
+
+@dataclass(frozen=True)
+class Command:
+    compiler: str
+    # Each argument, joined to its value where it is known to take one.
+    options: tuple[tuple[str, ...], ...]
+
+    @classmethod
+    def parse(cls, compiler: str, arguments: list[str]) -> Self:
+        return cls(compiler, tuple(_options(arguments)))
+
+    @property
+    def words(self) -> list[str]:
+        return [self.compiler, *(word for option in self.options for word in option)]
+
+    def _values(self, names: Collection[str]) -> list[str]:
+        found = (option if option[1:] else option[0].split("=", 1) for option in self.options)
+        return [option[1] for option in found if option[0] in names and option[1:]]
+
+    def _has(self, *names: str) -> bool:
+        return any(option[0] in names for option in self.options)
+
+    def _without(self, names: Collection[str]) -> Self:
+        kept = (option for option in self.options if option[0].partition("=")[0] not in names)
+        return replace(self, options=tuple(kept))
+
+    @property
+    def is_nvcc(self) -> bool:
+        return Path(self.compiler).name.startswith("nvcc")
+
+    @property
+    def compiles_only(self) -> bool:
+        return self._has("-c", "--compile", "-dc", "--device-c")
+
+    @property
+    def sources(self) -> list[str]:
+        words = (option[0] for option in self.options if not option[0].startswith("-"))
+        return [word for word in words if word.endswith(SOURCE_SUFFIXES)]
+
+    @property
+    def output(self) -> str:
+        if named := self._values(_OUTPUT):
+            return named[-1]
+        return f"{Path(self.sources[0]).stem}.o" if self.compiles_only and self.sources else ""
+
+    @property
+    def depfile(self) -> str:
+        if not self._has(*_DEPENDENCY_SWITCHES):
+            return ""
+        return (self._values(_DEPFILE) or [str(Path(self.output).with_suffix(".d"))])[-1]
+
+    @property
+    def host_compilers(self) -> list[str]:
+        return self._values(_HOST_COMPILER) or ["gcc"]
+
+    @property
+    def cacheable(self) -> bool:
+        single = self.compiles_only and len(self.sources) == 1
+        return single and not any(map(_UNCACHEABLE.search, self.words))
+
+    def without_outputs(self) -> Self:
+        return self._without((*_OUTPUT, *_DEPFILE, *_DEPENDENCY_TARGET, *_DEPENDENCY_SWITCHES))
+
+    def listing_dependencies(self) -> Self:
+        bare = self.without_outputs()._without(("-c", "--compile", "-dc", "--device-c"))
+        return replace(bare, options=(*bare.options, ("-M",), ("-MT", "object")))
+
+    def _gencodes(self) -> dict[Image, str] | None:
+        """Each image asked for, with the virtual arch that it is made from. None if unclear."""
+        images = {}
+        for value in self._values(_GENCODE):
+            match = re.fullmatch(
+                r"arch=(compute_\w+),code=(.+)", re.sub(r"""["'\\\[\]]""", "", value)
+            )
+            for name in match[2].split(",") if match else [""]:
+                if not match or not (image := Image.parse(name)):
+                    return None
+                images[image] = match[1]
+        return images
+
+    @property
+    def asked_for(self) -> list[str]:
+        """Empty where nvcc is left to its default."""
+        images = self._gencodes()
+        named = self._values(_GENCODE) if images is None else map(str, images)
+        return [*named, *self._values(_ARCH)]
+
+    @property
+    def arch_lookalikes(self) -> list[str]:
+        """Flags that make torch drop its arch list, because they contain the letters `arch`."""
+        flags = self.without_outputs()._without((*_GENCODE, *_ARCH)).words[1:]
+        return [flag for flag in flags if "arch" in flag and flag not in self.sources]
+
+    def trimmed(self, target: Target) -> Self:
+        """Only the image that the target would choose.
+
+        With none to choose, the last stays: with no flag at all nvcc makes PTX that runs anywhere.
+        Relocatable code is left alone, since its link needs the same archs in every object.
+        """
+        images = self._gencodes()
+        relocatable = self._has("-dc", "--device-c") or "true" in self._values(_RELOCATABLE)
+        if not images or relocatable or self._values(_ARCH) or not self.sources:
+            return self
+        image = target.choose(images) or list(images)[-1]
+        flag = (f"-gencode=arch={images[image]},code={image}",)
+        return replace(self, options=(*self._without(_GENCODE).options, flag))
+
+
+def _options(arguments: list[str]) -> Iterator[tuple[str, ...]]:
+    words = iter(arguments)
+    for word in words:
+        option = (word, next(words, "")) if word in _TAKE_A_VALUE else (word,)
+        name, _, file = "=".join(option).partition("=")
+        if name in _OPTIONS_FILE and Path(file).is_file():
+            yield from _options(shlex.split(Path(file).read_text()))
+        else:
+            yield option

@@ -1,0 +1,133 @@
+"""A project's requirements, installed in a cached folder that lies over the user's environment."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from kernelgate.files import cache_dir, digest, locked, scratch_dir
+from kernelgate.process import last_line, run_logged
+
+
+@dataclass(frozen=True)
+class Layer:
+    # None where the environment lacks nothing.
+    folder: Path | None
+    # Requirement -> why it could not be installed.
+    failed: dict[str, str]
+
+
+def environment(folders: Iterable[Path | None], extra: Mapping[str, str]) -> dict[str, str]:
+    """This process's variables, with these folders ahead of its packages and programs."""
+    ahead = list(filter(None, folders))
+    env = os.environ | dict(extra)
+    inherited = [os.path.abspath(p) for p in env.get("PYTHONPATH", "").split(os.pathsep) if p]
+    programs = [*(folder / "bin" for folder in ahead), sysconfig.get_path("scripts")]
+    return env | {
+        "PYTHONPATH": os.pathsep.join(map(str, [*ahead, *inherited])),
+        "PATH": os.pathsep.join(map(str, [*programs, env.get("PATH", os.defpath)])),
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+def is_satisfied(requirement: Requirement) -> bool:
+    try:
+        version = metadata.version(requirement.name)
+    except metadata.PackageNotFoundError:
+        return False
+    plain = not requirement.url and not requirement.extras
+    return plain and requirement.specifier.contains(version, prereleases=True)
+
+
+def is_torch(requirement: Requirement) -> bool:
+    return canonicalize_name(requirement.name) == "torch"
+
+
+class Layers:
+    """Remembers failures too, so that one run asks the index once."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[str, ...], Layer] = {}
+
+    def get(self, requirements: Iterable[Requirement], log: Path) -> Layer:
+        """torch is never installed or replaced: the one under test is the environment's."""
+        wanted = tuple(
+            sorted({str(r) for r in requirements if not is_torch(r) and not is_satisfied(r)})
+        )
+        if wanted not in self._made:
+            self._made[wanted] = _make(wanted, log) if wanted else Layer(None, {})
+        return self._made[wanted]
+
+
+def _make(wanted: Sequence[str], log: Path) -> Layer:
+    """Installs as many as can be, so that one bad requirement costs only itself."""
+    folder, problem = _install(wanted, log)
+    if folder or len(wanted) == 1:
+        return Layer(folder, {} if folder else {wanted[0]: problem})
+    failed = _unresolvable(wanted, log)
+    rest = [requirement for requirement in wanted if requirement not in failed]
+    folder, problem = _install(rest, log) if rest else (None, "")
+    return Layer(folder, failed if folder else dict.fromkeys(rest, problem) | failed)
+
+
+def _unresolvable(wanted: Sequence[str], log: Path) -> dict[str, str]:
+    failed: dict[str, str] = {}
+    for half in (wanted[: len(wanted) // 2], wanted[len(wanted) // 2 :]):
+        if problem := _resolve(half, log)[1]:
+            failed |= {half[0]: problem} if len(half) == 1 else _unresolvable(half, log)
+    return failed
+
+
+def _pip(arguments: Sequence[str | Path], log: Path) -> str:
+    """Returns what went wrong, if anything did."""
+    flags = ["--disable-pip-version-check", "--no-input", "--progress-bar=off"]
+    code, output = run_logged([sys.executable, "-m", "pip", "install", *flags, *arguments], log)
+    errors = re.findall(r"^ERROR: (.*)", output, re.M)
+    return "" if code == 0 else errors[0] if errors else last_line(output) or "pip failed"
+
+
+def _resolve(wanted: Sequence[str], log: Path) -> tuple[list[str], str]:
+    """The exact packages that pip would add to this environment, or why it cannot."""
+    with scratch_dir() as scratch:
+        (scratch / "pin.txt").write_text(f"torch=={metadata.version('torch')}\n")
+        plan = ["--dry-run", "--report", scratch / "plan.json", "-c", scratch / "pin.txt"]
+        if problem := _pip([*map(str, plan), *wanted], log):
+            return [], problem
+        items = json.loads((scratch / "plan.json").read_text())["install"]
+    direct = {canonicalize_name(r.name): str(r) for r in map(Requirement, wanted) if r.url}
+    pins = []
+    for item in items:
+        name, source = canonicalize_name(item["metadata"]["name"]), item["download_info"]
+        if item.get("is_direct"):
+            vcs = source.get("vcs_info")
+            url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}" if vcs else source["url"]
+            pins.append(direct.get(name, f"{name} @ {url}"))
+        else:
+            pins.append(f"{name}=={item['metadata']['version']}")
+    return pins, ""
+
+
+def _install(wanted: Sequence[str], log: Path) -> tuple[Path | None, str]:
+    installed = sorted(p.name for entry in sys.path for p in Path(entry).glob("*.dist-info"))
+    folder = cache_dir("layers") / digest(list(wanted), sys.prefix, sys.version, installed)
+    with locked(folder):
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            pins, problem = _resolve(wanted, log)
+            if pins:
+                problem = _pip(["--no-deps", "--no-compile", "--target", partial, *pins], log)
+            if problem:
+                return None, problem
+            partial.mkdir(exist_ok=True)
+            partial.rename(folder)
+    return folder, ""

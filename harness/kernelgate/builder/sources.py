@@ -1,0 +1,186 @@
+"""Which files make up a project, and the copy of them that a target builds in."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelgate.builder.command import SOURCE_SUFFIXES
+from kernelgate.errors import InputError
+from kernelgate.files import cache_dir, digest, file_digest, write_text
+
+NATIVE_SUFFIXES = (*SOURCE_SUFFIXES, ".h", ".hpp", ".cuh", ".inl", ".inc", ".cmake")
+_BUILD_SUFFIXES = (
+    *NATIVE_SUFFIXES,
+    *(".py", ".pyx", ".toml", ".cfg", ".in", ".sh", ".jinja", ".ptx", ".build", ".so", ".a"),
+    *("CMakeLists.txt", "Makefile"),
+)
+_LITTER = (".git", ".hg", ".nox", ".tox", "__pycache__", ".egg-info", "_cache", ".hypothesis")
+_PRODUCTS = ("temp.*", "lib.*", "bdist.*", "CMakeCache.txt", "*/CMakeCache.txt", "*.whl")
+
+
+@dataclass(frozen=True)
+class Sources:
+    # The whole git work tree, since a build may reach above its own folder. Else the project.
+    root: Path
+    project: Path
+    files: tuple[str, ...]
+    # The git repository and its submodules, relative to the root.
+    repositories: tuple[str, ...]
+    hash: str
+
+    def ending_in(self, *suffixes: str) -> list[str]:
+        """The project's own files, relative to the root."""
+        named = (name for name in self.files if name.endswith(suffixes))
+        return [name for name in named if (self.root / name).is_relative_to(self.project)]
+
+    def display(self, name: str) -> str:
+        """A path as its author knows it: from the project's folder."""
+        return os.path.relpath(self.root / name, self.project)
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    env = {key: value for key, value in os.environ.items() if key not in _GIT_LOCATIONS}
+    # A CI container often does not own its checkout. Building it runs its code in any case.
+    command = ["git", "-c", "safe.directory=*", "-C", str(folder), *arguments]
+    try:
+        done = subprocess.run(command, capture_output=True, env=env | {"GIT_OPTIONAL_LOCKS": "0"})
+    except OSError:
+        return None
+    return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+
+_GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+def list_sources(project: Path, exclude: Sequence[Path] = ()) -> Sources:
+    """In git, what a commit of everything would hold. Elsewhere, all but build products."""
+    top = _git(project, "rev-parse", "--show-toplevel")
+    in_git = top is not None and (Path(top) == project or bool(_git(project, "ls-files")))
+    root = Path(top) if top and in_git else project
+    repositories: list[str] = []
+    listed = _git_files(root, "", repositories) if in_git else ((n, False) for n in _walk(root))
+    skipped = [path for path in (*exclude, cache_dir()) if not project.is_relative_to(path)]
+    files = {
+        name: tracked
+        for name, tracked in sorted(listed)
+        if not any((root / name).is_relative_to(path) for path in skipped)
+    }
+
+    def counts(name: str) -> bool:
+        """Logs and reports that appear between two targets' runs are no change of source."""
+        if (root / name).is_relative_to(project):
+            return files[name] or name.endswith(_BUILD_SUFFIXES)
+        return name.endswith(NATIVE_SUFFIXES)
+
+    try:
+        contents = [(n, file_digest(root / n)) for n in files if counts(n) and (root / n).is_file()]
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Fix that.") from None
+    return Sources(root, project, tuple(files), tuple(repositories), digest(contents))
+
+
+def _git_files(root: Path, inside: str, repositories: list[str]) -> Iterator[tuple[str, bool]]:
+    repositories.append(inside)
+    for tracked, flags in ((True, ["--cached"]), (False, ["--others", "--exclude-standard"])):
+        for entry in (_git(root / inside, "ls-files", "-z", *flags) or "").split("\0"):
+            name = os.path.normpath(os.path.join(inside, entry))
+            if not entry or (not tracked and _is_litter(root, Path(name).parent)):
+                continue
+            if (root / name).is_symlink() or (root / name).is_file():
+                yield name, tracked
+            elif (root / name / ".git").exists():
+                yield from _git_files(root, name, repositories)
+
+
+def _is_litter(root: Path, folder: Path) -> bool:
+    for part in (folder, *folder.parents):
+        path = root / part
+        hidden_or_known = part.name.startswith((".", "__")) or part.name.endswith(".egg-info")
+        if (hidden_or_known and part.name.endswith(_LITTER)) or (
+            part.name and (path / "pyvenv.cfg").exists()
+        ):
+            return True
+        if part.name in ("build", "dist") and any(any(path.glob(each)) for each in _PRODUCTS):
+            return True
+    return False
+
+
+def _walk(root: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(root):
+        here = Path(parent).relative_to(root)
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        folders[:] = [n for n in folders if n not in links and not _is_litter(root, here / n)]
+        regular = [name for name in files if name != ".git" and Path(parent, name).is_file()]
+        yield from (str(here / name) for name in [*regular, *links])
+
+
+def sync_tree(sources: Sources, tree: Path) -> None:
+    """Brings a copy up to date. What earlier builds downloaded into it stays."""
+    manifest = tree.with_suffix(".json")
+    before = json.loads(manifest.read_text()) if manifest.exists() else []
+    for name in set(before) - set(sources.files):
+        _remove(tree / name)
+    write_text(manifest, json.dumps(sources.files))
+    for name in sources.files:
+        _copy(sources.root, name, tree)
+    for repository in sources.repositories:
+        _clone_metadata(sources.root / repository, tree / repository)
+
+
+def remove_products(sources: Sources, tree: Path, outputs: Sequence[str]) -> None:
+    """No build tool then skips a compile or packs a stale library; the cache keeps that cheap."""
+    own = {str(tree / name) for name in sources.files}
+    own |= {str(folder) for name in list(own) for folder in Path(name).parents}
+    names = {Path(output).name for output in outputs}
+    for parent, folders, files in os.walk(tree):
+        if ".git" in folders:
+            folders.remove(".git")
+        if parent.endswith("-subbuild"):  # where CMake notes what it has downloaded
+            folders.clear()
+            continue
+        in_build = Path(parent).name == "build"
+        for name in [*folders, *files]:
+            staging = in_build and name.partition(".")[0] in ("lib", "temp", "bdist")
+            stale = name in names or name.endswith((".o", ".egg-info", "CMakeCache.txt"))
+            if (staging or stale) and os.path.join(parent, name) not in own:
+                _remove(Path(parent, name))
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        path.unlink()
+
+
+def _copy(root: Path, name: str, tree: Path) -> None:
+    source, copy = root / name, tree / name
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    _remove(copy)
+    real = source.resolve()
+    if source.is_symlink() and real.is_relative_to(root):
+        copy.symlink_to(os.path.relpath(real, source.parent.resolve()))
+    elif source.is_file():
+        shutil.copy2(source, copy)
+        copy.chmod(copy.stat().st_mode | 0o200)
+    else:
+        copy.symlink_to(real)
+
+
+def _clone_metadata(repository: Path, copy: Path) -> None:
+    """A clone that borrows the objects, so that the build's git commands leave the user's alone."""
+    staging = copy / ".kernelgate-clone"
+    for folder in (staging, copy / ".git"):
+        _remove(folder)
+    copy.mkdir(parents=True, exist_ok=True)
+    _git(copy, "clone", "--quiet", "--shared", "--no-checkout", str(repository), str(staging))
+    if (staging / ".git").exists():
+        (staging / ".git").rename(copy / ".git")
+        _git(copy, "reset", "--quiet")
+        if origin := _git(repository, "remote", "get-url", "origin"):
+            _git(copy, "remote", "set-url", "origin", origin)
+    _remove(staging)

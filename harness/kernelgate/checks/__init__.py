@@ -1,0 +1,12 @@
+"""The rows of the grid, in the order in which they run."""
+
+from kernelgate.checks import accuracy, build, imports, ops, symbols
+from kernelgate.checks.base import Check
+
+CHECKS = {
+    "build": Check(build.run),
+    "symbols": Check(symbols.run, needs=("build",)),
+    "import": Check(imports.run, needs=("build",)),
+    "ops": Check(ops.run, needs=("build", "import"), review=ops.review),
+    "accuracy": Check(accuracy.run, needs=("build", "import")),
+}

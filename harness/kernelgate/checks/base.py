@@ -1,0 +1,103 @@
+"""What a check is given, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from kernelgate.binary.package import Binary
+from kernelgate.builder.build import Build, Builder
+from kernelgate.checks.installation import Environment, Installation
+from kernelgate.errors import InputError
+from kernelgate.matrix import Matrix
+from kernelgate.results import Cell, Evidence, Finding, Op, Report, Variant
+from kernelgate.targets import Target
+
+
+@dataclass
+class Subject:
+    """One target's wheel, and what the checks so far have learnt about it."""
+
+    target: Target
+    matrix: Matrix
+    environment: Environment
+    out: Path
+    builder: Builder | None = None
+    workspace: Path | None = None
+    # The running check's log, and its line of live progress.
+    log: Path = Path("/dev/null")
+    say: Callable[[str], None] = lambda text: None
+
+    build: Build | None = None
+    installation: Installation | None = None
+    # Set once every library has loaded.
+    ops: tuple[Op, ...] | None = None
+    gpu: str = ""
+
+    @property
+    def installed(self) -> Installation:
+        if self.installation is None:
+            raise NotRunError.blocked("the build made no wheel")
+        return self.installation
+
+    @property
+    def loaded_ops(self) -> tuple[Op, ...]:
+        if self.installed and self.ops is None:
+            raise NotRunError.blocked("a library or the package did not load")
+        return self.ops or ()
+
+    @property
+    def binaries(self) -> list[Binary]:
+        """The libraries that this target uses."""
+        every = self.installed.package.binaries
+        globs = self.matrix.recipe(self.target).libraries
+        chosen = [
+            binary
+            for binary in every
+            if not globs
+            or any(fnmatchcase(n, glob) for glob in globs for n in (binary.path, binary.file.name))
+        ]
+        if every and not chosen:
+            raise InputError(
+                f"target.{self.target}.libraries matches no library. "
+                f"Choose from: {listing([binary.path for binary in every])}."
+            )
+        return chosen
+
+
+@dataclass(frozen=True)
+class Outcome:
+    evidence: Evidence
+    summary: str
+    findings: Sequence[Finding] = ()
+    variants: Sequence[Variant] = field(default=())
+
+
+class NotRunError(Exception):
+    """Ends a check that has nothing to run. Its cell then has no evidence."""
+
+    def __init__(self, reason: str, is_blocked: bool = False) -> None:
+        super().__init__(reason)
+        self.is_blocked = is_blocked
+
+    @classmethod
+    def blocked(cls, reason: str) -> "NotRunError":
+        return cls(reason, is_blocked=True)
+
+
+@dataclass(frozen=True)
+class Check:
+    run: Callable[[Subject], Outcome]
+    needs: tuple[str, ...] = ()
+    # Findings that take the other targets into account. They are made anew after every merge.
+    review: Callable[[Report, Cell], Iterable[Finding]] | None = None
+
+
+def count(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def listing(names: Sequence[str], most: int = 6) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,172 @@
+"""build: does it compile for this target, and is the target's code really in it?"""
+
+import platform
+import shutil
+from collections.abc import Iterator
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from kernelgate.binary.fatbin import count_images
+from kernelgate.binary.package import Binary, Package, install_wheel
+from kernelgate.builder.build import Build
+from kernelgate.builder.layers import is_torch
+from kernelgate.builder.project import switches
+from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
+from kernelgate.checks.build_failure import FORCE_BUILD, explain_failure
+from kernelgate.checks.installation import Installation
+from kernelgate.errors import CannotCheckError, CorruptError, InputError
+from kernelgate.files import empty_dir
+from kernelgate.results import Finding
+
+
+def run(subject: Subject) -> Outcome:
+    builder, target = subject.builder, subject.target
+    if builder is None or subject.workspace is None:
+        raise NotRunError("the wheel was built elsewhere")
+    if target.arch not in builder.toolchain.archs:
+        raise CannotCheckError(
+            f"nvcc {builder.toolchain.version} cannot compile for {target}, which came with CUDA "
+            f"{target.first_cuda}. Use a torch and a toolkit that have it, or drop the target."
+        )
+    recipe = subject.matrix.recipe(target)
+    kept = subject.out / "wheels" / str(target)
+    shutil.rmtree(kept, ignore_errors=True)
+    build = subject.build = builder.build(
+        target, recipe, subject.workspace, subject.log, subject.say
+    )
+    if build.wheel is None:
+        return Outcome("static", "no wheel", [explain_failure(build, target, recipe)])
+    try:
+        package = install_wheel(build.wheel, empty_dir(subject.workspace / "site"))
+    except CorruptError as error:
+        finding = Finding("build-error", "error", str(error), hint="Check what the build packs.")
+        return Outcome("static", "no usable wheel", [finding])
+    if not package.binaries and not _has_cuda_sources(build):
+        raise InputError(
+            f"{build.sources.project} has no extension: it has no .cu file, and its wheel holds "
+            "no compiled library. Name the folder whose build makes the extension."
+        )
+    shutil.copy(build.wheel, empty_dir(kept))
+    subject.installation = Installation(package, subject.environment, subject.log)
+    findings = [*_device_code(subject, build), *_environment(subject, package)]
+    images = count_images(c for binary in subject.binaries for c in binary.containers)
+    compiles = [each for each in build.invocations if each.sources]
+    summary = (
+        f"{count(len(package.binaries), 'library')} with {', '.join(images) or 'no device code'}; "
+        f"{count(len(compiles) + len(build.unseen), 'file')} compiled, "
+        f"{sum(each.cached for each in compiles)} of them from the cache"
+    )
+    return Outcome("static", summary, findings)
+
+
+def _has_cuda_sources(build: Build) -> bool:
+    return bool(build.sources.ending_in(".cu"))
+
+
+def _device_code(subject: Subject, build: Build) -> Iterator[Finding]:
+    with_code = [binary for binary in subject.binaries if binary.containers]
+    if not with_code:
+        yield _no_device_code(subject, build)
+        return
+    ours = [b for b in with_code if build.unseen or build.origins_of(b)]
+    for binary in with_code:
+        # A library such as nvjpeg, which a wheel merely bundles, is nobody's change to test.
+        if binary not in ours and (not ours or binary.uses_torch or binary.module):
+            names = switches(build.sources.project, FORCE_BUILD)
+            yield Finding(
+                "not-compiled",
+                "error",
+                "This build did not compile the device code in this library: it was copied or "
+                "downloaded, so the sources were not tested.",
+                subject=binary.path,
+                library=binary.path,
+                hint="Make the build compile from source, through [build] env"
+                + (f". setup.py reads {listing(names)}." if names else "."),
+            )
+    runnable = [b for b in ours if any(c.choose(subject.target) for c in b.containers)]
+    by_default = [binary for binary in runnable if _only_default_arch(build, binary)]
+    if len(runnable) == len(by_default) and ours:
+        yield _arch_not_built(subject, build, ours, whole=True)
+    else:
+        yield from (_arch_not_built(subject, build, [b], whole=False) for b in by_default)
+
+
+def _only_default_arch(build: Build, binary: Binary) -> bool:
+    if origins := build.origins_of(binary):
+        return not any(each.asked_for for each in origins.values())
+    return set(count_images(binary.containers)) in (
+        {"sm_75", "compute_75"},
+        {"sm_52", "compute_52"},
+    )
+
+
+def _no_device_code(subject: Subject, build: Build) -> Finding:
+    if not _has_cuda_sources(build):
+        message = "The project has no .cu file, so nothing in it depends on the target."
+        return Finding("no-device-code", "warning", message, hint="Check that this is intended.")
+    names = dict.fromkeys([*switches(build.sources.project, "CUDA|GPU|DEVICE"), "FORCE_CUDA"])
+    usual = [name for name in names if not name.endswith(("_HOME", "_LIST", "_PATH"))]
+    return Finding(
+        "no-device-code",
+        "error",
+        f"The project has {count(len(build.sources.ending_in('.cu')), '.cu file')}, but its wheel "
+        f"for {subject.target} holds no device code. Builds often drop CUDA when they see no GPU.",
+        hint=f"Switch CUDA on with {listing(usual)} or the project's like, as in [build] "
+        'env = { FORCE_CUDA = "1" }. If an arch filter drops every file, correct that.',
+    )
+
+
+def _arch_not_built(subject: Subject, build: Build, binaries: list[Binary], whole: bool) -> Finding:
+    target = subject.target
+    origins = [each for binary in binaries for each in build.origins_of(binary).values()]
+    named = list(dict.fromkeys(name for each in origins for name in each.asked_for))
+    built = named or list(count_images(c for binary in binaries for c in binary.containers))
+    lookalikes = [flag for each in origins if not each.asked_for for flag in each.arch_lookalikes]
+    if lookalikes:
+        hint = (
+            f"torch drops its arch list when any nvcc flag contains the letters 'arch', as "
+            f"{lookalikes[0]} does. Remove that flag, or pass -gencode flags yourself."
+        )
+    else:
+        hint = f"Take the archs from TORCH_CUDA_ARCH_LIST, or add sm_{target.arch}."
+    default = all(_only_default_arch(build, binary) for binary in binaries)
+    verdict = "That is only nvcc's default" if default else f"None of that is code for {target}"
+    return Finding(
+        "arch-not-built",
+        "error" if whole else "warning",
+        f"Asked for {subject.matrix.recipe(target).arch}, but the build made {', '.join(built)}. "
+        f"{verdict}.",
+        subject=str(target),
+        library=binaries[0].path if len(binaries) == 1 else "",
+        hint=hint,
+    )
+
+
+def _environment(subject: Subject, package: Package) -> Iterator[Finding]:
+    torch, target = subject.environment.torch, subject.target
+    demands = [("Python", package.requires_python, platform.python_version())]
+    demands += [
+        ("torch", str(r.specifier), torch.version)
+        for r in package.requires
+        if torch and is_torch(r)
+    ]
+    for name, wanted, version in demands:
+        try:
+            fits = SpecifierSet(wanted).contains(version, prereleases=True)
+        except InvalidSpecifier:
+            continue
+        if not fits:
+            yield Finding(
+                "environment-mismatch",
+                "warning",
+                f"The project asks for {name} {wanted}, and was checked on {version}.",
+                subject=name,
+                hint=f"Run kernelgate on a {name} that its users have.",
+            )
+    if target.host not in ("", platform.machine()):
+        yield Finding(
+            "host-differs",
+            "note",
+            f"{target} ships with an {target.host} CPU; this was built on {platform.machine()}.",
+            hint=f"Run it on an {target.host} runner too, if the build differs by CPU.",
+        )

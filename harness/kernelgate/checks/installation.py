@@ -1,0 +1,98 @@
+"""A package beside a torch. Targets that share a wheel share one, and all that is learnt of it."""
+
+import platform
+import re
+import sys
+import sysconfig
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kernelgate.binary import families
+from kernelgate.binary.linker import Linker, Resolution
+from kernelgate.binary.package import Binary, Package
+from kernelgate.binary.torch import Torch
+from kernelgate.builder.layers import Layer, Layers, environment, is_satisfied, is_torch
+
+
+@dataclass(frozen=True)
+class Environment:
+    torch: Torch | None
+    # None where runtime requirements are not to be installed.
+    layers: Layers | None = None
+
+
+@dataclass(eq=False)
+class Installation:
+    package: Package
+    environment: Environment
+    # Where pip writes, if it has to run.
+    log: Path = Path("/dev/null")
+    # The load probe's answers, by job.
+    loads: dict[str, dict[str, Any]] = field(default_factory=dict)
+    _resolutions: dict[str, Resolution] = field(default_factory=dict)
+
+    @cached_property
+    def layer(self) -> Layer:
+        layers = self.environment.layers
+        return layers.get(self.package.requires, self.log) if layers else Layer(None, {})
+
+    @cached_property
+    def lacking(self) -> list[str]:
+        """The runtime requirements that are not installed."""
+        if self.environment.layers:
+            return list(self.layer.failed)
+        return [str(r) for r in self.package.requires if not is_torch(r) and not is_satisfied(r)]
+
+    def variables(self, extra: dict[str, str]) -> dict[str, str]:
+        return environment([self.package.root, self.layer.folder], extra)
+
+    @cached_property
+    def linker(self) -> Linker:
+        """Models a Python process that has imported torch."""
+        torch = self.environment.torch
+        python = [Path(sys.executable).resolve()] if self.package.fits_this_python else []
+        if torch is None:
+            return Linker(self.package, [], python, [])
+        sites = [self.layer.folder, torch.site, Path(sysconfig.get_path("platlib"))]
+        return Linker(
+            self.package,
+            sites=list(dict.fromkeys(filter(None, sites))),
+            loaded_globally=[*python, torch.folder / "lib" / "libtorch_global_deps.so"],
+            loaded_locally=[torch.folder / "lib" / "libtorch_python.so"],
+        )
+
+    def resolve(self, binary: Binary) -> Resolution:
+        if binary.path not in self._resolutions:
+            self._resolutions[binary.path] = self.linker.resolve(binary)
+        return self._resolutions[binary.path]
+
+    def is_for_this_python(self, binary: Binary) -> bool:
+        tag = re.search(r"\.cpython-[^./]+\.so$", binary.path)
+        here = self.package.fits_this_python and binary.machine == platform.machine()
+        return here and (tag is None or tag[0] == sysconfig.get_config_var("EXT_SUFFIX"))
+
+    def twins(self, binary: Binary) -> list[Binary]:
+        """Builds of one library for different CUDAs or GPUs, of which the package loads one."""
+
+        def pattern(other: Binary) -> str:
+            return re.sub(r"(cuda|cu|sm)_?\d+[af]?", r"\1", other.path)
+
+        return [
+            b for b in self.package.binaries if b is not binary and pattern(b) == pattern(binary)
+        ]
+
+    def other_cuda(self, binary: Binary) -> list[str]:
+        """The libraries that it needs from a CUDA other than torch's."""
+        major = self.environment.torch.cuda_major if self.environment.torch else None
+        needed = binary.elf.dynamic.needed
+        return [name for name in needed if major and families.cuda_major(name) not in (None, major)]
+
+    def is_alternative(self, binary: Binary) -> bool:
+        """Whether it is for another machine, and the package has a library for this one."""
+        if binary.machine != self.package.machine:
+            return True
+        if any(map(families.is_other_accelerator, binary.elf.dynamic.needed)):
+            return any(other.containers for other in self.package.binaries)
+        return bool(self.other_cuda(binary)) and not all(map(self.other_cuda, self.twins(binary)))

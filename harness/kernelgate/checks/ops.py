@@ -1,0 +1,90 @@
+"""ops: which ops exist here, and can each be called?"""
+
+import re
+from collections.abc import Iterator
+
+from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
+from kernelgate.results import Cell, Finding, Op, Report, Severity
+
+
+def run(subject: Subject) -> Outcome:
+    ops = subject.loaded_ops
+    if not ops and not subject.matrix.require:
+        raise NotRunError("the libraries register no op and export no Python function")
+    findings = []
+    for op in ops:
+        if op.kind == "op" and not op.schema:
+            findings.append(_without_schema(subject, op))
+        elif op.impls and not op.takes_tensor and not op.runs_anywhere:
+            message = (
+                f"{op.name} has no tensor argument, so the dispatcher never picks its "
+                f"{' or '.join(op.impls)} impl, and every call fails."
+            )
+            hint = "Register it under CompositeExplicitAutograd."
+            findings.append(_finding("op-unreachable", "error", op, message, hint))
+    functions = sum(op.kind == "function" for op in ops)
+    summary = count(len(ops) - functions, "op") + (
+        f" and {count(functions, 'Python function')}" if functions else ""
+    )
+    return Outcome("host", summary, findings)
+
+
+def _finding(code: str, severity: Severity, op: Op, message: str, hint: str) -> Finding:
+    return Finding(code, severity, message, op.name, op.library, hint, op.file, op.line)
+
+
+def _without_schema(subject: Subject, op: Op) -> Finding:
+    """Python that was not imported may still define it."""
+    package = subject.installed.package
+    name = re.escape(op.name.partition("::")[2])
+    definition = re.compile(
+        rf"""["'](\w+::)?{name}\(|(define|custom_op)\(\s*f?["'][^"']*::{name}["']"""
+    )
+    for file in package.files:
+        if file.endswith(".py") and definition.search((package.root / file).read_text("latin-1")):
+            message = f"{op.name} has its schema in {file}, which was not imported."
+            hint = "List that module in [import] modules, and run without --no-deps."
+            return _finding("op-without-schema", "note", op, message, hint)
+    message = f"{op.name} has an impl ({', '.join(op.keys)}) and no schema, so it cannot be called."
+    hint = "Add its m.def, or correct the name in its m.impl."
+    return _finding("op-without-schema", "error", op, message, hint)
+
+
+def _is_named(op: Op, name: str) -> bool:
+    """`ns::op` covers its overloads, and may be spelt as Python does."""
+    spelt = op.name.replace("::", ".")
+    wanted = name.removeprefix("torch.ops.").replace("::", ".").removesuffix(".default")
+    return wanted == spelt or (
+        op.kind == "op" and wanted == spelt.rpartition(".")[0] and "." in wanted
+    )
+
+
+def review(report: Report, cell: Cell) -> Iterator[Finding]:
+    tables = {
+        each.target: {op.name: op for op in each.ops}
+        for each in report.inventories
+        if each.environment == cell.environment and each.ops is not None
+    }
+    here = tables.get(cell.target, {})
+    for name in report.policy.require:
+        if not any(_is_named(op, name) for op in here.values()):
+            others = [
+                t for t, ops in tables.items() if any(_is_named(o, name) for o in ops.values())
+            ]
+            where = f"{listing(others)} has it" if others else "no target checked here has it"
+            message = f"{name} is required, and does not exist on {cell.target}; {where}."
+            hint = "Build and register it for this target, or correct [ops] require."
+            yield Finding("op-missing", "error", message, subject=name, hint=hint)
+    for op in here.values():
+        others = [t for t, ops in tables.items() if op.name in ops and ops[op.name].runs_on_gpu]
+        lacks_cuda = op.takes_tensor and others and not op.runs_on_gpu
+        if op.schema and (lacks_cuda or not op.impls):
+            required = any(_is_named(op, name) for name in report.policy.require)
+            message = f"{op.name} has no {'CUDA ' if op.impls else ''}impl on {cell.target}"
+            message += f", and has one on {listing(others)}." if others else "."
+            hint = (
+                "It is required: build its source file for this target."
+                if required
+                else "Right for an arch-only op, if Python falls back where it is absent."
+            )
+            yield _finding("op-without-impl", "error" if required else "warning", op, message, hint)

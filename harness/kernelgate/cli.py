@@ -1,0 +1,135 @@
+"""The command line. It imports the rest only after parsing, so that --help answers at once."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import kernelgate
+from kernelgate.errors import KernelgateError
+from kernelgate.targets import Target
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from kernelgate.results import Report
+
+_EXAMPLES = """\
+examples:
+  kernelgate run .                              build and check a project for sm90, sm100, sm121
+  kernelgate run matrix.toml --target sm121     one column of a matrix file
+  kernelgate run --wheel dist/a.whl --no-deps   check a wheel that was built elsewhere
+  kernelgate report parts/*                     merge columns that ran apart
+
+exit codes: 0 nothing failed, 1 a cell failed, 2 bad input, 3 something could not be checked
+"""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="kernelgate",
+        description="Finds, with no GPU, the architectures on which a CUDA extension breaks.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=kernelgate.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, targets: str) -> argparse.ArgumentParser:
+        made = commands.add_parser(name, help=summary, description=summary)
+        made.add_argument("--target", action="append", default=[], metavar="T", help=targets)
+        made.add_argument(
+            "--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports"
+        )
+        return made
+
+    run = command(
+        "run", "build a project for each target, and check it", "such as sm90; repeatable"
+    )
+    run.set_defaults(action=_run)
+    run.add_argument("path", nargs="?", default=".", metavar="PROJECT_DIR | MATRIX.toml")
+    run.add_argument(
+        "--check", action="append", default=[], metavar="C", help="only this, and what it needs"
+    )
+    run.add_argument(
+        "--wheel",
+        action="append",
+        default=[],
+        metavar="[T=]WHEEL",
+        help="skip the build, and check this wheel",
+    )
+    run.add_argument(
+        "--no-deps",
+        action="store_true",
+        help="install no runtime requirements: load the libraries, and not the package",
+    )
+
+    report = command("report", "merge the reports of several runs", "a target that must be there")
+    report.set_defaults(action=_report)
+    report.add_argument("folders", nargs="+", type=Path, metavar="DIR")
+    return parser
+
+
+def _console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    console = Console(stderr=stderr, highlight=False)
+    if not console.is_terminal:
+        console.width = max(console.width, 120)
+    return console
+
+
+def _show(report: "Report", out: Path) -> int:
+    from kernelgate.render.terminal import print_report
+
+    print_report(report, _console(), out)
+    return report.exit_code
+
+
+def _run(options: argparse.Namespace) -> int:
+    from kernelgate.pipeline import run
+    from kernelgate.progress import LiveProgress
+
+    with LiveProgress(_console(stderr=True)) as progress:
+        report = run(
+            options.path,
+            targets=options.target,
+            checks=options.check,
+            wheels=options.wheel,
+            no_deps=options.no_deps,
+            out=options.out,
+            progress=progress,
+        )
+    return _show(report, options.out)
+
+
+def _report(options: argparse.Namespace) -> int:
+    from kernelgate.merge import merge
+    from kernelgate.output import prepare_output, write_report
+
+    report = merge(options.folders, options.out, Target.parse_all(options.target))
+    write_report(report, prepare_output(options.out))
+    return _show(report, options.out)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    # CI cancels with SIGTERM. Unwinding, as for Ctrl-C, stops the child processes too.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="replace")
+    try:
+        return int(options.action(options))
+    except KernelgateError as error:
+        print(f"kernelgate: {error}", file=sys.stderr)
+        return error.exit_code
+    except OSError as error:
+        print(f"kernelgate: {error}. Check the disk and the permissions.", file=sys.stderr)
+        return 3
+    except KeyboardInterrupt:
+        print("kernelgate: interrupted.", file=sys.stderr)
+        return 130

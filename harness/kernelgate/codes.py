@@ -1,0 +1,45 @@
+"""The names of the checks, and the finding codes that each can give."""
+
+CODES: dict[str, tuple[str, ...]] = {
+    "build": (
+        "arch-not-built",
+        "build-error",
+        "compile-error",
+        "compiler-killed",
+        "download-failed",
+        "environment-mismatch",
+        "host-differs",
+        "link-error",
+        "no-device-code",
+        "not-compiled",
+        "timeout",
+    ),
+    "symbols": (
+        "alternative-backend",
+        "missing-library",
+        "sibling-symbol",
+        "undefined-symbol",
+    ),
+    "import": (
+        "driver-stub",
+        "import-crash",
+        "import-error",
+        "missing-requirement",
+        "needs-gpu",
+        "timeout",
+    ),
+    "ops": ("op-missing", "op-unreachable", "op-without-impl", "op-without-schema"),
+    "accuracy": (
+        "accuracy-drop",
+        "accuracy-error",
+        "kernels-not-used",
+        "needs-gpu",
+        "no-kernel-ran",
+        "not-gsm8k",
+        "timeout",
+    ),
+}
+CHECKS = tuple(CODES)
+
+# Any cell can hold these, or the report itself. They are about the run, so none can be allowed.
+RUN_CODES = ("could-not-check", "missing-cell", "stale-allowance")

@@ -1,0 +1,36 @@
+"""Every fatal error, with its exit code. A message names the cause and the next step."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class KernelgateError(Exception):
+    exit_code = 2
+
+
+class InputError(KernelgateError):
+    """Bad usage, or input that kernelgate cannot accept."""
+
+
+class CorruptError(InputError):
+    """A file that is not what its format says."""
+
+    def __init__(self, file: object, problem: str) -> None:
+        super().__init__(file, problem)
+
+    def __str__(self) -> str:
+        file, problem = self.args
+        return f"{file} is corrupt or truncated: {problem}. Download or build it again."
+
+
+class CannotCheckError(KernelgateError):
+    """This machine lacks something. It says nothing about the subject."""
+
+    exit_code = 3
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence with the nearest right name, or with all of them."""
+    names = list(choices)
+    nearest = difflib.get_close_matches(name.lower(), names, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Use one of: {', '.join(names)}."

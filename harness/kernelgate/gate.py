@@ -1,0 +1,74 @@
+"""Turns what the checks found into a verdict. Judging a judged report changes nothing."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from kernelgate.checks import CHECKS
+from kernelgate.codes import CODES, RUN_CODES
+from kernelgate.results import Allowance, Cell, Finding, Report, status_of
+
+_ORDER = ("error", "warning", "note")
+
+
+def judge(report: Report) -> Report:
+    cells = tuple(_judged(report, cell) for cell in report.cells)
+    report = replace(report, cells=cells)
+    return replace(report, findings=tuple(_stale_allowances(report)))
+
+
+def _judged(report: Report, cell: Cell) -> Cell:
+    if cell.evidence is None:
+        return cell
+    findings = [
+        replace(finding, severity=finding.original_severity or finding.severity, known="")
+        for finding in cell.findings
+        if not finding.from_review
+    ]
+    if (check := CHECKS.get(cell.check)) and check.review:
+        findings += [replace(each, from_review=True) for each in check.review(report, cell)]
+    findings = [_excused(report, cell, finding) for finding in findings]
+    findings.sort(key=lambda finding: _ORDER.index(finding.severity))
+    return replace(cell, findings=tuple(findings), status=status_of(findings))
+
+
+def _excused(report: Report, cell: Cell, finding: Finding) -> Finding:
+    """What could not be checked is never excused: that would show a pass for what did not run."""
+    allowance = next((a for a in report.policy.allow if _allows(a, cell, finding)), None)
+    if finding.unchecked or finding.severity == "note" or allowance is None:
+        return finding
+    known = f"allowed: {allowance.reason}"
+    return replace(finding, severity="note", known=known, original_severity=finding.severity)
+
+
+def _allows(allowance: Allowance, cell: Cell, finding: Finding) -> bool:
+    def matches(text: str, pattern: str) -> bool:
+        return text == pattern or fnmatchcase(text, pattern)
+
+    return (
+        allowance.code == finding.code
+        and finding.code not in RUN_CODES
+        and (not allowance.targets or cell.target in allowance.targets)
+        and matches(finding.library, allowance.library)
+        and matches(finding.subject, allowance.subject)
+    )
+
+
+def _stale_allowances(report: Report) -> Iterator[Finding]:
+    """Only once every cell that an entry could match has run."""
+    ran = {(c.target, c.check) for c in report.cells if c.status in ("pass", "fail")}
+    for allowance in report.policy.allow:
+        checks = [check for check, codes in CODES.items() if allowance.code in codes]
+        # What a review finds on one target depends on the others.
+        alone = not any(CHECKS[check].review for check in checks)
+        targets = (alone and allowance.targets) or report.policy.targets
+        if not all((target, check) in ran for target in targets for check in checks):
+            continue
+        if not any(_allows(allowance, cell, f) for cell in report.cells for f in cell.findings):
+            yield Finding(
+                "stale-allowance",
+                "warning",
+                f"The [[allow]] for {allowance.code} on {allowance.subject} matches nothing.",
+                subject=allowance.subject,
+                hint="Remove it from the matrix file.",
+            )

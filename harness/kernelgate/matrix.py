@@ -1,0 +1,174 @@
+"""A matrix file, read into a frozen Matrix."""
+
+import re
+import tomllib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from kernelgate.codes import CODES
+from kernelgate.errors import InputError, suggest
+from kernelgate.files import read_text
+from kernelgate.results import Allowance
+from kernelgate.tables import Table
+from kernelgate.targets import Target
+
+FILE_NAME = "kernelgate.toml"
+_DTYPES = {
+    "fp32": "fp32",
+    "fp16": "fp16",
+    "bf16": "bf16",
+    "float32": "fp32",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+}
+_HOSTS = {"x86_64": "x86_64", "aarch64": "aarch64", "amd64": "x86_64", "arm64": "aarch64"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one target is built, and which of its libraries count."""
+
+    arch: str = ""
+    env: dict[str, str] = field(default_factory=dict)
+    config_settings: dict[str, str | list[str]] = field(default_factory=dict)
+    requires: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    timeout: int = 6 * 3600
+    libraries: tuple[str, ...] = ()
+    host: str = ""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    patch: str
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    limit: int = 8
+    shots: int = 1
+    max_tokens: int = 128
+    dtypes: tuple[str, ...] = ("fp32",)
+    timeout: int = 3600
+
+
+@dataclass(frozen=True)
+class Matrix:
+    project: Path
+    # Empty where the file names none.
+    targets: tuple[Target, ...] = ()
+    build: Recipe = field(default_factory=Recipe)
+    overrides: dict[Target, Recipe] = field(default_factory=dict)
+    modules: tuple[str, ...] = ()
+    import_timeout: int = 120
+    require: tuple[str, ...] = ()
+    accuracy: Accuracy | None = None
+    allow: tuple[Allowance, ...] = ()
+
+    def recipe(self, target: Target) -> Recipe:
+        recipe = self.overrides.get(target, self.build)
+        return replace(recipe, arch=recipe.arch or target.capability)
+
+
+def load_matrix(path: Path) -> Matrix:
+    """Reads a matrix file. A folder stands for its kernelgate.toml, or else for all defaults."""
+    if path.is_dir():
+        if not (path / FILE_NAME).is_file():
+            return Matrix(path.resolve())
+        path = path / FILE_NAME
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Name a project's folder or a matrix file.")
+    if path.suffix == ".whl":
+        raise InputError(f"{path} is a wheel. Pass it as --wheel {path}.")
+    try:
+        data = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    keys = ("project", "targets", "build", "target", "import", "ops", "accuracy", "allow")
+    top = Table(data, str(path), "", keys)
+    project = (path.parent / Path(top.text("project", ".")).expanduser()).resolve()
+    if not project.is_dir():
+        top.fail("project", f"names {project}, which is no folder. Paths start from this file.")
+    build = _build(top.table("build", ("env", "config-settings", "requires", "command", "timeout")))
+    imports = top.table("import", ("modules", "timeout"))
+    return Matrix(
+        project=project,
+        targets=top.targets("targets"),
+        build=build,
+        overrides=_overrides(top.table("target", None), build),
+        modules=imports.texts("modules"),
+        import_timeout=imports.number("timeout", Matrix.import_timeout),
+        require=top.table("ops", ("require",)).texts("require"),
+        accuracy=_accuracy(top, path.parent) if "accuracy" in top.data else None,
+        allow=tuple(
+            _allowance(table)
+            for table in top.tables("allow", ("code", "subject", "library", "targets", "reason"))
+        ),
+    )
+
+
+def _build(table: Table) -> Recipe:
+    return Recipe(
+        env=table.variables("env"),
+        config_settings=table.settings("config-settings"),
+        requires=table.texts("requires"),
+        command=table.command("command"),
+        timeout=table.number("timeout", Recipe.timeout),
+    )
+
+
+def _overrides(tables: Table, build: Recipe) -> dict[Target, Recipe]:
+    recipes = {}
+    for name in tables.data:
+        target = tables.target(name, name)
+        if target in recipes:
+            tables.fail(name, f"is a second table for {target}. Join the two.")
+        table = tables.table(name, ("arch", "env", "config-settings", "libraries", "host"))
+        arch = ";".join(table.texts("arch"))
+        if arch and not re.fullmatch(r"(\d+\.\d[af]?(\+PTX)?([; ]+|$))+", arch):
+            table.fail("arch", f'should read as torch\'s arch list does: "{target.capability}a".')
+        host = table.text("host").lower()
+        if host and host not in _HOSTS:
+            table.fail("host", f"is no known CPU. {suggest(host, _HOSTS)}")
+        recipes[target] = replace(
+            build,
+            arch=arch,
+            env=build.env | table.variables("env"),
+            config_settings=build.config_settings | table.settings("config-settings"),
+            libraries=table.texts("libraries"),
+            host=_HOSTS.get(host, ""),
+        )
+    return recipes
+
+
+def _accuracy(top: Table, folder: Path) -> Accuracy:
+    keys = ("model", "patch", "limit", "shots", "max-tokens", "dtypes", "timeout")
+    table = top.table("accuracy", keys)
+    patch = table.required_text("patch", 'the "module:function" that puts your ops into the model')
+    if not re.fullmatch(r"[\w.]+:\w+", patch):
+        table.fail("patch", 'should read "module:function".')
+    dtypes = [dtype.lower() for dtype in table.texts("dtypes") or Accuracy.dtypes]
+    for dtype in dtypes:
+        if dtype not in _DTYPES:
+            table.fail("dtypes", f"has the unknown {dtype!r}. {suggest(dtype, _DTYPES)}")
+    model = table.text("model") or Accuracy.model
+    return Accuracy(
+        patch=patch,
+        model=str((folder / model).resolve()) if (folder / model).is_dir() else model,
+        limit=table.number("limit", Accuracy.limit),
+        shots=table.number("shots", Accuracy.shots, least=0),
+        max_tokens=table.number("max-tokens", Accuracy.max_tokens),
+        dtypes=tuple(dict.fromkeys(_DTYPES[dtype] for dtype in dtypes)),
+        timeout=table.number("timeout", Accuracy.timeout),
+    )
+
+
+def _allowance(table: Table) -> Allowance:
+    code = table.required_text("code", "the code of the finding to allow")
+    codes = sorted({code for codes in CODES.values() for code in codes})
+    if code not in codes:
+        table.fail("code", f"has the unknown {code!r}. {suggest(code, codes)}")
+    return Allowance(
+        code=code,
+        reason=table.required_text("reason", "why this finding is acceptable"),
+        subject=table.text("subject", "*"),
+        library=table.text("library", "*"),
+        targets=tuple(map(str, table.targets("targets"))),
+    )

@@ -1,0 +1,125 @@
+"""Joins the parts of a matrix that ran apart."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from kernelgate.errors import InputError
+from kernelgate.gate import judge
+from kernelgate.results import Cell, Finding, Origin, Policy, Report
+from kernelgate.store import read_report
+from kernelgate.targets import Target
+
+# Where parts share a cell, a failure is never hidden, and a cell that ran beats one that did not.
+_STATUS_ORDER = ("skipped", "blocked", "error", "pass", "fail")
+
+
+def merge(folders: Sequence[Path], out: Path, expected: Sequence[Target] = ()) -> Report:
+    """A folder with no report is a shard that died, and fails as a missing cell does."""
+    parts, dead = dict[Path, Report](), []
+    for folder in folders:
+        below = sorted(file.parent for file in folder.glob("*/report.json"))
+        # A folder that is also the output holds the last merge, beside the parts.
+        if folder.is_file() or (
+            (folder / "report.json").is_file() and not (below and folder == out)
+        ):
+            below = [folder]
+        parts |= {each: _rebased(read_report(each), each, out) for each in below}
+        dead += [] if below else [folder]
+    if not parts and not expected:
+        raise InputError(f"No report.json in {', '.join(map(str, folders))}. Run a target first.")
+    _refuse_mixed_sources(parts)
+    reports = list(parts.values())
+    policy = _policy(reports, expected)
+
+    chosen: dict[tuple[str, str, str], Cell] = {}
+    for cell in (cell for report in reports for cell in report.cells):
+        key = cell.environment, cell.target, cell.check
+        chosen[key] = max(cell, chosen.get(key, cell), key=_rank)
+    environments = dict.fromkeys(key[0] for key in chosen) or ["default"]
+    checks = dict.fromkeys(key[2] for key in chosen) or ["build"]
+    cells = [
+        chosen.get((environment, target, check)) or _missing(environment, target, check)
+        for environment in environments
+        for target in policy.targets
+        for check in checks
+    ]
+    if not any(finding.code == "missing-cell" for cell in cells for finding in cell.findings):
+        cells += [_missing("default", str(folder), next(iter(checks))) for folder in dead]
+    inventories = sorted(
+        (i for r in reports for i in r.inventories), key=lambda i: i.ops is not None
+    )
+    libraries = {(each.path, each.targets): each for r in reports for each in r.libraries}
+    return judge(
+        Report(
+            origin=_origin(reports),
+            policy=policy,
+            cells=tuple(cells),
+            inventories=tuple({(i.environment, i.target): i for i in inventories}.values()),
+            libraries=tuple(libraries.values()),
+        )
+    )
+
+
+def _rank(cell: Cell) -> tuple[bool, int, bool]:
+    missing = any(finding.code == "missing-cell" for finding in cell.findings)
+    return not missing, _STATUS_ORDER.index(cell.status), cell.evidence == "gpu"
+
+
+def _rebased(report: Report, part: Path, out: Path) -> Report:
+    folder = part.parent if part.is_file() else part
+    cells = [replace(c, log=c.log and os.path.relpath(folder / c.log, out)) for c in report.cells]
+    return replace(report, cells=tuple(cells))
+
+
+def _refuse_mixed_sources(parts: dict[Path, Report]) -> None:
+    hashes = {report.origin.source_hash: folder for folder, report in parts.items()}
+    if len(hashes) > 1:
+        first, second = (f"{folder} ({key[:8]})" for key, folder in list(hashes.items())[:2])
+        raise InputError(
+            f"{first} and {second} come from different sources, and cannot be merged. "
+            "Run every target again on the same sources."
+        )
+    torches = {report.origin.torch.partition("+")[0] for report in parts.values()}
+    if len(torches) > 1:
+        raise InputError(
+            f"The parts were checked on different torches ({', '.join(sorted(torches))}), and "
+            "cannot be merged. Report each torch's parts by themselves."
+        )
+
+
+def _policy(reports: list[Report], expected: Sequence[Target]) -> Policy:
+    targets = [*map(str, expected), *(t for r in reports for t in (*r.policy.targets, *r.targets))]
+    return Policy(
+        targets=tuple(dict.fromkeys(targets)),
+        require=tuple(dict.fromkeys(name for r in reports for name in r.policy.require)),
+        allow=tuple(dict.fromkeys(each for r in reports for each in r.policy.allow)),
+    )
+
+
+def _origin(reports: list[Report]) -> Origin:
+    """Parts may come from several machines, so what describes a machine is listed."""
+    listed: dict[str, Any] = {
+        name: ", ".join(dict.fromkeys(filter(None, (getattr(r.origin, name) for r in reports))))
+        for name in ("python", "torch", "toolchain", "host", "gpu")
+    }
+    return replace(reports[0].origin, **listed) if reports else Origin()
+
+
+def _missing(environment: str, target: str, check: str) -> Cell:
+    finding = Finding(
+        "missing-cell",
+        "error",
+        f"No part has this result for {target}: its run died, or never started.",
+        hint="Run that target, and merge again.",
+    )
+    return Cell(
+        environment=environment,
+        target=target,
+        check=check,
+        status="fail",
+        summary="missing",
+        findings=(finding,),
+    )

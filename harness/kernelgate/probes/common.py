@@ -1,0 +1,66 @@
+"""What every probe does: read its request, answer, and keep to the built wheel."""
+
+import ctypes
+import importlib.machinery
+import json
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kernelgate.files import write_text
+
+
+class Exchange:
+    def __init__(self) -> None:
+        self.folder = Path.cwd()
+        self.request: dict[str, Any] = json.loads((self.folder / "request.json").read_text())
+        self._answer: dict[str, Any] = {}
+
+    def answer(self, **values: Any) -> None:
+        """Saved at once, so that a crash loses nothing that came before it."""
+        self._answer |= values
+        write_text(self.folder / "answer.json", json.dumps(self._answer))
+
+
+class OnlyTheWheel:
+    """Keeps an installed or editable copy of the project from filling in for the wheel."""
+
+    def __init__(self, site: str, names: Sequence[str]) -> None:
+        self._site, self._names = site, names
+
+    def find_spec(self, name: str, path: Sequence[str] | None, _target: object = None) -> Any:
+        if name.partition(".")[0] not in self._names:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path or [self._site])
+        if spec is None:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        # A namespace package may be shared with other distributions.
+        return spec if spec.origin else None
+
+
+def enter_wheel(request: dict[str, Any]) -> None:
+    finder: Any = OnlyTheWheel(request["site"], request["top_level"])
+    sys.meta_path.insert(0, finder)
+
+
+def preload(paths: Sequence[str], mode: int = ctypes.RTLD_LOCAL) -> None:
+    for path in paths:
+        ctypes.CDLL(path, mode)
+
+
+def describe_error(error: BaseException) -> dict[str, str]:
+    """Logs the traceback. The message holds the innermost cause, which wrappers hide."""
+    traceback.print_exception(error)
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        if chain[-1].__suppress_context__ and not chain[-1].__cause__:
+            break
+        chain.append(cause)
+    texts = [f"{type(each).__name__}: {each}".strip()[:1500] for each in (chain[0], chain[-1])]
+    absent = [each.name for each in chain if isinstance(each, ModuleNotFoundError) and each.name]
+    return {
+        "error": texts[0] if len(chain) == 1 else f"{texts[0]} (caused by {texts[1]})",
+        "absent_module": absent[0] if absent else "",
+    }

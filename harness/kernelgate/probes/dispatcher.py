@@ -1,0 +1,62 @@
+"""Reads what torch's dispatcher holds."""
+
+import inspect
+import re
+import sys
+from types import FrameType, ModuleType
+from typing import Any
+
+import torch
+
+
+def registered() -> set[str]:
+    """With those that have an impl and no schema."""
+    dangling = (dump.split("\n")[0] for dump in torch._C._dispatch_find_dangling_impls())
+    return {*torch._C._dispatch_get_all_op_names(), *(d.removeprefix("name: ") for d in dangling)}
+
+
+def describe_op(name: str) -> dict[str, Any]:
+    dump = torch._C._dispatch_dump(name)
+    fields = dict(re.findall(r"^(\w+)(?:\[alias\])?: (.*)", dump, re.M))
+    schema = "" if fields["schema"] == "(none)" else fields["schema"]
+    keys = [key for key in fields if key[0].isupper()]
+    places = (re.search(r"at (.+?):(\d+)", fields.get(key, "")) for key in ["CUDA", *keys, "debug"])
+    place = next(filter(None, places), None)
+    bare, _, overload = name.partition(".")
+    arguments = torch._C._get_schema(bare, overload).arguments if schema else []
+    return {
+        "name": name,
+        "schema": schema,
+        "takes_tensor": any("Tensor" in str(argument.type) for argument in arguments),
+        "keys": keys,
+        "file": place[1] if place else "",
+        "line": int(place[2]) if place else 0,
+    }
+
+
+def describe_functions(module: ModuleType, name: str) -> list[dict[str, Any]]:
+    """An extension module's own functions, and those of its pybind submodules."""
+    found = []
+    for key, value in sorted(vars(module).items()):
+        if inspect.isbuiltin(value) and not key.startswith("__"):
+            found.append({"name": f"{name}.{key}", "kind": "function"})
+        elif inspect.ismodule(value) and value.__name__ == f"{module.__name__}.{key}":
+            found += describe_functions(value, f"{name}.{key}")
+    return found
+
+
+def watch_python_definitions(site: str) -> set[str]:
+    """Fills with the ops that the wheel's own Python defines, and not those of what it imports."""
+    names: set[str] = set()
+    define, inside_torch = torch.library.Library.define, f"{torch.__path__[0]}/"
+
+    def watched(library: Any, schema: str, *args: Any, **kwargs: Any) -> Any:
+        frame: FrameType | None = sys._getframe(1)
+        while frame and frame.f_code.co_filename.startswith(inside_torch):
+            frame = frame.f_back
+        if frame and frame.f_code.co_filename.startswith(site):
+            names.add(f"{library.ns}::{schema.partition('(')[0].rpartition('::')[2].strip()}")
+        return define(library, schema, *args, **kwargs)
+
+    torch.library.Library.define = watched
+    return names

@@ -1,0 +1,77 @@
+"""Child processes that log to a file, keep to a time limit, and leave nothing running."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def run_logged(
+    command: Sequence[str | Path],
+    log: Path,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    timeout: float | None = None,
+    tick: Callable[[], None] = lambda: None,
+) -> tuple[int | None, str]:
+    """Returns the exit code, None after a timeout, and the output that was appended to `log`."""
+    words = [str(word) for word in command]
+    deadline = None if timeout is None else time.monotonic() + timeout
+    with log.open("ab") as file:
+        file.write(os.fsencode(f"$ {shlex.join(words)}\n"))
+        file.flush()
+        start = file.tell()
+        child = subprocess.Popen(
+            words,
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    try:
+        while child.poll() is None and (deadline is None or time.monotonic() < deadline):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(0.5)
+            tick()
+        code = child.returncode
+    finally:
+        _kill_session(child.pid)
+        child.wait()
+    with log.open("rb") as reader:
+        reader.seek(start)
+        return code, reader.read().decode(errors="replace")
+
+
+def _kill_session(leader: int) -> None:
+    """The session and not the group, because ninja puts each compiler in a group of its own."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
+    groups = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            if os.getsid(int(pid)) == leader:
+                groups.add(os.getpgid(int(pid)))
+    for group in groups:
+        with contextlib.suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
+
+
+def describe_exit(code: int) -> str:
+    if code < 0:
+        return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+    return f"exited with status {code}"
+
+
+def last_line(output: str) -> str:
+    return next((line.strip() for line in reversed(output.splitlines()) if line.strip()), "")

@@ -1,0 +1,92 @@
+"""The report on one screen. report.md has all of it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kernelgate.render import text
+from kernelgate.results import Cell, Report
+
+_COLOURS = {"pass": "green", "fail": "bold red", "error": "yellow", "blocked": "yellow"}
+_SEVERITIES = {"error": "bold red", "warning": "yellow", "note": "dim"}
+# How many findings of one code to show, by severity.
+_MOST = {"error": 8, "warning": 3, "note": 1}
+_MOST_OPS = 12
+
+
+def plain(value: str, style: str = "") -> Text:
+    return Text(text.one_line(value), style)
+
+
+def styled_label(cell: Cell) -> Text:
+    style = _COLOURS.get(cell.status, "dim")
+    return plain(text.label(cell), f"{style} reverse" if cell.evidence == "gpu" else style)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Text]]) -> Table:
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in header:
+        made.add_column(plain(name), overflow="fold")
+    for row in rows:
+        made.add_row(*row)
+    return made
+
+
+def print_report(report: Report, console: Console, out: Path) -> None:
+    labels = {(cell.target, cell.check): styled_label(cell) for cell in report.cells}
+    rows = (
+        [plain(check), *(labels.get((target, check), Text()) for target in report.targets)]
+        for check in report.checks
+    )
+    console.print(plain(text.title(report), "bold"))
+    console.print(table(["check", *report.targets], rows))
+    console.print(plain(text.legend(report), "dim"), end="\n\n")
+    for name, said in text.details(report):
+        console.print(plain(f"{name}: ", "bold") + plain(said), soft_wrap=True)
+    _print_ops(report, console)
+    _print_findings(report, console, out)
+    style = {0: "bold green", 1: "bold red"}.get(report.exit_code, "bold yellow")
+    where = plain(f" The whole report: {out / 'report.md'}", "not bold default")
+    console.print(Text("\n") + plain(text.verdict(report), style) + where, soft_wrap=True)
+
+
+def _print_ops(report: Report, console: Console) -> None:
+    """A long table shrinks to the ops that differ between targets."""
+    ops = text.op_table(report)
+    if len(ops) > _MOST_OPS:
+        ops = {name: row for name, row in ops.items() if len(set(row) - {"not loaded"}) > 1}
+    if ops:
+        rows = [list(map(plain, [name, *row])) for name, row in ops.items()]
+        console.print("", table(["op", *report.targets], rows[:_MOST_OPS]))
+        if rows[_MOST_OPS:]:
+            console.print(plain(f"and {len(rows) - _MOST_OPS} more that differ", "dim"))
+
+
+def _print_findings(report: Report, console: Console, out: Path) -> None:
+    seen: Counter[tuple[str, str]] = Counter()
+    hidden: Counter[str] = Counter()
+    for number, shown in enumerate(text.findings(report)):
+        finding = shown.finding
+        seen[finding.code, finding.severity] += 1
+        if seen[finding.code, finding.severity] > _MOST[finding.severity]:
+            hidden[finding.code] += 1
+            continue
+        if number == 0:
+            console.print()
+        heading = plain(f"{shown.heading}: ", _SEVERITIES[finding.severity])
+        known = f" ({finding.known})" if finding.known else ""
+        console.print(heading + plain(finding.message + known), soft_wrap=True)
+        # Warnings of one code mostly share their fix.
+        first = finding.severity == "warning" and seen[finding.code, "warning"] == 1
+        if finding.hint and (finding.severity == "error" or first):
+            console.print(plain(f"  Fix: {finding.hint}"), soft_wrap=True)
+        if shown.log and (finding.severity == "error" or finding.unchecked):
+            console.print(plain(f"  Log: {out / shown.log}", "dim"), soft_wrap=True)
+    if hidden:
+        more = ", ".join(f"{number} more {code}" for code, number in hidden.items())
+        console.print(plain(f"Not shown: {more}.", "dim"))

@@ -1,0 +1,141 @@
+"""The wording that all renderers share."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kernelgate.results import Cell, Finding, Op, Report
+
+EVIDENCE = {
+    "static": "read from files",
+    "host": "ran on this CPU",
+    "virtual": "host code ran against a pretend device",
+    "gpu": "ran on a real GPU of that capability",
+}
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]+")
+
+
+def one_line(text: str) -> str:
+    """With no control character, so that a name or a log line cannot steer what shows it."""
+    return _CONTROL.sub(" ", text)
+
+
+def title(report: Report) -> str:
+    return f"kernelgate: {report.origin.subject}" if report.origin.subject else "kernelgate"
+
+
+def provenance(report: Report) -> str:
+    origin = report.origin
+    parts = {
+        "sources ": origin.source_hash[:8],
+        "torch ": origin.torch,
+        "": origin.toolchain,
+        "Python ": origin.python,
+        "host ": origin.host,
+        "GPU ": origin.gpu,
+    }
+    return "; ".join(label + value for label, value in parts.items() if value)
+
+
+def label(cell: Cell) -> str:
+    """Such as `pass (static), 2 warnings`."""
+    if cell.summary == "missing":
+        return "MISSING"
+    word = {"fail": "FAIL", "error": "could not check"}.get(cell.status, cell.status)
+    text = f"{word} ({cell.evidence})" if cell.evidence and cell.status != "error" else word
+    warnings = sum(f.severity == "warning" and not f.unchecked for f in cell.findings)
+    known = sum(bool(finding.known) for finding in cell.findings)
+    text += f", {warnings} warning{'s' * (warnings > 1)}" if warnings else ""
+    return text + (f", {known} known" if known else "")
+
+
+def legend(report: Report) -> str:
+    used = {cell.evidence for cell in report.cells}
+    meanings = "".join(f"{name}: {text}. " for name, text in EVIDENCE.items() if name in used)
+    caveat = (
+        "Only gpu shows what a kernel computes." if "gpu" in used else "No kernel ran on a GPU."
+    )
+    return meanings + caveat
+
+
+def verdict(report: Report) -> str:
+    def targets(*statuses: str) -> str:
+        return ", ".join(dict.fromkeys(c.target for c in report.cells if c.status in statuses))
+
+    if report.exit_code == 1:
+        return f"Failed on {targets('fail')}."
+    if report.exit_code == 3:
+        return f"Nothing failed, but not all could be checked on {targets('error', 'blocked')}."
+    counts = Counter(cell.status for cell in report.cells)
+    skipped = f", {counts['skipped']} skipped" if counts["skipped"] else ""
+    return f"Nothing failed: {counts['pass']} of {len(report.cells)} cells passed{skipped}."
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A finding, once for all the targets that have it word for word."""
+
+    finding: Finding
+    check: str
+    targets: tuple[str, ...]
+    log: str
+
+    @property
+    def heading(self) -> str:
+        finding = self.finding
+        kind = "known" if finding.known else "unchecked" if finding.unchecked else finding.severity
+        where = [", ".join(self.targets), self.check, finding.library]
+        return f"{kind} {finding.code} ({'; '.join(filter(None, where))})".removesuffix(" ()")
+
+
+def findings(report: Report) -> list[Shown]:
+    groups: dict[tuple[str, Finding], list[Cell]] = {}
+    for cell in report.cells:
+        for finding in cell.findings:
+            # A missing target is missing from every row.
+            check = "" if finding.code == "missing-cell" else cell.check
+            groups.setdefault((check, finding), []).append(cell)
+    shown = [
+        Shown(finding, check, tuple(dict.fromkeys(c.target for c in cells)), cells[0].log)
+        for (check, finding), cells in groups.items()
+    ]
+    shown += [Shown(finding, "", (), "") for finding in report.findings]
+    order = ("error", "warning", "note")
+    return sorted(shown, key=lambda s: (order.index(s.finding.severity), not s.finding.unchecked))
+
+
+def details(report: Report) -> Iterator[tuple[str, str]]:
+    """What each cell did, once for the targets that did the same."""
+    lines: dict[tuple[str, str], list[str]] = {}
+    for check in report.checks:
+        for cell in report.cells:
+            if cell.check == check and cell.summary not in ("", "missing", "not asked for"):
+                for text in [cell.summary, *(f"{v.name}: {v.summary}" for v in cell.variants)]:
+                    lines.setdefault((check, text), []).append(cell.target)
+    for (check, text), targets in lines.items():
+        everywhere = tuple(targets) == report.targets
+        yield (check if everywhere else f"{check} on {', '.join(targets)}"), text
+
+
+def op_table(report: Report) -> dict[str, list[str]]:
+    """For each op, what each target has of it. Empty if no target's libraries loaded."""
+    tables = {
+        i.target: {op.name: op for op in i.ops} for i in report.inventories if i.ops is not None
+    }
+    return {
+        name: [
+            _op_state(tables[target].get(name)) if target in tables else "not loaded"
+            for target in report.targets
+        ]
+        for name in sorted({name for ops in tables.values() for name in ops})
+    }
+
+
+def _op_state(op: Op | None) -> str:
+    if op is None:
+        return "absent"
+    if op.kind == "function":
+        return "function"
+    keys = ("any device" if key.startswith("Composite") else key for key in op.impls)
+    return (", ".join(dict.fromkeys(keys)) or "no impl") if op.schema else "no schema"

@@ -1,0 +1,184 @@
+"""What a run found. These classes are the report's format: see `store` for the JSON."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+Severity = Literal["error", "warning", "note"]
+Status = Literal["pass", "fail", "blocked", "skipped", "error"]
+Evidence = Literal["static", "host", "virtual", "gpu"]
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: Severity
+    message: str
+    subject: str = ""
+    library: str = ""
+    hint: str = ""
+    file: str = ""
+    line: int = 0
+    # Everything that a grouped finding covers: kernels, symbols or lost ops.
+    items: tuple[str, ...] = ()
+    # The check could not be completed, which makes its cell `error`.
+    unchecked: bool = False
+    # Made by comparing targets, and so made anew whenever parts are merged.
+    from_review: bool = False
+    # Why the gate let it through as a note, and the severity that it had before.
+    known: str = ""
+    original_severity: Severity | None = None
+
+
+def unchecked(code: str, message: str, hint: str = "", subject: str = "") -> Finding:
+    """Something that could not be checked: neither a pass nor the subject's fault."""
+    return Finding(code, "warning", message, subject=subject, hint=hint, unchecked=True)
+
+
+def status_of(findings: Iterable[Finding]) -> Status:
+    """The status of a check that ran."""
+    found = tuple(findings)
+    if any(finding.severity == "error" for finding in found):
+        return "fail"
+    return "error" if any(finding.unchecked for finding in found) else "pass"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One setting of a cell, such as a dtype, with its own outcome."""
+
+    name: str
+    status: Status
+    summary: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    environment: str = "default"
+    target: str
+    check: str
+    status: Status
+    # None where nothing ran.
+    evidence: Evidence | None = None
+    seconds: float = 0.0
+    summary: str = ""
+    findings: tuple[Finding, ...] = ()
+    variants: tuple[Variant, ...] = ()
+    # Relative to the report.
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Op:
+    """A dispatcher op (`ns::name`), or a function of an extension module (`pkg._C.name`)."""
+
+    name: str
+    kind: Literal["op", "function"] = "op"
+    library: str = ""
+    schema: str = ""
+    takes_tensor: bool = False
+    keys: tuple[str, ...] = ()
+    # Where its impl, or else its schema, is registered.
+    file: str = ""
+    line: int = 0
+
+    @property
+    def impls(self) -> list[str]:
+        """The dispatch keys that compute. The others wrap a computation, or only give its shape."""
+        wrappers = ("Auto", "Meta", "Python", "Func", "ADInplace", "Tracer", "Fake")
+        return [key for key in self.keys if not key.startswith(wrappers)]
+
+    @property
+    def runs_anywhere(self) -> bool:
+        """Whatever the device, and even with no tensor to take one from."""
+        keys = ("Composite", "BackendSelect", "Undefined")
+        return self.kind == "function" or any(key.startswith(keys) for key in self.keys)
+
+    @property
+    def runs_on_gpu(self) -> bool:
+        return self.runs_anywhere or (self.takes_tensor and any("CUDA" in k for k in self.impls))
+
+
+@dataclass(frozen=True)
+class Library:
+    path: str
+    targets: tuple[str, ...]
+    # How many fatbin entries it registers, by image name.
+    images: dict[str, int] = field(default_factory=dict)
+    size: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inventory:
+    """What one target's wheel holds. None means that it was not looked at."""
+
+    environment: str = "default"
+    target: str
+    wheel: str = ""
+    size: int = 0
+    sources: tuple[str, ...] | None = None
+    ops: tuple[Op, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a report came from. Parts merge when their source hash agrees."""
+
+    subject: str = ""
+    source_hash: str = ""
+    mode: Literal["full", "wheel"] = "full"
+    kernelgate: str = ""
+    python: str = ""
+    torch: str = ""
+    toolchain: str = ""
+    host: str = ""
+    gpu: str = ""
+
+
+@dataclass(frozen=True)
+class Allowance:
+    code: str
+    reason: str
+    subject: str = "*"
+    library: str = "*"
+    targets: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the matrix demands. It travels with each part, so that a merge can judge the whole."""
+
+    targets: tuple[str, ...] = ()
+    require: tuple[str, ...] = ()
+    allow: tuple[Allowance, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    schema: int = SCHEMA
+    origin: Origin = Origin()
+    policy: Policy = Policy()
+    cells: tuple[Cell, ...]
+    # Those that belong to no cell.
+    findings: tuple[Finding, ...] = ()
+    inventories: tuple[Inventory, ...] = ()
+    libraries: tuple[Library, ...] = ()
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(cell.target for cell in self.cells))
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(cell.check for cell in self.cells))
+
+    def cell(self, target: str, check: str) -> Cell:
+        return {(cell.target, cell.check): cell for cell in self.cells}[target, check]
+
+    @property
+    def exit_code(self) -> int:
+        statuses = {cell.status for cell in self.cells}
+        return 1 if "fail" in statuses else 3 if statuses & {"error", "blocked"} else 0

@@ -1,0 +1,108 @@
+"""Typed reads from a TOML table, forgiving about form and exact about mistakes."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from kernelgate.errors import InputError, suggest
+from kernelgate.targets import Target
+
+
+class Table:
+    def __init__(self, data: Any, file: str, name: str, keys: Iterable[str] | None) -> None:
+        """`keys` lists all that the table may hold. With None, the names are the user's own."""
+        self.file, self.name = file, name
+        if not isinstance(data, dict):
+            raise InputError(f"{file}: {name} should be a table, written [{name}].")
+        self.data: dict[str, Any] = data
+        if keys is not None:
+            known = list(keys)
+            self.data = {key.replace("_", "-"): value for key, value in data.items()}
+            for key in self.data:
+                if key not in known:
+                    self.fail(key, f"is not a known key. {suggest(key, known)}")
+
+    def _path(self, key: str) -> str:
+        return f"{self.name}.{key}" if self.name else key
+
+    def fail(self, key: str, problem: str) -> NoReturn:
+        raise InputError(f"{self.file}: {self._path(key)} {problem}")
+
+    def table(self, key: str, keys: Iterable[str] | None) -> "Table":
+        return Table(self.data.get(key, {}), self.file, self._path(key), keys)
+
+    def tables(self, key: str, keys: Iterable[str]) -> list["Table"]:
+        return [
+            Table(item, self.file, f"{self._path(key)}[{number}]", keys)
+            for number, item in enumerate(self._list(key), 1)
+        ]
+
+    def _list(self, key: str) -> list[Any]:
+        value = self.data.get(key, [])
+        return value if isinstance(value, list) else [value]
+
+    def _text(self, key: str, value: Any) -> str:
+        if isinstance(value, list | dict) or "\0" in str(value):
+            self.fail(key, 'should be text, written "like this".')
+        return str(value)
+
+    def text(self, key: str, default: str = "") -> str:
+        return self._text(key, self.data.get(key, default)).strip()
+
+    def required_text(self, key: str, meaning: str) -> str:
+        return self.text(key) or self.fail(key, f"is missing. Add it: {meaning}.")
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        return tuple(self._text(key, value).strip() for value in self._list(key))
+
+    def command(self, key: str) -> tuple[str, ...]:
+        value = self.data.get(key)
+        try:
+            return tuple(shlex.split(value)) if isinstance(value, str) else self.texts(key)
+        except ValueError as error:
+            self.fail(key, f"cannot be split into words ({error}). Write it as a list.")
+
+    def number(self, key: str, default: int, least: int = 1) -> int:
+        try:
+            value = float(self.text(key, str(default)))
+        except ValueError:
+            value = math.nan
+        if not value.is_integer() or value < least:
+            self.fail(key, f"should be a whole number, {least} or more.")
+        return int(value)
+
+    def variables(self, key: str) -> dict[str, str]:
+        table = self.table(key, None)
+        for name in table.data:
+            if not name or "=" in name:
+                table.fail(name, "cannot be the name of an environment variable.")
+        return {
+            name: table._text(name, int(value) if isinstance(value, bool) else value)
+            for name, value in table.data.items()
+        }
+
+    def settings(self, key: str) -> dict[str, str | list[str]]:
+        """Dotted names, which TOML turns into nested tables unless they are quoted."""
+        table, flat = self.table(key, None), dict[str, str | list[str]]()
+        for name, value in table.data.items():
+            if isinstance(value, dict):
+                flat |= {f"{name}.{inner}": each for inner, each in table.settings(name).items()}
+            elif isinstance(value, list):
+                flat[name] = list(table.texts(name))
+            else:
+                flat[name] = str(value).lower() if isinstance(value, bool) else table.text(name)
+        return flat
+
+    def target(self, key: str, spelling: str) -> Target:
+        try:
+            return Target.parse(spelling)
+        except InputError as error:
+            self.fail(key, f"is wrong. {error}")
+
+    def targets(self, key: str) -> tuple[Target, ...]:
+        words = [word for text in self.texts(key) for word in re.split(r"[,;\s]+", text) if word]
+        if key in self.data and not words:
+            self.fail(key, "is empty. Name a target, or remove the key.")
+        return tuple(dict.fromkeys(self.target(key, word) for word in words))

@@ -1,0 +1,39 @@
+import sys
+import tomllib
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).resolve().parent
+sys.path.insert(0, str(ROOT / "harness"))
+
+from kernelgate.nox import register, requirements, shared_python  # noqa: E402
+
+register("matrices/default.toml")
+
+
+def python_module(session: nox.Session, *arguments: str) -> None:
+    tools = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["dev"]
+    python = shared_python(session, [*requirements("build", "eval"), *tools])
+    session.run(python, "-m", *arguments, external=True)
+
+
+@nox.session(python=False, default=False)
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and mypy on the source."""
+    python_module(session, "ruff", "check")
+    python_module(session, "ruff", "format", "--check")
+    python_module(session, "mypy")
+
+
+@nox.session(python=False, default=False)
+def tests(session: nox.Session) -> None:
+    """The linters, and then the tests."""
+    lint(session)
+    python_module(session, "pytest", "-n", "auto", "--dist", "loadgroup", *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def real(session: nox.Session) -> None:
+    """Other people's projects and wheels, from PyPI."""
+    python_module(session, "pytest", "-m", "real", *session.posargs)
