@@ -1,0 +1,69 @@
+"""Kernelgate as others get it: installed from a wheel or a git URL, and through their noxfile."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from kernelgate.store import read_report
+from workshop import ROOT, commit_all, edit
+
+CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
+def run(*command, **options):
+    env = CLEAN | {"KERNELGATE_CACHE": os.environ["KERNELGATE_CACHE"]} | options.pop("env", {})
+    return subprocess.run(command, env=env, capture_output=True, text=True, **options)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(shop, source):
+    clone = shop.project(ROOT / "harness", "clone/harness").parent
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, clone)
+    python, _ = shop.environment_without("kernelgate")
+    flags = ["--no-deps", "--no-build-isolation"]
+    if source == "git":
+        commit_all(clone)
+        what = f"git+file://{clone}"
+    else:
+        run(python, "-m", "pip", "wheel", *flags, "-w", shop.folder, clone, check=True)
+        (what,) = shop.folder.glob("*.whl")
+    run(python, "-m", "pip", "install", *flags, what, check=True)
+    shutil.rmtree(clone)
+
+    program = [python.with_name("kernelgate")]
+    shop.kernelgate("run", shop.project(), "--target=sm90", program=program).assert_clean()
+    needs = run(python, "-c", "from kernelgate.nox import requirements as r; print(*r('build'))")
+    assert "cuda-toolkit" in needs.stdout
+    assert "lm-eval" not in needs.stdout
+
+
+def test_a_fresh_clone_lists_its_sessions_with_nox_alone(shop):
+    python, _ = shop.environment_without("torch", "rich", "pycxxfilt", "isal", "pyproject_hooks")
+    listed = run(python, "-m", "nox", "--list", cwd=ROOT).stdout
+    by_default = [line.split()[1] for line in listed.splitlines() if line.startswith("* ")]
+    assert by_default == ["sm90", "sm100", "sm121", "report"]
+
+
+def test_another_projects_noxfile(shop):
+    project = shop.project()
+    shop.write("project/kernelgate.toml", 'targets = ["sm90", "sm121"]')
+    shop.write("project/noxfile.py", "from kernelgate.nox import register\nregister()")
+
+    def nox(*arguments):
+        env = {"PYTHONPATH": str(ROOT / "harness")}
+        return run(sys.executable, "-m", "nox", "--no-venv", *arguments, cwd=project, env=env)
+
+    def builds():
+        report = read_report(project / "reports")
+        return [report.cell(target, "build").summary == "missing" for target in report.targets]
+
+    assert nox("-s", "sm90", "report").returncode == 1
+    assert builds() == [False, True]
+    assert nox("-s", "sm121", "report").returncode == 0
+    assert builds() == [False, False]
+    edit(project / "csrc/fill.cu", "= 1", "= 2")
+    assert "different sources" in nox("-s", "sm121", "report").stdout

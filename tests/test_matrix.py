@@ -1,0 +1,70 @@
+import pytest
+
+from kernelgate.errors import InputError
+from kernelgate.matrix import load_matrix
+from kernelgate.targets import Target
+
+CLEAN = """\
+targets = ["sm90", "sm121"]
+[build]
+env = { FORCE_CUDA = "1" }
+config-settings = { "cmake.verbose" = "true" }
+requires = ["einops"]
+[target.sm121]
+arch = "12.1a"
+env = { FP4 = "0" }
+"""
+AS_TYPED = """\
+targets = "9.0, SM_121"
+[build]
+env = { FORCE_CUDA = true }
+config_settings = { cmake.verbose = true }
+requires = "einops"
+[target.121]
+arch = "12.1a"
+env = { FP4 = 0 }
+"""
+
+
+def test_target_overrides_add_to_the_build(shop):
+    matrix = load_matrix(shop.write("m.toml", CLEAN))
+    sm90, sm121 = map(matrix.recipe, matrix.targets)
+    assert (sm90.arch, sm90.env) == ("9.0", {"FORCE_CUDA": "1"})
+    assert (sm121.arch, sm121.env) == ("12.1a", {"FORCE_CUDA": "1", "FP4": "0"})
+    assert matrix.targets == (Target(90), Target(121))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_as_people_type_and_save_it(shop, encoding):
+    saved = shop.folder / "saved.toml"
+    saved.write_text(AS_TYPED, encoding=encoding, newline="\r\n")
+    assert load_matrix(saved) == load_matrix(shop.write("m.toml", CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[biuld]", "biuld is not a known key. Did you mean build?"),
+        (
+            "[accuracy]\npatch = 'a:b'\nlimt = 1",
+            "accuracy.limt is not a known key. Did you mean limit?",
+        ),
+        ("[accuracy]\npatch = 'a:b'\nlimit = 0", "accuracy.limit should be a whole number"),
+        ("[accuracy]\npatch = 'a:b'\ndtypes = 'bf61'", "Did you mean bf16?"),
+        ("[accuracy]", "accuracy.patch is missing"),
+        ("targets = ['sm91']", "Unknown target 'sm91'"),
+        ("targets = []", "targets is empty"),
+        ("build = 3", "build should be a table"),
+        ("project = 'nowhere'", "which is no folder"),
+        ("[target.sm90]\n[target.90]", "second table for sm90"),
+        ("[target.sm90]\narch = 'sm_90a'", '"9.0a"'),
+        ("[[allow]]\ncode = 'op-mising'\nreason = 'x'", "Did you mean op-missing?"),
+        ("[[allow]]\ncode = 'op-missing'", "allow[1].reason is missing"),
+        ("targets = [", "not valid TOML"),
+    ],
+)
+def test_mistakes_name_the_file_and_the_key(shop, text, message):
+    with pytest.raises(InputError) as caught:
+        load_matrix(shop.write("m.toml", text))
+    assert "m.toml" in str(caught.value)
+    assert message in str(caught.value)

@@ -1,0 +1,183 @@
+"""Makes real projects, libraries and wheels, and runs the real command line on them."""
+
+import functools
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import jsonschema
+
+from kernelgate.binary.torch import installed_torch
+from kernelgate.builder.toolchain import find_toolchain
+from kernelgate.store import read_report
+
+ROOT = Path(__file__).parents[1]
+PROJECTS = ROOT / "tests" / "projects"
+SCHEMA = json.loads((ROOT / "harness/kernelgate/data/report.schema.json").read_text())
+TORCH = installed_torch()
+TAG = f"py3-none-linux_{platform.machine()}"
+KERNEL = "__global__ void kernel(int* p) { *p = 1; }\n"
+
+
+@functools.cache
+def toolkit():
+    return find_toolchain(TORCH).home
+
+
+def gencodes(images):
+    return [f"-gencode=arch=compute_{image.partition('_')[2]},code={image}" for image in images]
+
+
+def edit(file, old, new):
+    text = file.read_text()
+    assert old in text
+    file.write_text(text.replace(old, new))
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    command = ["git", *identity, "-c", "protocol.file.allow=always", *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def commit_all(folder):
+    git(folder, "init", "-q")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "all")
+
+
+@dataclass
+class Run:
+    code: int
+    stdout: str
+    stderr: str
+    out: Path
+
+    @functools.cached_property
+    def report(self):
+        jsonschema.validate(json.loads((self.out / "report.json").read_text()), SCHEMA)
+        return read_report(self.out)
+
+    def row(self, check):
+        return [self.report.cell(target, check).status for target in self.report.targets]
+
+    def findings(self, target, check, *severities):
+        """Errors and warnings, unless others are asked for."""
+        wanted = severities or ("error", "warning")
+        return [f for f in self.report.cell(target, check).findings if f.severity in wanted]
+
+    def only(self, target, check, code, severity="error"):
+        """The cell's one error or warning, which must be this."""
+        found = self.findings(target, check)
+        assert [(f.code, f.severity) for f in found] == [(code, severity)], self.stdout
+        return found[0]
+
+    def assert_clean(self):
+        loud = [f for cell in self.report.cells for f in cell.findings if f.severity != "note"]
+        assert (self.code, loud) == (0, []), self.stdout
+
+    def assert_refused(self, code, *words):
+        """One line of message, and no report."""
+        assert self.code == code, self.stdout + self.stderr
+        (message,) = [line for line in self.stderr.splitlines() if line.startswith("kernelgate: ")]
+        for word in words:
+            assert word in message
+        assert not (self.out / "report.json").exists()
+
+
+class Workshop:
+    def __init__(self, folder):
+        self.folder = folder
+        self._made = 0
+
+    def new_folder(self, name):
+        self._made += 1
+        folder = self.folder / f"{name}{self._made}"
+        folder.mkdir()
+        return folder
+
+    def write(self, name, text):
+        file = self.folder / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        return file
+
+    def project(self, source="tiny", name="project"):
+        litter = shutil.ignore_patterns("__pycache__", "build", "*.egg-info", "*.so")
+        return shutil.copytree(PROJECTS / source, self.folder / name, ignore=litter)
+
+    def kernelgate(self, *arguments, env=None, out=None, program=None):
+        out = out or self.new_folder("out")
+        variables = os.environ | ({} if program else {"PYTHONPATH": str(ROOT / "harness")})
+        command = program or [sys.executable, "-m", "kernelgate"]
+        done = subprocess.run(
+            [*command, *map(str, arguments), "--out", out],
+            cwd=self.folder,
+            env=variables | {name: str(value) for name, value in (env or {}).items()},
+            capture_output=True,
+            text=True,
+        )
+        assert "Traceback (most" not in done.stderr, done.stderr
+        return Run(done.returncode, done.stdout, done.stderr, out)
+
+    def _compile(self, command, source, suffix, name, flags):
+        folder = self.new_folder("compile")
+        texts = source if isinstance(source, dict) else {f"code{suffix}": source}
+        for file, text in texts.items():
+            (folder / file).write_text(text)
+        subprocess.run([*command, *texts, "-o", name, *map(str, flags)], cwd=folder, check=True)
+        return folder / name
+
+    def cxx(self, source, *flags, name="lib.so", torch=False):
+        """With `torch`, the source can use the tiny project's `def` and `impl`."""
+        if torch:
+            flags = (
+                *(f"-I{TORCH.folder}/include", f"-I{PROJECTS}/tiny/csrc"),
+                *(f"-L{TORCH.folder}/lib", "-Wl,--no-as-needed", "-ltorch_cpu", "-lc10", *flags),
+            )
+        command = ["c++", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}"]
+        return self._compile(command, source, ".cpp", name, flags)
+
+    def nvcc(self, source=KERNEL, images=("sm_90",), *flags, name="lib.so"):
+        command = [toolkit() / "bin/nvcc", "-shared", "-Xcompiler=-fPIC", "-cudart=shared"]
+        return self._compile([*command, *gencodes(images)], source, ".cu", name, flags)
+
+    def wheel(self, files, requires=(), tag=TAG):
+        """`files` maps each path to a file, or to its text."""
+        wheel = self.new_folder("wheel") / f"tiny-1.0-{tag}.whl"
+        lines = ["Name: tiny", "Version: 1.0", *(f"Requires-Dist: {each}" for each in requires)]
+        info = {
+            "tiny-1.0.dist-info/METADATA": "\n".join(["Metadata-Version: 2.1", *lines, ""]),
+            "tiny-1.0.dist-info/WHEEL": f"Wheel-Version: 1.0\nTag: {tag}\n",
+        }
+        with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in ({"tiny/__init__.py": ""} | files | info).items():
+                archive.writestr(
+                    name, content.read_bytes() if isinstance(content, Path) else content
+                )
+        return wheel
+
+    def check_wheel(self, files, check, *options, matrix="", requires=(), env=None):
+        """`kernelgate run` on a wheel of these files, for sm90."""
+        return self.kernelgate(
+            *("run", self.write("matrix.toml", matrix), "--target=sm90", f"--check={check}"),
+            *("--wheel", self.wheel(files, requires), *options),
+            env=env,
+        )
+
+    def environment_without(self, *prefixes):
+        """A Python that has this one's packages, less those whose names start so."""
+        venv = self.new_folder("venv")
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+        (site,) = venv.glob("lib/*/site-packages")
+        for entry in Path(sysconfig.get_path("purelib")).iterdir():
+            if not entry.name.startswith(prefixes) and entry.suffix != ".pth":
+                (site / entry.name).symlink_to(entry)
+        return venv / "bin" / "python", site
