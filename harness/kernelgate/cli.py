@@ -21,6 +21,8 @@ examples:
   kernelgate run .                              build and check a project for sm90, sm100, sm121
   kernelgate run matrix.toml --target sm121     one column of a matrix file
   kernelgate run --wheel dist/a.whl --no-deps   check a wheel that was built elsewhere
+  kernelgate audit dist/a.whl --glibc 2.28      read a wheel: which kernel runs on which GPU
+  kernelgate audit a.whl --kernel flash_fwd     one kernel's row across the targets
   kernelgate report parts/*                     merge columns that ran apart
 
 exit codes: 0 nothing failed, 1 a cell failed, 2 bad input, 3 something could not be checked
@@ -43,7 +45,17 @@ def _parser() -> argparse.ArgumentParser:
         made.add_argument(
             "--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports"
         )
+        made.add_argument(
+            "--kernel", metavar="PART", help="also show the kernels whose name contains this"
+        )
         return made
+
+    def add_gates(to: argparse.ArgumentParser) -> None:
+        to.add_argument(
+            "--baseline", metavar="REPORT|WHEEL", help="fail on regressions, and on nothing old"
+        )
+        to.add_argument("--glibc", metavar="2.28", help="the oldest glibc that users may have")
+        to.add_argument("--driver", metavar="535", help="the oldest driver that users may have")
 
     run = command(
         "run", "build a project for each target, and check it", "such as sm90; repeatable"
@@ -66,6 +78,17 @@ def _parser() -> argparse.ArgumentParser:
         help="install no runtime requirements: load the libraries, and not the package",
     )
 
+    add_gates(run)
+
+    audit = command("audit", "read a wheel, and run none of it", "such as sm90; repeatable")
+    audit.set_defaults(action=_audit)
+    audit.add_argument("path", metavar="WHEEL | DIR | LIBRARY")
+    audit.add_argument(
+        "--torch", metavar="DIR|WHEEL", help="default: the installed one, if it fits"
+    )
+    audit.add_argument("--matrix", metavar="FILE", help="take targets and [[allow]] from this file")
+    add_gates(audit)
+
     report = command("report", "merge the reports of several runs", "a target that must be there")
     report.set_defaults(action=_report)
     report.add_argument("folders", nargs="+", type=Path, metavar="DIR")
@@ -81,10 +104,12 @@ def _console(stderr: bool = False) -> "Console":
     return console
 
 
-def _show(report: "Report", out: Path) -> int:
-    from kernelgate.render.terminal import print_report
+def _show(report: "Report", options: argparse.Namespace) -> int:
+    from kernelgate.render.terminal import print_kernels, print_report
 
-    print_report(report, _console(), out)
+    print_report(report, _console(), options.out)
+    if options.kernel is not None:
+        print_kernels(report, _console(), options.kernel)
     return report.exit_code
 
 
@@ -99,10 +124,32 @@ def _run(options: argparse.Namespace) -> int:
             checks=options.check,
             wheels=options.wheel,
             no_deps=options.no_deps,
+            baseline=options.baseline,
+            driver=options.driver,
+            glibc=options.glibc,
             out=options.out,
             progress=progress,
         )
-    return _show(report, options.out)
+    return _show(report, options)
+
+
+def _audit(options: argparse.Namespace) -> int:
+    from kernelgate.auditing import audit
+    from kernelgate.progress import LiveProgress
+
+    with LiveProgress(_console(stderr=True)) as progress:
+        report = audit(
+            options.path,
+            targets=options.target,
+            baseline=options.baseline,
+            torch=options.torch,
+            driver=options.driver,
+            glibc=options.glibc,
+            matrix=options.matrix,
+            out=options.out,
+            progress=progress,
+        )
+    return _show(report, options)
 
 
 def _report(options: argparse.Namespace) -> int:
@@ -111,7 +158,7 @@ def _report(options: argparse.Namespace) -> int:
 
     report = merge(options.folders, options.out, Target.parse_all(options.target))
     write_report(report, prepare_output(options.out))
-    return _show(report, options.out)
+    return _show(report, options)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -12,12 +12,17 @@ CODES: dict[str, tuple[str, ...]] = {
         "link-error",
         "no-device-code",
         "not-compiled",
+        "source-dropped",
         "timeout",
     ),
     "symbols": (
         "alternative-backend",
+        "driver-too-old",
+        "floor-raised",
+        "glibc-too-new",
         "missing-library",
         "sibling-symbol",
+        "torch-not-checked",
         "undefined-symbol",
     ),
     "import": (
@@ -29,6 +34,14 @@ CODES: dict[str, tuple[str, ...]] = {
         "timeout",
     ),
     "ops": ("op-missing", "op-unreachable", "op-without-impl", "op-without-schema"),
+    "images": (
+        "hollow-kernel",
+        "needless-arch-suffix",
+        "no-image",
+        "ptx-too-new",
+        "run-time-kernels",
+        "unknown-image",
+    ),
     "accuracy": (
         "accuracy-drop",
         "accuracy-error",
@@ -39,7 +52,6 @@ CODES: dict[str, tuple[str, ...]] = {
         "timeout",
     ),
 }
-CHECKS = tuple(CODES)
 
 # Any cell can hold these, or the report itself. They are about the run, so none can be allowed.
 RUN_CODES = ("could-not-check", "missing-cell", "stale-allowance")

@@ -4,20 +4,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from kernelgate.binary.names import stable_path
 from kernelgate.checks import CHECKS
 from kernelgate.codes import CODES, RUN_CODES
+from kernelgate.files import digest
 from kernelgate.results import Allowance, Cell, Finding, Report, status_of
 
 _ORDER = ("error", "warning", "note")
 
 
 def judge(report: Report) -> Report:
-    cells = tuple(_judged(report, cell) for cell in report.cells)
+    known = frozenset(report.comparison.known if report.comparison else ())
+    cells = tuple(_judged(report, cell, known) for cell in report.cells)
     report = replace(report, cells=cells)
     return replace(report, findings=tuple(_stale_allowances(report)))
 
 
-def _judged(report: Report, cell: Cell) -> Cell:
+def _judged(report: Report, cell: Cell, known: frozenset[str]) -> Cell:
     if cell.evidence is None:
         return cell
     findings = [
@@ -27,18 +30,31 @@ def _judged(report: Report, cell: Cell) -> Cell:
     ]
     if (check := CHECKS.get(cell.check)) and check.review:
         findings += [replace(each, from_review=True) for each in check.review(report, cell)]
-    findings = [_excused(report, cell, finding) for finding in findings]
+    findings = [_excused(report, cell, finding, known) for finding in findings]
     findings.sort(key=lambda finding: _ORDER.index(finding.severity))
     return replace(cell, findings=tuple(findings), status=status_of(findings))
 
 
-def _excused(report: Report, cell: Cell, finding: Finding) -> Finding:
+def fingerprints(cell: Cell, finding: Finding) -> set[str]:
+    """One for each item, so that a group is known only while it gains no member."""
+    library, subject = stable_path(finding.library), stable_path(finding.subject)
+    where = digest(cell.target, cell.check, finding.code, finding.severity, library, subject)
+    # A library with nothing for a GPU is the same finding whichever kernels it holds.
+    whole_library = finding.code in ("no-image", "hollow-kernel") and subject == library
+    return {where[:16], *(digest(where, item)[:16] for item in finding.items if not whole_library)}
+
+
+def _excused(report: Report, cell: Cell, finding: Finding, known: frozenset[str]) -> Finding:
     """What could not be checked is never excused: that would show a pass for what did not run."""
-    allowance = next((a for a in report.policy.allow if _allows(a, cell, finding)), None)
-    if finding.unchecked or finding.severity == "note" or allowance is None:
+    if finding.unchecked or finding.severity == "note":
         return finding
-    known = f"allowed: {allowance.reason}"
-    return replace(finding, severity="note", known=known, original_severity=finding.severity)
+    if allowance := next((a for a in report.policy.allow if _allows(a, cell, finding)), None):
+        why = f"allowed: {allowance.reason}"
+    elif known and fingerprints(cell, finding) <= known:
+        why = "the baseline has it too"
+    else:
+        return finding
+    return replace(finding, severity="note", known=why, original_severity=finding.severity)
 
 
 def _allows(allowance: Allowance, cell: Cell, finding: Finding) -> bool:
@@ -50,7 +66,11 @@ def _allows(allowance: Allowance, cell: Cell, finding: Finding) -> bool:
         and finding.code not in RUN_CODES
         and (not allowance.targets or cell.target in allowance.targets)
         and matches(finding.library, allowance.library)
-        and matches(finding.subject, allowance.subject)
+        and (
+            matches(finding.subject, allowance.subject)
+            or matches(finding.file, allowance.subject)
+            or all(matches(item, allowance.subject) for item in finding.items or [finding.subject])
+        )
     )
 
 

@@ -12,7 +12,6 @@ from kernelgate.binary.fatbin import count_images
 from kernelgate.checks import CHECKS
 from kernelgate.checks.base import NotRunError, Subject
 from kernelgate.errors import CannotCheckError, InputError
-from kernelgate.gate import judge
 from kernelgate.matrix import Matrix
 from kernelgate.results import (
     Cell,
@@ -101,14 +100,12 @@ def make_report(
         gpu=", ".join(dict.fromkeys(each.gpu for each in subjects if each.gpu)),
     )
     with_wheels = [subject for subject in subjects if subject.installation]
-    return judge(
-        Report(
-            origin=origin,
-            policy=Policy(tuple(targets), matrix.require, matrix.allow),
-            cells=tuple(cells),
-            inventories=tuple(map(_inventory, with_wheels)),
-            libraries=_libraries(with_wheels),
-        )
+    return Report(
+        origin=origin,
+        policy=Policy(tuple(targets), matrix.require, matrix.allow),
+        cells=tuple(cells),
+        inventories=tuple(map(_inventory, with_wheels)),
+        libraries=_libraries(with_wheels),
     )
 
 
@@ -120,6 +117,8 @@ def _inventory(subject: Subject) -> Inventory:
         size=sum(package.files.values()),
         sources=tuple(subject.build.compiled) if subject.build else None,
         ops=subject.ops,
+        schemas=subject.installed.schemas,
+        floors=subject.floors,
     )
 
 
@@ -131,6 +130,7 @@ def _libraries(subjects: Sequence[Subject]) -> tuple[Library, ...]:
             targets=tuple(str(each.target) for each in subjects if binary in each.binaries),
             images=count_images(binary.containers),
             size=binary.elf.size,
+            kernels=installed.kernels.get(binary),
         )
-        for binary in dict.fromkeys(binary for each in subjects for binary in each.binaries)
+        for binary, installed in {b: s.installed for s in subjects for b in s.binaries}.items()
     )

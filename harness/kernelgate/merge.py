@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelgate.errors import InputError
 from kernelgate.gate import judge
-from kernelgate.results import Cell, Finding, Origin, Policy, Report
+from kernelgate.results import Cell, Comparison, Finding, Origin, Policy, Report
 from kernelgate.store import read_report
 from kernelgate.targets import Target
 
@@ -51,12 +51,14 @@ def merge(folders: Sequence[Path], out: Path, expected: Sequence[Target] = ()) -
     inventories = sorted(
         (i for r in reports for i in r.inventories), key=lambda i: i.ops is not None
     )
-    libraries = {(each.path, each.targets): each for r in reports for each in r.libraries}
+    every = sorted((each for r in reports for each in r.libraries), key=lambda e: bool(e.kernels))
+    libraries = {(each.path, each.targets): each for each in every}
     return judge(
         Report(
             origin=_origin(reports),
             policy=policy,
             cells=tuple(cells),
+            comparison=_comparison(reports),
             inventories=tuple({(i.environment, i.target): i for i in inventories}.values()),
             libraries=tuple(libraries.values()),
         )
@@ -82,7 +84,7 @@ def _refuse_mixed_sources(parts: dict[Path, Report]) -> None:
             f"{first} and {second} come from different sources, and cannot be merged. "
             "Run every target again on the same sources."
         )
-    torches = {report.origin.torch.partition("+")[0] for report in parts.values()}
+    torches = {report.origin.torch.partition("+")[0] for report in parts.values()} - {""}
     if len(torches) > 1:
         raise InputError(
             f"The parts were checked on different torches ({', '.join(sorted(torches))}), and "
@@ -96,6 +98,19 @@ def _policy(reports: list[Report], expected: Sequence[Target]) -> Policy:
         targets=tuple(dict.fromkeys(targets)),
         require=tuple(dict.fromkeys(name for r in reports for name in r.policy.require)),
         allow=tuple(dict.fromkeys(each for r in reports for each in r.policy.allow)),
+    )
+
+
+def _comparison(reports: list[Report]) -> Comparison | None:
+    parts = [report.comparison for report in reports if report.comparison]
+    if not parts:
+        return None
+    without = [t for report in reports if not report.comparison for t in report.targets]
+    return Comparison(
+        baseline=", ".join(dict.fromkeys(part.baseline for part in parts)),
+        changes=tuple(dict.fromkeys(change for part in parts for change in part.changes)),
+        known=tuple(sorted({each for part in parts for each in part.known})),
+        not_compared=tuple(dict.fromkeys([*without, *(t for p in parts for t in p.not_compared)])),
     )
 
 

@@ -2,8 +2,10 @@
 
 import contextlib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernelgate.baseline import compare
 from kernelgate.binary.package import install_wheel
 from kernelgate.binary.torch import Torch, installed_torch
 from kernelgate.builder.build import Builder
@@ -13,14 +15,30 @@ from kernelgate.builder.sources import list_sources
 from kernelgate.builder.toolchain import find_toolchain
 from kernelgate.checks import CHECKS
 from kernelgate.checks.base import Subject
-from kernelgate.checks.installation import Environment, Installation
+from kernelgate.checks.installation import Environment, Installation, Limits
 from kernelgate.errors import CannotCheckError, InputError, suggest
 from kernelgate.files import cache_dir, digest, file_digest, locked, scratch_dir
+from kernelgate.gate import judge
 from kernelgate.grid import Progress, make_report, run_column
 from kernelgate.matrix import Matrix, load_matrix
 from kernelgate.output import prepare_output, write_report
 from kernelgate.results import Origin, Report
+from kernelgate.store import is_report, read_report
 from kernelgate.targets import DEFAULT_TARGETS, Target
+
+
+@dataclass(frozen=True)
+class _Plan:
+    matrix: Matrix
+    targets: Sequence[Target]
+    checks: set[str]
+    environment: Environment
+    out: Path
+    progress: Progress
+
+    def report(self, origin: Origin, subjects: Sequence[Subject]) -> Report:
+        columns = [run_column(each, list(CHECKS), self.checks, self.progress) for each in subjects]
+        return make_report(origin, self.matrix, subjects, [c for cells in columns for c in cells])
 
 
 def run(
@@ -30,48 +48,81 @@ def run(
     checks: Iterable[str] = (),
     wheels: Iterable[str | Path] = (),
     no_deps: bool = False,
+    baseline: str | Path | None = None,
+    driver: int | str | None = None,
+    glibc: str | None = None,
     out: str | Path = "reports",
     progress: Progress | None = None,
 ) -> Report:
     """Checks a project's folder or a matrix file, and writes the report into `out`.
 
-    `wheels` skips the build. Each is a path, or `TARGET=path` for one target.
+    `wheels` skips the build. Each is a path, or `TARGET=path` for one target. `baseline` is an
+    earlier report or wheel.
     """
-    matrix = load_matrix(Path(path))
+    matrix = load_matrix(Path(path).expanduser())
     given = _wheels_by_target(wheels)
-    chosen = _targets(targets, matrix, given)
-    wanted = _with_needs(checks)
-    layers = Layers()
-    with contextlib.ExitStack() as stack:
-        if given:
-            folder = prepare_output(out)
-            environment = Environment(_cuda_torch(), None if no_deps else layers)
-            scratch = stack.enter_context(scratch_dir())
-            origin, subjects = _from_wheels(given, chosen, matrix, environment, scratch, folder)
-        else:
-            system = read_build_system(matrix.project, bool(matrix.build.command))
-            torch = _cuda_torch()
-            toolchain = find_toolchain(torch)
-            folder = prepare_output(out)
-            sources = list_sources(matrix.project, exclude=[folder])
-            builder = Builder(sources, system, toolchain, layers)
-            environment = Environment(torch, None if no_deps else layers)
-            origin = Origin(matrix.project.name, sources.hash, toolchain=toolchain.description)
-            subjects = [
-                Subject(target, matrix, environment, folder, builder, _workspace(matrix, target))
-                for target in chosen
-            ]
-            # In one order, so that two runs cannot each hold what the other waits for.
-            for workspace in sorted(_workspace(matrix, target) for target in chosen):
-                stack.enter_context(locked(workspace))
-        cells = [
-            cell
-            for subject in subjects
-            for cell in run_column(subject, list(CHECKS), wanted, progress or Progress())
-        ]
-        report = make_report(origin, matrix, subjects, cells)
-    write_report(report, folder)
+    chosen, wanted = _targets(targets, matrix, given), _with_needs(checks)
+    limits = Limits.parse(glibc, driver)
+    system = None if given else read_build_system(matrix.project, bool(matrix.build.command))
+    earlier = read_report(baseline) if baseline and is_report(Path(baseline)) else None
+    torch, layers = _cuda_torch(), Layers()
+    environment = Environment(torch, None if no_deps else layers, limits)
+    plan = _Plan(matrix, chosen, wanted, environment, prepare_output(out), progress or Progress())
+    if baseline and not earlier:
+        with scratch_dir() as scratch:
+            old = replace(plan, checks=wanted - {"accuracy"}, out=prepare_output(scratch))
+            earlier = judge(_check_wheels(old, _wheels_by_target([baseline])))
+    in_tree: set[str] = set()
+    if system:
+        toolchain = find_toolchain(torch)
+        sources = list_sources(matrix.project, exclude=[plan.out])
+        in_tree = set(map(sources.display, sources.files))
+        report = _check_project(plan, Builder(sources, system, toolchain, layers))
+    else:
+        report = _check_wheels(plan, given)
+    if earlier:
+        report = compare(report, earlier, Path(baseline or "").name, in_tree)
+    report = judge(report)
+    write_report(report, plan.out)
     return report
+
+
+def _check_project(plan: _Plan, builder: Builder) -> Report:
+    matrix = plan.matrix
+    workspaces = {target: _workspace(matrix, target) for target in plan.targets}
+    origin = Origin(
+        matrix.project.name, builder.sources.hash, toolchain=builder.toolchain.description
+    )
+    with contextlib.ExitStack() as stack:
+        # In one order, so that two runs cannot each hold what the other waits for.
+        for workspace in sorted(workspaces.values()):
+            stack.enter_context(locked(workspace))
+        subjects = [
+            Subject(target, matrix, plan.environment, plan.out, builder, workspace)
+            for target, workspace in workspaces.items()
+        ]
+        return plan.report(origin, subjects)
+
+
+def _check_wheels(plan: _Plan, wheels: dict[Target | None, Path]) -> Report:
+    paths = {target: wheels.get(target) or wheels[None] for target in plan.targets}
+    # All the wheels that were named, so that shards which each check one of them still merge.
+    source_hash = digest(sorted({file_digest(path) for path in wheels.values()}))
+    with scratch_dir() as scratch:
+        installed = {}
+        for index, path in enumerate(dict.fromkeys(paths.values())):
+            package = install_wheel(path, scratch / str(index))
+            if not package.binaries:
+                raise InputError(f"{path} has no extension: it holds no compiled library.")
+            targets = [target for target in paths if paths[target] == path]
+            log = plan.out / "logs" / "pip.log"
+            installed[path] = Installation(package, plan.environment, targets, log)
+        subjects = [
+            Subject(target, plan.matrix, plan.environment, plan.out, installation=installed[path])
+            for target, path in paths.items()
+        ]
+        name = subjects[0].installed.package.name
+        return plan.report(Origin(name, source_hash, mode="wheel"), subjects)
 
 
 def _workspace(matrix: Matrix, target: Target) -> Path:
@@ -129,31 +180,3 @@ def _targets(
         if wheels and not {target, None} & set(wheels):
             raise InputError(f"No wheel for {target}. Add --wheel {target}=PATH.")
     return list(dict.fromkeys(targets))
-
-
-def _from_wheels(
-    wheels: dict[Target | None, Path],
-    targets: Sequence[Target],
-    matrix: Matrix,
-    environment: Environment,
-    scratch: Path,
-    out: Path,
-) -> tuple[Origin, list[Subject]]:
-    paths = {target: wheels.get(target) or wheels[None] for target in targets}
-    installations = {
-        path: Installation(
-            install_wheel(path, scratch / str(index)), environment, out / "logs" / "pip.log"
-        )
-        for index, path in enumerate(dict.fromkeys(paths.values()))
-    }
-    for path, installation in installations.items():
-        if not installation.package.binaries:
-            raise InputError(f"{path} has no extension: it holds no compiled library.")
-    # All the wheels that were named, so that shards which each check one of them still merge.
-    source_hash = digest(sorted({file_digest(path) for path in wheels.values()}))
-    origin = Origin(installations[paths[targets[0]]].package.name, source_hash, mode="wheel")
-    subjects = [
-        Subject(target, matrix, environment, out, installation=installations[path])
-        for target, path in paths.items()
-    ]
-    return origin, subjects

@@ -34,7 +34,9 @@ class LiveProgress(Progress):
         now = time.monotonic()
         if self._cell != (target, check):
             self._cell, self._started = (target, check), now
-        line = plain(f"{target} {check}: {detail or 'starting'} ({now - self._started:.0f} s)")
+        line = plain(
+            f"{target} {check}: {detail or 'starting'} ({now - self._started:.0f} s)".strip()
+        )
         self._status.update(line)
         if not self._console.is_terminal and now - self._logged > _LOG_EVERY:
             self._logged = now

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 Severity = Literal["error", "warning", "note"]
 Status = Literal["pass", "fail", "blocked", "skipped", "error"]
 Evidence = Literal["static", "host", "virtual", "gpu"]
 
+# `ptx` is compiled at load, `hollow` has a body that does nothing, and `unknown` cannot be read.
+State = Literal["native", "ptx", "hollow", "unknown", "absent"]
+
 SCHEMA = 1
+STATES: tuple[State, ...] = get_args(State)
 
 
 @dataclass(frozen=True)
@@ -103,12 +107,47 @@ class Op:
 
 
 @dataclass(frozen=True)
+class Placement:
+    """What a target gets of one kernel."""
+
+    state: State
+    image: str = ""
+    # Known for cubins. Shared memory is the static part, in bytes.
+    registers: int | None = None
+    shared_memory: int | None = None
+
+    @property
+    def runs(self) -> bool:
+        return self.state in ("native", "ptx")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    # Mangled, without the hashes that change from build to build.
+    name: str
+    source: str
+    on: dict[str, Placement]
+
+
+@dataclass(frozen=True)
 class Library:
     path: str
     targets: tuple[str, ...]
     # How many fatbin entries it registers, by image name.
     images: dict[str, int] = field(default_factory=dict)
     size: int = 0
+    # None where `images` did not read it.
+    kernels: tuple[Kernel, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Floor:
+    """The oldest version of something that a wheel really accepts."""
+
+    name: str
+    needs: str
+    claims: str = ""
+    cause: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +160,33 @@ class Inventory:
     size: int = 0
     sources: tuple[str, ...] | None = None
     ops: tuple[Op, ...] | None = None
+    # The ops whose schemas stand as text in its libraries: all that an audit can see of them.
+    schemas: tuple[str, ...] | None = None
+    floors: tuple[Floor, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """How one kind of thing differs from the baseline on one target."""
+
+    target: str
+    what: Literal[
+        "kernels", "ops", "op schemas", "GPU impls", "sources", "libraries", "floor", "size"
+    ]
+    lost: tuple[str, ...] = ()
+    gained: tuple[str, ...] = ()
+    # For a floor or a size: from what, to what.
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    baseline: str
+    changes: tuple[Change, ...] = ()
+    # Fingerprints of the findings that the baseline had.
+    known: tuple[str, ...] = ()
+    # The targets that the baseline has nothing on.
+    not_compared: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -129,7 +195,7 @@ class Origin:
 
     subject: str = ""
     source_hash: str = ""
-    mode: Literal["full", "wheel"] = "full"
+    mode: Literal["full", "wheel", "audit"] = "full"
     kernelgate: str = ""
     python: str = ""
     torch: str = ""
@@ -164,6 +230,7 @@ class Report:
     cells: tuple[Cell, ...]
     # Those that belong to no cell.
     findings: tuple[Finding, ...] = ()
+    comparison: Comparison | None = None
     inventories: tuple[Inventory, ...] = ()
     libraries: tuple[Library, ...] = ()
 

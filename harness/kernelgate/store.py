@@ -25,6 +25,14 @@ def to_json(report: Report) -> str:
     return f'{text[:-2]},\n "libraries": [{rows}\n ]\n}}\n'
 
 
+def is_report(path: Path) -> bool:
+    """As against a wheel, a library or an installed package."""
+    if not path.is_file():
+        return path.suffix == ".json" or (path / "report.json").is_file()
+    with path.open("rb") as file:
+        return path.suffix != ".whl" and not file.read(4).startswith((b"PK", b"\x7fELF"))
+
+
 def read_report(path: str | Path) -> Report:
     """Reads a `report.json`, or the one in a folder."""
     file = Path(path) / "report.json" if Path(path).is_dir() else Path(path)

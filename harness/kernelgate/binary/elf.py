@@ -206,6 +206,10 @@ class Elf:
                     versions[index] = self._string(names, name), ""
         return versions
 
+    @property
+    def required_versions(self) -> list[str]:
+        return [name for name, library in self._versions.values() if library]
+
     def _dynamic_symbols(self) -> Iterator[tuple[Symbol, int]]:
         symbols = self._symbols(_DYNSYM)
         versions = [row[0] for row in self._rows(self._of_type(_VERSYM), "<H")]

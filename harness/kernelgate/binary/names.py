@@ -1,11 +1,17 @@
 """Mangled C++ names, made readable."""
 
 import re
+from collections.abc import Iterable
 
 import pycxxfilt
 
 _STRING = re.compile(r"basic_string<char, std::char_traits<char>, std::allocator<char> ?>")
 _ANONYMOUS = "(anonymous namespace)::"
+# nvcc names what is private to a file after two hashes, with the file's name between them.
+_PRIVATE = re.compile(r"_(?:INTERNAL|GLOBAL__N_)_[0-9a-f]{8}_(\d{1,3})_")
+_STATIC = re.compile(r"__nv_static_(\d{1,3})_")
+# CUB and Thrust name a namespace after their version and the build's list of archs.
+_PER_BUILD = re.compile(r"(CUB|THRUST)_\d+_(?=SM_|\d)")
 # Far above any real name. The demangler recurses, and its output can be exponential in its input.
 _LONGEST = 20_000
 
@@ -58,3 +64,40 @@ def shorten(readable: str, width: int = 120) -> str:
         if len(text) <= width:
             return text
     return plain[: width - 1] + "…"
+
+
+def source_file(symbols: Iterable[str]) -> str:
+    """The file that these symbols were compiled from, with `_` for each odd character."""
+    for symbol in symbols:
+        if match := _PRIVATE.search(symbol):
+            stem, _, suffix = symbol[match.end() : match.end() + int(match[1])].rpartition("_")
+            return f"{stem}.{suffix}"
+    return ""
+
+
+def stable_name(symbol: str) -> str:
+    """A mangled name without the parts that change from one build to the next."""
+    if match := _STATIC.match(symbol):
+        symbol = symbol[match.end() + int(match[1]) + 1 :] or symbol
+    for pattern, clue in (
+        (_PRIVATE, "_GLOBAL__N__"),
+        (_PRIVATE, "_INTERNAL_"),
+        (_PER_BUILD, "_SM_"),
+    ):
+        for match in reversed(list(pattern.finditer(symbol))) if clue in symbol else ():
+            # A mangled identifier follows its length, which may touch the digits of the one before.
+            private, start = pattern is _PRIVATE, match.start()
+            file = symbol[match.end() : match.end() + int(match[1])] if private else ""
+            for digits in (2, 3):
+                length = symbol[max(0, start - digits) : start]
+                if length.isdecimal() and int(length) >= len(match[0] + file):
+                    name = f"_GLOBAL__N_{file}" if private else match[1]
+                    rest = symbol[start + int(length) :]
+                    symbol = f"{symbol[: start - digits]}{len(name)}{name}{rest}"
+                    break
+    return symbol
+
+
+def stable_path(library: str) -> str:
+    """A library's path without its Python tag, or the hash that auditwheel adds."""
+    return re.sub(r"\.(abi3|cpython-[\w-]+)(?=\.so)|[.-][0-9a-f]{8}(?=\.so)", "", library)

@@ -1,8 +1,9 @@
-"""A wheel as it lies installed: its metadata and its libraries."""
+"""A wheel, an installed package or one library: its metadata and its libraries."""
 
 import contextlib
 import email.message
 import email.parser
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,12 +12,22 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag, parse_tag, sys_tags
+from packaging.utils import canonicalize_name
 
 from kernelgate.binary import wheel
 from kernelgate.binary.elf import HOST_MACHINES, MAGIC, Elf
 from kernelgate.binary.fatbin import Container, read_containers
 from kernelgate.errors import CorruptError, InputError
+from kernelgate.files import digest
 
+# What marks a Python file as holding kernels that are compiled at run time.
+RUN_TIME_COMPILERS = {
+    b"@triton.jit": "Triton",
+    b"@cute.kernel": "CuTe DSL",
+    b"@tilelang.jit": "TileLang",
+}
+_METADATA = re.compile(r"[^/]+\.dist-info/(METADATA|WHEEL)")
+_TAG = re.compile(r"(\w+(\.\w+){0,9}-){2}\w+(\.\w+){0,9}")
 _LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
 # A symbolic link that a zip tool stored as text, or a linker script.
 _POINTER = re.compile(rb"[\w./+-]+\s*\Z|INPUT\s*\(|GROUP\s*\(|/\* GNU ld script")
@@ -39,6 +50,21 @@ class Binary:
         return ".".join([*folders, stem]) if f"PyInit_{stem}" in self.elf.exports else ""
 
     @property
+    def family(self) -> str:
+        """The same for builds of one library for different CUDAs or GPUs: a package loads one."""
+        return re.sub(r"(cuda|cu|sm)_?\d+[af]?", r"\1", self.path)
+
+    @property
+    def fingerprint(self) -> object:
+        note = self.elf.named.get(".note.gnu.build-id")
+        return self.elf.contents(note) if note else (self.elf.sections, self.containers)
+
+    @property
+    def is_bundled(self) -> bool:
+        """Whether it is someone else's, copied in by auditwheel."""
+        return ".libs/" in self.path
+
+    @property
     def machine(self) -> str:
         return HOST_MACHINES[self.elf.machine]
 
@@ -52,7 +78,9 @@ class Package:
     # What the user named: the wheel, as a rule.
     source: Path
     root: Path
+    # Each file's size, and those of them that are on disk.
     files: dict[str, int]
+    present: tuple[str, ...]
     binaries: tuple[Binary, ...]
     name: str
     requires: tuple[Requirement, ...] = ()
@@ -64,6 +92,11 @@ class Package:
         """The CPU that most of its libraries are for."""
         machines = [binary.machine for binary in self.binaries]
         return max(machines, key=machines.count, default="")
+
+    @property
+    def hash(self) -> str:
+        """Tells two builds apart without reading all their bytes again."""
+        return digest(self.name, sorted(self.files.items()), [b.fingerprint for b in self.binaries])
 
     @cached_property
     def fits_this_python(self) -> bool:
@@ -80,13 +113,67 @@ class Package:
 
 
 def install_wheel(path: Path, into: Path) -> Package:
+    return _from_wheel(path, into, lambda name, head: True)
+
+
+def open_package(path: Path, scratch: Path) -> Package:
+    """For reading alone. Of a wheel, only the files that will be read go into `scratch`."""
+    if path.is_dir():
+        return _from_folder(path)
     if not path.is_file():
-        raise InputError(f"The wheel {path} does not exist. Check the path.")
-    files = wheel.unpack(path, into)
-    folders = [name for name in files if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
-    if not folders:
+        raise InputError(f"{path} does not exist. Name a wheel, a package's folder or a library.")
+    with path.open("rb") as file:
+        head = file.read(4)
+    if path.suffix == ".whl" or head.startswith(b"PK"):
+        return _from_wheel(path, scratch, _is_worth_reading)
+    if head != MAGIC and not _LIBRARY_NAME.search(path.name):
+        raise InputError(
+            f"{path} is neither a wheel nor a library. For a source archive, unpack it and use "
+            "kernelgate run."
+        )
+    file_path = path.resolve()
+    files = {file_path.name: file_path.stat().st_size}
+    return _package(path, file_path.parent, files, files, None)
+
+
+def _is_worth_reading(name: str, head: bytes) -> bool:
+    if name.endswith(".py"):
+        return any(mark in head for mark in RUN_TIME_COMPILERS)
+    return head.startswith(MAGIC) or bool(_LIBRARY_NAME.search(name) or _METADATA.fullmatch(name))
+
+
+def _from_wheel(path: Path, into: Path, keep: wheel.Keep) -> Package:
+    files, present = wheel.unpack(path, into, keep)
+    described = [name for name in present if _METADATA.fullmatch(name)]
+    if not described:
         raise InputError(f"{path} has no .dist-info folder, so it is no wheel. Name a wheel.")
-    return _package(path, into, files, (into / folders[0]).parent)
+    return _package(path, into, files, present, (into / described[0]).parent)
+
+
+def _from_folder(source: Path) -> Package:
+    """An unpacked wheel, or one package of a site-packages, with the `.libs` beside it."""
+    folder = source.resolve()
+    infos = sorted(folder.glob("*.dist-info"))
+    if infos[1:]:
+        raise InputError(f"{source} holds {len(infos)} packages. Name the folder of one of them.")
+    root, folders = folder, [folder]
+    if not infos:
+        root, start = folder.parent, f"\n{folder.name}/".encode()
+        records = sorted(root.glob("*.dist-info/RECORD"))
+        infos = [record.parent for record in records if start in b"\n" + record.read_bytes()]
+        folders.append(root / f"{infos[0].name.split('-')[0] if infos else folder.name}.libs")
+    files: dict[str, int] = {}
+    for parent, _, names in (step for each in folders for step in os.walk(each)):
+        for file in (Path(parent, name) for name in names if not name.endswith(".pyc")):
+            # A link to another of its files would count that library twice.
+            if file.is_file() and not (file.is_symlink() and file.resolve().is_relative_to(folder)):
+                files[str(file.relative_to(root))] = file.stat().st_size
+        wheel.refuse_too_many(source, len(files))
+    return _package(source, root, files, files, infos[0] if infos else None)
+
+
+def is_torch(requirement: Requirement) -> bool:
+    return canonicalize_name(requirement.name) == "torch"
 
 
 def parse_requirements(lines: Iterable[str]) -> tuple[Requirement, ...]:
@@ -101,29 +188,37 @@ def parse_requirements(lines: Iterable[str]) -> tuple[Requirement, ...]:
     return tuple(requirements)
 
 
-def _package(source: Path, root: Path, files: dict[str, int], info: Path) -> Package:
+def _package(
+    source: Path, root: Path, files: dict[str, int], present: Iterable[str], info: Path | None
+) -> Package:
     def headers(name: str) -> email.message.Message:
-        text = (info / name).read_text("utf-8", "replace") if (info / name).is_file() else ""
+        text = (
+            (info / name).read_text("utf-8", "replace") if info and (info / name).is_file() else ""
+        )
         return email.parser.HeaderParser().parsestr(text)
 
-    metadata = headers("METADATA")
-    tags = [tag.strip() for tag in headers("WHEEL").get_all("Tag", []) if tag.count("-") == 2]
+    metadata, present = headers("METADATA"), tuple(sorted(present))
+    tags = [tag.strip() for tag in headers("WHEEL").get_all("Tag", [])]
+    # Installers go by the file's name, which may have been changed since WHEEL was written.
+    if source.suffix == ".whl" and source.stem.count("-") >= 4:
+        tags = ["-".join(source.stem.split()[0].split("-")[-3:])]
     name = f"{metadata.get('Name', '')} {metadata.get('Version', '')}".strip()
     return Package(
         source=source,
         root=root,
         files=files,
-        binaries=tuple(filter(None, (_binary(source, root, path) for path in sorted(files)))),
+        present=present,
+        binaries=tuple(filter(None, (_binary(source, root, path) for path in present))),
         name=name or source.name,
         requires=parse_requirements(metadata.get_all("Requires-Dist", [])),
         requires_python=metadata.get("Requires-Python", ""),
-        tags=frozenset(tag for text in tags for tag in parse_tag(text)),
+        tags=frozenset(t for text in tags if _TAG.fullmatch(text) for t in parse_tag(text)),
     )
 
 
 def _binary(source: Path, root: Path, path: str) -> Binary | None:
     """None for all that a program cannot load: text, executables, objects, other devices' code."""
-    file, label = root / path, f"{path} in {source}"
+    file, label = root / path, f"{path} in {source}" if source.name != path else str(source)
     with file.open("rb") as stream:
         head = stream.read(256)
     named_so = _LIBRARY_NAME.search(path)

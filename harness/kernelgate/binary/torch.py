@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelgate.binary import wheel
+from kernelgate.binary.elf import HOST_MACHINES, Elf
 from kernelgate.errors import InputError
 
 
@@ -20,6 +22,11 @@ class Torch:
         return int(self.cuda.split(".")[0]) if self.cuda else None
 
     @property
+    def machine(self) -> str:
+        core = self.folder / "lib" / "libc10.so"
+        return HOST_MACHINES.get(Elf(core).machine, "") if core.is_file() else ""
+
+    @property
     def site(self) -> Path:
         return self.folder.parent
 
@@ -31,6 +38,23 @@ def read_torch(folder: Path) -> Torch:
     if "__version__" not in values:
         raise InputError(f"{folder} is not torch: it has no version.py. Name torch's own folder.")
     return Torch(folder, values["__version__"], values.get("cuda", ""))
+
+
+def open_torch(path: Path, scratch: Path) -> Torch:
+    """From torch's wheel, its folder, or a site-packages or virtual environment that has it."""
+
+    def is_needed(name: str, _head: bytes) -> bool:
+        return name == "torch/version.py" or name.startswith(("torch/lib/", "torch.libs/"))
+
+    if path.is_file():
+        if "torch/version.py" not in wheel.unpack(path, scratch, is_needed)[1]:
+            raise InputError(f"{path} is not a wheel of torch. Name one, or torch's folder.")
+        path = scratch
+    folders = [path / "torch", *path.glob("lib/python*/site-packages/torch"), path]
+    torch = read_torch(next((f for f in folders if (f / "version.py").is_file()), path).resolve())
+    if not torch.machine:
+        raise InputError(f"{path} has no lib/libc10.so. Name a complete torch.")
+    return torch
 
 
 def installed_torch() -> Torch | None:

@@ -2,15 +2,18 @@
 
 import contextlib
 import lzma
+import os
 import re
 import struct
 import threading
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from isal import isal_zlib
 
@@ -21,7 +24,7 @@ MAX_FILES = 200_000
 MAX_UNPACKED_BYTES = 32 * 2**30
 
 _CHUNK = 1 << 20
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     zipfile.BadZipFile,
     zlib.error,
     isal_zlib.error,
@@ -39,14 +42,14 @@ _DAMAGE: tuple[type[Exception], ...] = (
 Keep = Callable[[str, bytes], bool]
 
 
-def unpack(wheel: Path, into: Path, keep: Keep = lambda name, head: True) -> dict[str, int]:
-    """Lays files out as an installer would. Returns the size of each, kept or not.
+def unpack(wheel: Path, into: Path, keep: Keep) -> tuple[dict[str, int], list[str]]:
+    """Lays files out as an installer would. Returns each one's size, and those that were kept.
 
     Every file is inflated and its checksum compared, so that no damage goes unseen.
     """
-    stop = threading.Event()
+    stop, kept = threading.Event(), list[str]()
     with _damage_to(wheel):
-        _refuse_too_many(wheel, _declared_count(wheel))
+        refuse_too_many(wheel, _declared_count(wheel))
         archive = zipfile.ZipFile(wheel)
     with archive:
         members = {
@@ -54,7 +57,10 @@ def unpack(wheel: Path, into: Path, keep: Keep = lambda name, head: True) -> dic
             for member in archive.infolist()
             if not member.filename.endswith("/")
         }
-        _refuse_too_many(wheel, len(members))
+        folders = {name[: at.start()] for name in members for at in re.finditer("/", name)}
+        if clash := folders & members.keys():
+            raise CorruptError(wheel, f"{min(clash)} is both a file and a folder")
+        refuse_too_many(wheel, len(members))
         if sum(member.file_size for member in members.values()) > MAX_UNPACKED_BYTES:
             raise InputError(
                 f"{wheel} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB, which is kernelgate's "
@@ -65,9 +71,11 @@ def unpack(wheel: Path, into: Path, keep: Keep = lambda name, head: True) -> dic
             with wheel.open("rb") as file:
                 for name in names:
                     chunks = _verified(wheel, archive, file, members[name], stop)
-                    _write(chunks, into / name, lambda head, name=name: keep(name, head))  # type: ignore[misc]
-                    if members[name].external_attr >> 16 & 0o100 and (into / name).exists():
-                        (into / name).chmod(0o755)
+                    head = next(chunks, b"")
+                    if keep(name, head):
+                        _write(into / name, chain([head], chunks), members[name])
+                        kept.append(name)
+                    deque(chunks, maxlen=0)
 
         # Large files first and alone; all the small ones, which mostly need the GIL, in one task.
         order = sorted(members, key=lambda name: -members[name].file_size)
@@ -77,7 +85,7 @@ def unpack(wheel: Path, into: Path, keep: Keep = lambda name, head: True) -> dic
                 list(pool.map(extract, [*large[:1], order[len(large) :], *large[1:]]))
             finally:
                 stop.set()
-    return {name: member.file_size for name, member in members.items()}
+    return {name: member.file_size for name, member in members.items()}, kept
 
 
 @contextlib.contextmanager
@@ -96,7 +104,7 @@ def _declared_count(wheel: Path) -> int:
     return int(struct.unpack_from("<Q", tail, 32)[0]) if tail.startswith(b"PK\x06\x06") else 0
 
 
-def _refuse_too_many(wheel: Path, count: int) -> None:
+def refuse_too_many(wheel: Path, count: int) -> None:
     if count > MAX_FILES:
         raise InputError(
             f"{wheel} holds over {MAX_FILES:,} files, which is kernelgate's limit. "
@@ -106,8 +114,8 @@ def _refuse_too_many(wheel: Path, count: int) -> None:
 
 def _installed_path(wheel: Path, name: str) -> str:
     path = PurePosixPath(re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", name))
-    if path.is_absolute() or ".." in path.parts or not path.parts:
-        raise CorruptError(wheel, f"the path {name!r} leads out of it")
+    if path.is_absolute() or ".." in path.parts or not path.parts or len(os.fsencode(name)) > 1024:
+        raise CorruptError(wheel, f"the path {name[:200]!r} leads out of it, or is too long")
     return str(path)
 
 
@@ -154,17 +162,13 @@ def _chunks(archive: zipfile.ZipFile, file: BinaryIO, member: zipfile.ZipInfo) -
         yield chunk
 
 
-def _write(chunks: Iterator[bytes], path: Path, keep: Callable[[bytes], bool]) -> None:
-    head = next(chunks, b"")
-    if not keep(head):
-        for _ in chunks:
-            pass
-        return
+def _write(path: Path, chunks: Iterator[bytes], member: zipfile.ZipInfo) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as out:
-            out.write(head)
             out.writelines(chunks)
+        if member.external_attr >> 16 & 0o100:
+            path.chmod(0o755)
     except OSError as error:
         raise CannotCheckError(
             f"Cannot unpack {path}: {error.strerror}. Free some space, or move KERNELGATE_CACHE."

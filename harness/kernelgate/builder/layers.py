@@ -14,6 +14,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from kernelgate.binary.package import is_torch
 from kernelgate.files import cache_dir, digest, locked, scratch_dir
 from kernelgate.process import last_line, run_logged
 
@@ -46,10 +47,6 @@ def is_satisfied(requirement: Requirement) -> bool:
         return False
     plain = not requirement.url and not requirement.extras
     return plain and requirement.specifier.contains(version, prereleases=True)
-
-
-def is_torch(requirement: Requirement) -> bool:
-    return canonicalize_name(requirement.name) == "torch"
 
 
 class Layers:

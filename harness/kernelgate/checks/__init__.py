@@ -1,6 +1,6 @@
 """The rows of the grid, in the order in which they run."""
 
-from kernelgate.checks import accuracy, build, imports, ops, symbols
+from kernelgate.checks import accuracy, build, images, imports, ops, symbols
 from kernelgate.checks.base import Check
 
 CHECKS = {
@@ -8,5 +8,6 @@ CHECKS = {
     "symbols": Check(symbols.run, needs=("build",)),
     "import": Check(imports.run, needs=("build",)),
     "ops": Check(ops.run, needs=("build", "import"), review=ops.review),
+    "images": Check(images.run, needs=("build",)),
     "accuracy": Check(accuracy.run, needs=("build", "import")),
 }

@@ -10,7 +10,7 @@ from kernelgate.builder.build import Build, Builder
 from kernelgate.checks.installation import Environment, Installation
 from kernelgate.errors import InputError
 from kernelgate.matrix import Matrix
-from kernelgate.results import Cell, Evidence, Finding, Op, Report, Variant
+from kernelgate.results import Cell, Evidence, Finding, Floor, Op, Report, Variant
 from kernelgate.targets import Target
 
 
@@ -32,6 +32,7 @@ class Subject:
     installation: Installation | None = None
     # Set once every library has loaded.
     ops: tuple[Op, ...] | None = None
+    floors: tuple[Floor, ...] | None = None
     gpu: str = ""
 
     @property
@@ -63,6 +64,14 @@ class Subject:
                 f"Choose from: {listing([binary.path for binary in every])}."
             )
         return chosen
+
+    @property
+    def used_binaries(self) -> list[Binary]:
+        """Less those that are for another machine."""
+        used = [binary for binary in self.binaries if not self.installed.is_alternative(binary)]
+        if not used:
+            raise NotRunError("the wheel holds no library for this target")
+        return used
 
 
 @dataclass(frozen=True)

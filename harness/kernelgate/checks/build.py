@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from kernelgate.binary.fatbin import count_images
-from kernelgate.binary.package import Binary, Package, install_wheel
+from kernelgate.binary.package import Binary, Package, install_wheel, is_torch
 from kernelgate.builder.build import Build
-from kernelgate.builder.layers import is_torch
 from kernelgate.builder.project import switches
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
 from kernelgate.checks.build_failure import FORCE_BUILD, explain_failure
@@ -47,7 +46,7 @@ def run(subject: Subject) -> Outcome:
             "no compiled library. Name the folder whose build makes the extension."
         )
     shutil.copy(build.wheel, empty_dir(kept))
-    subject.installation = Installation(package, subject.environment, subject.log)
+    subject.installation = Installation(package, subject.environment, [target], subject.log)
     findings = [*_device_code(subject, build), *_environment(subject, package)]
     images = count_images(c for binary in subject.binaries for c in binary.containers)
     compiles = [each for each in build.invocations if each.sources]

@@ -9,7 +9,7 @@ from pathlib import Path
 from kernelgate.binary.names import base_name, demangle, shorten
 from kernelgate.binary.package import Binary
 from kernelgate.checks import loading
-from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
+from kernelgate.checks.base import Outcome, Subject, count, listing
 from kernelgate.errors import CannotCheckError
 from kernelgate.process import describe_exit
 from kernelgate.results import Finding, Op, unchecked
@@ -22,10 +22,7 @@ _UNDEFINED = re.compile(r"undefined symbol: ([\w.$]+)")
 
 
 def run(subject: Subject) -> Outcome:
-    installed, package = subject.installed, subject.installed.package
-    binaries = [binary for binary in subject.binaries if not installed.is_alternative(binary)]
-    if not binaries:
-        raise NotRunError("the wheel holds no library for this target")
+    package, binaries = subject.installed.package, subject.used_binaries
     if package.machine != platform.machine() or not package.fits_this_python:
         raise CannotCheckError(
             f"{package.source.name} is for another CPU or Python than this {platform.machine()} "

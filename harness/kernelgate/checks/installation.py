@@ -4,16 +4,39 @@ import platform
 import re
 import sys
 import sysconfig
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from kernelgate.binary import families
+from kernelgate import versions
+from kernelgate.binary import contents, families
+from kernelgate.binary.coverage import Unit, distinct_kernels, read_units
 from kernelgate.binary.linker import Linker, Resolution
-from kernelgate.binary.package import Binary, Package
+from kernelgate.binary.package import Binary, Package, is_torch
 from kernelgate.binary.torch import Torch
-from kernelgate.builder.layers import Layer, Layers, environment, is_satisfied, is_torch
+from kernelgate.builder.layers import Layer, Layers, environment, is_satisfied
+from kernelgate.errors import InputError
+from kernelgate.results import Kernel
+from kernelgate.targets import Target
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The oldest system that users are promised."""
+
+    glibc: versions.Version | None = None
+    driver: int | None = None
+
+    @classmethod
+    def parse(cls, glibc: object, driver: object) -> Self:
+        if glibc is not None and not re.fullmatch(r"2[._]\d+(\.\d+)?", str(glibc).strip()):
+            raise InputError(f"--glibc {glibc} is no version of glibc. Write it as 2.28.")
+        if driver is not None and not re.fullmatch(r"[rR]?\d{3}(\.\d+)*", str(driver).strip()):
+            raise InputError(f"--driver {driver} is no driver's version. Write it as 535.")
+        branch = None if driver is None else versions.parse(str(driver))[0]
+        return cls(None if glibc is None else versions.parse(str(glibc)), branch)
 
 
 @dataclass(frozen=True)
@@ -21,16 +44,23 @@ class Environment:
     torch: Torch | None
     # None where runtime requirements are not to be installed.
     layers: Layers | None = None
+    limits: Limits = field(default_factory=Limits)
+    # Why there is no torch to check against.
+    without_torch: str = ""
 
 
 @dataclass(eq=False)
 class Installation:
     package: Package
     environment: Environment
+    targets: Sequence[Target]
     # Where pip writes, if it has to run.
     log: Path = Path("/dev/null")
     # The load probe's answers, by job.
     loads: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # What `images` has read, by library.
+    units: dict[Binary, list[Unit]] = field(default_factory=dict)
+    kernels: dict[Binary, tuple[Kernel, ...]] = field(default_factory=dict)
     _resolutions: dict[str, Resolution] = field(default_factory=dict)
 
     @cached_property
@@ -68,20 +98,26 @@ class Installation:
             self._resolutions[binary.path] = self.linker.resolve(binary)
         return self._resolutions[binary.path]
 
+    def read_kernels(self, binary: Binary, sources: Mapping[int, str]) -> None:
+        if binary not in self.units:
+            self.units[binary] = read_units(binary, self.targets, sources)
+            self.kernels[binary] = distinct_kernels(self.units[binary])
+
+    @cached_property
+    def run_time_compilers(self) -> list[str]:
+        return contents.run_time_compilers(self.package)
+
+    @cached_property
+    def schemas(self) -> tuple[str, ...]:
+        return tuple(sorted(set().union(*map(contents.schema_names, self.package.binaries))))
+
     def is_for_this_python(self, binary: Binary) -> bool:
         tag = re.search(r"\.cpython-[^./]+\.so$", binary.path)
         here = self.package.fits_this_python and binary.machine == platform.machine()
         return here and (tag is None or tag[0] == sysconfig.get_config_var("EXT_SUFFIX"))
 
     def twins(self, binary: Binary) -> list[Binary]:
-        """Builds of one library for different CUDAs or GPUs, of which the package loads one."""
-
-        def pattern(other: Binary) -> str:
-            return re.sub(r"(cuda|cu|sm)_?\d+[af]?", r"\1", other.path)
-
-        return [
-            b for b in self.package.binaries if b is not binary and pattern(b) == pattern(binary)
-        ]
+        return [b for b in self.package.binaries if b is not binary and b.family == binary.family]
 
     def other_cuda(self, binary: Binary) -> list[str]:
         """The libraries that it needs from a CUDA other than torch's."""

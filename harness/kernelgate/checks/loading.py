@@ -78,8 +78,7 @@ def library_job(subject: Subject, binary: Binary, fill_gaps: bool = False) -> Jo
 
 def package_setup(subject: Subject) -> Job:
     """What the package needs in order to load here as it would from site-packages on a GPU host."""
-    installed = subject.installed
-    binaries = [binary for binary in subject.binaries if not installed.is_alternative(binary)]
+    installed, binaries = subject.installed, subject.used_binaries
     beside = [f for binary in binaries for f in reversed(installed.resolve(binary).closure.beside)]
     return {
         "stand_ins": driver_stubs(subject, binaries),

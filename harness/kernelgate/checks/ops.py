@@ -75,16 +75,34 @@ def review(report: Report, cell: Cell) -> Iterator[Finding]:
             message = f"{name} is required, and does not exist on {cell.target}; {where}."
             hint = "Build and register it for this target, or correct [ops] require."
             yield Finding("op-missing", "error", message, subject=name, hint=hint)
+    for name in _lost(report, cell, "ops"):
+        others = [target for target, ops in tables.items() if name in ops]
+        # Gone from every target, it was removed on purpose. With one target there is no telling.
+        if (others or len(tables) == 1) and not _is_required(report, Op(name)):
+            where = f"{listing(others)} still has it" if others else "no other target was checked"
+            message = f"{name} existed on {cell.target} in the baseline, and is gone; {where}."
+            hint = "Check the arch filter or the #if around its registration."
+            yield Finding("op-missing", "error" if others else "warning", message, name, hint=hint)
+    had_impl = _lost(report, cell, "GPU impls")
     for op in here.values():
         others = [t for t, ops in tables.items() if op.name in ops and ops[op.name].runs_on_gpu]
-        lacks_cuda = op.takes_tensor and others and not op.runs_on_gpu
+        lacks_cuda = op.takes_tensor and (others or op.name in had_impl) and not op.runs_on_gpu
         if op.schema and (lacks_cuda or not op.impls):
-            required = any(_is_named(op, name) for name in report.policy.require)
             message = f"{op.name} has no {'CUDA ' if op.impls else ''}impl on {cell.target}"
             message += f", and has one on {listing(others)}." if others else "."
-            hint = (
-                "It is required: build its source file for this target."
-                if required
-                else "Right for an arch-only op, if Python falls back where it is absent."
-            )
-            yield _finding("op-without-impl", "error" if required else "warning", op, message, hint)
+            if _is_required(report, op) or op.name in had_impl:
+                why = "The baseline had it" if op.name in had_impl else "It is required"
+                hint = f"{why}: build its source file for this target."
+                yield _finding("op-without-impl", "error", op, message, hint)
+            else:
+                hint = "Right for an arch-only op, if Python falls back where it is absent."
+                yield _finding("op-without-impl", "warning", op, message, hint)
+
+
+def _is_required(report: Report, op: Op) -> bool:
+    return any(_is_named(op, name) for name in report.policy.require)
+
+
+def _lost(report: Report, cell: Cell, what: str) -> list[str]:
+    changes = report.comparison.changes if report.comparison else ()
+    return [name for c in changes if (c.target, c.what) == (cell.target, what) for name in c.lost]

@@ -1,4 +1,4 @@
-"""symbols: will the dynamic linker resolve every symbol, on the user's torch?"""
+"""symbols: will the dynamic linker resolve every symbol, on the user's torch, glibc and driver?"""
 
 import re
 from collections.abc import Iterator
@@ -8,27 +8,30 @@ from kernelgate.binary import families
 from kernelgate.binary.elf import Import
 from kernelgate.binary.linker import DRIVER_LIBRARIES
 from kernelgate.binary.names import base_name, demangle, qualified_name, shorten
-from kernelgate.binary.package import Binary
+from kernelgate.binary.package import Binary, is_torch
 from kernelgate.binary.torch import Torch
-from kernelgate.builder.layers import is_torch
-from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
+from kernelgate.checks import floors
+from kernelgate.checks.base import Outcome, Subject, count, listing
 from kernelgate.checks.culprits import Culprits
 from kernelgate.checks.installation import Installation
 from kernelgate.results import Finding
 
 
 def run(subject: Subject) -> Outcome:
-    installed = subject.installed
-    alternatives = tuple(b.path for b in subject.binaries if installed.is_alternative(b))
-    binaries = [binary for binary in subject.binaries if binary.path not in alternatives]
-    if not binaries:
-        raise NotRunError("the wheel holds no library for this target")
+    installed, binaries = subject.installed, subject.used_binaries
+    alternatives = tuple(binary.path for binary in subject.binaries if binary not in binaries)
     culprits = Culprits(subject.build) if subject.build else None
     findings = []
     for binary in binaries:
         subject.say(f"resolving {binary.path}")
         found = [*_libraries(installed, binary), *_symbols(subject, binary, culprits)]
         findings += [replace(finding, library=binary.path) for finding in found]
+    findings += floors.findings(subject)
+    subject.floors = tuple(floors.measure(subject))
+    if subject.environment.torch is None and any(binary.uses_torch for binary in binaries):
+        message = f"torch's symbols were not checked: {subject.environment.without_torch}."
+        hint = "Pass --torch with the folder or wheel of the torch that it is for."
+        findings.append(Finding("torch-not-checked", "warning", message, hint=hint))
     if alternatives:
         message = (
             f"Not checked, as made for another CUDA or accelerator: {listing(alternatives, 2)}."

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple
 from urllib.parse import quote
 
+from kernelgate.binary.names import shorten
 from kernelgate.render import text
+from kernelgate.render.kernels import coverage
 from kernelgate.results import Report
 
 _MOST_ITEMS = 50
@@ -39,6 +42,17 @@ def _blocks(report: Report) -> Iterator[str]:
     if shown := text.findings(report):
         yield "## Findings"
         yield "\n".join(map(_finding, shown))
+    if report.comparison:
+        yield f"## Since {escape(report.comparison.baseline)}"
+        yield "\n".join(f"- {escape(line)}" for line in text.changes(report, _MOST_ITEMS, 120))
+    for floors, targets in text.floor_tables(report).items():
+        yield f"## Floors on {escape(', '.join(targets))}"
+        yield _table(["", "needs", "claims", "set by"], map(astuple, floors))
+    if files := coverage(report):
+        yield "## Kernels by source file"
+        yield _table(
+            ["library", "file", *report.targets], ([*key, *row] for key, row in files.items())
+        )
     if ops := text.op_table(report):
         yield "## Ops by target"
         yield _table(["op", *report.targets], ([name, *row] for name, row in ops.items()))
@@ -60,6 +74,6 @@ def _finding(shown: text.Shown) -> str:
         lines.append(f"  - [Log]({quote(shown.log, errors='replace')})")
     if finding.items:
         rest = len(finding.items) - _MOST_ITEMS
-        items = ", ".join(escape(item[:200]) for item in finding.items[:_MOST_ITEMS])
+        items = ", ".join(escape(shorten(item)) for item in finding.items[:_MOST_ITEMS])
         lines.append(f"  - All: {items}" + (f", and {rest:,} more in report.json" * (rest > 0)))
     return "\n".join(lines)

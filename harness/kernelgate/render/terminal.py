@@ -9,7 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kernelgate.binary.names import shorten
 from kernelgate.render import text
+from kernelgate.render.kernels import describe_placement, find_kernels
 from kernelgate.results import Cell, Report
 
 _COLOURS = {"pass": "green", "fail": "bold red", "error": "yellow", "blocked": "yellow"}
@@ -17,6 +19,7 @@ _SEVERITIES = {"error": "bold red", "warning": "yellow", "note": "dim"}
 # How many findings of one code to show, by severity.
 _MOST = {"error": 8, "warning": 3, "note": 1}
 _MOST_OPS = 12
+_MOST_KERNELS = 20
 
 
 def plain(value: str, style: str = "") -> Text:
@@ -48,11 +51,42 @@ def print_report(report: Report, console: Console, out: Path) -> None:
     console.print(plain(text.legend(report), "dim"), end="\n\n")
     for name, said in text.details(report):
         console.print(plain(f"{name}: ", "bold") + plain(said), soft_wrap=True)
+    _print_floors(report, console)
     _print_ops(report, console)
+    if report.comparison:
+        console.print(Text("\n") + plain(f"Since {report.comparison.baseline}:", "bold"))
+        for line in text.changes(report, most=2, width=40):
+            console.print(plain(f"  {line}"), soft_wrap=True)
     _print_findings(report, console, out)
     style = {0: "bold green", 1: "bold red"}.get(report.exit_code, "bold yellow")
     where = plain(f" The whole report: {out / 'report.md'}", "not bold default")
     console.print(Text("\n") + plain(text.verdict(report), style) + where, soft_wrap=True)
+
+
+def _print_floors(report: Report, console: Console) -> None:
+    """For a wheel that ships. Those of a local build are mostly this machine's."""
+    for floors, targets in (
+        text.floor_tables(report).items() if report.origin.mode != "full" else ()
+    ):
+        name = "floors" if tuple(targets) == report.targets else f"floors on {', '.join(targets)}"
+        parts = (f"{f.name} {f.needs}" + f" (claims {f.claims})" * bool(f.claims) for f in floors)
+        console.print(plain(f"{name}: ", "bold") + plain("; ".join(parts)), soft_wrap=True)
+
+
+def print_kernels(report: Report, console: Console, part: str) -> None:
+    matches = find_kernels(report, part)
+    console.print(
+        Text("\n") + plain(f"Kernels with {part!r} in their name: {len(matches):,}", "bold")
+    )
+    for match in matches[:_MOST_KERNELS]:
+        console.print(plain(shorten(match.name, 240), "bold"), soft_wrap=True)
+        console.print(
+            plain(f"  in {', '.join(filter(None, [match.library, match.source]))}", "dim")
+        )
+        row = (f"{t}: {describe_placement(match.on.get(t))}" for t in report.targets)
+        console.print(plain("  " + " | ".join(row)), soft_wrap=True)
+    if rest := matches[_MOST_KERNELS:]:
+        console.print(plain(f"and {len(rest):,} more. Give a longer part of the name."))
 
 
 def _print_ops(report: Report, console: Console) -> None:

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernelgate.results import Cell, Finding, Op, Report
+from kernelgate.binary.names import shorten
+from kernelgate.results import Cell, Finding, Floor, Op, Report
 
 EVIDENCE = {
     "static": "read from files",
@@ -45,6 +46,10 @@ def label(cell: Cell) -> str:
     word = {"fail": "FAIL", "error": "could not check"}.get(cell.status, cell.status)
     text = f"{word} ({cell.evidence})" if cell.evidence and cell.status != "error" else word
     warnings = sum(f.severity == "warning" and not f.unchecked for f in cell.findings)
+    if cell.status == "pass" and any(
+        f.original_severity == "error" and f.known for f in cell.findings
+    ):
+        text = text.replace("pass", "no new failure")
     known = sum(bool(finding.known) for finding in cell.findings)
     text += f", {warnings} warning{'s' * (warnings > 1)}" if warnings else ""
     return text + (f", {known} known" if known else "")
@@ -116,6 +121,36 @@ def details(report: Report) -> Iterator[tuple[str, str]]:
     for (check, text), targets in lines.items():
         everywhere = tuple(targets) == report.targets
         yield (check if everywhere else f"{check} on {', '.join(targets)}"), text
+
+
+def floor_tables(report: Report) -> dict[tuple[Floor, ...], list[str]]:
+    """Each distinct set of floors, with the targets that have it."""
+    tables: dict[tuple[Floor, ...], list[str]] = {}
+    for inventory in report.inventories:
+        if inventory.floors:
+            tables.setdefault(inventory.floors, []).append(inventory.target)
+    return tables
+
+
+def changes(report: Report, most: int, width: int) -> Iterator[str]:
+    """What differs from the baseline, once for the targets on which it is the same."""
+    if report.comparison is None:
+        return
+    lines: dict[str, list[str]] = {}
+    for change in report.comparison.changes:
+        sides = {"lost": change.lost, "gained": change.gained}
+        said = change.detail or "; ".join(
+            f"{len(names):,} {verb} ({', '.join(shorten(name, width) for name in names[:most])}"
+            f"{', …' * (len(names) > most)})"
+            for verb, names in sides.items()
+            if names
+        )
+        lines.setdefault(f"{change.what}: {said}", []).append(change.target)
+    yield from (f"{', '.join(targets)}: {line}" for line, targets in lines.items())
+    if absent := report.comparison.not_compared:
+        yield f"{', '.join(absent)}: not in the baseline, so not compared"
+    elif not lines:
+        yield "no change"
 
 
 def op_table(report: Report) -> dict[str, list[str]]:

@@ -1,0 +1,123 @@
+"""`audit`: from a wheel, a folder or a library to a report, running none of it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from kernelgate.baseline import compare
+from kernelgate.binary.floors import claimed_cuda, claimed_torch
+from kernelgate.binary.package import Package, open_package
+from kernelgate.binary.torch import Torch, installed_torch, open_torch
+from kernelgate.checks.base import Subject
+from kernelgate.checks.installation import Environment, Installation, Limits
+from kernelgate.errors import InputError
+from kernelgate.files import scratch_dir
+from kernelgate.gate import judge
+from kernelgate.grid import Progress, make_report, run_column
+from kernelgate.matrix import Matrix, load_matrix
+from kernelgate.output import prepare_output, write_report
+from kernelgate.results import Origin, Report
+from kernelgate.store import is_report, read_report
+from kernelgate.targets import DEFAULT_TARGETS, Target
+
+_ROWS = ("symbols", "images")
+
+
+def audit(
+    path: str | Path,
+    *,
+    targets: Iterable[str] = (),
+    baseline: str | Path | None = None,
+    torch: str | Path | None = None,
+    driver: int | str | None = None,
+    glibc: str | None = None,
+    matrix: str | Path | None = None,
+    out: str | Path = "reports",
+    progress: Progress | None = None,
+) -> Report:
+    """Reads a wheel, an installed package's folder or one library, and writes into `out`.
+
+    `matrix` names a file whose targets, `libraries` and allowances apply.
+    """
+    settings = load_matrix(Path(matrix)) if matrix else Matrix(Path.cwd())
+    chosen = Target.parse_all(targets) or settings.targets or DEFAULT_TARGETS
+    limits = Limits.parse(glibc, driver)
+    earlier = read_report(baseline) if baseline and is_report(Path(baseline)) else None
+    folder = prepare_output(out)
+    with scratch_dir() as scratch:
+        named = open_torch(Path(torch).expanduser(), scratch) if torch else None
+        environment = Environment(named, limits=limits)
+        report = _read(Path(path), chosen, settings, environment, folder, progress or Progress())
+        if baseline:
+            earlier = earlier or _read(
+                Path(baseline), chosen, settings, environment, folder, Progress()
+            )
+            report = compare(report, earlier, Path(baseline).name)
+    report = judge(report)
+    write_report(report, folder)
+    return report
+
+
+def _read(
+    path: Path,
+    targets: Sequence[Target],
+    matrix: Matrix,
+    environment: Environment,
+    out: Path,
+    progress: Progress,
+) -> Report:
+    progress.working("", "audit", f"unpacking {path.name}")
+    with scratch_dir() as scratch:
+        package = open_package(path.expanduser(), scratch)
+        if not package.binaries:
+            wheels = (
+                " Name one of the wheels in it."
+                if any(n.endswith(".whl") for n in package.files)
+                else ""
+            )
+            raise InputError(
+                f"{path} has no extension: it holds no x86-64 or aarch64 library.{wheels}"
+            )
+        environment = _with_torch(environment, package)
+        installation = Installation(package, environment, targets)
+        subjects = [
+            Subject(t, matrix, environment, out, installation=installation) for t in targets
+        ]
+        cells = [cell for each in subjects for cell in run_column(each, _ROWS, _ROWS, progress)]
+        return make_report(
+            Origin(package.name, package.hash, mode="audit"), matrix, subjects, cells
+        )
+
+
+def _with_torch(environment: Environment, package: Package) -> Environment:
+    """A torch that was named is used whatever the wheel claims. The installed one has to fit."""
+    if environment.torch:
+        if environment.torch.machine != package.machine:
+            raise InputError(
+                f"--torch is for {environment.torch.machine}, and {package.source.name} for "
+                f"{package.machine}. Name a torch for {package.machine}."
+            )
+        return environment
+    torch = installed_torch()
+    if misfit := _misfit(torch, package):
+        return replace(environment, without_torch=misfit)
+    return replace(environment, torch=torch)
+
+
+def _misfit(torch: Torch | None, package: Package) -> str:
+    if torch is None:
+        return "no torch is installed"
+    if torch.machine != package.machine:
+        return f"the wheel is for {package.machine}, and the installed torch is not"
+    if not torch.cuda:
+        return f"the installed torch {torch.version} has no CUDA"
+    if "+" in package.name and claimed_cuda(package) not in ("", str(torch.cuda_major)):
+        return f"the wheel is for CUDA {claimed_cuda(package)}, and torch is {torch.version}"
+    wanted = claimed_torch(package)
+    try:
+        fits = SpecifierSet(wanted).contains(torch.version, prereleases=True)
+    except InvalidSpecifier:
+        fits = False
+    return "" if fits else f"the wheel asks for torch{wanted}, and {torch.version} is installed"

@@ -1,0 +1,49 @@
+"""The kernels in one fatbin entry."""
+
+import re
+import sys
+
+import lz4.block
+
+from kernelgate.binary.cubin import Code, read_cubin
+from kernelgate.binary.elf import MAGIC, Elf
+from kernelgate.binary.fatbin import Entry
+from kernelgate.binary.ptx import read_ptx
+from kernelgate.errors import InputError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_IMAGE_BYTES = 2**30
+
+
+def read_code(elf: Elf, entry: Entry) -> Code | None:
+    """None for a payload that unpacks well, and is still neither a cubin nor PTX."""
+    data = _unpack(elf, entry)
+    if entry.image is None:
+        return None
+    if entry.image.ptx:
+        return read_ptx(data) if re.search(rb"\.version\s", data[:65536]) else None
+    label = f"the {entry.image} image at byte {entry.offset} of {elf.label}"
+    return read_cubin(Elf(data, label), entry.image.arch) if data.startswith(MAGIC) else None
+
+
+def _unpack(elf: Elf, entry: Entry) -> bytes:
+    if entry.unpacked_size > MAX_IMAGE_BYTES:
+        raise InputError(
+            f"An image in {elf.label} unpacks to over {MAX_IMAGE_BYTES >> 30} GiB, which is "
+            "kernelgate's limit. If the file is not damaged, split that source file."
+        )
+    data = elf.read(entry.offset, entry.size)
+    try:
+        if entry.codec == "lz4":
+            data = lz4.block.decompress(data, uncompressed_size=entry.unpacked_size)
+        elif entry.codec == "zstd":
+            data = zstd.ZstdDecompressor().decompress(data, entry.unpacked_size + 1)
+    except (lz4.block.LZ4BlockError, zstd.ZstdError, ValueError):
+        raise elf.corrupt(f"the image at byte {entry.offset} does not decompress") from None
+    if len(data) != entry.unpacked_size:
+        raise elf.corrupt(f"the image at byte {entry.offset} has the wrong size")
+    return data

@@ -1,0 +1,190 @@
+"""images: does each kernel have an image that runs here, with a real body?
+
+Healthy wheels hold thousands of kernels for other GPUs, so an absent or hollow one is a count.
+It is an error only if nothing runs at all, or if it ran in the baseline (see `baseline`).
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from kernelgate import versions
+from kernelgate.binary.fatbin import count_images
+from kernelgate.binary.names import demangle, qualified_name, shorten
+from kernelgate.binary.package import Binary
+from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
+from kernelgate.results import STATES, Finding, Kernel, Severity, unchecked
+
+_WORDS = {"ptx": "from PTX"}
+
+
+def run(subject: Subject) -> Outcome:
+    installed, target, build = subject.installed, str(subject.target), subject.build
+    binaries = [binary for binary in subject.used_binaries if binary.containers]
+    for binary in binaries:
+        subject.say(f"reading {binary.path}")
+        origins = build.origins_of(binary) if build else {}
+        sources = {
+            at: build.display(i.sources[0])
+            for at, i in origins.items()
+            if build and len(i.sources) == 1
+        }
+        installed.read_kernels(binary, sources)
+    findings = list(_unreadable(subject, binaries))
+    binaries = [binary for binary in binaries if installed.kernels[binary]]
+    compilers = installed.run_time_compilers
+    if not binaries and not findings:
+        others = f"; those that {listing(compilers)} compiles are outside this check"
+        raise NotRunError(f"no compiled kernel{others if compilers else ''}")
+
+    # A package loads one of several twins, so the one that serves this target best speaks for all.
+    ranked = sorted(binaries, key=lambda binary: _running(subject, binary))
+    best = list({binary.family: binary for binary in ranked}.values())
+    best.sort(key=lambda binary: binary.path)
+    findings += _nothing_runs(subject, best)
+    for binary in filter(lambda each: not each.is_bundled and _running(subject, each), best):
+        findings += [*_hollow_by_mistake(subject, binary), *_needless_suffix(subject, binary)]
+    findings += _ptx_too_new(subject, binaries)
+    if compilers:
+        message = f"Kernels that are compiled at run time ({listing(compilers)}) are not checked."
+        findings.append(Finding("run-time-kernels", "note", message))
+    states = Counter(k.on[target].state for binary in best for k in installed.kernels[binary])
+    parts = [f"{states[state]:,} {_WORDS.get(state, state)}" for state in STATES if states[state]]
+    return Outcome("static", f"{count(states.total(), 'kernel')}: {', '.join(parts)}", findings)
+
+
+def _running(subject: Subject, binary: Binary) -> int:
+    return sum(kernel.on[str(subject.target)].runs for kernel in subject.installed.kernels[binary])
+
+
+def by_template(kernels: Iterable[Kernel]) -> dict[tuple[str, str], list[str]]:
+    """Readable names, by source file and by the function that they are instances of."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for kernel in kernels:
+        readable = demangle(kernel.name)
+        groups.setdefault((kernel.source, qualified_name(readable)), []).append(readable)
+    return groups
+
+
+def describe(source: str, function: str, names: Sequence[str]) -> str:
+    what = f"{function} ({len(names):,} instances)" if names[1:] else shorten(names[0])
+    return f"{what} in {source}" if source else what
+
+
+def _unreadable(subject: Subject, binaries: Sequence[Binary]) -> Iterator[Finding]:
+    for binary in binaries:
+        units = subject.installed.units[binary]
+        if unknown := sum(str(subject.target) in unit.unknown_on for unit in units):
+            message = (
+                f"{binary.path} has {count(unknown, 'file')} with only LTO code, or an image of an "
+                "unknown kind, for this target. Whether those kernels run is not known."
+            )
+            if binary.is_bundled:
+                yield Finding("unknown-image", "note", message, binary.path)
+            else:
+                yield unchecked("unknown-image", message, "Ship a cubin or PTX too.", binary.path)
+
+
+def _nothing_runs(subject: Subject, binaries: Sequence[Binary]) -> Iterator[Finding]:
+    installed, target = subject.installed, str(subject.target)
+    own = [binary for binary in binaries if not binary.is_bundled] or binaries
+    dead = [
+        binary
+        for binary in own
+        if not _running(subject, binary)
+        and not any(target in u.unknown_on for u in installed.units[binary])
+    ]
+    whole = len(dead) == len(own)
+    severity: Severity = "error" if whole else "warning"
+    for binary in dead:
+        kernels = installed.kernels[binary]
+        hollow = all(kernel.on[target].state == "hollow" for kernel in kernels)
+        if hollow and all(_takes_nothing(demangle(kernel.name)) for kernel in kernels):
+            continue
+        built = ", ".join(count_images(binary.containers))
+        why = "all are hollow" if hollow else f"it is built for {built}"
+        yield Finding(
+            "hollow-kernel" if hollow else "no-image",
+            severity,
+            f"{'Nothing in the package runs here. ' * whole}"
+            f"This library has {count(len(kernels), 'kernel')} and nothing for this GPU: {why}.",
+            subject=binary.path,
+            library=binary.path,
+            hint="Add this GPU to its arch list, or make sure that Python never calls it here.",
+            items=tuple(demangle(kernel.name) for kernel in kernels),
+        )
+
+
+def _takes_nothing(readable: str) -> bool:
+    """A kernel with no parameter, such as CUB's EmptyKernel, is empty on purpose."""
+    return readable.endswith("()")
+
+
+def _hollow_by_mistake(subject: Subject, binary: Binary) -> Iterator[Finding]:
+    """In a build for several GPUs, a hollow kernel is the usual way to leave one out."""
+    target = subject.target
+    containers = (container for each in subject.used_binaries for container in each.containers)
+    alone = all(image.arch == target.arch for each in containers for image in each.images)
+    if not (subject.build or alone):
+        return
+    hollow = [k for k in subject.installed.kernels[binary] if k.on[str(target)].state == "hollow"]
+    for (source, function), names in by_template(hollow).items():
+        if not all(map(_takes_nothing, names)):
+            yield Finding(
+                "hollow-kernel",
+                "warning",
+                f"{describe(source, function, names)} is hollow in a build made for this very GPU: "
+                "its body is compiled out, or only traps.",
+                subject=function,
+                library=binary.path,
+                hint="Widen its #if __CUDA_ARCH__, or make sure that it is never launched here.",
+                file=source,
+                items=tuple(names),
+            )
+
+
+def _needless_suffix(subject: Subject, binary: Binary) -> Iterator[Finding]:
+    units = [
+        unit
+        for unit in subject.installed.units[binary]
+        if unit.needlessly_specific and unit.kernels and not unit.container.choose(subject.target)
+    ]
+    if units:
+        names = [u.source or qualified_name(demangle(u.kernels[0].name)) for u in units]
+        yield Finding(
+            "needless-arch-suffix",
+            "warning",
+            f"Built only for an `a` or `f` arch, and so absent here, although no instruction needs "
+            f"that: {listing(names, 2)}.",
+            subject=binary.path,
+            library=binary.path,
+            hint="If these are meant for this GPU too, add it to their arch list.",
+            items=tuple(names),
+        )
+
+
+def _ptx_too_new(subject: Subject, binaries: Sequence[Binary]) -> Iterator[Finding]:
+    driver = subject.environment.limits.driver
+    found: dict[Binary, list[tuple[versions.Version, Kernel]]] = {}
+    for binary in binaries if driver else ():
+        for unit in subject.installed.units[binary]:
+            entry = unit.container.choose(subject.target)
+            is_ptx = entry and entry.image and entry.image.ptx
+            if entry and is_ptx and versions.driver_for_ptx(entry.ptx_version) > (driver or 0):
+                found.setdefault(binary, []).extend((entry.ptx_version, k) for k in unit.kernels)
+    for binary, kernels in found.items():
+        twins = [twin for twin in subject.installed.twins(binary) if twin in binaries]
+        if kernels and not any(twin not in found and _running(subject, twin) for twin in twins):
+            newest, example = max(kernels, key=lambda pair: pair[0])
+            name = shorten(demangle(example.name))
+            others = f" (and {len(kernels) - 1:,} more)" if kernels[1:] else ""
+            yield Finding(
+                "ptx-too-new",
+                "error",
+                f"{name}{others} has only PTX {versions.show(newest)} "
+                f"for this GPU, which needs driver {versions.driver_for_ptx(newest)}; "
+                f"--driver is {driver}.",
+                subject=binary.path,
+                library=binary.path,
+                hint="Ship a cubin for this GPU, or build with an older CUDA.",
+                items=tuple(demangle(kernel.name) for _, kernel in kernels),
+            )
