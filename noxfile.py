@@ -34,6 +34,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(python=False, default=False)
+def bench(session: nox.Session) -> None:
+    """The audit's time and memory, beside cuobjdump's."""
+    session.env["PYTHONPATH"] = str(ROOT / "tests")
+    python_module(session, "benchmarks.audit")
+
+
+@nox.session(python=False, default=False)
 def real(session: nox.Session) -> None:
     """Other people's projects and wheels, from PyPI."""
     python_module(session, "pytest", "-m", "real", *session.posargs)

@@ -1,6 +1,7 @@
 """The command line. It imports the rest only after parsing, so that --help answers at once."""
 
 import argparse
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -163,6 +164,8 @@ def _report(options: argparse.Namespace) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    # A report is a great many small objects and no garbage.
+    gc.set_threshold(200_000)
     # CI cancels with SIGTERM. Unwinding, as for Ctrl-C, stops the child processes too.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:

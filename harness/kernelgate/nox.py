@@ -79,6 +79,8 @@ def shared_python(session: nox.Session, needs: Sequence[str]) -> str:
     options = session._runner.global_config
     if options.force_venv_backend == "none" or options.no_venv:
         return sys.executable
+    # pip takes minutes to byte-compile all of torch, so Python compiles what it uses, once.
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
     venv = Path(options.envdir or ".nox").resolve() / "kernelgate"
     python = str(venv / "bin" / "python")
     venv.parent.mkdir(parents=True, exist_ok=True)

@@ -8,10 +8,35 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
+
+from kernelgate.errors import CannotCheckError
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def parallel_map(function: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
+    """In forked processes, which start at once and share no GIL."""
+    if workers < 2:
+        return list(map(function, items))
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    # The parent handles Ctrl-C, and ends its workers itself.
+    pool = ProcessPoolExecutor(
+        workers, get_context("fork"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    )
+    try:
+        return list(pool.map(function, items, chunksize=max(1, len(items) // (workers * 32))))
+    except BrokenExecutor:
+        raise CannotCheckError("A worker was killed, most likely for memory. Free some.") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def run_logged(

@@ -25,8 +25,7 @@ def run_time_compilers(package: Package) -> list[str]:
 
 def schema_names(binary: Binary) -> set[str]:
     """The ops whose schemas stand as text in a library. Their namespace is not to be seen."""
-    section = binary.elf.named.get(".rodata")
-    data = binary.elf.contents(section) if section and binary.uses_torch else b""
+    data = binary.elf.contents_of(".rodata") if binary.uses_torch else b""
     names, end = set(), 0
     while (arrow := data.find(b"->", end)) >= 0:
         start = data.rfind(b"\0", 0, arrow) + 1

@@ -1,21 +1,28 @@
 """For each kernel of a library and each target: the image that the driver would choose."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
 
 from kernelgate.binary.cubin import Code
+from kernelgate.binary.elf import Elf
 from kernelgate.binary.fatbin import Container, Entry
 from kernelgate.binary.kernels import read_code
 from kernelgate.binary.names import stable_name
 from kernelgate.binary.package import Binary
 from kernelgate.errors import InputError
-from kernelgate.process import cores
+from kernelgate.process import cores, parallel_map
 from kernelgate.results import STATES, Kernel, Placement
 from kernelgate.targets import Target
 
 MAX_DEVICE_BYTES = 64 * 2**30
 
+# Less work than this does not pay for another process.
+_BYTES_A_WORKER = 32 * 2**20
+# Thousands of kernels share a few hundred placements.
+_placement = lru_cache(maxsize=8192)(Placement)
 _ABSENT, _UNKNOWN = Placement("absent"), Placement("unknown")
 
 
@@ -32,23 +39,34 @@ class Unit:
     unknown_on: tuple[str, ...]
 
 
-def read_units(binary: Binary, targets: Sequence[Target], sources: Mapping[int, str]) -> list[Unit]:
-    """Unpacks only what the targets choose. `sources` names containers, by their offset."""
-    if (
-        sum(e.unpacked_size for c in binary.containers for e in _wanted(c, targets))
-        > MAX_DEVICE_BYTES
-    ):
+class _Job(NamedTuple):
+    file: Path
+    label: str
+    container: Container
+    targets: Sequence[Target]
+    source: str
+
+
+def read_units(
+    sources: Mapping[Binary, Mapping[int, str]], targets: Sequence[Target]
+) -> dict[Binary, list[Unit]]:
+    """Unpacks only what the targets choose. `sources` may name containers, by their offset."""
+    owners = [(binary, container) for binary in sources for container in binary.containers]
+    jobs = [
+        _Job(b.file, b.elf.label, container, targets, sources[b].get(container.offset, ""))
+        for b, container in owners
+    ]
+    total = sum(entry.unpacked_size for job in jobs for entry in _wanted(job.container, targets))
+    if total > MAX_DEVICE_BYTES:
         raise InputError(
-            f"The device code of {binary.elf.label} unpacks to over {MAX_DEVICE_BYTES >> 30} GiB, "
-            "which is kernelgate's limit. Check fewer targets at a time."
+            f"The device code unpacks to over {MAX_DEVICE_BYTES >> 30} GiB, which is kernelgate's "
+            "limit. Check fewer targets or libraries at a time."
         )
-
-    def read(container: Container) -> Unit:
-        return _read_unit(binary, container, targets, sources.get(container.offset, ""))
-
-    # Decompression releases the GIL. Parsing does not, so more threads would only add memory.
-    with ThreadPoolExecutor(min(cores(), 4)) as pool:
-        return list(pool.map(read, binary.containers))
+    workers = min(cores(), total // _BYTES_A_WORKER)
+    units: dict[Binary, list[Unit]] = {binary: [] for binary in sources}
+    for (binary, _), unit in zip(owners, parallel_map(_read_unit, jobs, workers), strict=True):
+        units[binary].append(unit)
+    return units
 
 
 def _wanted(container: Container, targets: Sequence[Target]) -> list[Entry]:
@@ -60,10 +78,10 @@ def _wanted(container: Container, targets: Sequence[Target]) -> list[Entry]:
     return chosen or [container.entries[n] for *_, n in sorted(readable)[:1]]
 
 
-def _read_unit(
-    binary: Binary, container: Container, targets: Sequence[Target], source: str
-) -> Unit:
-    codes = {entry: read_code(binary.elf, entry) for entry in _wanted(container, targets)}
+def _read_unit(job: _Job) -> Unit:
+    file, label, container, targets, source = job
+    elf = Elf(file, label)
+    codes = {entry: read_code(elf, entry) for entry in _wanted(container, targets)}
     placed = {entry: _placements(entry, code) for entry, code in codes.items() if code}
     opaque = any(entry.image is None for entry in container.entries)
     columns, unknown_on = [], []
@@ -89,7 +107,7 @@ def _read_unit(
 def _placements(entry: Entry, code: Code) -> dict[str, Placement]:
     image, ptx = str(entry.image), bool(entry.image and entry.image.ptx)
     return {
-        kernel.name: Placement(
+        kernel.name: _placement(
             "hollow" if kernel.hollow else "ptx" if ptx else "native",
             image,
             kernel.registers,

@@ -2,13 +2,15 @@
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
-from kernelgate.binary.elf import Elf, Symbol
+from kernelgate.binary.elf import Elf
 from kernelgate.binary.names import source_file
 
-_FUNCTION, _ENTRY_POINT = 2, 0x10
-_SIZED, _REGISTERS, _EXTERNS = 4, 0x2F, 0x0F
+_PROGRAM, _FUNCTION, _ENTRY_POINT = 1, 2, 0x10
+_ATTRIBUTE = struct.Struct("<BBH")
+_SIZED, _REGISTERS, _EXTERNS, _INSTRUCTION_CLASS = 4, 0x2F, 0x0F, 2
 # From SM90 on, a kernel's shared section starts with this much for the driver.
 _RESERVED_SHARED = 1024
 # What a body may call and still do no work.
@@ -45,50 +47,53 @@ class Code(NamedTuple):
 
 
 def read_cubin(elf: Elf, arch: int) -> Code:
-    symbols, sections = elf.symbols(), elf.named
     registers = {
         int.from_bytes(value[:4], "little"): int.from_bytes(value[4:], "little")
-        for key, value in _attributes(elf, ".nv.info")
-        if key == _REGISTERS
+        for value in _attribute(elf, ".nv.info", _REGISTERS)
     }
+    # A kernel's shared section names the kernel's code in its info field.
+    shared = {
+        section.info: section.size
+        for section in elf.sections
+        if section.type != _PROGRAM and elf.is_named(section, ".nv.shared.")
+    }
+    reserved = _RESERVED_SHARED if arch >= 90 else 0
     kernels = []
-    for index, symbol in enumerate(symbols):
-        if symbol.other & _ENTRY_POINT and symbol.info & 15 == _FUNCTION and symbol.section:
-            text, shared = (
-                sections.get(f".text.{symbol.name}"),
-                sections.get(f".nv.shared.{symbol.name}"),
+    for index, symbol in elf.flagged_symbols(_ENTRY_POINT).items():
+        if symbol.info & 15 == _FUNCTION and symbol.section:
+            # Past 65,279 sections a symbol cannot hold its section's index.
+            text = (
+                elf.find(f".text.{symbol.name}")
+                if symbol.section == 0xFFFF
+                else elf.section(symbol.section)
             )
-            if text is None:
+            if text is None or not text.size:
                 raise elf.corrupt("a kernel has no code")
-            size = shared.size if shared else 0
+            at = elf.sections.index(text) if symbol.section == 0xFFFF else symbol.section
             # Before SM70 instructions are laid out differently, and no body is judged.
             small = arch >= 70 and text.size <= _LONGEST_HOLLOW
+            hollow = small and _is_hollow(elf, symbol.name, elf.contents(text))
+            used = registers.get(index, text.info >> 24)
             kernels.append(
-                KernelCode(
-                    symbol.name,
-                    small and _is_hollow(elf, symbol.name, elf.contents(text), symbols),
-                    registers.get(index, text.info >> 24),
-                    max(0, size - _RESERVED_SHARED) if arch >= 90 else size,
-                )
+                KernelCode(symbol.name, hollow, used, max(0, shared.get(at, 0) - reserved))
             )
-    portable = (2, b"\x01\x00") in _attributes(elf, ".nv.compat")
-    return Code(tuple(kernels), source_file(symbol.name for symbol in symbols), portable)
+    portable = b"\x01\x00" in _attribute(elf, ".nv.compat", _INSTRUCTION_CLASS)
+    return Code(tuple(kernels), source_file([elf.symbol_names()]), portable)
 
 
-def _attributes(elf: Elf, name: str) -> Iterator[tuple[int, bytes]]:
-    data = elf.contents(elf.named[name]) if name in elf.named else b""
+def _attribute(elf: Elf, section: str, wanted: int) -> Iterator[bytes]:
+    data = elf.contents_of(section)
     offset, end = 0, len(data) - 3
     while offset < end:
-        value = data[offset + 2 : offset + 4]
-        key, sized = data[offset + 1], data[offset] == _SIZED
-        offset += 4
-        if sized:
-            value = data[offset : offset + int.from_bytes(value, "little")]
-            offset += len(value)
-        yield key, value
+        kind, key, length = _ATTRIBUTE.unpack_from(data, offset)
+        start, offset = (
+            (offset + 4, offset + 4 + length) if kind == _SIZED else (offset + 2, offset + 4)
+        )
+        if key == wanted:
+            yield data[start:offset]
 
 
-def _is_hollow(elf: Elf, name: str, text: bytes, symbols: list[Symbol]) -> bool:
+def _is_hollow(elf: Elf, name: str, text: bytes) -> bool:
     """A predicate means that it checks something, and checking is work."""
     if len(text) % 16:
         raise elf.corrupt("a kernel ends in the middle of an instruction")
@@ -97,6 +102,11 @@ def _is_hollow(elf: Elf, name: str, text: bytes, symbols: list[Symbol]) -> bool:
         return False
     if not any(word & 0xFFF in (_CALL, 0x943) for word in words):
         return True
-    externs = b"".join(v for key, v in _attributes(elf, f".nv.info.{name}") if key == _EXTERNS)
-    called = [int.from_bytes(externs[at : at + 4], "little") for at in range(0, len(externs), 4)]
-    return bool(called) and all(i < len(symbols) and symbols[i].name in COMPLAINTS for i in called)
+    externs = b"".join(_attribute(elf, f".nv.info.{name}", _EXTERNS))
+    called = {int.from_bytes(externs[at : at + 4], "little") for at in range(0, len(externs), 4)}
+    return bool(called) and called <= _complaints(elf)
+
+
+@lru_cache(maxsize=1)
+def _complaints(elf: Elf) -> set[int]:
+    return {index for index, symbol in enumerate(elf.symbols()) if symbol.name in COMPLAINTS}

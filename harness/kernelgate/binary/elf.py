@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -97,21 +98,31 @@ class Elf:
         # With 65,280 sections or more, the first header holds the count.
         count = self._count or struct.unpack("<32xQ24x", self.read(self._table, 64))[0]
         rows = struct.iter_unpack("<IIQQQQII16x", self.read(self._table, count * 64))
-        return list(map(Section._make, rows))
+        return list(map(tuple.__new__, repeat(Section), rows))
 
-    def _section(self, index: int) -> Section:
+    def section(self, index: int) -> Section:
         if index >= len(self.sections):
             raise self.corrupt("it refers to a section that it does not have")
         return self.sections[index]
 
     @cached_property
-    def named(self) -> dict[str, Section]:
-        index = self._section(0).link if self._names == 0xFFFF else self._names
-        names = self._strings(index)
-        return {self._string(names, section.name_offset): section for section in self.sections}
+    def _section_names(self) -> str:
+        return self._strings(self.section(0).link if self._names == 0xFFFF else self._names)
+
+    def is_named(self, section: Section, prefix: str) -> bool:
+        return self._section_names.startswith(prefix, section.name_offset)
+
+    def find(self, name: str) -> Section | None:
+        whole = f"{name}\0"
+        candidates = self.sections if whole in self._section_names else ()
+        return next((section for section in candidates if self.is_named(section, whole)), None)
+
+    def contents_of(self, name: str) -> bytes:
+        section = self.find(name)
+        return self.contents(section) if section else b""
 
     def _strings(self, index: int) -> str:
-        section = self._section(index)
+        section = self.section(index)
         if section.type != 3:
             raise self.corrupt("a string table is not where its header says")
         # Latin-1 keeps one character a byte, so that offsets stay valid.
@@ -146,13 +157,29 @@ class Elf:
         """The full symbol table, as object files and cubins have it."""
         return self._symbols(_SYMTAB)
 
+    def symbol_names(self) -> str:
+        """All of the full table's names, as one text."""
+        table = self._of_type(_SYMTAB)
+        return self._strings(table.link) if table else ""
+
+    def flagged_symbols(self, flag: int) -> dict[int, Symbol]:
+        """By index, those with this bit in st_other. Naming no others keeps it quick."""
+        names, rows = self.symbol_names(), self._rows(self._of_type(_SYMTAB), "<IBBH16x")
+        return {
+            index: Symbol(self._string(names, row[0]), *row[1:])
+            for index, row in enumerate(rows)
+            if row[2] & flag
+        }
+
     def verify_library(self) -> None:
         """Reads all that the checks will, so that damage shows before any verdict."""
         if any(s.type != _NOBITS and s.offset + s.size > self.size for s in self.sections[1:]):
             raise self.corrupt("a section lies past its end")
         if not self._of_type(_DYNAMIC) or not self._of_type(_DYNSYM):
             raise self.corrupt("it has no dynamic symbols")
-        _ = self.named, self.dynamic, self.imports, self.exports
+        if any(section.name_offset >= len(self._section_names) for section in self.sections):
+            raise self.corrupt("a section's name lies outside its string table")
+        _ = self.dynamic, self.imports, self.exports
 
     @property
     def is_library(self) -> bool:
@@ -223,7 +250,7 @@ class Elf:
         used = {
             index
             for section in self.sections
-            if section.type == _RELA and self._section(section.link).type == _DYNSYM
+            if section.type == _RELA and self.section(section.link).type == _DYNSYM
             for (index,) in self._rows(section, "<12xI8x")
         }
         return tuple(

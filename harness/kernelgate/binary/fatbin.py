@@ -64,7 +64,7 @@ def count_images(containers: Iterable[Container]) -> dict[str, int]:
 
 def read_containers(elf: Elf) -> tuple[Container, ...]:
     """`__nv_relfatbin` is left out: it holds the inputs of an -rdc link, which never run."""
-    section = elf.named.get(".nv_fatbin")
+    section = elf.find(".nv_fatbin")
     if section is None:
         return ()
     offset, end = section.offset, section.offset + section.size

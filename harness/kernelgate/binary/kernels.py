@@ -1,20 +1,15 @@
 """The kernels in one fatbin entry."""
 
 import re
-import sys
 
 import lz4.block
+import zstandard
 
 from kernelgate.binary.cubin import Code, read_cubin
 from kernelgate.binary.elf import MAGIC, Elf
 from kernelgate.binary.fatbin import Entry
 from kernelgate.binary.ptx import read_ptx
 from kernelgate.errors import InputError
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 MAX_IMAGE_BYTES = 2**30
 
@@ -41,8 +36,9 @@ def _unpack(elf: Elf, entry: Entry) -> bytes:
         if entry.codec == "lz4":
             data = lz4.block.decompress(data, uncompressed_size=entry.unpacked_size)
         elif entry.codec == "zstd":
-            data = zstd.ZstdDecompressor().decompress(data, entry.unpacked_size + 1)
-    except (lz4.block.LZ4BlockError, zstd.ZstdError, ValueError):
+            # Read as a stream, because the size that a frame claims is not to be trusted.
+            data = zstandard.ZstdDecompressor().stream_reader(data).read(entry.unpacked_size + 1)
+    except (lz4.block.LZ4BlockError, zstandard.ZstdError, ValueError):
         raise elf.corrupt(f"the image at byte {entry.offset} does not decompress") from None
     if len(data) != entry.unpacked_size:
         raise elf.corrupt(f"the image at byte {entry.offset} has the wrong size")

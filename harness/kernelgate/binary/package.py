@@ -56,8 +56,7 @@ class Binary:
 
     @property
     def fingerprint(self) -> object:
-        note = self.elf.named.get(".note.gnu.build-id")
-        return self.elf.contents(note) if note else (self.elf.sections, self.containers)
+        return self.elf.contents_of(".note.gnu.build-id") or (self.elf.sections, self.containers)
 
     @property
     def is_bundled(self) -> bool:
@@ -138,7 +137,9 @@ def open_package(path: Path, scratch: Path) -> Package:
 
 def _is_worth_reading(name: str, head: bytes) -> bool:
     if name.endswith(".py"):
-        return any(mark in head for mark in RUN_TIME_COMPILERS)
+        return len(head) >= wheel.HEAD_BYTES // 4 or any(
+            mark in head for mark in RUN_TIME_COMPILERS
+        )
     return head.startswith(MAGIC) or bool(_LIBRARY_NAME.search(name) or _METADATA.fullmatch(name))
 
 

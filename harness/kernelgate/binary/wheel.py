@@ -3,6 +3,7 @@
 import contextlib
 import lzma
 import os
+import posixpath
 import re
 import struct
 import threading
@@ -12,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from isal import isal_zlib
@@ -23,7 +24,8 @@ from kernelgate.process import cores
 MAX_FILES = 200_000
 MAX_UNPACKED_BYTES = 32 * 2**30
 
-_CHUNK = 1 << 20
+# Small enough to stay in the CPU's cache from inflating to checksum to write.
+HEAD_BYTES = _CHUNK = 1 << 18
 _DAMAGE: tuple[Any, ...] = (
     zipfile.BadZipFile,
     zlib.error,
@@ -113,10 +115,10 @@ def refuse_too_many(wheel: Path, count: int) -> None:
 
 
 def _installed_path(wheel: Path, name: str) -> str:
-    path = PurePosixPath(re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", name))
-    if path.is_absolute() or ".." in path.parts or not path.parts or len(os.fsencode(name)) > 1024:
+    path = posixpath.normpath(re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", name))
+    if path.partition("/")[0] in ("", ".", "..") or len(os.fsencode(name)) > 1024:
         raise CorruptError(wheel, f"the path {name[:200]!r} leads out of it, or is too long")
-    return str(path)
+    return path
 
 
 def _verified(
@@ -154,9 +156,9 @@ def _chunks(archive: zipfile.ZipFile, file: BinaryIO, member: zipfile.ZipInfo) -
     while not inflater.eof:
         data = inflater.unconsumed_tail
         if not data:
-            data = file.read(min(left, _CHUNK // 4))
+            data = file.read(min(left, _CHUNK // 2))
             left -= len(data)
-        chunk = inflater.decompress(data, 4 * _CHUNK)
+        chunk = inflater.decompress(data, _CHUNK)
         if not data and not chunk:
             return
         yield chunk

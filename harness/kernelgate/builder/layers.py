@@ -122,7 +122,7 @@ def _install(wanted: Sequence[str], log: Path) -> tuple[Path | None, str]:
             shutil.rmtree(partial, ignore_errors=True)
             pins, problem = _resolve(wanted, log)
             if pins:
-                problem = _pip(["--no-deps", "--no-compile", "--target", partial, *pins], log)
+                problem = _pip(["--no-deps", "--target", partial, *pins], log)
             if problem:
                 return None, problem
             partial.mkdir(exist_ok=True)

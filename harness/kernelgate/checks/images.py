@@ -11,6 +11,7 @@ from kernelgate import versions
 from kernelgate.binary.fatbin import count_images
 from kernelgate.binary.names import demangle, qualified_name, shorten
 from kernelgate.binary.package import Binary
+from kernelgate.builder.build import Build
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
 from kernelgate.results import STATES, Finding, Kernel, Severity, unchecked
 
@@ -18,17 +19,10 @@ _WORDS = {"ptx": "from PTX"}
 
 
 def run(subject: Subject) -> Outcome:
-    installed, target, build = subject.installed, str(subject.target), subject.build
+    installed, target = subject.installed, str(subject.target)
     binaries = [binary for binary in subject.used_binaries if binary.containers]
-    for binary in binaries:
-        subject.say(f"reading {binary.path}")
-        origins = build.origins_of(binary) if build else {}
-        sources = {
-            at: build.display(i.sources[0])
-            for at, i in origins.items()
-            if build and len(i.sources) == 1
-        }
-        installed.read_kernels(binary, sources)
+    subject.say("reading the kernels")
+    installed.read_kernels({binary: _sources(subject.build, binary) for binary in binaries})
     findings = list(_unreadable(subject, binaries))
     binaries = [binary for binary in binaries if installed.kernels[binary]]
     compilers = installed.run_time_compilers
@@ -37,11 +31,11 @@ def run(subject: Subject) -> Outcome:
         raise NotRunError(f"no compiled kernel{others if compilers else ''}")
 
     # A package loads one of several twins, so the one that serves this target best speaks for all.
-    ranked = sorted(binaries, key=lambda binary: _running(subject, binary))
+    ranked = sorted(binaries, key=lambda b: _running(subject, b) if installed.twins(b) else 0)
     best = list({binary.family: binary for binary in ranked}.values())
     best.sort(key=lambda binary: binary.path)
     findings += _nothing_runs(subject, best)
-    for binary in filter(lambda each: not each.is_bundled and _running(subject, each), best):
+    for binary in filter(lambda each: not each.is_bundled and _any_runs(subject, each), best):
         findings += [*_hollow_by_mistake(subject, binary), *_needless_suffix(subject, binary)]
     findings += _ptx_too_new(subject, binaries)
     if compilers:
@@ -52,8 +46,22 @@ def run(subject: Subject) -> Outcome:
     return Outcome("static", f"{count(states.total(), 'kernel')}: {', '.join(parts)}", findings)
 
 
+def _sources(build: Build | None, binary: Binary) -> dict[int, str]:
+    """Exact paths where we saw the compile. A cubin's symbols give a bare name at best."""
+    if build is None:
+        return {}
+    origins = build.origins_of(binary).items()
+    return {at: build.display(each.sources[0]) for at, each in origins if len(each.sources) == 1}
+
+
 def _running(subject: Subject, binary: Binary) -> int:
-    return sum(kernel.on[str(subject.target)].runs for kernel in subject.installed.kernels[binary])
+    target = str(subject.target)
+    return sum(kernel.on[target].runs for kernel in subject.installed.kernels[binary])
+
+
+def _any_runs(subject: Subject, binary: Binary) -> bool:
+    target = str(subject.target)
+    return any(kernel.on[target].runs for kernel in subject.installed.kernels[binary])
 
 
 def by_template(kernels: Iterable[Kernel]) -> dict[tuple[str, str], list[str]]:
@@ -90,7 +98,7 @@ def _nothing_runs(subject: Subject, binaries: Sequence[Binary]) -> Iterator[Find
     dead = [
         binary
         for binary in own
-        if not _running(subject, binary)
+        if not _any_runs(subject, binary)
         and not any(target in u.unknown_on for u in installed.units[binary])
     ]
     whole = len(dead) == len(own)
@@ -173,7 +181,7 @@ def _ptx_too_new(subject: Subject, binaries: Sequence[Binary]) -> Iterator[Findi
                 found.setdefault(binary, []).extend((entry.ptx_version, k) for k in unit.kernels)
     for binary, kernels in found.items():
         twins = [twin for twin in subject.installed.twins(binary) if twin in binaries]
-        if kernels and not any(twin not in found and _running(subject, twin) for twin in twins):
+        if kernels and not any(twin not in found and _any_runs(subject, twin) for twin in twins):
             newest, example = max(kernels, key=lambda pair: pair[0])
             name = shorten(demangle(example.name))
             others = f" (and {len(kernels) - 1:,} more)" if kernels[1:] else ""

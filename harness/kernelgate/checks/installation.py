@@ -98,10 +98,10 @@ class Installation:
             self._resolutions[binary.path] = self.linker.resolve(binary)
         return self._resolutions[binary.path]
 
-    def read_kernels(self, binary: Binary, sources: Mapping[int, str]) -> None:
-        if binary not in self.units:
-            self.units[binary] = read_units(binary, self.targets, sources)
-            self.kernels[binary] = distinct_kernels(self.units[binary])
+    def read_kernels(self, sources: Mapping[Binary, Mapping[int, str]]) -> None:
+        new = {binary: names for binary, names in sources.items() if binary not in self.units}
+        for binary, units in read_units(new, self.targets).items():
+            self.units[binary], self.kernels[binary] = units, distinct_kernels(units)
 
     @cached_property
     def run_time_compilers(self) -> list[str]:
