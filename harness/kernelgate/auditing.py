@@ -85,7 +85,9 @@ def _read(
         subjects = [
             Subject(t, matrix, environment, out, installation=installation) for t in targets
         ]
-        cells = [cell for each in subjects for cell in run_column(each, _ROWS, _ROWS, progress)]
+        # `images` goes first, so that the resolver's work overlaps its workers'.
+        columns = [run_column(each, _ROWS[::-1], _ROWS, progress)[::-1] for each in subjects]
+        cells = [cell for column in columns for cell in column]
         return make_report(
             Origin(package.name, package.hash, mode="audit"), matrix, subjects, cells
         )

@@ -1,6 +1,7 @@
 """The command line. It imports the rest only after parsing, so that --help answers at once."""
 
 import argparse
+import atexit
 import gc
 import signal
 import sys
@@ -164,8 +165,9 @@ def _report(options: argparse.Namespace) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    # A report is a great many small objects and no garbage.
+    # A report is a great many small objects and no garbage, in the run or at its exit.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # CI cancels with SIGTERM. Unwinding, as for Ctrl-C, stops the child processes too.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:

@@ -20,8 +20,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def parallel_map(function: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
-    """In forked processes, which start at once and share no GIL."""
+def parallel_map(
+    function: Callable[[T], R], items: Sequence[T], workers: int, meanwhile: Callable[[], object]
+) -> list[R]:
+    """In forked processes, which share no GIL. This one does `meanwhile` instead of waiting."""
     if workers < 2:
         return list(map(function, items))
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -32,7 +34,9 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T], workers: int) -
         workers, get_context("fork"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
     )
     try:
-        return list(pool.map(function, items, chunksize=max(1, len(items) // (workers * 32))))
+        results = pool.map(function, items, chunksize=max(1, len(items) // (workers * 32)))
+        meanwhile()
+        return list(results)
     except BrokenExecutor:
         raise CannotCheckError("A worker was killed, most likely for memory. Free some.") from None
     finally:

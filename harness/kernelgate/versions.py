@@ -45,7 +45,7 @@ def _driver_functions() -> dict[str, Version]:
 
 def driver_for_function(symbol: str) -> int | None:
     """None for one that CUDA 11.0 had, or that is newer than the table."""
-    release = _driver_functions().get(re.sub(r"_pt(sz|ds)$", "", symbol))
+    release = _driver_functions().get(symbol.removesuffix("_ptsz").removesuffix("_ptds"))
     return driver_for_cuda(release) if release else None
 
 

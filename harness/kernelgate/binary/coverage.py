@@ -1,6 +1,6 @@
 """For each kernel of a library and each target: the image that the driver would choose."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -48,7 +48,9 @@ class _Job(NamedTuple):
 
 
 def read_units(
-    sources: Mapping[Binary, Mapping[int, str]], targets: Sequence[Target]
+    sources: Mapping[Binary, Mapping[int, str]],
+    targets: Sequence[Target],
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> dict[Binary, list[Unit]]:
     """Unpacks only what the targets choose. `sources` may name containers, by their offset."""
     owners = [(binary, container) for binary in sources for container in binary.containers]
@@ -64,7 +66,8 @@ def read_units(
         )
     workers = min(cores(), total // _BYTES_A_WORKER)
     units: dict[Binary, list[Unit]] = {binary: [] for binary in sources}
-    for (binary, _), unit in zip(owners, parallel_map(_read_unit, jobs, workers), strict=True):
+    read = parallel_map(_read_unit, jobs, workers, meanwhile)
+    for (binary, _), unit in zip(owners, read, strict=True):
         units[binary].append(unit)
     return units
 

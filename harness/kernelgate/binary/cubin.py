@@ -1,5 +1,6 @@
 """The kernels of a cubin: their resources, and whether their bodies do anything."""
 
+import re
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
@@ -8,9 +9,12 @@ from typing import NamedTuple
 from kernelgate.binary.elf import Elf
 from kernelgate.binary.names import source_file
 
-_PROGRAM, _FUNCTION, _ENTRY_POINT = 1, 2, 0x10
+_FUNCTION, _ENTRY_POINT = 2, 0x10
+_SHARED_TYPES = (8, 0x7000000A)
 _ATTRIBUTE = struct.Struct("<BBH")
-_SIZED, _REGISTERS, _EXTERNS, _INSTRUCTION_CLASS = 4, 0x2F, 0x0F, 2
+_SIZED, _EXTERNS, _INSTRUCTION_CLASS = 4, 0x0F, 2
+# Attribute 0x2f, with its 8 bytes: a symbol's index and its register count.
+_REGISTERS = re.compile(rb"\x04\x2f\x08\x00(.{8})", re.S)
 # From SM90 on, a kernel's shared section starts with this much for the driver.
 _RESERVED_SHARED = 1024
 # What a body may call and still do no work.
@@ -47,15 +51,13 @@ class Code(NamedTuple):
 
 
 def read_cubin(elf: Elf, arch: int) -> Code:
-    registers = {
-        int.from_bytes(value[:4], "little"): int.from_bytes(value[4:], "little")
-        for value in _attribute(elf, ".nv.info", _REGISTERS)
-    }
+    records = _REGISTERS.findall(elf.contents_of(".nv.info"))
+    registers = dict(struct.iter_unpack("<II", b"".join(records)))
     # A kernel's shared section names the kernel's code in its info field.
     shared = {
         section.info: section.size
         for section in elf.sections
-        if section.type != _PROGRAM and elf.is_named(section, ".nv.shared.")
+        if section.type in _SHARED_TYPES and elf.is_named(section, ".nv.shared.")
     }
     reserved = _RESERVED_SHARED if arch >= 90 else 0
     kernels = []

@@ -137,11 +137,14 @@ class Elf:
     def _of_type(self, kind: int) -> Section | None:
         return next((section for section in self.sections if section.type == kind), None)
 
-    def _rows(self, section: Section | None, layout: str) -> Iterator[tuple[int, ...]]:
+    def _table_bytes(self, section: Section | None, entry_size: int) -> bytes:
         data = self.contents(section) if section else b""
-        if len(data) % struct.calcsize(layout):
+        if len(data) % entry_size:
             raise self.corrupt("a table ends in the middle of an entry")
-        return struct.iter_unpack(layout, data)
+        return data
+
+    def _rows(self, section: Section | None, layout: str) -> Iterator[tuple[int, ...]]:
+        return struct.iter_unpack(layout, self._table_bytes(section, struct.calcsize(layout)))
 
     def _symbols(self, kind: int) -> list[Symbol]:
         section = self._of_type(kind)
@@ -164,12 +167,14 @@ class Elf:
 
     def flagged_symbols(self, flag: int) -> dict[int, Symbol]:
         """By index, those with this bit in st_other. Naming no others keeps it quick."""
-        names, rows = self.symbol_names(), self._rows(self._of_type(_SYMTAB), "<IBBH16x")
-        return {
-            index: Symbol(self._string(names, row[0]), *row[1:])
-            for index, row in enumerate(rows)
-            if row[2] & flag
+        table, names = self._of_type(_SYMTAB), self.symbol_names()
+        data = self._table_bytes(table, 24)
+        rows = {
+            index: struct.unpack_from("<IBBH", data, 24 * index)
+            for index, other in enumerate(data[5::24])
+            if other & flag
         }
+        return {index: Symbol(self._string(names, r[0]), *r[1:]) for index, r in rows.items()}
 
     def verify_library(self) -> None:
         """Reads all that the checks will, so that damage shows before any verdict."""
@@ -179,7 +184,7 @@ class Elf:
             raise self.corrupt("it has no dynamic symbols")
         if any(section.name_offset >= len(self._section_names) for section in self.sections):
             raise self.corrupt("a section's name lies outside its string table")
-        _ = self.dynamic, self.imports, self.exports
+        _ = self.dynamic, self.imports
 
     @property
     def is_library(self) -> bool:
@@ -237,12 +242,13 @@ class Elf:
     def required_versions(self) -> list[str]:
         return [name for name, library in self._versions.values() if library]
 
-    def _dynamic_symbols(self) -> Iterator[tuple[Symbol, int]]:
+    @cached_property
+    def _dynamic_symbols(self) -> list[tuple[Symbol, int]]:
         symbols = self._symbols(_DYNSYM)
         versions = [row[0] for row in self._rows(self._of_type(_VERSYM), "<H")]
         if versions and len(versions) != len(symbols):
             raise self.corrupt("its symbols and their versions differ in number")
-        return zip(symbols, versions or [1] * len(symbols), strict=True)
+        return list(zip(symbols, versions or [1] * len(symbols), strict=True))
 
     @cached_property
     def imports(self) -> tuple[Import, ...]:
@@ -255,7 +261,7 @@ class Elf:
         }
         return tuple(
             Import(symbol.name, *self._versions.get(version & ~_HIDDEN_VERSION, ()))
-            for index, (symbol, version) in enumerate(self._dynamic_symbols())
+            for index, (symbol, version) in enumerate(self._dynamic_symbols)
             if index in used and symbol.name and not symbol.section and symbol.info >> 4 != _WEAK
         )
 
@@ -263,7 +269,7 @@ class Elf:
     def exports(self) -> dict[str, tuple[int, ...]]:
         """Each defined symbol, with the version indices that it is defined under."""
         exports: dict[str, tuple[int, ...]] = {}
-        for symbol, version in self._dynamic_symbols():
+        for symbol, version in self._dynamic_symbols:
             if symbol.section and symbol.info >> 4 != _LOCAL:
                 exports[symbol.name] = (*exports.get(symbol.name, ()), version)
         return exports

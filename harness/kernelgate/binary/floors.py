@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from kernelgate import versions
 from kernelgate.binary import families
@@ -13,8 +13,7 @@ from kernelgate.versions import Version
 _NAMED_VERSIONS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 
 
-@dataclass(frozen=True, order=True)
-class Need:
+class Need(NamedTuple):
     version: Version
     # The symbol or library that sets it.
     cause: str
@@ -22,12 +21,15 @@ class Need:
 
 def _versioned(binary: Binary, prefix: str) -> list[Need]:
     """The loader insists on every listed version, even one that no symbol uses."""
-    needs = []
-    for name in binary.elf.required_versions:
-        if match := re.fullmatch(rf"{prefix}_([\d.]+)", _NAMED_VERSIONS.get(name, name)):
-            users = [symbol.name for symbol in binary.elf.imports if symbol.version == name]
-            needs += [Need(versions.parse(match[1]), user) for user in users or [name]]
-    return needs
+    numbers = {
+        name: versions.parse(match[1])
+        for name in binary.elf.required_versions
+        if (match := re.fullmatch(rf"{prefix}_([\d.]+)", _NAMED_VERSIONS.get(name, name)))
+    }
+    users = [symbol for symbol in binary.elf.imports if symbol.version in numbers]
+    unused = numbers.keys() - {symbol.version for symbol in users}
+    needs = [Need(numbers[symbol.version], symbol.name) for symbol in users]
+    return needs + [Need(numbers[name], name) for name in unused]
 
 
 def glibc_needs(binary: Binary) -> list[Need]:

@@ -73,7 +73,9 @@ class Linker:
             )
             if (named and named.defines(symbol)) or any(elf.defines(symbol) for elf in scope):
                 continue
-            if sibling := next((b for b in self._package.binaries if b.elf.defines(symbol)), None):
+            # A versioned symbol names its library, so no sibling is meant.
+            siblings = () if symbol.version else self._package.binaries
+            if sibling := next((b for b in siblings if b.elf.defines(symbol)), None):
                 from_siblings[symbol.name] = sibling
             else:
                 undefined.append(symbol)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import pycxxfilt
 
@@ -16,6 +17,7 @@ _PER_BUILD = re.compile(r"(CUB|THRUST)_\d+_(?=SM_|\d)")
 _LONGEST = 20_000
 
 
+@lru_cache(maxsize=16384)
 def demangle(symbol: str) -> str:
     """The name itself, where it is not a mangled one."""
     if not symbol.startswith("_Z") or len(symbol) > _LONGEST or not symbol.isascii():

@@ -140,7 +140,10 @@ def _is_worth_reading(name: str, head: bytes) -> bool:
         return len(head) >= wheel.HEAD_BYTES // 4 or any(
             mark in head for mark in RUN_TIME_COMPILERS
         )
-    return head.startswith(MAGIC) or bool(_LIBRARY_NAME.search(name) or _METADATA.fullmatch(name))
+    if _LIBRARY_NAME.search(name) or _METADATA.fullmatch(name):
+        return True
+    # A program names its loader near its start, and a library does not.
+    return head.startswith(MAGIC) and not re.search(rb"/lib(64)?/ld-linux", head[:4096])
 
 
 def _from_wheel(path: Path, into: Path, keep: wheel.Keep) -> Package:

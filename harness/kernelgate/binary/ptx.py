@@ -1,12 +1,16 @@
 """The kernels of a PTX module, and whether their bodies do anything."""
 
+import ctypes
 import re
 
 from kernelgate.binary.cubin import COMPLAINTS, Code, KernelCode
 from kernelgate.binary.names import source_file
 
-# PTX is full of dots and has few y's, so this finds `.entry` twice as fast as the plain pattern.
-_ENTRY = re.compile(rb"y(?<=\.entry)\s+([\w$]+)")
+_ENTRY = re.compile(rb"\.entry\s+([\w$]+)")
+# A wheel can hold a gigabyte of PTX, and libc searches it four times as fast as Python does.
+_memmem = ctypes.CDLL(None).memmem
+_memmem.restype = ctypes.c_void_p
+_memmem.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_size_t)
 # A body that does not end within this many bytes is never hollow.
 _LONGEST_HOLLOW = 32768
 _TOKEN = re.compile(rb"//[^\n]*|\.loc\b[^\n]*|[{}]|[\w$]+:(?!:)|[^\s{};][^{};]*;?")
@@ -20,17 +24,27 @@ _CALL = re.compile(rb"call\S*\s+(?:\([^)]*\)\s*,\s*)?([\w$%]+)")
 
 def read_ptx(text: bytes) -> Code:
     kernels, first = [], None
-    entry = _ENTRY.search(text)
+    entry = _next_entry(text, 0)
     while entry and (start := text.find(b"{", entry.end())) >= 0:
         first = first or entry.start()
         # A declaration ends in a semicolon, before any body.
         end = text.find(b";", entry.end(), start)
-        if end < 0 or b".pragma" in text[entry.end() : end]:
+        declaration = end >= 0 and b".pragma" not in text[entry.end() : end]
+        if not declaration:
             kernels.append(KernelCode(entry[1].decode(), _is_hollow(text, start)))
-        entry = _ENTRY.search(text, start if end < 0 else end)
+        entry = _next_entry(text, end if declaration else start)
     # Internal variables, whose names give the file away, come before the first kernel.
     head = text[: min(first or 0, 2**18)].decode("latin-1")
     return Code(tuple(kernels), source_file([head, *(kernel.name for kernel in kernels)]))
+
+
+def _next_entry(text: bytes, start: int) -> re.Match[bytes] | None:
+    base = ctypes.cast(ctypes.c_char_p(text), ctypes.c_void_p).value or 0
+    while start < len(text) and (found := _memmem(base + start, len(text) - start, b".entry", 6)):
+        if entry := _ENTRY.match(text, found - base):
+            return entry
+        start = found - base + 1
+    return None
 
 
 def _is_hollow(text: bytes, start: int) -> bool:

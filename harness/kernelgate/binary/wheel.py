@@ -59,7 +59,8 @@ def unpack(wheel: Path, into: Path, keep: Keep) -> tuple[dict[str, int], list[st
             for member in archive.infolist()
             if not member.filename.endswith("/")
         }
-        folders = {name[: at.start()] for name in members for at in re.finditer("/", name)}
+        parents = {name[: name.rfind("/") + 1] for name in members}
+        folders = {parent[: at.start()] for parent in parents for at in re.finditer("/", parent)}
         if clash := folders & members.keys():
             raise CorruptError(wheel, f"{min(clash)} is both a file and a folder")
         refuse_too_many(wheel, len(members))

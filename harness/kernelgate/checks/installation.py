@@ -100,8 +100,12 @@ class Installation:
 
     def read_kernels(self, sources: Mapping[Binary, Mapping[int, str]]) -> None:
         new = {binary: names for binary, names in sources.items() if binary not in self.units}
-        for binary, units in read_units(new, self.targets).items():
+        for binary, units in read_units(new, self.targets, self._read_ahead).items():
             self.units[binary], self.kernels[binary] = units, distinct_kernels(units)
+
+    def _read_ahead(self) -> object:
+        """What other checks will ask for, done while the workers read kernels."""
+        return list(map(self.resolve, self.package.binaries)), self.run_time_compilers, self.schemas
 
     @cached_property
     def run_time_compilers(self) -> list[str]:

@@ -1,7 +1,8 @@
 """Views of the kernels: coverage by source file, and single kernels by name."""
 
-from collections import Counter
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 
 from kernelgate.binary.names import demangle
 from kernelgate.results import STATES, Placement, Report
@@ -9,24 +10,21 @@ from kernelgate.results import STATES, Placement, Report
 
 def coverage(report: Report) -> dict[tuple[str, str], list[str]]:
     """Library and source file -> what each target gets of its kernels."""
-    counts: dict[tuple[str, str], dict[str, Counter[str]]] = {}
+    files: dict[tuple[str, str], dict[str, list[str]]] = {}
     for library in report.libraries:
-        for kernel in library.kernels or ():
-            row = counts.setdefault((library.path, kernel.source or "(unknown)"), {})
+        for source, group in groupby(library.kernels or (), attrgetter("source")):
+            row, kernels = files.setdefault((library.path, source or "(unknown)"), {}), list(group)
             for target in library.targets:
-                if target in kernel.on:
-                    if target not in row:
-                        row[target] = Counter()
-                    row[target][kernel.on[target].state] += 1
+                row.setdefault(target, []).extend(
+                    k.on[target].state for k in kernels if target in k.on
+                )
 
-    def cell(states: Counter[str]) -> str:
-        return ", ".join(f"{states[state]:,} {state}" for state in STATES if states[state])
+    def cell(states: list[str]) -> str:
+        counts = (f"{states.count(state):,} {state}" for state in STATES if state in states)
+        return ", ".join(counts) or "not built"
 
     targets = report.targets
-    return {
-        key: [cell(counts[key][t]) if t in counts[key] else "not built" for t in targets]
-        for key in sorted(counts)
-    }
+    return {key: [cell(files[key].get(target, [])) for target in targets] for key in sorted(files)}
 
 
 @dataclass
