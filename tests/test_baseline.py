@@ -1,8 +1,13 @@
 """Regressions fail, and what the baseline already had does not."""
 
+import os
+import subprocess
+import sys
+import sysconfig
+
 import pytest
 
-from workshop import KERNEL, edit
+from workshop import KERNEL, edit, toolkit
 
 SM121 = "--target=sm121"
 # Private to its file, so that its mangled name differs from build to build.
@@ -53,6 +58,25 @@ def test_kernel_that_ran_and_no_longer_does(shop, before, fault, code):
         assert "in gemm.cu ran in the baseline" in run.only("sm121", "images", code).message
         assert changes(run, "sm121", "kernels") == [(("(anonymous namespace)::gemm(int*)",), ())]
     audit(shop, before, after).assert_clean()
+
+
+def test_wheel_that_lost_all_its_device_code(shop, before):
+    cpu_only = shop.wheel({"tiny/_C.so": shop.cxx("int f() { return 1; }")})
+    assert shop.kernelgate("audit", cpu_only).row("images") == ["skipped"] * 3
+    assert "none at all" in audit(shop, cpu_only, before).only("sm90", "images", "no-image").message
+
+
+def test_build_for_one_target_is_no_regression_from_a_wheel_for_all(shop):
+    project = shop.project()
+    env = os.environ | {"TORCH_CUDA_ARCH_LIST": "9.0;12.1", "CUDA_HOME": str(toolkit())}
+    env["PATH"] += f":{sysconfig.get_path('scripts')}"
+    release = shop.project(name="release")
+    subprocess.run(
+        [sys.executable, "setup.py", "-q", "bdist_wheel"], cwd=release, env=env, check=True
+    )
+    run = shop.kernelgate("run", project, SM121, "--baseline", *release.glob("dist/*.whl"))
+    assert run.code == 0, run.stdout
+    assert changes(run, "sm121", "kernels") == [(("gemm_kernel(float*)",), ())]
 
 
 def test_renamed_kernel_is_no_regression(shop, before):
@@ -106,7 +130,9 @@ def test_mistyped_arch_filter(shop):
     mistyped = run(baseline)
     assert mistyped.only("sm90", "build", "source-dropped").subject == "csrc/gemm.cu"
     assert mistyped.only("sm90", "ops", "op-without-impl").subject == "tiny::gemm"
-    assert run(old_wheel).only("sm90", "ops", "op-without-impl").subject == "tiny::gemm"
+    from_wheel = run(old_wheel)
+    assert from_wheel.only("sm90", "build", "source-dropped").subject == "csrc/gemm.cu"
+    assert from_wheel.only("sm90", "ops", "op-without-impl").subject == "tiny::gemm"
 
     (project / "csrc/gemm.cu").unlink()
     edit(project / "csrc/bindings.cpp", '    def("gemm(Tensor(a!) x) -> ()"),\n', "")

@@ -21,6 +21,14 @@ def part(target, *findings, source="abc", targets=("sm90", "sm121"), allow=()):
     return judge(Report(origin=Origin("p", source), policy=policy, cells=(cell,)))
 
 
+def contains(new, old):
+    if isinstance(old, dict):
+        return all(key in new and contains(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(contains, new, old))
+    return new == old
+
+
 def saved(shop, report):
     return shop.write(f"{shop.new_folder('part').name}/report.json", to_json(report)).parent
 
@@ -28,6 +36,14 @@ def saved(shop, report):
 def test_round_trip(shop):
     report = part("sm90", BROKEN, unchecked("could-not-check", "é\n"))
     assert read_report(saved(shop, report)) == report
+
+
+def test_a_stored_report_opens_whole():
+    """Written on a real H100. It must stay readable: never regenerate it."""
+    stored = ROOT / "tests/stored/report-1.json"
+    report = read_report(stored)
+    assert report.cell("sm90", "accuracy").evidence == "gpu"
+    assert contains(json.loads(to_json(judge(report))), json.loads(stored.read_text()))
 
 
 def test_shipped_schema_is_current():

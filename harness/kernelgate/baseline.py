@@ -1,29 +1,44 @@
 """What was lost and gained since an earlier report, and which losses are regressions."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from kernelgate import versions
-from kernelgate.binary.names import demangle, stable_path
+from kernelgate.binary.names import base_name, demangle, stable_path
 from kernelgate.builder.command import SOURCE_SUFFIXES
+from kernelgate.builder.sources import Sources
+from kernelgate.checks.base import count
 from kernelgate.checks.images import by_template, describe
+from kernelgate.checks.source_search import SourceSearch
 from kernelgate.gate import fingerprints
-from kernelgate.results import Change, Comparison, Finding, Floor, Inventory, Kernel, Report, State
+from kernelgate.results import (
+    Cell,
+    Change,
+    Comparison,
+    Finding,
+    Floor,
+    Inventory,
+    Kernel,
+    Report,
+    State,
+)
+from kernelgate.targets import Image, Target
 
 _Found = Iterator[tuple[str, Finding]]
 
 
-def compare(report: Report, baseline: Report, name: str, in_tree: Collection[str] = ()) -> Report:
-    """`in_tree` lists the project's files: one that was deleted was not dropped by mistake."""
+def compare(report: Report, baseline: Report, name: str, sources: Sources | None = None) -> Report:
+    """`sources` is the project as it is now: a file that was deleted was not dropped by mistake."""
     before = {inventory.target: inventory for inventory in baseline.inventories}
+    search = SourceSearch(sources) if sources else None
     changes: list[Change] = []
     added: dict[tuple[str, str], list[Finding]] = {}
     for now in report.inventories:
         if now.target in before:
             pair = _Pair(_Side(baseline, before[now.target]), _Side(report, now), now.target)
             changes += pair.changes()
-            for check, finding in [*pair.lost_kernels(), *pair.dropped(in_tree), *pair.floors()]:
+            for check, finding in [*pair.lost_kernels(), *pair.dropped(search), *pair.floors()]:
                 added.setdefault((now.target, check), []).append(finding)
     known = {
         fingerprint
@@ -33,15 +48,17 @@ def compare(report: Report, baseline: Report, name: str, in_tree: Collection[str
         for severity in _covered(finding)
         for fingerprint in fingerprints(cell, replace(finding, severity=severity))
     }
-    cells = tuple(
-        replace(cell, findings=(*cell.findings, *added.get((cell.target, cell.check), ())))
-        if cell.evidence
-        else cell
-        for cell in report.cells
-    )
+    cells = tuple(_with(cell, added.get((cell.target, cell.check), [])) for cell in report.cells)
     absent = tuple(target for target in report.targets if target not in before)
     comparison = Comparison(name, tuple(changes), tuple(sorted(known)), absent)
     return replace(report, cells=cells, comparison=comparison)
+
+
+def _with(cell: Cell, findings: list[Finding]) -> Cell:
+    """A cell that had nothing to check has something, once the baseline shows what is gone."""
+    if not findings or not (cell.evidence or cell.status == "skipped"):
+        return cell
+    return replace(cell, findings=(*cell.findings, *findings), evidence=cell.evidence or "static")
 
 
 def _covered(finding: Finding) -> tuple[Any, ...]:
@@ -67,10 +84,7 @@ class _Side:
             if inventory.target in kernel.on
         }
         self.running = {key for key, k in self.kernels.items() if k.on[inventory.target].runs}
-        self.read_kernels = any(
-            (cell.target, cell.check) == (inventory.target, "images") and cell.evidence
-            for cell in report.cells
-        )
+        self.read_kernels = any(each.kernels is not None for each in self.libraries.values())
         self.sources = {name for name in inventory.sources or () if name.endswith(SOURCE_SUFFIXES)}
 
 
@@ -85,6 +99,15 @@ class _Pair:
     def _both(self, field: str) -> bool:
         return all(getattr(side.inventory, field) is not None for side in (self.old, self.new))
 
+    @property
+    def _same_build(self) -> bool:
+        """A wheel for many GPUs holds files and impls that a build for one rightly leaves out."""
+        if self.new.inventory.sources is None or self.old.inventory.sources is not None:
+            return True
+        images = [Image.parse(name) for each in self.old.libraries.values() for name in each.images]
+        known = list(filter(None, images))
+        return len({i.arch for i in known}) == 1 and any(map(Target.parse(self.target).runs, known))
+
     def changes(self) -> Iterator[Change]:
         def differ(what: Any, old: Iterable[str], new: Iterable[str]) -> Iterator[Change]:
             lost, gained = set(old) - set(new), set(new) - set(old)
@@ -96,7 +119,7 @@ class _Pair:
         old, new = self.old.inventory, self.new.inventory
         if self.old.read_kernels and self.new.read_kernels:
             yield from differ("kernels", *({n for _, n in s.running} for s in (self.old, self.new)))
-        if old.ops is not None and new.ops is not None:
+        if old.ops is not None and new.ops is not None and self._same_build:
             names = [{op.name for op in ops} for ops in (old.ops, new.ops)]
             yield from differ("ops", *names)
             on_gpu = ({op.name for op in ops if op.runs_on_gpu} for ops in (old.ops, new.ops))
@@ -137,6 +160,12 @@ class _Pair:
         """Those that ran, still exist, and no longer run. A kernel may have changed library."""
         ran = {name for _, name in self.old.running}
         runs = {name for _, name in self.new.running}
+        if ran and self.new.read_kernels and not self.new.kernels:
+            message = (
+                f"The baseline ran {count(len(ran), 'kernel')} here. This wheel has none at all."
+            )
+            hint = "Check that it was built with CUDA."
+            yield "images", Finding("no-image", "error", message, self.target, hint=hint)
         lost: dict[tuple[str, State], list[Kernel]] = {}
         for key, kernel in self.new.kernels.items():
             path, name = key
@@ -168,20 +197,35 @@ class _Pair:
                     ),
                 )
 
-    def dropped(self, in_tree: Collection[str]) -> _Found:
-        if not self._both("sources"):
+    def _gone_sources(self, search: SourceSearch) -> set[str]:
+        """A wheel lists no sources, but its lost kernels lead to the files that define them."""
+        if self._both("sources"):
+            return self.old.sources - self.new.sources
+        if not self.new.read_kernels:
+            return set()
+        lost = {name for _, name in self.old.running} - {name for _, name in self.new.kernels}
+        gone = set()
+        for function in {base_name(demangle(name)) for name in lost}:
+            files = {place.file for place in search.definitions(function)}
+            if len(files) == 1:
+                gone |= files - self.new.sources
+        return gone
+
+    def dropped(self, search: SourceSearch | None) -> _Found:
+        if search is None or not self._same_build:
             return
         hint = "Check the arch filter that selects it. If this is meant, add an [[allow]]."
-        gone = sorted(self.old.sources - self.new.sources)
+        gone = sorted(self._gone_sources(search))
         for name in gone:
-            if name in in_tree:
+            if name in search.files:
                 message = f"The baseline built {name}, which is in the tree and no longer built."
                 yield (
                     "build",
                     Finding("source-dropped", "error", message, name, hint=hint, file=name),
                 )
         # A library can go while its sources stay in another. A new one may be the same, renamed.
-        if not gone and self.new.libraries.keys() <= self.old.libraries.keys():
+        no_new_library = self.new.libraries.keys() <= self.old.libraries.keys()
+        if self._both("sources") and not gone and no_new_library:
             for path in sorted(self.old.libraries.keys() - self.new.libraries.keys()):
                 name = self.old.libraries[path].path
                 message = f"The baseline built {name}, which is no longer in the wheel."

@@ -38,10 +38,13 @@ def _judged(report: Report, cell: Cell, known: frozenset[str]) -> Cell:
 def fingerprints(cell: Cell, finding: Finding) -> set[str]:
     """One for each item, so that a group is known only while it gains no member."""
     library, subject = stable_path(finding.library), stable_path(finding.subject)
-    where = digest(cell.target, cell.check, finding.code, finding.severity, library, subject)
-    # A library with nothing for a GPU is the same finding whichever kernels it holds.
-    whole_library = finding.code in ("no-image", "hollow-kernel") and subject == library
-    return {where[:16], *(digest(where, item)[:16] for item in finding.items if not whole_library)}
+    # These list what a fault takes with it. It is the same fault when that list grows.
+    consequences = finding.code == "import-error" or (
+        finding.code in ("no-image", "hollow-kernel") and subject == library
+    )
+    faults = (subject,) if consequences else finding.items or (subject,)
+    where = cell.target, cell.check, finding.code, finding.severity, library
+    return {digest(where, fault)[:16] for fault in faults}
 
 
 def _excused(report: Report, cell: Cell, finding: Finding, known: frozenset[str]) -> Finding:

@@ -72,16 +72,15 @@ def run(
         with scratch_dir() as scratch:
             old = replace(plan, checks=wanted - {"accuracy"}, out=prepare_output(scratch))
             earlier = judge(_check_wheels(old, _wheels_by_target([baseline])))
-    in_tree: set[str] = set()
+    sources = None
     if system:
         toolchain = find_toolchain(torch)
         sources = list_sources(matrix.project, exclude=[plan.out])
-        in_tree = set(map(sources.display, sources.files))
         report = _check_project(plan, Builder(sources, system, toolchain, layers))
     else:
         report = _check_wheels(plan, given)
     if earlier:
-        report = compare(report, earlier, Path(baseline or "").name, in_tree)
+        report = compare(report, earlier, Path(baseline or "").name, sources)
     report = judge(report)
     write_report(report, plan.out)
     return report

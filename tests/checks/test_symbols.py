@@ -130,4 +130,6 @@ def test_libraries_of_other_targets_are_left_out(shop):
         "tiny/_C_100.so": shop.cxx(CALLER),
     }
     assert shop.check_wheel(files, "symbols").row("symbols") == ["fail"]
+    no_match = shop.check_wheel(files, "symbols", matrix='[target.sm90]\nlibraries = "*_80.so"')
+    assert (no_match.code, "matches no library" in no_match.stdout) == (3, True)
     shop.check_wheel(files, "symbols", matrix='[target.sm90]\nlibraries = "*_90.so"').assert_clean()

@@ -178,8 +178,11 @@ class Elf:
 
     def verify_library(self) -> None:
         """Reads all that the checks will, so that damage shows before any verdict."""
-        if any(s.type != _NOBITS and s.offset + s.size > self.size for s in self.sections[1:]):
+        stored = [section for section in self.sections[1:] if section.type != _NOBITS]
+        if any(section.offset + section.size > self.size for section in stored):
             raise self.corrupt("a section lies past its end")
+        if sum(section.size for section in stored) > self.size:
+            raise self.corrupt("its sections overlap")
         if not self._of_type(_DYNAMIC) or not self._of_type(_DYNSYM):
             raise self.corrupt("it has no dynamic symbols")
         if any(section.name_offset >= len(self._section_names) for section in self.sections):

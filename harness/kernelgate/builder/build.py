@@ -52,7 +52,7 @@ class Build:
             text = re.sub(_TREE.pattern + re.escape(f"{inside}/"), "", text)
         return _TREE.sub("../" * len(inside.parts), text)
 
-    @property
+    @cached_property
     def compiled(self) -> list[str]:
         """The project's files that were compiled, or included by one that was."""
         names = [name for each in self.invocations for name in (*each.sources, *each.inputs)]

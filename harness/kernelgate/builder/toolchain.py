@@ -108,7 +108,9 @@ def _prepare(nvcc: Path, torch: Torch, compiler: str) -> Toolchain:
     here = re.search(r"^#\$ _HERE_=(.*)$", steps, re.M)
     real = (Path(here[1]) / "nvcc" if here else nvcc).resolve()
     host = _run([compiler, "--version"], f"cannot run {compiler}").partition("\n")[0]
-    key = digest(real, real.stat().st_mtime_ns, version[1], host, torch, shims.NVCC)
+    parts = (real, real.with_name("ptxas"), real.parents[1] / "nvvm/bin/cicc")
+    dates = [part.stat().st_mtime_ns for part in parts if part.exists()]
+    key = digest(real, dates, version[1], host, torch, shims.NVCC)
     home = cache_dir("toolchains") / key
     with locked(home):
         if not (home / "trial.so").exists():

@@ -1,14 +1,14 @@
 """What a check is given, and what it gives back."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from kernelgate.binary.package import Binary
 from kernelgate.builder.build import Build, Builder
 from kernelgate.checks.installation import Environment, Installation
-from kernelgate.errors import InputError
+from kernelgate.errors import CannotCheckError
 from kernelgate.matrix import Matrix
 from kernelgate.results import Cell, Evidence, Finding, Floor, Op, Report, Variant
 from kernelgate.targets import Target
@@ -50,24 +50,24 @@ class Subject:
     @property
     def binaries(self) -> list[Binary]:
         """The libraries that this target uses."""
-        every = self.installed.package.binaries
-        globs = self.matrix.recipe(self.target).libraries
-        chosen = [
+        globs = self.matrix.recipe(self.target).libraries or ("*",)
+        return [
             binary
-            for binary in every
-            if not globs
-            or any(fnmatchcase(n, glob) for glob in globs for n in (binary.path, binary.file.name))
+            for binary in self.installed.package.binaries
+            if any(fnmatchcase(n, glob) for glob in globs for n in (binary.path, binary.file.name))
         ]
-        if every and not chosen:
-            raise InputError(
-                f"target.{self.target}.libraries matches no library. "
-                f"Choose from: {listing([binary.path for binary in every])}."
+
+    def require_a_match(self) -> None:
+        paths = [binary.path for binary in self.installed.package.binaries]
+        if paths and not self.binaries:
+            raise CannotCheckError(
+                f"target.{self.target}.libraries matches no library. Choose from: {listing(paths)}."
             )
-        return chosen
 
     @property
     def used_binaries(self) -> list[Binary]:
         """Less those that are for another machine."""
+        self.require_a_match()
         used = [binary for binary in self.binaries if not self.installed.is_alternative(binary)]
         if not used:
             raise NotRunError("the wheel holds no library for this target")
@@ -79,7 +79,7 @@ class Outcome:
     evidence: Evidence
     summary: str
     findings: Sequence[Finding] = ()
-    variants: Sequence[Variant] = field(default=())
+    variants: Sequence[Variant] = ()
 
 
 class NotRunError(Exception):

@@ -47,6 +47,7 @@ def run(subject: Subject) -> Outcome:
         )
     shutil.copy(build.wheel, empty_dir(kept))
     subject.installation = Installation(package, subject.environment, [target], subject.log)
+    subject.require_a_match()
     findings = [*_device_code(subject, build), *_environment(subject, package)]
     images = count_images(c for binary in subject.binaries for c in binary.containers)
     compiles = [each for each in build.invocations if each.sources]

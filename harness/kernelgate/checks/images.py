@@ -20,7 +20,7 @@ _WORDS = {"ptx": "from PTX"}
 
 def run(subject: Subject) -> Outcome:
     installed, target = subject.installed, str(subject.target)
-    binaries = [binary for binary in subject.used_binaries if binary.containers]
+    binaries = subject.used_binaries
     subject.say("reading the kernels")
     installed.read_kernels({binary: _sources(subject.build, binary) for binary in binaries})
     findings = list(_unreadable(subject, binaries))

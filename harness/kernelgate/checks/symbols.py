@@ -80,7 +80,8 @@ def _libraries(installed: Installation, binary: Binary) -> Iterator[Finding]:
             "error" if fatal else "warning",
             f"It needs {name}, which is not in the wheel, beside torch or on this machine.{doubt}",
             subject=name,
-            hint="Bundle the library, require a package that has it, or stop linking it.",
+            hint="Bundle it, or require a package that has it. If users install it themselves, "
+            "install it here too.",
         )
 
 
@@ -111,7 +112,7 @@ def _symbols(subject: Subject, binary: Binary, culprits: Culprits | None) -> Ite
         if not _is_certainly_undefined(installed, binary, symbol):
             continue
         readable = demangle(symbol.name)
-        ours = culprits and any(culprits.definitions(base_name(readable)))
+        ours = culprits and culprits.dropped(base_name(readable))
         if families.is_torch_symbol(symbol.name) and not ours:
             torchs.append(readable)
         else:
@@ -168,7 +169,7 @@ def _undefined(subject: Subject, symbols: list[str], culprits: Culprits | None) 
     names = [demangle(symbol) for symbol in symbols]
     name, target = base_name(names[0]), subject.target
     users = culprits.references(symbols[0], name) if culprits else []
-    dropped, compiled = culprits.definitions(name) if culprits else ([], [])
+    dropped, compiled = (culprits.dropped(name), culprits.compiled(name)) if culprits else ([], [])
     more = f" (and {len(names) - 1:,} more like it)" if names[1:] else ""
     who = listing([str(place) for place in users], 3) or "The library"
     message = f"{who} refers to {shorten(names[0])}{more}, which nothing defines on {target}."
