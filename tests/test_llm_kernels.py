@@ -151,6 +151,21 @@ def test_a_bad_patch_fails(shop, model, wheel, body, code):
     assert run.code == 1
 
 
+def test_an_op_with_no_cpu_implementation_needs_a_gpu(shop, model, wheel):
+    shop.write(
+        "swap.py",
+        """
+import torch
+torch.library.define("extra::norm", "(Tensor x) -> Tensor")
+torch.library.impl("extra::norm", "cuda", torch.clone)
+def patch(model): model.model.norm.forward = torch.ops.extra.norm
+""",
+    )
+    run = accuracy(shop, model, wheel, patch="swap:patch")
+    assert run.only("sm121", "accuracy", "needs-gpu", "warning").unchecked
+    assert run.code == 3
+
+
 def test_what_is_absent_or_malformed_could_not_be_checked(shop, model, wheel):
     no_model = accuracy(shop, "nobody/nothing", wheel)
     assert (

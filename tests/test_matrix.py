@@ -19,7 +19,7 @@ targets = "9.0, SM_121"
 [build]
 env = { FORCE_CUDA = true }
 config_settings = { cmake.verbose = true }
-requires = "einops"
+requires =\u00a0"einops"
 [target.121]
 arch = "12.1a"
 env = { FP4 = 0 }

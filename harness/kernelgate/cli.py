@@ -5,7 +5,7 @@ import atexit
 import gc
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -115,43 +115,22 @@ def _show(report: "Report", options: argparse.Namespace) -> int:
     return report.exit_code
 
 
-def _run(options: argparse.Namespace) -> int:
-    from kernelgate.pipeline import run
+def _check(entry: Callable[..., "Report"], options: argparse.Namespace, **own: object) -> int:
     from kernelgate.progress import LiveProgress
 
+    shared = {name: getattr(options, name) for name in ("baseline", "driver", "glibc", "out")}
     with LiveProgress(_console(stderr=True)) as progress:
-        report = run(
-            options.path,
-            targets=options.target,
-            checks=options.check,
-            wheels=options.wheel,
-            no_deps=options.no_deps,
-            baseline=options.baseline,
-            driver=options.driver,
-            glibc=options.glibc,
-            out=options.out,
-            progress=progress,
-        )
+        report = entry(options.path, targets=options.target, progress=progress, **shared, **own)
     return _show(report, options)
+
+
+def _run(options: argparse.Namespace) -> int:
+    own = {"checks": options.check, "wheels": options.wheel, "no_deps": options.no_deps}
+    return _check(kernelgate.run, options, **own)
 
 
 def _audit(options: argparse.Namespace) -> int:
-    from kernelgate.auditing import audit
-    from kernelgate.progress import LiveProgress
-
-    with LiveProgress(_console(stderr=True)) as progress:
-        report = audit(
-            options.path,
-            targets=options.target,
-            baseline=options.baseline,
-            torch=options.torch,
-            driver=options.driver,
-            glibc=options.glibc,
-            matrix=options.matrix,
-            out=options.out,
-            progress=progress,
-        )
-    return _show(report, options)
+    return _check(kernelgate.audit, options, torch=options.torch, matrix=options.matrix)
 
 
 def _report(options: argparse.Namespace) -> int:

@@ -4,6 +4,7 @@ import re
 import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from kernelgate.codes import CODES
 from kernelgate.errors import InputError, suggest
@@ -78,7 +79,7 @@ def load_matrix(path: Path) -> Matrix:
     if path.suffix == ".whl":
         raise InputError(f"{path} is a wheel. Pass it as --wheel {path}.")
     try:
-        data = tomllib.loads(read_text(path))
+        data = _parse(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
     keys = ("project", "targets", "build", "target", "import", "ops", "accuracy", "allow")
@@ -102,6 +103,14 @@ def load_matrix(path: Path) -> Matrix:
             for table in top.tables("allow", ("code", "subject", "library", "targets", "reason"))
         ),
     )
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        # Text that was pasted from a web page has no-break spaces, which nobody can see.
+        return tomllib.loads(text.replace("\u00a0", " "))
 
 
 def _build(table: Table) -> Recipe:

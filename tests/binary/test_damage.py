@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuzz import read_cubin_bytes, read_file, read_text
 from kernelgate.binary import wheel as wheels
 from kernelgate.binary.elf import Elf
 from kernelgate.binary.fatbin import read_containers
 from kernelgate.binary.package import open_package
 from kernelgate.errors import CorruptError, InputError
+from readers import read_cubin_bytes, read_file, read_text
 from workshop import KERNEL
 
 FLIPS = st.lists(st.tuples(st.integers(0, 2**20), st.integers(1, 255)), min_size=1, max_size=6)

@@ -94,6 +94,19 @@ def test_alternative_backends_are_no_fault(shop, for_cuda_12):
     assert note.items == ("tiny/lib_cuda128.so", "tiny/lib_rocm70.so")
 
 
+def test_another_gpus_build_of_the_library_does_not_hide_a_dropped_function(shop):
+    files = {"tiny/sm90/ops.so": shop.cxx(CALLER + HELPER), "tiny/sm100/ops.so": shop.cxx(CALLER)}
+    run = check(shop, files)
+    assert run.only("sm90", "symbols", "undefined-symbol").library == "tiny/sm100/ops.so"
+    assert run.row("import") == ["fail"]
+
+
+def test_symbol_from_a_python_module_beside_it_warns(shop):
+    module = shop.cxx(HELPER + 'extern "C" void PyInit__C() {}')
+    run = shop.check_wheel({"tiny/_C.so": module, "tiny/_moe.so": shop.cxx(CALLER)}, "symbols")
+    assert run.only("sm90", "symbols", "sibling-symbol", "warning").items == ("helper()",)
+
+
 def test_driver_function_without_the_driver_linked(shop):
     source = 'extern "C" int cuTensorMapEncodeTiled(); int f() { return cuTensorMapEncodeTiled(); }'
     run = check(shop, {"tiny/_C.so": shop.cxx(source)})

@@ -64,6 +64,8 @@ class Linker:
     def resolve(self, binary: Binary) -> Resolution:
         closure = self._closure(binary.file)
         scope = list(filter(None, map(self._elf, dict.fromkeys([*self._global, *closure.files]))))
+        # Another build of the same library is never loaded beside it.
+        others = [b for b in self._package.binaries if b.family != binary.family]
         undefined, from_siblings = [], {}
         for symbol in binary.elf.imports:
             named = (
@@ -74,7 +76,7 @@ class Linker:
             if (named and named.defines(symbol)) or any(elf.defines(symbol) for elf in scope):
                 continue
             # A versioned symbol names its library, so no sibling is meant.
-            siblings = () if symbol.version else self._package.binaries
+            siblings = () if symbol.version else others
             if sibling := next((b for b in siblings if b.elf.defines(symbol)), None):
                 from_siblings[symbol.name] = sibling
             else:

@@ -55,7 +55,7 @@ def run(subject: Subject) -> Outcome:
     judged = [_judge(measured, settings) for measured in answer.get("measured", ())]
     findings = [finding for _, found in judged for finding in found]
     if not answer.get("done"):
-        findings.append(_failure(settings, status, answer, output))
+        findings.append(_failure(subject, settings, status, answer, output))
     if judged:
         findings += _caveats(answer)
     data = "built-in problems, not gsm8k" if answer.get("built_in") else "gsm8k"
@@ -107,7 +107,7 @@ def _caveats(answer: dict[str, Any]) -> Iterator[Finding]:
 
 
 def _failure(
-    settings: Accuracy, status: int | None, answer: dict[str, Any], output: str
+    subject: Subject, settings: Accuracy, status: int | None, answer: dict[str, Any], output: str
 ) -> Finding:
     stage = answer.get("stage", "starting")
     if status is None:
@@ -118,6 +118,14 @@ def _failure(
     if not answer.get("in_subject") or status == -9 or "OutOfMemoryError" in error:
         hint = "Check the model's name, the network and the memory. The log has the details."
         return unchecked("could-not-check", f"Failed at: {stage}. {error}", hint)
+    absent = answer.get("absent_module", "").partition(".")[0]
+    if absent and absent not in (
+        *subject.installed.package.top_level,
+        re.split("[.:]", settings.patch)[0],
+    ):
+        return unchecked(
+            "could-not-check", f"The patch imports {absent}, which is absent.", "Install it."
+        )
     if not answer["gpu"] and (_NO_CPU_PATH.search(error) or NEEDS_GPU.search(error)):
         message = f"The patched model needs a GPU: {error[:200]}"
         return unchecked("needs-gpu", message, "Give the op a CPU implementation, or run on a GPU.")

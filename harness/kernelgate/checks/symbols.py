@@ -126,9 +126,11 @@ def _symbols(subject: Subject, binary: Binary, culprits: Culprits | None) -> Ite
         siblings = sorted({sibling.path for sibling in resolution.from_siblings.values()})
         yield Finding(
             "sibling-symbol",
-            "note",
+            # Python keeps a module's symbols to itself, unless it is told otherwise.
+            "warning" if any(b.module for b in resolution.from_siblings.values()) else "note",
             f"It takes {count(len(resolution.from_siblings), 'symbol')} from {listing(siblings)} "
             "without linking it, so the package must load that first, with RTLD_GLOBAL.",
+            hint="Link that library, or build the defining file into this one too.",
             items=tuple(map(demangle, resolution.from_siblings)),
         )
 
