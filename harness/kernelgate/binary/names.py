@@ -13,7 +13,7 @@ _PRIVATE = re.compile(r"_(?:INTERNAL|GLOBAL__N_)_[0-9a-f]{8}_(\d{1,3})_")
 _STATIC = re.compile(r"__nv_static_(\d{1,3})_")
 # CUB and Thrust name a namespace after their version and the build's list of archs.
 _PER_BUILD = re.compile(r"(CUB|THRUST)_\d+_(?=SM_|\d)")
-# Far above any real name. The demangler recurses, and its output can be exponential in its input.
+# Ten times the longest name in vLLM.
 _LONGEST = 20_000
 
 
