@@ -79,6 +79,13 @@ def test_build_for_one_target_is_no_regression_from_a_wheel_for_all(shop):
     assert changes(run, "sm121", "kernels") == [(("gemm_kernel(float*)",), ())]
 
 
+def test_says_what_the_baseline_did_not_look_at(shop, before):
+    baseline = shop.kernelgate("run", "--wheel", before, "--check=symbols", "--target=90").out
+    shown = audit(shop, before, baseline).stdout
+    assert "sm90: kernels: not compared" in shown
+    assert "sm121: not in the baseline" in shown
+
+
 def test_renamed_kernel_is_no_regression(shop, before):
     run = audit(shop, wheel(shop, GEMM.replace("gemm", "gemm_v2"), ["sm_90"]), before)
     run.assert_clean()

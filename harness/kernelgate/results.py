@@ -10,6 +10,9 @@ Evidence = Literal["static", "host", "virtual", "gpu"]
 
 # `ptx` is compiled at load, `hollow` has a body that does nothing, and `unknown` cannot be read.
 State = Literal["native", "ptx", "hollow", "unknown", "absent"]
+Changed = Literal[
+    "kernels", "ops", "op schemas", "GPU impls", "sources", "libraries", "floor", "size"
+]
 
 SCHEMA = 1
 STATES: tuple[State, ...] = get_args(State)
@@ -170,12 +173,10 @@ class Change:
     """How one kind of thing differs from the baseline on one target."""
 
     target: str
-    what: Literal[
-        "kernels", "ops", "op schemas", "GPU impls", "sources", "libraries", "floor", "size"
-    ]
+    what: Changed
     lost: tuple[str, ...] = ()
     gained: tuple[str, ...] = ()
-    # For a floor or a size: from what, to what.
+    # For a floor or a size: from what, to what. Else why there was no comparing.
     detail: str = ""
 
 

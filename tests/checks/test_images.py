@@ -62,8 +62,11 @@ def test_a_image_meets_a_sibling_chip(shop):
 
     family = shop.nvcc(images=["sm_120f"])
     audit(shop, {"tiny/_C.so": family}, "--target=sm121").assert_clean()
-    mixed = audit(shop, {"tiny/_C.so": only_a, "tiny/_other.so": family}, "--target=sm121")
-    assert mixed.only("sm121", "images", "no-image", "warning").library == "tiny/_C.so"
+    audit(
+        shop, {"tiny/sm120/_C.so": only_a, "tiny/sm121/_C.so": family}, "--target=sm121"
+    ).assert_clean()
+    mixed = audit(shop, {"tiny/_C_sm120.so": only_a, "tiny/_C_sm121.so": family}, "--target=sm121")
+    assert mixed.only("sm121", "images", "no-image", "warning").library == "tiny/_C_sm120.so"
     assert mixed.code == 0
 
 

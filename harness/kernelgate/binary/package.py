@@ -52,7 +52,8 @@ class Binary:
     @property
     def family(self) -> str:
         """The same for builds of one library for different CUDAs or GPUs: a package loads one."""
-        return re.sub(r"(cuda|cu|sm)_?\d+[af]?", r"\1", self.path)
+        # `_C_sm90.so` beside `_C_sm100.so` may both be loaded; `sm90/_C.so` and `sm100/_C.so` not.
+        return re.sub(r"(cuda|cu)_?\d+|(sm)_?\d+[af]?(?=/)", r"\1\2", self.path)
 
     @property
     def fingerprint(self) -> object:
