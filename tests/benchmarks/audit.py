@@ -16,12 +16,16 @@ import psutil
 from downloads import Downloads
 from kernelgate.binary.torch import installed_torch
 
-ROUNDS = 3
+ROUNDS = 5
 WHEELS = [("xformers", "0.0.30"), ("sgl-kernel", "0.1.2"), ("vllm", "0.33.0")]
 
 
-def measure(command):
+def measure(command, path):
     """Wall seconds, and the peak of the resident megabytes of all its processes added up."""
+    # Both sides start with the input in the page cache, so that neither is timed on the disk.
+    with path.open("rb") as file:
+        while file.read(2**20):
+            pass
     with tempfile.TemporaryDirectory() as scratch:
         env = os.environ | {"KERNELGATE_CACHE": f"{scratch}/cache"}
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -46,7 +50,7 @@ def measure(command):
 
 def compare(name, path, peer):
     ours = shlex.join([sys.executable, "-m", "kernelgate", "audit", str(path)])
-    rounds = [(measure(ours), measure(peer)) for _ in range(ROUNDS)]
+    rounds = [(measure(ours, path), measure(peer, path)) for _ in range(ROUNDS)]
     (seconds, memory), (peer_seconds, peer_memory) = (
         (statistics.median(s for s, _ in side), max(m for _, m in side))
         for side in zip(*rounds, strict=True)
