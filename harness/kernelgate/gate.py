@@ -8,9 +8,7 @@ from kernelgate.binary.names import stable_path
 from kernelgate.checks import CHECKS
 from kernelgate.codes import CODES, RUN_CODES
 from kernelgate.files import digest
-from kernelgate.results import Allowance, Cell, Finding, Report, status_of
-
-_ORDER = ("error", "warning", "note")
+from kernelgate.results import SEVERITIES, Allowance, Cell, Finding, Report, status_of
 
 
 def judge(report: Report) -> Report:
@@ -31,7 +29,7 @@ def _judged(report: Report, cell: Cell, known: frozenset[str]) -> Cell:
     if (check := CHECKS.get(cell.check)) and check.review:
         findings += [replace(each, from_review=True) for each in check.review(report, cell)]
     findings = [_excused(report, cell, finding, known) for finding in findings]
-    findings.sort(key=lambda finding: _ORDER.index(finding.severity))
+    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     return replace(cell, findings=tuple(findings), status=status_of(findings))
 
 

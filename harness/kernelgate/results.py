@@ -15,6 +15,7 @@ Changed = Literal[
 ]
 
 SCHEMA = 1
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 STATES: tuple[State, ...] = get_args(State)
 
 

@@ -69,7 +69,7 @@ class Elf:
         if header[:6] != MAGIC + b"\x02\x01":
             raise self.corrupt("it does not start as a 64-bit little-endian ELF file does")
         self.type, self.machine = struct.unpack_from("<HH", header, 16)
-        self._table, self.flags = struct.unpack_from("<QI", header, 40)
+        (self._table,) = struct.unpack_from("<Q", header, 40)
         self._count, self._names = struct.unpack_from("<HH", header, 60)
 
     def corrupt(self, problem: str) -> CorruptError:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernelgate.binary.names import shorten
-from kernelgate.results import Cell, Finding, Floor, Op, Report
+from kernelgate.results import SEVERITIES, Cell, Finding, Floor, Op, Report
 
 EVIDENCE = {
     "static": "read from files",
@@ -106,8 +106,9 @@ def findings(report: Report) -> list[Shown]:
         for (check, finding), cells in groups.items()
     ]
     shown += [Shown(finding, "", (), "") for finding in report.findings]
-    order = ("error", "warning", "note")
-    return sorted(shown, key=lambda s: (order.index(s.finding.severity), not s.finding.unchecked))
+    return sorted(
+        shown, key=lambda s: (SEVERITIES.index(s.finding.severity), not s.finding.unchecked)
+    )
 
 
 def details(report: Report) -> Iterator[tuple[str, str]]:
