@@ -1,6 +1,8 @@
 """`audit`: from a wheel, a folder or a library to a report, running none of it."""
 
+import shutil
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,51 +48,47 @@ def audit(
     limits = Limits.parse(glibc, driver)
     earlier = read_report(baseline) if baseline and is_report(Path(baseline)) else None
     folder = prepare_output(out)
-    with scratch_dir() as scratch:
-        named = open_torch(Path(torch).expanduser(), scratch) if torch else None
+    with scratch_dir() as scratch, ThreadPoolExecutor(1) as background:
+        named = open_torch(Path(torch).expanduser(), scratch / "torch") if torch else None
         environment = Environment(named, limits=limits)
-        report = _read(Path(path), chosen, settings, environment, folder, progress or Progress())
+
+        def read(what: str | Path, into: str, told: Progress) -> Report:
+            told.working("", "audit", f"unpacking {Path(what).name}")
+            package = open_package(Path(what).expanduser(), scratch / into)
+            return _check(package, chosen, settings, environment, folder, told)
+
+        report = read(path, "subject", progress or Progress())
         if baseline:
-            earlier = earlier or _read(
-                Path(baseline), chosen, settings, environment, folder, Progress()
-            )
+            earlier = earlier or read(baseline, "baseline", Progress())
             report = compare(report, earlier, Path(baseline).name)
-    report = judge(report)
-    write_report(report, folder)
+        # Freeing a gigabyte of files takes as long as writing the report does.
+        background.submit(shutil.rmtree, scratch / "subject", ignore_errors=True)
+        report = judge(report)
+        write_report(report, folder)
     return report
 
 
-def _read(
-    path: Path,
+def _check(
+    package: Package,
     targets: Sequence[Target],
     matrix: Matrix,
     environment: Environment,
     out: Path,
     progress: Progress,
 ) -> Report:
-    progress.working("", "audit", f"unpacking {path.name}")
-    with scratch_dir() as scratch:
-        package = open_package(path.expanduser(), scratch)
-        if not package.binaries:
-            wheels = (
-                " Name one of the wheels in it."
-                if any(n.endswith(".whl") for n in package.files)
-                else ""
-            )
-            raise InputError(
-                f"{path} has no extension: it holds no x86-64 or aarch64 library.{wheels}"
-            )
-        environment = _with_torch(environment, package)
-        installation = Installation(package, environment, targets)
-        subjects = [
-            Subject(t, matrix, environment, out, installation=installation) for t in targets
-        ]
-        # `images` goes first, so that the resolver's work overlaps its workers'.
-        columns = [run_column(each, _ROWS[::-1], _ROWS, progress)[::-1] for each in subjects]
-        cells = [cell for column in columns for cell in column]
-        return make_report(
-            Origin(package.name, package.hash, mode="audit"), matrix, subjects, cells
+    if not package.binaries:
+        has_wheels = any(name.endswith(".whl") for name in package.files)
+        raise InputError(
+            f"{package.source} has no extension: it holds no x86-64 or aarch64 library."
+            + " Name one of the wheels in it." * has_wheels
         )
+    environment = _with_torch(environment, package)
+    installation = Installation(package, environment, targets)
+    subjects = [Subject(t, matrix, environment, out, installation=installation) for t in targets]
+    # `images` goes first, so that the resolver's work overlaps its workers'.
+    columns = [run_column(each, _ROWS[::-1], _ROWS, progress)[::-1] for each in subjects]
+    cells = [cell for column in columns for cell in column]
+    return make_report(Origin(package.name, package.hash, mode="audit"), matrix, subjects, cells)
 
 
 def _with_torch(environment: Environment, package: Package) -> Environment:

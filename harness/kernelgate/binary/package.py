@@ -26,6 +26,7 @@ RUN_TIME_COMPILERS = {
     b"@cute.kernel": "CuTe DSL",
     b"@tilelang.jit": "TileLang",
 }
+_RUN_TIME_MARK = re.compile(b"|".join(map(re.escape, RUN_TIME_COMPILERS)))
 _METADATA = re.compile(r"[^/]+\.dist-info/(METADATA|WHEEL)")
 _TAG = re.compile(r"(\w+(\.\w+){0,9}-){2}\w+(\.\w+){0,9}")
 _LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
@@ -138,9 +139,7 @@ def open_package(path: Path, scratch: Path) -> Package:
 
 def _is_worth_reading(name: str, head: bytes) -> bool:
     if name.endswith(".py"):
-        return len(head) >= wheel.HEAD_BYTES // 4 or any(
-            mark in head for mark in RUN_TIME_COMPILERS
-        )
+        return len(head) >= wheel.HEAD_BYTES // 4 or bool(_RUN_TIME_MARK.search(head))
     if _LIBRARY_NAME.search(name) or _METADATA.fullmatch(name):
         return True
     # A program names its loader near its start, and a library does not.
