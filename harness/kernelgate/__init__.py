@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kernelgate.auditing import audit
     from kernelgate.errors import KernelgateError
+    from kernelgate.executing import execute
     from kernelgate.pipeline import run
     from kernelgate.results import Report
     from kernelgate.store import read_report
 
 __version__ = "0.1.0"
-__all__ = ["KernelgateError", "Report", "audit", "read_report", "run"]
+__all__ = ["KernelgateError", "Report", "audit", "execute", "read_report", "run"]
 
 _HOMES = {
     "KernelgateError": "errors",
     "Report": "results",
     "audit": "auditing",
+    "execute": "executing",
     "read_report": "store",
     "run": "pipeline",
 }

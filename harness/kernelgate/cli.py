@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import kernelgate
-from kernelgate.errors import KernelgateError
+from kernelgate.errors import InputError, KernelgateError
 from kernelgate.targets import Target
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ examples:
   kernelgate run --wheel dist/a.whl --no-deps   check a wheel that was built elsewhere
   kernelgate audit dist/a.whl --glibc 2.28      read a wheel: which kernel runs on which GPU
   kernelgate audit a.whl --kernel flash_fwd     one kernel's row across the targets
+  kernelgate exec --target sm121 -- pytest      run anything on a virtual GPU
   kernelgate report parts/*                     merge columns that ran apart
 
 exit codes: 0 nothing failed, 1 a cell failed, 2 bad input, 3 something could not be checked
@@ -41,12 +42,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=kernelgate.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
+    def add_out(to: argparse.ArgumentParser) -> None:
+        to.add_argument(
+            "--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports"
+        )
+
     def command(name: str, summary: str, targets: str) -> argparse.ArgumentParser:
         made = commands.add_parser(name, help=summary, description=summary)
         made.add_argument("--target", action="append", default=[], metavar="T", help=targets)
-        made.add_argument(
-            "--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports"
-        )
+        add_out(made)
         made.add_argument(
             "--kernel", metavar="PART", help="also show the kernels whose name contains this"
         )
@@ -91,6 +95,14 @@ def _parser() -> argparse.ArgumentParser:
     audit.add_argument("--matrix", metavar="FILE", help="take targets and [[allow]] from this file")
     add_gates(audit)
 
+    summary = "run a command on a virtual GPU, and judge its launches"
+    execute = commands.add_parser("exec", help=summary, description=summary)
+    execute.set_defaults(action=_exec)
+    execute.add_argument("--target", required=True, action="append", metavar="T", help="as sm121")
+    add_out(execute)
+    execute.add_argument("--matrix", metavar="FILE", help="take [[allow]] from this file")
+    execute.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
+
     report = command("report", "merge the reports of several runs", "a target that must be there")
     report.set_defaults(action=_report)
     report.add_argument("folders", nargs="+", type=Path, metavar="DIR")
@@ -131,6 +143,19 @@ def _run(options: argparse.Namespace) -> int:
 
 def _audit(options: argparse.Namespace) -> int:
     return _check(kernelgate.audit, options, torch=options.torch, matrix=options.matrix)
+
+
+def _exec(options: argparse.Namespace) -> int:
+    target, *others = Target.parse_all(options.target)
+    if others:
+        raise InputError("exec takes one target. Run it once for each, or use [launch].")
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    report = kernelgate.execute(command, target=str(target), matrix=options.matrix, out=options.out)
+    from kernelgate.render.terminal import print_report
+
+    # Standard output is the command's.
+    print_report(report, _console(stderr=True), options.out)
+    return int(report.exit_code)
 
 
 def _report(options: argparse.Namespace) -> int:

@@ -42,6 +42,18 @@ CODES: dict[str, tuple[str, ...]] = {
         "run-time-kernels",
         "unknown-image",
     ),
+    "launch": (
+        "command-failed",
+        "hollow-kernel",
+        "launch-limit",
+        "no-image",
+        "not-judged",
+        "not-reached",
+        "nothing-launched",
+        "shared-memory",
+        "timeout",
+        "unmodelled-api",
+    ),
     "accuracy": (
         "accuracy-drop",
         "accuracy-error",

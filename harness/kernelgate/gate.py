@@ -80,6 +80,8 @@ def _stale_allowances(report: Report) -> Iterator[Finding]:
     ran = {(c.target, c.check) for c in report.cells if c.status in ("pass", "fail")}
     for allowance in report.policy.allow:
         checks = [check for check, codes in CODES.items() if allowance.code in codes]
+        if not report.policy.launches:
+            checks = [check for check in checks if check != "launch"] or checks
         # What a review finds on one target depends on the others.
         alone = not any(CHECKS[check].review for check in checks)
         targets = (alone and allowance.targets) or report.policy.targets

@@ -102,7 +102,7 @@ def make_report(
     with_wheels = [subject for subject in subjects if subject.installation]
     return Report(
         origin=origin,
-        policy=Policy(tuple(targets), matrix.require, matrix.allow),
+        policy=Policy(tuple(targets), matrix.require, matrix.allow, bool(matrix.launch)),
         cells=tuple(cells),
         inventories=tuple(map(_inventory, with_wheels)),
         libraries=_libraries(with_wheels),
@@ -119,6 +119,7 @@ def _inventory(subject: Subject) -> Inventory:
         ops=subject.ops,
         schemas=subject.installed.schemas,
         floors=subject.floors,
+        reached=subject.reached,
     )
 
 

@@ -51,6 +51,14 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class Launch:
+    command: tuple[str, ...]
+    requires: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    timeout: int = 3600
+
+
+@dataclass(frozen=True)
 class Matrix:
     project: Path
     # Empty where the file names none.
@@ -62,6 +70,7 @@ class Matrix:
     require: tuple[str, ...] = ()
     accuracy: Accuracy | None = None
     allow: tuple[Allowance, ...] = ()
+    launch: Launch | None = None
 
     def recipe(self, target: Target) -> Recipe:
         recipe = self.overrides.get(target, self.build)
@@ -82,7 +91,7 @@ def load_matrix(path: Path) -> Matrix:
         data = _parse(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
-    keys = ("project", "targets", "build", "target", "import", "ops", "accuracy", "allow")
+    keys = ("project", "targets", "build", "target", "import", "ops", "launch", "accuracy", "allow")
     top = Table(data, str(path), "", keys)
     project = (path.parent / Path(top.text("project", ".")).expanduser()).resolve()
     if not project.is_dir():
@@ -97,6 +106,7 @@ def load_matrix(path: Path) -> Matrix:
         modules=imports.texts("modules"),
         import_timeout=imports.number("timeout", Matrix.import_timeout),
         require=top.table("ops", ("require",)).texts("require"),
+        launch=_launch(top) if "launch" in top.data else None,
         accuracy=_accuracy(top, path.parent) if "accuracy" in top.data else None,
         allow=tuple(
             _allowance(table)
@@ -145,6 +155,14 @@ def _overrides(tables: Table, build: Recipe) -> dict[Target, Recipe]:
             host=_HOSTS.get(host, ""),
         )
     return recipes
+
+
+def _launch(top: Table) -> Launch:
+    table = top.table("launch", ("command", "requires", "env", "timeout"))
+    if not (command := table.command("command")):
+        table.fail("command", 'is missing. Add what calls your ops, such as "pytest tests".')
+    timeout = table.number("timeout", Launch.timeout)
+    return Launch(command, table.texts("requires"), table.variables("env"), timeout)
 
 
 def _accuracy(top: Table, folder: Path) -> Accuracy:

@@ -98,6 +98,7 @@ def _policy(reports: list[Report], expected: Sequence[Target]) -> Policy:
         targets=tuple(dict.fromkeys(targets)),
         require=tuple(dict.fromkeys(name for r in reports for name in r.policy.require)),
         allow=tuple(dict.fromkeys(each for r in reports for each in r.policy.allow)),
+        launches=any(report.policy.launches for report in reports),
     )
 
 

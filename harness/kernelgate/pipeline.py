@@ -70,7 +70,7 @@ def run(
     plan = _Plan(matrix, chosen, wanted, environment, prepare_output(out), progress or Progress())
     if baseline and not earlier:
         with scratch_dir() as scratch:
-            old = replace(plan, checks=wanted - {"accuracy"}, out=prepare_output(scratch))
+            old = replace(plan, checks=wanted - {"launch", "accuracy"}, out=prepare_output(scratch))
             earlier = judge(_check_wheels(old, _wheels_by_target([baseline])))
     sources = None
     if system:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from kernelgate.errors import CannotCheckError
+from kernelgate.errors import CannotCheckError, InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -94,6 +94,30 @@ def _kill_session(leader: int) -> None:
     for group in groups:
         with contextlib.suppress(OSError):
             os.killpg(group, signal.SIGKILL)
+
+
+def kill_marked(variable: str, value: str) -> None:
+    """Ends the processes that were started with this variable, wherever they have moved to."""
+    mark = os.fsencode(f"\0{variable}={value}\0")
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            if mark in b"\0" + Path("/proc", pid, "environ").read_bytes():
+                os.kill(int(pid), signal.SIGKILL)
+
+
+def run_attached(command: Sequence[str], env: Mapping[str, str]) -> int:
+    """With this process's terminal and streams. Ctrl-C reaches it, and it has a moment to end."""
+    try:
+        child = subprocess.Popen(command, env=env)
+    except OSError as error:
+        raise InputError(f"Cannot run {command[0]}: {error.strerror}. Check the command.") from None
+    try:
+        return child.wait()
+    finally:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(2)
+        child.kill()
+        child.wait()
 
 
 def describe_exit(code: int) -> str:

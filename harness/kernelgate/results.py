@@ -154,6 +154,14 @@ class Floor:
     cause: str = ""
 
 
+@dataclass(frozen=True)
+class Reached:
+    """What the launch check's command called and launched, of the wheel's ops and kernels."""
+
+    ops: tuple[str, ...] = ()
+    kernels: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Inventory:
     """What one target's wheel holds. None means that it was not looked at."""
@@ -167,6 +175,7 @@ class Inventory:
     # The ops whose schemas stand as text in its libraries: all that an audit can see of them.
     schemas: tuple[str, ...] | None = None
     floors: tuple[Floor, ...] | None = None
+    reached: Reached | None = None
 
 
 @dataclass(frozen=True)
@@ -197,7 +206,7 @@ class Origin:
 
     subject: str = ""
     source_hash: str = ""
-    mode: Literal["full", "wheel", "audit"] = "full"
+    mode: Literal["full", "wheel", "audit", "exec"] = "full"
     kernelgate: str = ""
     python: str = ""
     torch: str = ""
@@ -222,6 +231,8 @@ class Policy:
     targets: tuple[str, ...] = ()
     require: tuple[str, ...] = ()
     allow: tuple[Allowance, ...] = ()
+    # Whether it has a command for the launch check.
+    launches: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
 
@@ -28,6 +28,18 @@ class Image:
 
     def __str__(self) -> str:
         return f"{'compute' if self.ptx else 'sm'}_{self.arch}{self.suffix}"
+
+
+@dataclass(frozen=True)
+class Chip:
+    """A target's resources. `data/gpus.toml` explains each."""
+
+    shared: int
+    threads: int
+    blocks: int
+    like: str
+    sms: int
+    gib: int
 
 
 @dataclass(frozen=True, order=True)
@@ -72,6 +84,19 @@ class Target:
     def host(self) -> str:
         """The only CPU that this GPU ships with, or the empty string."""
         return str(_GPUS[str(self)].get("host", ""))
+
+    @property
+    def chip(self) -> Chip:
+        return Chip(**{field.name: _GPUS[str(self)][field.name] for field in fields(Chip)})
+
+    @property
+    def has_clusters(self) -> bool:
+        return self.arch >= 90
+
+    @property
+    def reserved_shared(self) -> int:
+        """The bytes of a multiprocessor's shared memory that the driver keeps for each block."""
+        return 1024 if self.arch >= 80 else 0
 
     def runs(self, image: Image) -> bool:
         if image.arch == self.arch:

@@ -21,11 +21,11 @@ _RESERVED_SHARED = 1024
 COMPLAINTS = ("vprintf", "__assertfail")
 # A body longer than this is never hollow, so most are not even read.
 _LONGEST_HOLLOW = 2048
-_CALL, _ALWAYS = 0x343, 7
+TRAP, _CALL, _ALWAYS = 0x95C, 0x343, 7
 # The low 12 bits of what a body needs in order to return, trap, or print a message. Listing these,
 # and not the stores, keeps a new chip's new store from passing for nothing.
 _HARMLESS = {
-    *(0x94D, 0x95C, _CALL, 0x943, 0x947, 0x918),  # EXIT, BPT, CALL.ABS twice, BRA, NOP
+    *(0x94D, TRAP, _CALL, 0x943, 0x947, 0x918),  # EXIT, BPT, CALL.ABS twice, BRA, NOP
     *(0x202, 0x802, 0xA02, 0xC02, 0x402, 0x882, 0xC82, 0x482),  # MOV, UMOV
     *(0xB82, 0xAB9, 0x7AC),  # LDC, ULDC, LDCU
     *(0x224, 0x424, 0x624, 0xE24, 0x431, 0x435),  # IMAD and HFMA2, which stand in for MOV
@@ -79,11 +79,11 @@ def read_cubin(elf: Elf, arch: int) -> Code:
             kernels.append(
                 KernelCode(symbol.name, hollow, used, max(0, shared.get(at, 0) - reserved))
             )
-    portable = b"\x01\x00" in _attribute(elf, ".nv.compat", _INSTRUCTION_CLASS)
+    portable = b"\x01\x00" in attribute(elf, ".nv.compat", _INSTRUCTION_CLASS)
     return Code(tuple(kernels), source_file([elf.symbol_names()]), portable)
 
 
-def _attribute(elf: Elf, section: str, wanted: int) -> Iterator[bytes]:
+def attribute(elf: Elf, section: str, wanted: int) -> Iterator[bytes]:
     data = elf.contents_of(section)
     offset, end = 0, len(data) - 3
     while offset < end:
@@ -104,9 +104,14 @@ def _is_hollow(elf: Elf, name: str, text: bytes) -> bool:
         return False
     if not any(word & 0xFFF in (_CALL, 0x943) for word in words):
         return True
-    externs = b"".join(_attribute(elf, f".nv.info.{name}", _EXTERNS))
-    called = {int.from_bytes(externs[at : at + 4], "little") for at in range(0, len(externs), 4)}
+    called = called_by(elf, name)
     return bool(called) and called <= _complaints(elf)
+
+
+def called_by(elf: Elf, name: str) -> set[int]:
+    """The symbols, by index, that a kernel calls outside its cubin."""
+    externs = b"".join(attribute(elf, f".nv.info.{name}", _EXTERNS))
+    return {int.from_bytes(externs[at : at + 4], "little") for at in range(0, len(externs), 4)}
 
 
 @lru_cache(maxsize=1)

@@ -58,19 +58,13 @@ class Dynamic:
     executable: bool = False
 
 
-class Elf:
-    """Reads only what is asked for, and keeps no file open. Damage raises CorruptError."""
+class Source:
+    """A file, or bytes. Reads only what is asked for, and keeps no file open."""
 
     def __init__(self, source: Path | bytes, label: str = "") -> None:
         self._source = source
         self.label = label or str(source if isinstance(source, Path) else "an ELF image")
         self.size = len(source) if isinstance(source, bytes) else source.stat().st_size
-        header = self.read(0, 64)
-        if header[:6] != MAGIC + b"\x02\x01":
-            raise self.corrupt("it does not start as a 64-bit little-endian ELF file does")
-        self.type, self.machine = struct.unpack_from("<HH", header, 16)
-        (self._table,) = struct.unpack_from("<Q", header, 40)
-        self._count, self._names = struct.unpack_from("<HH", header, 60)
 
     def corrupt(self, problem: str) -> CorruptError:
         return CorruptError(self.label, problem)
@@ -87,6 +81,19 @@ class Elf:
         with self._source.open("rb") as file:
             file.seek(offset)
             return file.read(size)
+
+
+class Elf(Source):
+    """Damage raises CorruptError."""
+
+    def __init__(self, source: Path | bytes, label: str = "") -> None:
+        super().__init__(source, label)
+        header = self.read(0, 64)
+        if header[:6] != MAGIC + b"\x02\x01":
+            raise self.corrupt("it does not start as a 64-bit little-endian ELF file does")
+        self.type, self.machine = struct.unpack_from("<HH", header, 16)
+        (self._table,) = struct.unpack_from("<Q", header, 40)
+        self._count, self._names = struct.unpack_from("<HH", header, 60)
 
     def contents(self, section: Section) -> bytes:
         return self.read(section.offset, section.size)

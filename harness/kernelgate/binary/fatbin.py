@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from kernelgate.binary.elf import Elf
+from kernelgate.binary.elf import Elf, Source
 from kernelgate.errors import InputError
 from kernelgate.targets import Image, Target
 
@@ -82,6 +82,14 @@ def read_containers(elf: Elf) -> tuple[Container, ...]:
     return tuple(containers)
 
 
+def read_fatbin(source: Source) -> Container | None:
+    """One container by itself, as a program hands it to the driver. None for anything else."""
+    if source.size < 4 or int.from_bytes(source.read(0, 4), "little") != _MAGIC:
+        return None
+    with source.open() as file:
+        return _read_container(source, file, 0, source.size, MAX_ENTRIES)
+
+
 def _skip_padding(file: BinaryIO, offset: int, end: int) -> int:
     step = 64
     while offset < end:
@@ -93,7 +101,7 @@ def _skip_padding(file: BinaryIO, offset: int, end: int) -> int:
     return end
 
 
-def _read_container(elf: Elf, file: BinaryIO, start: int, limit: int, room: int) -> Container:
+def _read_container(elf: Source, file: BinaryIO, start: int, limit: int, room: int) -> Container:
     def unpack(layout: struct.Struct, offset: int, end: int) -> tuple[int, ...]:
         if offset + layout.size > end:
             raise elf.corrupt("a fatbin header is cut short")

@@ -6,7 +6,7 @@ import lz4.block
 import zstandard
 
 from kernelgate.binary.cubin import Code, read_cubin
-from kernelgate.binary.elf import MAGIC, Elf
+from kernelgate.binary.elf import MAGIC, Elf, Source
 from kernelgate.binary.fatbin import Entry
 from kernelgate.binary.ptx import read_ptx
 from kernelgate.errors import InputError
@@ -16,7 +16,7 @@ MAX_IMAGE_BYTES = 2**30
 
 def read_code(elf: Elf, entry: Entry) -> Code | None:
     """None for a payload that unpacks well, and is still neither a cubin nor PTX."""
-    data = _unpack(elf, entry)
+    data = unpack(elf, entry)
     if entry.image is None:
         return None
     if entry.image.ptx:
@@ -25,7 +25,7 @@ def read_code(elf: Elf, entry: Entry) -> Code | None:
     return read_cubin(Elf(data, label), entry.image.arch) if data.startswith(MAGIC) else None
 
 
-def _unpack(elf: Elf, entry: Entry) -> bytes:
+def unpack(elf: Source, entry: Entry) -> bytes:
     if entry.unpacked_size > MAX_IMAGE_BYTES:
         raise InputError(
             f"An image in {elf.label} unpacks to over {MAX_IMAGE_BYTES >> 30} GiB, which is "

@@ -1,6 +1,6 @@
 """The rows of the grid, in the order in which they run."""
 
-from kernelgate.checks import accuracy, build, images, imports, ops, symbols
+from kernelgate.checks import accuracy, build, images, imports, launch, ops, symbols
 from kernelgate.checks.base import Check
 
 CHECKS = {
@@ -9,5 +9,6 @@ CHECKS = {
     "import": Check(imports.run, needs=("build",)),
     "ops": Check(ops.run, needs=("build", "import"), review=ops.review),
     "images": Check(images.run, needs=("build",)),
+    "launch": Check(launch.run, needs=("build", "import")),
     "accuracy": Check(accuracy.run, needs=("build", "import")),
 }

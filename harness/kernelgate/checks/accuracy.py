@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from kernelgate.checks import launch_findings, loading
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
 from kernelgate.checks.imports import NEEDS_GPU
-from kernelgate.checks.loading import package_setup
 from kernelgate.errors import CannotCheckError
 from kernelgate.files import cache_dir
 from kernelgate.matrix import Accuracy
@@ -16,6 +16,7 @@ from kernelgate.probes.client import run_probe
 from kernelgate.process import describe_exit, last_line
 from kernelgate.questions import built_in_questions, named_questions
 from kernelgate.results import Finding, Variant, status_of, unchecked
+from kernelgate.virtual.record import Record
 
 # In fp32, another summation order gives a mean KL near 1e-11, and a wrong eps 1e-7.
 FP32_LIMIT = 1e-9
@@ -38,7 +39,7 @@ def run(subject: Subject) -> Outcome:
         name for name in ("lm_eval", "transformers") if not importlib.util.find_spec(name)
     ]:
         raise CannotCheckError(f"{absent[0]} is absent. Run: pip install 'lm-eval[hf]'")
-    request = package_setup(subject) | {
+    request = loading.package_setup(subject) | {
         "settings": vars(settings),
         "capability": subject.target.capability,
         "project": subject.matrix.project,
@@ -48,21 +49,40 @@ def run(subject: Subject) -> Outcome:
         "ops": ops,
     }
     env = subject.installed.variables(subject.matrix.recipe(subject.target).env)
-    status, answer, output = run_probe(
-        "accuracy", request, env, subject.log, settings.timeout, subject.say
-    )
-    gpu = subject.gpu = answer.get("gpu", "")
-    judged = [_judge(measured, settings) for measured in answer.get("measured", ())]
-    findings = [finding for _, found in judged for finding in found]
-    if not answer.get("done"):
+    with loading.on_a_gpu(subject, env) as (variables, record):
+        request["virtual"] = bool(record)
+        status, answer, output = run_probe(
+            "accuracy", request, variables, subject.log, settings.timeout, subject.say
+        )
+    gpu = answer.get("gpu", "")
+    subject.gpu = subject.gpu or gpu
+    obstacles = loading.relative(subject, _obstacles(record)) if record else []
+    # Values that a missing kernel has spoilt show neither a pass nor a drop.
+    spoilt = any(finding.unchecked for finding in obstacles)
+    judged = [] if spoilt else [_judge(each, settings) for each in answer.get("measured", ())]
+    findings = [*obstacles, *(finding for _, found in judged for finding in found)]
+    if not answer.get("done") and status_of(obstacles) == "pass":
         findings.append(_failure(subject, settings, status, answer, output))
     if judged:
         findings += _caveats(answer)
     data = "built-in problems, not gsm8k" if answer.get("built_in") else "gsm8k"
-    where = f"CUDA kernels on {gpu}" if gpu else "CPU implementations, no kernel ran"
+    path = "this GPU's dispatch path, with " * bool(record)
+    where = f"CUDA kernels on {gpu}" if gpu else f"{path}CPU implementations; no kernel ran"
     variants = [variant for variant, _ in judged]
     summary = f"{data}; {where}" if judged else "nothing was measured"
-    return Outcome("gpu" if gpu else "host", summary, findings, variants)
+    return Outcome("gpu" if gpu else "virtual" if record else "host", summary, findings, variants)
+
+
+def _obstacles(record: Record) -> list[Finding]:
+    """What the virtual GPU refused, or could not do."""
+    findings = [*launch_findings.refusals(record), *launch_findings.gaps(record)]
+    if names := sorted(record.uncomputed):
+        message = f"Accuracy needs a GPU: {listing(names)} has no CPU implementation."
+        findings.append(unchecked("needs-gpu", message, "Give it one, or run on a GPU."))
+    if record.out_of_memory:
+        message = "The model needs more memory than the virtual GPU has."
+        findings.append(unchecked("could-not-check", message, "Raise KERNELGATE_VIRTUAL_GIB."))
+    return findings
 
 
 def _judge(measured: dict[str, Any], settings: Accuracy) -> tuple[Variant, list[Finding]]:
@@ -126,7 +146,11 @@ def _failure(
         return unchecked(
             "could-not-check", f"The patch imports {absent}, which is absent.", "Install it."
         )
-    if not answer["gpu"] and (_NO_CPU_PATH.search(error) or NEEDS_GPU.search(error)):
+    if (
+        not answer["gpu"]
+        and not answer["virtual"]
+        and (_NO_CPU_PATH.search(error) or NEEDS_GPU.search(error))
+    ):
         message = f"The patched model needs a GPU: {error[:200]}"
         return unchecked("needs-gpu", message, "Give the op a CPU implementation, or run on a GPU.")
     hint = "Check [accuracy] patch. The log has the traceback."

@@ -1,8 +1,10 @@
 """What a check is given, and what it gives back."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 from kernelgate.binary.package import Binary
@@ -10,8 +12,9 @@ from kernelgate.builder.build import Build, Builder
 from kernelgate.checks.installation import Environment, Installation
 from kernelgate.errors import CannotCheckError
 from kernelgate.matrix import Matrix
-from kernelgate.results import Cell, Evidence, Finding, Floor, Op, Report, Variant
+from kernelgate.results import Cell, Evidence, Finding, Floor, Op, Reached, Report, Variant
 from kernelgate.targets import Target
+from kernelgate.virtual.real import Gpu, find_gpu
 
 
 @dataclass
@@ -33,7 +36,14 @@ class Subject:
     # Set once every library has loaded.
     ops: tuple[Op, ...] | None = None
     floors: tuple[Floor, ...] | None = None
+    reached: Reached | None = None
+    # The real GPU that a check has used.
     gpu: str = ""
+
+    @cached_property
+    def real_gpu(self) -> Gpu | None:
+        """One of this target's capability. With none, code runs on the virtual GPU."""
+        return find_gpu(self.target.capability, os.environ | self.matrix.recipe(self.target).env)
 
     @property
     def installed(self) -> Installation:

@@ -13,16 +13,14 @@ from kernelgate.binary.names import demangle, qualified_name, shorten
 from kernelgate.binary.package import Binary
 from kernelgate.builder.build import Build
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
-from kernelgate.results import STATES, Finding, Kernel, Severity, unchecked
+from kernelgate.results import STATES, Finding, Kernel, Placement, Severity, unchecked
 
 _WORDS = {"ptx": "from PTX"}
 
 
 def run(subject: Subject) -> Outcome:
     installed, target = subject.installed, str(subject.target)
-    binaries = subject.used_binaries
-    subject.say("reading the kernels")
-    installed.read_kernels({binary: _sources(subject.build, binary) for binary in binaries})
+    binaries = _read(subject)
     findings = list(_unreadable(subject, binaries))
     binaries = [binary for binary in binaries if installed.kernels[binary]]
     compilers = installed.run_time_compilers
@@ -44,6 +42,24 @@ def run(subject: Subject) -> Outcome:
     states = Counter(k.on[target].state for binary in best for k in installed.kernels[binary])
     parts = [f"{states[state]:,} {_WORDS.get(state, state)}" for state in STATES if states[state]]
     return Outcome("static", f"{count(states.total(), 'kernel')}: {', '.join(parts)}", findings)
+
+
+def _read(subject: Subject) -> list[Binary]:
+    binaries, installed = subject.used_binaries, subject.installed
+    subject.say("reading the kernels")
+    new = [binary for binary in binaries if binary not in installed.kernels]
+    installed.read_kernels({binary: _sources(subject.build, binary) for binary in new})
+    return binaries
+
+
+def kernels_of(subject: Subject) -> dict[tuple[str, str], Placement]:
+    """What this target gets of each of the subject's own kernels, by library and name."""
+    return {
+        (binary.path, kernel.name): kernel.on[str(subject.target)]
+        for binary in _read(subject)
+        if not binary.is_bundled
+        for kernel in subject.installed.kernels[binary]
+    }
 
 
 def _sources(build: Build | None, binary: Binary) -> dict[int, str]:

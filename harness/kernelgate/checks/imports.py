@@ -4,11 +4,11 @@ import platform
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
+from kernelgate.binary.linker import DRIVER_LIBRARIES
 from kernelgate.binary.names import base_name, demangle, shorten
 from kernelgate.binary.package import Binary
-from kernelgate.checks import loading
+from kernelgate.checks import launch_findings, loading
 from kernelgate.checks.base import Outcome, Subject, count, listing
 from kernelgate.errors import CannotCheckError
 from kernelgate.process import describe_exit
@@ -31,6 +31,7 @@ def run(subject: Subject) -> Outcome:
     modules = _modules(subject)
     jobs = [loading.library_job(subject, binary) for binary in binaries]
     results = loading.load(subject, [*jobs, *(loading.module_job(subject, m) for m in modules)])
+    record = results[0]["record"]
 
     findings, ops, lost = [], list[Op](), list[Op]()
     for binary, result in zip(binaries, results, strict=False):
@@ -59,25 +60,24 @@ def run(subject: Subject) -> Outcome:
         summary += f", and {listing(imported)}"
     if subject.environment.layers is None:
         summary += "; the package was not imported (--no-deps)"
-    if stubs := sorted({Path(stub).name for job in jobs for stub in job["stand_ins"]}):
-        message = f"This machine has no driver, so a stub stood in for {' and '.join(stubs)}."
+    if record and (stubs := _driver_libraries(subject)):
+        message = f"With no such GPU here, the virtual one stood in for {' and '.join(stubs)}."
         findings.append(Finding("driver-stub", "note", message))
-    return Outcome("host", summary, findings)
+    if record:
+        seen = [*launch_findings.refusals(record), *launch_findings.gaps(record)]
+        findings += loading.relative(subject, seen)
+    return Outcome("virtual" if record and record.asked else "host", summary, findings)
+
+
+def _driver_libraries(subject: Subject) -> list[str]:
+    closures = [subject.installed.resolve(binary).closure for binary in subject.used_binaries]
+    return [name for name in DRIVER_LIBRARIES if any(name in each.missing for each in closures)]
 
 
 def _modules(subject: Subject) -> list[str]:
-    """The packages that hold or use the libraries. Wheels also carry stray `tests` and the like."""
     if subject.environment.layers is None:
         return []
-    package = subject.installed.package
-    own = re.sub(r"[-_.]+", "_", package.name.split()[0]).lower()
-    holders = {binary.path.split("/")[0] for binary in package.binaries}
-    extensions = {binary.module for binary in package.binaries}
-    candidates = [name for name in package.top_level if name not in extensions]
-    main = [name for name in candidates if name in holders or name.lower() == own]
-    stray = ("test", "tests", "benchmarks", "examples", "docs", "setup", "scripts", "tools")
-    chosen = main or [name for name in candidates if name not in stray]
-    return list(dict.fromkeys([*chosen, *subject.matrix.modules]))
+    return list(dict.fromkeys([*subject.installed.own_packages, *subject.matrix.modules]))
 
 
 def _merged(ops: Iterable[Op]) -> tuple[Op, ...]:
@@ -114,6 +114,9 @@ def _failure(
     error = (result.get("error") or result.get("output", "")).replace(root, "")
     if excuse := _not_its_fault(subject, error, result.get("absent_module", "")):
         return replace(excuse, subject=name)
+    if result["record"] and result["record"].gaps and not _UNDEFINED.search(error):
+        message = f"{what} fails on the virtual GPU, which lacks something that it uses: {error}"
+        return unchecked("needs-gpu", message, "Run on a GPU, or with --no-deps.", name)
     if "exit" in result:
         said = " ".join(error.partition("Fatal Python error")[0].split())[-300:]
         message = f"{what} {describe_exit(result['exit'])} while loading. {said}".strip()

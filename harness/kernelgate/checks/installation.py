@@ -47,6 +47,8 @@ class Environment:
     limits: Limits = field(default_factory=Limits)
     # Why there is no torch to check against.
     without_torch: str = ""
+    # For what a check's own command requires, which --no-deps does not leave out.
+    tools: Layers = field(default_factory=Layers)
 
 
 @dataclass(eq=False)
@@ -77,6 +79,18 @@ class Installation:
 
     def variables(self, extra: dict[str, str]) -> dict[str, str]:
         return environment([self.package.root, self.layer.folder], extra)
+
+    @cached_property
+    def own_packages(self) -> list[str]:
+        """Those that hold or use the libraries. Wheels also carry stray `tests` and the like."""
+        package = self.package
+        own = re.sub(r"[-_.]+", "_", package.name.split()[0]).lower()
+        holders = {binary.path.split("/")[0] for binary in package.binaries}
+        extensions = {binary.module for binary in package.binaries}
+        candidates = [name for name in package.top_level if name not in extensions]
+        main = [name for name in candidates if name in holders or name.lower() == own]
+        stray = ("test", "tests", "benchmarks", "examples", "docs", "setup", "scripts", "tools")
+        return main or [name for name in candidates if name not in stray]
 
     @cached_property
     def linker(self) -> Linker:

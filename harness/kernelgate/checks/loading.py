@@ -1,24 +1,68 @@
 """Loads a package's libraries and modules through the probe, with stand-ins for what is absent."""
 
-import ctypes
+import contextlib
 import json
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from kernelgate.binary import families
-from kernelgate.binary.linker import DRIVER_LIBRARIES
 from kernelgate.binary.package import Binary
 from kernelgate.builder.toolchain import build_stub
+from kernelgate.checks import launch_findings
 from kernelgate.checks.base import Subject
 from kernelgate.errors import CannotCheckError
 from kernelgate.files import cache_dir, digest, replacing
 from kernelgate.probes.client import run_probe
 from kernelgate.process import last_line
-from kernelgate.results import Op
+from kernelgate.results import Finding, Op
+from kernelgate.virtual.libraries import has_compiler
+from kernelgate.virtual.record import Record
+from kernelgate.virtual.session import Session, open_session
 
 Job = dict[str, Any]
 Result = dict[str, Any]
+
+
+@contextlib.contextmanager
+def session(subject: Subject, env: Mapping[str, str], log: Path) -> Iterator[Session]:
+    """On the real GPU if there is one for this target, else on the virtual one."""
+    gpu = subject.real_gpu
+    subject.gpu = gpu.name if gpu else ""
+    with open_session(subject.target, env, log, gpu, _driver_symbols(subject)) as opened:
+        yield opened
+
+
+@contextlib.contextmanager
+def on_a_gpu(
+    subject: Subject, env: Mapping[str, str]
+) -> Iterator[tuple[Mapping[str, str], Record | None]]:
+    """The variables for a probe, and the virtual GPU's record if that is what it gets.
+
+    A real GPU is not traced here. With neither that nor a C compiler, the probe sees no GPU.
+    """
+    if subject.real_gpu:
+        yield {**env, "CUDA_VISIBLE_DEVICES": subject.real_gpu.selector}, None
+    elif not has_compiler():
+        yield env, None
+    else:
+        with session(subject, env, Path(os.devnull)) as opened:
+            yield opened.env, opened.record
+
+
+def _driver_symbols(subject: Subject) -> set[str]:
+    installed = subject.installed
+    closures = [installed.resolve(binary).closure for binary in subject.used_binaries]
+    names = {symbol.name for each in closures for symbol in installed.linker.imports_of(each)}
+    return set(filter(families.driver_library, names))
+
+
+def relative(subject: Subject, findings: Sequence[Finding]) -> list[Finding]:
+    return launch_findings.relative(
+        findings, [subject.installed.package.root, subject.matrix.project]
+    )
 
 
 def _stub(soname: str, symbols: Iterable[str]) -> str:
@@ -28,33 +72,6 @@ def _stub(soname: str, symbols: Iterable[str]) -> str:
         with replacing(file) as partial:
             build_stub(partial, names, soname)
     return str(file)
-
-
-def _machine_has(library: str) -> bool:
-    try:
-        ctypes.CDLL(library)
-    except OSError:
-        return False
-    return True
-
-
-def driver_stubs(subject: Subject, binaries: Sequence[Binary]) -> list[str]:
-    """One for each of the driver's libraries that these need and this machine lacks."""
-    installed = subject.installed
-    closures = [installed.resolve(binary).closure for binary in binaries]
-    return [
-        _stub(
-            library,
-            (
-                symbol.name
-                for closure in closures
-                for symbol in installed.linker.imports_of(closure)
-                if families.driver_library(symbol.name) == library
-            ),
-        )
-        for library in DRIVER_LIBRARIES
-        if any(library in closure.missing for closure in closures) and not _machine_has(library)
-    ]
 
 
 def library_job(subject: Subject, binary: Binary, fill_gaps: bool = False) -> Job:
@@ -67,8 +84,7 @@ def library_job(subject: Subject, binary: Binary, fill_gaps: bool = False) -> Jo
         "name": binary.path,
         "file": str(binary.file),
         "module": binary.module,
-        "stand_ins": driver_stubs(subject, [binary, *siblings])
-        + ([_stub("libgaps.so", gaps)] if fill_gaps else []),
+        "stand_ins": [_stub("libgaps.so", gaps)] if fill_gaps else [],
         "preload": [
             str(f) for f in reversed(closure.files) if f in closure.beside + closure.elsewhere
         ],
@@ -81,7 +97,6 @@ def package_setup(subject: Subject) -> Job:
     installed, binaries = subject.installed, subject.used_binaries
     beside = [f for binary in binaries for f in reversed(installed.resolve(binary).closure.beside)]
     return {
-        "stand_ins": driver_stubs(subject, binaries),
         "preload": list(dict.fromkeys(map(str, beside))),
         "site": str(installed.package.root),
         "top_level": installed.package.top_level,
@@ -89,25 +104,41 @@ def package_setup(subject: Subject) -> Job:
 
 
 def module_job(subject: Subject, module: str) -> Job:
-    return package_setup(subject) | {"name": module, "module": module, "file": "", "siblings": []}
+    return package_setup(subject) | {
+        "name": module,
+        "stand_ins": [],
+        "module": module,
+        "file": "",
+        "siblings": [],
+    }
 
 
 def load(subject: Subject, jobs: Sequence[Job]) -> list[Result]:
+    """Targets that share a wheel share its results, unless something asked what the GPU is."""
     installed, limit = subject.installed, subject.matrix.import_timeout
     env = subject.matrix.recipe(subject.target).env
-    keys = [json.dumps([job, env]) for job in jobs]
-    new = {key: job for key, job in zip(keys, jobs, strict=True) if key not in installed.loads}
-    if new:
-        request = package_setup(subject) | {"jobs": list(new.values()), "timeout": limit}
+
+    def key(job: Job, own: bool) -> str:
+        return json.dumps([job, env, own and str(subject.target)])
+
+    def known(job: Job) -> Result:
+        return installed.loads.get(key(job, True)) or installed.loads.get(key(job, False), {})
+
+    if new := [job for job in jobs if not known(job)]:
+        request = package_setup(subject) | {"jobs": new, "timeout": limit}
         allowed = 300 + limit * len(new)
-        variables = installed.variables(env)
-        _, answer, output = run_probe("load", request, variables, subject.log, allowed, subject.say)
+        with on_a_gpu(subject, installed.variables(env)) as (variables, record):
+            _, answer, output = run_probe(
+                "load", request, variables, subject.log, allowed, subject.say
+            )
         if "results" not in answer:
             raise CannotCheckError(
                 f"torch itself did not load: {last_line(output)}. Repair the environment."
             )
-        installed.loads.update(zip(new, answer["results"], strict=True))
-    return [installed.loads[key] for key in keys]
+        own = record.asked if record else True
+        for job, result in zip(new, answer["results"], strict=True):
+            installed.loads[key(job, own)] = result | {"record": record}
+    return list(map(known, jobs))
 
 
 def ops_of(subject: Subject, result: Result, library: str) -> list[Op]:

@@ -1,8 +1,8 @@
 """Measures how far the patched model's predictions lie from the unpatched model's."""
 
 import contextlib
-import ctypes
 import importlib
+import inspect
 import json
 import os
 import sys
@@ -62,7 +62,7 @@ def _counting_calls(ops: list[str]) -> Iterator[Counter[str]]:
     for name in ops:
         module, _, attribute = name.rpartition(".")
         if hasattr(sys.modules.get(module), attribute):
-            functions[id(getattr(sys.modules[module], attribute))] = name
+            functions[id(inspect.unwrap(getattr(sys.modules[module], attribute)))] = name
 
     def on_call(_frame: object, event: str, function: object) -> None:
         if event == "c_call" and id(function) in functions:
@@ -83,9 +83,11 @@ class _Evaluation:
         self.exchange, self.request = exchange, exchange.request
         self.settings = self.request["settings"]
         self.device = _device(self.request["capability"])
-        self.gpu = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else ""
+        # The virtual GPU would compute the unpatched model on the CPU too, only more slowly.
+        self.home = torch.device("cpu") if self.request["virtual"] else self.device
+        self.gpu = torch.cuda.get_device_name(self.home) if self.home.type == "cuda" else ""
         self.data = self.request["data"] or gsm8k.download()
-        exchange.answer(gpu=self.gpu, built_in=not self.data)
+        exchange.answer(gpu=self.gpu, virtual=self.request["virtual"], built_in=not self.data)
         self.data = self.data or self.request["built_in"]
         self.task = gsm8k.make_task(self.data, exchange.folder)
         self.stage(f"loading {self.settings['model']}")
@@ -98,7 +100,7 @@ class _Evaluation:
 
     def load(self, dtype: str) -> Any:
         models = transformers.AutoModelForCausalLM
-        return models.from_pretrained(self.settings["model"], dtype=_DTYPES[dtype]).to(self.device)
+        return models.from_pretrained(self.settings["model"], dtype=_DTYPES[dtype]).to(self.home)
 
     def reference_answers(self, model: Any, dtype: str) -> dict[str, Any]:
         """The same for every target, and the slowest step, so it is kept."""
@@ -127,12 +129,15 @@ class _Evaluation:
             self.exact if dtype == "fp32" else _teacher_force(model, self.tokenizer, questions)
         )
 
+        model.to(self.device)
         self.stage(f"{dtype}: teacher-forcing the patched model", subject=True)
         module, _, function = self.settings["patch"].partition(":")
         getattr(importlib.import_module(module), function)(model)
         patched = _teacher_force(model, self.tokenizer, questions[1:])
         with _counting_calls(self.request["ops"]) as calls:
             patched = _teacher_force(model, self.tokenizer, questions[:1]) + patched
+        if self.request["virtual"] and sys.modules["kernelgate_guest.calls"].values.missing:
+            raise RuntimeError("some values were computed by no kernel, and not on the CPU")
         self.stage(f"{dtype}: the patched model answers", subject=True)
         answers = gsm8k.answer(model, self.tokenizer, self.task, self.settings)
         return {
@@ -155,7 +160,6 @@ def main() -> None:
     sys.dont_write_bytecode = True
     try:
         evaluation = _Evaluation(exchange)
-        preload(exchange.request["stand_ins"], ctypes.RTLD_GLOBAL)
         preload(exchange.request["preload"])
         with torch.no_grad():
             for dtype in evaluation.settings["dtypes"]:

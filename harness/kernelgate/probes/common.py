@@ -1,7 +1,6 @@
 """What every probe does: read its request, answer, and keep to the built wheel."""
 
 import ctypes
-import importlib.machinery
 import json
 import sys
 import traceback
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate.files import write_text
+from kernelgate.virtual.guest.wheel_only import OnlyTheWheel
 
 
 class Exchange:
@@ -22,22 +22,6 @@ class Exchange:
         """Saved at once, so that a crash loses nothing that came before it."""
         self._answer |= values
         write_text(self.folder / "answer.json", json.dumps(self._answer))
-
-
-class OnlyTheWheel:
-    """Keeps an installed or editable copy of the project from filling in for the wheel."""
-
-    def __init__(self, site: str, names: Sequence[str]) -> None:
-        self._site, self._names = site, names
-
-    def find_spec(self, name: str, path: Sequence[str] | None, _target: object = None) -> Any:
-        if name.partition(".")[0] not in self._names:
-            return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path or [self._site])
-        if spec is None:
-            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
-        # A namespace package may be shared with other distributions.
-        return spec if spec.origin else None
 
 
 def enter_wheel(request: dict[str, Any]) -> None:

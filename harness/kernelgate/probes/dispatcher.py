@@ -19,7 +19,8 @@ def describe_op(name: str) -> dict[str, Any]:
     dump = torch._C._dispatch_dump(name)
     fields = dict(re.findall(r"^(\w+)(?:\[alias\])?: (.*)", dump, re.M))
     schema = "" if fields["schema"] == "(none)" else fields["schema"]
-    keys = [key for key in fields if key[0].isupper()]
+    # The virtual GPU watches ops through a kernel of its own.
+    keys = [key for key in fields if key[0].isupper() and "at kernelgate:0" not in fields[key]]
     places = (re.search(r"at (.+?):(\d+)", fields.get(key, "")) for key in ["CUDA", *keys, "debug"])
     place = next(filter(None, places), None)
     bare, _, overload = name.partition(".")
@@ -38,7 +39,9 @@ def describe_functions(module: ModuleType, name: str) -> list[dict[str, Any]]:
     """An extension module's own functions, and those of its pybind submodules."""
     found = []
     for key, value in sorted(vars(module).items()):
-        if inspect.isbuiltin(value) and not key.startswith("__"):
+        if inspect.isbuiltin(
+            inspect.unwrap(value) if inspect.isfunction(value) else value
+        ) and not key.startswith("__"):
             found.append({"name": f"{name}.{key}", "kind": "function"})
         elif inspect.ismodule(value) and value.__name__ == f"{module.__name__}.{key}":
             found += describe_functions(value, f"{name}.{key}")

@@ -1,0 +1,103 @@
+"""launch: would this GPU accept every launch that the host code makes?"""
+
+import os
+import shutil
+from collections.abc import Iterator
+
+from kernelgate.binary.names import demangle, qualified_name, stable_name
+from kernelgate.binary.package import parse_requirements
+from kernelgate.builder.layers import environment
+from kernelgate.checks import images, launch_findings, loading
+from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
+from kernelgate.errors import CannotCheckError
+from kernelgate.files import scratch_dir
+from kernelgate.matrix import Launch
+from kernelgate.process import last_line, run_logged
+from kernelgate.results import Finding, Reached, unchecked
+from kernelgate.virtual.judge import hollow_problem
+from kernelgate.virtual.record import Record
+
+
+def run(subject: Subject) -> Outcome:
+    settings = subject.matrix.launch
+    if settings is None:
+        raise NotRunError("no [launch] in the matrix")
+    ops = {op.name for op in subject.loaded_ops if op.runs_on_gpu}
+    kernels = images.kernels_of(subject)
+    gpu = subject.real_gpu
+    record, status, output = _run_command(subject, settings)
+
+    root = f"{os.path.realpath(subject.installed.package.root)}/"
+    launched, reached = 0, set()
+    for (library, name), site in record.sites.items():
+        key = library.removeprefix(root), stable_name(name)
+        # A kernel that is compiled at run time is the subject's if its code launched it.
+        own = site.op in ops or os.path.realpath(site.file).startswith(root)
+        if library.startswith(root) or (own and not launch_findings.is_torchs(library)):
+            launched += record.launches[library, name]
+        if placement := kernels.get(key):
+            reached.add(key)
+            # A real GPU accepts a hollow kernel, and says nothing.
+            if gpu and placement.state == "hollow" and (p := hollow_problem(name, library, site)):
+                record.add(p, None)
+    subject.reached = Reached(
+        ops=tuple(sorted(ops & record.ops)), kernels=tuple(sorted({name for _, name in reached}))
+    )
+
+    if status is None:
+        message = f"Stopped after {settings.timeout} s."
+        late = unchecked("timeout", message, "Find the hang, or raise [launch] timeout.")
+        findings = [*launch_findings.refusals(record), *launch_findings.gaps(record), late]
+    else:
+        findings = launch_findings.verdict(record, status, last_line(output), launched)
+    runnable = {key for key, placement in kernels.items() if placement.runs}
+    findings += _not_reached(sorted(ops - record.ops), sorted(n for _, n in runnable - reached))
+    summary = (
+        f"{launch_findings.summary(record, launched, gpu.name if gpu else '')}; reached "
+        f"{len(ops & record.ops)} of {count(len(ops), 'op')} and {len(runnable & reached):,} of "
+        f"{count(len(runnable), 'kernel')}"
+    )
+    return Outcome("gpu" if gpu else "virtual", summary, loading.relative(subject, findings))
+
+
+def _run_command(subject: Subject, settings: Launch) -> tuple[Record, int | None, str]:
+    installed, project = subject.installed, subject.matrix.project
+    tools = subject.environment.tools.get(parse_requirements(settings.requires), subject.log)
+    if tools.failed:
+        failures = [f"{name} ({why})" for name, why in tools.failed.items()]
+        raise CannotCheckError(f"Could not install {listing(failures)}. Check [launch] requires.")
+    command = [word.replace("{project}", str(project)) for word in settings.command]
+    names = ",".join([*installed.own_packages, *(b.module for b in subject.binaries if b.module)])
+    with scratch_dir() as scratch:
+        extra = subject.matrix.recipe(subject.target).env | settings.env
+        env = environment([installed.package.root, installed.layer.folder, tools.folder], extra)
+        # It runs in the project's folder: nothing of ours may be written there, or read from it.
+        cache = f"-o cache_dir='{scratch}' {env.get('PYTEST_ADDOPTS', '')}"
+        env |= {"PYTHONDONTWRITEBYTECODE": "1", "PYTEST_ADDOPTS": cache}
+        env["KERNELGATE_WHEEL"] = f"{names}:{installed.package.root}"
+        program = project / command[0] if "/" in command[0] else command[0]
+        if not shutil.which(program, path=env["PATH"]):
+            raise CannotCheckError(
+                f"There is no program {command[0]}. Install it, or list it in [launch] requires."
+            )
+        log = subject.log.with_name(f"{subject.target}-launches.jsonl")
+        with loading.session(subject, env, log) as session:
+            status, output = run_logged(
+                command,
+                subject.log,
+                env=session.env,
+                cwd=project,
+                timeout=settings.timeout,
+                tick=lambda: subject.say(f"{session.record.total:,} launches"),
+            )
+    return session.record, status, output
+
+
+def _not_reached(ops: list[str], kernels: list[str]) -> Iterator[Finding]:
+    readable = [demangle(name) for name in kernels]
+    templates = list(dict.fromkeys(map(qualified_name, readable)))
+    for noun, names, shown in (("op", ops, ops), ("kernel", readable, templates)):
+        if names:
+            message = f"The command did not reach {count(len(names), noun)}: {listing(shown, 4)}."
+            hint = "Their launches were not judged. Call them in the command."
+            yield Finding("not-reached", "note", message, f"{noun}s", hint=hint, items=tuple(names))

@@ -1,0 +1,177 @@
+"""Replaces aten's CUDA kernels with their CPU ones, so that a model's values are real.
+
+This is done in the dispatcher, because a mode would miss the calls that extensions make.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+
+from . import capture
+from .calls import values
+from .on_cpu import OnCpu, Quietly, map_tensors, tensors_in
+
+_C = torch._C
+_HALVES = (torch.float16, torch.bfloat16)
+# These allocate, or change what a tensor views, and launch nothing.
+_KEPT = re.compile(
+    r"empty(_strided)?|resize_|set_|as_strided|view(_as_real|_as_complex)?|_reshape_alias|unfold"
+    r"|is_set_to|record_stream|is_pinned|_pin_memory|_efficientzerotensor|_fused_sdp_choice"
+    r"|_nested_view_from_buffer|_make_per_(tensor|channel)_quantized_tensor"
+)
+# These have no CUDA kernel of their own, and choose by the device further down.
+_COMPOSITE = ("copy_", "convolution")
+_ON_CPU_KEYS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+_SIZED_BY_VALUES = re.compile(r"nonzero|masked_select|_?unique(2|_\w+)?|bincount|repeat_interleave")
+_BAD_VALUES = re.compile(r"out of (range|bounds)|probability|non-negative|assert", re.I)
+_library = _C._dispatch_library("IMPL", "aten", "CUDA", "kernelgate", 0)
+
+
+def _softmax(op: Any, x: Any, dim: int, to_float: bool, **out: Any) -> Any:
+    return op(x.float() if to_float else x, dim, False, **out)
+
+
+def _softmax_backward(op: Any, grad: Any, output: Any, dim: int, dtype: Any) -> Any:
+    return op(grad, output, dim, grad.dtype).to(dtype)
+
+
+def _to_dtype(op: Any, *args: Any, **options: Any) -> Any:
+    return op.overloadpacket.default(*(x.to(args[-1]) for x in args[:-1]), **options)
+
+
+# Where the CUDA kernel takes what the CPU's does not.
+_ADAPTED: dict[str, Callable[..., Any]] = {
+    **{f"{name}{end}": _softmax for name in ("_softmax", "_log_softmax") for end in ("", ".out")},
+    **{f"{name}_backward_data": _softmax_backward for name in ("_softmax", "_log_softmax")},
+    **{f"{name}.dtype": _to_dtype for name in ("mm", "bmm", "addmm", "baddbmm")},
+}
+
+
+def install() -> None:
+    names = _C._dispatch_get_registrations_for_dispatch_key("CUDA")
+    on_cpu = {
+        name
+        for key in (*_ON_CPU_KEYS, "CompositeImplicitAutograd")
+        for name in _C._dispatch_get_registrations_for_dispatch_key(key)
+    }
+    chosen = [name[6:] for name in names if name.startswith("aten::") and name in on_cpu]
+    adapted = [name for name in _ADAPTED if f"aten::{name}" in names]
+    for name in dict.fromkeys([*chosen, *adapted, *_COMPOSITE]):
+        if not _KEPT.fullmatch(name.partition(".")[0]):
+            _library.impl(name, "CUDA", _Kernel(name).run)
+    # These would lead to kernels that have no CPU twin. Asking for them again does nothing.
+    _C._set_sdp_use_math(True)
+    _C._set_sdp_use_math = lambda _: None
+    for switch in ("cudnn_enabled", "sdp_use_flash", "sdp_use_mem_efficient", "sdp_use_cudnn"):
+        getattr(_C, f"_set_{switch}")(False)
+        setattr(_C, f"_set_{switch}", lambda _: None)
+
+
+class _Kernel:
+    """All is looked up at its first call, which keeps `import torch` quick."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    @cached_property
+    def _op(self) -> Any:
+        name, _, overload = self._name.partition(".")
+        return getattr(getattr(torch.ops.aten, name), overload or "default")
+
+    @cached_property
+    def _on_cpu(self) -> OnCpu:
+        random = torch.Tag.nondeterministic_seeded in self._op.tags
+        return OnCpu(self._op._schema, self._draw if random else self._compute)
+
+    @cached_property
+    def _always_waits(self) -> bool:
+        """Whether the host waits for the device: for a number, or for the size of the result."""
+        returns = [str(each.type) for each in self._op._schema.returns]
+        number = bool(returns) and not any("Tensor" in each for each in returns)
+        return number or bool(_SIZED_BY_VALUES.fullmatch(self._name.partition(".")[0]))
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        with Quietly():
+            to_host = self._name == "copy_" and not args[0].is_cuda
+            masked = self._name == "index.Tensor" and any(
+                index.dtype == torch.bool for index in tensors_in(args[1])
+            )
+            if to_host or masked or self._always_waits:
+                values.note_read()
+                # It fails as on a GPU: during a capture, and after a kernel has trapped.
+                if not (to_host and args[2:] == (True,)):
+                    torch.cuda.current_stream().synchronize()
+            try:
+                return self._on_cpu(args, kwargs)
+            except (IndexError, RuntimeError) as error:
+                if not values.missing or not _BAD_VALUES.search(str(error)):
+                    raise
+                values.note_read()
+                raise IndexError(f"{error}, in values that no kernel computed") from None
+
+    def _compute(self, *args: Any, **kwargs: Any) -> Any:
+        op = partial(_ADAPTED[self._name], self._op) if self._name in _ADAPTED else self._op
+        try:
+            return op(*args, **kwargs)
+        except RuntimeError as error:
+            if re.search(r"Expected a value of type '(Optional\[)?Tensor", str(error)):
+                return op(*self._numbers_as_tensors(args), **kwargs)
+            if not re.search("Half|BFloat16", str(error)) or not re.search(_NO_HALF, str(error)):
+                raise
+        return _in_float(op, args, kwargs)
+
+    def _numbers_as_tensors(self, args: tuple[Any, ...]) -> list[Any]:
+        """The dispatcher unwraps a number that C++ had made a tensor of."""
+        like = next(tensors_in(args), torch.zeros((), dtype=torch.bool, device="cpu"))
+        return [
+            torch.tensor(value, dtype=torch.result_type(like, value), device="cpu")
+            if isinstance(value, (int, float, complex)) and "Tensor" in str(argument.type)
+            else value
+            for argument, value in zip(self._op._schema.arguments, args)
+        ]
+
+    def _draw(self, *args: Any, **kwargs: Any) -> Any:
+        """The CUDA generator's state seeds the CPU's for this one call, and moves on."""
+        given = [*args, *kwargs.values(), torch.cuda.default_generators[0]]
+        source = next(each for each in given if isinstance(each, torch.Generator))
+        args = tuple(None if each is source else each for each in args)
+        kwargs = {name: None if each is source else each for name, each in kwargs.items()}
+        cpu = torch.default_generator
+        saved, offset = cpu.get_state(), 0
+        # torch refuses to touch it during a capture.
+        if not capture.stream():
+            offset = source.get_offset()
+            source.set_offset(offset + 4)
+        cpu.manual_seed(hash((source.initial_seed(), offset)))
+        try:
+            return self._compute(*args, **kwargs)
+        finally:
+            cpu.set_state(saved)
+
+
+_NO_HALF = "not implemented for|[Uu]nsupported|not support"
+
+
+def _in_float(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For an op whose CPU kernel has no 16-bit form."""
+    wide = {
+        id(t): (t, t.float()) for t in tensors_in([args, [*kwargs.values()]]) if t.dtype in _HALVES
+    }
+    narrow = {id(copy): tensor for tensor, copy in wide.values()}
+    dtype = next((tensor.dtype for tensor in narrow.values()), torch.float32)
+
+    def widen(tensor: Any) -> Any:
+        return wide[id(tensor)][1] if id(tensor) in wide else tensor
+
+    def restore(output: Any) -> Any:
+        if id(output) in narrow:
+            return narrow[id(output)].resize_(output.shape).copy_(output)
+        return output.to(dtype) if output.dtype == torch.float32 else output
+
+    options = {name: map_tensors(widen, value) for name, value in kwargs.items()}
+    return map_tensors(restore, op(*map_tensors(widen, args), **options))

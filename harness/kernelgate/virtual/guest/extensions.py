@@ -1,0 +1,91 @@
+"""Watches calls of the ops that are not torch's own, and gives them values where the CPU can."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from . import link
+from .calls import Call, site, values
+from .on_cpu import OnCpu, Quietly, view_on_cpu
+
+if link.IS_VIRTUAL:
+    from . import capture
+
+_C = torch._C
+# Every call passes this key on its way to a backend, and a kernel here replaces no other.
+_KEY = "BackendSelect"
+_BELOW = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
+_CUDA = _C.DispatchKey.CUDA
+_libraries: dict[str, Any] = {}
+
+
+def install() -> None:
+    """An op is watched from when Python first names it, so no library's load need be seen."""
+    own = {name.partition("::")[0] for name in _C._dispatch_get_all_op_names()} | {"prim"}
+    packet = torch._ops.OpOverloadPacket
+    initialise = packet.__init__
+
+    def watching(self: Any, name: str, short: str, op: Any, overloads: list[str]) -> None:
+        initialise(self, name, short, op, overloads)
+        for overload in overloads if name.partition("::")[0] not in own else ():
+            _watch(f"{name}.{overload}".rstrip("."))
+
+    packet.__init__ = watching
+
+
+def _watch(name: str) -> None:
+    namespace, _, rest = name.partition("::")
+    if _C._dispatch_has_kernel(name) and not _C._dispatch_has_kernel_for_dispatch_key(name, _KEY):
+        if namespace not in _libraries:
+            _libraries[namespace] = _C._dispatch_library("IMPL", namespace, _KEY, "kernelgate", 0)
+        _libraries[namespace].impl(rest, _KEY, partial(call_op, name), True)
+
+
+def call_op(name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    bare, _, overload = name.partition(".")
+    handle = _C._dispatch_find_schema_or_throw(bare, overload)
+    go_on = partial(handle.redispatch_boxed, keys & _BELOW, *args, **kwargs)
+    if not keys.has(_CUDA):
+        if keys.has(_C.DispatchKey.CPU) or keys.has(_C.DispatchKey.Meta):
+            return go_on()
+        with Call(name, setup=True):
+            return go_on()
+    if not (link.IS_VIRTUAL and _C._dispatch_has_kernel_for_dispatch_key(name, "CPU")):
+        with Call(name, setup=False):
+            return go_on()
+    return _launch_then_compute(name, handle, go_on, args, kwargs)
+
+
+def _launch_then_compute(
+    name: str, handle: Any, launch: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    on_cpu = OnCpu(handle.schema(), partial(_C._dispatch_call_boxed, handle))
+    with Quietly():
+        # The host code may write to these before its kernel would, and the CPU's must start anew.
+        views = [view_on_cpu(tensor) for tensor in on_cpu.written(args, kwargs)]
+        before = [view.clone() for view in views]
+    with Call(name, setup=False, on_cpu_later=True) as call:
+        try:
+            result = launch()
+        except Exception:
+            if call.read:
+                gap = "host code that goes on from what a kernel computes"
+                link.tell("unmodelled", gap, "", "", link.test(), *site())
+            raise
+        if not call.launched:
+            return result
+        call.launched = False
+        try:
+            with Quietly():
+                for view, saved in zip(views, before):
+                    view.copy_(saved)
+                result = on_cpu(args, kwargs)
+        except Exception:  # The CPU implementation does not take these arguments.
+            call.launched = True
+    if call.launched:
+        values.lose(name)
+        capture.record(partial(values.lose, name))
+    return result

@@ -1,0 +1,191 @@
+"""Ties this Python to the C library, and to torch and Triton as each is imported."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import importlib.machinery
+import os
+import sys
+from collections.abc import Callable
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+from . import calls, link
+from .calls import Call, values
+from .wheel_only import OnlyTheWheel
+
+if link.IS_VIRTUAL:
+    from . import capture
+
+_LAUNCHED, _READ, _REPLAY = 1, 2, 3
+_dlopen = ctypes._dlopen  # type: ignore[attr-defined]
+
+
+def install() -> None:
+    link.library.kernelgate_hook(_callback)
+    atexit.register(link.library.kernelgate_hook, None)
+    finders: list[Any] = [_AfterImport()]
+    if wheel := os.environ.get("KERNELGATE_WHEEL"):
+        names, _, site = wheel.partition(":")
+        finders.append(OnlyTheWheel(site, names.split(",")))
+    sys.meta_path[:0] = finders
+    loader: Any = importlib.machinery.ExtensionFileLoader
+    loader.exec_module = _then(loader.exec_module, _watch_functions)
+    sys.excepthook = functools.partial(_report_exception, sys.excepthook)
+    if link.IS_VIRTUAL:
+        ctypes._dlopen = _open_library  # type: ignore[attr-defined]
+
+
+def on_event(event: int, argument: int, out: int, room: int) -> int:
+    if event == _READ:
+        values.note_read()
+    elif event == _REPLAY:
+        capture.steps[argument]()
+    else:
+        op, *_, file, line = site = calls.site()
+        text = link.line(*site)[: room - 1] + b"\0"
+        ctypes.memmove(out, text, len(text))
+        call = calls.current.call
+        if event == _LAUNCHED and call and call.cover:
+            call.cover.launched = True
+        elif event == _LAUNCHED:
+            values.lose(op or f"{file}:{line}")
+            if argument:
+                capture.record(functools.partial(values.lose, op or f"{file}:{line}"))
+    return 0
+
+
+_callback = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_void_p, ctypes.c_int
+)(on_event)
+
+
+def _open_library(name: Any, *mode: int) -> Any:
+    """A handle to the real runtime would lead past the virtual one."""
+    if not name or not os.path.basename(os.fsdecode(name)).startswith("libcudart"):
+        return _dlopen(name, *mode)
+    # torch opens it by its path, so that its own libraries find it loaded.
+    if os.path.isabs(name):
+        _dlopen(name, *mode)
+    return _dlopen(link.PATH, *mode)
+
+
+def _report_exception(original: Callable[..., None], *exception: Any) -> None:
+    kind, error, _ = exception
+    text = f"{kind.__name__}: {error}".strip().partition("\n")[0][:500]
+    link.tell("raised", text, values.explain(error))
+    original(*exception)
+
+
+def _then(execute: Callable[..., None], hook: Callable[[Any], None]) -> Callable[..., None]:
+    def both(*args: Any) -> None:
+        execute(*args)
+        hook(args[-1])
+
+    return both
+
+
+class _AfterImport:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name not in _HOOKS:
+            return None
+        others = (each for each in sys.meta_path if not isinstance(each, _AfterImport))
+        spec: Any = next(
+            filter(None, (each.find_spec(name, path, target) for each in others)), None
+        )
+        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            if "." not in name:
+                calls.plumbing += (os.path.dirname(spec.origin) + "/",)
+            spec.loader.exec_module = _then(spec.loader.exec_module, _HOOKS[name])
+        return spec
+
+
+def _watch_functions(module: ModuleType, name: str = "") -> None:
+    """No frame shows which C function is running, so those of a CUDA extension are wrapped."""
+    if not name:
+        file, name = getattr(module, "__file__", None), module.__name__
+        # Most extensions are loaded before any CUDA runtime, and torch's own are not the subject.
+        if "torch" not in sys.modules or not file or file.startswith(calls.plumbing):
+            return
+        if not hasattr(ctypes.CDLL(file), "__cudaRegisterFatBinary"):
+            return
+    for key, value in list(vars(module).items()):
+        if isinstance(value, BuiltinFunctionType) and not key.startswith("__"):
+            setattr(module, key, _watched(value, f"{name}.{key}"))
+        elif isinstance(value, ModuleType) and value.__name__ == f"{module.__name__}.{key}":
+            _watch_functions(value, f"{name}.{key}")
+
+
+def _watched(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    tensor = getattr(sys.modules["torch"], "Tensor", ())
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with Call(name, setup=not any(map(has_tensor, [*args, kwargs]))):
+            return function(*args, **kwargs)
+
+    def has_tensor(value: Any) -> bool:
+        inner = value.values() if isinstance(value, dict) else value
+        return isinstance(value, tensor) or (
+            isinstance(value, (dict, list, tuple)) and any(map(has_tensor, inner))
+        )
+
+    return call
+
+
+def _after_torch(torch: Any) -> None:
+    """Where this torch does not fit, the fault is ours, and the command goes on without us."""
+    try:
+        if not torch.version.cuda:
+            raise RuntimeError("it has no CUDA")
+        from . import extensions
+
+        extensions.install()
+        if link.IS_VIRTUAL:
+            from . import aten
+
+            aten.install()
+    except Exception as error:
+        link.tell("unmodelled", f"torch {torch.__version__}: {error}", "", "", "")
+
+
+def _after_dynamo(dynamo: Any) -> None:
+    """torch.compile must not take our kernels for the user's code."""
+    from . import extensions
+
+    codes = [on_event.__code__, extensions.call_op.__code__]
+    if link.IS_VIRTUAL:
+        from . import aten
+
+        codes.append(aten._Kernel.run.__code__)
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        for code in codes:
+            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+
+
+def _after_triton(triton: Any) -> None:
+    errors = sys.modules.get("triton.runtime.errors")
+    if errors is None:
+        return
+
+    def report(error: Any) -> None:
+        kernel = sys._getframe(2).f_locals.get("self")
+        unit = "bytes of shared memory" if error.name == "shared memory" else error.name
+        # It is made again when it is copied or unpickled.
+        if name := getattr(kernel, "name", None):
+            link.ask("lacks", name, unit, error.required, error.limit, link.test(), *calls.site())
+
+    initialise = errors.OutOfResources.__init__
+
+    def reporting(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        report(self)
+
+    errors.OutOfResources.__init__ = reporting
+
+
+_HOOKS = {"torch": _after_torch, "torch._dynamo": _after_dynamo, "triton": _after_triton}

@@ -1,0 +1,124 @@
+"""The pytest plugin of a process that runs on a kernelgate GPU."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from . import link
+from .calls import values
+
+NOT_JUDGED = "not judged"
+_NO_VALUES = "it reads values that no kernel computed"
+# The fixtures and modules that launched a kernel with nothing to stand in for it.
+_suspect: set[object] = set()
+
+
+def pytest_report_header() -> str:
+    return f"kernelgate: {'virtual' if link.IS_VIRTUAL else 'real'} {link.TARGET}"
+
+
+def _watch(key: object) -> Generator[None, Any, None]:
+    before, values.missing = values.missing, False
+    yield
+    (_suspect.add if values.missing else _suspect.discard)(key)
+    values.missing |= before
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
+    yield from _watch(collector)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_fixture_setup(fixturedef: Any) -> Generator[None, Any, None]:
+    yield from _watch(fixturedef)
+
+
+def pytest_collectreport(report: Any) -> None:
+    if report.failed:
+        link.tell("failed", report.nodeid, "it could not be collected")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: Any) -> None:
+    values.missing = values.read = False
+    if link.IS_VIRTUAL:
+        # A kernel that trapped in one test does not take the rest down.
+        link.library.kernelgate_recover()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item: Any) -> None:
+    fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
+    sources = [*item.listchain(), *(each for group in fixtures for each in group)]
+    values.missing |= any(source in _suspect for source in sources)
+    comparison = sys.modules.get("torch.testing._comparison")
+    if comparison and not hasattr(comparison.TensorLikePair._compare_values, "original"):
+        _compare_only_real_values(comparison.TensorLikePair)
+
+
+def _compare_only_real_values(pair: Any) -> None:
+    """So the test goes on to its later launches. Shapes and dtypes are still compared."""
+    original = pair._compare_values
+
+    def compare(self: Any, actual: Any, expected: Any) -> None:
+        if values.missing and (values.read or actual.is_cuda):
+            values.note_read()
+        else:
+            original(self, actual, expected)
+
+    compare.original = original  # type: ignore[attr-defined]
+    pair._compare_values = compare
+
+
+# The outermost wrapper, so that `xfail` has been applied.
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    verdict = json.loads(link.ask("verdict", item.nodeid))
+    error = call.excinfo.value if call.excinfo else None
+    judged = report.failed or (report.passed and report.when == "call")
+    if hasattr(report, "wasxfail") and report.skipped:
+        link.tell("forgive", item.nodeid)
+    elif verdict["refused"]:
+        said = "\n".join(f"kernelgate, {link.TARGET}: {text}" for text in verdict["refused"])
+        report.sections += [("the test's own failure", report.longreprtext)] * report.failed
+        report.outcome, report.longrepr = "failed", said
+    elif judged and (why := _why_not_judged(verdict, error)):
+        link.tell("unjudged", item.nodeid)
+        report.outcome = "skipped"
+        report.longrepr = str(item.path), (item.location[1] or 0) + 1, f"{NOT_JUDGED}: {why}"
+    elif report.failed:
+        link.tell(
+            "failed", item.nodeid, f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+        )
+
+
+def _why_not_judged(verdict: dict[str, list[str]], error: BaseException | None) -> str:
+    if gaps := verdict["gaps"] or (error and verdict["lasting"]):
+        return gaps[0]
+    if link.IS_VIRTUAL and type(error).__name__ == "OutOfMemoryError":
+        return "it needs more memory than the virtual GPU has"
+    return _NO_VALUES if values.read and (error is None or values.explain(error)) else ""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_report_teststatus(report: Any) -> tuple[str, str, Any] | None:
+    if report.skipped and isinstance(report.longrepr, tuple):
+        if report.longrepr[2].startswith(NOT_JUDGED):
+            return NOT_JUDGED, "n", (NOT_JUDGED.upper(), {"yellow": True})
+    return None
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    if link.IS_VIRTUAL:
+        terminalreporter.section(f"kernelgate: virtual {link.TARGET}")
+        terminalreporter.line("No kernel ran. A pass means launchable, with values from the CPU.")
+        reasons = [report.longrepr[2] for report in terminalreporter.stats.get(NOT_JUDGED, ())]
+        for reason in dict.fromkeys(reasons):
+            terminalreporter.line(f"{reasons.count(reason)} {reason}", yellow=True)

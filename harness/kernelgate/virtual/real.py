@@ -1,0 +1,55 @@
+"""Finds the real GPUs of this machine."""
+
+import ctypes
+import functools
+import json
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+
+class Gpu(NamedTuple):
+    capability: str
+    name: str
+    # As CUDA_VISIBLE_DEVICES takes it.
+    selector: str
+
+
+def find_gpu(capability: str, env: Mapping[str, str]) -> Gpu | None:
+    visible = _visible(tuple(sorted(env.items())))
+    return next((gpu for gpu in visible if gpu.capability == capability), None)
+
+
+@functools.cache
+def _visible(env: tuple[tuple[str, str], ...]) -> list[Gpu]:
+    """In a child, because a process that has started the driver cannot fork."""
+    try:
+        command = [sys.executable, "-I", "-S", __file__]
+        done = subprocess.run(command, env=dict(env), capture_output=True, timeout=120)
+        found = json.loads(done.stdout)
+    except (subprocess.TimeoutExpired, ValueError):
+        return []
+    listed = dict(env).get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return [
+        Gpu(capability, name, listed[index].strip() if listed[0] else str(index))
+        for index, (capability, name) in enumerate(found)
+    ]
+
+
+def _ask_driver() -> Iterator[tuple[str, str]]:
+    driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    # Inside `kernelgate exec` the driver is ours, and no evidence of a GPU.
+    if hasattr(driver, "kernelgate_ask") or driver.cuInit(0):
+        return
+    driver.cuDeviceGetCount(ctypes.byref(count))
+    for index in range(count.value):
+        major, minor, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+        driver.cuDeviceGetAttribute(ctypes.byref(major), 75, index)
+        driver.cuDeviceGetAttribute(ctypes.byref(minor), 76, index)
+        driver.cuDeviceGetName(name, len(name), index)
+        yield f"{major.value}.{minor.value}", name.value.decode()
+
+
+if __name__ == "__main__":
+    print(json.dumps(list(_ask_driver())))

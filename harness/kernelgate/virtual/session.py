@@ -1,0 +1,136 @@
+"""Puts a GPU under child processes, virtual or real, and keeps the record of what they do."""
+
+import contextlib
+import os
+import re
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelgate.process import kill_marked
+from kernelgate.targets import Target
+from kernelgate.virtual import libraries
+from kernelgate.virtual.device import Device
+from kernelgate.virtual.judge import Judge
+from kernelgate.virtual.real import Gpu
+from kernelgate.virtual.record import Gap, Record
+from kernelgate.virtual.rules import Error
+
+_GUEST = Path(__file__).parent / "guest"
+_JUDGE = "KERNELGATE_JUDGE"
+_LONGEST_FOLDER = 70
+
+
+@dataclass(frozen=True)
+class Session:
+    # The variables to start a command with.
+    env: dict[str, str]
+    # Complete once the session has ended.
+    record: Record
+
+
+@contextlib.contextmanager
+def open_session(
+    target: Target,
+    env: Mapping[str, str],
+    log: Path = Path(os.devnull),
+    gpu: Gpu | None = None,
+    more: Iterable[str] = (),
+) -> Iterator[Session]:
+    """Virtual, unless given a `gpu`. `log` gets the launches. It ends what is left running."""
+    device = Device(target)
+    library = libraries.tracer() if gpu else libraries.runtime(more)
+    with _plain_folder() as folder, log.open("w", buffering=1, errors="replace") as file:
+        (folder / "kernelgate_guest").symlink_to(_GUEST)
+        (folder / "sitecustomize.py").symlink_to(_GUEST / "startup.py")
+        own = {
+            _JUDGE: str(folder / "judge"),
+            "KERNELGATE_TARGET": str(target),
+            "KERNELGATE_LIBRARY": str(library),
+            "KERNELGATE_VIRTUAL": "" if gpu else str(device.memory),
+        }
+        ahead = {"PYTHONPATH": str(folder)}
+        if gpu:
+            cupti = (f for p in sys.path for f in Path(p).glob("nvidia/*/lib/libcupti.so.*"))
+            own["KERNELGATE_CUPTI"] = str(next(cupti, "libcupti.so"))
+            own |= {"CUDA_INJECTION64_PATH": str(library), "CUDA_VISIBLE_DEVICES": gpu.selector}
+        else:
+            for name in ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1", "libnvidia-ml.so"):
+                (folder / name).symlink_to(library)
+            own |= {"TRITON_LIBCUDA_PATH": str(folder), "CUDA_VISIBLE_DEVICES": "0"}
+            ahead |= {"LD_LIBRARY_PATH": str(folder), "LD_PRELOAD": str(folder / "libcuda.so.1")}
+        own |= {name: ":".join(filter(None, [new, env.get(name)])) for name, new in ahead.items()}
+        plugins = [env.get("PYTEST_PLUGINS"), "kernelgate_guest.testing"]
+        own["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
+        judge = Judge(device, file)
+        with _serving(judge, own[_JUDGE]):
+            try:
+                yield Session({**env, **own}, judge.record)
+            finally:
+                kill_marked(_JUDGE, own[_JUDGE])
+
+
+@contextlib.contextmanager
+def _plain_folder() -> Iterator[Path]:
+    """A socket's path must be short, and LD_PRELOAD has no way to quote a space or a colon."""
+    usual = tempfile.gettempdir()
+    fits = len(os.fsencode(usual)) < _LONGEST_FOLDER and not re.search(r"[\s:;]", usual)
+    with tempfile.TemporaryDirectory(prefix="kernelgate-", dir=usual if fits else "/tmp") as name:
+        yield Path(name)
+
+
+@contextlib.contextmanager
+def _serving(judge: Judge, path: str) -> Iterator[None]:
+    lock, clients = threading.Lock(), list[tuple[socket.socket, threading.Thread]]()
+
+    def accept() -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                connection, _ = server.accept()
+                thread = threading.Thread(
+                    target=_serve, args=(judge, connection, lock), daemon=True
+                )
+                clients.append((connection, thread))
+                thread.start()
+
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(path)
+        server.listen(socket.SOMAXCONN)
+        doorman = threading.Thread(target=accept, daemon=True)
+        doorman.start()
+        try:
+            yield
+        finally:
+            server.shutdown(socket.SHUT_RDWR)
+            doorman.join()
+            for connection, thread in clients:
+                # What has been sent is still read, and then the stream ends.
+                with contextlib.suppress(OSError):
+                    connection.shutdown(socket.SHUT_RD)
+                thread.join()
+
+
+def _serve(judge: Judge, connection: socket.socket, lock: threading.Lock) -> None:
+    process = object()
+    with contextlib.suppress(ConnectionError), connection, connection.makefile("rb") as reader:
+        connection.sendall(b"\n")
+        for line in reader:
+            if not line.endswith(b"\n"):
+                break
+            kind, *fields = os.fsdecode(line[1:-1]).split("\t")
+            data = reader.read(int(fields[0])) if kind == "module" else b""
+            with lock:
+                judge.process = process
+                try:
+                    reply = (
+                        judge.add_module(data, fields[1]) if data else judge.handle(kind, fields)
+                    )
+                except Exception as error:  # The process must not hang, nor the cell pass.
+                    judge.record.gaps.append(Gap(f"this `{kind}`, on which it failed: {error!r}"))
+                    reply = str(int(Error.NotSupported))
+            if line.startswith(b"?"):
+                connection.sendall(os.fsencode(reply) + b"\n")
