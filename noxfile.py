@@ -35,9 +35,18 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(python=False, default=False)
 def bench(session: nox.Session) -> None:
-    """The audit's time and memory, beside cuobjdump's."""
+    """Times and memory, each beside its peer. Name some after `--`: audit, virtual."""
     session.env["PYTHONPATH"] = str(ROOT / "tests")
-    python_module(session, "benchmarks.audit")
+    for name in session.posargs or ("audit", "virtual"):
+        python_module(session, f"benchmarks.{name}")
+
+
+@nox.session(python=False, default=False)
+def hardware(session: nox.Session) -> None:
+    """The virtual sm90 beside a real SM90 GPU, which this machine must have."""
+    session.env["PYTHONPATH"] = str(ROOT / "tests")
+    shared_python(session, [*requirements("build"), "torchvision"])
+    python_module(session, "hardware.compare")
 
 
 @nox.session(python=False, default=False)

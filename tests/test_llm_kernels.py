@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from kernelgate.binary.package import install_wheel
+from launching import tiny_package
 from workshop import ROOT, edit
 
 pytestmark = pytest.mark.xdist_group("llm_kernels")
@@ -37,7 +39,7 @@ def copy(shop):
 @pytest.fixture(scope="module")
 def healthy(module_shop):
     copy(module_shop)
-    return module_shop.kernelgate("run", "matrices/default.toml", "--check=symbols,ops")
+    return module_shop.kernelgate("run", "matrices/default.toml", "--check=symbols,ops,launch")
 
 
 def wheel_of(run, target):
@@ -59,6 +61,12 @@ def test_default_matrix_is_clean(healthy):
         "llm_kernels::low_latency_gemm",
         "llm_kernels::router_gemm",
     }
+
+
+def test_its_gpu_tests_reach_every_op_on_every_virtual_gpu(healthy):
+    assert healthy.row("launch") == ["pass"] * 3
+    for inventory in healthy.report.inventories:
+        assert set(inventory.reached.ops) == {op.name for op in inventory.ops if op.runs_on_gpu}
 
 
 @pytest.mark.parametrize("target", ["sm100", "sm121"])
@@ -117,7 +125,7 @@ def test_healthy_kernels_pass_and_the_report_says_what_did_not_run(shop, model, 
     run = accuracy(shop, model, wheel, dtypes=["fp32", "bf16"])
     run.assert_clean()
     cell = run.report.cell("sm121", "accuracy")
-    assert cell.evidence == "host"
+    assert cell.evidence == "virtual"
     assert {finding.code for finding in cell.findings} == {"no-kernel-ran", "not-gsm8k"}
     fp32, bf16 = (variant.metrics for variant in cell.variants)
     # Another summation order than torch's: not zero, and harmless.
@@ -151,19 +159,27 @@ def test_a_bad_patch_fails(shop, model, wheel, body, code):
     assert run.code == 1
 
 
-def test_an_op_with_no_cpu_implementation_needs_a_gpu(shop, model, wheel):
-    shop.write(
-        "swap.py",
-        """
-import torch
-torch.library.define("extra::norm", "(Tensor x) -> Tensor")
-torch.library.impl("extra::norm", "cuda", torch.clone)
-def patch(model): model.model.norm.forward = torch.ops.extra.norm
-""",
-    )
-    run = accuracy(shop, model, wheel, patch="swap:patch")
-    assert run.only("sm121", "accuracy", "needs-gpu", "warning").unchecked
-    assert run.code == 3
+def test_a_wrong_fallback_turns_sm121_alone_red(shop, model, healthy):
+    site = install_wheel(wheel_of(healthy, "sm90"), shop.new_folder("site")).root
+    edit(site / "llm_kernels/ops.py", "linear(x, weight)", "linear(x, weight) * 1.01")
+    edit(site / "llm_kernels/ops.py", "_DECODE_TOKENS = 16", "_DECODE_TOKENS = 10**6")
+    other = install_wheel(wheel_of(healthy, "sm121"), shop.new_folder("site")).root
+    shutil.copy(site / "llm_kernels/ops.py", other / "llm_kernels")
+    wheels = [
+        f"--wheel={target}={shop.wheel({str(f.relative_to(root)): f for f in root.glob('llm_kernels/*')})}"
+        for target, root in (("sm90", site), ("sm121", other))
+    ]
+    run = accuracy(shop, model, "--target=sm90", *wheels)
+    assert run.only("sm121", "accuracy", "accuracy-drop")
+    assert run.report.cell("sm90", "accuracy").status == "pass"
+
+
+def test_an_op_with_no_cpu_implementation_needs_a_gpu(shop, model):
+    source = "import torch\ndef patch(model): model.model.norm.register_forward_hook(lambda *a: torch.ops.tiny.fits(a[2]))"
+    files = tiny_package(shop) | {"tiny/swap.py": source}
+    run = accuracy(shop, model, f"--wheel={shop.wheel(files)}", patch="tiny.swap:patch")
+    assert "tiny::fits" in run.only("sm121", "accuracy", "needs-gpu", "warning").message
+    assert (run.code, run.report.cell("sm121", "accuracy").variants) == (3, ())
 
 
 def test_what_is_absent_or_malformed_could_not_be_checked(shop, model, wheel):

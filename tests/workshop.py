@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import textwrap
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,6 +66,10 @@ class Run:
         jsonschema.validate(json.loads((self.out / "report.json").read_text()), SCHEMA)
         return read_report(self.out)
 
+    @property
+    def launches(self):
+        return list(map(json.loads, (self.out / "launches.jsonl").read_text().splitlines()))
+
     def row(self, check):
         return [self.report.cell(target, check).status for target in self.report.targets]
 
@@ -76,12 +81,14 @@ class Run:
     def only(self, target, check, code, severity="error"):
         """The cell's one error or warning, which must be this."""
         found = self.findings(target, check)
-        assert [(f.code, f.severity) for f in found] == [(code, severity)], self.stdout
+        assert [(f.code, f.severity) for f in found] == [(code, severity)], (
+            self.stdout + self.stderr
+        )
         return found[0]
 
     def assert_clean(self):
         loud = [f for cell in self.report.cells for f in cell.findings if f.severity != "note"]
-        assert (self.code, loud) == (0, []), self.stdout
+        assert (self.code, loud) == (0, []), self.stdout + self.stderr
 
     def assert_refused(self, code, *words):
         """One line of message, and no report."""
@@ -117,15 +124,31 @@ class Workshop:
         out = out or self.new_folder("out")
         variables = os.environ | ({} if program else {"PYTHONPATH": str(ROOT / "harness")})
         command = program or [sys.executable, "-m", "kernelgate"]
+        first, *rest = map(str, arguments)
         done = subprocess.run(
-            [*command, *map(str, arguments), "--out", out],
+            [*command, first, "--out", out, *rest],
             cwd=self.folder,
             env=variables | {name: str(value) for name, value in (env or {}).items()},
             capture_output=True,
             text=True,
         )
-        assert "Traceback (most" not in done.stderr, done.stderr
+        # What `exec` runs may have a traceback of its own.
+        assert "kernelgate/cli.py" not in done.stderr, done.stderr
+        assert first == "exec" or "Traceback (most" not in done.stderr, done.stderr
         return Run(done.returncode, done.stdout, done.stderr, out)
+
+    def execute(self, target, *command, env=None):
+        return self.kernelgate("exec", "--target", target, "--", *command, env=env)
+
+    def python(self, target, source, *arguments, env=None):
+        script = self.write("script.py", textwrap.dedent(source).lstrip())
+        return self.execute(target, sys.executable, script, *arguments, env=env)
+
+    def program(self, source, images=("sm_90",), *flags):
+        """A CUDA program that can use the runtime and the driver."""
+        lib = toolkit() / "lib"
+        links = ["-cudart=shared", f"-Xlinker=-rpath={lib}", f"-L{lib}/stubs", "-lcuda", *flags]
+        return self._compile([toolkit() / "bin/nvcc", *gencodes(images)], source, ".cu", "a", links)
 
     def _compile(self, command, source, suffix, name, flags):
         folder = self.new_folder("compile")

@@ -41,7 +41,9 @@ def test_listed_module_fails_and_an_installed_copy_does_not_hide_it(shop, health
     matrix = '[import]\nmodules = "tiny.ops"'
     run = shop.check_wheel(healthy, "import", matrix=matrix, env=env)
     assert "No module named 'tiny.ops'" in run.only("sm90", "import", "import-error").message
-    shop.check_wheel(healthy | {"tiny/ops.py": ""}, "import", matrix=matrix, env=env).assert_clean()
+    run = shop.check_wheel(healthy | {"tiny/ops.py": ""}, "import", matrix=matrix, env=env)
+    run.assert_clean()
+    assert run.report.cell("sm90", "import").evidence == "host"
 
 
 def test_requirement_goes_into_a_layer_and_one_that_fails_costs_only_itself(shop, healthy):
@@ -70,12 +72,23 @@ def test_requirement_goes_into_a_layer_and_one_that_fails_costs_only_itself(shop
     assert (run.code, run.row("import")) == (3, ["error"])
 
 
-def test_package_that_asks_for_a_gpu_could_not_be_checked(shop, healthy):
-    files = healthy | {"tiny/__init__.py": "import torch\ntorch.cuda.get_device_capability()"}
-    run = shop.check_wheel(files, "import", env={"CUDA_VISIBLE_DEVICES": ""})
-    assert run.only("sm90", "import", "needs-gpu", "warning").unchecked
+def test_package_that_asks_for_the_capability_gets_each_targets_own(shop, healthy):
+    choose = "import importlib, torch\nmajor, minor = torch.cuda.get_device_capability()\n"
+    files = healthy | {
+        "tiny/__init__.py": choose + "importlib.import_module(f'tiny.sm{major}{minor}')",
+        "tiny/sm90.py": "",
+    }
+    run = shop.check_wheel(files, "import", "--target=sm121", env={"CUDA_VISIBLE_DEVICES": ""})
+    assert "tiny.sm121" in run.only("sm121", "import", "import-error").message
+    assert run.row("import") == ["pass", "fail"]
+    assert run.report.cell("sm90", "import").evidence == "virtual"
+
+
+def test_package_that_needs_what_is_not_modelled_could_not_be_checked(shop, healthy):
+    source = "import ctypes\nassert not ctypes.CDLL('libcuda.so.1').cuMulticastCreate()"
+    run = shop.check_wheel(healthy | {"tiny/__init__.py": source}, "import")
+    assert [f.code for f in run.findings("sm90", "import")] == ["needs-gpu", "unmodelled-api"]
     assert run.code == 3
-    shop.check_wheel(files, "import", "--no-deps").assert_clean()
 
 
 def test_wheel_for_another_python_could_not_be_checked(shop, healthy):

@@ -65,7 +65,9 @@ def main(folder):
     wrong_calls = differences(real, virtual)
     kinds = Counter(name.partition("::test_")[2].partition("[")[0] for name in real)
     print(f"{gpu.name}: {wrong_rows} of {len(rows)} answers at the limits differ.")
-    print(f"{wrong_calls} of {len(real)} calls differ, with {sum(map(len, real.values()))} launches.")
+    print(
+        f"{wrong_calls} of {len(real)} calls differ, with {sum(map(len, real.values()))} launches."
+    )
     print(dict(kinds))
     return int(bool(wrong_rows or wrong_calls or not real))
 

@@ -1,6 +1,7 @@
 """From the record of a command's launches, to findings."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +13,8 @@ from kernelgate.results import Finding, unchecked
 from kernelgate.virtual.record import Problem, Record
 
 _HINTS = {
-    "no-image": "Build its file for this GPU, or make the dispatch choose another kernel here.",
-    "hollow-kernel": "Widen its #if __CUDA_ARCH__, or make the dispatch choose another kernel here.",
+    "no-image": "Build its file for this GPU, or dispatch to another kernel here.",
+    "hollow-kernel": "Widen its #if __CUDA_ARCH__, or dispatch to another kernel here.",
     "shared-memory": (
         "Opt in with cudaFuncSetAttribute, and choose the tile by the device's "
         "sharedMemPerBlockOptin."
@@ -23,7 +24,8 @@ _HINTS = {
 
 
 def is_torchs(library: str) -> bool:
-    return "/torch/lib/" in library or "/nvidia/" in library
+    """libtorch_python has no kernel of its own: it loads those that torch.compile makes."""
+    return bool(re.search(r"/torch/lib/(?!libtorch_python)[^/]+$|/nvidia/\w+/lib/[^/]+$", library))
 
 
 def relative(findings: Sequence[Finding], folders: Sequence[Path]) -> list[Finding]:
@@ -93,7 +95,7 @@ def verdict(record: Record, status: int, said: str, launched: int) -> list[Findi
         hint = "Use smaller tensors, or raise KERNELGATE_VIRTUAL_GIB."
         findings.append(unchecked("could-not-check", message, hint))
     elif status and record.unjudged_exit and not record.failed_tests:
-        message = f"The command stopped at values that no kernel computed: {record.unjudged_exit}"
+        message = f"The command stopped for lack of real values: {record.unjudged_exit}"
         hint = "Compare values on a real GPU alone, or run it through pytest."
         findings.append(unchecked("not-judged", message, hint))
     elif status and (record.failed_tests or not explained):
@@ -101,6 +103,11 @@ def verdict(record: Record, status: int, said: str, launched: int) -> list[Findi
     elif not launched and not explained:
         message = "The command launched none of the subject's kernels, so it proves nothing."
         findings.append(unchecked("nothing-launched", message, "Call the ops on CUDA tensors."))
+    if record.unfit_torch:
+        message = (
+            f"torch {record.unfit_torch} has no image for this GPU, so its own ops fail there."
+        )
+        findings.append(Finding("no-image", "warning", message, "torch", hint="Use a newer torch."))
     if tests := tuple(record.unjudged_tests):
         message = f"{count(len(tests), 'test')} could not be judged: {listing(tests, 3)}."
         hint = "Their launches were judged. Their values need a real GPU."

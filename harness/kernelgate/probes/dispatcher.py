@@ -19,8 +19,10 @@ def describe_op(name: str) -> dict[str, Any]:
     dump = torch._C._dispatch_dump(name)
     fields = dict(re.findall(r"^(\w+)(?:\[alias\])?: (.*)", dump, re.M))
     schema = "" if fields["schema"] == "(none)" else fields["schema"]
+    keys = [key for key in fields if key[0].isupper()]
     # The virtual GPU watches ops through a kernel of its own.
-    keys = [key for key in fields if key[0].isupper() and "at kernelgate:0" not in fields[key]]
+    if name in getattr(sys.modules.get("kernelgate_guest.extensions"), "watched", ()):
+        keys.remove("BackendSelect")
     places = (re.search(r"at (.+?):(\d+)", fields.get(key, "")) for key in ["CUDA", *keys, "debug"])
     place = next(filter(None, places), None)
     bare, _, overload = name.partition(".")

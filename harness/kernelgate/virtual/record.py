@@ -53,9 +53,14 @@ class Problem:
         return "note" if self.forgiven else "warning" if idle else "error"
 
     def __str__(self) -> str:
-        text = f"{shorten(demangle(self.kernel)) or 'A module'} {self.refusal.reason}."
+        readable = demangle(self.kernel)
+        name = shorten(readable)
+        # All of CUTLASS's kernels have one name, and differ in its arguments alone.
+        if "<…>" in name:
+            name = readable.removeprefix("void ")[:119] + "…"
+        text = f"{name or 'A kernel'} {self.refusal.reason}."
         error = f" with {error_name(self.refusal.error)}" if self.refusal.error else ""
-        what = f"Refused{error}" if error else "Launched"
+        what = f"Refused{error}" if error or not self.launched else "Launched"
         before = "" if self.launched else " before any launch"
         return f"{text} {', '.join(filter(None, [what + before, str(self.site)]))}."
 
@@ -90,7 +95,8 @@ class Gap:
             return (
                 f"{file} has the CUDA runtime linked statically, which no launch gets past.{where}"
             )
-        return f"The virtual GPU does not model {self.subject}{f' ({file})' * bool(file)}.{where}"
+        inside = "" if file in ("", self.subject) else f" ({file})"
+        return f"The virtual GPU does not model {self.subject}{inside}.{where}"
 
 
 _NVIDIAS = (
@@ -112,6 +118,8 @@ class Record:
     problems: dict[Hashable, Problem] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
     out_of_memory: bool = False
+    # The version of a torch that has no image for the target, which the CPU's standing in hides.
+    unfit_torch: str = ""
     # The ops, or else the lines, whose results neither a kernel nor the CPU computed.
     uncomputed: set[str] = field(default_factory=set)
     # Tests that failed for no reason that is known here, each with its error.

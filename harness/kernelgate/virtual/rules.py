@@ -72,6 +72,19 @@ def _show(dim: Dim) -> str:
     return "x".join(map(str, dim))
 
 
+def explain(target: Target, error: int, launch: Launch) -> Refusal:
+    """For a real GPU's refusal, which comes with no reason."""
+    if error == Error.NoKernelImageForDevice:
+        return Refusal(error, "no-image", "has no image here")
+    shared, allowed = f"{launch.shared:,} bytes of shared memory", target.chip.shared
+    if launch.shared > allowed:
+        return Refusal(
+            error, "shared-memory", f"asks for {shared}, and {target} allows {allowed:,}"
+        )
+    shape = f"a grid of {_show(launch.grid)}, a block of {_show(launch.block)}"
+    return Refusal(error, "launch-limit", f"asks for {shape} and {shared}")
+
+
 def _round_up(value: int, unit: int) -> int:
     return -(-value // unit) * unit
 

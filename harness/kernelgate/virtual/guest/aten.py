@@ -6,6 +6,7 @@ This is done in the dispatcher, because a mode would miss the calls that extensi
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import torch
 
 from . import capture
-from .calls import values
+from .calls import CPU_LACKS_IT, values
 from .on_cpu import OnCpu, Quietly, map_tensors, tensors_in
 
 _C = torch._C
@@ -25,10 +26,11 @@ _KEPT = re.compile(
     r"|_nested_view_from_buffer|_make_per_(tensor|channel)_quantized_tensor"
 )
 # These have no CUDA kernel of their own, and choose by the device further down.
-_COMPOSITE = ("copy_", "convolution")
+_COMPOSITE = ("copy_", "convolution", "ldexp.Tensor", "ldexp.out", "ldexp_")
 _ON_CPU_KEYS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _SIZED_BY_VALUES = re.compile(r"nonzero|masked_select|_?unique(2|_\w+)?|bincount|repeat_interleave")
 _BAD_VALUES = re.compile(r"out of (range|bounds)|probability|non-negative|assert", re.I)
+_LACKING = re.compile(r"not implemented (for|on the CPU)|MKL FFT doesn.t support")
 _library = _C._dispatch_library("IMPL", "aten", "CUDA", "kernelgate", 0)
 
 
@@ -44,26 +46,32 @@ def _to_dtype(op: Any, *args: Any, **options: Any) -> Any:
     return op.overloadpacket.default(*(x.to(args[-1]) for x in args[:-1]), **options)
 
 
+def _decomposed(op: Any, *args: Any) -> Any:
+    return torch._decomp.decomposition_table[op](*args)
+
+
 # Where the CUDA kernel takes what the CPU's does not.
 _ADAPTED: dict[str, Callable[..., Any]] = {
     **{f"{name}{end}": _softmax for name in ("_softmax", "_log_softmax") for end in ("", ".out")},
     **{f"{name}_backward_data": _softmax_backward for name in ("_softmax", "_log_softmax")},
     **{f"{name}.dtype": _to_dtype for name in ("mm", "bmm", "addmm", "baddbmm")},
+    "_fused_rms_norm_backward": _decomposed,
 }
 
 
 def install() -> None:
-    names = _C._dispatch_get_registrations_for_dispatch_key("CUDA")
-    on_cpu = {
-        name
-        for key in (*_ON_CPU_KEYS, "CompositeImplicitAutograd")
-        for name in _C._dispatch_get_registrations_for_dispatch_key(key)
-    }
+    registered = _C._dispatch_get_registrations_for_dispatch_key
+    names, implicit = registered("CUDA"), set(registered("CompositeImplicitAutograd"))
+    explicit = {name for key in _ON_CPU_KEYS for name in registered(key)}
+    on_cpu = explicit | implicit
     chosen = [name[6:] for name in names if name.startswith("aten::") and name in on_cpu]
     adapted = [name for name in _ADAPTED if f"aten::{name}" in names]
-    for name in dict.fromkeys([*chosen, *adapted, *_COMPOSITE]):
-        if not _KEPT.fullmatch(name.partition(".")[0]):
-            _library.impl(name, "CUDA", _Kernel(name).run)
+    composite = [name for name in _COMPOSITE if f"aten::{name}" in explicit]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That a kernel is being replaced.
+        for name in dict.fromkeys([*chosen, *adapted, *composite]):
+            if not _KEPT.fullmatch(name.partition(".")[0]):
+                _library.impl(name, "CUDA", _Kernel(name).run)
     # These would lead to kernels that have no CPU twin. Asking for them again does nothing.
     _C._set_sdp_use_math(True)
     _C._set_sdp_use_math = lambda _: None
@@ -109,6 +117,8 @@ class _Kernel:
             try:
                 return self._on_cpu(args, kwargs)
             except (IndexError, RuntimeError) as error:
+                if _LACKING.search(str(error)):
+                    raise type(error)(f"{error} ({CPU_LACKS_IT})") from None
                 if not values.missing or not _BAD_VALUES.search(str(error)):
                     raise
                 values.note_read()
@@ -121,7 +131,7 @@ class _Kernel:
         except RuntimeError as error:
             if re.search(r"Expected a value of type '(Optional\[)?Tensor", str(error)):
                 return op(*self._numbers_as_tensors(args), **kwargs)
-            if not re.search("Half|BFloat16", str(error)) or not re.search(_NO_HALF, str(error)):
+            if not re.search("Half|BFloat16", str(error)) or not _LACKING.search(str(error)):
                 raise
         return _in_float(op, args, kwargs)
 
@@ -152,9 +162,6 @@ class _Kernel:
             return self._compute(*args, **kwargs)
         finally:
             cpu.set_state(saved)
-
-
-_NO_HALF = "not implemented for|[Uu]nsupported|not support"
 
 
 def _in_float(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -6,9 +6,12 @@ import itertools
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from types import FrameType
 
 from . import link
+
+CPU_LACKS_IT = "the CPU, which computes for the virtual GPU, lacks this"
 
 _serials = itertools.count(1)
 _told: set[tuple[str, str]] = set()
@@ -43,7 +46,7 @@ class Call:
 
 
 class Values:
-    """It goes by time, and not by tensor: after a kernel that nothing stood in for, all is suspect."""
+    """By time, and not by tensor: after a kernel that nothing stood in for, all is suspect."""
 
     missing = False
     # Host code has looked at the device's memory since.
@@ -54,12 +57,17 @@ class Values:
         tell_once("uncomputed", what)
 
     def note_read(self) -> None:
-        self.read |= self.missing
+        if self.missing and not self.read:
+            # Printing compares nothing, and pytest prints the tensors of any failed assertion.
+            files = (frame.f_code.co_filename for frame in _stack())
+            self.read = not any(file.endswith("/torch/_tensor_str.py") for file in files)
         if current.call and current.call.cover:
             current.call.cover.read |= current.call.cover.launched
 
     def explain(self, error: BaseException | None) -> bool:
-        """Whether wrong values could have caused this."""
+        """Whether wrong values could have caused this, or the CPU's standing in did."""
+        if CPU_LACKS_IT in str(error):
+            return True
         kinds = (AssertionError, LookupError, ArithmeticError)
         return self.read and (isinstance(error, kinds) or type(error).__name__ == "Failed")
 
@@ -73,14 +81,14 @@ def tell_once(kind: str, what: str) -> None:
         link.tell(kind, what)
 
 
-def site() -> tuple[str, object, str, str, object]:
+def site() -> tuple[str, object, str, str, str]:
     """The op, its call's serial, the kind of call, and the file and line that made it."""
     call = current.call
     op, serial, setup = (call.op, call.serial, call.setup) if call else ("", "", False)
     frame: FrameType | None = sys._getframe(1)
     # A backward pass runs on a thread of torch's own, while the main thread waits for it.
     for last_try in (False, True):
-        while frame and frame.f_code.co_filename.startswith(plumbing):
+        while frame and _is_plumbing(frame):
             file = frame.f_code.co_filename
             if not op and file.endswith("/torch/_ops.py"):
                 op, setup = _op_of(frame), setup or frame.f_code.co_name == "load_library"
@@ -89,8 +97,21 @@ def site() -> tuple[str, object, str, str, object]:
         if frame or last_try:
             break
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    where = (frame.f_code.co_filename, frame.f_lineno) if frame else ("", "")
-    return op, serial, "setup" * setup, *where
+    file, line = (frame.f_code.co_filename, str(frame.f_lineno)) if frame else ("", "")
+    return op, serial, "setup" * setup, file, line
+
+
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _is_plumbing(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    generated = file == "<string>" and frame.f_globals.get("__name__") != "__main__"
+    return generated or file.startswith(plumbing)
 
 
 def _op_of(frame: FrameType) -> str:

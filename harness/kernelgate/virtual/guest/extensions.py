@@ -7,12 +7,9 @@ from typing import Any
 
 import torch
 
-from . import link
+from . import capture, link
 from .calls import Call, site, values
 from .on_cpu import OnCpu, Quietly, view_on_cpu
-
-if link.IS_VIRTUAL:
-    from . import capture
 
 _C = torch._C
 # Every call passes this key on its way to a backend, and a kernel here replaces no other.
@@ -20,6 +17,7 @@ _KEY = "BackendSelect"
 _BELOW = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
 _CUDA = _C.DispatchKey.CUDA
 _libraries: dict[str, Any] = {}
+watched: set[str] = set()
 
 
 def install() -> None:
@@ -42,6 +40,7 @@ def _watch(name: str) -> None:
         if namespace not in _libraries:
             _libraries[namespace] = _C._dispatch_library("IMPL", namespace, _KEY, "kernelgate", 0)
         _libraries[namespace].impl(rest, _KEY, partial(call_op, name), True)
+        watched.add(name)
 
 
 def call_op(name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -12,14 +12,12 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
-from . import calls, link
+from . import calls, capture, link
 from .calls import Call, values
 from .wheel_only import OnlyTheWheel
 
-if link.IS_VIRTUAL:
-    from . import capture
-
 _LAUNCHED, _READ, _REPLAY = 1, 2, 3
+_TRITONS = ("__triton_launcher", "cuda_utils")
 _dlopen = ctypes._dlopen  # type: ignore[attr-defined]
 
 
@@ -98,7 +96,8 @@ class _AfterImport:
         if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
             if "." not in name:
                 calls.plumbing += (os.path.dirname(spec.origin) + "/",)
-            spec.loader.exec_module = _then(spec.loader.exec_module, _HOOKS[name])
+            loader: Any = spec.loader
+            loader.exec_module = _then(loader.exec_module, _HOOKS[name])
         return spec
 
 
@@ -109,7 +108,7 @@ def _watch_functions(module: ModuleType, name: str = "") -> None:
         # Most extensions are loaded before any CUDA runtime, and torch's own are not the subject.
         if "torch" not in sys.modules or not file or file.startswith(calls.plumbing):
             return
-        if not hasattr(ctypes.CDLL(file), "__cudaRegisterFatBinary"):
+        if name in _TRITONS or not hasattr(ctypes.CDLL(file), "__cudaRegisterFatBinary"):
             return
     for key, value in list(vars(module).items()):
         if isinstance(value, BuiltinFunctionType) and not key.startswith("__"):
@@ -147,6 +146,9 @@ def _after_torch(torch: Any) -> None:
             from . import aten
 
             aten.install()
+            # Asking for the flags any earlier would keep a forked child from using CUDA.
+            flags = torch._C._cuda_getArchFlags
+            torch.cuda._lazy_call(lambda: link.tell("torch", torch.__version__, flags() or ""))
     except Exception as error:
         link.tell("unmodelled", f"torch {torch.__version__}: {error}", "", "", "")
 

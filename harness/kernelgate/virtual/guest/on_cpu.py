@@ -84,7 +84,7 @@ class OnCpu:
         ]
 
     def written(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        given = {**dict(enumerate(args)), **kwargs} if self._written else {}
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs} if self._written else {}
         return [t for t in tensors_in([given.get(key) for key in self._written]) if t.is_cuda]
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

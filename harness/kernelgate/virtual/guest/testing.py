@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from . import link
-from .calls import values
+from .calls import CPU_LACKS_IT, values
 
 NOT_JUDGED = "not judged"
 _NO_VALUES = "it reads values that no kernel computed"
@@ -104,14 +104,16 @@ def _why_not_judged(verdict: dict[str, list[str]], error: BaseException | None) 
         return gaps[0]
     if link.IS_VIRTUAL and type(error).__name__ == "OutOfMemoryError":
         return "it needs more memory than the virtual GPU has"
+    if CPU_LACKS_IT in str(error):
+        return str(error).partition("\n")[0]
     return _NO_VALUES if values.read and (error is None or values.explain(error)) else ""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_report_teststatus(report: Any) -> tuple[str, str, Any] | None:
-    if report.skipped and isinstance(report.longrepr, tuple):
-        if report.longrepr[2].startswith(NOT_JUDGED):
-            return NOT_JUDGED, "n", (NOT_JUDGED.upper(), {"yellow": True})
+    reason = report.longrepr[2] if report.skipped and isinstance(report.longrepr, tuple) else ""
+    if reason.startswith(NOT_JUDGED):
+        return NOT_JUDGED, "n", (NOT_JUDGED.upper(), {"yellow": True})
     return None
 
 

@@ -2,7 +2,7 @@
 #include <link.h>
 
 enum {
-  INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_SYMBOL = 13, INVALID_FUNCTION = 98, NO_DEVICE = 100,
+  INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONFIGURATION = 9, INVALID_SYMBOL = 13, INVALID_FUNCTION = 98, NO_DEVICE = 100,
   INVALID_DEVICE = 101, NO_FILE = 301, INVALID_HANDLE = 400, ILLEGAL_STATE = 401, NOT_FOUND = 500,
   NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901,
 };
@@ -15,6 +15,16 @@ static __thread int last_error;
 static int pending, fault;
 /* Set while the real runtime answers for us. It probes the driver first, which is no finding. */
 static __thread bool forwarding;
+
+/* Commands often set PYTHONPATH anew, which would drop the folder that holds our part of Python. */
+__attribute__((constructor)) static void keep_guest(void) {
+  const char *socket = getenv("KERNELGATE_JUDGE"), *path = getenv("PYTHONPATH");
+  if (!socket || !strchr(socket, '/')) return;
+  AUTO char *folder = strndup(socket, strrchr(socket, '/') - socket);
+  if (path && !strncmp(path, folder, strlen(folder))) return;
+  AUTO char *joined = path && *path ? text("%s:%s", folder, path) : strdup(folder);
+  setenv("PYTHONPATH", joined, 1);
+}
 
 /* Ends a runtime call. The driver's calls leave no last error. */
 static int done(int code) {

@@ -89,7 +89,7 @@ static char *describe(Kernel *kernel) {
     kernel->id = number(answer(question), 1);
   }
   int *set = kernel->set;
-  return text("%ld %d %d %d %d %d %d", kernel->id, set[0], set[2], set[3], set[4], set[5], set[6]);
+  return text("%ld %d %d %d %d %d", kernel->id, set[0], set[3], set[4], set[5], set[6]);
 }
 
 /* A refusal is waited for, so that it is on record before anything that it causes. */
@@ -241,6 +241,8 @@ static int launch(const void *key, Config config, int runtime) {
   const char *reply = answer(question);
   int code = number(reply, 0);
   report(question, code, LAUNCHED, config.stream);
+  /* CUDA 12's runtime refuses a bad shape by itself, and the driver never hears of it. */
+  if (code && code != INVALID_CONFIGURATION && capture) capture->broken = true;
   Node node = {.run = run_kernel, .value = number(reply, 1)};
   if (!code && !record(config.stream, node)) run_kernel(&node);
   return code;

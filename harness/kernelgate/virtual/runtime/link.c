@@ -116,6 +116,9 @@ API char *kernelgate_ask(const char *message) {
   return receive();
 }
 
+/* How many graphs are being captured on the virtual GPU. */
+API int kernelgate_captures;
+
 enum { LOCATE, LAUNCHED, READ, REPLAY };
 typedef int Hook(int event, long argument, char *out, int room);
 static Hook *hook;
@@ -146,7 +149,7 @@ static char *caller(const char *const *skipped, const char **entry) {
   *entry = "";
   for (int i = 0; i < count; i++) {
     if (!dladdr(frames[i], &info) || !info.dli_fname) continue;
-    if (base && info.dli_fbase != base) break;
+    if (base && info.dli_fbase != base) continue;
     bool skip = info.dli_fbase == own.dli_fbase;
     for (const char *const *name = skipped; *name; name++) skip |= !!strstr(info.dli_fname, *name);
     if (skip) continue;

@@ -46,8 +46,9 @@ API int nvmlDeviceGetPciInfo_v3(void *device, char out[68]) {
 API int nvmlDeviceGetClockInfo(void *device, int clock, unsigned *out) { return *out = attribute(clock == 2 ? 36 : 13) / 1000, 0; }
 ALIAS(nvmlDeviceGetMaxClockInfo, nvmlDeviceGetClockInfo)
 
+API int nvmlDeviceGetGpuFabricInfoV(void *device, char *out) { return memset(out + 4, 0, 25), 0; }
+
 NO_SENSOR(nvmlDeviceGetCpuAffinity)
-NO_SENSOR(nvmlDeviceGetGpuFabricInfoV)
 NO_SENSOR(nvmlDeviceGetMigMode)
 NO_SENSOR(nvmlDeviceGetNumaNodeId)
 NO_SENSOR(nvmlDeviceGetNvLinkState)

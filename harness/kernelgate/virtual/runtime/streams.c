@@ -15,8 +15,6 @@ typedef struct { Node *first, *last, *undo; size_t count; long id; int users; bo
 typedef struct { unsigned flags; int priority; Graph *graph; } Stream;
 typedef struct { double time; Graph *graph; } Event;
 
-API int kernelgate_captures;
-
 /* 0 and 1 name the legacy default stream, and 2 the thread's own. */
 static Stream *stream_of(void *handle) {
   static Stream legacy;

@@ -1,0 +1,123 @@
+"""`kernelgate exec` on plain CUDA programs."""
+
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from workshop import KERNEL, ROOT, gencodes, toolkit
+
+HEAD = f"#include <cuda.h>\n#include <cstdio>\n#include <thread>\n#include <sys/wait.h>\n#include <unistd.h>\n{KERNEL}"
+
+
+def main(body):
+    return f"{HEAD}int main(int, char** arguments) {{ {body}; }}"
+
+
+@pytest.fixture(scope="module")
+def healthy(module_shop):
+    return module_shop.program(main('kernel<<<dim3(2, 3), 32, 100>>>(nullptr); puts("out")'))
+
+
+def test_a_launch_is_logged_and_the_output_is_the_commands(shop, healthy):
+    run = shop.execute("sm90", healthy, env={"PYTEST_CURRENT_TEST": ""})
+    run.assert_clean()
+    assert run.stdout == "out\n"
+    assert run.launches == [
+        {
+            "kernel": "kernel(int*)",
+            "symbol": "_Z6kernelPi",
+            "library": str(healthy),
+            "image": "sm_90",
+            "grid": [2, 3, 1],
+            "block": [32, 1, 1],
+            "shared_memory": 100,
+        }
+    ]
+    assert "launchable" in run.stderr
+
+
+def test_an_allowance_applies(shop, healthy):
+    assert shop.execute("sm121", healthy).only("sm121", "launch", "no-image")
+    matrix = shop.write("m.toml", '[[allow]]\ncode = "no-image"\nreason = "Hopper only"')
+    shop.kernelgate("exec", "--target=sm121", "--matrix", matrix, "--", healthy).assert_clean()
+
+
+def test_threads_and_forks_all_count_and_a_crash_loses_nothing(shop):
+    body = """auto work = [] { for (int i = 0; i < 500; i++) kernel<<<1, 1 + i % 7>>>(nullptr); };
+        work(); std::thread other(work); if (!fork()) { work(); _exit(0); }
+        other.join(); wait(nullptr); abort()"""
+    run = shop.execute("sm90", shop.program(main(body)))
+    assert len(run.launches) == 1500
+    assert "Aborted" in run.only("sm90", "launch", "command-failed").message
+    assert run.code == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "image", "on_sm100"),
+    [("cubin", "sm_90a", 209), ("fatbin", "sm_90", 209), ("ptx", "compute_90", 0)],
+)
+def test_the_driver_api(shop, kind, image, on_sm100):
+    module = shop.folder / "module"
+    command = [toolkit() / "bin/nvcc", f"-{kind}", *gencodes([image]), "-o", module]
+    subprocess.run([*command, shop.write("k.cu", KERNEL)], check=True)
+    body = """CUmodule m; CUfunction f; cuInit(0); int code = cuModuleLoad(&m, arguments[1]);
+        printf("%d", code); if (code) return 0;
+        printf(" %d", cuModuleGetFunction(&f, m, "other")); cuModuleGetFunction(&f, m, "_Z6kernelPi");
+        printf(" %d", cuLaunchKernel(f, 4, 1, 1, 64, 1, 1, 0, nullptr, nullptr, nullptr))"""
+    program = shop.program(main(body))
+    run = shop.execute("sm90", program, module)
+    run.assert_clean()
+    assert (run.stdout, [(x["image"], x["grid"]) for x in run.launches]) == (
+        "0 500 0",
+        [(image, [4, 1, 1])],
+    )
+    other = shop.execute("sm100", program, module)
+    assert (int(other.stdout.split()[0]), other.code) == (on_sm100, int(bool(on_sm100)))
+
+
+def test_a_static_runtime_is_named_and_is_no_pass(shop):
+    library = shop.nvcc(
+        f'{KERNEL}extern "C" void go() {{ kernel<<<1, 1>>>(nullptr); }}',
+        ["sm_90"],
+        "-cudart=static",
+    )
+    run = shop.python("sm90", "import ctypes, sys; ctypes.CDLL(sys.argv[1]).go()", library)
+    finding = run.only("sm90", "launch", "unmodelled-api", "warning")
+    assert (run.code, finding.subject) == (3, "lib.so")
+    assert "-cudart shared" in finding.hint
+
+
+def test_too_little_memory_could_not_be_checked(shop):
+    program = shop.program(
+        main("void* p; kernel<<<1, 1>>>(nullptr); return cudaMalloc(&p, 2L << 30)")
+    )
+    small = shop.execute("sm90", program, env={"KERNELGATE_VIRTUAL_GIB": 1})
+    assert "more memory" in small.only("sm90", "launch", "could-not-check", "warning").message
+    shop.execute("sm90", program, env={"KERNELGATE_VIRTUAL_GIB": 3}).assert_clean()
+
+
+def test_it_works_under_awkward_paths_and_leaves_nothing_running(shop, healthy):
+    odd = shop.write("a b:c é/sitecustomize.py", "").parent
+    shop.write("own/sitecustomize.py", "import builtins; builtins.mine = 'kept'")
+    script = f"""
+        import subprocess
+        print(mine, subprocess.Popen(["sleep", "99"], start_new_session=True, stdout=-3, stderr=-3).pid, flush=True)
+        subprocess.run([{str(healthy)!r}])
+    """
+    env = {"TMPDIR": odd, "KERNELGATE_CACHE": odd, "PYTHONPATH": f"{ROOT / 'harness'}:own"}
+    run = shop.python("sm90", script, env=env)
+    run.assert_clean()
+    word, pid, _ = run.stdout.split()
+    assert word == "kept"
+    assert not psutil.pid_exists(int(pid)) or psutil.Process(int(pid)).status() == "zombie"
+
+
+def test_bad_usage_is_refused(shop):
+    shop.execute("sm90").assert_refused(2, "no command")
+    shop.execute("sm90", "no-such-program").assert_refused(2, "no-such-program")
+    shop.execute("sm90,sm100", "true").assert_refused(2, "one target")
+    shop.execute("sm90", "true", env={"KERNELGATE_VIRTUAL_GIB": "lots"}).assert_refused(2, "lots")
+    bare = {"PATH": "/nowhere", "CC": "", "KERNELGATE_CACHE": shop.new_folder("cache")}
+    shop.execute("sm90", sys.executable, env=bare).assert_refused(3, "C compiler")
