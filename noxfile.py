@@ -9,7 +9,7 @@ sys.path.insert(0, str(ROOT / "harness"))
 
 from kernelgate.nox import register, requirements, shared_python  # noqa: E402
 
-register("matrices/default.toml")
+register("matrices/default.toml", nightly="matrices/nightly.toml", baseline="reports/baseline.json")
 
 
 def python_module(session: nox.Session, *arguments: str) -> None:
@@ -35,9 +35,9 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(python=False, default=False)
 def bench(session: nox.Session) -> None:
-    """Times and memory, each beside its peer. Name some after `--`: audit, virtual."""
+    """Times and memory, each beside its peer. Name some after `--`: audit, virtual, fast."""
     session.env["PYTHONPATH"] = str(ROOT / "tests")
-    for name in session.posargs or ("audit", "virtual"):
+    for name in session.posargs or ("audit", "virtual", "fast"):
         python_module(session, f"benchmarks.{name}")
 
 

@@ -1,9 +1,11 @@
-"""Public wheels and source archives, for `nox -s real` and `nox -s bench`."""
+"""Public wheels and source archives and tools."""
 
 import html
+import io
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -11,6 +13,8 @@ import urllib.parse
 import urllib.request
 import zipfile
 from pathlib import Path
+
+import zstandard
 
 
 class Downloads:
@@ -35,6 +39,23 @@ class Downloads:
             file = wheel.parent / member
             if not file.exists():
                 archive.extract(member, wheel.parent)
+        file.chmod(0o755)
+        return file
+
+    def actionlint(self, build="1.7.12-h8bc977c_0"):
+        """conda-forge's, since PyPI has none from its makers. One on PATH is taken first."""
+        file = self.folder / f"actionlint-{build}"
+        if found := shutil.which("actionlint"):
+            return found
+        if not file.exists():
+            url = f"https://conda.anaconda.org/conda-forge/linux-64/{file.name}.conda"
+            with urllib.request.urlopen(url) as response:
+                package = zipfile.ZipFile(io.BytesIO(response.read()))
+            packed = package.open(f"pkg-{file.name}.tar.zst")
+            with tarfile.open(fileobj=zstandard.open(packed), mode="r|") as tar:
+                data = next(tar.extractfile(m).read() for m in tar if m.name == "bin/actionlint")
+            self.folder.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data)
         file.chmod(0o755)
         return file
 

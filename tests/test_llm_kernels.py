@@ -89,7 +89,7 @@ def test_registering_the_gemms_in_the_bindings_turns_exactly_sm121_red(shop):
         registration = f'm.impl("{op}", TORCH_BOX(&{op}));'
         edit(csrc / folder / f"{op}.cu", registration, "")
         edit(csrc / folder / "bindings.cpp", "CUDA, m) {", f"CUDA, m) {{ {registration}")
-    run = shop.kernelgate("run", "matrices/default.toml", "--check=symbols,ops")
+    run = shop.both_ways("matrices/default.toml", "--check=symbols,ops")
     assert run.row("symbols") == run.row("import") == ["pass", "pass", "fail"]
     core, moe = run.findings("sm121", "symbols")
     assert "csrc/core/low_latency_gemm.cu defines it" in core.message

@@ -137,6 +137,16 @@ class Workshop:
         assert first == "exec" or "Traceback (most" not in done.stderr, done.stderr
         return Run(done.returncode, done.stdout, done.stderr, out)
 
+    def both_ways(self, *arguments):
+        """`kernelgate run`, with which the same run with --fast must agree."""
+        full, fast = (self.kernelgate("run", *arguments, *more) for more in ([], ["--fast"]))
+        for cell in full.report.cells:
+            if cell.check in ("symbols", "import", "ops"):
+                other = fast.report.cell(cell.target, cell.check)
+                assert (other.status, other.findings) == (cell.status, cell.findings), fast.stdout
+        assert fast.row("build") == full.row("build"), fast.stdout
+        return full
+
     def execute(self, target, *command, env=None):
         return self.kernelgate("exec", "--target", target, "--", *command, env=env)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import contextlib
 import gc
 import signal
 import sys
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _EXAMPLES = """\
 examples:
   kernelgate run .                              build and check a project for sm90, sm100, sm121
+  kernelgate run . --fast                       the same without device code, for a pull request
   kernelgate run matrix.toml --target sm121     one column of a matrix file
   kernelgate run --wheel dist/a.whl --no-deps   check a wheel that was built elsewhere
   kernelgate audit dist/a.whl --glibc 2.28      read a wheel: which kernel runs on which GPU
@@ -54,6 +56,9 @@ def _parser() -> argparse.ArgumentParser:
         made.add_argument(
             "--kernel", metavar="PART", help="also show the kernels whose name contains this"
         )
+        made.add_argument(
+            "--github", action="store_true", help="also write annotations and the job's summary"
+        )
         return made
 
     def add_gates(to: argparse.ArgumentParser) -> None:
@@ -84,6 +89,14 @@ def _parser() -> argparse.ArgumentParser:
         help="install no runtime requirements: load the libraries, and not the package",
     )
 
+    for flag, meaning in (
+        ("--fast", "build no device code: symbols, import and ops alone"),
+        ("--release", "build one wheel with all the targets' archs, and audit it"),
+        ("--no-reuse", "build and load again, although nothing has changed"),
+        ("--require-gpu", "fail unless launch and accuracy run on a real GPU"),
+    ):
+        run.add_argument(flag, action="store_true", help=meaning)
+    run.add_argument("--environment", metavar="NAME", help="the matrix file's that this is")
     add_gates(run)
 
     audit = command("audit", "read a wheel, and run none of it", "such as sm90; repeatable")
@@ -106,6 +119,14 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "merge the reports of several runs", "a target that must be there")
     report.set_defaults(action=_report)
     report.add_argument("folders", nargs="+", type=Path, metavar="DIR")
+
+    summary = "print the nightly run's jobs as JSON, for a CI to fan out"
+    jobs = commands.add_parser("jobs", help=summary, description=summary)
+    jobs.set_defaults(action=_jobs)
+    jobs.add_argument("path", nargs="?", default=".", metavar="PROJECT_DIR | MATRIX.toml")
+    jobs.add_argument(
+        "--gpu-runner", action="append", default=[], metavar="T=LABEL", help="add a job on a GPU"
+    )
     return parser
 
 
@@ -118,12 +139,17 @@ def _console(stderr: bool = False) -> "Console":
     return console
 
 
-def _show(report: "Report", options: argparse.Namespace) -> int:
+def _show(make: Callable[[], "Report"], options: argparse.Namespace) -> int:
+    from kernelgate import github
     from kernelgate.render.terminal import print_kernels, print_report
 
-    print_report(report, _console(), options.out)
-    if options.kernel is not None:
-        print_kernels(report, _console(), options.kernel)
+    with github.commands_off() if options.github else contextlib.nullcontext():
+        report = make()
+        print_report(report, _console(), options.out)
+        if options.kernel is not None:
+            print_kernels(report, _console(), options.kernel)
+    if options.github:
+        github.publish(report)
     return report.exit_code
 
 
@@ -131,13 +157,19 @@ def _check(entry: Callable[..., "Report"], options: argparse.Namespace, **own: o
     from kernelgate.progress import LiveProgress
 
     shared = {name: getattr(options, name) for name in ("baseline", "driver", "glibc", "out")}
-    with LiveProgress(_console(stderr=True)) as progress:
-        report = entry(options.path, targets=options.target, progress=progress, **shared, **own)
-    return _show(report, options)
+
+    def make() -> "Report":
+        with LiveProgress(_console(stderr=True)) as progress:
+            return entry(options.path, targets=options.target, progress=progress, **shared, **own)
+
+    return _show(make, options)
 
 
 def _run(options: argparse.Namespace) -> int:
-    own = {"checks": options.check, "wheels": options.wheel, "no_deps": options.no_deps}
+    own = {"checks": options.check, "wheels": options.wheel, "reuse": not options.no_reuse}
+    own |= {
+        n: getattr(options, n) for n in ("no_deps", "fast", "release", "environment", "require_gpu")
+    }
     return _check(kernelgate.run, options, **own)
 
 
@@ -164,7 +196,18 @@ def _report(options: argparse.Namespace) -> int:
 
     report = merge(options.folders, options.out, Target.parse_all(options.target))
     write_report(report, prepare_output(options.out))
-    return _show(report, options)
+    return _show(lambda: report, options)
+
+
+def _jobs(options: argparse.Namespace) -> int:
+    import json
+
+    from kernelgate.jobs import list_jobs, parse_runners
+    from kernelgate.matrix import load_matrix
+
+    jobs = list_jobs(load_matrix(Path(options.path)), parse_runners(options.gpu_runner))
+    print(json.dumps({"include": [job.to_json() for job in jobs]}))
+    return 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -181,7 +224,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(options.action(options))
     except KernelgateError as error:
-        print(f"kernelgate: {error}", file=sys.stderr)
+        # A CI runner would obey a command that a name in the message holds.
+        print(" ".join(f"kernelgate: {error}".replace("##[", "## [").splitlines()), file=sys.stderr)
         return error.exit_code
     except OSError as error:
         print(f"kernelgate: {error}. Check the disk and the permissions.", file=sys.stderr)

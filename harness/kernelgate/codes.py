@@ -6,6 +6,7 @@ CODES: dict[str, tuple[str, ...]] = {
         "build-error",
         "compile-error",
         "compiler-killed",
+        "device-code-not-built",
         "download-failed",
         "environment-mismatch",
         "host-differs",
@@ -66,4 +67,4 @@ CODES: dict[str, tuple[str, ...]] = {
 }
 
 # Any cell can hold these, or the report itself. They are about the run, so none can be allowed.
-RUN_CODES = ("could-not-check", "missing-cell", "stale-allowance")
+RUN_CODES = ("could-not-check", "gpu-required", "missing-cell", "stale-allowance")

@@ -1,5 +1,6 @@
 """The cache's location, and file handling that survives an interrupt or a second run."""
 
+import _thread
 import codecs
 import contextlib
 import fcntl
@@ -36,6 +37,15 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def program_digest(path: Path) -> str:
+    """By content, since each new CI machine installs the same compiler with a new date."""
+    found = path.stat()
+    note = cache_dir("digests") / digest(path, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+    if not note.exists():
+        write_text(note, file_digest(path))
+    return note.read_text()
+
+
 def read_text(path: Path) -> str:
     """A text file as editors save it: UTF-8 or UTF-16, any byte-order mark, any line ending."""
     try:
@@ -54,7 +64,7 @@ def read_text(path: Path) -> str:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a name to write to. `path` gets all of it, or stays as it was."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.{_thread.get_ident()}.partial")
     try:
         yield partial
         partial.replace(path)
@@ -91,3 +101,16 @@ def locked(folder: Path) -> Iterator[None]:
     with folder.with_name(f"{folder.name}.lock").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+@contextlib.contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """As `locked`, for a folder of the user's, beside which no file may appear."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network file systems lock no folder.
+        with contextlib.suppress(OSError):
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)

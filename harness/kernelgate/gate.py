@@ -28,9 +28,17 @@ def _judged(report: Report, cell: Cell, known: frozenset[str]) -> Cell:
     ]
     if (check := CHECKS.get(cell.check)) and check.review:
         findings += [replace(each, from_review=True) for each in check.review(report, cell)]
+    if cell.target in report.policy.on_gpu and _ran_elsewhere(cell):
+        message = f"{cell.target} must run on a real GPU, and this had evidence `{cell.evidence}`."
+        hint = "Check the runner: nvidia-smi, the driver, and CUDA_VISIBLE_DEVICES."
+        findings.append(Finding("gpu-required", "error", message, hint=hint, from_review=True))
     findings = [_excused(report, cell, finding, known) for finding in findings]
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     return replace(cell, findings=tuple(findings), status=status_of(findings))
+
+
+def _ran_elsewhere(cell: Cell) -> bool:
+    return cell.check in ("launch", "accuracy") and cell.evidence != "gpu"
 
 
 def fingerprints(cell: Cell, finding: Finding) -> set[str]:
@@ -41,13 +49,15 @@ def fingerprints(cell: Cell, finding: Finding) -> set[str]:
         finding.code in ("no-image", "hollow-kernel") and subject == library
     )
     faults = (subject,) if consequences else finding.items or (subject,)
-    where = cell.target, cell.check, finding.code, finding.severity, library
+    where: tuple[str, ...] = cell.target, cell.check, finding.code, finding.severity, library
+    if cell.environment != "default":
+        where += (cell.environment,)
     return {digest(where, fault)[:16] for fault in faults}
 
 
 def _excused(report: Report, cell: Cell, finding: Finding, known: frozenset[str]) -> Finding:
     """What could not be checked is never excused: that would show a pass for what did not run."""
-    if finding.unchecked or finding.severity == "note":
+    if finding.unchecked or finding.severity == "note" or finding.code in RUN_CODES:
         return finding
     if allowance := next((a for a in report.policy.allow if _allows(a, cell, finding)), None):
         why = f"allowed: {allowance.reason}"
@@ -64,7 +74,6 @@ def _allows(allowance: Allowance, cell: Cell, finding: Finding) -> bool:
 
     return (
         allowance.code == finding.code
-        and finding.code not in RUN_CODES
         and (not allowance.targets or cell.target in allowance.targets)
         and matches(finding.library, allowance.library)
         and (

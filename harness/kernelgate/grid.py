@@ -43,6 +43,8 @@ def run_column(
         cell = Cell(target=str(subject.target), check=name, status="skipped")
         if name not in wanted:
             cell = replace(cell, summary="not asked for")
+        elif subject.is_fast and CHECKS[name].needs_device_code:
+            cell = replace(cell, summary="device code was not built (--fast)")
         elif subject.builder and host not in ("", platform.machine()):
             cell = replace(cell, summary=f"needs an {host} host, and this is {platform.machine()}")
         else:
@@ -102,7 +104,14 @@ def make_report(
     with_wheels = [subject for subject in subjects if subject.installation]
     return Report(
         origin=origin,
-        policy=Policy(tuple(targets), matrix.require, matrix.allow, bool(matrix.launch)),
+        policy=Policy(
+            targets=tuple(targets),
+            require=matrix.require,
+            allow=matrix.allow,
+            launches=bool(matrix.launch),
+            on_gpu=tuple(dict.fromkeys(map(str, matrix.on_gpu))),
+            environments=tuple(each.name for each in matrix.environments),
+        ),
         cells=tuple(cells),
         inventories=tuple(map(_inventory, with_wheels)),
         libraries=_libraries(with_wheels),
@@ -120,6 +129,7 @@ def _inventory(subject: Subject) -> Inventory:
         schemas=subject.installed.schemas,
         floors=subject.floors,
         reached=subject.reached,
+        fast=subject.is_fast,
     )
 
 
@@ -129,7 +139,7 @@ def _libraries(subjects: Sequence[Subject]) -> tuple[Library, ...]:
         Library(
             path=binary.path,
             targets=tuple(str(each.target) for each in subjects if binary in each.binaries),
-            images=count_images(binary.containers),
+            images={} if subjects[0].is_fast else count_images(binary.containers),
             size=binary.elf.size,
             kernels=installed.kernels.get(binary),
         )

@@ -1,12 +1,15 @@
 """A matrix file, read into a frozen Matrix."""
 
+import platform
 import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from kernelgate.codes import CODES
+from kernelgate.environments import Wanted, read_environments
 from kernelgate.errors import InputError, suggest
 from kernelgate.files import read_text
 from kernelgate.results import Allowance
@@ -14,6 +17,10 @@ from kernelgate.tables import Table
 from kernelgate.targets import Target
 
 FILE_NAME = "kernelgate.toml"
+_KEYS = (
+    *("extends", "project", "targets", "environment", "build", "target", "import", "ops"),
+    *("launch", "accuracy", "allow"),
+)
 _DTYPES = {
     "fp32": "fp32",
     "fp16": "fp16",
@@ -37,6 +44,8 @@ class Recipe:
     timeout: int = 6 * 3600
     libraries: tuple[str, ...] = ()
     host: str = ""
+    # The labels of its CI runner.
+    runner: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,10 +80,19 @@ class Matrix:
     accuracy: Accuracy | None = None
     allow: tuple[Allowance, ...] = ()
     launch: Launch | None = None
+    environments: tuple[Wanted, ...] = ()
+    # The targets that must have evidence `gpu`.
+    on_gpu: tuple[Target, ...] = ()
 
     def recipe(self, target: Target) -> Recipe:
         recipe = self.overrides.get(target, self.build)
         return replace(recipe, arch=recipe.arch or target.capability)
+
+    def release_recipe(self, targets: Sequence[Target]) -> Recipe:
+        """All the archs of this CPU at once, and no target's own variables or settings."""
+        recipes = (self.recipe(target) for target in targets)
+        archs = [each.arch for each in recipes if each.host in ("", platform.machine())]
+        return replace(self.build, arch=";".join(archs))
 
 
 def load_matrix(path: Path) -> Matrix:
@@ -87,12 +105,7 @@ def load_matrix(path: Path) -> Matrix:
         raise InputError(f"{path} does not exist. Name a project's folder or a matrix file.")
     if path.suffix == ".whl":
         raise InputError(f"{path} is a wheel. Pass it as --wheel {path}.")
-    try:
-        data = _parse(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
-    keys = ("project", "targets", "build", "target", "import", "ops", "launch", "accuracy", "allow")
-    top = Table(data, str(path), "", keys)
+    top = Table(_read(path, ()), str(path), "", _KEYS)
     project = (path.parent / Path(top.text("project", ".")).expanduser()).resolve()
     if not project.is_dir():
         top.fail("project", f"names {project}, which is no folder. Paths start from this file.")
@@ -106,6 +119,8 @@ def load_matrix(path: Path) -> Matrix:
         modules=imports.texts("modules"),
         import_timeout=imports.number("timeout", Matrix.import_timeout),
         require=top.table("ops", ("require",)).texts("require"),
+        environments=read_environments(top),
+        on_gpu=_on_gpu(top),
         launch=_launch(top) if "launch" in top.data else None,
         accuracy=_accuracy(top, path.parent) if "accuracy" in top.data else None,
         allow=tuple(
@@ -115,12 +130,35 @@ def load_matrix(path: Path) -> Matrix:
     )
 
 
-def _parse(text: str) -> dict[str, Any]:
+def _read(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
+    """With the file that it extends beneath it: tables are merged, and other values replaced."""
     try:
-        return tomllib.loads(text)
+        data = _parse(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    top = Table(data, str(path), "", _KEYS)
+    if not (name := top.text("extends")):
+        return data
+    base = path.parent / name
+    if base.parent.resolve() != path.parent.resolve() or not base.is_file():
+        top.fail("extends", f"names {name}. It should name a matrix file in the same folder.")
+    if base.resolve() in (*extending, path.resolve()):
+        top.fail("extends", "leads back to itself. Remove it.")
+    return _merged(_read(base, (*extending, path.resolve())), data)
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    nested = {k for k in base.keys() & over.keys() if type(base[k]) is type(over[k]) is dict}
+    return base | over | {key: _merged(base[key], over[key]) for key in nested}
+
+
+def _parse(text: str) -> dict[str, Any]:
+    """A version such as 2.10 keeps its last zero."""
+    try:
+        return tomllib.loads(text, parse_float=str)
     except tomllib.TOMLDecodeError:
         # Text that was pasted from a web page has no-break spaces, which nobody can see.
-        return tomllib.loads(text.replace("\u00a0", " "))
+        return tomllib.loads(text.replace("\u00a0", " "), parse_float=str)
 
 
 def _build(table: Table) -> Recipe:
@@ -139,7 +177,9 @@ def _overrides(tables: Table, build: Recipe) -> dict[Target, Recipe]:
         target = tables.target(name, name)
         if target in recipes:
             tables.fail(name, f"is a second table for {target}. Join the two.")
-        table = tables.table(name, ("arch", "env", "config-settings", "libraries", "host"))
+        table = tables.table(
+            name, ("arch", "env", "config-settings", "libraries", "host", "runner", "evidence")
+        )
         arch = ";".join(table.texts("arch"))
         if arch and not re.fullmatch(r"(\d+\.\d[af]?(\+PTX)?([; ]+|$))+", arch):
             table.fail("arch", f'should read as torch\'s arch list does: "{target.capability}a".')
@@ -153,8 +193,24 @@ def _overrides(tables: Table, build: Recipe) -> dict[Target, Recipe]:
             config_settings=build.config_settings | table.settings("config-settings"),
             libraries=table.texts("libraries"),
             host=_HOSTS.get(host, ""),
+            runner=table.texts("runner"),
         )
     return recipes
+
+
+def _on_gpu(top: Table) -> tuple[Target, ...]:
+    tables, targets = top.table("target", None), []
+    for name in tables.data:
+        table = tables.table(name, None)
+        if evidence := table.text("evidence").lower():
+            if evidence != "gpu":
+                table.fail("evidence", 'can only be "gpu". Correct it, or remove the key.')
+            if not {"launch", "accuracy"} & top.data.keys():
+                table.fail(
+                    "evidence", "needs a check that can use a GPU. Add [launch] or [accuracy]."
+                )
+            targets.append(tables.target(name, name))
+    return tuple(targets)
 
 
 def _launch(top: Table) -> Launch:

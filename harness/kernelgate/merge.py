@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelgate.errors import InputError
 from kernelgate.gate import judge
-from kernelgate.results import Cell, Comparison, Finding, Origin, Policy, Report
+from kernelgate.results import Cell, Comparison, Finding, Origin, Policy, Report, status_of
 from kernelgate.store import read_report
 from kernelgate.targets import Target
 
@@ -38,21 +38,21 @@ def merge(folders: Sequence[Path], out: Path, expected: Sequence[Target] = ()) -
     for cell in (cell for report in reports for cell in report.cells):
         key = cell.environment, cell.target, cell.check
         chosen[key] = max(cell, chosen.get(key, cell), key=_rank)
-    environments = dict.fromkeys(key[0] for key in chosen) or ["default"]
+    names = dict.fromkeys([*policy.environments, *(key[0] for key in chosen)]) or ["default"]
     checks = dict.fromkeys(key[2] for key in chosen) or ["build"]
     cells = [
         chosen.get((environment, target, check)) or _missing(environment, target, check)
-        for environment in environments
+        for environment in names
         for target in policy.targets
         for check in checks
     ]
     if not any(finding.code == "missing-cell" for cell in cells for finding in cell.findings):
-        cells += [_missing("default", str(folder), next(iter(checks))) for folder in dead]
+        cells += [_missing(next(iter(names)), str(each), next(iter(checks))) for each in dead]
     inventories = sorted(
         (i for r in reports for i in r.inventories), key=lambda i: i.ops is not None
     )
     every = sorted((each for r in reports for each in r.libraries), key=lambda e: bool(e.kernels))
-    libraries = {(each.path, each.targets): each for each in every}
+    libraries = {(each.environment, each.path, each.targets): each for each in every}
     return judge(
         Report(
             origin=_origin(reports),
@@ -67,7 +67,10 @@ def merge(folders: Sequence[Path], out: Path, expected: Sequence[Target] = ()) -
 
 def _rank(cell: Cell) -> tuple[bool, int, bool]:
     missing = any(finding.code == "missing-cell" for finding in cell.findings)
-    return not missing, _STATUS_ORDER.index(cell.status), cell.evidence == "gpu"
+    # A part that had no GPU is no failure beside one that had.
+    own = [finding for finding in cell.findings if finding.code != "gpu-required"]
+    status = status_of(own) if len(own) < len(cell.findings) else cell.status
+    return not missing, _STATUS_ORDER.index(status), cell.evidence == "gpu"
 
 
 def _rebased(report: Report, part: Path, out: Path) -> Report:
@@ -84,11 +87,13 @@ def _refuse_mixed_sources(parts: dict[Path, Report]) -> None:
             f"{first} and {second} come from different sources, and cannot be merged. "
             "Run every target again on the same sources."
         )
-    torches = {report.origin.torch.partition("+")[0] for report in parts.values()} - {""}
-    if len(torches) > 1:
+    torches: dict[tuple[str, ...], set[str]] = {}
+    for report in filter(lambda each: each.origin.torch, parts.values()):
+        torches.setdefault(report.environments, set()).add(report.origin.torch.partition("+")[0])
+    if mixed := next((sorted(each) for each in torches.values() if len(each) > 1), None):
         raise InputError(
-            f"The parts were checked on different torches ({', '.join(sorted(torches))}), and "
-            "cannot be merged. Report each torch's parts by themselves."
+            f"The parts were checked on different torches ({', '.join(mixed)}), and cannot be "
+            "merged. Give each torch an [[environment]], or report its parts by themselves."
         )
 
 
@@ -99,6 +104,8 @@ def _policy(reports: list[Report], expected: Sequence[Target]) -> Policy:
         require=tuple(dict.fromkeys(name for r in reports for name in r.policy.require)),
         allow=tuple(dict.fromkeys(each for r in reports for each in r.policy.allow)),
         launches=any(report.policy.launches for report in reports),
+        on_gpu=tuple(dict.fromkeys(each for r in reports for each in r.policy.on_gpu)),
+        environments=tuple(dict.fromkeys(e for r in reports for e in r.policy.environments)),
     )
 
 

@@ -1,78 +1,115 @@
 """Nox sessions from a matrix file. This needs only nox and the standard library."""
 
+import platform
 import shutil
 import sys
-import tomllib
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 
 import nox
+import nox.command
 
+from kernelgate.environments import Wanted, requirements
 from kernelgate.errors import KernelgateError
 from kernelgate.files import digest, locked
+from kernelgate.jobs import Job, list_jobs
 from kernelgate.matrix import load_matrix
-from kernelgate.targets import DEFAULT_TARGETS, Target
 
-__all__ = ["register"]
+__all__ = ["register", "requirements", "shared_python"]
 
 _PACKAGE = Path(__file__).resolve().parent
 
 
 def register(
-    matrix: str | Path = ".", *, out: str | Path = "reports", install: Sequence[str] = ()
+    matrix: str | Path = ".",
+    *,
+    out: str | Path = "reports",
+    install: Sequence[str] = (),
+    nightly: str | Path | None = None,
+    baseline: str | Path | None = None,
 ) -> None:
     """Adds a session for each target of a matrix file or project folder, and then `report`.
 
-    Paths start from the noxfile's folder. `install` adds requirements, such as "torch==2.11.0",
-    to the one environment that the sessions share.
+    `pr` runs the fast gate, against `baseline` if that exists. `nightly` runs every job of that
+    matrix file, or else of this one. Paths start from the noxfile's folder. `install` adds
+    requirements, such as "torch==2.11.0", to the environments that the sessions share.
     """
     here = Path(sys._getframe(1).f_globals.get("__file__", "noxfile.py")).resolve().parent
-    path, folder = here / matrix, here / out
+    folder = here / out
     try:
-        loaded = load_matrix(path)
+        usual, long = (
+            _Runner(here / each, folder, install) for each in (matrix, nightly or matrix)
+        )
     except KernelgateError as error:
         print(f"kernelgate: {error}", file=sys.stderr)
         raise SystemExit(error.exit_code) from None
-    targets = loaded.targets or DEFAULT_TARGETS
-    extras = ["build", "eval"] if loaded.accuracy else ["build"]
+    columns = [job for job in list_jobs(usual.matrix) if job.target]
 
-    def add(target: Target) -> None:
+    def add(target: str) -> None:
         def column(session: nox.Session) -> None:
-            # If this run dies, the last one's result must not stand in for it.
-            shutil.rmtree(folder / str(target), ignore_errors=True)
-            python = shared_python(session, [*requirements(*extras), *install])
-            options = [f"--target={target}", f"--out={folder / str(target)}", *session.posargs]
-            session.run(python, "-m", "kernelgate", "run", str(path), *options, external=True)
+            passed = [usual.run(session, job) for job in columns if job.target == target]
+            if not all(passed):
+                session.error(f"{target} did not pass.")
 
         column.__doc__ = f"Build and check for {target}."
-        nox.session(name=str(target), python=False)(column)
+        nox.session(name=target, python=False)(column)
 
-    for target in targets:
+    for target in dict.fromkeys(job.target for job in columns):
         add(target)
 
     @nox.session(python=False)
     def report(session: nox.Session) -> None:
         """Merge the targets' results into one matrix, and fail on a missing cell."""
+        usual.merge(session, columns)
+
+    @nox.session(python=False, default=False)
+    def pr(session: nox.Session) -> None:
+        """symbols, import and ops for all targets, without building device code."""
+        wanted = columns[0].environment
+        python = shared_python(session, [*requirements("build"), *install], wanted)
+        known = [f"--baseline={here / baseline}"] if baseline and (here / baseline).exists() else []
+        options = ["--fast", f"--environment={wanted.name}", f"--out={folder}", *known]
+        _kernelgate(session, python, "run", str(usual.path), *options, *session.posargs)
+
+    @nox.session(name="nightly", python=False, default=False)
+    def every_job(session: nox.Session) -> None:
+        """Every target in every environment, the release wheel, and then one report."""
+        jobs = list_jobs(long.matrix)
+        for job in jobs:
+            long.run(session, job)
+        long.merge(session, jobs)
+
+
+def _kernelgate(session: nox.Session, python: str, *arguments: str) -> None:
+    session.run(python, "-m", "kernelgate", *arguments, external=True)
+
+
+class _Runner:
+    def __init__(self, path: Path, out: Path, install: Sequence[str]) -> None:
+        self.path, self.matrix, self._out, self._install = path, load_matrix(path), out, install
+
+    def run(self, session: nox.Session, job: Job) -> bool:
+        """A job that fails does not stop the next."""
+        # If this run dies, the last one's result must not stand in for it.
+        shutil.rmtree(self._out / job.name, ignore_errors=True)
+        needs = [*requirements("build", *["eval"] * bool(self.matrix.accuracy)), *self._install]
+        options = [*job.arguments, f"--out={self._out / job.name}", *session.posargs]
+        try:
+            python = shared_python(session, needs, job.environment)
+            _kernelgate(session, python, "run", str(self.path), *options)
+        except nox.command.CommandFailed:
+            return False
+        return True
+
+    def merge(self, session: nox.Session, jobs: Sequence[Job]) -> None:
+        parts = [str(self._out / job.name) for job in jobs]
+        targets = dict.fromkeys(f"--target={job.target}" for job in jobs if job.target)
         python = shared_python(session, requirements())
-        parts = [str(folder / str(target)) for target in targets]
-        options = [f"--out={folder}", *(f"--target={target}" for target in targets)]
-        session.run(python, "-m", "kernelgate", "report", *parts, *options, external=True)
+        _kernelgate(session, python, "report", *parts, f"--out={self._out}", *targets)
 
 
-def requirements(*extras: str) -> list[str]:
-    """What this very kernelgate needs, whether it is a checkout or installed."""
-    checkout = _PACKAGE.parents[1] / "pyproject.toml"
-    project = tomllib.loads(checkout.read_text()).get("project", {}) if checkout.exists() else {}
-    if project.get("name") == "kernelgate":
-        groups = [project["dependencies"], *(project["optional-dependencies"][e] for e in extras)]
-        return [line for group in groups for line in group]
-    lines = (line.partition("; extra == ") for line in metadata.requires("kernelgate") or ())
-    return [line for line, _, extra in lines if extra.strip("\"'") in ("", *extras)]
-
-
-def shared_python(session: nox.Session, needs: Sequence[str]) -> str:
-    """The Python of the sessions' one environment: torch is too large to install for each.
+def shared_python(session: nox.Session, needs: Sequence[str], wanted: Wanted | None = None) -> str:
+    """The Python of an environment that all sessions share: torch is too large to have twice.
 
     With `nox --no-venv` it is the Python that runs nox, as it stands.
     """
@@ -81,19 +118,24 @@ def shared_python(session: nox.Session, needs: Sequence[str]) -> str:
         return sys.executable
     # pip takes minutes to byte-compile all of torch, so Python compiles what it uses, once.
     session.env["PYTHONDONTWRITEBYTECODE"] = ""
-    venv = Path(options.envdir or ".nox").resolve() / "kernelgate"
+    wanted = wanted or Wanted()
+    name = "kernelgate" if wanted == Wanted() else f"kernelgate-{wanted.name}"
+    venv, base = Path(options.envdir or ".nox").resolve() / name, sys.executable
+    if not f"{platform.python_version()}.".startswith(f"{wanted.python}.".lstrip(".")):
+        base = f"python{'.'.join(wanted.python.split('.')[:2])}"
     python = str(venv / "bin" / "python")
     venv.parent.mkdir(parents=True, exist_ok=True)
     with locked(venv):
-        made = venv / f"made-{digest(sys.version, str(venv))}"
+        made = venv / f"made-{digest(sys.version, str(venv), wanted)}"
         if not made.exists() or not Path(python).exists():
-            session.run(sys.executable, "-m", "venv", "--clear", str(venv), external=True)
+            session.run(base, "-m", "venv", "--clear", str(venv), external=True)
             made.touch()
         stamps = [venv / f"installed-{digest(need)}" for need in needs]
         if not all(stamp.exists() for stamp in stamps):
             session.log("Installing into the shared environment. With torch this takes minutes.")
             pip = [python, "-m", "pip", "install", "--no-compile"]
-            session.run(*pip, *needs, external=True, silent=True)
+            for arguments in wanted.installs(needs):
+                session.run(*pip, *arguments, external=True, silent=True)
             for stamp in stamps:
                 stamp.touch()
         # The environment gets the kernelgate that is running, and never one from an index.

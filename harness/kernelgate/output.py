@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kernelgate.errors import InputError
 from kernelgate.files import make_dir, write_text
+from kernelgate.render.junit import to_junit
 from kernelgate.render.markdown import to_markdown
 from kernelgate.results import Report
 from kernelgate.store import to_json
@@ -19,5 +20,6 @@ def write_report(report: Report, folder: Path) -> None:
     try:
         write_text(folder / "report.json", to_json(report))
         write_text(folder / "report.md", to_markdown(report))
+        write_text(folder / "junit.xml", to_junit(report))
     except OSError as error:
         raise InputError(f"Cannot write into {folder}: {error.strerror}. {_REMEDY}") from None

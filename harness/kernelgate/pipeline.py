@@ -1,14 +1,17 @@
 """`run`: from a project, or from wheels that it built, to a report."""
 
 import contextlib
+import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from kernelgate.baseline import compare
 from kernelgate.binary.package import install_wheel
 from kernelgate.binary.torch import Torch, installed_torch
-from kernelgate.builder.build import Builder
+from kernelgate.builder.build import Builder, job_limit
 from kernelgate.builder.layers import Layers
 from kernelgate.builder.project import read_build_system
 from kernelgate.builder.sources import list_sources
@@ -16,13 +19,15 @@ from kernelgate.builder.toolchain import find_toolchain
 from kernelgate.checks import CHECKS
 from kernelgate.checks.base import Subject
 from kernelgate.checks.installation import Environment, Installation, Limits
+from kernelgate.environments import identify, release_of
 from kernelgate.errors import CannotCheckError, InputError, suggest
-from kernelgate.files import cache_dir, digest, file_digest, locked, scratch_dir
+from kernelgate.files import cache_dir, digest, file_digest, holding, locked, scratch_dir
 from kernelgate.gate import judge
 from kernelgate.grid import Progress, make_report, run_column
 from kernelgate.matrix import Matrix, load_matrix
 from kernelgate.output import prepare_output, write_report
-from kernelgate.results import Origin, Report
+from kernelgate.process import in_threads
+from kernelgate.results import Cell, Origin, Report
 from kernelgate.store import is_report, read_report
 from kernelgate.targets import DEFAULT_TARGETS, Target
 
@@ -36,9 +41,18 @@ class _Plan:
     out: Path
     progress: Progress
 
-    def report(self, origin: Origin, subjects: Sequence[Subject]) -> Report:
-        columns = [run_column(each, list(CHECKS), self.checks, self.progress) for each in subjects]
-        return make_report(origin, self.matrix, subjects, [c for cells in columns for c in cells])
+    def report(self, origin: Origin, subjects: Sequence[Subject], at_once: int = 1) -> Report:
+        """`at_once` targets build and load side by side. Other checks need the whole machine."""
+        late = [name for name, check in CHECKS.items() if check.needs_device_code]
+        early = [name for name in CHECKS if name not in late]
+
+        def column(rows: list[str], subject: Subject) -> list[Cell]:
+            return run_column(subject, rows, self.checks, self.progress)
+
+        starts = in_threads(partial(column, early), subjects, at_once)
+        ends = [column(late, subject) for subject in subjects]
+        cells = [cell for start, end in zip(starts, ends, strict=True) for cell in (*start, *end)]
+        return make_report(origin, self.matrix, subjects, cells)
 
 
 def run(
@@ -48,6 +62,11 @@ def run(
     checks: Iterable[str] = (),
     wheels: Iterable[str | Path] = (),
     no_deps: bool = False,
+    fast: bool = False,
+    release: bool = False,
+    reuse: bool = True,
+    environment: str | None = None,
+    require_gpu: bool = False,
     baseline: str | Path | None = None,
     driver: int | str | None = None,
     glibc: str | None = None,
@@ -57,50 +76,83 @@ def run(
     """Checks a project's folder or a matrix file, and writes the report into `out`.
 
     `wheels` skips the build. Each is a path, or `TARGET=path` for one target. `baseline` is an
-    earlier report or wheel.
+    earlier report or wheel. `fast` builds no device code, and `release` builds one wheel for all
+    targets and audits it. `environment` names the one of the matrix file's that this is.
     """
     matrix = load_matrix(Path(path).expanduser())
     given = _wheels_by_target(wheels)
     chosen, wanted = _targets(targets, matrix, given), _with_needs(checks)
+    _refuse_clashes(fast, release, bool(given), require_gpu, matrix)
+    if release:
+        wanted &= {"build", "symbols", "images"}
+    if require_gpu:
+        matrix = replace(matrix, on_gpu=(*matrix.on_gpu, *chosen))
     limits = Limits.parse(glibc, driver)
     system = None if given else read_build_system(matrix.project, bool(matrix.build.command))
     earlier = read_report(baseline) if baseline and is_report(Path(baseline)) else None
     torch, layers = _cuda_torch(), Layers()
-    environment = Environment(torch, None if no_deps else layers, limits)
-    plan = _Plan(matrix, chosen, wanted, environment, prepare_output(out), progress or Progress())
-    if baseline and not earlier:
-        with scratch_dir() as scratch:
-            old = replace(plan, checks=wanted - {"launch", "accuracy"}, out=prepare_output(scratch))
-            earlier = judge(_check_wheels(old, _wheels_by_target([baseline])))
-    sources = None
-    if system:
-        toolchain = find_toolchain(torch)
-        sources = list_sources(matrix.project, exclude=[plan.out])
-        report = _check_project(plan, Builder(sources, system, toolchain, layers))
-    else:
-        report = _check_wheels(plan, given)
-    if earlier:
-        report = compare(report, earlier, Path(baseline or "").name, sources)
-    report = judge(report)
-    write_report(report, plan.out)
+    name = identify(matrix.environments, environment, torch.version, torch.cuda)
+    name = release_of(name) if release else name
+    setting = Environment(torch, None if no_deps else layers, limits)
+    plan = _Plan(matrix, chosen, wanted, setting, prepare_output(out), progress or Progress())
+    with holding(plan.out):
+        if baseline and not earlier:
+            with scratch_dir() as scratch:
+                old = replace(
+                    plan, checks=wanted - {"launch", "accuracy"}, out=prepare_output(scratch)
+                )
+                earlier = judge(_check_wheels(old, _wheels_by_target([baseline]))).named(name)
+        sources = None
+        if system:
+            toolchain = find_toolchain(torch)
+            sources = list_sources(matrix.project, exclude=[plan.out])
+            recipe = matrix.release_recipe(chosen) if release else None
+            builder = Builder(sources, system, toolchain, layers, fast, recipe, reuse)
+            report = _check_project(plan, builder)
+        else:
+            report = _check_wheels(plan, given)
+        report = report.named(name)
+        if earlier:
+            report = compare(report, earlier, Path(baseline or "").name, sources)
+        report = judge(report)
+        write_report(report, plan.out)
     return report
 
 
+def _refuse_clashes(fast: bool, release: bool, wheel: bool, gpu: bool, matrix: Matrix) -> None:
+    modes = [
+        name for name, on in (("--fast", fast), ("--release", release), ("--wheel", wheel)) if on
+    ]
+    if modes[1:]:
+        raise InputError(f"{' and '.join(modes)} each say what to build. Give one of them.")
+    if gpu and (fast or release or not (matrix.launch or matrix.accuracy)):
+        raise InputError(
+            "--require-gpu needs a check that can use one. Give the matrix file [launch] or "
+            "[accuracy], and leave out --fast and --release."
+        )
+
+
 def _check_project(plan: _Plan, builder: Builder) -> Report:
-    matrix = plan.matrix
-    workspaces = {target: _workspace(matrix, target) for target in plan.targets}
+    sources = builder.sources
+    workspaces = {target: _workspace(builder, target) for target in plan.targets}
     origin = Origin(
-        matrix.project.name, builder.sources.hash, toolchain=builder.toolchain.description
+        sources.project.name,
+        sources.hash,
+        mode="fast" if builder.fast else "full",
+        toolchain=builder.toolchain.description,
+        folder=str(sources.project.relative_to(sources.root)),
     )
     with contextlib.ExitStack() as stack:
         # In one order, so that two runs cannot each hold what the other waits for.
-        for workspace in sorted(workspaces.values()):
+        for workspace in sorted(set(workspaces.values())):
             stack.enter_context(locked(workspace))
         subjects = [
-            Subject(target, matrix, plan.environment, plan.out, builder, workspace)
+            Subject(target, plan.matrix, plan.environment, plan.out, builder, workspace)
             for target, workspace in workspaces.items()
         ]
-        return plan.report(origin, subjects)
+        # One more than there are jobs, since a target often waits for an object that it shares.
+        at_once = 1 if builder.release else job_limit(os.environ | plan.matrix.build.env) + 1
+        return plan.report(origin, subjects, at_once)
 
 
 def _check_wheels(plan: _Plan, wheels: dict[Target | None, Path]) -> Report:
@@ -124,9 +176,13 @@ def _check_wheels(plan: _Plan, wheels: dict[Target | None, Path]) -> Report:
         return plan.report(Origin(name, source_hash, mode="wheel"), subjects)
 
 
-def _workspace(matrix: Matrix, target: Target) -> Path:
-    """Named by a hash: a project's own name could hold the letters `arch`, which torch misreads."""
-    return cache_dir("work", digest(matrix.project), str(target))
+def _workspace(builder: Builder, target: Target) -> Path:
+    """Named by a hash: a project's own name could hold the letters `arch`, which torch misreads.
+
+    Fast builds have their own, so that nothing in a tree passes from one kind to the other.
+    """
+    key = digest(builder.sources.project, builder.fast, sys.prefix)
+    return cache_dir("work", key, "release" if builder.release else str(target))
 
 
 def _cuda_torch() -> Torch:

@@ -5,8 +5,10 @@ import os
 import shlex
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +20,39 @@ R = TypeVar("R")
 
 def cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def memory() -> int:
+    """In bytes. A container may have less than its machine."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            sizes.append(int(Path("/sys/fs/cgroup", limit).read_text()))
+    return min(sizes)
+
+
+class _Thread(threading.local):
+    # Set when the thread that started this one is interrupted.
+    stop = threading.Event()
+
+
+_thread = _Thread()
+
+
+def in_threads(function: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
+    """For work that waits on `run_logged`. An interrupt, or an error in one, ends all children."""
+    if workers < 2 or len(items) < 2:
+        return list(map(function, items))
+    stop = threading.Event()
+    with ThreadPoolExecutor(workers, initializer=setattr, initargs=(_thread, "stop", stop)) as pool:
+        futures = [pool.submit(function, item) for item in items]
+        try:
+            for future in as_completed(futures):
+                future.result()
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+    return [future.result() for future in futures]
 
 
 def parallel_map(
@@ -70,6 +105,8 @@ def run_logged(
         )
     try:
         while child.poll() is None and (deadline is None or time.monotonic() < deadline):
+            if _thread.stop.is_set():
+                raise KeyboardInterrupt
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(0.5)
             tick()

@@ -17,8 +17,8 @@ class LiveProgress(Progress):
     def __init__(self, console: Console) -> None:
         self._console = console
         self._status = console.status("starting")
-        self._cell = ("", "")
-        self._started = self._logged = time.monotonic()
+        self._started: dict[tuple[str, str], float] = {}
+        self._logged = time.monotonic()
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -32,11 +32,8 @@ class LiveProgress(Progress):
 
     def working(self, target: str, check: str, detail: str) -> None:
         now = time.monotonic()
-        if self._cell != (target, check):
-            self._cell, self._started = (target, check), now
-        line = plain(
-            f"{target} {check}: {detail or 'starting'} ({now - self._started:.0f} s)".strip()
-        )
+        seconds = now - self._started.setdefault((target, check), now)
+        line = plain(f"{target} {check}: {detail or 'starting'} ({seconds:.0f} s)".strip())
         self._status.update(line)
         if not self._console.is_terminal and now - self._logged > _LOG_EVERY:
             self._logged = now

@@ -1,8 +1,8 @@
 """What a run found. These classes are the report's format: see `store` for the JSON."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Literal, get_args
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
 
 Severity = Literal["error", "warning", "note"]
 Status = Literal["pass", "fail", "blocked", "skipped", "error"]
@@ -142,6 +142,7 @@ class Library:
     size: int = 0
     # None where `images` did not read it.
     kernels: tuple[Kernel, ...] | None = None
+    environment: str = "default"
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,8 @@ class Inventory:
     schemas: tuple[str, ...] | None = None
     floors: tuple[Floor, ...] | None = None
     reached: Reached | None = None
+    # Built without device code, so its size and floors are not a full build's.
+    fast: bool = False
 
 
 @dataclass(frozen=True)
@@ -188,6 +191,7 @@ class Change:
     gained: tuple[str, ...] = ()
     # For a floor or a size: from what, to what. Else why there was no comparing.
     detail: str = ""
+    environment: str = "default"
 
 
 @dataclass(frozen=True)
@@ -206,13 +210,15 @@ class Origin:
 
     subject: str = ""
     source_hash: str = ""
-    mode: Literal["full", "wheel", "audit", "exec"] = "full"
+    mode: Literal["full", "fast", "wheel", "audit", "exec"] = "full"
     kernelgate: str = ""
     python: str = ""
     torch: str = ""
     toolchain: str = ""
     host: str = ""
     gpu: str = ""
+    # The project's place in its repository.
+    folder: str = ""
 
 
 @dataclass(frozen=True)
@@ -233,6 +239,10 @@ class Policy:
     allow: tuple[Allowance, ...] = ()
     # Whether it has a command for the launch check.
     launches: bool = False
+    # The targets that must have evidence `gpu`.
+    on_gpu: tuple[str, ...] = ()
+    # Empty where the matrix lists none.
+    environments: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -255,8 +265,42 @@ class Report:
     def checks(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(cell.check for cell in self.cells))
 
-    def cell(self, target: str, check: str) -> Cell:
-        return {(cell.target, cell.check): cell for cell in self.cells}[target, check]
+    @property
+    def environments(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(cell.environment for cell in self.cells))
+
+    def cell(self, target: str, check: str, environment: str | None = None) -> Cell:
+        """With no `environment`, of the first that has it."""
+        cells = (c for c in reversed(self.cells) if environment in (None, c.environment))
+        return {(cell.target, cell.check): cell for cell in cells}[target, check]
+
+    def within(self, environment: str) -> "Report":
+        """One environment's part of it."""
+
+        def own(items: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(each for each in items if each.environment == environment)
+
+        was = self.comparison
+        return replace(
+            self,
+            cells=own(self.cells),
+            inventories=own(self.inventories),
+            libraries=own(self.libraries),
+            comparison=was and replace(was, changes=own(was.changes)),
+        )
+
+    def named(self, environment: str) -> "Report":
+        """With all that it holds put down to this environment."""
+
+        def moved(items: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(replace(each, environment=environment) for each in items)
+
+        return replace(
+            self,
+            cells=moved(self.cells),
+            inventories=moved(self.inventories),
+            libraries=moved(self.libraries),
+        )
 
     @property
     def exit_code(self) -> int:

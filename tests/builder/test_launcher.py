@@ -23,6 +23,7 @@ def launch(shop):
     def run(command, **variables):
         records = shop.new_folder("records")
         settings = {"target": 121, "workspace": shop.folder, "records": records, "cache": cache}
+        settings |= {"slots": cache, "jobs": 2, "fast": ""}
         env = os.environ | variables
         env |= install_shims(shop.folder / "shims", env) | {
             "PATH": f"{shop.folder}/shims:{toolkit()}/bin:{env['PATH']}",

@@ -39,7 +39,7 @@ def test_healthy_project_and_a_cheap_repeat(shop):
 def test_missing_header_fails_only_the_targets_that_compile_it(shop):
     project = shop.project()
     edit(project / "csrc/gemm.cu", '"ops.h"\n', '"ops.h"\n#include "tiles.h"\n')
-    run = shop.kernelgate("run", project, SM90, SM121)
+    run = shop.both_ways(project, SM90, SM121)
     finding = run.only("sm90", "build", "compile-error")
     assert (finding.file, finding.line) == ("csrc/gemm.cu", 2)
     assert "tiles.h: No such file" in finding.message
@@ -93,7 +93,7 @@ def test_hard_coded_archs_are_trimmed_and_judged(shop):
     project = shop.project()
     flags = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in (80, 120, 90)]
     edit(project / "setup.py", "nvcc = []", f"nvcc = {flags}")
-    run = build(shop, project)
+    run = shop.both_ways(project, "--check=build")
     assert run.row("build") == ["pass", "fail", "pass"]
     assert [each.images for each in run.report.libraries] == [
         {"sm_90": 2},
@@ -107,7 +107,7 @@ def test_hard_coded_archs_are_trimmed_and_judged(shop):
 def test_flag_that_makes_torch_drop_the_arch_list(shop):
     project = shop.project()
     edit(project / "setup.py", "nvcc = []", 'nvcc = ["-I/home/research"]')
-    finding = build(shop, project, SM121).only("sm121", "build", "arch-not-built")
+    finding = shop.both_ways(project, SM121).only("sm121", "build", "arch-not-built")
     assert "compute_75" in finding.message
     assert "-I/home/research" in finding.hint
 
@@ -127,7 +127,7 @@ def test_prebuilt_library_is_not_a_test_of_the_sources(shop):
         f"    shutil.copy({str(prebuilt)!r}, 'tiny/_C.so')\n"
         "setuptools.setup(name='tiny', packages=['tiny'], package_data={'tiny': ['*.so']})"
     )
-    finding = build(shop, project, SM90).only("sm90", "build", "not-compiled")
+    finding = shop.both_ways(project, SM90).only("sm90", "build", "not-compiled")
     assert finding.library == "tiny/_C.so"
     assert "TINY_FORCE_BUILD" in finding.hint
 

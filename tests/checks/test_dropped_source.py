@@ -14,7 +14,7 @@ def test_setuptools(shop, guarded):
     added = f"#if ENABLE_GEMM\n{REGISTRATION}#endif\n" if guarded else REGISTRATION
     edit(project / "csrc/bindings.cpp", "};", added + "};")
     edit(project / "setup.py", "cxx = []", 'cxx = ["-DENABLE_GEMM=1"]')
-    run = shop.kernelgate("run", project, "--target=90,121")
+    run = shop.both_ways(project, "--target=90,121")
 
     assert run.code == 1
     assert run.row("build") == ["pass", "pass"]
@@ -33,7 +33,7 @@ def test_setuptools(shop, guarded):
 
 def test_cmake_names_the_file_with_only_that_target_built(shop):
     project = shop.project("cmake")
-    run = shop.kernelgate("run", project, "--target=sm121")
+    run = shop.both_ways(project, "--target=sm121")
     finding = run.only("sm121", "symbols", "undefined-symbol")
     assert finding.subject == "router_gemm(at::Tensor&)"
     assert (finding.library, finding.file, finding.line) == (

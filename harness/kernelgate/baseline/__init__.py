@@ -7,6 +7,7 @@ from kernelgate.baseline.pair import Pair, Side
 from kernelgate.baseline.regressions import dropped_sources, lost_kernels, raised_floors
 from kernelgate.builder.sources import Sources
 from kernelgate.checks.source_search import SourceSearch
+from kernelgate.environments import is_release
 from kernelgate.gate import fingerprints
 from kernelgate.results import Cell, Change, Comparison, Finding, Report, Severity
 
@@ -20,6 +21,8 @@ _EXCUSES: dict[Severity, tuple[Severity, ...]] = {
 
 def compare(report: Report, baseline: Report, name: str, sources: Sources | None = None) -> Report:
     """Adds the changes and the regressions. `sources` is the project, where it was built here."""
+    (environment,) = report.environments
+    baseline = _like(baseline, environment)
     before = {inventory.target: inventory for inventory in baseline.inventories}
     search = SourceSearch(sources) if sources else None
     changes: list[Change] = []
@@ -27,7 +30,7 @@ def compare(report: Report, baseline: Report, name: str, sources: Sources | None
     for now in report.inventories:
         if now.target in before:
             pair = Pair(Side(baseline, before[now.target]), Side(report, now), now.target)
-            changes += list_changes(pair)
+            changes += [replace(each, environment=environment) for each in list_changes(pair)]
             added[now.target, "build"] = list(dropped_sources(pair, search))
             added[now.target, "symbols"] = list(raised_floors(pair))
             added[now.target, "images"] = list(lost_kernels(pair))
@@ -43,6 +46,14 @@ def compare(report: Report, baseline: Report, name: str, sources: Sources | None
     absent = tuple(target for target in report.targets if target not in before)
     comparison = Comparison(name, tuple(changes), tuple(sorted(known)), absent)
     return replace(report, cells=cells, comparison=comparison)
+
+
+def _like(baseline: Report, environment: str) -> Report:
+    """The same environment. Where either side knows of none, the baseline's first stands for it."""
+    names = [name for name in baseline.environments if is_release(name) == is_release(environment)]
+    if environment not in names and names and "default" in (environment, names[0]):
+        return baseline.within(names[0]).named(environment)
+    return baseline.within(environment)
 
 
 def _with(cell: Cell, findings: list[Finding]) -> Cell:

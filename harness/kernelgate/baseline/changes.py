@@ -37,7 +37,7 @@ def list_changes(pair: Pair) -> Iterator[Change]:
     for was, floor in pair.moved_floors():
         yield Change(target, "floor", detail=f"{floor.name} {was.needs} to {floor.needs}")
     # Two builds of the same sources differ by a few bytes.
-    if abs(new.size - old.size) > max(old.size // 1000, 1024):
+    if pair.same_depth and abs(new.size - old.size) > max(old.size // 1000, 1024):
         yield Change(target, "size", detail=f"{_bytes(old.size)} to {_bytes(new.size)}")
 
 

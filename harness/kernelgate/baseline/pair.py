@@ -48,8 +48,12 @@ class Pair:
         one_arch = len({image.arch for image in images}) == 1
         return one_arch and any(map(Target.parse(self.target).runs, images))
 
+    @property
+    def same_depth(self) -> bool:
+        return self.old.inventory.fast == self.new.inventory.fast
+
     def moved_floors(self) -> Iterator[tuple[Floor, Floor]]:
-        old = {floor.name: floor for floor in self.old.inventory.floors or ()}
+        old = {f.name: f for f in self.old.inventory.floors or () if self.same_depth}
         for floor in self.new.inventory.floors or ():
             if floor.name in old and old[floor.name].needs != floor.needs:
                 yield old[floor.name], floor

@@ -4,16 +4,18 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from kernelgate import memo
 from kernelgate.binary.elf import Elf
 from kernelgate.binary.fatbin import read_containers
 from kernelgate.binary.package import Binary, parse_requirements
-from kernelgate.builder import objects
+from kernelgate.builder import fast, objects
 from kernelgate.builder.launcher import Invocation, read_invocations
 from kernelgate.builder.layers import Layers, environment, is_satisfied
 from kernelgate.builder.project import BuildSystem
@@ -23,12 +25,12 @@ from kernelgate.builder.toolchain import Toolchain
 from kernelgate.errors import CorruptError
 from kernelgate.files import cache_dir, digest, empty_dir, write_text
 from kernelgate.matrix import Recipe
-from kernelgate.process import cores, run_logged
+from kernelgate.process import cores, memory, run_logged
 from kernelgate.targets import Target
 
-_BYTES_A_JOB = 3 * 2**30
+_BYTES_A_JOB, _MOST_JOBS = 3 * 2**30, 512
 # A cached object may have been compiled in another workspace, and names that one's files.
-_TREE = re.compile(r"[^\s'\"(]*/work/[0-9a-f]{24}/sm\d+/tree/")
+_TREE = re.compile(r"[^\s'\"(]*/work/[0-9a-f]{24}/\w+/tree/")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,12 @@ class Build:
     unseen: list[str]
     # Build requirement -> why it could not be installed.
     not_installed: dict[str, str]
+    # It was asked to leave out device code.
+    fast: bool = False
+    # It is one wheel for all targets.
+    release: bool = False
+    # It is the last run's, since nothing has changed.
+    reused: bool = False
 
     def display(self, text: str) -> str:
         """`text` with the workspace's paths as the project's author knows them."""
@@ -92,6 +100,12 @@ class Builder:
     system: BuildSystem
     toolchain: Toolchain
     layers: Layers
+    fast: bool = False
+    # The recipe of the one wheel for all targets, if that is what is built.
+    release: Recipe | None = None
+    # Whether the last run's build may stand, if nothing has changed.
+    reuse: bool = True
+    _made: dict[Path, Build] = field(default_factory=dict)
 
     def build(
         self,
@@ -101,8 +115,52 @@ class Builder:
         log: Path,
         say: Callable[[str], None],
     ) -> Build:
+        recipe = self.release or recipe
+        if workspace not in self._made:
+            self._made[workspace] = self._recall(recipe, workspace, log) or self._build(
+                target, recipe, workspace, log, say
+            )
+        return self._made[workspace]
+
+    def _key(self, recipe: Recipe, sources: Path) -> str:
+        compilers = [os.environ.get("CC", "cc"), os.environ.get("CXX", "c++"), "gcc", "g++", "ld"]
+        found = [shutil.which(word) for each in compilers for word in each.split()]
+        return digest(
+            self.sources.fingerprint(sources),
+            replace(recipe, timeout=0, libraries=()),
+            self.toolchain.home,
+            [(name, memo.stamp(name)) for name in found if name],
+            memo.surroundings(os.environ),
+        )
+
+    def _recall(self, recipe: Recipe, workspace: Path, log: Path) -> Build | None:
+        note = workspace / "build.json"
+        if not self.reuse or not note.exists():
+            return None
+        if not (kept := memo.recall(note, self._key(recipe, self.sources.root))):
+            return None
+        with log.open("a", errors="replace") as file:
+            file.write(f"Nothing has changed since this build:\n{kept['output']}")
+        invocations = [replace(i, cached=True) for i in read_invocations(workspace / "records")]
+        wheel, kind = Path(kept["wheel"]), (self.fast, bool(self.release))
+        return Build(
+            self.sources, workspace / "tree", wheel, 0, "", invocations, [], {}, *kind, True
+        )
+
+    def _build(
+        self,
+        target: Target,
+        recipe: Recipe,
+        workspace: Path,
+        log: Path,
+        say: Callable[[str], None],
+    ) -> Build:
         say("copying the sources")
+        for note in ("build.json", "loads.json"):
+            (workspace / note).unlink(missing_ok=True)
         tree = self._fresh_tree(workspace, recipe)
+        # Of the copy, which cannot be edited while it builds.
+        key = self._key(recipe, tree)
         project = tree / self.sources.project.relative_to(self.sources.root)
         records, wheels = empty_dir(workspace / "records"), empty_dir(workspace / "wheels")
         trace = records / "unseen.csv"
@@ -141,7 +199,16 @@ class Builder:
         wheel = max(found, key=os.path.getmtime) if found and status == 0 else None
         objects.prune(cache_dir("objects"))
         invocations, unseen = read_invocations(records), _unseen(trace, project)
-        return Build(self.sources, tree, wheel, status, output, invocations, unseen, not_installed)
+        if wheel and not unseen and not not_installed and all(i.traced for i in invocations):
+            inputs = {name for each in invocations for name in each.outside}
+            inputs |= {str(wheel), *map(str, records.iterdir())}
+            memo.remember(
+                workspace / "build.json", key, {"wheel": str(wheel), "output": output}, inputs
+            )
+        kind = self.fast, bool(self.release)
+        return Build(
+            self.sources, tree, wheel, status, output, invocations, unseen, not_installed, *kind
+        )
 
     def _fresh_tree(self, workspace: Path, recipe: Recipe) -> Path:
         """Starts over when the recipe has changed, since generated sources may depend on it."""
@@ -173,8 +240,7 @@ class Builder:
     def _environment(
         self, target: Target, recipe: Recipe, workspace: Path, layer: Path | None, trace: Path
     ) -> dict[str, str]:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        jobs = os.environ.get("MAX_JOBS") or str(max(1, min(cores(), memory // _BYTES_A_JOB)))
+        jobs = str(job_limit(os.environ | recipe.env))
         home = self.toolchain.home
         defaults = {
             "MAX_JOBS": jobs,
@@ -193,7 +259,12 @@ class Builder:
         # Any nvcc obeys this variable, so it also shows the compiles that go past the launcher.
         tracer = "" if re.search(r"[\s,]", str(trace)) else f"--time={trace}"
         settings = {
-            "target": target.arch,
+            "target": 0 if self.release else target.arch,
+            "fast": self.toolchain.fast_way if self.fast else "",
+            "mark": str(_mark_header()),
+            "jobs": int(jobs),
+            "slots": str(cache_dir("slots")),
+            "pid": os.getpid(),
             "workspace": str(workspace),
             "records": str(trace.parent),
             "cache": str(cache_dir("objects")),
@@ -211,11 +282,27 @@ class Builder:
                 "LIBRARY_PATH": joined("LIBRARY_PATH", os.pathsep, home / "lib" / "stubs"),
                 "NVCC_APPEND_FLAGS": joined("NVCC_APPEND_FLAGS", " ", tracer),
                 "KERNELGATE_BUILD": json.dumps(settings),
+                "KERNELGATE_CACHE": str(cache_dir()),
                 "TMPDIR": str(empty_dir(workspace / "tmp")),
                 "TORCH_NO_COMPILER_WRAPPER": "1",
                 "CCACHE_DISABLE": "1",
             }
         )
+
+
+def job_limit(env: Mapping[str, str]) -> int:
+    """How many compiles may run at once."""
+    given = env.get("MAX_JOBS", "").strip()
+    if given.isdecimal() and int(given):
+        return min(int(given), _MOST_JOBS)
+    return max(1, min(cores(), memory() // _BYTES_A_JOB))
+
+
+def _mark_header() -> Path:
+    file = cache_dir("stubs") / f"{digest(fast.MARK_HEADER)}.h"
+    if not file.exists():
+        write_text(file, fast.MARK_HEADER)
+    return file
 
 
 def _unseen(trace: Path, project: Path) -> list[str]:

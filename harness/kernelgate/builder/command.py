@@ -1,5 +1,6 @@
 """One compiler command line, understood as far as the launcher needs."""
 
+import os
 import re
 import shlex
 from collections.abc import Collection, Iterator
@@ -26,9 +27,11 @@ _DEPENDENCY_SWITCHES = (
 _RELOCATABLE = ("-rdc", "--relocatable-device-code")
 _OPTIONS_FILE = ("-optf", "--options-file")
 _HOST_COMPILER = ("-ccbin", "--compiler-bindir")
+_THREADS = ("-t", "--threads")
 _TAKE_A_VALUE = (
     *(*_GENCODE, *_ARCH, *_OUTPUT, *_DEPFILE, *_DEPENDENCY_TARGET, *_RELOCATABLE, *_OPTIONS_FILE),
     *(*_HOST_COMPILER, "-Xcompiler", "--compiler-options", "-Xptxas", "-Xlinker", "-include"),
+    *("-x", *_THREADS),
 )
 # These write files beside the object, or read some that no dependency list names.
 _UNCACHEABLE = re.compile(
@@ -99,6 +102,10 @@ class Command:
     def without_outputs(self) -> Self:
         return self._without((*_OUTPUT, *_DEPFILE, *_DEPENDENCY_TARGET, *_DEPENDENCY_SWITCHES))
 
+    def in_one_thread(self) -> Self:
+        kept = (o for o in self._without(_THREADS).options if not re.fullmatch(r"-t\d+", o[0]))
+        return replace(self, options=tuple(kept))
+
     def listing_dependencies(self) -> Self:
         bare = self.without_outputs()._without(("-c", "--compile", "-dc", "--device-c"))
         return replace(bare, options=(*bare.options, ("-M",), ("-MT", "object")))
@@ -124,10 +131,37 @@ class Command:
         return [*named, *self._values(_ARCH)]
 
     @property
+    def implies_ptx(self) -> bool:
+        return bool(self._values(_ARCH))
+
+    @property
     def arch_lookalikes(self) -> list[str]:
         """Flags that make torch drop its arch list, because they contain the letters `arch`."""
         flags = self.without_outputs()._without((*_GENCODE, *_ARCH)).words[1:]
         return [flag for flag in flags if "arch" in flag and flag not in self.sources]
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.is_nvcc and (self.sources[0].endswith(".cu") or "cu" in self._values(("-x",)))
+
+    @property
+    def is_relocatable(self) -> bool:
+        return self._has("-dc", "--device-c") or "true" in self._values(_RELOCATABLE)
+
+    def plus(self, *flags: str) -> Self:
+        return replace(self, options=(*self.options, *((flag,) for flag in flags)))
+
+    @property
+    def named_paths(self) -> list[str]:
+        """The files that it may link, and the folders that it searches."""
+        words = self.without_outputs().words[1:]
+        paths = [re.sub(r"^-(I|L|isystem=?)", "", word) for word in words]
+        folders = [word[2:] for word in words if word.startswith("-L")]
+        libraries = [f"lib{word[2:]}" for word in words if word.startswith("-l")]
+        paths += [
+            f"{f}/{name}{end}" for f in folders for name in libraries for end in (".so", ".a")
+        ]
+        return [path for path in paths if not path.startswith("-") and os.path.exists(path)]
 
     def trimmed(self, target: Target) -> Self:
         """Only the image that the target would choose.
@@ -136,12 +170,17 @@ class Command:
         Relocatable code is left alone, since its link needs the same archs in every object.
         """
         images = self._gencodes()
-        relocatable = self._has("-dc", "--device-c") or "true" in self._values(_RELOCATABLE)
-        if not images or relocatable or self._values(_ARCH) or not self.sources:
+        if not images or self.is_relocatable or self._values(_ARCH) or not self.sources:
             return self
         image = target.choose(images) or list(images)[-1]
         flag = (f"-gencode=arch={images[image]},code={image}",)
         return replace(self, options=(*self._without(_GENCODE).options, flag))
+
+
+def lowered(words: list[str]) -> list[str]:
+    """For a quicker host compile. -O0 would keep dead calls, and so invent undefined symbols."""
+    levels = [word for word in words if re.fullmatch(r"-O(\d|s|z|fast)?", word)]
+    return ["-g0", *(["-O1"] if levels and levels[-1] != "-O0" else [])]
 
 
 def _options(arguments: list[str]) -> Iterator[tuple[str, ...]]:

@@ -9,13 +9,18 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from kernelgate.builder import objects
-from kernelgate.builder.command import Command
-from kernelgate.files import write_text
+from kernelgate.builder import fast, objects
+from kernelgate.builder.command import Command, lowered
+from kernelgate.builder.slots import slot
+from kernelgate.files import digest, locked, write_text
 from kernelgate.targets import Target
 
 
@@ -34,6 +39,12 @@ class Invocation:
     inputs: list[str] = field(default_factory=list)
     # A copy of the output, since builds delete theirs.
     copy: str = ""
+    # What it read outside the workspace, and whether that is all known.
+    outside: list[str] = field(default_factory=list)
+    traced: bool = True
+    # For a .cu whose device code was not generated, the way: see `Toolchain.fast_way`.
+    host_only: str = ""
+    implies_ptx: bool = False
 
 
 def read_invocations(records: Path) -> list[Invocation]:
@@ -61,8 +72,9 @@ def main() -> int:
         output=os.path.abspath(command.output),
         asked_for=command.asked_for,
         arch_lookalikes=command.arch_lookalikes,
+        implies_ptx=command.implies_ptx,
     )
-    _compile(command.trimmed(Target(settings["target"])), invocation, settings)
+    _Compile(invocation, settings).run(command)
     record = Path(settings["records"], f"{uuid.uuid4().hex}.json")
     worth_keeping = command.is_nvcc or command.compiles_only
     if worth_keeping and invocation.status == 0 and os.path.isfile(invocation.output):
@@ -78,20 +90,89 @@ def _is_not_the_projects(command: Command) -> bool:
     return any(mark in paths for mark in marks)
 
 
-def _compile(command: Command, invocation: Invocation, settings: dict[str, str]) -> None:
-    dependencies = objects.list_dependencies(command) if command.cacheable else None
-    if dependencies is None:
-        invocation.status = subprocess.run(command.words).returncode
-        return
-    workspace, output = settings["workspace"], Path(command.output)
-    absolute = map(os.path.abspath, dependencies)
-    invocation.inputs = [name for name in absolute if name.startswith(workspace)]
-    entry = Path(settings["cache"], f"{objects.object_key(command, dependencies, workspace)}.o")
-    invocation.cached = objects.fetch(entry, output)
-    if invocation.cached:
-        if command.depfile:
+class _Compile:
+    """A slot is never held while waiting for another compile of the same object."""
+
+    def __init__(self, invocation: Invocation, settings: dict[str, Any]) -> None:
+        self._invocation, self._settings = invocation, settings
+        self._workspace: str = settings["workspace"]
+
+    def _slot(self) -> AbstractContextManager[None]:
+        return slot(Path(self._settings["slots"]), self._settings["jobs"])
+
+    def run(self, command: Command) -> None:
+        """A short cut that fails says nothing: the compile that was asked for decides."""
+        invocation, target, way = self._invocation, self._settings["target"], self._settings["fast"]
+        trimmed = command.trimmed(Target(target)) if target else command
+        invocation.outside = self._outside(command.named_paths)
+        if (
+            way
+            and command.cacheable
+            and not fast.may_be_cached_outside(command, self._settings["pid"])
+        ):
+            if not command.is_nvcc:
+                if self._whole(command.plus(*lowered(command.words)), quietly=True):
+                    return
+            elif command.is_cuda and not command.is_relocatable:
+                if way == "host" and self._host_steps(command, trimmed):
+                    invocation.host_only = "host"
+                    return
+                checked = trimmed.plus(fast.SYNTAX_ONLY, "-include", self._settings["mark"])
+                if self._whole(checked, quietly=True):
+                    invocation.host_only = "syntax"
+                    return
+        self._whole(trimmed)
+
+    def _outside(self, names: list[str]) -> list[str]:
+        return [
+            name for name in map(os.path.abspath, names) if not name.startswith(self._workspace)
+        ]
+
+    def _whole(self, command: Command, quietly: bool = False) -> bool:
+        def make() -> bool:
+            done = subprocess.run(command.words, capture_output=quietly)
+            self._invocation.status = done.returncode
+            return done.returncode == 0
+
+        with self._slot():
+            dependencies = objects.list_dependencies(command) if command.cacheable else None
+            if dependencies is None:
+                self._invocation.traced = not command.sources
+                return make()
+            key = objects.object_key(command, dependencies, self._workspace)
+        return self._through_cache(command, key, dependencies, make)
+
+    def _host_steps(self, command: Command, trimmed: Command) -> bool:
+        with tempfile.TemporaryDirectory(dir=f"{self._workspace}/tmp") as scratch:
+            with self._slot():
+                steps = fast.HostSteps.find(command, trimmed, Path(scratch))
+                if not steps or not (dependencies := steps.preprocess()):
+                    return False
+                compilers = objects.compilers_of(command, self._workspace)
+                key = digest(
+                    fast.MARK, compilers, steps.identity(self._workspace, self._settings["target"])
+                )
+            made = self._through_cache(command, key, dependencies, steps.finish)
+        if made and command.depfile:
             objects.write_depfile(command, dependencies)
-        return
-    invocation.status = subprocess.run(command.words).returncode
-    if invocation.status == 0 and output.is_file():
-        objects.keep(output, entry)
+        return made
+
+    def _through_cache(
+        self, command: Command, key: str, dependencies: list[str], make: Callable[[], bool]
+    ) -> bool:
+        invocation, output = self._invocation, Path(command.output)
+        absolute = map(os.path.abspath, dependencies)
+        invocation.inputs = [name for name in absolute if name.startswith(self._workspace)]
+        invocation.outside += self._outside(dependencies)
+        entry = Path(self._settings["cache"], f"{key}.o")
+        with locked(entry):
+            invocation.cached = made = objects.fetch(entry, output)
+            if not made:
+                with self._slot():
+                    made = make()
+                if made and output.is_file():
+                    objects.keep(output, entry)
+            elif command.depfile:
+                objects.write_depfile(command, dependencies)
+            entry.with_name(f"{entry.name}.lock").unlink(missing_ok=True)
+        return made

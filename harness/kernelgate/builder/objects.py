@@ -5,6 +5,7 @@ another cannot give a stale hit. Entries appear by rename, so runs can share the
 """
 
 import contextlib
+import hashlib
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ import subprocess
 from pathlib import Path
 
 from kernelgate.builder.command import Command
-from kernelgate.files import digest, file_digest, replacing
+from kernelgate.files import digest, file_digest, program_digest, replacing
 
 MAX_BYTES = 5 * 2**30
 
@@ -20,12 +21,18 @@ MAX_BYTES = 5 * 2**30
 def list_dependencies(command: Command) -> list[str] | None:
     """None if preprocessing fails. The real compile then says why."""
     done = subprocess.run(command.listing_dependencies().words, capture_output=True)
-    if done.returncode:
-        return None
-    rule = os.fsdecode(done.stdout).replace("\\\n", " ").partition(":")[2]
-    names = (re.sub(r"\\([ #])|\$(\$)", r"\1\2", n) for n in re.findall(r"(?:\\ |\S)+", rule))
-    files = list(dict.fromkeys(names))
+    files = [] if done.returncode else parse_rule(done.stdout)
     return files if files and all(map(os.path.isfile, files)) else None
+
+
+def parse_rule(text: bytes) -> list[str]:
+    rule = os.fsdecode(text).replace("\\\n", " ").partition(":")[2]
+    names = (re.sub(r"\\([ #])|\$(\$)", r"\1\2", n) for n in re.findall(r"(?:\\ |\S)+", rule))
+    return list(dict.fromkeys(names))
+
+
+def text_digest(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()
 
 
 def write_depfile(command: Command, dependencies: list[str]) -> None:
@@ -41,25 +48,31 @@ def object_key(command: Command, dependencies: list[str], workspace: str) -> str
     def portable(text: str) -> str:
         return re.sub(r"(?<=\0/tmp/)[^/]+", "", text.replace(workspace, "\0"))
 
+    return digest(
+        compilers_of(command, workspace),
+        [portable(word) for word in command.without_outputs().words[1:]],
+        portable(os.getcwd()),
+        [(portable(name), file_digest(Path(name))) for name in dependencies],
+    )
+
+
+def compilers_of(command: Command, workspace: str) -> list[object]:
     def identity(name: str) -> tuple[object, ...]:
         file = Path(shutil.which(name) or name).resolve()
         if str(file).startswith(workspace):  # a stand-in, which names the real compiler
             return (file.read_text(), *map(identity, re.findall(r"\} (\S+) ", file.read_text())))
-        return (str(file), file.stat().st_size, file.stat().st_mtime_ns) if file.exists() else ()
+        return (str(file), program_digest(file)) if file.is_file() else ()
 
-    words = [portable(word) for word in command.without_outputs().words[1:]]
-    compilers = [command.compiler, *(command.host_compilers if command.is_nvcc else [])]
-    native = any("=native" in word for word in words)
-    return digest(
-        [identity(name) for name in compilers],
-        words,
-        portable(os.getcwd()),
-        [(portable(name), file_digest(Path(name))) for name in dependencies],
-        os.environ.get("NVCC_CCBIN"),
-        re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)[:1]
-        if native
-        else None,
+    host = (
+        [*command.host_compilers, os.environ.get("NVCC_CCBIN") or "gcc"] if command.is_nvcc else []
     )
+    native = any("=native" in word for word in command.words)
+    cpu = (
+        re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)
+        if native
+        else []
+    )
+    return [*map(identity, [command.compiler, *host]), cpu[:1]]
 
 
 def fetch(entry: Path, output: Path) -> bool:

@@ -37,6 +37,18 @@ class Sources:
         named = (name for name in self.files if name.endswith(suffixes))
         return [name for name in named if (self.root / name).is_relative_to(self.project)]
 
+    def fingerprint(self, folder: Path) -> str:
+        """Of every file, as `folder` has it, and of what git would tell a build about them."""
+        files = ((name, folder / name) for name in self.files)
+        contents = [(n, file_digest(f), os.access(f, os.X_OK)) for n, f in files if f.is_file()]
+        links = [os.readlink(f) for name in self.files if (f := self.root / name).is_symlink()]
+        commits = [
+            _git(self.root / each, *question)
+            for each in self.repositories
+            for question in (["rev-parse", "HEAD"], ["describe", "--tags"])
+        ]
+        return digest(contents, links, commits)
+
     def display(self, name: str) -> str:
         """A path as its author knows it: from the project's folder."""
         return os.path.relpath(self.root / name, self.project)

@@ -10,12 +10,13 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from kernelgate.binary.torch import Torch
-from kernelgate.builder import shims
-from kernelgate.errors import CannotCheckError
-from kernelgate.files import cache_dir, digest, empty_dir, locked, write_script
+from kernelgate.builder import fast, shims
+from kernelgate.errors import CannotCheckError, InputError
+from kernelgate.files import cache_dir, digest, empty_dir, locked, program_digest, write_script
 from kernelgate.process import last_line
 
 _TRIAL = "#include <cuda_runtime.h>\n__global__ void k(int* p) { *p = 0; }\n"
@@ -29,6 +30,17 @@ class Toolchain:
     # Such as "nvcc 13.0.88 (pip), c++ (Debian 12.2.0) 12.2.0".
     description: str
     archs: frozenset[int]
+
+    @cached_property
+    def fast_way(self) -> str:
+        """How it can leave out device code: `host`, `syntax`, or empty for not at all."""
+        wanted = os.environ.get("KERNELGATE_FAST", "")
+        if wanted not in ("", "syntax"):
+            raise InputError(f"KERNELGATE_FAST is {wanted!r}. Unset it, or set it to syntax.")
+        if self.version.rpartition(".")[0] in fast.TESTED and not wanted:
+            return "host"
+        options = _run([str(self.home / "bin/nvcc"), "--help"], "nvcc does not run")
+        return "syntax" if fast.SYNTAX_ONLY in options else ""
 
 
 def host_compiler(variable: str = "CXX", default: str = "c++") -> str:
@@ -109,8 +121,8 @@ def _prepare(nvcc: Path, torch: Torch, compiler: str) -> Toolchain:
     real = (Path(here[1]) / "nvcc" if here else nvcc).resolve()
     host = _run([compiler, "--version"], f"cannot run {compiler}").partition("\n")[0]
     parts = (real, real.with_name("ptxas"), real.parents[1] / "nvvm/bin/cicc")
-    dates = [part.stat().st_mtime_ns for part in parts if part.exists()]
-    key = digest(real, dates, version[1], host, torch, shims.NVCC)
+    contents = [program_digest(part) for part in parts if part.exists()]
+    key = digest(real, contents, version[1], host, torch, shims.NVCC)
     home = cache_dir("toolchains") / key
     with locked(home):
         if not (home / "trial.so").exists():

@@ -8,7 +8,7 @@ CHECKS = {
     "symbols": Check(symbols.run, needs=("build",)),
     "import": Check(imports.run, needs=("build",)),
     "ops": Check(ops.run, needs=("build", "import"), review=ops.review),
-    "images": Check(images.run, needs=("build",)),
-    "launch": Check(launch.run, needs=("build", "import")),
-    "accuracy": Check(accuracy.run, needs=("build", "import")),
+    "images": Check(images.run, needs=("build",), needs_device_code=True),
+    "launch": Check(launch.run, needs=("build", "import"), needs_device_code=True),
+    "accuracy": Check(accuracy.run, needs=("build", "import"), needs_device_code=True),
 }

@@ -46,6 +46,10 @@ class Subject:
         return find_gpu(self.target.capability, os.environ | self.matrix.recipe(self.target).env)
 
     @property
+    def is_fast(self) -> bool:
+        return bool(self.builder and self.builder.fast)
+
+    @property
     def installed(self) -> Installation:
         if self.installation is None:
             raise NotRunError.blocked("the build made no wheel")
@@ -110,6 +114,8 @@ class Check:
     needs: tuple[str, ...] = ()
     # Findings that take the other targets into account. They are made anew after every merge.
     review: Callable[[Report, Cell], Iterable[Finding]] | None = None
+    # These do not run with --fast, nor beside another target's: each uses all cores by itself.
+    needs_device_code: bool = False
 
 
 def count(number: int, noun: str) -> str:

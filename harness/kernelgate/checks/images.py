@@ -148,7 +148,7 @@ def _hollow_by_mistake(subject: Subject, binary: Binary) -> Iterator[Finding]:
     target = subject.target
     containers = (container for each in subject.used_binaries for container in each.containers)
     alone = all(image.arch == target.arch for each in containers for image in each.images)
-    if not (subject.build or alone):
+    if not ((subject.build and not subject.build.release) or alone):
         return
     hollow = [k for k in subject.installed.kernels[binary] if k.on[str(target)].state == "hollow"]
     for (source, function), names in by_template(hollow).items():

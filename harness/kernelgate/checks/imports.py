@@ -8,7 +8,7 @@ from dataclasses import replace
 from kernelgate.binary.linker import DRIVER_LIBRARIES
 from kernelgate.binary.names import base_name, demangle, shorten
 from kernelgate.binary.package import Binary
-from kernelgate.checks import launch_findings, loading
+from kernelgate.checks import loading
 from kernelgate.checks.base import Outcome, Subject, count, listing
 from kernelgate.errors import CannotCheckError
 from kernelgate.process import describe_exit
@@ -31,7 +31,7 @@ def run(subject: Subject) -> Outcome:
     modules = _modules(subject)
     jobs = [loading.library_job(subject, binary) for binary in binaries]
     results = loading.load(subject, [*jobs, *(loading.module_job(subject, m) for m in modules)])
-    record = results[0]["record"]
+    device = results[0]
 
     findings, ops, lost = [], list[Op](), list[Op]()
     for binary, result in zip(binaries, results, strict=False):
@@ -60,13 +60,11 @@ def run(subject: Subject) -> Outcome:
         summary += f", and {listing(imported)}"
     if subject.environment.layers is None:
         summary += "; the package was not imported (--no-deps)"
-    if record and (stubs := _driver_libraries(subject)):
+    if device["virtual"] and (stubs := _driver_libraries(subject)):
         message = f"With no such GPU here, the virtual one stood in for {' and '.join(stubs)}."
         findings.append(Finding("driver-stub", "note", message))
-    if record:
-        seen = [*launch_findings.refusals(record), *launch_findings.gaps(record)]
-        findings += loading.relative(subject, seen)
-    return Outcome("virtual" if record and record.asked else "host", summary, findings)
+    summary += "; reused, as nothing has changed" * device.get("reused", False)
+    return Outcome("virtual" if device["asked"] else "host", summary, [*findings, *device["seen"]])
 
 
 def _driver_libraries(subject: Subject) -> list[str]:
@@ -114,7 +112,7 @@ def _failure(
     error = (result.get("error") or result.get("output", "")).replace(root, "")
     if excuse := _not_its_fault(subject, error, result.get("absent_module", "")):
         return replace(excuse, subject=name)
-    if result["record"] and result["record"].gaps and not _UNDEFINED.search(error):
+    if any(each.unchecked for each in result["seen"]) and not _UNDEFINED.search(error):
         message = f"{what} fails on the virtual GPU, which lacks something that it uses: {error}"
         return unchecked("needs-gpu", message, "Run on a GPU, or with --no-deps.", name)
     if "exit" in result:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kernelgate import memo
 from kernelgate.binary import families
 from kernelgate.binary.package import Binary
 from kernelgate.builder.toolchain import build_stub
@@ -17,7 +18,7 @@ from kernelgate.errors import CannotCheckError
 from kernelgate.files import cache_dir, digest, replacing
 from kernelgate.probes.client import run_probe
 from kernelgate.process import last_line
-from kernelgate.results import Finding, Op
+from kernelgate.results import Finding, Op, unchecked
 from kernelgate.virtual.libraries import has_compiler
 from kernelgate.virtual.record import Record
 from kernelgate.virtual.session import Session, open_session
@@ -115,7 +116,7 @@ def module_job(subject: Subject, module: str) -> Job:
 
 def load(subject: Subject, jobs: Sequence[Job]) -> list[Result]:
     """Targets that share a wheel share its results, unless something asked what the GPU is."""
-    installed, limit = subject.installed, subject.matrix.import_timeout
+    installed = subject.installed
     env = subject.matrix.recipe(subject.target).env
 
     def key(job: Job, own: bool) -> str:
@@ -125,20 +126,60 @@ def load(subject: Subject, jobs: Sequence[Job]) -> list[Result]:
         return installed.loads.get(key(job, True)) or installed.loads.get(key(job, False), {})
 
     if new := [job for job in jobs if not known(job)]:
-        request = package_setup(subject) | {"jobs": new, "timeout": limit}
-        allowed = 300 + limit * len(new)
-        with on_a_gpu(subject, installed.variables(env)) as (variables, record):
-            _, answer, output = run_probe(
-                "load", request, variables, subject.log, allowed, subject.say
-            )
-        if "results" not in answer:
-            raise CannotCheckError(
-                f"torch itself did not load: {last_line(output)}. Repair the environment."
-            )
-        own = record.asked if record else True
-        for job, result in zip(new, answer["results"], strict=True):
-            installed.loads[key(job, own)] = result | {"record": record}
+        results = _recalled(subject, new) or _probe(subject, new)
+        for job, result in zip(new, results, strict=True):
+            installed.loads[key(job, result["asked"] or not result["virtual"])] = result
     return list(map(known, jobs))
+
+
+def _memo_key(subject: Subject, jobs: Sequence[Job]) -> str:
+    env = subject.installed.variables(subject.matrix.recipe(subject.target).env)
+    return digest(jobs, subject.real_gpu, subject.matrix.import_timeout, memo.surroundings(env))
+
+
+def _recalled(subject: Subject, jobs: Sequence[Job]) -> list[Result] | None:
+    if not (subject.build and subject.build.reused and subject.workspace):
+        return None
+    kept = memo.recall(subject.workspace / "loads.json", _memo_key(subject, jobs))
+    return [result | {"reused": True} for result in kept] if kept else None
+
+
+def _probe(subject: Subject, jobs: Sequence[Job]) -> list[Result]:
+    installed, limit = subject.installed, subject.matrix.import_timeout
+    request = package_setup(subject) | {"jobs": jobs, "timeout": limit}
+    env = installed.variables(subject.matrix.recipe(subject.target).env)
+    with on_a_gpu(subject, env) as (variables, record):
+        allowed = 300 + limit * len(jobs)
+        _, answer, output = run_probe("load", request, variables, subject.log, allowed, subject.say)
+    if "results" not in answer:
+        raise CannotCheckError(
+            f"torch itself did not load: {last_line(output)}. Repair the environment."
+        )
+    seen = _seen_by(subject, record) if record else []
+    device = {"virtual": bool(record), "asked": bool(record and record.asked), "seen": seen}
+    read = {name for result in answer["results"] for name in result.pop("files", ())}
+    results = [result | device for result in answer["results"]]
+    # A failure is always tried again, which also writes its log.
+    healthy = not seen and all("ops" in result for result in results)
+    if subject.workspace and subject.build and healthy:
+        own = (
+            str(subject.workspace),
+            *(variables.get("PYTHONPATH", "").split(":")[:1] * bool(record)),
+        )
+        inputs = (name for name in read if not name.startswith(own))
+        memo.remember(subject.workspace / "loads.json", _memo_key(subject, jobs), results, inputs)
+    return results
+
+
+def _seen_by(subject: Subject, record: Record) -> list[Finding]:
+    """What the virtual GPU refused, or does not model."""
+    seen = [*launch_findings.refusals(record), *launch_findings.gaps(record)]
+    if subject.is_fast and (
+        record.problems or any("never registered" in g.name for g in record.gaps)
+    ):
+        message = "It uses its kernels while it loads, and --fast has not built them."
+        return [unchecked("could-not-check", message, "Run without --fast.")]
+    return relative(subject, seen)
 
 
 def ops_of(subject: Subject, result: Result, library: str) -> list[Op]:

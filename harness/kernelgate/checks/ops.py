@@ -105,4 +105,5 @@ def _is_required(report: Report, op: Op) -> bool:
 
 def _lost(report: Report, cell: Cell, what: str) -> list[str]:
     changes = report.comparison.changes if report.comparison else ()
-    return [name for c in changes if (c.target, c.what) == (cell.target, what) for name in c.lost]
+    wanted = cell.environment, cell.target, what
+    return [name for c in changes if (c.environment, c.target, c.what) == wanted for name in c.lost]

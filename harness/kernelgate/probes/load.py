@@ -36,7 +36,15 @@ def _load(job: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
     else:
         ctypes.CDLL(job["file"])
     ops = [dispatcher.describe_op(name) for name in sorted(dispatcher.registered() - before)]
-    return {"ops": ops + functions, "defined_in_python": sorted(own)}
+    return {"ops": ops + functions, "defined_in_python": sorted(own), "files": _files_in_use()}
+
+
+def _files_in_use() -> list[str]:
+    """What the result depends on: every module and library of this process."""
+    modules = (getattr(m, "__dict__", {}).get("__file__") for m in list(sys.modules.values()))
+    maps = Path("/proc/self/maps").read_text("utf-8", "replace").splitlines()
+    libraries = ("/" + line.partition("/")[2] for line in maps if ".so" in line)
+    return sorted({name for name in (*modules, *libraries) if isinstance(name, str)})
 
 
 def _child(job: dict[str, Any], request: dict[str, Any], result: Path, output: Path) -> None:

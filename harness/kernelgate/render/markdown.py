@@ -21,7 +21,7 @@ def escape(value: str) -> str:
 
 
 def to_markdown(report: Report) -> str:
-    return "\n\n".join(_blocks(report)) + "\n"
+    return "\n\n".join(blocks(report)) + "\n"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -29,37 +29,45 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {line} |" for line in lines)
 
 
-def _blocks(report: Report) -> Iterator[str]:
+def blocks(report: Report, for_summary: bool = False) -> Iterator[str]:
+    """A summary has no logs to link to, and leaves out the table of kernels."""
     yield f"# {escape(text.title(report))}"
     yield f"**{escape(text.verdict(report))}**"
-    labels = {(cell.target, cell.check): text.label(cell) for cell in report.cells}
-    yield _table(
-        ["check", *report.targets],
-        ([check, *(labels.get((t, check), "") for t in report.targets)] for check in report.checks),
-    )
+    parts = text.parts(report)
+    for name, part in parts:
+        labels = {(cell.target, cell.check): text.label(cell) for cell in part.cells}
+        yield _table(
+            [name or "check", *part.targets],
+            ([check, *(labels.get((t, check), "") for t in part.targets)] for check in part.checks),
+        )
     yield escape(text.legend(report))
     yield "\n".join(f"- **{escape(name)}**: {escape(said)}" for name, said in text.details(report))
     if shown := text.findings(report):
         yield "## Findings"
-        yield "\n".join(map(_finding, shown))
+        yield "\n".join(_finding(each, not for_summary) for each in shown)
+    for name, part in parts:
+        yield from _tables(part, f" ({escape(name)})" * bool(name), not for_summary)
+    yield f"From: {escape(text.provenance(report))}"
+
+
+def _tables(report: Report, suffix: str, with_kernels: bool) -> Iterator[str]:
     if report.comparison:
-        yield f"## Since {escape(report.comparison.baseline)}"
+        yield f"## Since {escape(report.comparison.baseline)}{suffix}"
         yield "\n".join(f"- {escape(line)}" for line in text.changes(report, _MOST_ITEMS, 120))
     for floors, targets in text.floor_tables(report).items():
-        yield f"## Floors on {escape(', '.join(targets))}"
+        yield f"## Floors on {escape(', '.join(targets))}{suffix}"
         yield _table(["", "needs", "claims", "set by"], map(astuple, floors))
-    if files := coverage(report):
-        yield "## Kernels by source file"
+    if with_kernels and (files := coverage(report)):
+        yield f"## Kernels by source file{suffix}"
         yield _table(
             ["library", "file", *report.targets], ([*key, *row] for key, row in files.items())
         )
     if ops := text.op_table(report):
-        yield "## Ops by target"
+        yield f"## Ops by target{suffix}"
         yield _table(["op", *report.targets], ([name, *row] for name, row in ops.items()))
-    yield f"From: {escape(text.provenance(report))}"
 
 
-def _finding(shown: text.Shown) -> str:
+def _finding(shown: text.Shown, with_log: bool) -> str:
     finding = shown.finding
     lines = [f"- **{escape(shown.heading)}**: {escape(finding.message)}"]
     if finding.known:
@@ -70,7 +78,7 @@ def _finding(shown: text.Shown) -> str:
         lines.append(
             f"  - At {escape(finding.file)}" + (f":{finding.line}" if finding.line else "")
         )
-    if shown.log and finding.severity != "note":
+    if with_log and shown.log and finding.severity != "note":
         lines.append(f"  - [Log]({quote(shown.log, errors='replace')})")
     if finding.items:
         rest = len(finding.items) - _MOST_ITEMS

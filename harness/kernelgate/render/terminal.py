@@ -41,21 +41,26 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Text]]) -> Table:
 
 
 def print_report(report: Report, console: Console, out: Path) -> None:
-    labels = {(cell.target, cell.check): styled_label(cell) for cell in report.cells}
-    rows = (
-        [plain(check), *(labels.get((target, check), Text()) for target in report.targets)]
-        for check in report.checks
-    )
     console.print(plain(text.title(report), "bold"))
-    console.print(table(["check", *report.targets], rows))
+    parts = text.parts(report)
+    for name, part in parts:
+        labels = {(cell.target, cell.check): styled_label(cell) for cell in part.cells}
+        rows = (
+            [plain(check), *(labels.get((target, check), Text()) for target in part.targets)]
+            for check in part.checks
+        )
+        console.print(table([name or "check", *part.targets], rows), *[""] * (len(parts) > 1))
     console.print(plain(text.legend(report), "dim"), end="\n\n")
     for name, said in text.details(report):
         console.print(plain(f"{name}: ", "bold") + plain(said), soft_wrap=True)
-    _print_floors(report, console)
-    _print_ops(report, console)
-    if report.comparison:
-        console.print(Text("\n") + plain(f"Since {report.comparison.baseline}:", "bold"))
-        for line in text.changes(report, most=2, width=40):
+    _print_floors(parts[0][1], console)
+    _print_ops(parts[0][1], console)
+    for name, part in parts if report.comparison else ():
+        since = (
+            f"Since {report.comparison and report.comparison.baseline}{f' ({name})' * bool(name)}:"
+        )
+        console.print(Text("\n") + plain(since, "bold"))
+        for line in text.changes(part, most=2, width=40):
             console.print(plain(f"  {line}"), soft_wrap=True)
     _print_findings(report, console, out)
     style = {0: "bold green", 1: "bold red"}.get(report.exit_code, "bold yellow")
@@ -66,7 +71,7 @@ def print_report(report: Report, console: Console, out: Path) -> None:
 def _print_floors(report: Report, console: Console) -> None:
     """For a wheel that ships. Those of a local build are mostly this machine's."""
     for floors, targets in (
-        text.floor_tables(report).items() if report.origin.mode != "full" else ()
+        text.floor_tables(report).items() if report.origin.mode not in ("full", "fast") else ()
     ):
         name = "floors" if tuple(targets) == report.targets else f"floors on {', '.join(targets)}"
         parts = (f"{f.name} {f.needs}" + f" (claims {f.claims})" * bool(f.claims) for f in floors)

@@ -26,9 +26,19 @@ def title(report: Report) -> str:
     return f"kernelgate: {report.origin.subject}" if report.origin.subject else "kernelgate"
 
 
+def parts(report: Report) -> list[tuple[str, Report]]:
+    """Each environment with its name, which is empty where there is only the default one."""
+    names = report.environments
+    return [(name * (names != ("default",)), report.within(name)) for name in names]
+
+
+def column(cell: Cell) -> str:
+    return cell.target if cell.environment == "default" else f"{cell.target} in {cell.environment}"
+
+
 def provenance(report: Report) -> str:
     origin = report.origin
-    parts = {
+    known = {
         "sources ": origin.source_hash[:8],
         "torch ": origin.torch,
         "": origin.toolchain,
@@ -36,7 +46,7 @@ def provenance(report: Report) -> str:
         "host ": origin.host,
         "GPU ": origin.gpu,
     }
-    return "; ".join(label + value for label, value in parts.items() if value)
+    return "; ".join(label + value for label, value in known.items() if value)
 
 
 def label(cell: Cell) -> str:
@@ -61,12 +71,15 @@ def legend(report: Report) -> str:
     caveat = (
         "Only gpu shows what a kernel computes." if "gpu" in used else "No kernel ran on a GPU."
     )
-    return meanings + caveat
+    fast = any(f.code == "device-code-not-built" for c in report.cells for f in c.findings)
+    return (
+        meanings + "Device code was not built. " * (fast or report.origin.mode == "fast") + caveat
+    )
 
 
 def verdict(report: Report) -> str:
     def targets(*statuses: str) -> str:
-        return ", ".join(dict.fromkeys(c.target for c in report.cells if c.status in statuses))
+        return ", ".join(dict.fromkeys(column(c) for c in report.cells if c.status in statuses))
 
     if report.exit_code == 1:
         return f"Failed on {targets('fail')}."
@@ -102,7 +115,7 @@ def findings(report: Report) -> list[Shown]:
             check = "" if finding.code == "missing-cell" else cell.check
             groups.setdefault((check, finding), []).append(cell)
     shown = [
-        Shown(finding, check, tuple(dict.fromkeys(c.target for c in cells)), cells[0].log)
+        Shown(finding, check, tuple(dict.fromkeys(map(column, cells))), cells[0].log)
         for (check, finding), cells in groups.items()
     ]
     shown += [Shown(finding, "", (), "") for finding in report.findings]
@@ -118,9 +131,9 @@ def details(report: Report) -> Iterator[tuple[str, str]]:
         for cell in report.cells:
             if cell.check == check and cell.summary not in ("", "missing", "not asked for"):
                 for text in [cell.summary, *(f"{v.name}: {v.summary}" for v in cell.variants)]:
-                    lines.setdefault((check, text), []).append(cell.target)
+                    lines.setdefault((check, text), []).append(column(cell))
     for (check, text), targets in lines.items():
-        everywhere = tuple(targets) == report.targets
+        everywhere = set(targets) == set(map(column, report.cells))
         yield (check if everywhere else f"{check} on {', '.join(targets)}"), text
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelgate.errors import InputError
+from kernelgate.process import memory
 from kernelgate.targets import Target
 
 MAX_BLOCK, MAX_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
@@ -70,8 +71,9 @@ class Device:
         given = os.environ.get("KERNELGATE_VIRTUAL_GIB", "").strip()
         if given and not re.fullmatch(r"\d{1,6}(\.\d+)?", given):
             raise InputError(f"KERNELGATE_VIRTUAL_GIB is {given!r}. Write a number, such as 16.")
-        host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return int(float(given) * 2**30) if given else min(self.target.chip.gib << 30, host // 2)
+        return (
+            int(float(given) * 2**30) if given else min(self.target.chip.gib << 30, memory() // 2)
+        )
 
     @cached_property
     def attributes(self) -> dict[int, int]:

@@ -7,6 +7,7 @@ is an error code.
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
@@ -176,5 +177,5 @@ class Judge:
             problem.claimed = True
         gaps = [gap for gap in self.record.gaps if gap.site.test == test]
         lasting = [replace(gap, site=Site()) for gap in self.record.gaps if gap.is_own_runtime]
-        lists = {"refused": errors, "gaps": gaps, "lasting": lasting}
+        lists: dict[str, Sequence[object]] = {"refused": errors, "gaps": gaps, "lasting": lasting}
         return json.dumps({name: list(map(str, each)) for name, each in lists.items()})

@@ -1,4 +1,4 @@
-"""Builds the two C libraries on first use, and keeps them."""
+"""Builds the C libraries on first use, and keeps them."""
 
 import os
 import platform
@@ -9,6 +9,8 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from kernelgate.binary.families import driver_library
+from kernelgate.binary.linker import DRIVER_LIBRARIES
 from kernelgate.errors import CannotCheckError
 from kernelgate.files import cache_dir, digest, locked, replacing
 
@@ -19,23 +21,39 @@ _DEFINED = re.compile(r"^(?:API [^(=;]*?|[A-Z_]+\()(\w+)[(,)]", re.M)
 _PER_THREAD = ("_ptsz", "_ptds")
 
 
-def runtime(more: Iterable[str] = ()) -> Path:
-    """The runtime, the driver and NVML in one. `more` names functions newer than our list."""
+def virtual(more: Iterable[str] = ()) -> tuple[Path, list[Path]]:
+    """The library to preload, and the driver's. `more` names functions newer than our list.
+
+    The first holds all the code. The driver's names lead into it from libraries of their own, so
+    that they stay undefined for what does not link those, as they do on a real machine.
+    """
     source = _read("link.c", "device.c", "streams.c", "memory.c", "kernels.c", "nvml.c")
     defined = {name for name in _DEFINED.findall(source) if not name.startswith("kernelgate")}
     extra = {re.sub("_pt(sz|ds)$", "", name) for name in more if name.isidentifier()}
     names = sorted({*_NAMES.read_text().split(), *extra, *defined})
     # The real runtime alone knows these, and they register nothing that a launch needs.
     harmless = {"__cudaRegisterHostVar", "__cudaRegisterUnifiedTable"}
-    lines = [
-        f"ACCEPT({name})"
-        if name in harmless
-        else f"API int {name}(void) {{ return unmodelled(__func__); }}"
-        for name in names
-        if name not in defined
+    lines = [f"#define {name} kernelgate_{name}" for name in names if driver_library(name)]
+    lines += [source, *(f"ACCEPT({name})" for name in sorted(harmless))]
+    lines += [f"UNMODELLED({name})" for name in sorted(set(names) - defined - harmless)]
+    lines += [
+        f"ALIAS({n}{end}, {n})" for n in names if not driver_library(n) for end in _PER_THREAD
     ]
-    lines += [f"ALIAS({n}{end}, {n})" for n in names if "nvml" not in n for end in _PER_THREAD]
-    return _build("libcuda.so.1", "\n".join([source, *lines, ""]))
+    core = _build("libkernelgate-virtual.so", "\n".join([*lines, ""]))
+    return core, [_build(name, _leads(name, names), core) for name in DRIVER_LIBRARIES]
+
+
+def _leads(library: str, names: list[str]) -> str:
+    lines = []
+    for name in (name for name in names if driver_library(name) == library):
+        lines.append(
+            f"int kernelgate_{name}(); static void *to_{name}(void) {{ return kernelgate_{name}; }}"
+        )
+        attributes = f'visibility("default"), ifunc("to_{name}")'
+        lines += [
+            f"int {name}{end}(void) __attribute__(({attributes}));" for end in ("", *_PER_THREAD)
+        ]
+    return "\n".join(lines)
 
 
 def tracer() -> Path:
@@ -55,8 +73,8 @@ def has_compiler() -> bool:
     return bool(_compiler())
 
 
-def _build(soname: str, source: str) -> Path:
-    folder = cache_dir("virtual", digest(source, platform.machine(), platform.libc_ver()))
+def _build(soname: str, source: str, *linked: Path) -> Path:
+    folder = cache_dir("virtual", digest(source, linked, platform.machine(), platform.libc_ver()))
     with locked(folder):
         if not (folder / soname).exists():
             if not has_compiler():
@@ -69,7 +87,16 @@ def _build(soname: str, source: str) -> Path:
             with replacing(folder / soname) as partial:
                 files = ["-x", "c", "-", "-o", str(partial), f"-Wl,-soname,{soname}"]
                 done = subprocess.run(
-                    [*_compiler(), *flags, *files, "-pthread", "-ldl"],
+                    [
+                        *_compiler(),
+                        *flags,
+                        *files,
+                        "-x",
+                        "none",
+                        *map(str, linked),
+                        "-pthread",
+                        "-ldl",
+                    ],
                     input=source,
                     capture_output=True,
                     text=True,

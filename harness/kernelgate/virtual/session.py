@@ -43,7 +43,7 @@ def open_session(
 ) -> Iterator[Session]:
     """Virtual, unless given a `gpu`. `log` gets the launches. It ends what is left running."""
     device = Device(target)
-    library = libraries.tracer() if gpu else libraries.runtime(more)
+    library, drivers = (libraries.tracer(), []) if gpu else libraries.virtual(more)
     with _plain_folder() as folder, log.open("w", buffering=1, errors="replace") as file:
         (folder / "kernelgate_guest").symlink_to(_GUEST)
         (folder / "sitecustomize.py").symlink_to(_GUEST / "startup.py")
@@ -59,10 +59,11 @@ def open_session(
             own["KERNELGATE_CUPTI"] = str(next(cupti, "libcupti.so"))
             own |= {"CUDA_INJECTION64_PATH": str(library), "CUDA_VISIBLE_DEVICES": gpu.selector}
         else:
-            for name in ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1", "libnvidia-ml.so"):
-                (folder / name).symlink_to(library)
+            for each in (library, *drivers):
+                for name in {each.name, each.name.removesuffix(".1")}:
+                    (folder / name).symlink_to(each)
             own |= {"TRITON_LIBCUDA_PATH": str(folder), "CUDA_VISIBLE_DEVICES": "0"}
-            ahead |= {"LD_LIBRARY_PATH": str(folder), "LD_PRELOAD": str(folder / "libcuda.so.1")}
+            ahead |= {"LD_LIBRARY_PATH": str(folder), "LD_PRELOAD": str(folder / library.name)}
         own |= {name: ":".join(filter(None, [new, env.get(name)])) for name, new in ahead.items()}
         plugins = [env.get("PYTEST_PLUGINS"), "kernelgate_guest.testing"]
         own["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))

@@ -7,7 +7,11 @@ enum {
   NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901,
 };
 
+/* Its fatbin went to a runtime that is not this one, or it was built with --fast. */
+#define UNREGISTERED "a kernel or variable that was never registered"
+
 #define ACCEPT(name) API int name(void) { return 0; }
+#define UNMODELLED(name) API int name(void) { return unmodelled(#name); }
 #define GIVE(name, type, value) API int name(type *out) { *out = (value); return 0; }
 
 static __thread int last_error;
@@ -224,8 +228,8 @@ API int cuGetProcAddress_v2(const char *name, void **out, int version, uint64_t 
   if (!self && dladdr(&judge, &own)) self = dlopen(own.dli_fname, RTLD_NOW | RTLD_NOLOAD);
   int newest = !strcmp(name, "cuStreamGetCaptureInfo") && version >= 12030 ? 3 : 2;
   if (!strcmp(name, "cuGetProcAddress") && version < 12000) newest = 1;
-  AUTO char *versioned = text("%s_v%d", name, newest);
-  if (!(*out = dlsym(self, versioned))) *out = dlsym(self, name);
+  AUTO char *versioned = text("kernelgate_%s_v%d", name, newest), *plain = text("kernelgate_%s", name);
+  if (!(*out = dlsym(self, versioned))) *out = dlsym(self, plain);
   dlerror();
   if (status) *status = !*out;
   return *out || status ? 0 : NOT_FOUND;

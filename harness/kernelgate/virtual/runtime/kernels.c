@@ -103,7 +103,7 @@ static void report(const char *question, int code, int event, void *stream) {
 /* Asks about a kernel. The question's fields are its kind, the kernel, and some numbers. */
 static const char *ask_about(const char *kind, const void *key, const char *numbers) {
   Kernel *kernel = kernel_of(key);
-  if (!kernel) return "400";
+  if (!kernel) return note("unmodelled", UNREGISTERED), "400";
   AUTO char *which = describe(kernel), *question = text("%s\t%s\t%s", kind, which, numbers);
   const char *reply = answer(question);
   if (number(reply, 0)) report(question, 1, LOCATE, NULL);
@@ -233,8 +233,7 @@ static int launch(const void *key, Config config, int runtime) {
   Kernel *kernel = kernel_of(key);
   Graph *capture = capture_of(config.stream);
   if (fault) return fault;
-  /* Its fatbin went to a runtime that is not this one. */
-  if (!kernel) return note("unmodelled", "a launch of a kernel that was never registered"), INVALID_HANDLE;
+  if (!kernel) return note("unmodelled", UNREGISTERED), INVALID_HANDLE;
   if (capture && capture->broken) return CAPTURE_INVALIDATED;
   AUTO char *which = describe(kernel), *numbers = numbers_of(&config, runtime);
   AUTO char *question = text("launch\t%s\t%s", which, numbers);

@@ -17,7 +17,8 @@
 #include <unistd.h>
 
 #define API __attribute__((visibility("default")))
-#define ALIAS(name, same) API extern __typeof__(same) name __attribute__((alias(#same)));
+#define QUOTED(name) #name
+#define ALIAS(name, same) API extern __typeof__(same) name __attribute__((alias(QUOTED(same))));
 #define AUTO __attribute__((cleanup(free_text)))
 
 typedef struct { unsigned x, y, z; } Dim;

@@ -202,10 +202,10 @@ API void __cudaRegisterManagedVar(void *module, void **host, char *address, char
 }
 
 static int find_variable(const void *host, size_t end, Variable *found) {
-  LOCKED;
   Variable *variable = variables;
   while (variable && variable->host != host) variable = variable->next;
-  if (!variable) return done(INVALID_SYMBOL);
+  if (!variable) return note("unmodelled", UNREGISTERED), done(INVALID_SYMBOL);
+  LOCKED;
   if (!variable->device) map(&variable->device, variable->size, 0, DEVICE);
   return *found = *variable, done(end > variable->size ? INVALID_VALUE : 0);
 }

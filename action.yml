@@ -1,0 +1,106 @@
+name: kernelgate
+description: Finds, with no GPU, the architectures on which a PyTorch CUDA extension breaks
+
+inputs:
+  command:
+    description: run, audit, report or jobs
+    default: run
+  path:
+    description: The project's folder, the matrix file or the wheel. Empty for report.
+    default: .
+  arguments:
+    description: More arguments, such as --fast. They are split at white space.
+    default: ""
+  baseline:
+    description: >-
+      A report in the repository. In a pull request it is read from the base branch, which needs a
+      checkout with fetch-depth 2.
+    default: ""
+  python:
+    description: The version of Python to set up
+    default: "3.12"
+  out:
+    description: The folder for the report
+    default: reports
+  cache-key:
+    description: Keeps one job's compiled objects apart from another's
+    default: kernelgate
+
+outputs:
+  jobs:
+    description: For the command jobs, the matrix as JSON
+    value: ${{ steps.kernelgate.outputs.jobs }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+      with:
+        python-version: ${{ inputs.python || '3.12' }}
+        update-environment: false
+
+    - id: install
+      name: Install kernelgate
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+        COMMAND: ${{ inputs.command }}
+        SUBJECT: ${{ inputs.path }}
+        ARGUMENTS: ${{ inputs.arguments }}
+      run: |
+        read -rd '' -a arguments <<< "$ARGUMENTS" || true
+        venv="$RUNNER_TEMP/kernelgate"
+        "$PYTHON" -m venv "$venv"
+        "$venv/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+        if [ "$COMMAND" = run ]; then
+          "$venv/bin/python" -P -m kernelgate.install "$SUBJECT" "${arguments[@]}"
+        fi
+
+    - if: inputs.command == 'run'
+      uses: actions/cache/restore@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
+      with:
+        path: ${{ runner.temp }}/kernelgate-cache/objects
+        key: ${{ inputs.cache-key }}/${{ runner.arch }}/${{ github.sha }}
+        restore-keys: ${{ inputs.cache-key }}/${{ runner.arch }}/
+
+    - id: kernelgate
+      name: Run kernelgate
+      shell: bash
+      env:
+        COMMAND: ${{ inputs.command }}
+        SUBJECT: ${{ inputs.path }}
+        ARGUMENTS: ${{ inputs.arguments }}
+        BASELINE: ${{ inputs.baseline }}
+        OUT: ${{ inputs.out }}
+      run: |
+        export KERNELGATE_CACHE="$RUNNER_TEMP/kernelgate-cache"
+        read -rd '' -a arguments <<< "$ARGUMENTS" || true
+        kernelgate=("$RUNNER_TEMP/kernelgate/bin/python" -P -m kernelgate "$COMMAND" ${SUBJECT:+"$SUBJECT"})
+        if [ "$COMMAND" = jobs ]; then
+          jobs="$("${kernelgate[@]}" "${arguments[@]}")"
+          echo "jobs=$jobs" >> "$GITHUB_OUTPUT"
+          exit
+        fi
+        if [ -n "$BASELINE" ]; then
+          # A pull request is checked out as a merge, whose first parent is the base branch. So it
+          # cannot excuse its own faults by editing the baseline.
+          base=HEAD
+          if [ "$GITHUB_EVENT_NAME" = pull_request ]; then base='HEAD^1'; fi
+          if ! git rev-parse --verify --quiet "$base" > /dev/null; then
+            echo "::error::The base branch is not in the checkout. Give actions/checkout fetch-depth: 2."
+            exit 2
+          fi
+          if git show "$base:$BASELINE" > "$RUNNER_TEMP/baseline.json" 2> /dev/null; then
+            arguments+=(--baseline "$RUNNER_TEMP/baseline.json")
+          else
+            echo "::notice::The base branch has no baseline yet, so every finding counts as new."
+          fi
+        fi
+        "${kernelgate[@]}" "${arguments[@]}" --out "$OUT" --github
+
+    - if: always() && inputs.command == 'run'
+      uses: actions/cache/save@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
+      with:
+        path: ${{ runner.temp }}/kernelgate-cache/objects
+        key: ${{ inputs.cache-key }}/${{ runner.arch }}/${{ github.sha }}

@@ -1,0 +1,35 @@
+"""Fills a new environment with what a matrix needs, for the GitHub Action. Standard library only.
+
+Usage: python -m kernelgate.install MATRIX [ARGUMENT...], with the arguments of `kernelgate run`.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from kernelgate.environments import Wanted, choose, requirements
+from kernelgate.errors import KernelgateError
+from kernelgate.matrix import load_matrix
+
+
+def pip_commands(arguments: list[str]) -> list[list[str]]:
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("path", type=Path)
+    parser.add_argument("--environment")
+    parser.add_argument("--fast", "--release", action="store_true", dest="no_model")
+    options, _ = parser.parse_known_args(arguments)
+    matrix = load_matrix(options.path)
+    listed = matrix.environments or (Wanted(),)
+    wanted = choose(listed, options.environment or listed[0].name)
+    extras = ["build", "eval"] if matrix.accuracy and not options.no_model else ["build"]
+    # A hosted runner has no disk to spare for a second copy of torch.
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--no-cache-dir"]
+    return [[*pip, *each] for each in wanted.installs(requirements(*extras))]
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(any(subprocess.run(each).returncode for each in pip_commands(sys.argv[1:])))
+    except KernelgateError as error:
+        sys.exit(f"kernelgate: {error}")

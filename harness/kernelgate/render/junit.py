@@ -1,0 +1,55 @@
+"""junit.xml: a suite for each environment and target, and a case for each cell."""
+
+import re
+from xml.etree import ElementTree
+
+from kernelgate.render import text
+from kernelgate.results import Cell, Finding, Report
+
+_OUTCOMES = {"fail": "failure", "error": "error", "blocked": "error", "skipped": "skipped"}
+_COUNTS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
+
+
+def _plain(value: str) -> str:
+    """XML has no way to write some characters, not even escaped."""
+    return re.sub("[\ufffe\uffff]", " ", text.one_line(value))
+
+
+def _describe(finding: Finding) -> str:
+    where = f" At {finding.file}:{finding.line}." if finding.file and finding.line else ""
+    after = f"Known, {finding.known}" if finding.known else finding.hint
+    return _plain(f"{finding.severity} {finding.code}: {finding.message}{where} {after}".strip())
+
+
+def _case(suite: ElementTree.Element, cell: Cell) -> None:
+    names = {"classname": suite.get("name", ""), "name": _plain(cell.check)}
+    case = ElementTree.SubElement(suite, "testcase", names, time=f"{cell.seconds:.2f}")
+    if tag := _OUTCOMES.get(cell.status):
+        causes = [f for f in cell.findings if f.severity == "error" or f.unchecked]
+        message = _plain(causes[0].message if causes else cell.summary)
+        outcome = ElementTree.SubElement(case, tag, message=message)
+        outcome.text = "\n".join(map(_describe, causes))
+        if causes:
+            outcome.set("type", _plain(causes[0].code))
+    lines = [
+        _plain(f"{text.label(cell)}: {cell.summary}"),
+        *(_plain(f"{each.name}: {each.status}; {each.summary}") for each in cell.variants),
+        *map(_describe, cell.findings),
+    ]
+    ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
+
+
+def to_junit(report: Report) -> str:
+    root = ElementTree.Element("testsuites", name=_plain(text.title(report)))
+    suites: dict[str, ElementTree.Element] = {}
+    for cell in report.cells:
+        name = _plain(f"kernelgate.{cell.environment}.{cell.target}")
+        if name not in suites:
+            suites[name] = ElementTree.SubElement(root, "testsuite", name=name)
+        _case(suites[name], cell)
+    for element in (root, *suites.values()):
+        element.set("tests", str(len(element.findall(".//testcase"))))
+        for tag, attribute in _COUNTS.items():
+            element.set(attribute, str(len(element.findall(f".//{tag}"))))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "unicode", xml_declaration=False) + "\n"
