@@ -18,6 +18,9 @@ from workshop import ROOT, TORCH
         (["project", "--target=sm91"], ["Unknown target 'sm91'", "sm90"]),
         (["project", "--check=symbol"], ["Did you mean symbols?"]),
         (["misspelt.toml"], ["misspelt.toml", "target.sm90.evn", "Did you mean env?"]),
+        (["project", "--fast", "--release"], ["--fast and --release"]),
+        (["project", "--require-gpu"], ["[launch]"]),
+        (["project", "--environment=old"], ["no environment 'old'"]),
         (["nowhere"], ["nowhere does not exist"]),
         (["project/csrc"], ["no pyproject.toml or setup.py"]),
         (["--wheel", "absent.whl"], ["absent.whl does not exist"]),
@@ -66,20 +69,20 @@ def test_no_torch_and_torch_without_cuda(shop):
     shop.kernelgate("run", project, **options).assert_refused(3, "2.13.0+cpu has no CUDA support")
 
 
-def test_interrupt_stops_the_build_and_writes_no_report(shop):
-    marker = shop.folder / "pid"
-    child = f"subprocess.Popen('echo $$ > {marker}; exec sleep 600', shell=True, process_group=0)"
+def test_interrupt_stops_every_targets_build_and_writes_no_report(shop):
+    marker = shop.write("pids", "")
+    child = f"subprocess.Popen('echo $$ >> {marker}; exec sleep 600', shell=True, process_group=0)"
     shop.write("setup.py", f"import subprocess\n{child}.wait()")
     run = subprocess.Popen(
         [sys.executable, "-m", "kernelgate", "run"],
         cwd=shop.folder,
-        env=os.environ | {"PYTHONPATH": str(ROOT / "harness")},
+        env=os.environ | {"PYTHONPATH": str(ROOT / "harness"), "MAX_JOBS": "1"},
     )
-    while run.poll() is None and not (marker.exists() and marker.read_text()):
+    while run.poll() is None and len(marker.read_text().split()) < 2:
         time.sleep(0.1)
     run.send_signal(signal.SIGTERM)
     assert run.wait(60) == 130
     time.sleep(0.5)
-    status = Path("/proc", marker.read_text().strip(), "status")
-    assert not status.exists() or "zombie" in status.read_text()
+    first, second = (Path("/proc", pid, "status") for pid in marker.read_text().split())
+    assert all(not each.exists() or "zombie" in each.read_text() for each in (first, second))
     assert not (shop.folder / "reports/report.json").exists()

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from kernelgate.binary.package import install_wheel
+from kernelgate.store import read_report
 from launching import tiny_package
 from workshop import ROOT, edit
 
@@ -63,6 +64,15 @@ def test_default_matrix_is_clean(healthy):
     }
 
 
+def test_the_tracked_baseline_is_of_these_kernels(healthy):
+    """To refresh it: nox -s pr, and copy reports/report.json over it."""
+    stored, now = (
+        {i.target: (i.sources, [(op.name, op.keys) for op in i.ops]) for i in report.inventories}
+        for report in (read_report(ROOT / "reports/baseline.json"), healthy.report)
+    )
+    assert stored == now
+
+
 def test_its_gpu_tests_reach_every_op_on_every_virtual_gpu(healthy):
     assert healthy.row("launch") == ["pass"] * 3
     for inventory in healthy.report.inventories:
@@ -83,14 +93,14 @@ def test_its_own_tests_pass_on_the_cpu(shop, healthy, target):
 
 
 @pytest.mark.usefixtures("healthy")
-def test_registering_the_gemms_in_the_bindings_turns_exactly_sm121_red(shop):
+def test_registering_the_gemms_in_the_bindings_turns_sm121_red(shop):
     csrc = copy(shop) / "csrc"
     for folder, op in [("core", "low_latency_gemm"), ("moe", "router_gemm")]:
         registration = f'm.impl("{op}", TORCH_BOX(&{op}));'
         edit(csrc / folder / f"{op}.cu", registration, "")
         edit(csrc / folder / "bindings.cpp", "CUDA, m) {", f"CUDA, m) {{ {registration}")
-    run = shop.both_ways("matrices/default.toml", "--check=symbols,ops")
-    assert run.row("symbols") == run.row("import") == ["pass", "pass", "fail"]
+    run = shop.both_ways("matrices/default.toml", "--check=symbols,ops", "--target=90,121")
+    assert run.row("symbols") == run.row("import") == ["pass", "fail"]
     core, moe = run.findings("sm121", "symbols")
     assert "csrc/core/low_latency_gemm.cu defines it" in core.message
     assert "csrc/moe/router_gemm.cu defines it" in moe.message

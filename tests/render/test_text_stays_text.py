@@ -1,12 +1,18 @@
 import io
+from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 from markdown_it import MarkdownIt
 from rich.console import Console
 
+from kernelgate.render.github import annotations, summary
+from kernelgate.render.junit import to_junit
 from kernelgate.render.markdown import to_markdown
 from kernelgate.render.terminal import print_report
 from kernelgate.results import Cell, Finding, Inventory, Op, Origin, Report
+from kernelgate.store import to_json
+from runner import Ran
 
 NAME = "<script>f<T*>(a*, b*)|[bold]`x`__y__ ![i](http://h) &amp;"
 REPORT = Report(
@@ -40,3 +46,42 @@ def test_terminal():
     shown = console.file.getvalue()
     assert (shown.count(NAME), "\x1b" in shown) == (5, False)
     assert "No kernel ran on a GPU" in shown
+
+
+def test_junit():
+    odd = replace(
+        REPORT.cells[0], check="import", status="blocked", summary="]]>\0\uffff\ud800", findings=()
+    )
+    root = ElementTree.fromstring(to_junit(replace(REPORT, cells=(*REPORT.cells, odd))).encode())
+    assert [root.get(name) for name in ("tests", "failures", "errors", "skipped")] == [
+        "2",
+        "1",
+        "1",
+        "0",
+    ]
+    case = root.find("testsuite/testcase")
+    assert (case.get("classname"), case.get("name")) == ("kernelgate.default.sm90", "ops")
+    assert case.find("failure").get("message").startswith(NAME)
+
+
+def test_workflow_commands(shop):
+    forged = "x\n::error::forged ##[error]forged %0A"
+    finding = Finding("op-missing", "error", forged, library=forged, file="a,b:c.cu", line=3)
+    cell = replace(REPORT.cells[0], summary=forged, findings=(finding,))
+    inventory = Inventory(target="sm90", ops=(Op("::warning::forged"),))
+    report = Report(origin=Origin(folder="sub"), cells=(cell,), inventories=(inventory,))
+    run = shop.kernelgate("report", shop.write("report.json", to_json(report)), "--github")
+    (command,) = Ran(run.code, run.stdout, "", {}).commands
+    assert command.startswith("::error file=sub/a%2Cb%3Ac.cu,line=3,title=")
+    assert command.endswith("::x ::error::forged ## [error]forged %250A")
+
+
+def test_a_report_of_vllms_size_stays_within_githubs_limits():
+    findings = tuple(
+        Finding("no-image", "error", f"{n} {NAME * 9}", items=(NAME,) * 9) for n in range(11_000)
+    )
+    report = replace(REPORT, cells=(replace(REPORT.cells[0], findings=findings),))
+    text = summary(report)
+    assert 900_000 < len(text.encode()) < 2**20
+    assert ("| ops | FAIL (host) |" in text, "cut short" in text) == (True, True)
+    assert len(list(annotations(report))) == 10

@@ -1,0 +1,91 @@
+"""The Action and the two workflows: linted, and rehearsed on a git repository."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from downloads import Downloads
+from runner import run_job
+from workshop import ROOT, commit_all, edit, git
+
+JOINED = "join(fromJSON(needs.plan.outputs.jobs).include.*.name, ' reports/part-')"
+
+
+def test_actionlint_and_zizmor_find_nothing():
+    workflows = sorted(ROOT.glob(".github/workflows/*.yml"))
+    zizmor = [Path(sys.executable).with_name("zizmor"), "--offline", "--config=.github/zizmor.yml"]
+    for command in ([Downloads().actionlint()], [*zizmor, "action.yml"]):
+        done = subprocess.run([*command, *workflows], cwd=ROOT, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture
+def repository(shop):
+    """Laid out as this one is, with the tiny project for its kernels."""
+    shop.project(name="repository/kernels")
+    shop.write("repository/matrices/default.toml", 'project = "../kernels"\ntargets = [90, 121]')
+    shop.write("repository/matrices/nightly.toml", 'extends = "default.toml"\ntargets = 121')
+    shutil.copy(ROOT / ".gitignore", shop.folder / "repository")
+    commit_all(shop.folder / "repository")
+    return shop.folder / "repository"
+
+
+@pytest.mark.parametrize("install", [False, pytest.param(True, marks=pytest.mark.real)])
+def test_a_pull_request_with_a_planted_fault(shop, repository, install):
+    push = run_job(shop, "pr.yml", "gate", repository, "push", install=install)
+    assert (push.code, "no baseline yet" in push.commands[0]) == (0, True), push.log
+    shutil.copy(repository / "reports/report.json", repository / "reports/baseline.json")
+    commit_all(repository)
+
+    git(repository, "checkout", "-qb", "fault")
+    edit(
+        repository / "kernels/csrc/gemm.cu",
+        'static int registered = impl("gemm", "CUDA", &gemm);',
+        "",
+    )
+    edit(repository / "kernels/csrc/bindings.cpp", "};", '    impl("gemm", "CUDA", &gemm),\n};')
+    # The base branch's baseline counts, whatever the branch does to its own.
+    (repository / "reports/baseline.json").write_text("broken")
+    commit_all(repository)
+    git(repository, "checkout", "-q", "--detach", "HEAD^")
+    git(repository, "merge", "-q", "--no-ff", "fault")
+
+    pull = run_job(shop, "pr.yml", "gate", repository, "pull_request")
+    assert pull.code == 1, pull.log
+    assert pull.commands[0].startswith("::error file=kernels/csrc/bindings.cpp,line=7,title=")
+    assert "csrc/gemm.cu defines it" in pull.commands[0]
+    assert "**Failed on sm121.**" in pull.summary
+    assert "## Since baseline.json" in pull.summary
+
+    git(shop.folder, "clone", "-q", "--depth=1", f"file://{repository}", "shallow")
+    shallow = run_job(shop, "pr.yml", "gate", shop.folder / "shallow", "pull_request")
+    assert (shallow.code, "fetch-depth: 2" in shallow.commands[0]) == (2, True)
+
+
+def test_a_night_on_which_one_shard_dies(shop, repository):
+    def job(name, context):
+        return run_job(shop, "nightly.yml", name, repository, "schedule", context)
+
+    planned = json.loads(job("plan", {"vars.KERNELGATE_GPU_RUNNERS": ""}).outputs["jobs"])[
+        "include"
+    ]
+    assert [(each["name"], each["runner"]) for each in planned] == [
+        ("sm121", ["ubuntu-24.04-arm"]),
+        ("release", ["ubuntu-24.04"]),
+    ]
+    for each in planned:
+        part = job("part", {f"matrix.{key}": value for key, value in each.items()})
+        assert part.code == 0, part.log
+        (repository / "reports/part").rename(repository / f"reports/part-{each['name']}")
+    names = {JOINED: " reports/part-".join(each["name"] for each in planned)}
+    whole = job("report", names)
+    assert (whole.code, "| release | sm121 |" in whole.summary) == (0, True), whole.log
+
+    shutil.rmtree(repository / "reports/part-release")
+    broken = job("report", names)
+    assert (broken.code, "MISSING" in broken.summary) == (1, True)
+    assert "missing-cell" in broken.commands[0]
