@@ -18,6 +18,15 @@ def test_every_code_is_documented_and_given_by_the_source():
     assert list(CODES) == list(CHECKS)
 
 
+def test_the_example_scenarios_and_platforms_load(shop):
+    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/scenarios.md").read_text(), re.S)
+    matrix = load_matrix(shop.write("m.toml", "".join(examples)))
+    assert ([len(each.settings) for each in matrix.scenarios], len(matrix.platforms.values)) == (
+        [4, 1],
+        2,
+    )
+
+
 def test_the_example_matrix_loads(shop):
     (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/matrix.md").read_text(), re.S)
     assert load_matrix(shop.write("m.toml", example)).allow[0].subject == "*flash_fwd*"

@@ -11,7 +11,7 @@ import pytest
 from kernelgate.binary.package import install_wheel
 from kernelgate.store import read_report
 from launching import tiny_package
-from workshop import ROOT, edit
+from workshop import ROOT, commit_all, edit
 
 pytestmark = pytest.mark.xdist_group("llm_kernels")
 DEFAULT_MATRIX = (ROOT / "matrices/default.toml").read_text()
@@ -34,13 +34,19 @@ transformers.LlamaForCausalLM(transformers.LlamaConfig(
 
 def copy(shop):
     shop.write("matrices/default.toml", DEFAULT_MATRIX)
-    return shop.project(ROOT / "kernels", "kernels")
+    project = shop.project(ROOT / "kernels", "kernels")
+    # Laid out as in the repository, it can take its objects from a run of `nox`.
+    shop.write(".gitignore", "/*\n!/kernels\n")
+    commit_all(shop.folder)
+    return project
 
 
 @pytest.fixture(scope="module")
 def healthy(module_shop):
     copy(module_shop)
-    return module_shop.kernelgate("run", "matrices/default.toml", "--check=symbols,ops,launch")
+    return module_shop.kernelgate(
+        "run", "matrices/default.toml", "--check=symbols,ops,launch,scenarios,platforms"
+    )
 
 
 def wheel_of(run, target):
@@ -62,6 +68,23 @@ def test_default_matrix_is_clean(healthy):
         "llm_kernels::low_latency_gemm",
         "llm_kernels::router_gemm",
     }
+
+
+def test_the_engine_under_each_setting_and_platform(healthy):
+    def outcomes(target, check):
+        return {v.name: v.summary for v in healthy.report.cell(target, check).variants}
+
+    infers = {
+        t: list(outcomes(t, "scenarios").values()).count("loads and infers")
+        for t in healthy.report.targets
+    }
+    assert infers == {"sm90": 2, "sm100": 3, "sm121": 2}
+    runs = {
+        name
+        for name, said in outcomes("sm121", "platforms").items()
+        if said == "says yes, and runs"
+    }
+    assert runs == {"cpu: fp8", "cpu: fp8_e5m2", "cuda: fp8", "cuda: fp8_e5m2", "example: fp8_inc"}
 
 
 def test_the_tracked_baseline_is_of_these_kernels(healthy):

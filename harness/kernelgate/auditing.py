@@ -14,6 +14,8 @@ from kernelgate.binary.package import Package, open_package
 from kernelgate.binary.torch import Torch, installed_torch, open_torch
 from kernelgate.checks.base import Subject
 from kernelgate.checks.installation import Environment, Installation, Limits
+from kernelgate.drift import find_drift
+from kernelgate.drift.tree import Tree
 from kernelgate.errors import InputError
 from kernelgate.files import scratch_dir
 from kernelgate.gate import judge
@@ -36,17 +38,20 @@ def audit(
     driver: int | str | None = None,
     glibc: str | None = None,
     matrix: str | Path | None = None,
+    plugins: Iterable[str | Path] = (),
     out: str | Path = "reports",
     progress: Progress | None = None,
 ) -> Report:
     """Reads a wheel, an installed package's folder or one library, and writes into `out`.
 
-    `matrix` names a file whose targets, `libraries` and allowances apply.
+    `matrix` names a file whose targets, `libraries` and allowances apply. `plugins` are
+    wheels or folders whose Python is compared with this one's.
     """
     settings = load_matrix(Path(matrix)) if matrix else Matrix(Path.cwd())
     chosen = Target.parse_all(targets) or settings.targets or DEFAULT_TARGETS
     limits = Limits.parse(glibc, driver)
     earlier = read_report(baseline) if baseline and is_report(Path(baseline)) else None
+    plugins = [Path(each).expanduser() for each in plugins]
     folder = prepare_output(out)
     with scratch_dir() as scratch, ThreadPoolExecutor(1) as background:
         named = open_torch(Path(torch).expanduser(), scratch / "torch") if torch else None
@@ -55,7 +60,10 @@ def audit(
         def read(what: str | Path, into: str, told: Progress) -> Report:
             told.working("", "audit", f"unpacking {Path(what).name}")
             package = open_package(Path(what).expanduser(), scratch / into)
-            return _check(package, chosen, settings, environment, folder, told)
+            drift = find_drift(Tree(package.source), [*map(Tree, plugins)]) if plugins else None
+            return _check(
+                package, chosen, settings, replace(environment, drift=drift), folder, told
+            )
 
         report = read(path, "subject", progress or Progress())
         if baseline:
@@ -76,7 +84,7 @@ def _check(
     out: Path,
     progress: Progress,
 ) -> Report:
-    if not package.binaries:
+    if not package.binaries and not environment.drift:
         has_wheels = any(name.endswith(".whl") for name in package.files)
         raise InputError(
             f"{package.source} has no extension: it holds no x86-64 or aarch64 library."
@@ -86,7 +94,8 @@ def _check(
     installation = Installation(package, environment, targets)
     subjects = [Subject(t, matrix, environment, out, installation=installation) for t in targets]
     # `images` goes first, so that the resolver's work overlaps its workers'.
-    columns = [run_column(each, _ROWS[::-1], _ROWS, progress)[::-1] for each in subjects]
+    rows = ("platforms",) * bool(environment.drift) + _ROWS[::-1]
+    columns = [run_column(each, rows, rows, progress)[::-1] for each in subjects]
     cells = [cell for column in columns for cell in column]
     return make_report(Origin(package.name, package.hash, mode="audit"), matrix, subjects, cells)
 
@@ -94,7 +103,7 @@ def _check(
 def _with_torch(environment: Environment, package: Package) -> Environment:
     """A torch that was named is used whatever the wheel claims. The installed one has to fit."""
     if environment.torch:
-        if environment.torch.machine != package.machine:
+        if package.machine not in ("", environment.torch.machine):
             raise InputError(
                 f"--torch is for {environment.torch.machine}, and {package.source.name} for "
                 f"{package.machine}. Name a torch for {package.machine}."

@@ -96,6 +96,9 @@ def _parser() -> argparse.ArgumentParser:
         ("--require-gpu", "fail unless launch and accuracy run on a real GPU"),
     ):
         run.add_argument(flag, action="store_true", help=meaning)
+    run.add_argument(
+        "--scenario", action="append", default=[], metavar="NAME", help="only this one; repeatable"
+    )
     run.add_argument("--environment", metavar="NAME", help="the matrix file's that this is")
     add_gates(run)
 
@@ -106,6 +109,13 @@ def _parser() -> argparse.ArgumentParser:
         "--torch", metavar="DIR|WHEEL", help="default: the installed one, if it fits"
     )
     audit.add_argument("--matrix", metavar="FILE", help="take targets and [[allow]] from this file")
+    audit.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="WHEEL|DIR",
+        help="find its drift from this",
+    )
     add_gates(audit)
 
     summary = "run a command on a virtual GPU, and judge its launches"
@@ -167,6 +177,7 @@ def _check(entry: Callable[..., "Report"], options: argparse.Namespace, **own: o
 
 def _run(options: argparse.Namespace) -> int:
     own = {"checks": options.check, "wheels": options.wheel, "reuse": not options.no_reuse}
+    own["scenarios"] = options.scenario
     own |= {
         n: getattr(options, n) for n in ("no_deps", "fast", "release", "environment", "require_gpu")
     }
@@ -174,7 +185,13 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _audit(options: argparse.Namespace) -> int:
-    return _check(kernelgate.audit, options, torch=options.torch, matrix=options.matrix)
+    return _check(
+        kernelgate.audit,
+        options,
+        torch=options.torch,
+        matrix=options.matrix,
+        plugins=options.plugin,
+    )
 
 
 def _exec(options: argparse.Namespace) -> int:

@@ -55,6 +55,15 @@ CODES: dict[str, tuple[str, ...]] = {
         "timeout",
         "unmodelled-api",
     ),
+    "scenarios": ("infer-failed", "load-failed", "not-refused"),
+    "platforms": (
+        "claim-ignored",
+        "claim-refused",
+        "default-claims-support",
+        "platform-absent",
+        "plugin-drift",
+        "plugin-error",
+    ),
     "accuracy": (
         "accuracy-drop",
         "accuracy-error",

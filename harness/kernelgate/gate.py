@@ -38,7 +38,7 @@ def _judged(report: Report, cell: Cell, known: frozenset[str]) -> Cell:
 
 
 def _ran_elsewhere(cell: Cell) -> bool:
-    return cell.check in ("launch", "accuracy") and cell.evidence != "gpu"
+    return cell.check in ("launch", "scenarios", "accuracy") and cell.evidence != "gpu"
 
 
 def fingerprints(cell: Cell, finding: Finding) -> set[str]:

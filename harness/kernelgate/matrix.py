@@ -13,13 +13,14 @@ from kernelgate.environments import Wanted, read_environments
 from kernelgate.errors import InputError, suggest
 from kernelgate.files import read_text
 from kernelgate.results import Allowance
+from kernelgate.settings import Platforms, Scenario, read_platforms, read_scenarios
 from kernelgate.tables import Table
 from kernelgate.targets import Target
 
 FILE_NAME = "kernelgate.toml"
 _KEYS = (
     *("extends", "project", "targets", "environment", "build", "target", "import", "ops"),
-    *("launch", "accuracy", "allow"),
+    *("launch", "scenario", "platforms", "accuracy", "allow"),
 )
 _DTYPES = {
     "fp32": "fp32",
@@ -83,10 +84,26 @@ class Matrix:
     environments: tuple[Wanted, ...] = ()
     # The targets that must have evidence `gpu`.
     on_gpu: tuple[Target, ...] = ()
+    scenarios: tuple[Scenario, ...] = ()
+    platforms: Platforms | None = None
 
     def recipe(self, target: Target) -> Recipe:
         recipe = self.overrides.get(target, self.build)
         return replace(recipe, arch=recipe.arch or target.capability)
+
+    def with_scenarios(self, names: Sequence[str]) -> "Matrix":
+        """Only these, each a scenario or one of its settings, as the report names them."""
+        known = [n for s in self.scenarios for n in (s.name, *map(s.name_of, s.settings))]
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(
+                f"The matrix has no scenario {unknown[0]!r}. {suggest(unknown[0], known)}"
+            )
+
+        def wanted(scenario: Scenario) -> Scenario:
+            exact = tuple(s for s in scenario.settings if scenario.name_of(s) in names)
+            return replace(scenario, settings=exact or scenario.settings * (scenario.name in names))
+
+        return replace(self, scenarios=tuple(map(wanted, self.scenarios))) if names else self
 
     def release_recipe(self, targets: Sequence[Target]) -> Recipe:
         """All the archs of this CPU at once, and no target's own variables or settings."""
@@ -120,6 +137,8 @@ def load_matrix(path: Path) -> Matrix:
         import_timeout=imports.number("timeout", Matrix.import_timeout),
         require=top.table("ops", ("require",)).texts("require"),
         environments=read_environments(top),
+        scenarios=read_scenarios(top),
+        platforms=read_platforms(top, path.parent) if "platforms" in top.data else None,
         on_gpu=_on_gpu(top),
         launch=_launch(top) if "launch" in top.data else None,
         accuracy=_accuracy(top, path.parent) if "accuracy" in top.data else None,
@@ -152,13 +171,22 @@ def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return base | over | {key: _merged(base[key], over[key]) for key in nested}
 
 
+class _Decimal(float):
+    """As text it is what was written, so that a version such as 2.10 keeps its last zero."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+
 def _parse(text: str) -> dict[str, Any]:
-    """A version such as 2.10 keeps its last zero."""
     try:
-        return tomllib.loads(text, parse_float=str)
+        return tomllib.loads(text, parse_float=_Decimal)
     except tomllib.TOMLDecodeError:
         # Text that was pasted from a web page has no-break spaces, which nobody can see.
-        return tomllib.loads(text.replace("\u00a0", " "), parse_float=str)
+        return tomllib.loads(text.replace("\u00a0", " "), parse_float=_Decimal)
 
 
 def _build(table: Table) -> Recipe:
@@ -205,7 +233,7 @@ def _on_gpu(top: Table) -> tuple[Target, ...]:
         if evidence := table.text("evidence").lower():
             if evidence != "gpu":
                 table.fail("evidence", 'can only be "gpu". Correct it, or remove the key.')
-            if not {"launch", "accuracy"} & top.data.keys():
+            if not {"launch", "scenario", "accuracy"} & top.data.keys():
                 table.fail(
                     "evidence", "needs a check that can use a GPU. Add [launch] or [accuracy]."
                 )
@@ -224,9 +252,7 @@ def _launch(top: Table) -> Launch:
 def _accuracy(top: Table, folder: Path) -> Accuracy:
     keys = ("model", "patch", "limit", "shots", "max-tokens", "dtypes", "timeout")
     table = top.table("accuracy", keys)
-    patch = table.required_text("patch", 'the "module:function" that puts your ops into the model')
-    if not re.fullmatch(r"[\w.]+:\w+", patch):
-        table.fail("patch", 'should read "module:function".')
+    patch = table.function("patch", 'the "module:function" that puts your ops into the model')
     dtypes = [dtype.lower() for dtype in table.texts("dtypes") or Accuracy.dtypes]
     for dtype in dtypes:
         if dtype not in _DTYPES:

@@ -67,6 +67,7 @@ def run(
     reuse: bool = True,
     environment: str | None = None,
     require_gpu: bool = False,
+    scenarios: Iterable[str] = (),
     baseline: str | Path | None = None,
     driver: int | str | None = None,
     glibc: str | None = None,
@@ -79,7 +80,7 @@ def run(
     earlier report or wheel. `fast` builds no device code, and `release` builds one wheel for all
     targets and audits it. `environment` names the one of the matrix file's that this is.
     """
-    matrix = load_matrix(Path(path).expanduser())
+    matrix = load_matrix(Path(path).expanduser()).with_scenarios(list(scenarios))
     given = _wheels_by_target(wheels)
     chosen, wanted = _targets(targets, matrix, given), _with_needs(checks)
     _refuse_clashes(fast, release, bool(given), require_gpu, matrix)
@@ -93,13 +94,17 @@ def run(
     torch, layers = _cuda_torch(), Layers()
     name = identify(matrix.environments, environment, torch.version, torch.cuda)
     name = release_of(name) if release else name
-    setting = Environment(torch, None if no_deps else layers, limits)
+    named = [f"--wheel={f'{target}=' if target else ''}{file}" for target, file in given.items()]
+    command = ("kernelgate", "run", str(path), *named)
+    setting = Environment(torch, None if no_deps else layers, limits, command=command)
     plan = _Plan(matrix, chosen, wanted, setting, prepare_output(out), progress or Progress())
     with holding(plan.out):
         if baseline and not earlier:
             with scratch_dir() as scratch:
                 old = replace(
-                    plan, checks=wanted - {"launch", "accuracy"}, out=prepare_output(scratch)
+                    plan,
+                    checks=wanted - {"launch", "scenarios", "platforms", "accuracy"},
+                    out=prepare_output(scratch),
                 )
                 earlier = judge(_check_wheels(old, _wheels_by_target([baseline]))).named(name)
         sources = None
@@ -125,7 +130,7 @@ def _refuse_clashes(fast: bool, release: bool, wheel: bool, gpu: bool, matrix: M
     ]
     if modes[1:]:
         raise InputError(f"{' and '.join(modes)} each say what to build. Give one of them.")
-    if gpu and (fast or release or not (matrix.launch or matrix.accuracy)):
+    if gpu and (fast or release or not (matrix.launch or matrix.scenarios or matrix.accuracy)):
         raise InputError(
             "--require-gpu needs a check that can use one. Give the matrix file [launch] or "
             "[accuracy], and leave out --fast and --release."

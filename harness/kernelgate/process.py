@@ -7,7 +7,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import TypeVar
@@ -78,18 +78,30 @@ def parallel_map(
         pool.shutdown(cancel_futures=True)
 
 
-def run_logged(
+class Running:
+    def __init__(self, child: "subprocess.Popen[bytes]", log: Path, start: int) -> None:
+        self.child, self._log, self._start = child, log, start
+
+    def output(self) -> str:
+        with self._log.open("rb") as reader:
+            reader.seek(self._start)
+            return reader.read().decode(errors="replace")
+
+    def skip_output(self) -> None:
+        self._start = self._log.stat().st_size
+
+
+@contextlib.contextmanager
+def started(
     command: Sequence[str | Path],
     log: Path,
     *,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
-    timeout: float | None = None,
-    tick: Callable[[], None] = lambda: None,
-) -> tuple[int | None, str]:
-    """Returns the exit code, None after a timeout, and the output that was appended to `log`."""
+    grace: float = 0,
+) -> Iterator[Running]:
+    """Ends it and all its children afterwards, and with a `grace` asks them to end first."""
     words = [str(word) for word in command]
-    deadline = None if timeout is None else time.monotonic() + timeout
     with log.open("ab") as file:
         file.write(os.fsencode(f"$ {shlex.join(words)}\n"))
         file.flush()
@@ -104,19 +116,38 @@ def run_logged(
             start_new_session=True,
         )
     try:
-        while child.poll() is None and (deadline is None or time.monotonic() < deadline):
+        yield Running(child, log, start)
+    finally:
+        try:
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                if grace:
+                    os.killpg(child.pid, signal.SIGTERM)
+                    child.wait(grace)
+        finally:
+            _kill_session(child.pid)
+            child.wait()
+
+
+def run_logged(
+    command: Sequence[str | Path],
+    log: Path,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    timeout: float | None = None,
+    tick: Callable[[], None] = lambda: None,
+) -> tuple[int | None, str]:
+    """Returns the exit code, None after a timeout, and the output that was appended to `log`."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    with started(command, log, env=env, cwd=cwd) as running:
+        while running.child.poll() is None and (deadline is None or time.monotonic() < deadline):
             if _thread.stop.is_set():
                 raise KeyboardInterrupt
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(0.5)
+                running.child.wait(0.5)
             tick()
-        code = child.returncode
-    finally:
-        _kill_session(child.pid)
-        child.wait()
-    with log.open("rb") as reader:
-        reader.seek(start)
-        return code, reader.read().decode(errors="replace")
+        code = running.child.returncode
+    return code, running.output()
 
 
 def _kill_session(leader: int) -> None:

@@ -61,6 +61,8 @@ class Variant:
     status: Status
     summary: str = ""
     metrics: dict[str, float] = field(default_factory=dict)
+    # What runs this one alone.
+    command: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

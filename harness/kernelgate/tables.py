@@ -36,12 +36,30 @@ class Table:
     def tables(self, key: str, keys: Iterable[str]) -> list["Table"]:
         return [
             Table(item, self.file, f"{self._path(key)}[{number}]", keys)
-            for number, item in enumerate(self._list(key), 1)
+            for number, item in enumerate(self.values(key), 1)
         ]
 
-    def _list(self, key: str) -> list[Any]:
+    def values(self, key: str) -> list[Any]:
         value = self.data.get(key, [])
         return value if isinstance(value, list) else [value]
+
+    def alternatives(self, key: str) -> list["Table"]:
+        """A table for each item of a list, in which `key` has that item alone."""
+        items = [{key: item} for item in self.values(key)] or [{}]
+        return [Table(item, self.file, self.name, None) for item in items]
+
+    def function(self, key: str, meaning: str = "") -> str:
+        """Required, if it is given a `meaning`."""
+        name = self.required_text(key, meaning) if meaning else self.text(key)
+        if name and not re.fullmatch(r"[\w.]+:[\w.]+", name):
+            self.fail(key, 'should read "module:function".')
+        return name
+
+    def pattern(self, key: str) -> str:
+        try:
+            return re.compile(self.text(key)).pattern
+        except re.error as error:
+            self.fail(key, f"is no regular expression ({error}). Correct it.")
 
     def _text(self, key: str, value: Any) -> str:
         if isinstance(value, list | dict) or "\0" in str(value):
@@ -55,7 +73,7 @@ class Table:
         return self.text(key) or self.fail(key, f"is missing. Add it: {meaning}.")
 
     def texts(self, key: str) -> tuple[str, ...]:
-        return tuple(self._text(key, value).strip() for value in self._list(key))
+        return tuple(self._text(key, value).strip() for value in self.values(key))
 
     def command(self, key: str) -> tuple[str, ...]:
         value = self.data.get(key)

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from llm_kernels import ops
-
-_FP8 = {"fp8": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}
+from llm_kernels.caches import FP8
 
 
 def patch(model: Any, kv_cache_dtype: str = "auto", kv_scale: float = 1.0) -> None:
@@ -19,8 +18,8 @@ def patch(model: Any, kv_cache_dtype: str = "auto", kv_scale: float = 1.0) -> No
     config = model.config
     if config.model_type != "llama" or config.hidden_act != "silu":
         raise ValueError(f"patch takes a Llama with SiLU, not {config.model_type}")
-    if kv_cache_dtype != "auto" and kv_cache_dtype not in _FP8:
-        raise ValueError(f"kv_cache_dtype must be auto, {' or '.join(_FP8)}: got {kv_cache_dtype}")
+    if kv_cache_dtype != "auto" and kv_cache_dtype not in FP8:
+        raise ValueError(f"kv_cache_dtype must be auto, {' or '.join(FP8)}: got {kv_cache_dtype}")
     body = model.model
     rotary = body.rotary_emb = _Rotary(body.rotary_emb, config.max_position_embeddings)
     body.norm = _Norm(body.norm)
@@ -32,8 +31,8 @@ def patch(model: Any, kv_cache_dtype: str = "auto", kv_scale: float = 1.0) -> No
         attention.o_proj = _Linear(attention.o_proj)
         attention.q_proj.register_forward_hook(rotary.rotate)
         attention.k_proj.register_forward_hook(rotary.rotate)
-        if kv_cache_dtype in _FP8:
-            through_cache = _Fp8RoundTrip(_FP8[kv_cache_dtype], kv_scale)
+        if kv_cache_dtype in FP8:
+            through_cache = _Fp8RoundTrip(FP8[kv_cache_dtype], kv_scale)
             attention.k_proj.register_forward_hook(through_cache)
             attention.v_proj.register_forward_hook(through_cache)
 

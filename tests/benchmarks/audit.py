@@ -75,6 +75,18 @@ def main():
         compare(f"{name} {version}", wheel, peer)
     library = Path(installed_torch().folder, "lib", "libtorch_cuda.so")
     compare(library.name, library, f"{dump} {shlex.quote(str(library))}")
+    plugin_drift(downloads)
+
+
+def plugin_drift(downloads):
+    core, plugin = downloads.wheel("vllm", "0.33.0"), downloads.wheel("vllm-ascend", "0.9.1")
+    plain = shlex.join([sys.executable, "-m", "kernelgate", "audit", str(core)])
+    commands = plain, f"{plain} --plugin {shlex.quote(str(plugin))}"
+    rounds = [[measure(command, core)[0] for command in commands] for _ in range(ROUNDS)]
+    alone, both = map(statistics.median, zip(*rounds, strict=True))
+    print(
+        f"\nvllm 0.33.0 with --plugin vllm-ascend 0.9.1: {both:.1f} s, beside {alone:.1f} s without."
+    )
 
 
 if __name__ == "__main__":

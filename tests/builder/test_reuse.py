@@ -49,6 +49,12 @@ def test_each_kind_of_change_builds_again(shop):
         return built
 
     assert (builds(), builds()) == (True, False)
+    shop.kernelgate(
+        "report",
+        shop.kernelgate("run", project, "--target=90", "--check=build").out,
+        out=project / "old",
+    )
+    assert not builds()
     changes = {
         "a file that is no source": lambda: shop.write("p/notes.txt", "new"),
         "its mode": lambda: (project / "notes.txt").chmod(0o755),

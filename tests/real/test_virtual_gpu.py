@@ -68,3 +68,22 @@ xformers.ops.memory_efficient_attention(query, query, query)
     attention, torch = spark.findings("sm121", "launch")
     assert (attention.code, attention.severity) == ("no-image", "error")
     assert (torch.subject, torch.severity) == ("torch", "warning")
+
+
+def test_transformers_serve(shop):
+    """A server that we did not write, with a real model on the virtual GPU."""
+    matrix = """
+[[scenario]]
+name = "transformers"
+requires = ["transformers[serving]"]
+serve = "transformers serve HuggingFaceTB/SmolLM2-135M-Instruct --host 127.0.0.1 --port {port} --device cuda"
+args = [["--dtype", "float32"], ["--dtype", "float7"]]
+request = { model = "HuggingFaceTB/SmolLM2-135M-Instruct" }
+expect = "Paris"
+"""
+    run = shop.check_wheel({"tiny/_C.so": shop.nvcc()}, "scenarios", matrix=matrix)
+    cell = run.report.cell("sm90", "scenarios")
+    assert [each.summary for each in cell.variants] == ["loads and infers", "fails on load"], (
+        run.stdout
+    )
+    assert "float7" in run.only("sm90", "scenarios", "load-failed").message

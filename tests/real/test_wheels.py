@@ -88,3 +88,15 @@ def test_sgl_kernel_has_the_old_cxx_abi(shop, downloads):
     run = shop.kernelgate("audit", wheel, "--target=sm90", "--torch", TORCH.folder)
     undefined = [f for f in run.findings("sm90", "symbols") if f.code == "undefined-symbol"]
     assert (run.code, ["old C++ ABI" in f.message for f in undefined]) == (1, [True, True])
+
+
+def test_vllm_ascend_fits_the_vllm_of_its_day_and_no_longer_todays(shop, downloads):
+    options = ["--target=sm90", "--plugin", downloads.wheel("vllm-ascend", "0.9.1")]
+    then, now = (
+        shop.kernelgate("audit", downloads.wheel("vllm", v), *options) for v in ("0.9.1", "0.33.0")
+    )
+    assert then.row("platforms") == ["pass"], then.stdout
+    assert "NPUPlatform.get_attn_backend_cls" in {
+        f.subject for f in now.findings("sm90", "platforms", "error")
+    }
+    assert "get_attn_backend_cls" in now.stdout

@@ -50,12 +50,12 @@ def unpack(wheel: Path, into: Path, keep: Keep) -> tuple[dict[str, int], list[st
     Every file is inflated and its checksum compared, so that no damage goes unseen.
     """
     stop, kept = threading.Event(), list[str]()
-    with _damage_to(wheel):
+    with damage_to(wheel):
         refuse_too_many(wheel, _declared_count(wheel))
         archive = zipfile.ZipFile(wheel)
     with archive:
         members = {
-            _installed_path(wheel, member.filename): member
+            installed_path(wheel, member.filename): member
             for member in archive.infolist()
             if not member.filename.endswith("/")
         }
@@ -92,7 +92,7 @@ def unpack(wheel: Path, into: Path, keep: Keep) -> tuple[dict[str, int], list[st
 
 
 @contextlib.contextmanager
-def _damage_to(wheel: Path, member: str = "") -> Iterator[None]:
+def damage_to(wheel: Path, member: str = "") -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
@@ -115,7 +115,7 @@ def refuse_too_many(wheel: Path, count: int) -> None:
         )
 
 
-def _installed_path(wheel: Path, name: str) -> str:
+def installed_path(wheel: Path, name: str) -> str:
     path = posixpath.normpath(re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", name))
     if path.partition("/")[0] in ("", ".", "..") or len(os.fsencode(name)) > 1024:
         raise CorruptError(wheel, f"the path {name[:200]!r} leads out of it, or is too long")
@@ -130,7 +130,7 @@ def _verified(
     stop: threading.Event,
 ) -> Iterator[bytes]:
     size = checksum = 0
-    with _damage_to(wheel, member.filename):
+    with damage_to(wheel, member.filename):
         for chunk in _chunks(archive, file, member):
             size += len(chunk)
             if size > member.file_size or stop.is_set():

@@ -1,6 +1,5 @@
 """One target's build, in a workspace of its own."""
 
-import contextlib
 import json
 import os
 import re
@@ -8,90 +7,24 @@ import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 
 from kernelgate import memo
-from kernelgate.binary.elf import Elf
-from kernelgate.binary.fatbin import read_containers
-from kernelgate.binary.package import Binary, parse_requirements
+from kernelgate.binary.package import parse_requirements
 from kernelgate.builder import fast, objects
-from kernelgate.builder.launcher import Invocation, read_invocations
+from kernelgate.builder.launcher import read_invocations
 from kernelgate.builder.layers import Layers, environment, is_satisfied
 from kernelgate.builder.project import BuildSystem
+from kernelgate.builder.record import Build
 from kernelgate.builder.shims import install_shims
 from kernelgate.builder.sources import Sources, remove_products, sync_tree
 from kernelgate.builder.toolchain import Toolchain
-from kernelgate.errors import CorruptError
 from kernelgate.files import cache_dir, digest, empty_dir, write_text
 from kernelgate.matrix import Recipe
 from kernelgate.process import cores, memory, run_logged
 from kernelgate.targets import Target
 
 _BYTES_A_JOB, _MOST_JOBS = 3 * 2**30, 512
-# A cached object may have been compiled in another workspace, and names that one's files.
-_TREE = re.compile(r"[^\s'\"(]*/work/[0-9a-f]{24}/\w+/tree/")
-
-
-@dataclass(frozen=True)
-class Build:
-    sources: Sources
-    tree: Path
-    wheel: Path | None
-    # None after a timeout.
-    status: int | None
-    output: str
-    invocations: list[Invocation]
-    # Files compiled by an nvcc that was called by its own path, past the launcher.
-    unseen: list[str]
-    # Build requirement -> why it could not be installed.
-    not_installed: dict[str, str]
-    # It was asked to leave out device code.
-    fast: bool = False
-    # It is one wheel for all targets.
-    release: bool = False
-    # It is the last run's, since nothing has changed.
-    reused: bool = False
-
-    def display(self, text: str) -> str:
-        """`text` with the workspace's paths as the project's author knows them."""
-        inside = self.sources.project.relative_to(self.sources.root)
-        if inside.parts:
-            text = re.sub(_TREE.pattern + re.escape(f"{inside}/"), "", text)
-        return _TREE.sub("../" * len(inside.parts), text)
-
-    @cached_property
-    def compiled(self) -> list[str]:
-        """The project's files that were compiled, or included by one that was."""
-        names = [name for each in self.invocations for name in (*each.sources, *each.inputs)]
-        shown = {self.display(name) for name in [*names, *self.unseen]}
-        return sorted(name for name in shown if not os.path.isabs(name))
-
-    @cached_property
-    def outputs(self) -> list[tuple[Invocation, Elf]]:
-        """What each compile, and each of nvcc's links, wrote."""
-        found = []
-        for invocation in self.invocations:
-            # nvcc also writes PTX, fatbins and archives.
-            with contextlib.suppress(CorruptError):
-                if invocation.copy:
-                    found.append((invocation, Elf(Path(invocation.copy))))
-        return found
-
-    @cached_property
-    def _by_fingerprint(self) -> dict[str, Invocation]:
-        return {
-            container.fingerprint(elf): invocation
-            for invocation, elf in reversed(self.outputs)
-            if invocation.nvcc
-            for container in read_containers(elf)
-        }
-
-    def origins_of(self, binary: Binary) -> dict[int, Invocation]:
-        """The compile that made each container, by the container's offset in the library."""
-        known = self._by_fingerprint
-        prints = {c.offset: c.fingerprint(binary.elf) for c in binary.containers}
-        return {offset: known[each] for offset, each in prints.items() if each in known}
 
 
 @dataclass(frozen=True)

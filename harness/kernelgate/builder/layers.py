@@ -84,7 +84,7 @@ def _unresolvable(wanted: Sequence[str], log: Path) -> dict[str, str]:
     return failed
 
 
-def _pip(arguments: Sequence[str | Path], log: Path) -> str:
+def pip_install(arguments: Sequence[str | Path], log: Path) -> str:
     """Returns what went wrong, if anything did."""
     flags = ["--disable-pip-version-check", "--no-input", "--progress-bar=off"]
     code, output = run_logged([sys.executable, "-m", "pip", "install", *flags, *arguments], log)
@@ -97,7 +97,7 @@ def _resolve(wanted: Sequence[str], log: Path) -> tuple[list[str], str]:
     with scratch_dir() as scratch:
         (scratch / "pin.txt").write_text(f"torch=={metadata.version('torch')}\n")
         plan = ["--dry-run", "--report", scratch / "plan.json", "-c", scratch / "pin.txt"]
-        if problem := _pip([*map(str, plan), *wanted], log):
+        if problem := pip_install([*map(str, plan), *wanted], log):
             return [], problem
         items = json.loads((scratch / "plan.json").read_text())["install"]
     direct = {canonicalize_name(r.name): str(r) for r in map(Requirement, wanted) if r.url}
@@ -122,7 +122,7 @@ def _install(wanted: Sequence[str], log: Path) -> tuple[Path | None, str]:
             shutil.rmtree(partial, ignore_errors=True)
             pins, problem = _resolve(wanted, log)
             if pins:
-                problem = _pip(["--no-deps", "--target", partial, *pins], log)
+                problem = pip_install(["--no-deps", "--target", partial, *pins], log)
             if problem:
                 return None, problem
             partial.mkdir(exist_ok=True)

@@ -19,6 +19,7 @@ _BUILD_SUFFIXES = (
     *("CMakeLists.txt", "Makefile"),
 )
 _LITTER = (".git", ".hg", ".nox", ".tox", "__pycache__", ".egg-info", "_cache", ".hypothesis")
+_REPORT = ("report.json", "report.md", "logs")
 _PRODUCTS = ("temp.*", "lib.*", "bdist.*", "CMakeCache.txt", "*/CMakeCache.txt", "*.whl")
 
 
@@ -115,6 +116,8 @@ def _is_litter(root: Path, folder: Path) -> bool:
         if (hidden_or_known and part.name.endswith(_LITTER)) or (
             part.name and (path / "pyvenv.cfg").exists()
         ):
+            return True
+        if part.name and all((path / name).exists() for name in _REPORT):
             return True
         if part.name in ("build", "dist") and any(any(path.glob(each)) for each in _PRODUCTS):
             return True

@@ -1,6 +1,16 @@
 """The rows of the grid, in the order in which they run."""
 
-from kernelgate.checks import accuracy, build, images, imports, launch, ops, symbols
+from kernelgate.checks import (
+    accuracy,
+    build,
+    images,
+    imports,
+    launch,
+    ops,
+    platforms,
+    scenarios,
+    symbols,
+)
 from kernelgate.checks.base import Check
 
 CHECKS = {
@@ -10,5 +20,7 @@ CHECKS = {
     "ops": Check(ops.run, needs=("build", "import"), review=ops.review),
     "images": Check(images.run, needs=("build",), needs_device_code=True),
     "launch": Check(launch.run, needs=("build", "import"), needs_device_code=True),
+    "scenarios": Check(scenarios.run, needs=("build", "import"), needs_device_code=True),
+    "platforms": Check(platforms.run, needs=("build", "import"), needs_device_code=True),
     "accuracy": Check(accuracy.run, needs=("build", "import"), needs_device_code=True),
 }

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelgate.binary.package import Binary
-from kernelgate.builder.build import Build, Builder
+from kernelgate.builder.build import Builder
+from kernelgate.builder.record import Build
 from kernelgate.checks.installation import Environment, Installation
 from kernelgate.errors import CannotCheckError
 from kernelgate.matrix import Matrix

@@ -8,10 +8,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from kernelgate.binary.fatbin import count_images
 from kernelgate.binary.package import Binary, Package, install_wheel, is_torch
-from kernelgate.builder.build import Build
 from kernelgate.builder.fast import MARK, SYNTAX_ONLY
 from kernelgate.builder.launcher import Invocation
 from kernelgate.builder.project import switches
+from kernelgate.builder.record import Build
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
 from kernelgate.checks.build_failure import FORCE_BUILD, explain_failure
 from kernelgate.checks.installation import Installation

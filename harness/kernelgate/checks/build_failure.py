@@ -6,8 +6,8 @@ import sysconfig
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgate.builder.build import Build
 from kernelgate.builder.project import switches
+from kernelgate.builder.record import Build
 from kernelgate.checks.base import listing
 from kernelgate.matrix import Recipe
 from kernelgate.process import describe_exit, last_line

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from kernelgate.builder.build import Build
+from kernelgate.builder.record import Build
 from kernelgate.checks.source_search import Place, SourceSearch
 
 

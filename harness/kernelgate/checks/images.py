@@ -11,7 +11,7 @@ from kernelgate import versions
 from kernelgate.binary.fatbin import count_images
 from kernelgate.binary.names import demangle, qualified_name, shorten
 from kernelgate.binary.package import Binary
-from kernelgate.builder.build import Build
+from kernelgate.builder.record import Build
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
 from kernelgate.results import STATES, Finding, Kernel, Placement, Severity, unchecked
 

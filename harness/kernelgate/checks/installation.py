@@ -17,6 +17,7 @@ from kernelgate.binary.linker import Linker, Resolution
 from kernelgate.binary.package import Binary, Package, is_torch
 from kernelgate.binary.torch import Torch
 from kernelgate.builder.layers import Layer, Layers, environment, is_satisfied
+from kernelgate.drift import Drift
 from kernelgate.errors import InputError
 from kernelgate.results import Kernel
 from kernelgate.targets import Target
@@ -49,6 +50,10 @@ class Environment:
     without_torch: str = ""
     # For what a check's own command requires, which --no-deps does not leave out.
     tools: Layers = field(default_factory=Layers)
+    # What an audit has found in the plugins that it was given.
+    drift: Drift | None = None
+    # The command line that chose what is checked.
+    command: tuple[str, ...] = ()
 
 
 @dataclass(eq=False)

@@ -1,15 +1,11 @@
 """launch: would this GPU accept every launch that the host code makes?"""
 
 import os
-import shutil
 from collections.abc import Iterator
 
 from kernelgate.binary.names import demangle, qualified_name, stable_name
-from kernelgate.binary.package import parse_requirements
-from kernelgate.builder.layers import environment
-from kernelgate.checks import images, launch_findings, loading
+from kernelgate.checks import commands, images, launch_findings, loading
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
-from kernelgate.errors import CannotCheckError
 from kernelgate.files import scratch_dir
 from kernelgate.matrix import Launch
 from kernelgate.process import last_line, run_logged
@@ -61,32 +57,17 @@ def run(subject: Subject) -> Outcome:
 
 
 def _run_command(subject: Subject, settings: Launch) -> tuple[Record, int | None, str]:
-    installed, project = subject.installed, subject.matrix.project
-    tools = subject.environment.tools.get(parse_requirements(settings.requires), subject.log)
-    if tools.failed:
-        failures = [f"{name} ({why})" for name, why in tools.failed.items()]
-        raise CannotCheckError(f"Could not install {listing(failures)}. Check [launch] requires.")
-    command = [word.replace("{project}", str(project)) for word in settings.command]
-    names = ",".join([*installed.own_packages, *(b.module for b in subject.binaries if b.module)])
+    env = commands.variables(subject, settings.requires, settings.env)
+    command = commands.words(subject, settings.command, env)
     with scratch_dir() as scratch:
-        extra = subject.matrix.recipe(subject.target).env | settings.env
-        env = environment([installed.package.root, installed.layer.folder, tools.folder], extra)
-        # It runs in the project's folder: nothing of ours may be written there, or read from it.
-        cache = f"-o cache_dir='{scratch}' {env.get('PYTEST_ADDOPTS', '')}"
-        env |= {"PYTHONDONTWRITEBYTECODE": "1", "PYTEST_ADDOPTS": cache}
-        env["KERNELGATE_WHEEL"] = f"{names}:{installed.package.root}"
-        program = project / command[0] if "/" in command[0] else command[0]
-        if not shutil.which(program, path=env["PATH"]):
-            raise CannotCheckError(
-                f"There is no program {command[0]}. Install it, or list it in [launch] requires."
-            )
+        env["PYTEST_ADDOPTS"] = f"-o cache_dir='{scratch}' {env.get('PYTEST_ADDOPTS', '')}"
         log = subject.log.with_name(f"{subject.target}-launches.jsonl")
         with loading.session(subject, env, log) as session:
             status, output = run_logged(
                 command,
                 subject.log,
                 env=session.env,
-                cwd=project,
+                cwd=subject.matrix.project,
                 timeout=settings.timeout,
                 tick=lambda: subject.say(f"{session.record.total:,} launches"),
             )

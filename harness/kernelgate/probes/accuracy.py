@@ -17,7 +17,7 @@ import transformers
 
 from kernelgate.files import digest, write_text
 from kernelgate.probes import gsm8k
-from kernelgate.probes.common import Exchange, describe_error, enter_wheel, preload
+from kernelgate.probes.common import Exchange, describe_error, enter_project
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -154,13 +154,9 @@ class _Evaluation:
 
 def main() -> None:
     exchange, measured = Exchange(), []
-    enter_wheel(exchange.request)
-    # The patch may be a file beside the project's tests. It comes last, behind the wheel.
-    sys.path.append(exchange.request["project"])
-    sys.dont_write_bytecode = True
     try:
+        enter_project(exchange.request)
         evaluation = _Evaluation(exchange)
-        preload(exchange.request["preload"])
         with torch.no_grad():
             for dtype in evaluation.settings["dtypes"]:
                 measured.append(evaluation.measure(dtype))

@@ -20,7 +20,7 @@ def run_probe(
     request: Mapping[str, Any],
     env: Mapping[str, str],
     log: Path,
-    timeout: float,
+    timeout: float | None,
     say: Callable[[str], None],
 ) -> tuple[int | None, dict[str, Any], str]:
     """Returns the exit code, what the probe had answered by then, and its output.

@@ -29,12 +29,26 @@ def enter_wheel(request: dict[str, Any]) -> None:
     sys.meta_path.insert(0, finder)
 
 
+def enter_project(request: dict[str, Any]) -> None:
+    """A function of the matrix's may be in a file of the project's, behind the wheel."""
+    enter_wheel(request)
+    sys.path.append(request["project"])
+    sys.dont_write_bytecode = True
+    preload(request["preload"])
+
+
+def settle() -> None:
+    """A kernel's failure shows only when the host waits for it."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
 def preload(paths: Sequence[str], mode: int = ctypes.RTLD_LOCAL) -> None:
     for path in paths:
         ctypes.CDLL(path, mode)
 
 
-def describe_error(error: BaseException) -> dict[str, str]:
+def describe_error(error: BaseException) -> dict[str, Any]:
     """Logs the traceback. The message holds the innermost cause, which wrappers hide."""
     traceback.print_exception(error)
     chain = [error]
@@ -44,7 +58,9 @@ def describe_error(error: BaseException) -> dict[str, str]:
         chain.append(cause)
     texts = [f"{type(each).__name__}: {each}".strip()[:1500] for each in (chain[0], chain[-1])]
     absent = [each.name for each in chain if isinstance(each, ModuleNotFoundError) and each.name]
+    guest = sys.modules.get("kernelgate_guest.calls")
     return {
+        "by_values": bool(guest and guest.values.explain(error)),
         "error": texts[0] if len(chain) == 1 else f"{texts[0]} (caused by {texts[1]})",
         "absent_module": absent[0] if absent else "",
     }

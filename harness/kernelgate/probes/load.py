@@ -1,18 +1,16 @@
 """Loads each library and module in a process of its own, forked from one that has torch."""
 
 import ctypes
-import faulthandler
 import importlib
 import importlib.util
-import json
-import multiprocessing
-import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from kernelgate.probes import dispatcher
-from kernelgate.probes.common import Exchange, describe_error, enter_wheel, preload
+from kernelgate.probes.common import Exchange, enter_wheel, preload
+from kernelgate.probes.forks import in_a_fork
 
 
 def _load(job: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
@@ -47,39 +45,13 @@ def _files_in_use() -> list[str]:
     return sorted({name for name in (*modules, *libraries) if isinstance(name, str)})
 
 
-def _child(job: dict[str, Any], request: dict[str, Any], result: Path, output: Path) -> None:
-    with output.open("wb") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
-    faulthandler.enable()
-    try:
-        outcome = _load(job, request)
-    except Exception as error:
-        outcome = describe_error(error)
-    result.write_text(json.dumps(outcome))
-    os._exit(0)
-
-
 def main() -> None:
     exchange = Exchange()
     request, results = exchange.request, []
-    for index, job in enumerate(request["jobs"]):
+    for job in request["jobs"]:
         exchange.answer(stage=f"loading {job['name']}")
-        result, output = (exchange.folder / f"{index}.{kind}" for kind in ("json", "log"))
-        output.touch()
-        child = multiprocessing.get_context("fork").Process(
-            target=_child, args=(job, request, result, output)
-        )
-        child.start()
-        child.join(request["timeout"])
-        # A helper that the library started may hold the pipe that join watches.
-        status = child.exitcode
-        child.kill()
-        child.join()
-        text = output.read_text("utf-8", "replace")
-        print(f"--- {job['name']}\n{text}", flush=True)
-        ended = {"timed_out": status is None, "exit": status, "output": text[-4000:]}
-        results.append(json.loads(result.read_text()) if result.exists() else ended)
+        work = partial(_load, job, request)
+        results.append(in_a_fork(job["name"], work, exchange.folder, request["timeout"]))
     exchange.answer(results=results)
 
 

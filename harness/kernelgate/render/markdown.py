@@ -62,6 +62,9 @@ def _tables(report: Report, suffix: str, with_kernels: bool) -> Iterator[str]:
         yield _table(
             ["library", "file", *report.targets], ([*key, *row] for key, row in files.items())
         )
+    if tables := list(text.platform_tables(report)):
+        yield f"## Platforms{suffix}"
+        yield from (_table(*each) for each in tables)
     if ops := text.op_table(report):
         yield f"## Ops by target{suffix}"
         yield _table(["op", *report.targets], ([name, *row] for name, row in ops.items()))

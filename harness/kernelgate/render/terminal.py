@@ -55,6 +55,8 @@ def print_report(report: Report, console: Console, out: Path) -> None:
         console.print(plain(f"{name}: ", "bold") + plain(said), soft_wrap=True)
     _print_floors(parts[0][1], console)
     _print_ops(parts[0][1], console)
+    for header, lines in text.platform_tables(parts[0][1]):
+        console.print("", table(header, (list(map(plain, line)) for line in lines)))
     for name, part in parts if report.comparison else ():
         since = (
             f"Since {report.comparison and report.comparison.baseline}{f' ({name})' * bool(name)}:"

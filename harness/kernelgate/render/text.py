@@ -130,7 +130,9 @@ def details(report: Report) -> Iterator[tuple[str, str]]:
     for check in report.checks:
         for cell in report.cells:
             if cell.check == check and cell.summary not in ("", "missing", "not asked for"):
-                for text in [cell.summary, *(f"{v.name}: {v.summary}" for v in cell.variants)]:
+                # A table shows those of `platforms`.
+                variants = cell.variants * (check != "platforms")
+                for text in [cell.summary, *(f"{v.name}: {v.summary}" for v in variants)]:
                     lines.setdefault((check, text), []).append(column(cell))
     for (check, text), targets in lines.items():
         everywhere = set(targets) == set(map(column, report.cells))
@@ -165,6 +167,26 @@ def changes(report: Report, most: int, width: int) -> Iterator[str]:
         yield f"{', '.join(absent)}: not in the baseline, so not compared"
     elif not lines:
         yield "no change"
+
+
+def platform_tables(report: Report) -> Iterator[tuple[list[str], list[list[str]]]]:
+    """The header and rows of each table of platform by value, which targets may share."""
+    tables: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for cell in report.cells:
+        if cell.check == "platforms" and cell.variants:
+            marks = {"fail": "FAIL: "}
+            said = tuple((v.name, marks.get(v.status, "") + v.summary) for v in cell.variants)
+            tables.setdefault(said, []).append(cell.target)
+    for said, targets in tables.items():
+        rows: dict[str, dict[str, str]] = {}
+        for name, summary in said:
+            platform, _, value = name.partition(": ")
+            rows.setdefault(platform, {})[value] = summary
+        values = list(dict.fromkeys(v for row in rows.values() for v in row if v)) or [""]
+        lines = [
+            [name, *(row.get(v) or row.get("", "") for v in values)] for name, row in rows.items()
+        ]
+        yield [f"platform on {', '.join(targets)}", *values], lines
 
 
 def op_table(report: Report) -> dict[str, list[str]]:

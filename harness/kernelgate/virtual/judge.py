@@ -149,6 +149,9 @@ class Judge:
         if images and not self._target.choose(filter(None, map(Image.parse, images.split()))):
             self.record.unfit_torch = version
 
+    def on_loaded(self) -> None:
+        self.record.note_loaded()
+
     def on_called(self, op: str) -> None:
         self.record.ops.add(op)
 

@@ -130,6 +130,8 @@ class Record:
     unjudged_exit: str = ""
     # A real GPU was used by a process whose launches could not be seen.
     untraced: bool = False
+    # How many problems there were when a scenario had loaded.
+    loaded_at: int | None = None
     _waiting: dict[Hashable, list[Problem]] = field(default_factory=dict)
 
     def add(self, problem: Problem, process: object) -> None:
@@ -146,6 +148,9 @@ class Record:
         for each in _retries(process, site, kernel) if self._waiting else ():
             for problem in self._waiting.pop(each, ()):
                 problem.forgiven = True
+
+    def note_loaded(self) -> None:
+        self.loaded_at = len(self.problems)
 
     def of_test(self, test: str) -> list[Problem]:
         return [problem for problem in self.problems.values() if problem.site.test == test]

@@ -1,0 +1,210 @@
+"""scenarios: under each setting, does the model load, and then infer?"""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from kernelgate.checks import commands, launch_findings, loading
+from kernelgate.checks.base import NotRunError, Outcome, Subject, count
+from kernelgate.checks.imports import NEEDS_GPU
+from kernelgate.checks.servers import Attempt, serve
+from kernelgate.errors import CannotCheckError
+from kernelgate.probes.client import run_probe
+from kernelgate.process import describe_exit, last_line
+from kernelgate.results import Evidence, Finding, Variant, status_of, unchecked
+from kernelgate.settings import Scenario, Setting, Unsupported
+from kernelgate.tracebacks import innermost_error
+from kernelgate.virtual.libraries import has_compiler
+from kernelgate.virtual.record import Record
+
+_DIVIDER = "--- kernelgate: loaded"
+# Whatever says this has broken, and has not refused.
+_BREAKAGE = re.compile(
+    r"undefined symbol|CUDA error|no kernel image|Could not run '|^(\w+\.)*"
+    r"(Attribute|Index|Key|Name|Syntax|Type|UnboundLocal|ZeroDivision)Error|^AssertionError:?$"
+)
+_NOT_ITS_FAULT = re.compile(
+    r"that no kernel computed|computes for the virtual GPU|Address already in use"
+    r"|couldn't connect to|failure in name resolution|OfflineModeIsEnabled|GatedRepoError"
+)
+_ABSENT = re.compile(r"No module named '(\w+)")
+
+
+def run(subject: Subject) -> Outcome:
+    if not subject.matrix.scenarios:
+        raise NotRunError("no [[scenario]] in the matrix")
+    if subject.environment.layers is None:
+        raise NotRunError("--no-deps does not import the package")
+    _ = subject.loaded_ops
+    findings, variants, records = list[Finding](), [], []
+    for scenario in subject.matrix.scenarios:
+        for setting in scenario.settings:
+            name = scenario.name_of(setting)
+            subject.say(name)
+            try:
+                attempt, record = _attempt(subject, scenario, setting)
+                outcome, found = _judge(subject, scenario, setting, attempt, record)
+                records.append(record)
+            except CannotCheckError as error:
+                outcome, found = "could not check", [unchecked("could-not-check", str(error))]
+            words = [
+                *subject.environment.command,
+                f"--target={subject.target}",
+                "--check=scenarios",
+                f"--scenario={name}",
+            ]
+            again = shlex.join(words)
+            findings += [
+                replace(
+                    f,
+                    subject=name,
+                    message=f"{name}: {f.message}",
+                    hint=f"{f.hint} To reproduce: {again}".strip(),
+                )
+                for f in found
+            ]
+            variants.append(Variant(name, status_of(found), outcome, command=again))
+    evidence, where = _evidence(subject, records)
+    summary = f"{count(len(variants), 'setting')}{where}"
+    return Outcome(evidence, summary, loading.relative(subject, findings), variants)
+
+
+def _evidence(subject: Subject, records: list[Record]) -> tuple[Evidence, str]:
+    if subject.real_gpu and any(record.total for record in records):
+        return "gpu", f" on {subject.real_gpu.name}"
+    if any(record.asked for record in records):
+        return "virtual", "; a pass means launchable, and no kernel ran"
+    return "host", "; none used a GPU"
+
+
+@contextlib.contextmanager
+def _device(subject: Subject, env: Mapping[str, str]) -> Iterator[tuple[Mapping[str, str], Record]]:
+    if not has_compiler():
+        yield env, Record()
+        return
+    with loading.session(subject, env, Path(os.devnull)) as session:
+        yield session.env, session.record
+
+
+def _attempt(subject: Subject, scenario: Scenario, setting: Setting) -> tuple[Attempt, Record]:
+    with subject.log.open("a") as log:
+        log.write(f"=== {scenario.name_of(setting)}\n")
+    plain = commands.variables(subject, scenario.requires, setting.env)
+    with _device(subject, plain) as (device, record):
+        # A setting may hide the GPU.
+        env = {**device, **{k: v for k, v in setting.env.items() if k == "CUDA_VISIBLE_DEVICES"}}
+        if scenario.serve:
+            words = commands.words(subject, [*scenario.serve, *setting.args], env)
+            project = subject.matrix.project
+            return serve(scenario, words, env, project, subject.log, record.note_loaded), record
+        return _call(subject, scenario, setting, env), record
+
+
+def _call(
+    subject: Subject, scenario: Scenario, setting: Setting, env: Mapping[str, str]
+) -> Attempt:
+    request = loading.package_setup(subject) | {
+        "project": subject.matrix.project,
+        "load": scenario.load,
+        "infer": scenario.infer,
+        "args": setting.args,
+        "divider": _DIVIDER,
+    }
+    name = scenario.name_of(setting)
+    status, answer, output = run_probe(
+        "scenario",
+        request,
+        env,
+        subject.log,
+        scenario.timeout,
+        lambda at: subject.say(f"{name}, {at}"),
+    )
+    if answer.get("done"):
+        return Attempt("done")
+    return Attempt(
+        stage=answer.get("stage", "load"),
+        error=answer.get("error") or f"the process {describe_exit(status or 0)}",
+        timed_out=status is None,
+        # Failing to find the two functions is no refusal either.
+        crashed="error" not in answer or "stage" not in answer,
+        output=output.rpartition(_DIVIDER)[2],
+        about_values=answer.get("by_values", False),
+    )
+
+
+def _judge(
+    subject: Subject, scenario: Scenario, setting: Setting, attempt: Attempt, record: Record
+) -> tuple[str, list[Finding]]:
+    """The outcome in words, and the findings."""
+    declared = scenario.declared(setting, subject.target)
+    refused = [(n, p) for n, p in enumerate(record.problems.values()) if p.severity == "error"]
+    gaps = list(launch_findings.gaps(record))
+    if refused:
+        number, problem = refused[0]
+        stage = "load" if record.loaded_at is None or number < record.loaded_at else "infer"
+        failure = _failure(stage, str(problem), declared)
+        place = replace(failure, file=problem.site.file, line=int(problem.site.line or 0))
+        return f"fails on {stage}", [place, *gaps]
+    if gaps:
+        return "could not check", gaps
+    if attempt.stage == "done":
+        return _success(subject, record, declared)
+    if attempt.timed_out:
+        doing = "was not ready" if attempt.stage == "load" else "had not answered"
+        last = innermost_error(attempt.output)
+        message = f"It {doing} after {scenario.timeout} s." + f" Its log has: {last}" * bool(last)
+        hint = "Find the hang, or raise the scenario's timeout."
+        return f"timed out on {attempt.stage}", [Finding("timeout", "error", message, hint=hint)]
+    inner = innermost_error(attempt.output)
+    if not inner and scenario.serve and attempt.stage == "load":
+        inner = last_line(attempt.output)
+    error = attempt.error if inner[:200] in attempt.error else f"{inner} ({attempt.error})"
+    if excuse := _excuse(subject, attempt, record, error):
+        return "could not check", [excuse]
+    clear = attempt.stage == "load" and not attempt.crashed and (inner or not scenario.serve)
+    if declared and clear:
+        expected = declared.message and re.search(declared.message, error)
+        if expected or not (declared.message or _BREAKAGE.search(error)):
+            return f"refused at load, as declared: {error}", []
+    return f"fails on {attempt.stage}", [_failure(attempt.stage, error, declared)]
+
+
+def _success(
+    subject: Subject, record: Record, declared: Unsupported | None
+) -> tuple[str, list[Finding]]:
+    message = f"It is declared unsupported on {subject.target}, and yet it loads and infers."
+    hint = "Refuse it at load, or remove the declaration."
+    findings = [Finding("not-refused", "warning", message, hint=hint)] if declared else []
+    on_virtual = record.asked and not subject.real_gpu
+    return ("loads and infers" if on_virtual else "works"), findings
+
+
+def _failure(stage: str, error: str, declared: Unsupported | None) -> Finding:
+    hint = "Correct it, or refuse this setting at load and declare it unsupported."
+    if declared:
+        hint = "It is declared unsupported, so refuse it at load, with an error that says why."
+    if stage == "load":
+        return Finding("load-failed", "error", f"It fails on load: {error}", hint=hint)
+    return Finding("infer-failed", "error", f"It loads, and fails on infer: {error}", hint=hint)
+
+
+def _excuse(subject: Subject, attempt: Attempt, record: Record, error: str) -> Finding | None:
+    if attempt.about_values and record.uncomputed:
+        message = f"It stopped at values that no kernel computed: {error}"
+        return unchecked("needs-gpu", message, "Give the ops CPU implementations, or use a GPU.")
+    if record.out_of_memory and re.search("out of memory|OutOfMemory", error):
+        message = "It needs more memory than the virtual GPU has."
+        return unchecked("could-not-check", message, "Raise KERNELGATE_VIRTUAL_GIB.")
+    absent, project = _ABSENT.search(error), subject.matrix.project
+    own = {*subject.installed.package.top_level, *(file.stem for file in project.iterdir())}
+    if absent and absent[1] not in own:
+        message = f"It imports {absent[1]}, which is absent."
+        return unchecked("missing-requirement", message, "List it in the scenario's `requires`.")
+    no_device = not record.asked and not subject.real_gpu and NEEDS_GPU.search(error)
+    if no_device or _NOT_ITS_FAULT.search(error) or "signal 9" in attempt.error:
+        return unchecked("could-not-check", error, "Check the network, the memory and the GPU.")
+    return None
