@@ -22,10 +22,10 @@ def _property(value: str) -> str:
 
 
 def annotations(report: Report) -> Iterator[str]:
-    """Those with a source line come first, and what was known stays quiet."""
+    """Errors come first, and in each level those with a source line. What was known stays quiet."""
     shown = [each for each in text.findings(report) if each.finding.severity != "note"]
     seen: Counter[str] = Counter()
-    for each in sorted(shown, key=lambda each: not each.finding.line):
+    for each in sorted(shown, key=lambda s: (s.finding.severity != "error", not s.finding.line)):
         finding = each.finding
         seen[finding.severity] += 1
         if seen[finding.severity] <= ANNOTATIONS:
