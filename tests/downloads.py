@@ -1,5 +1,6 @@
 """Public wheels and source archives and tools."""
 
+import hashlib
 import html
 import io
 import os
@@ -15,6 +16,9 @@ import zipfile
 from pathlib import Path
 
 import zstandard
+
+ACTIONLINT = "actionlint-1.7.12-h8bc977c_0"
+ACTIONLINT_SHA256 = "1fff5ee0d83045ef90104ca83f52b4c44feb4ab2036fc7903fe9733f50721209"
 
 
 class Downloads:
@@ -42,15 +46,17 @@ class Downloads:
         file.chmod(0o755)
         return file
 
-    def actionlint(self, build="1.7.12-h8bc977c_0"):
-        """conda-forge's, since PyPI has none from its makers. One on PATH is taken first."""
-        file = self.folder / f"actionlint-{build}"
+    def actionlint(self):
+        """conda-forge's, since PyPI has none from its makers. Off x86-64, put one on PATH."""
+        file = self.folder / ACTIONLINT
         if found := shutil.which("actionlint"):
             return found
         if not file.exists():
             url = f"https://conda.anaconda.org/conda-forge/linux-64/{file.name}.conda"
             with urllib.request.urlopen(url) as response:
-                package = zipfile.ZipFile(io.BytesIO(response.read()))
+                fetched = response.read()
+            assert hashlib.sha256(fetched).hexdigest() == ACTIONLINT_SHA256
+            package = zipfile.ZipFile(io.BytesIO(fetched))
             packed = package.open(f"pkg-{file.name}.tar.zst")
             with tarfile.open(fileobj=zstandard.open(packed), mode="r|") as tar:
                 data = next(tar.extractfile(m).read() for m in tar if m.name == "bin/actionlint")

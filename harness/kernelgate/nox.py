@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nox
 import nox.command
+import nox.registry
 
 from kernelgate.environments import Wanted, requirements
 from kernelgate.errors import KernelgateError
@@ -62,7 +63,6 @@ def register(
         """Merge the targets' results into one matrix, and fail on a missing cell."""
         usual.merge(session, columns)
 
-    @nox.session(python=False, default=False)
     def pr(session: nox.Session) -> None:
         """symbols, import and ops for all targets, without building device code."""
         wanted = columns[0].environment
@@ -71,13 +71,17 @@ def register(
         options = ["--fast", f"--environment={wanted.name}", f"--out={folder}", *known]
         _kernelgate(session, python, "run", str(usual.path), *options, *session.posargs)
 
-    @nox.session(name="nightly", python=False, default=False)
     def every_job(session: nox.Session) -> None:
         """Every target in every environment, the release wheel, and then one report."""
         jobs = list_jobs(long.matrix)
         for job in jobs:
             long.run(session, job)
         long.merge(session, jobs)
+
+    # A noxfile's own session of either name stays.
+    for name, function in (("pr", pr), ("nightly", every_job)):
+        if name not in nox.registry.get():
+            nox.session(name=name, python=False, default=False)(function)
 
 
 def _kernelgate(session: nox.Session, python: str, *arguments: str) -> None:

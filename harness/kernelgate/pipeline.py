@@ -132,8 +132,8 @@ def _refuse_clashes(fast: bool, release: bool, wheel: bool, gpu: bool, matrix: M
         raise InputError(f"{' and '.join(modes)} each say what to build. Give one of them.")
     if gpu and (fast or release or not (matrix.launch or matrix.scenarios or matrix.accuracy)):
         raise InputError(
-            "--require-gpu needs a check that can use one. Give the matrix file [launch] or "
-            "[accuracy], and leave out --fast and --release."
+            "--require-gpu needs a check that can use one. Give the matrix file [launch], "
+            "[[scenario]] or [accuracy], and leave out --fast and --release."
         )
 
 

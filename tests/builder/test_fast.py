@@ -7,7 +7,7 @@ from kernelgate.builder.fast import MARK
 from workshop import edit
 
 SM90 = "--target=sm90"
-# Every form of kernel, ops that are at fault, and a call that only an optimiser removes.
+# Every form of kernel, ops that are at fault, an opt-in at load, and a call that only an optimiser removes.
 FORMS = """
 #include "ops.h"
 __device__ int variable = 3;
@@ -17,6 +17,7 @@ extern "C" __global__ void __launch_bounds__(128) plain(float* __restrict__ x) {
 template <int N> __global__ void general(float* x) { *x = N; }
 template <> __global__ void general<7>(float* x) { *x = 0; }
 template __global__ void general<9>(float*);
+static int opted_in = cudaFuncSetAttribute(plain, cudaFuncAttributeMaxDynamicSharedMemorySize, 60000);
 void nowhere();
 static inline bool never() { return false; }
 void all(StableIValue* stack, uint64_t, uint64_t) {

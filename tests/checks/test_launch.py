@@ -117,9 +117,12 @@ PyMODINIT_FUNC PyInit__C() { return PyModule_Create(&module); }
     assert run.report.inventories[0].reached.ops == ("tiny._C.run",)
 
 
-def test_a_hang_and_a_missing_program_could_not_be_checked(shop):
+def test_a_hang_and_a_missing_program_or_module_could_not_be_checked(shop):
     files = tiny_package(shop)
     hang = check(shop, "import time; time.sleep(99)", matrix="timeout = 1", files=files)
     assert hang.only("sm90", "launch", "timeout", "warning").unchecked
+    shop.write("test_it.py", "import kg_absent")
+    lacking = shop.check_wheel(files, "launch", matrix='[launch]\ncommand = "python -m pytest"')
+    assert "kg_absent" in lacking.only("sm90", "launch", "missing-requirement", "warning").message
     absent = shop.check_wheel(files, "launch", matrix='[launch]\ncommand = "no-such-program"')
     assert "no-such-program" in absent.only("sm90", "launch", "could-not-check", "warning").message

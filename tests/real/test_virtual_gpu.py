@@ -77,6 +77,7 @@ def test_transformers_serve(shop):
 name = "transformers"
 requires = ["transformers[serving]"]
 serve = "transformers serve HuggingFaceTB/SmolLM2-135M-Instruct --host 127.0.0.1 --port {port} --device cuda"
+env = { USE_HUB_KERNELS = "NO" }
 args = [["--dtype", "float32"], ["--dtype", "float7"]]
 request = { model = "HuggingFaceTB/SmolLM2-135M-Instruct" }
 expect = "Paris"

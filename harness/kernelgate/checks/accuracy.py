@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kernelgate.checks import launch_findings, loading
+from kernelgate.checks import devices, launch_findings, loading
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
 from kernelgate.checks.imports import NEEDS_GPU
 from kernelgate.errors import CannotCheckError
@@ -49,14 +49,14 @@ def run(subject: Subject) -> Outcome:
         "ops": ops,
     }
     env = subject.installed.variables(subject.matrix.recipe(subject.target).env)
-    with loading.on_a_gpu(subject, env) as (variables, record):
+    with devices.on_a_gpu(subject, env) as (variables, record):
         request["virtual"] = bool(record)
         status, answer, output = run_probe(
             "accuracy", request, variables, subject.log, settings.timeout, subject.say
         )
     gpu = answer.get("gpu", "")
     subject.gpu = subject.gpu or gpu
-    obstacles = loading.relative(subject, _obstacles(record)) if record else []
+    obstacles = devices.relative(subject, _obstacles(record)) if record else []
     # Values that a missing kernel has spoilt show neither a pass nor a drop.
     spoilt = any(finding.unchecked for finding in obstacles)
     judged = [] if spoilt else [_judge(each, settings) for each in answer.get("measured", ())]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from kernelgate.binary.names import demangle, qualified_name, stable_name
-from kernelgate.checks import commands, images, launch_findings, loading
+from kernelgate.checks import commands, devices, images, launch_findings
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
 from kernelgate.files import scratch_dir
 from kernelgate.matrix import Launch
@@ -46,6 +46,10 @@ def run(subject: Subject) -> Outcome:
         findings = [*launch_findings.refusals(record), *launch_findings.gaps(record), late]
     else:
         findings = launch_findings.verdict(record, status, last_line(output), launched)
+        errors = record.failed_tests.values() or [record.exception or last_line(output)]
+        absent, *others = (commands.missing_requirement(subject, error) for error in errors)
+        if absent and all(others):
+            findings = [absent if f.code == "command-failed" else f for f in findings]
     runnable = {key for key, placement in kernels.items() if placement.runs}
     findings += _not_reached(sorted(ops - record.ops), sorted(n for _, n in runnable - reached))
     summary = (
@@ -53,7 +57,7 @@ def run(subject: Subject) -> Outcome:
         f"{len(ops & record.ops)} of {count(len(ops), 'op')} and {len(runnable & reached):,} of "
         f"{count(len(runnable), 'kernel')}"
     )
-    return Outcome("gpu" if gpu else "virtual", summary, loading.relative(subject, findings))
+    return Outcome("gpu" if gpu else "virtual", summary, devices.relative(subject, findings))
 
 
 def _run_command(subject: Subject, settings: Launch) -> tuple[Record, int | None, str]:
@@ -62,7 +66,7 @@ def _run_command(subject: Subject, settings: Launch) -> tuple[Record, int | None
     with scratch_dir() as scratch:
         env["PYTEST_ADDOPTS"] = f"-o cache_dir='{scratch}' {env.get('PYTEST_ADDOPTS', '')}"
         log = subject.log.with_name(f"{subject.target}-launches.jsonl")
-        with loading.session(subject, env, log) as session:
+        with devices.session(subject, env, log) as session:
             status, output = run_logged(
                 command,
                 subject.log,

@@ -1,69 +1,25 @@
 """Loads a package's libraries and modules through the probe, with stand-ins for what is absent."""
 
-import contextlib
 import json
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from kernelgate import memo
 from kernelgate.binary import families
 from kernelgate.binary.package import Binary
 from kernelgate.builder.toolchain import build_stub
-from kernelgate.checks import launch_findings
+from kernelgate.checks import devices, launch_findings
 from kernelgate.checks.base import Subject
 from kernelgate.errors import CannotCheckError
 from kernelgate.files import cache_dir, digest, replacing
 from kernelgate.probes.client import run_probe
 from kernelgate.process import last_line
 from kernelgate.results import Finding, Op, unchecked
-from kernelgate.virtual.libraries import has_compiler
 from kernelgate.virtual.record import Record
-from kernelgate.virtual.session import Session, open_session
 
 Job = dict[str, Any]
 Result = dict[str, Any]
-
-
-@contextlib.contextmanager
-def session(subject: Subject, env: Mapping[str, str], log: Path) -> Iterator[Session]:
-    """On the real GPU if there is one for this target, else on the virtual one."""
-    gpu = subject.real_gpu
-    subject.gpu = gpu.name if gpu else ""
-    with open_session(subject.target, env, log, gpu, _driver_symbols(subject)) as opened:
-        yield opened
-
-
-@contextlib.contextmanager
-def on_a_gpu(
-    subject: Subject, env: Mapping[str, str]
-) -> Iterator[tuple[Mapping[str, str], Record | None]]:
-    """The variables for a probe, and the virtual GPU's record if that is what it gets.
-
-    A real GPU is not traced here. With neither that nor a C compiler, the probe sees no GPU.
-    """
-    if subject.real_gpu:
-        yield {**env, "CUDA_VISIBLE_DEVICES": subject.real_gpu.selector}, None
-    elif not has_compiler():
-        yield env, None
-    else:
-        with session(subject, env, Path(os.devnull)) as opened:
-            yield opened.env, opened.record
-
-
-def _driver_symbols(subject: Subject) -> set[str]:
-    installed = subject.installed
-    closures = [installed.resolve(binary).closure for binary in subject.used_binaries]
-    names = {symbol.name for each in closures for symbol in installed.linker.imports_of(each)}
-    return set(filter(families.driver_library, names))
-
-
-def relative(subject: Subject, findings: Sequence[Finding]) -> list[Finding]:
-    return launch_findings.relative(
-        findings, [subject.installed.package.root, subject.matrix.project]
-    )
 
 
 def _stub(soname: str, symbols: Iterable[str]) -> str:
@@ -148,7 +104,8 @@ def _probe(subject: Subject, jobs: Sequence[Job]) -> list[Result]:
     installed, limit = subject.installed, subject.matrix.import_timeout
     request = package_setup(subject) | {"jobs": jobs, "timeout": limit}
     env = installed.variables(subject.matrix.recipe(subject.target).env)
-    with on_a_gpu(subject, env) as (variables, record):
+    env["KERNELGATE_NO_DEVICE_CODE"] = "1" * subject.is_fast
+    with devices.on_a_gpu(subject, env) as (variables, record):
         allowed = 300 + limit * len(jobs)
         _, answer, output = run_probe("load", request, variables, subject.log, allowed, subject.say)
     if "results" not in answer:
@@ -179,7 +136,7 @@ def _seen_by(subject: Subject, record: Record) -> list[Finding]:
     ):
         message = "It uses its kernels while it loads, and --fast has not built them."
         return [unchecked("could-not-check", message, "Run without --fast.")]
-    return relative(subject, seen)
+    return devices.relative(subject, seen)
 
 
 def ops_of(subject: Subject, result: Result, library: str) -> list[Op]:

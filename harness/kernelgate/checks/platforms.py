@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from kernelgate.binary.package import parse_requirements
 from kernelgate.builder.plugins import install_plugin
-from kernelgate.checks import commands, launch_findings, loading
+from kernelgate.checks import commands, devices, launch_findings, loading
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
 from kernelgate.drift import find_drift
 from kernelgate.drift.tree import Tree
@@ -57,7 +57,7 @@ def run(subject: Subject) -> Outcome:
     )
     summary += "; claims alone, since there is no `exercise`" * (not settings.exercise)
     return Outcome(
-        "host", summary, loading.relative(subject, list(dict.fromkeys(findings))), variants
+        "host", summary, devices.relative(subject, list(dict.fromkeys(findings))), variants
     )
 
 
@@ -79,7 +79,7 @@ def _probe(
         "project": subject.matrix.project,
         "settings": vars(settings),
     }
-    with loading.on_a_gpu(subject, env) as (variables, record):
+    with devices.on_a_gpu(subject, env) as (variables, record):
         _, answer, output = run_probe(
             "platforms", request, variables, subject.log, None, subject.say
         )

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgate.checks import commands, launch_findings, loading
+from kernelgate.checks import commands, devices, launch_findings, loading
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count
 from kernelgate.checks.imports import NEEDS_GPU
 from kernelgate.checks.servers import Attempt, serve
@@ -30,8 +30,8 @@ _BREAKAGE = re.compile(
 _NOT_ITS_FAULT = re.compile(
     r"that no kernel computed|computes for the virtual GPU|Address already in use"
     r"|couldn't connect to|failure in name resolution|OfflineModeIsEnabled|GatedRepoError"
+    r"|(Client|Server) [Ee]rror.* for url:? '?https://"
 )
-_ABSENT = re.compile(r"No module named '(\w+)")
 
 
 def run(subject: Subject) -> Outcome:
@@ -70,7 +70,7 @@ def run(subject: Subject) -> Outcome:
             variants.append(Variant(name, status_of(found), outcome, command=again))
     evidence, where = _evidence(subject, records)
     summary = f"{count(len(variants), 'setting')}{where}"
-    return Outcome(evidence, summary, loading.relative(subject, findings), variants)
+    return Outcome(evidence, summary, devices.relative(subject, findings), variants)
 
 
 def _evidence(subject: Subject, records: list[Record]) -> tuple[Evidence, str]:
@@ -86,7 +86,7 @@ def _device(subject: Subject, env: Mapping[str, str]) -> Iterator[tuple[Mapping[
     if not has_compiler():
         yield env, Record()
         return
-    with loading.session(subject, env, Path(os.devnull)) as session:
+    with devices.session(subject, env, Path(os.devnull)) as session:
         yield session.env, session.record
 
 
@@ -199,11 +199,8 @@ def _excuse(subject: Subject, attempt: Attempt, record: Record, error: str) -> F
     if record.out_of_memory and re.search("out of memory|OutOfMemory", error):
         message = "It needs more memory than the virtual GPU has."
         return unchecked("could-not-check", message, "Raise KERNELGATE_VIRTUAL_GIB.")
-    absent, project = _ABSENT.search(error), subject.matrix.project
-    own = {*subject.installed.package.top_level, *(file.stem for file in project.iterdir())}
-    if absent and absent[1] not in own:
-        message = f"It imports {absent[1]}, which is absent."
-        return unchecked("missing-requirement", message, "List it in the scenario's `requires`.")
+    if absent := commands.missing_requirement(subject, error):
+        return absent
     no_device = not record.asked and not subject.real_gpu and NEEDS_GPU.search(error)
     if no_device or _NOT_ITS_FAULT.search(error) or "signal 9" in attempt.error:
         return unchecked("could-not-check", error, "Check the network, the memory and the GPU.")

@@ -41,7 +41,8 @@ def pytest_fixture_setup(fixturedef: Any) -> Generator[None, Any, None]:
 
 def pytest_collectreport(report: Any) -> None:
     if report.failed:
-        link.tell("failed", report.nodeid, "it could not be collected")
+        cause = report.longreprtext.strip().rpartition("\n")[2]
+        link.tell("failed", report.nodeid, cause.removeprefix("E ").strip()[:300])
 
 
 @pytest.hookimpl(tryfirst=True)

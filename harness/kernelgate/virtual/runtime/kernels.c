@@ -177,6 +177,9 @@ API int cudaFuncGetAttributes(struct { size_t sizes[3]; int rest[13]; } *out, co
 
 API int cuFuncSetAttribute(const void *key, int id, int value) {
   if (id < FIRST_SETTABLE || id > 15) return INVALID_VALUE;
+  /* Libraries opt in to shared memory as they load, and a --fast build has no kernel to judge. */
+  const char *fast = getenv("KERNELGATE_NO_DEVICE_CODE");
+  if (fast && *fast) return 0;
   AUTO char *numbers = text("%d %d", id, value);
   return number(ask_about("set", key, numbers), 0) ?: (kernel_of(key)->set[id - FIRST_SETTABLE] = value, 0);
 }

@@ -1,0 +1,53 @@
+"""Gives a check's child processes the target's GPU, real or virtual."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from kernelgate.binary import families
+from kernelgate.checks import launch_findings
+from kernelgate.checks.base import Subject
+from kernelgate.results import Finding
+from kernelgate.virtual.libraries import has_compiler
+from kernelgate.virtual.record import Record
+from kernelgate.virtual.session import Session, open_session
+
+
+@contextlib.contextmanager
+def session(subject: Subject, env: Mapping[str, str], log: Path) -> Iterator[Session]:
+    """On the real GPU if there is one for this target, else on the virtual one."""
+    gpu = subject.real_gpu
+    subject.gpu = gpu.name if gpu else ""
+    with open_session(subject.target, env, log, gpu, _driver_symbols(subject)) as opened:
+        yield opened
+
+
+@contextlib.contextmanager
+def on_a_gpu(
+    subject: Subject, env: Mapping[str, str]
+) -> Iterator[tuple[Mapping[str, str], Record | None]]:
+    """The variables for a probe, and the virtual GPU's record if that is what it gets.
+
+    A real GPU is not traced here. With neither that nor a C compiler, the probe sees no GPU.
+    """
+    if subject.real_gpu:
+        yield {**env, "CUDA_VISIBLE_DEVICES": subject.real_gpu.selector}, None
+    elif not has_compiler():
+        yield env, None
+    else:
+        with session(subject, env, Path(os.devnull)) as opened:
+            yield opened.env, opened.record
+
+
+def _driver_symbols(subject: Subject) -> set[str]:
+    installed = subject.installed
+    closures = [installed.resolve(binary).closure for binary in subject.used_binaries]
+    names = {symbol.name for each in closures for symbol in installed.linker.imports_of(each)}
+    return set(filter(families.driver_library, names))
+
+
+def relative(subject: Subject, findings: Sequence[Finding]) -> list[Finding]:
+    return launch_findings.relative(
+        findings, [subject.installed.package.root, subject.matrix.project]
+    )
