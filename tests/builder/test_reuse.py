@@ -24,8 +24,8 @@ def small_project(shop):
     shop.write("p/build.py", BUILD)
     shop.write("p/k.cu", '#include "n.h"\n__global__ void k(int* p) { *p = N; }')
     shop.write("outside/n.h", "#define N 1")
-    shop.write("outside/helper.py", "")
-    path = f"{os.environ.get('PYTHONPATH', '')}:{shop.folder}/outside"
+    shop.write("modules/helper.py", "")
+    path = f"{os.environ.get('PYTHONPATH', '')}:{shop.folder}/modules"
     variables = (
         f'RUNS = "{shop.folder}/runs", OUTSIDE = "{shop.folder}/outside", PYTHONPATH = "{path}"'
     )
@@ -80,7 +80,7 @@ def test_a_load_is_reused_until_a_module_that_it_imports_changes(shop):
         False,
         True,
     ]
-    shop.write("outside/helper.py", "raise RuntimeError('broken since')")
+    shop.write("modules/helper.py", "raise RuntimeError('broken since')")
     assert "broken since" in run().only("sm90", "import", "import-error").message
 
 
