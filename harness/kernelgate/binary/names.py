@@ -54,6 +54,11 @@ def base_name(readable: str) -> str:
     return qualified_name(readable).rpartition("::")[2]
 
 
+def takes_nothing(readable: str) -> bool:
+    """A kernel with no parameter, such as CUB's EmptyKernel, is empty on purpose."""
+    return readable.endswith("()")
+
+
 def shorten(readable: str, width: int = 120) -> str:
     """Drops parameters, and then template arguments, until the name fits."""
     if len(readable) <= width:

@@ -75,7 +75,7 @@ def run(subject: Subject) -> Outcome:
 
 def _obstacles(record: Record) -> list[Finding]:
     """What the virtual GPU refused, or could not do."""
-    findings = [*launch_findings.refusals(record), *launch_findings.gaps(record)]
+    findings = launch_findings.obstacles(record)
     if names := sorted(record.uncomputed):
         message = f"Accuracy needs a GPU: {listing(names)} has no CPU implementation."
         findings.append(unchecked("needs-gpu", message, "Give it one, or run on a GPU."))

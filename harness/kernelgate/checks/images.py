@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kernelgate import versions
 from kernelgate.binary.fatbin import count_images
-from kernelgate.binary.names import demangle, qualified_name, shorten
+from kernelgate.binary.names import demangle, qualified_name, shorten, takes_nothing
 from kernelgate.binary.package import Binary
 from kernelgate.builder.record import Build
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
@@ -122,7 +122,7 @@ def _nothing_runs(subject: Subject, binaries: Sequence[Binary]) -> Iterator[Find
     for binary in dead:
         kernels = installed.kernels[binary]
         hollow = all(kernel.on[target].state == "hollow" for kernel in kernels)
-        if hollow and all(_takes_nothing(demangle(kernel.name)) for kernel in kernels):
+        if hollow and all(takes_nothing(demangle(kernel.name)) for kernel in kernels):
             continue
         built = ", ".join(count_images(binary.containers))
         why = "all are hollow" if hollow else f"it is built for {built}"
@@ -138,11 +138,6 @@ def _nothing_runs(subject: Subject, binaries: Sequence[Binary]) -> Iterator[Find
         )
 
 
-def _takes_nothing(readable: str) -> bool:
-    """A kernel with no parameter, such as CUB's EmptyKernel, is empty on purpose."""
-    return readable.endswith("()")
-
-
 def _hollow_by_mistake(subject: Subject, binary: Binary) -> Iterator[Finding]:
     """In a build for several GPUs, a hollow kernel is the usual way to leave one out."""
     target = subject.target
@@ -152,7 +147,7 @@ def _hollow_by_mistake(subject: Subject, binary: Binary) -> Iterator[Finding]:
         return
     hollow = [k for k in subject.installed.kernels[binary] if k.on[str(target)].state == "hollow"]
     for (source, function), names in by_template(hollow).items():
-        if not all(map(_takes_nothing, names)):
+        if not all(map(takes_nothing, names)):
             yield Finding(
                 "hollow-kernel",
                 "warning",

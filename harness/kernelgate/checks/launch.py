@@ -43,7 +43,7 @@ def run(subject: Subject) -> Outcome:
     if status is None:
         message = f"Stopped after {settings.timeout} s."
         late = unchecked("timeout", message, "Find the hang, or raise [launch] timeout.")
-        findings = [*launch_findings.refusals(record), *launch_findings.gaps(record), late]
+        findings = [*launch_findings.obstacles(record), late]
     else:
         findings = launch_findings.verdict(record, status, last_line(output), launched)
         errors = record.failed_tests.values() or [record.exception or last_line(output)]

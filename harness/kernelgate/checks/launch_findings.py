@@ -43,7 +43,12 @@ def relative(findings: Sequence[Finding], folders: Sequence[Path]) -> list[Findi
     ]
 
 
-def refusals(record: Record) -> list[Finding]:
+def obstacles(record: Record) -> list[Finding]:
+    """What the GPU refused, and what could not be modelled or traced."""
+    return [*_refusals(record), *gaps(record)]
+
+
+def _refusals(record: Record) -> list[Finding]:
     """One for each kernel template, op and kind of fault."""
     groups: dict[tuple[str, ...], list[Problem]] = {}
     for problem in record.problems.values():
@@ -88,7 +93,7 @@ def gaps(record: Record) -> Iterator[Finding]:
 
 def verdict(record: Record, status: int, said: str, launched: int) -> list[Finding]:
     """`said` is the command's last word, and `launched` counts the launches that matter."""
-    findings = [*refusals(record), *gaps(record)]
+    findings = obstacles(record)
     explained = any(f.severity == "error" or f.unchecked for f in findings)
     if status and record.out_of_memory and not record.failed_tests:
         message = "The command needs more memory than the virtual GPU has."

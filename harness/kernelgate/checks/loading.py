@@ -129,8 +129,7 @@ def _probe(subject: Subject, jobs: Sequence[Job]) -> list[Result]:
 
 
 def _seen_by(subject: Subject, record: Record) -> list[Finding]:
-    """What the virtual GPU refused, or does not model."""
-    seen = [*launch_findings.refusals(record), *launch_findings.gaps(record)]
+    seen = launch_findings.obstacles(record)
     if subject.is_fast and (
         record.problems or any("never registered" in g.name for g in record.gaps)
     ):

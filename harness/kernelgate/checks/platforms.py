@@ -85,10 +85,7 @@ def _probe(
         )
     if "platforms" not in answer:
         raise CannotCheckError(f"The platforms could not be listed: {last_line(output)}")
-    return answer, [
-        *launch_findings.refusals(record),
-        *launch_findings.gaps(record),
-    ] if record else []
+    return answer, launch_findings.obstacles(record) if record else []
 
 
 def _error(result: Result) -> str:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from kernelgate.binary.names import demangle
+from kernelgate.binary.names import demangle, takes_nothing
 from kernelgate.targets import Image
 from kernelgate.virtual.device import Device
 from kernelgate.virtual.modules import Function
@@ -27,8 +27,7 @@ _UNHOOKED = "aten in C++ programs, or in a Python that was started with -I, -E o
 
 
 def hollow_problem(name: str, library: str, site: Site) -> Problem | None:
-    """A kernel with no parameter is empty on purpose."""
-    return None if demangle(name).endswith("()") else Problem(name, library, _HOLLOW, site)
+    return None if takes_nothing(demangle(name)) else Problem(name, library, _HOLLOW, site)
 
 
 class Judge:
