@@ -35,10 +35,12 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(python=False, default=False)
 def bench(session: nox.Session) -> None:
-    """Times and memory, each beside its peer. Name some after `--`: audit, virtual, fast."""
+    """Times and memory, each beside its peer. Name some after `--`, and their options."""
     session.env["PYTHONPATH"] = str(ROOT / "tests")
-    for name in session.posargs or ("audit", "virtual", "fast"):
-        python_module(session, f"benchmarks.{name}")
+    known = ("audit", "virtual", "fast", "accuracy")
+    options = [word for word in session.posargs if word not in known]
+    for name in [word for word in session.posargs if word in known] or known:
+        python_module(session, f"benchmarks.{name}", *options)
 
 
 @nox.session(python=False, default=False)

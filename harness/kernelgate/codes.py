@@ -67,10 +67,12 @@ CODES: dict[str, tuple[str, ...]] = {
     "accuracy": (
         "accuracy-drop",
         "accuracy-error",
+        "gate-cannot-fail",
         "kernels-not-used",
         "needs-gpu",
         "no-kernel-ran",
         "not-gsm8k",
+        "op-not-compared",
         "timeout",
     ),
 }

@@ -85,7 +85,8 @@ def _run_cell(subject: Subject, cell: Cell, progress: Progress) -> Cell:
             message = f"kernelgate failed here ({error!r}). The log has the details to report."
         cell = replace(cell, status="error", findings=(unchecked("could-not-check", message),))
     seconds = round(time.monotonic() - start, 2)
-    return replace(cell, seconds=seconds, log=str(log) if subject.log.exists() else "")
+    written = str(log) if subject.log.exists() else ""
+    return replace(cell, seconds=seconds, log=written, command=subject.command(cell.check))
 
 
 def make_report(

@@ -11,6 +11,7 @@ from typing import Any
 from kernelgate.codes import CODES
 from kernelgate.environments import Wanted, read_environments
 from kernelgate.errors import InputError, suggest
+from kernelgate.evaluations import Accuracy, read_accuracy
 from kernelgate.files import read_text
 from kernelgate.results import Allowance
 from kernelgate.settings import Platforms, Scenario, read_platforms, read_scenarios
@@ -22,14 +23,6 @@ _KEYS = (
     *("extends", "project", "targets", "environment", "build", "target", "import", "ops"),
     *("launch", "scenario", "platforms", "accuracy", "allow"),
 )
-_DTYPES = {
-    "fp32": "fp32",
-    "fp16": "fp16",
-    "bf16": "bf16",
-    "float32": "fp32",
-    "float16": "fp16",
-    "bfloat16": "bf16",
-}
 _HOSTS = {"x86_64": "x86_64", "aarch64": "aarch64", "amd64": "x86_64", "arm64": "aarch64"}
 
 
@@ -47,17 +40,6 @@ class Recipe:
     host: str = ""
     # The labels of its CI runner.
     runner: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    patch: str
-    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    limit: int = 8
-    shots: int = 1
-    max_tokens: int = 128
-    dtypes: tuple[str, ...] = ("fp32",)
-    timeout: int = 3600
 
 
 @dataclass(frozen=True)
@@ -128,6 +110,7 @@ def load_matrix(path: Path) -> Matrix:
         top.fail("project", f"names {project}, which is no folder. Paths start from this file.")
     build = _build(top.table("build", ("env", "config-settings", "requires", "command", "timeout")))
     imports = top.table("import", ("modules", "timeout"))
+    scenarios = read_scenarios(top)
     return Matrix(
         project=project,
         targets=top.targets("targets"),
@@ -137,11 +120,11 @@ def load_matrix(path: Path) -> Matrix:
         import_timeout=imports.number("timeout", Matrix.import_timeout),
         require=top.table("ops", ("require",)).texts("require"),
         environments=read_environments(top),
-        scenarios=read_scenarios(top),
+        scenarios=scenarios,
         platforms=read_platforms(top, path.parent) if "platforms" in top.data else None,
         on_gpu=_on_gpu(top),
         launch=_launch(top) if "launch" in top.data else None,
-        accuracy=_accuracy(top, path.parent) if "accuracy" in top.data else None,
+        accuracy=read_accuracy(top, path.parent, scenarios) if "accuracy" in top.data else None,
         allow=tuple(
             _allowance(table)
             for table in top.tables("allow", ("code", "subject", "library", "targets", "reason"))
@@ -247,26 +230,6 @@ def _launch(top: Table) -> Launch:
         table.fail("command", 'is missing. Add what calls your ops, such as "pytest tests".')
     timeout = table.number("timeout", Launch.timeout)
     return Launch(command, table.texts("requires"), table.variables("env"), timeout)
-
-
-def _accuracy(top: Table, folder: Path) -> Accuracy:
-    keys = ("model", "patch", "limit", "shots", "max-tokens", "dtypes", "timeout")
-    table = top.table("accuracy", keys)
-    patch = table.function("patch", 'the "module:function" that puts your ops into the model')
-    dtypes = [dtype.lower() for dtype in table.texts("dtypes") or Accuracy.dtypes]
-    for dtype in dtypes:
-        if dtype not in _DTYPES:
-            table.fail("dtypes", f"has the unknown {dtype!r}. {suggest(dtype, _DTYPES)}")
-    model = table.text("model") or Accuracy.model
-    return Accuracy(
-        patch=patch,
-        model=str((folder / model).resolve()) if (folder / model).is_dir() else model,
-        limit=table.number("limit", Accuracy.limit),
-        shots=table.number("shots", Accuracy.shots, least=0),
-        max_tokens=table.number("max-tokens", Accuracy.max_tokens),
-        dtypes=tuple(dict.fromkeys(_DTYPES[dtype] for dtype in dtypes)),
-        timeout=table.number("timeout", Accuracy.timeout),
-    )
 
 
 def _allowance(table: Table) -> Allowance:

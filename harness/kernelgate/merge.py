@@ -75,8 +75,15 @@ def _rank(cell: Cell) -> tuple[bool, int, bool]:
 
 def _rebased(report: Report, part: Path, out: Path) -> Report:
     folder = part.parent if part.is_file() else part
-    cells = [replace(c, log=c.log and os.path.relpath(folder / c.log, out)) for c in report.cells]
-    return replace(report, cells=tuple(cells))
+
+    def moved(path: str) -> str:
+        return path and os.path.relpath(folder / path, out)
+
+    def rebased(cell: Cell) -> Cell:
+        findings = (replace(each, reproducer=moved(each.reproducer)) for each in cell.findings)
+        return replace(cell, log=moved(cell.log), findings=tuple(findings))
+
+    return replace(report, cells=tuple(map(rebased, report.cells)))
 
 
 def _refuse_mixed_sources(parts: dict[Path, Report]) -> None:

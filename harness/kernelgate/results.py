@@ -38,6 +38,8 @@ class Finding:
     # Why the gate let it through as a note, and the severity that it had before.
     known: str = ""
     original_severity: Severity | None = None
+    # A saved call that shows the fault, relative to the report.
+    reproducer: str = ""
 
 
 def unchecked(code: str, message: str, hint: str = "", subject: str = "") -> Finding:
@@ -54,6 +56,44 @@ def status_of(findings: Iterable[Finding]) -> Status:
 
 
 @dataclass(frozen=True)
+class Departure:
+    """How far an op lay from its reference: where it first passed the limit, or came nearest."""
+
+    op: str
+    layer: str
+    phase: str
+    # `error`, `gain`, `mismatch` or `not finite`.
+    kind: str
+    value: float
+    noise: float
+    limit: float
+    departs: bool = False
+    # The op has no reference, so the layer that calls it was compared.
+    whole_layer: bool = False
+
+
+@dataclass(frozen=True)
+class Score:
+    """One lm-eval metric of generated answers."""
+
+    task: str
+    metric: str
+    value: float
+    questions: int
+    # A 1 or a 0 for each question. Empty for a metric that is not right or wrong.
+    right: str = ""
+    # A hash of the questions and their prompts. Only like is compared with like.
+    sample: str = ""
+    model: str = ""
+    # The 95% confidence interval.
+    low: float | None = None
+    high: float | None = None
+    expected: float | None = None
+    # The least that a gate would have failed on. None where no drop would.
+    smallest_drop: float | None = None
+
+
+@dataclass(frozen=True)
 class Variant:
     """One setting of a cell, such as a dtype, with its own outcome."""
 
@@ -63,6 +103,10 @@ class Variant:
     metrics: dict[str, float] = field(default_factory=dict)
     # What runs this one alone.
     command: str = ""
+    # How often the model called each op. 0 is an op that was seen, and not counted.
+    calls: dict[str, int] = field(default_factory=dict)
+    ops: tuple[Departure, ...] = ()
+    scores: tuple[Score, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +123,8 @@ class Cell:
     variants: tuple[Variant, ...] = ()
     # Relative to the report.
     log: str = ""
+    # What makes this cell again.
+    command: str = ""
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Table:
     def table(self, key: str, keys: Iterable[str] | None) -> "Table":
         return Table(self.data.get(key, {}), self.file, self._path(key), keys)
 
-    def tables(self, key: str, keys: Iterable[str]) -> list["Table"]:
+    def tables(self, key: str, keys: Iterable[str] | None) -> list["Table"]:
         return [
             Table(item, self.file, f"{self._path(key)}[{number}]", keys)
             for number, item in enumerate(self.values(key), 1)
@@ -75,6 +75,26 @@ class Table:
     def texts(self, key: str) -> tuple[str, ...]:
         return tuple(self._text(key, value).strip() for value in self.values(key))
 
+    def words(self, key: str) -> tuple[str, ...]:
+        """A list, or one text with commas or spaces in it."""
+        return tuple(word for text in self.texts(key) for word in re.findall(r"[^,;\s]+", text))
+
+    def _float(self, key: str, default: str = "") -> float:
+        text = self.text(key, default)
+        try:
+            return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        except ValueError:
+            return math.nan
+
+    def real(self, key: str) -> float:
+        value = self._float(key)
+        return value if math.isfinite(value) else self.fail(key, "should be a number.")
+
+    def fraction(self, key: str) -> float:
+        if not 0 <= (value := self._float(key)) <= 1:
+            self.fail(key, 'should be a number from 0 to 1, or a percentage such as "34%".')
+        return value
+
     def command(self, key: str) -> tuple[str, ...]:
         value = self.data.get(key)
         try:
@@ -83,10 +103,7 @@ class Table:
             self.fail(key, f"cannot be split into words ({error}). Write it as a list.")
 
     def number(self, key: str, default: int, least: int = 1) -> int:
-        try:
-            value = float(self.text(key, str(default)))
-        except ValueError:
-            value = math.nan
+        value = self._float(key, str(default))
         if not value.is_integer() or value < least:
             self.fail(key, f"should be a whole number, {least} or more.")
         return int(value)
@@ -120,7 +137,7 @@ class Table:
             self.fail(key, f"is wrong. {error}")
 
     def targets(self, key: str) -> tuple[Target, ...]:
-        words = [word for text in self.texts(key) for word in re.split(r"[,;\s]+", text) if word]
+        words = self.words(key)
         if key in self.data and not words:
             self.fail(key, "is empty. Name a target, or remove the key.")
         return tuple(dict.fromkeys(self.target(key, word) for word in words))

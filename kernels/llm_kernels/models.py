@@ -1,4 +1,4 @@
-"""Routes a Hugging Face Llama through the ops."""
+"""Routes a Hugging Face Llama or Granite MoE through the ops."""
 
 from typing import Any
 
@@ -16,8 +16,8 @@ def patch(model: Any, kv_cache_dtype: str = "auto", kv_scale: float = 1.0) -> No
     attention sees them. That gives an fp8 cache's numerics, and none of its savings.
     """
     config = model.config
-    if config.model_type != "llama" or config.hidden_act != "silu":
-        raise ValueError(f"patch takes a Llama with SiLU, not {config.model_type}")
+    if config.model_type not in ("llama", "granitemoe") or config.hidden_act != "silu":
+        raise ValueError(f"patch takes a Llama or a Granite MoE with SiLU, not {config.model_type}")
     if kv_cache_dtype != "auto" and kv_cache_dtype not in FP8:
         raise ValueError(f"kv_cache_dtype must be auto, {' or '.join(FP8)}: got {kv_cache_dtype}")
     body = model.model
@@ -26,7 +26,10 @@ def patch(model: Any, kv_cache_dtype: str = "auto", kv_scale: float = 1.0) -> No
     for layer in body.layers:
         layer.input_layernorm = _Norm(layer.input_layernorm)
         layer.post_attention_layernorm = _Norm(layer.post_attention_layernorm)
-        layer.mlp = _Mlp(layer.mlp)
+        if config.model_type == "llama":
+            layer.mlp = _Mlp(layer.mlp)
+        else:
+            layer.block_sparse_moe.router = _Router(layer.block_sparse_moe.router)
         attention = layer.self_attn
         attention.o_proj = _Linear(attention.o_proj)
         attention.q_proj.register_forward_hook(rotary.rotate)
@@ -58,6 +61,22 @@ class _Mlp(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         both = torch.cat([self.gate_proj(x), self.up_proj(x)], dim=-1)
         return self.down_proj(ops.silu_and_mul(_rows(both))).view(x.shape)
+
+
+class _Router(nn.Module):
+    def __init__(self, router: Any) -> None:
+        super().__init__()
+        if not hasattr(router, "weight"):
+            raise ValueError("this release of transformers has an older Granite router; upgrade it")
+        self.weight, self.k = router.weight, router.top_k
+        # Releases of transformers differ in whether the logits or the experts come first.
+        self.logits_first = router(self.weight[:1])[0].is_floating_point()
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        logits = ops.router_gemm(_rows(x), self.weight)
+        shares, experts = ops.topk_softmax(logits, self.k, True)
+        found = logits, shares.to(x.dtype), experts
+        return found if self.logits_first else found[::-1]
 
 
 class _Linear(nn.Module):

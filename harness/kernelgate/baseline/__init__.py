@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from kernelgate.baseline.answers import paired
 from kernelgate.baseline.changes import list_changes
 from kernelgate.baseline.pair import Pair, Side
 from kernelgate.baseline.regressions import dropped_sources, lost_kernels, raised_floors
@@ -42,7 +43,10 @@ def compare(report: Report, baseline: Report, name: str, sources: Sources | None
         for severity in _EXCUSES[finding.original_severity or finding.severity]
         for fingerprint in fingerprints(cell, replace(finding, severity=severity))
     }
-    cells = tuple(_with(cell, added.get((cell.target, cell.check), [])) for cell in report.cells)
+    cells = tuple(
+        _with(paired(cell, baseline), added.get((cell.target, cell.check), []))
+        for cell in report.cells
+    )
     absent = tuple(target for target in report.targets if target not in before)
     comparison = Comparison(name, tuple(changes), tuple(sorted(known)), absent)
     return replace(report, cells=cells, comparison=comparison)

@@ -1,6 +1,7 @@
 """What a check is given, and what it gives back."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -45,6 +46,12 @@ class Subject:
     def real_gpu(self) -> Gpu | None:
         """One of this target's capability. With none, code runs on the virtual GPU."""
         return find_gpu(self.target.capability, os.environ | self.matrix.recipe(self.target).env)
+
+    def command(self, check: str, *more: str) -> str:
+        """What runs this target's check again. Empty where that is not known."""
+        start = self.environment.command
+        own = [f"--check={check}"] if start[1:2] == ("run",) else []
+        return shlex.join([*start, f"--target={self.target}", *own, *more]) if start else ""
 
     @property
     def is_fast(self) -> bool:

@@ -1,6 +1,5 @@
 """Prepares a command of the project's own to run on the built wheel."""
 
-import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ from kernelgate.binary.package import parse_requirements
 from kernelgate.builder.layers import environment
 from kernelgate.checks.base import Subject, listing
 from kernelgate.errors import CannotCheckError
-from kernelgate.results import Finding, unchecked
 
 
 def variables(
@@ -37,13 +35,3 @@ def words(subject: Subject, command: Sequence[str], env: Mapping[str, str]) -> l
             f"There is no program {filled[0]}. Install it, or list it in `requires`."
         )
     return filled
-
-
-def missing_requirement(subject: Subject, error: str) -> Finding | None:
-    """If the error is that someone else's module is absent, which is not the subject's fault."""
-    absent, project = re.search(r"No module named '?(\w+)", error), subject.matrix.project
-    own = {*subject.installed.package.top_level, *(file.stem for file in project.iterdir())}
-    if not absent or absent[1] in own:
-        return None
-    message = f"It imports {absent[1]}, which is absent."
-    return unchecked("missing-requirement", message, "List it in `requires`.")

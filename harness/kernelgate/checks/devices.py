@@ -40,6 +40,29 @@ def on_a_gpu(
             yield opened.env, opened.record
 
 
+@contextlib.contextmanager
+def recorded(
+    subject: Subject, env: Mapping[str, str]
+) -> Iterator[tuple[Mapping[str, str], Record]]:
+    """A session's variables and record. With no C compiler there is no session, and it is empty."""
+    if not has_compiler():
+        yield env, Record()
+        return
+    with session(subject, env, Path(os.devnull)) as opened:
+        yield opened.env, opened.record
+
+
+def own_launches(subject: Subject, record: Record) -> int:
+    """A kernel that is compiled at run time is the subject's if its code launched it."""
+    root = f"{os.path.realpath(subject.installed.package.root)}/"
+    ops, total = {op.name for op in subject.loaded_ops if op.runs_on_gpu}, 0
+    for (library, name), site in record.sites.items():
+        own = site.op in ops or os.path.realpath(site.file).startswith(root)
+        if library.startswith(root) or (own and not launch_findings.is_torchs(library)):
+            total += record.launches[library, name]
+    return total
+
+
 def _driver_symbols(subject: Subject) -> set[str]:
     installed = subject.installed
     closures = [installed.resolve(binary).closure for binary in subject.used_binaries]

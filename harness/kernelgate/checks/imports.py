@@ -10,14 +10,11 @@ from kernelgate.binary.names import base_name, demangle, shorten
 from kernelgate.binary.package import Binary
 from kernelgate.checks import loading
 from kernelgate.checks.base import Outcome, Subject, count, listing
+from kernelgate.checks.excuses import NEEDS_GPU, absent_module
 from kernelgate.errors import CannotCheckError
 from kernelgate.process import describe_exit
 from kernelgate.results import Finding, Op, unchecked
 
-NEEDS_GPU = re.compile(
-    r"no NVIDIA driver|No CUDA GPUs|CUDA driver version is insufficient|no CUDA-capable device"
-    r"|NVML Shared Library Not Found|0 active drivers|libcuda\.so(\.1)?: cannot open"
-)
 _UNDEFINED = re.compile(r"undefined symbol: ([\w.$]+)")
 
 
@@ -140,10 +137,9 @@ def _short_name(op: Op) -> str:
     return op.name.partition("::")[2].partition(".")[0] or op.name.rpartition(".")[2]
 
 
-def _not_its_fault(subject: Subject, error: str, absent_module: str) -> Finding | None:
+def _not_its_fault(subject: Subject, error: str, module: str) -> Finding | None:
     installed = subject.installed
-    absent = absent_module.partition(".")[0]
-    if absent and absent not in (*installed.package.top_level, "torch"):
+    if absent := absent_module(subject, module, ["torch"]):
         failures = [f"{name} ({why})" for name, why in installed.layer.failed.items()]
         why = f" Could not install {listing(failures, 2)}." if failures else ""
         hint = "Declare it as a requirement of the project, or install it beside kernelgate."

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from kernelgate.binary.names import demangle, qualified_name, stable_name
-from kernelgate.checks import commands, devices, images, launch_findings
+from kernelgate.checks import commands, devices, excuses, images, launch_findings
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
 from kernelgate.files import scratch_dir
 from kernelgate.matrix import Launch
@@ -24,13 +24,9 @@ def run(subject: Subject) -> Outcome:
     record, status, output = _run_command(subject, settings)
 
     root = f"{os.path.realpath(subject.installed.package.root)}/"
-    launched, reached = 0, set()
+    launched, reached = devices.own_launches(subject, record), set()
     for (library, name), site in record.sites.items():
         key = library.removeprefix(root), stable_name(name)
-        # A kernel that is compiled at run time is the subject's if its code launched it.
-        own = site.op in ops or os.path.realpath(site.file).startswith(root)
-        if library.startswith(root) or (own and not launch_findings.is_torchs(library)):
-            launched += record.launches[library, name]
         if placement := kernels.get(key):
             reached.add(key)
             # A real GPU accepts a hollow kernel, and says nothing.
@@ -47,7 +43,7 @@ def run(subject: Subject) -> Outcome:
     else:
         findings = launch_findings.verdict(record, status, last_line(output), launched)
         errors = record.failed_tests.values() or [record.exception or last_line(output)]
-        absent, *others = (commands.missing_requirement(subject, error) for error in errors)
+        absent, *others = (excuses.missing_requirement(subject, error) for error in errors)
         if absent and all(others):
             findings = [absent if f.code == "command-failed" else f for f in findings]
     runnable = {key for key, placement in kernels.items() if placement.runs}

@@ -12,6 +12,7 @@ from kernelgate.binary.package import parse_requirements
 from kernelgate.builder.plugins import install_plugin
 from kernelgate.checks import commands, devices, launch_findings, loading
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
+from kernelgate.checks.excuses import absent_module
 from kernelgate.drift import find_drift
 from kernelgate.drift.tree import Tree
 from kernelgate.errors import CannotCheckError
@@ -113,10 +114,10 @@ def _judge_base(settings: Platforms, base: Result) -> Iterator[Finding]:
 
 def _lacking(subject: Subject, platform: Result, result: Result) -> Finding | None:
     """What an accelerator's own software needs is often not on a CI runner."""
-    absent = result.get("absent_module", "").partition(".")[0]
-    own = (*subject.installed.package.top_level, platform["module"].partition(".")[0])
+    own = [platform["module"].partition(".")[0]]
+    absent = absent_module(subject, result.get("absent_module", ""), own)
     error = result.get("error", "")
-    if (absent and absent not in own) or _NO_HARDWARE.search(error) or result.get("by_values"):
+    if absent or _NO_HARDWARE.search(error) or result.get("by_values"):
         message = f"{platform['name']} needs what this machine lacks: {error}"
         return unchecked(
             "missing-requirement", message, "Run it on its hardware.", platform["name"]

@@ -1,16 +1,11 @@
 """scenarios: under each setting, does the model load, and then infer?"""
 
-import contextlib
-import os
 import re
-import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
-from kernelgate.checks import commands, devices, launch_findings, loading
+from kernelgate.checks import commands, devices, excuses, launch_findings, loading
 from kernelgate.checks.base import NotRunError, Outcome, Subject, count
-from kernelgate.checks.imports import NEEDS_GPU
 from kernelgate.checks.servers import Attempt, serve
 from kernelgate.errors import CannotCheckError
 from kernelgate.probes.client import run_probe
@@ -18,7 +13,6 @@ from kernelgate.process import describe_exit, last_line
 from kernelgate.results import Evidence, Finding, Variant, status_of, unchecked
 from kernelgate.settings import Scenario, Setting, Unsupported
 from kernelgate.tracebacks import innermost_error
-from kernelgate.virtual.libraries import has_compiler
 from kernelgate.virtual.record import Record
 
 _DIVIDER = "--- kernelgate: loaded"
@@ -26,11 +20,6 @@ _DIVIDER = "--- kernelgate: loaded"
 _BREAKAGE = re.compile(
     r"undefined symbol|CUDA error|no kernel image|Could not run '|^(\w+\.)*"
     r"(Attribute|Index|Key|Name|Syntax|Type|UnboundLocal|ZeroDivision)Error|^AssertionError:?$"
-)
-_NOT_ITS_FAULT = re.compile(
-    r"that no kernel computed|computes for the virtual GPU|Address already in use"
-    r"|couldn't connect to|failure in name resolution|OfflineModeIsEnabled|GatedRepoError"
-    r"|(Client|Server) [Ee]rror.* for url:? '?https://"
 )
 
 
@@ -51,13 +40,7 @@ def run(subject: Subject) -> Outcome:
                 records.append(record)
             except CannotCheckError as error:
                 outcome, found = "could not check", [unchecked("could-not-check", str(error))]
-            words = [
-                *subject.environment.command,
-                f"--target={subject.target}",
-                "--check=scenarios",
-                f"--scenario={name}",
-            ]
-            again = shlex.join(words)
+            again = subject.command("scenarios", f"--scenario={name}")
             findings += [
                 replace(
                     f,
@@ -81,20 +64,11 @@ def _evidence(subject: Subject, records: list[Record]) -> tuple[Evidence, str]:
     return "host", "; none used a GPU"
 
 
-@contextlib.contextmanager
-def _device(subject: Subject, env: Mapping[str, str]) -> Iterator[tuple[Mapping[str, str], Record]]:
-    if not has_compiler():
-        yield env, Record()
-        return
-    with devices.session(subject, env, Path(os.devnull)) as session:
-        yield session.env, session.record
-
-
 def _attempt(subject: Subject, scenario: Scenario, setting: Setting) -> tuple[Attempt, Record]:
     with subject.log.open("a") as log:
         log.write(f"=== {scenario.name_of(setting)}\n")
     plain = commands.variables(subject, scenario.requires, setting.env)
-    with _device(subject, plain) as (device, record):
+    with devices.recorded(subject, plain) as (device, record):
         # A setting may hide the GPU.
         env = {**device, **{k: v for k, v in setting.env.items() if k == "CUDA_VISIBLE_DEVICES"}}
         if scenario.serve:
@@ -196,12 +170,4 @@ def _excuse(subject: Subject, attempt: Attempt, record: Record, error: str) -> F
     if attempt.about_values and record.uncomputed:
         message = f"It stopped at values that no kernel computed: {error}"
         return unchecked("needs-gpu", message, "Give the ops CPU implementations, or use a GPU.")
-    if record.out_of_memory and re.search("out of memory|OutOfMemory", error):
-        message = "It needs more memory than the virtual GPU has."
-        return unchecked("could-not-check", message, "Raise KERNELGATE_VIRTUAL_GIB.")
-    if absent := commands.missing_requirement(subject, error):
-        return absent
-    no_device = not record.asked and not subject.real_gpu and NEEDS_GPU.search(error)
-    if no_device or _NOT_ITS_FAULT.search(error) or "signal 9" in attempt.error:
-        return unchecked("could-not-check", error, "Check the network, the memory and the GPU.")
-    return None
+    return excuses.for_error(subject, record, error)

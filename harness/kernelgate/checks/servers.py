@@ -44,7 +44,9 @@ def serve(
     cwd: Path,
     log: Path,
     on_ready: Callable[[], None],
+    use: Callable[["Endpoint"], str] | None = None,
 ) -> Attempt:
+    """Once it has answered, `use` has the server, and returns what went wrong."""
     with socket.create_server((_HOST, 0)) as spare:
         port = str(spare.getsockname()[1])
     named = any("{port}" in word for word in [*command, *env.values()])
@@ -62,23 +64,35 @@ def serve(
             on_ready()
             server.skip_output()
             error, about_values = _ask(client, scenario)
-            if not error:
-                return Attempt("done")
-            # Its traceback follows the answer, and so does its exit.
-            for _ in range(10):
-                time.sleep(0.1 * (server.child.poll() is None))
-        status, timed_out, output = server.child.poll(), client.left <= 0, server.output()
+        timed_out = client.left <= 0
+        # Whoever uses it judges its answers.
+        if use and client.answered:
+            error, about_values, timed_out = use(client.answered), False, False
+        if stage == "infer" and not error:
+            return Attempt("done")
+        # Its traceback follows the answer, and so does its exit.
+        for _ in range(10 * (stage == "infer")):
+            time.sleep(0.1 * (server.child.poll() is None))
+        status, output = server.child.poll(), server.output()
     if status is not None:
         error = f"the server {describe_exit(status)}"
     crashed = status is not None and (status <= 0 or status > 128)
     return Attempt(stage, error, timed_out and status is None, crashed, output, about_values)
 
 
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    model: str
+    is_chat: bool
+
+
 class _Client:
     """It goes through no proxy, and follows no redirect."""
 
     def __init__(self, port: int, deadline: float) -> None:
-        self._port, self._deadline = port, deadline
+        self.port, self._deadline = port, deadline
+        self.answered: Endpoint | None = None
 
     @property
     def left(self) -> float:
@@ -86,7 +100,7 @@ class _Client:
 
     def send(self, path: str, body: object = None, patience: float = 5) -> tuple[int, str]:
         timeout = max(0.1, self.left if body else min(patience, self.left))
-        with contextlib.closing(http.client.HTTPConnection(_HOST, self._port, timeout)) as link:
+        with contextlib.closing(http.client.HTTPConnection(_HOST, self.port, timeout)) as link:
             data, headers = json.dumps(body, default=str), {"Content-Type": "application/json"}
             link.request("POST", path, data, headers) if body else link.request("GET", path)
             response, text = link.getresponse(), b""
@@ -137,6 +151,8 @@ def _ask(client: _Client, scenario: Scenario) -> tuple[str, bool]:
     said = _generated(text)
     if said is None:
         return f"{path} gave no completion: {text[:300]}", False
+    model = str((body | given).get("model", ""))
+    client.answered = Endpoint(f"http://{_HOST}:{client.port}{path}", model, "chat" in path)
     if not said or not re.search(scenario.expect, said):
         return f"the answer is {said[:200]!r}" + f", which lacks {scenario.expect!r}" * bool(
             said

@@ -1,25 +1,26 @@
-"""Measures how far the patched model's predictions lie from the unpatched model's."""
+"""Measures how far the patched model lies from its reference: by logits, by op and by answers."""
 
 import contextlib
-import importlib
-import inspect
-import json
-import os
+import functools
 import sys
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 import transformers
 
-from kernelgate.files import digest, write_text
-from kernelgate.probes import gsm8k
-from kernelgate.probes.common import Exchange, describe_error, enter_project
+from kernelgate.evaluations import KV_CACHES, Case
+from kernelgate.files import digest, replacing
+from kernelgate.probes import gsm8k, logits
+from kernelgate.probes.calls import Calls
+from kernelgate.probes.common import Exchange, describe_error, enter_project, settle
+from kernelgate.probes.tensors import DTYPES
+from kernelgate.probes.watch import Watch, find_references
 
-_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_EXPERT_KEYS = ("num_experts_per_tok", "num_local_experts", "num_experts", "n_routed_experts")
 
 
 def _device(capability: str) -> Any:
@@ -30,141 +31,198 @@ def _device(capability: str) -> Any:
     return torch.device("cpu")
 
 
-def _teacher_force(model: Any, tokenizer: Any, questions: list[list[str]]) -> list[Any]:
-    """The logits at each token of each right answer, with the last layer in fp32."""
-    head, logits = model.get_output_embeddings(), []
-    weight, bias = head.weight.float(), None if head.bias is None else head.bias.float()
-    hook = head.register_forward_hook(
-        lambda _, inputs, __: torch.nn.functional.linear(inputs[0].float(), weight, bias)
-    )
-    for prompt, target in questions:
-        tokens = tokenizer(f"{prompt} {target}", return_tensors="pt").input_ids.to(model.device)
-        count = tokens.shape[1] - len(tokenizer(prompt).input_ids)
-        output = model(tokens[:, :-1], logits_to_keep=count, use_cache=False)
-        logits.append(output.logits[0, -count:].cpu())
-    hook.remove()
-    return logits
-
-
-def _mean_kl(reference: list[Any], other: list[Any]) -> float:
-    total = 0.0
-    for want, got in zip(reference, other, strict=True):
-        p, q = want.double().log_softmax(-1), got.double().log_softmax(-1)
-        total += float((p.exp() * (p - q)).sum())
-    return total / sum(map(len, reference))
-
-
-@contextlib.contextmanager
-def _counting_calls(ops: list[str]) -> Iterator[Counter[str]]:
-    """The profiler sees dispatcher ops, and Python's profile hook sees pybind functions."""
-    calls: Counter[str] = Counter()
-    functions = {}
-    for name in ops:
-        module, _, attribute = name.rpartition(".")
-        if hasattr(sys.modules.get(module), attribute):
-            functions[id(inspect.unwrap(getattr(sys.modules[module], attribute)))] = name
-
-    def on_call(_frame: object, event: str, function: object) -> None:
-        if event == "c_call" and id(function) in functions:
-            calls[functions[id(function)]] += 1
-
-    with torch.autograd.profiler.profile(use_kineto=False) as profile:
-        sys.setprofile(on_call)
-        try:
-            yield calls
-        finally:
-            sys.setprofile(None)
-    without_overloads = {name.partition(".")[0] for name in ops if "::" in name}
-    calls.update(e.name for e in profile.function_events if e.name in without_overloads)
-
-
 class _Evaluation:
     def __init__(self, exchange: Exchange) -> None:
         self.exchange, self.request = exchange, exchange.request
         self.settings = self.request["settings"]
         self.device = _device(self.request["capability"])
-        # The virtual GPU would compute the unpatched model on the CPU too, only more slowly.
+        # The virtual GPU would compute the reference on the CPU too, only more slowly.
         self.home = torch.device("cpu") if self.request["virtual"] else self.device
-        self.gpu = torch.cuda.get_device_name(self.home) if self.home.type == "cuda" else ""
-        self.data = self.request["data"] or gsm8k.download()
-        exchange.answer(gpu=self.gpu, virtual=self.request["virtual"], built_in=not self.data)
-        self.data = self.data or self.request["built_in"]
-        self.task = gsm8k.make_task(self.data, exchange.folder)
-        self.stage(f"loading {self.settings['model']}")
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.settings["model"])
-        self.exact: list[Any] = []
+        gpu = torch.cuda.get_device_name(self.home) if self.home.type == "cuda" else ""
+        exchange.answer(gpu=gpu)
+        self.tasks, self.calls = gsm8k.Tasks(exchange), Calls(self.request["ops"])
+        name = self.settings["model"]
+        exchange.stage(f"loading {name}")
+        config = transformers.AutoConfig.from_pretrained(name)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        exchange.answer(routes=any(getattr(config.get_text_config(), k, 0) for k in _EXPERT_KEYS))
+        files = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in Path(name).glob("*")]
+        snapshot = Path(transformers.utils.cached_file(name, "config.json")).parent.name
+        versions = [metadata.version(each) for each in ("torch", "transformers", "lm_eval")]
+        machine = gpu or torch.backends.cpu.get_cpu_capability()
+        asked = self.tasks.data, self.settings["limit"], self.settings["env"]
+        self._key = digest(name, snapshot, sorted(files), asked, versions, machine)
 
-    def stage(self, text: str, subject: bool = False) -> None:
-        """`subject` says whose fault a crash from here on would be."""
-        self.exchange.answer(stage=text, in_subject=subject)
+    def kept(self, what: object, compute: Callable[[], Any]) -> Any:
+        """The reference is the same for every target, unless it has called their ops."""
+        file = Path(self.request["cache"], f"{digest(self._key, self.request['code'], what)}.pt")
+        with contextlib.suppress(Exception):  # It is absent, or damaged.
+            return torch.load(file, weights_only=True)
+        with self.calls.handled_by(None) as used:
+            value = compute()
+        self.exchange.answer(computed_reference=True)
+        if not used:
+            with replacing(file) as partial:
+                torch.save(value, partial)
+        return value
 
     def load(self, dtype: str) -> Any:
         models = transformers.AutoModelForCausalLM
-        return models.from_pretrained(self.settings["model"], dtype=_DTYPES[dtype]).to(self.home)
+        return models.from_pretrained(self.settings["model"], dtype=DTYPES[dtype]).to(self.home)
 
-    def reference_answers(self, model: Any, dtype: str) -> dict[str, Any]:
-        """The same for every target, and the slowest step, so it is kept."""
-        versions = [metadata.version(name) for name in ("torch", "transformers", "lm_eval")]
-        local = sorted(Path(self.settings["model"]).glob("*"))
-        weights = getattr(model.config, "_commit_hash", None), list(map(os.path.getmtime, local))
-        asked = [self.settings[key] for key in ("model", "limit", "shots", "max_tokens")]
-        key = digest(asked, weights, dtype, self.gpu, self.data, versions)
-        file = Path(self.request["cache"], f"{key}.json")
-        if not file.exists():
-            self.stage(f"{dtype}: the unpatched model answers")
-            answers = gsm8k.answer(model, self.tokenizer, self.task, self.settings)
-            write_text(file, json.dumps(answers))
-        return dict(json.loads(file.read_text()))
+    def options(self, case: Case) -> dict[str, Any]:
+        cache = {"kv_cache_dtype": case.kv_cache_dtype} if case.kv_cache_dtype != "auto" else {}
+        return dict(self.settings["options"] | cache)
 
-    def measure(self, dtype: str) -> dict[str, Any]:
-        self.stage(f"loading {self.settings['model']}")
-        model = self.load(dtype)
-        reference = self.reference_answers(model, dtype)
-        questions = reference["questions"]
-        self.stage(f"{dtype}: teacher-forcing the unpatched model")
-        self.exact = self.exact or _teacher_force(
-            model if dtype == "fp32" else self.load("fp32"), self.tokenizer, questions
-        )
-        unpatched = (
-            self.exact if dtype == "fp32" else _teacher_force(model, self.tokenizer, questions)
-        )
+    def reference_model(self, case: Case) -> Any:
+        model = self.load(case.dtype)
+        if self.settings["reference"]:
+            resolve_name(self.settings["reference"])(model, **self.options(case))
+        return model
 
-        model.to(self.device)
-        self.stage(f"{dtype}: teacher-forcing the patched model", subject=True)
-        module, _, function = self.settings["patch"].partition(":")
-        getattr(importlib.import_module(module), function)(model)
-        patched = _teacher_force(model, self.tokenizer, questions[1:])
-        with _counting_calls(self.request["ops"]) as calls:
-            patched = _teacher_force(model, self.tokenizer, questions[:1]) + patched
-        if self.request["virtual"] and sys.modules["kernelgate_guest.calls"].values.missing:
-            raise RuntimeError("some values were computed by no kernel, and not on the CPU")
-        self.stage(f"{dtype}: the patched model answers", subject=True)
-        answers = gsm8k.answer(model, self.tokenizer, self.task, self.settings)
+    @functools.cached_property
+    def exact(self) -> list[tuple[logits.Question, dict[str, Any]]]:
+        """What the unpatched model predicts in fp32."""
+
+        def compute() -> list[Any]:
+            self.exchange.stage("teacher-forcing the unpatched model")
+            model, texts = self.load("fp32"), self.tasks.questions(self.settings["limit"])
+            questions = [logits.encode(self.tokenizer, *each) for each in texts]
+            return [(tuple(q), logits.summarise(logits.teacher_force(model, q))) for q in questions]
+
+        return [
+            (logits.Question(*question), want) for question, want in self.kept("exact", compute)
+        ]
+
+    def reference(self, case: Case) -> dict[str, Any]:
+        """Its own distance from fp32 in this dtype, which is the noise, and its answers."""
+        patch, load = self.settings["reference"], functools.cache(self.reference_model)
+        rounded = "" if patch else KV_CACHES[case.kv_cache_dtype]
+        which = case.dtype, patch and (patch, self.options(case), self.request["reference_code"])
+
+        def noise() -> list[list[float]]:
+            if (case.dtype, patch, rounded) == ("fp32", "", ""):
+                return [[0.0] * question.scored for question, _ in self.exact]
+            self.exchange.stage(f"{case.name}: teacher-forcing the reference")
+            model, found = load(case), []
+            with logits.fp32_head(model):
+                for question, want in self.exact:
+                    cache = (
+                        logits.rounding_cache(model, getattr(torch, rounded)) if rounded else None
+                    )
+                    found.append(logits.kl(want, logits.teacher_force(model, question, cache)))
+            return found
+
+        def answers() -> list[dict[str, Any]]:
+            self.exchange.stage(f"{case.name}: the reference answers")
+            return self.answer(load(case))
+
+        asked = [self.settings[key] for key in ("shots", "max_tokens", "batch_size")]
+        count = self.request["answers"]
         return {
-            "dtype": dtype,
-            "kl": _mean_kl(self.exact, patched),
-            "noise": _mean_kl(self.exact, unpatched),
-            "exact_match": answers["exact_match"],
-            "reference_exact_match": reference["exact_match"],
-            "questions": len(questions),
-            "tokens": sum(map(len, patched)),
-            "calls": calls,
+            "steps": [question.steps for question, _ in self.exact],
+            "noise": self.kept(("noise", which, rounded), noise),
+            "reference_scores": self.kept((which, count, asked), answers) if count else [],
+        }
+
+    def answer(self, model: Any) -> list[dict[str, Any]]:
+        from lm_eval.models.huggingface import HFLM
+
+        settings = self.settings
+        return gsm8k.score(
+            HFLM(pretrained=model, tokenizer=self.tokenizer, batch_size=settings["batch_size"]),
+            self.tasks.load(["gsm8k"], settings["shots"]),
+            {
+                "num_fewshot": settings["shots"],
+                "limit": self.request["answers"],
+                "gen_kwargs": {"max_gen_toks": settings["max_tokens"]},
+            },
+        )
+
+    def patched(self, case: Case) -> Any:
+        self.exchange.stage(f"loading {self.settings['model']}")
+        model = self.load(case.dtype).to(self.device)
+        self.exchange.stage(f"{case.name}: patching the model", subject=True)
+        patch = resolve_name(self.settings["patch"])
+        self.calls.wrap_functions()
+        patch(model, **self.options(case))
+        self.calls.wrap_functions()
+        return model
+
+    def measure(self, case: Case, model: Any, reproducers: Path) -> dict[str, Any]:
+        references = find_references(self.settings["op_references"], self.request["ops"])
+        # The unpatched layers are no reference for those that round a cache.
+        has_twin = case.kv_cache_dtype == "auto" or self.settings["reference"]
+        twin = functools.partial(self.reference_model, case) if has_twin else None
+        watch = Watch(self.calls, references, case.dtype, twin)
+        self.exchange.stage(f"{case.name}: teacher-forcing the patched model", subject=True)
+
+        def force(question: logits.Question, want: dict[str, Any]) -> list[float]:
+            got = logits.teacher_force(model, question, None, lambda p: setattr(watch, "phase", p))
+            settle()
+            if self.request["virtual"] and sys.modules["kernelgate_guest.calls"].values.missing:
+                raise RuntimeError("some values were computed by no kernel, and not on the CPU")
+            return logits.kl(want, got)
+
+        with watch.over(model) as counts, logits.fp32_head(model):
+            kl = [force(*self.exact[0])]
+            # The layers to compare are known only now.
+            if watch.layers:
+                watch.reset()
+                counts.clear()
+                kl = [force(*self.exact[0])]
+            kl += [force(*each) for each in self.exact[1:]]
+        setup = {key: self.settings[key] for key in ("model", "patch", "reference")} | {
+            "dtype": case.dtype,
+            "options": self.options(case),
+            "device": self.home.type,
+        }
+        files = {op: reproducers.with_suffix(f".{n}.pt") for n, op in enumerate(watch.examples)}
+        for op, (_, example) in watch.examples.items():
+            torch.save(example | setup, files[op])
+        return {
+            "kl": kl,
+            "calls": counts or self.calls.profile(lambda: force(*self.exact[0])),
+            "tallies": [(key, list(map(vars, each))) for key, each in watch.tallies.items()],
+            "refusals": {op: why for op, why in watch.refusals.items() if op in references},
+            "examples": {op: str(file) for op, file in files.items()},
         }
 
 
 def main() -> None:
-    exchange, measured = Exchange(), []
+    exchange = Exchange()
+    cases = [Case(*each) for each in exchange.request["cases"]]
+    results: dict[str, dict[str, Any]] = {case.name: {} for case in cases}
+
+    def attempt(case: Case, work: Callable[[Case], dict[str, Any]]) -> None:
+        """One dtype's failure does not stop the next."""
+        exchange.answer(case=case.name)
+        try:
+            results[case.name] |= work(case)
+        except Exception as error:
+            results[case.name] |= exchange.whereabouts | describe_error(error)
+        exchange.answer(cases=results)
+
+    def subject(case: Case) -> dict[str, Any]:
+        model = evaluation.patched(case)
+        stem = Path(exchange.request["examples"], str(cases.index(case)))
+        results[case.name] |= evaluation.measure(case, model, stem)
+        exchange.answer(cases=results)
+        exchange.stage(f"{case.name}: the patched model answers", subject=True)
+        return {"scores": evaluation.answer(model) if exchange.request["answers"] else []}
+
     try:
         enter_project(exchange.request)
         evaluation = _Evaluation(exchange)
-        with torch.no_grad():
-            for dtype in evaluation.settings["dtypes"]:
-                measured.append(evaluation.measure(dtype))
-                exchange.answer(measured=measured)
     except Exception as error:
         exchange.answer(**describe_error(error))
-    else:
-        exchange.answer(done=True)
+        return
+    with torch.no_grad():
+        # Every reference comes first, since a patch may change the model's classes.
+        for case in cases:
+            attempt(case, evaluation.reference)
+        for case in [case for case in cases if "error" not in results[case.name]]:
+            attempt(case, subject)
 
 
 if __name__ == "__main__":

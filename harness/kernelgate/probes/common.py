@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -17,11 +18,17 @@ class Exchange:
         self.folder = Path.cwd()
         self.request: dict[str, Any] = json.loads((self.folder / "request.json").read_text())
         self._answer: dict[str, Any] = {}
+        self.whereabouts: dict[str, Any] = {}
 
     def answer(self, **values: Any) -> None:
         """Saved at once, so that a crash loses nothing that came before it."""
         self._answer |= values
         write_text(self.folder / "answer.json", json.dumps(self._answer))
+
+    def stage(self, text: str, subject: bool = False) -> None:
+        """`subject` says whose fault a crash from here on would be."""
+        self.whereabouts = {"stage": text, "in_subject": subject}
+        self.answer(**self.whereabouts)
 
 
 def enter_wheel(request: dict[str, Any]) -> None:
@@ -41,6 +48,12 @@ def settle() -> None:
     """A kernel's failure shows only when the host waits for it."""
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.synchronize()
+
+
+def leave() -> None:
+    """An engine's threads and workers would keep this process from ending."""
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def preload(paths: Sequence[str], mode: int = ctypes.RTLD_LOCAL) -> None:

@@ -1,19 +1,62 @@
-"""lm-eval's own gsm8k task, pointed at local files."""
+"""lm-eval's tasks. Its gsm8k is pointed at the data that kernelgate has."""
 
 import json
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import datasets
-import lm_eval
-import yaml
-from lm_eval.models.huggingface import HFLM
-from lm_eval.tasks import TaskManager
-
-_BATCH = 8
+from kernelgate.files import digest
+from kernelgate.probes.common import Exchange
 
 
-def download() -> dict[str, list[dict[str, str]]] | None:
+class Tasks:
+    """lm-eval takes seconds to import, so that waits until a task is needed."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+
+    @cached_property
+    def data(self) -> dict[str, list[dict[str, str]]]:
+        request = self._exchange.request
+        found = request["data"] or _download()
+        self._exchange.answer(built_in=not found)
+        return dict(found or request["built_in"])
+
+    def _gsm8k(self) -> dict[str, Any]:
+        import lm_eval
+        import yaml
+
+        folder = self._exchange.folder
+        files = {split: folder / f"{split}.jsonl" for split in self.data}
+        for split, file in files.items():
+            file.write_text("".join(json.dumps(row) + "\n" for row in self.data[split]))
+        source = Path(lm_eval.__file__).parent / "tasks" / "gsm8k" / "gsm8k.yaml"
+        task: dict[str, Any] = yaml.safe_load(source.read_text())
+        del task["dataset_name"], task["tag"]
+        options = {"data_files": {k: str(v) for k, v in files.items()}, "cache_dir": str(folder)}
+        return task | {"dataset_path": "json", "dataset_kwargs": options}
+
+    def load(self, names: list[str], shots: int | None) -> dict[str, Any]:
+        """By name. All that can fail for lack of data fails here, before any model runs."""
+        from lm_eval.tasks import TaskManager
+
+        if "gsm8k" in names and len(self.data["train"]) < (5 if shots is None else shots):
+            raise ValueError(f"train.jsonl has too few questions for {shots or 5} shots")
+        manager = TaskManager(include_defaults=names != ["gsm8k"])
+        loaded = manager.load([self._gsm8k() if name == "gsm8k" else name for name in names])
+        found = loaded["tasks"] | loaded["groups"]
+        return {name: found[name] for name in names}
+
+    def questions(self, limit: int) -> list[tuple[str, str]]:
+        """Each prompt, with no examples, and its right answer."""
+        task = self.load(["gsm8k"], 0)["gsm8k"]
+        docs = task.test_docs().to_list()[:limit]
+        return [(task.doc_to_text(doc), task.doc_to_target(doc)) for doc in docs]
+
+
+def _download() -> dict[str, list[dict[str, str]]] | None:
+    import datasets
+
     try:
         hub = datasets.load_dataset("openai/gsm8k", "main")
     except Exception as error:  # The hub's clients raise many kinds.
@@ -22,38 +65,41 @@ def download() -> dict[str, list[dict[str, str]]] | None:
     return {split: hub[split].to_list() for split in ("train", "test")}
 
 
-def make_task(data: dict[str, list[dict[str, str]]], folder: Path) -> dict[str, Any]:
-    files = {split: folder / f"{split}.jsonl" for split in data}
-    for split, file in files.items():
-        file.write_text("".join(json.dumps(row) + "\n" for row in data[split]))
-    source = Path(lm_eval.__file__).parent / "tasks" / "gsm8k" / "gsm8k.yaml"
-    task: dict[str, Any] = yaml.safe_load(source.read_text())
-    del task["dataset_name"], task["tag"]
-    options = {"data_files": {k: str(v) for k, v in files.items()}, "cache_dir": str(folder)}
-    return task | {"dataset_path": "json", "dataset_kwargs": options}
+def score(model: Any, tasks: dict[str, Any], options: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each metric of each task, with what every question got."""
+    import lm_eval
+    from lm_eval.tasks import TaskManager
 
-
-def answer(
-    model: Any, tokenizer: Any, task: dict[str, Any], settings: dict[str, Any]
-) -> dict[str, Any]:
-    """Generates answers. Returns the exact match, and each bare question with its answer."""
     results = lm_eval.simple_evaluate(
-        HFLM(pretrained=model, tokenizer=tokenizer, batch_size=_BATCH),
-        tasks=[dict(task)],
+        model,
+        tasks=list(tasks.values()),
         task_manager=TaskManager(include_defaults=False),
-        num_fewshot=settings["shots"],
-        limit=settings["limit"],
-        gen_kwargs={"max_gen_toks": settings["max_tokens"]},
         bootstrap_iters=0,
+        **options,
     )
-    samples = {sample["doc_id"]: sample for sample in results["samples"]["gsm8k"]}
-    return {
-        "exact_match": float(results["results"]["gsm8k"]["exact_match,flexible-extract"]),
-        "questions": [
-            (
-                task["doc_to_text"].replace("{{question}}", sample["doc"]["question"]),
-                sample["target"],
-            )
-            for _, sample in sorted(samples.items())
-        ],
-    }
+    scores = []
+    for name, task in tasks.items():
+        parts = (
+            [t.task_name for t in task.get_all_tasks()] if hasattr(task, "child_names") else [name]
+        )
+        samples = [
+            sample
+            for part in parts
+            for sample in sorted(results["samples"][part], key=lambda each: each["doc_id"])
+        ]
+        for key, value in results["results"][name].items():
+            metric, _, kind = key.partition(",")
+            if own := [each for each in samples if each["filter"] == kind and metric in each]:
+                marks = [each[metric] for each in own]
+                binary = all(mark in (0, 1) for mark in marks)
+                scores.append(
+                    {
+                        "task": name,
+                        "metric": key,
+                        "value": float(value),
+                        "questions": len(own),
+                        "right": "".join(str(int(mark)) for mark in marks) if binary else "",
+                        "sample": digest([(s["doc_hash"], s["prompt_hash"]) for s in own]),
+                    }
+                )
+    return scores

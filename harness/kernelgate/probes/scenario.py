@@ -1,10 +1,9 @@
 """Calls a scenario's load, and then its infer."""
 
-import os
 import pkgutil
 import sys
 
-from kernelgate.probes.common import Exchange, describe_error, enter_project, settle
+from kernelgate.probes.common import Exchange, describe_error, enter_project, leave, settle
 
 
 def main() -> None:
@@ -26,9 +25,7 @@ def main() -> None:
         exchange.answer(**describe_error(error))
     else:
         exchange.answer(done=True)
-    # An engine's threads and workers would keep this process from ending.
-    sys.stdout.flush()
-    os._exit(0)
+    leave()
 
 
 if __name__ == "__main__":

@@ -154,6 +154,9 @@ class Judge:
     def on_called(self, op: str) -> None:
         self.record.ops.add(op)
 
+    def on_called_on_cpu(self, op: str) -> None:
+        self.record.ops_on_cpu.add(op)
+
     def on_uncomputed(self, what: str) -> None:
         self.record.uncomputed.add(what)
 

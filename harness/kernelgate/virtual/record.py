@@ -115,6 +115,7 @@ class Record:
     # Where each was first launched.
     sites: dict[tuple[str, str], Site] = field(default_factory=dict)
     ops: set[str] = field(default_factory=set)
+    ops_on_cpu: set[str] = field(default_factory=set)
     problems: dict[Hashable, Problem] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
     out_of_memory: bool = False

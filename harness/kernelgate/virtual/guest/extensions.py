@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from . import capture, link
-from .calls import Call, site, values
+from .calls import Call, site, tell_once, values
 from .on_cpu import OnCpu, Quietly, view_on_cpu
 
 _C = torch._C
@@ -49,6 +49,8 @@ def call_op(name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     go_on = partial(handle.redispatch_boxed, keys & _BELOW, *args, **kwargs)
     if not keys.has(_CUDA):
         if keys.has(_C.DispatchKey.CPU) or keys.has(_C.DispatchKey.Meta):
+            if keys.has(_C.DispatchKey.CPU):
+                tell_once("called_on_cpu", name)
             return go_on()
         with Call(name, setup=True):
             return go_on()

@@ -1,0 +1,112 @@
+"""Scores of generated answers, and their gate against an expected score."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from kernelgate.checks.base import count
+from kernelgate.evaluations import HEADLINE
+from kernelgate.results import Finding, Score, Severity, unchecked
+from kernelgate.scores import highest_failing, interval
+
+# vLLM's, for a metric that is not right or wrong, and so has no exact test.
+_RELATIVE_TOLERANCE = 0.08
+
+
+@dataclass(frozen=True)
+class Gate:
+    # By task and metric.
+    expected: Mapping[tuple[str, str], float]
+    # In place of the exact test: the drop that is allowed, in points or as a share of the score.
+    tolerance: float | None = None
+    relative: float | None = None
+    is_only_gate: bool = True
+
+
+def judge(
+    name: str, model: str, result: Mapping[str, Any], gate: Gate
+) -> tuple[tuple[Score, ...], list[Finding]]:
+    scores, findings = [], []
+    # A model's folder may lie elsewhere on the next machine.
+    for each in result.get("scores", ()):
+        score = Score(**each, model=Path(model).name)
+        if score.right:
+            low, high = interval(score.right.count("1"), score.questions)
+            score = replace(score, low=low, high=high)
+        expected = gate.expected.get((score.task, score.metric))
+        if expected is not None and score.task == "gsm8k" and result.get("built_in"):
+            message = f"{name}: the expected score is gsm8k's, and these were other questions."
+            findings.append(unchecked("could-not-check", message, "Set KERNELGATE_GSM8K.", name))
+        elif expected is not None:
+            score, found = _against(name, replace(score, expected=expected), expected, gate)
+            findings += found
+        scores.append(score)
+    have = [(score.task, score.metric) for score in scores]
+    for task, metric in (key for key in gate.expected if scores and key not in have):
+        message = f"{name}: {task} has no metric {metric!r}."
+        hint = f"Use one of: {', '.join(m for t, m in have if t == task)}."
+        findings.append(unchecked("could-not-check", message, hint, name))
+    can_fail = any(score.smallest_drop is not None for score in scores)
+    if scores and not can_fail and (gate.is_only_gate or gate.expected):
+        why = "No score on so few questions would fail" if gate.expected else "No score is expected"
+        findings.append(cannot_fail(name, why, "warning"))
+    return tuple(scores), list(dict.fromkeys(findings))
+
+
+def cannot_fail(name: str, why: str, severity: Severity) -> Finding:
+    message = f"{name}: the gate on generated answers cannot fail. {why}."
+    hint = "Give it `expected` or a baseline, and enough questions that the model gets right."
+    return Finding("gate-cannot-fail", severity, message, name, hint=hint)
+
+
+def _against(name: str, score: Score, expected: float, gate: Gate) -> tuple[Score, list[Finding]]:
+    share = gate.relative if score.right or gate.relative is not None else _RELATIVE_TOLERANCE
+    tolerance = gate.tolerance
+    if tolerance is None and share is not None:
+        tolerance = share * abs(expected)
+    if score.right:
+        failing = highest_failing(score.questions, expected, tolerance)
+        if failing is None:
+            return score, []
+        least = expected - failing / score.questions
+        fails = score.right.count("1") <= failing
+    else:
+        least = tolerance or 0
+        fails = not abs(score.value - expected) <= least
+    score = replace(score, smallest_drop=least)
+    message = f"{name}: {describe([score])}."
+    hint = "Find what changed. If the new score is right, change the expected one."
+    finding = Finding("accuracy-drop", "error", message, name, hint=hint, items=(identity(score),))
+    return score, [finding] * fails
+
+
+def identity(score: Score) -> str:
+    """A drop that a baseline has excuses the same score, and no lower one."""
+    return f"{score.task} {score.metric} {score.value:.4g}"
+
+
+def describe(scores: Sequence[Score], reference: float | None = None) -> str:
+    """Those that are expected, or else the first that matters."""
+    shown = [score for score in scores if score.expected is not None]
+    shown = shown or [score for score in scores if score.metric == HEADLINE] or list(scores[:1])
+    return "; ".join(_describe(score, reference) for score in shown)
+
+
+def _describe(score: Score, reference: float | None) -> str:
+    def figure(value: float) -> str:
+        return f"{value:.1%}" if score.right else f"{value:.4g}"
+
+    is_headline = (score.task, score.metric) == ("gsm8k", HEADLINE)
+    name = "exact match" if is_headline else f"{score.task} {score.metric}"
+    parts = [f"{name} {figure(score.value)} on {count(score.questions, 'question')}"]
+    if score.low is not None and score.high is not None:
+        parts[0] += f" (95% interval {figure(score.low)} to {figure(score.high)})"
+    if reference is not None and is_headline:
+        parts.append(f"reference {figure(reference)}")
+    if score.expected is not None:
+        parts.append(f"expected {figure(score.expected)}")
+    if (drop := score.smallest_drop) is not None:
+        size = f"{drop * 100:.1f} points" if score.right else f"{drop:.4g}"
+        parts.append(f"a drop of {size} would show")
+    return ", ".join(parts)

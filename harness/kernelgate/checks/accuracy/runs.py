@@ -1,0 +1,92 @@
+"""What one process of an evaluation gave, and whose fault it is when that is nothing."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernelgate.checks import excuses, launch_findings, loading
+from kernelgate.checks.base import Subject, listing
+from kernelgate.evaluations import Accuracy
+from kernelgate.process import describe_exit, last_line
+from kernelgate.questions import built_in_questions, named_questions
+from kernelgate.results import Evidence, Finding, Variant, unchecked
+from kernelgate.virtual.record import Record
+
+_NO_CPU_PATH = re.compile(
+    r"arguments from the 'CPU' backend|is_cuda|(be|on)( an?| the)? (CUDA|GPU)", re.I
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    evidence: Evidence
+    findings: Sequence[Finding]
+    variants: Sequence[Variant] = ()
+    built_in: bool = False
+
+
+def request_for(subject: Subject, reads_gsm8k: bool = True) -> dict[str, Any]:
+    """What both kinds of probe are told."""
+    return loading.package_setup(subject) | {
+        "project": subject.matrix.project,
+        "data": named_questions() if reads_gsm8k else None,
+        "built_in": built_in_questions(),
+        "ops": [op.name for op in subject.loaded_ops],
+    }
+
+
+def obstacles(record: Record) -> list[Finding]:
+    """What the virtual GPU refused, or could not do. Values are spoilt by any unchecked one."""
+    findings = launch_findings.obstacles(record)
+    if names := sorted(record.uncomputed):
+        message = f"Accuracy needs a GPU: {listing(names)} has no CPU implementation."
+        findings.append(unchecked("needs-gpu", message, "Give it one, or run on a GPU."))
+    if record.out_of_memory:
+        message = "The model needs more memory than the virtual GPU has."
+        findings.append(unchecked("could-not-check", message, "Raise KERNELGATE_VIRTUAL_GIB."))
+    return findings
+
+
+def ending(status: int | None, answer: Mapping[str, Any], output: str) -> dict[str, Any]:
+    """A probe's last stage, and its error, even if it died or ran out of time."""
+    said = answer.get("error") or f"the process {describe_exit(status or 0)}: {last_line(output)}"
+    return {**answer, "error": said, "timed_out": status is None}
+
+
+def failure(
+    subject: Subject, settings: Accuracy, name: str, record: Record, end: Mapping[str, Any]
+) -> Finding:
+    return replace(_failure(subject, settings, record, end), subject=name)
+
+
+def _failure(
+    subject: Subject, settings: Accuracy, record: Record, end: Mapping[str, Any]
+) -> Finding:
+    stage, error = end.get("stage", "starting"), end["error"]
+    if end.get("timed_out"):
+        message = f"Stopped after {settings.timeout} s, at: {stage}."
+        return unchecked("timeout", message, "Lower [accuracy] limit, or raise its timeout.")
+    if not end.get("in_subject") or "OutOfMemoryError" in error:
+        hint = "Check the name, the network and the memory. The log has the details."
+        return unchecked("could-not-check", f"Failed at: {stage}. {error}", hint)
+    named = (settings.patch, *settings.op_references.values())
+    no_device = not subject.real_gpu and not record.asked
+    if no_device and (_NO_CPU_PATH.search(error) or excuses.NEEDS_GPU.search(error)):
+        message = f"The model needs a GPU: {error[:200]}"
+        return unchecked("needs-gpu", message, "Give the op a CPU implementation, or run on a GPU.")
+    if excuse := excuses.for_error(subject, record, error, [re.split("[.:]", n)[0] for n in named]):
+        return excuse
+    what = "engine" if settings.is_engine else "patched model"
+    hint = "Check the matrix file's [accuracy]. The log has the traceback."
+    return Finding("accuracy-error", "error", f"The {what} fails, at {stage}: {error}", hint=hint)
+
+
+def not_used(name: str, settings: Accuracy) -> Finding:
+    if settings.is_engine:
+        message = f"{name} answered without calling any of the wheel's ops, which proves nothing."
+        hint = "Name a backend or a server that uses them, or give `hf` a patch."
+    else:
+        message = f"After {settings.patch} the model calls none of the wheel's ops."
+        hint = "Make the patch swap the model's layers in place."
+    return Finding("kernels-not-used", "error", message, name, hint=hint)

@@ -1,0 +1,56 @@
+"""Scores an lm-eval backend: an engine of the project's own, or a client of its server."""
+
+import importlib
+from pkgutil import resolve_name
+from typing import Any
+
+from kernelgate.probes import gsm8k
+from kernelgate.probes.calls import Calls
+from kernelgate.probes.common import Exchange, describe_error, enter_project, leave, settle
+
+
+def _backend(request: dict[str, Any]) -> Any:
+    from lm_eval.api.registry import get_model
+
+    # Importing the project is how it registers a backend, or puts its ops into one.
+    for module in request["modules"]:
+        importlib.import_module(module)
+    name = request["backend"]
+    return resolve_name(name) if ":" in name else get_model(name)
+
+
+def _evaluate(exchange: Exchange) -> None:
+    from lm_eval.utils import simple_parse_args_string
+
+    request = exchange.request
+    exchange.stage(f"loading the data of {', '.join(request['tasks'])}")
+    tasks = gsm8k.Tasks(exchange).load(request["tasks"], request["options"]["num_fewshot"])
+    calls, own = Calls(request["ops"]), request["own_args"]
+    args = request["args"] | (simple_parse_args_string(own) if isinstance(own, str) else own)
+    exchange.stage(f"finding the backend {request['backend']}")
+    backend = _backend(request)
+    patch = request["patch"] and resolve_name(request["patch"])
+    calls.wrap_functions()
+    exchange.stage(f"starting {request['backend']}", subject=True)
+    model = backend.create_from_arg_obj(args)
+    if patch:
+        patch(model.model, **request["patch_options"])
+    calls.wrap_functions()
+    exchange.stage(f"{request['backend']} answers", subject=True)
+    scores = gsm8k.score(model, tasks, request["options"])
+    settle()
+    exchange.answer(scores=scores, calls=calls.counts)
+
+
+def main() -> None:
+    exchange = Exchange()
+    try:
+        enter_project(exchange.request)
+        _evaluate(exchange)
+    except (Exception, SystemExit) as error:
+        exchange.answer(**describe_error(error))
+    leave()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Makes a saved call again, on the installed package: python -m kernelgate.probes.replay FILE"""
+
+import copy
+import functools
+import sys
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+
+from kernelgate.probes.tensors import DTYPES, Comparison, mapped, tensors
+from kernelgate.tolerances import worst
+
+
+def _functions(saved: dict[str, Any], device: str) -> list[Callable[..., Any]]:
+    """What to call, and then its references."""
+    patch, name = resolve_name(saved["patch"]), saved["op"]
+    if saved["op_reference"]:
+        if "::" in name:
+            op = functools.reduce(getattr, name.split("::"), torch.ops)
+        else:
+            op = resolve_name(":".join(name.rsplit(".", 1)))
+        return [op, resolve_name(saved["op_reference"])]
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(saved["model"], dtype=DTYPES[saved["dtype"]])
+    twin = copy.deepcopy(model.to(device))
+    if saved["reference"]:
+        resolve_name(saved["reference"])(twin, **saved["options"])
+    patch(model, **saved["options"])
+    layer, reference = (each.get_submodule(saved["layer"]) for each in (model, twin))
+    return [layer, reference, copy.deepcopy(reference).float()]
+
+
+def main(arguments: list[str]) -> int:
+    try:
+        (file,) = arguments
+        saved = torch.load(file, weights_only=True)
+        device = saved["device"]
+    except Exception as error:  # torch.load raises many kinds.
+        print(f"Name one file from a report's reproducers/. ({error})", file=sys.stderr)
+        return 2
+    if device == "cuda" and not torch.cuda.is_available():
+        print("This call was made on a GPU, and there is none here.", file=sys.stderr)
+        return 3
+    try:
+        function, *references = _functions(saved, device)
+    except ImportError as error:
+        print(f"{error}. Install the wheel that was checked, and run this again.", file=sys.stderr)
+        return 3
+    args, kwargs = given = mapped(lambda t: t.to(device), (saved["args"], saved["kwargs"]))
+    comparison = Comparison(given, range(len(tensors(given))), saved["dtype"])
+    if not saved["op_reference"]:
+        comparison.ignore_writes()
+    with torch.no_grad():
+        tallies = comparison.tallies(function(*args, **kwargs), *references)
+    measure = worst(each for tally in tallies for each in tally.measures(saved["dtype"]))
+    shapes = ", ".join(f"{t.dtype}{list(t.shape)}".removeprefix("torch.") for t in tensors(given))
+    print(f"{saved['op']}({shapes}) of {saved['layer']}, in {saved['phase']}, on {device}")
+    print(f"{'departs' if measure.excess > 1 else 'agrees'}: {measure}")
+    return int(measure.excess > 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

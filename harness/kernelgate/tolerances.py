@@ -1,0 +1,106 @@
+"""How far a result may lie from its reference. docs/accuracy.md gives the reasons."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+# In fp32, another summation order gives a mean KL near 1e-11, and a wrong eps 1e-7.
+FP32_LIMIT = 1e-9
+# In 16 bits rounding alone gives far more, so the limit is a multiple of the reference's own.
+NOISE_FACTOR = 1.5
+# The relative error of one rounding. fp32's leaves room for long sums and for fast math.
+ROUNDING = {"fp32": 1e-5, "fp16": 2**-12, "bf16": 2**-9}
+# A kernel may round several times where its reference rounds once.
+_ROUNDINGS = 3
+
+
+def kl_limit(noise: Sequence[float], everywhere: Sequence[float]) -> float:
+    """`noise` has the reference's own KL at each token. A mean of few tokens gets more room."""
+    mean = statistics.fmean(everywhere)
+    spread = statistics.pstdev(everywhere) / mean if mean > 0 else 0
+    factor = max(NOISE_FACTOR, 1 + 4 * spread * math.sqrt(2 / len(noise)))
+    return max(FP32_LIMIT, factor * statistics.fmean(noise))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums over the rows of one output, each row scaled to about the same size.
+
+    `exact` is the reference in fp32, and `noise` comes from the reference in the run's dtype.
+    """
+
+    rows: int = 0
+    # The sums of squares of exact, and of the two differences from it.
+    size: float = 0
+    error: float = 0
+    noise: float = 0
+    # The sum of |exact|, and of the two differences in the direction away from zero.
+    mass: float = 0
+    drift: float = 0
+    noise_drift: float = 0
+    # `size`, times the square of one rounding of an output that has under 16 bits.
+    coarse: float = 0
+    # For integers: rows that differ, and those that differ when the inputs are merely rounded.
+    wrong: int = 0
+    unsure: int = 0
+    # Values that are NaN or infinite where the reference's are not.
+    broken: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Tally(*(a + b for a, b in pairs))
+
+    def _relative(self, squares: float) -> float:
+        return math.sqrt(squares / self.size) if self.size else math.inf if squares else 0.0
+
+    def measures(self, dtype: str, pooled: "Tally | None" = None) -> list["Measure"]:
+        """`pooled` holds all the op's layers, which is steadier where noise comes in bursts."""
+        if self.broken:
+            return [Measure("not finite", self.broken, 0, 0)]
+        rows, pooled = max(self.rows, 1), pooled or self
+        if self.wrong or self.unsure:
+            unsure = max(self.unsure / rows, pooled.unsure / max(pooled.rows, 1))
+            return [Measure("mismatch", self.wrong / rows, unsure, _ROUNDINGS * unsure + 2 / rows)]
+        noise = max(self._relative(self.noise), pooled._relative(pooled.noise))
+        unit = max(noise, ROUNDING[dtype])
+        limit = max(_ROUNDINGS * unit, self._relative(self.coarse))
+        found = [Measure("error", self._relative(self.error), noise, limit)]
+        if self.mass:
+            own, chance = abs(self.noise_drift) / self.mass, math.sqrt(self.error) / self.mass
+            room = unit * (0.6 + 4 / math.sqrt(rows)) + 2 * own + 5 * chance
+            found.append(Measure("gain", self.drift / self.mass, own, room))
+        return found
+
+
+@dataclass(frozen=True)
+class Measure:
+    kind: str
+    value: float
+    noise: float
+    limit: float
+
+    @property
+    def excess(self) -> float:
+        """Over 1, it departs."""
+        return abs(self.value) / self.limit if self.limit else math.inf
+
+    def __str__(self) -> str:
+        if self.kind == "not finite":
+            return f"{self.value:,.0f} values that are NaN or infinite"
+        size, limit = (f"{abs(each) * 100:.2g}%" for each in (self.value, self.limit))
+        size = size if abs(self.value) < 0.995 else f"{abs(self.value):.0%}"
+        said = {
+            "error": f"an error of {size}",
+            "gain": f"results {size} too {'large' if self.value > 0 else 'small'}",
+            "mismatch": f"other integers in {size} of its rows",
+        }
+        return f"{said[self.kind]} (limit {limit})"
+
+
+def worst(measures: Iterable[Measure]) -> Measure:
+    """A gain that departs says more than the error that it causes, if it explains most of it."""
+    found = list(measures)
+    top = max(found, key=lambda each: each.excess)
+    gains = [m for m in found if m.kind == "gain" and m.excess > 1 and top.kind == "error"]
+    return next((gain for gain in gains if abs(gain.value) > 0.9 * top.value), top)

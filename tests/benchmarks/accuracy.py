@@ -1,0 +1,191 @@
+"""The accuracy campaign: each change is compiled and judged. Prints Markdown tables.
+
+On an SM90 GPU the CUDA kernels are changed and run. Anywhere else it is the CPU implementations.
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.changes import CHANGES
+from kernelgate.evaluations import Accuracy
+from kernelgate.questions import named_questions
+from kernelgate.virtual.real import find_gpu
+from workshop import ROOT, Workshop, commit_all, edit
+
+GPU = find_gpu("9.0", os.environ)
+PARTS = ("verdicts", "answers", "cost", "repeats")
+PATCH = {"patch": "llm_kernels.models:patch"}
+VERDICT = PATCH | {"op-references": "llm_kernels.reference", "answers": 0}
+# As vLLM asks them.
+ANSWERS = PATCH | {"backend": "hf", "shots": 5, "max-tokens": 256}
+FP8 = {"kv-cache-dtypes": ["fp8"], "options.kv_scale": 0.75}
+
+
+def options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
+    parser.add_argument("--only", default="", help="the changes whose kind, op or model has this")
+    parser.add_argument("--first", type=int, default=200, help="the limits were set on 0 to 7")
+    parser.add_argument("--answers", type=int, default=250 if GPU else 16)
+    parser.add_argument("--model", default=Accuracy.model)
+    parser.add_argument("--moe-model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
+    return parser.parse_args()
+
+
+class Campaign:
+    def __init__(self, folder, asked):
+        self.asked, self.shop = asked, Workshop(folder)
+        data = named_questions() or sys.exit("Point KERNELGATE_GSM8K at gsm8k.")
+        for split, rows in (("train", data["train"]), ("test", data["test"][asked.first :])):
+            self.shop.write(f"data/{split}.jsonl", "\n".join(map(json.dumps, rows)))
+        self.env = {"KERNELGATE_GSM8K": folder / "data"} | ({"OMP_NUM_THREADS": 1} if GPU else {})
+        self.settings = {
+            "dense": {"model": asked.model},
+            "fp8": {"model": asked.model} | FP8,
+            "moe": {"model": asked.moe_model, "limit": 4},
+        }
+        self.changes = [c for c in CHANGES if asked.only in f"{c.kind} {c.op} {c.needs}"]
+        self.changes = [c for c in self.changes if c.needs != "moe" or asked.moe_model]
+        self.wheels = {}
+        self.wheel(None)
+
+    def scratch(self):
+        return Workshop(Path(tempfile.mkdtemp(dir=self.shop.folder)))
+
+    def wheel(self, change):
+        if change not in self.wheels:
+            shop = self.scratch()
+            project = shop.project(ROOT / "kernels", "kernels")
+            if change:
+                file, old, new = change.edit(GPU)
+                edit(project / "csrc" / file, old, new)
+            commit_all(shop.folder)
+            run = shop.kernelgate("run", project, "--target=sm90", "--check=build")
+            run.assert_clean()
+            (self.wheels[change],) = run.out.glob("wheels/sm90/*.whl")
+        return self.wheels[change]
+
+    def run(self, change, settings, **env):
+        shop, wheel = self.scratch(), f"--wheel={self.wheel(change)}"
+        lines = (f"{key} = {json.dumps(value)}" for key, value in settings.items())
+        matrix = shop.write("m.toml", "\n".join(["[accuracy]", *lines]))
+        run = shop.kernelgate(
+            "run", matrix, "--target=sm90", "--check=accuracy", wheel, env=self.env | env
+        )
+        cell = run.report.cell("sm90", "accuracy")
+        if cell.status == "error" or not cell.variants or (cell.evidence == "gpu") != bool(GPU):
+            sys.exit(f"{change} was not measured.\n{run.stdout}")
+        return cell
+
+    def each(self, work, items):
+        """A GPU has time for several processes, and the CPU has not."""
+        with ThreadPoolExecutor(
+            max(1, len(os.sched_getaffinity(0)) * 3 // 4) if GPU else 1
+        ) as pool:
+            yield from zip(items, pool.map(work, items), strict=True)
+
+    def verdicts(self):
+        def judge(change):
+            settings = VERDICT | self.settings[change.needs] | {"dtypes": ["fp32", "bf16"]}
+            return self.run(change, settings).variants
+
+        header("kind", "op", "change", "fp32", "bf16")
+        counts = dict.fromkeys(["fp32", "bf16", "bf16, slight", "named", "false alarms"], (0, 0))
+
+        def count(key, hit):
+            counts[key] = counts[key][0] + hit, counts[key][1] + 1
+
+        for change, variants in self.each(judge, self.changes):
+            for dtype, variant in zip(("fp32", "bf16"), variants, strict=True):
+                failed = variant.status == "fail"
+                slight = ", slight" * (dtype == "bf16" and change.slight)
+                count(dtype + slight if change.is_fault else "false alarms", failed)
+                if failed and change.is_fault:
+                    count("named", variant.ops[0].departs and variant.ops[0].op.endswith(change.op))
+            what = change.what + " (slight)" * change.slight
+            row(change.kind, f"`{change.op}`", what, *(describe(v, change) for v in variants))
+        print("\n" + "; ".join(f"{key}: {a} of {b}" for key, (a, b) in counts.items()))
+
+    def answers(self):
+        def score(change):
+            settings = ANSWERS | self.settings[change.needs if change else "dense"]
+            settings |= {"dtypes": "bf16", "limit": self.asked.answers, "batch-size": 125}
+            return self.run(change, settings).variants[0].metrics["exact_match"]
+
+        header("op", "fault", f"exact match on {self.asked.answers}", "within 0.08")
+        faults = [c for c in self.changes if c.is_fault and c.needs != "moe"]
+        healthy = None
+        for change, value in self.each(score, [None, *faults]):
+            healthy = value if healthy is None else healthy
+            names = (f"`{change.op}`", change.what) if change else ("", "none")
+            row(*names, f"{value:.3f}", "passes" if abs(value - healthy) <= 0.08 else "fails")
+
+    def cost(self):
+        cache = self.shop.new_folder("cache")
+        dense, count = self.settings["dense"], self.asked.answers
+        cold, warm = (self.run(None, VERDICT | dense, KERNELGATE_CACHE=cache) for _ in range(2))
+        seconds = self.run(None, ANSWERS | dense | {"limit": count}).seconds
+        if count != 250:
+            start = self.run(None, ANSWERS | dense | {"limit": 1, "max-tokens": 1}).seconds
+            seconds = start + (seconds - start) * 250 / count
+        header("in fp32", "seconds", "times cheaper")
+        row("250 answers" + f", scaled from {count}" * (count != 250), f"{seconds:.0f}", "")
+        for name, cell in (("verdict and reference", cold), ("verdict, reference kept", warm)):
+            row(name, f"{cell.seconds:.0f}", f"{seconds / cell.seconds:.0f}")
+
+    def repeats(self):
+        """Each run has questions of its own, and so computes its own reference."""
+        rows = (self.shop.folder / "data/test.jsonl").read_text().split("\n")
+        settings = VERDICT | self.settings["dense"] | {"dtypes": ["fp32", "bf16"]}
+
+        def judge(number):
+            data = self.scratch()
+            data.write("train.jsonl", rows[-1])
+            data.write("test.jsonl", "\n".join(rows[8 * number :][:8]))
+            both = {"kv-cache-dtypes": ["auto", "fp8"]}
+            return self.run(None, settings | both, KERNELGATE_GSM8K=data.folder).variants
+
+        header("healthy kernels", "passed", "highest KL, as a share of its limit")
+        runs = [variants for _, variants in self.each(judge, range(10 if GPU else 2))]
+        for same in zip(*runs, strict=True):
+            passed = sum(variant.status == "pass" for variant in same)
+            row(same[0].name, f"{passed} of {len(same)}", f"{max(map(kl_share, same)):.2f}")
+
+
+def kl_share(variant):
+    metrics = variant.metrics
+    return max(metrics.get(f"{p}kl", 1e9) / metrics[f"{p}kl_limit"] for p in ("", "decode_"))
+
+
+def describe(variant, change):
+    own = next(op for op in variant.ops if op.op.endswith(change.op))
+    shares = f"op {abs(own.value) / own.limit:.2g}, KL {kl_share(variant):.2g}"
+    if variant.status == "pass":
+        return f"{'**missed**' if change.is_fault else 'passes'}: {shares}"
+    named = own.departs and variant.ops[0] is own
+    said = "**false alarm**" if not change.is_fault else "named" if named else "**not named**"
+    return f"{said}: {shares}"
+
+
+def header(*names):
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    asked = options()
+    print(f"CUDA kernels on {GPU.name}." if GPU else "CPU implementations on the virtual sm90.")
+    with tempfile.TemporaryDirectory() as scratch:
+        campaign = Campaign(Path(scratch), asked)
+        for part in asked.parts:
+            getattr(campaign, part)()
