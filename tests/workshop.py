@@ -54,6 +54,20 @@ def commit_all(folder):
     git(folder, "commit", "-qm", "all")
 
 
+def copy_kernels(shop):
+    """Laid out as in the repository, it can take its objects from a run of `nox`."""
+    shop.write("matrices/default.toml", (ROOT / "matrices/default.toml").read_text())
+    project = shop.project(ROOT / "kernels", "kernels")
+    shop.write(".gitignore", "/*\n!/kernels\n")
+    commit_all(shop.folder)
+    return project
+
+
+def wheel_of(run, target):
+    (wheel,) = (run.out / "wheels" / target).iterdir()
+    return wheel
+
+
 @dataclass
 class Run:
     code: int

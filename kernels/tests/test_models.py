@@ -1,9 +1,10 @@
-"""`patch` on a tiny Llama with random weights."""
+"""`patch` on a tiny Llama and a tiny MoE, with random weights."""
 
 import copy
 
 import pytest
 import torch
+import transformers
 from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
 from llm_kernels.models import patch
@@ -44,6 +45,23 @@ def test_same_logits_in_prefill_and_padded_decode(llama, device):
     }
     got, want = (model.generate(tokens, **options).logits for model in (patched(llama), llama))
     torch.testing.assert_close(got, want, atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_same_logits_through_the_router(device):
+    config = transformers.GraniteMoeConfig(
+        vocab_size=50,
+        hidden_size=32,
+        intermediate_size=16,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        initializer_range=0.2,
+    )
+    model = transformers.GraniteMoeForCausalLM(config).to(device).eval()
+    tokens = torch.randint(3, 50, (2, 12), device=device)
+    torch.testing.assert_close(
+        patched(model)(tokens).logits, model(tokens).logits, atol=1e-4, rtol=1e-4
+    )
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ from benchmarks.changes import CHANGES
 from kernelgate.evaluations import Accuracy
 from kernelgate.questions import named_questions
 from kernelgate.virtual.real import find_gpu
-from workshop import ROOT, Workshop, commit_all, edit
+from workshop import Workshop, copy_kernels, edit, wheel_of
 
 GPU = find_gpu("9.0", os.environ)
 PARTS = ("verdicts", "answers", "cost", "repeats")
@@ -47,7 +47,7 @@ class Campaign:
         self.settings = {
             "dense": {"model": asked.model},
             "fp8": {"model": asked.model} | FP8,
-            "moe": {"model": asked.moe_model, "limit": 4},
+            "moe": {"model": asked.moe_model},
         }
         self.changes = [c for c in CHANGES if asked.only in f"{c.kind} {c.op} {c.needs}"]
         self.changes = [c for c in self.changes if c.needs != "moe" or asked.moe_model]
@@ -60,14 +60,13 @@ class Campaign:
     def wheel(self, change):
         if change not in self.wheels:
             shop = self.scratch()
-            project = shop.project(ROOT / "kernels", "kernels")
+            project = copy_kernels(shop)
             if change:
                 file, old, new = change.edit(GPU)
                 edit(project / "csrc" / file, old, new)
-            commit_all(shop.folder)
             run = shop.kernelgate("run", project, "--target=sm90", "--check=build")
             run.assert_clean()
-            (self.wheels[change],) = run.out.glob("wheels/sm90/*.whl")
+            self.wheels[change] = wheel_of(run, "sm90")
         return self.wheels[change]
 
     def run(self, change, settings, **env):
@@ -82,11 +81,9 @@ class Campaign:
             sys.exit(f"{change} was not measured.\n{run.stdout}")
         return cell
 
-    def each(self, work, items):
+    def each(self, work, items, most=12):
         """A GPU has time for several processes, and the CPU has not."""
-        with ThreadPoolExecutor(
-            max(1, len(os.sched_getaffinity(0)) * 3 // 4) if GPU else 1
-        ) as pool:
+        with ThreadPoolExecutor(min(most, len(os.sched_getaffinity(0))) if GPU else 1) as pool:
             yield from zip(items, pool.map(work, items), strict=True)
 
     def verdicts(self):
@@ -112,15 +109,18 @@ class Campaign:
         print("\n" + "; ".join(f"{key}: {a} of {b}" for key, (a, b) in counts.items()))
 
     def answers(self):
+        """On the MoE model, since the small one scores under 0.08 and so could never fail."""
+
         def score(change):
-            settings = ANSWERS | self.settings[change.needs if change else "dense"]
-            settings |= {"dtypes": "bf16", "limit": self.asked.answers, "batch-size": 125}
+            settings = ANSWERS | {"model": self.asked.moe_model, "limit": self.asked.answers}
+            settings |= {"dtypes": "bf16" if GPU else "fp32", "batch-size": 64 if GPU else 8}
+            settings |= FP8 if change and change.needs == "fp8" else {}
             return self.run(change, settings).variants[0].metrics["exact_match"]
 
         header("op", "fault", f"exact match on {self.asked.answers}", "within 0.08")
-        faults = [c for c in self.changes if c.is_fault and c.needs != "moe"]
+        faults = [c for c in self.changes if c.is_fault and c.op != "silu_and_mul"]
         healthy = None
-        for change, value in self.each(score, [None, *faults]):
+        for change, value in self.each(score, [None, *faults], 6):
             healthy = value if healthy is None else healthy
             names = (f"`{change.op}`", change.what) if change else ("", "none")
             row(*names, f"{value:.3f}", "passes" if abs(value - healthy) <= 0.08 else "fails")

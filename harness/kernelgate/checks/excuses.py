@@ -14,7 +14,7 @@ NEEDS_GPU = re.compile(
 _ELSEWHERE = re.compile(
     r"that no kernel computed|computes for the virtual GPU|Address already in use|signal 9\b"
     r"|couldn't connect to|failure in name resolution|OfflineModeIsEnabled|GatedRepoError"
-    r"|RepositoryNotFound|LocalEntryNotFound|is not a valid model identifier"
+    r"|RepositoryNotFound|LocalEntryNotFound|is not a valid model identifier|in offline mode"
     r"|(Client|Server) [Ee]rror.* for url:? '?https://"
 )
 

@@ -46,6 +46,10 @@ def _to_dtype(op: Any, *args: Any, **options: Any) -> Any:
     return op.overloadpacket.default(*(x.to(args[-1]) for x in args[:-1]), **options)
 
 
+def _histc(op: Any, x: Any, *args: Any) -> Any:
+    return op(x, *args) if x.is_floating_point() else op(x.double(), *args).to(x.dtype)
+
+
 def _decomposed(op: Any, *args: Any) -> Any:
     return torch._decomp.decomposition_table[op](*args)
 
@@ -55,6 +59,7 @@ _ADAPTED: dict[str, Callable[..., Any]] = {
     **{f"{name}{end}": _softmax for name in ("_softmax", "_log_softmax") for end in ("", ".out")},
     **{f"{name}_backward_data": _softmax_backward for name in ("_softmax", "_log_softmax")},
     **{f"{name}.dtype": _to_dtype for name in ("mm", "bmm", "addmm", "baddbmm")},
+    "histc": _histc,
     "_fused_rms_norm_backward": _decomposed,
 }
 

@@ -1,0 +1,55 @@
+import subprocess
+import sys
+
+import pytest
+
+from workshop import ROOT, Workshop, copy_kernels, edit, wheel_of
+
+# Each is compiled in, and happens where the variable FAULT names it.
+FAULTS = {
+    "core/cpu.cpp": {
+        "dot(row, row, width)": 'dot(row, row, width - fault("tail"))',
+        "T(gate /": 'T((fault("decode") && tokens == 1 ? 1.01f : 1.0f) * gate /',
+        "float(row[i]) / float(scale)": 'float(row[i]) / float(scale * (fault("fp8") ? 1.01 : 1))',
+    },
+    "moe/cpu.cpp": {"order.end(), [&]": 'order.end() - fault("routing"), [&]'},
+}
+SWITCH = """#include <cstdlib>
+#include <cstring>
+static bool fault(const char* name) {
+  const char* set = std::getenv("FAULT");
+  return set && !std::strcmp(set, name);
+}
+"""
+
+
+class Bench:
+    """`kernels/` for sm90 with faults that can be switched on, and two models of random weights."""
+
+    def __init__(self, shop):
+        csrc = copy_kernels(shop) / "csrc"
+        for name, changes in FAULTS.items():
+            for old, new in changes.items():
+                edit(csrc / name, old, new)
+            (csrc / name).write_text(SWITCH + (csrc / name).read_text())
+        self.wheel = wheel_of(
+            shop.kernelgate("run", "kernels", "--target=90", "--check=build"), "sm90"
+        )
+        self.llama, self.moe = shop.folder / "llama", shop.folder / "moe"
+        subprocess.run([sys.executable, ROOT / "tests/tiny_models.py", shop.folder], check=True)
+
+    def run(self, shop, settings, *options, wheel=None, env=None):
+        matrix = shop.write(
+            "m.toml", f'[accuracy]\nmodel = "{self.llama}"\nmax-tokens = 4\n{settings}'
+        )
+        host = {"HF_HUB_OFFLINE": 1, "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": 1}
+        return shop.kernelgate(
+            *("run", matrix, "--target=sm90", "--check=accuracy", f"--wheel={wheel or self.wheel}"),
+            *options,
+            env=host | {"HF_HOME": shop.new_folder("hub")} | (env or {}),
+        )
+
+
+@pytest.fixture(scope="session")
+def bench(tmp_path_factory):
+    return Bench(Workshop(tmp_path_factory.mktemp("accuracy")))
