@@ -52,7 +52,7 @@ def _ask(
 
 def _in_process(subject: Subject, settings: Accuracy, case: Case) -> runs.Run:
     asked = plan(settings, case)
-    plain = commands.variables(subject, settings.requires, asked.env | settings.env)
+    plain = runs.variables(subject, settings.requires, asked.env | settings.env)
     with devices.recorded(subject, plain) as (env, record):
         answer = _ask(subject, settings, case, asked, env)
     return _judge(subject, settings, case, asked, answer, record)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernelgate.checks import commands, devices
+from kernelgate.checks import devices
 from kernelgate.checks.accuracy import answers, runs
 from kernelgate.checks.accuracy.departures import Compared, Phase, compare_ops, phases
 from kernelgate.checks.base import Subject, count, listing
@@ -22,7 +22,7 @@ _PROBES = Path(__file__).parents[2] / "probes"
 
 
 def evaluate(subject: Subject, settings: Accuracy) -> Iterator[runs.Run]:
-    env = commands.variables(subject, settings.requires, settings.env)
+    env = runs.variables(subject, settings.requires, settings.env)
     with scratch_dir() as scratch:
         request = runs.request_for(subject) | {
             "settings": vars(replace(settings, variants=())),

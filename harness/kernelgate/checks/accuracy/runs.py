@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kernelgate.checks import excuses, launch_findings, loading
+from kernelgate.checks import commands, excuses, launch_findings, loading
 from kernelgate.checks.base import Subject, listing
 from kernelgate.evaluations import Accuracy
 from kernelgate.process import describe_exit, last_line
@@ -24,6 +24,11 @@ class Run:
     findings: Sequence[Finding]
     variants: Sequence[Variant] = ()
     built_in: bool = False
+
+
+def variables(subject: Subject, requires: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
+    """transformers would swap in kernels from the hub, and only the wheel's are on trial."""
+    return {"USE_HUB_KERNELS": "NO"} | commands.variables(subject, requires, env)
 
 
 def request_for(subject: Subject, reads_gsm8k: bool = True) -> dict[str, Any]:
