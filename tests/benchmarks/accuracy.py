@@ -4,10 +4,14 @@ On an SM90 GPU the CUDA kernels are changed and run. Anywhere else it is the CPU
 """
 
 import argparse
+import importlib.util
 import json
 import os
+import re
+import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,17 +25,19 @@ GPU = find_gpu("9.0", os.environ)
 PARTS = ("verdicts", "answers", "cost", "repeats")
 PATCH = {"patch": "llm_kernels.models:patch"}
 VERDICT = PATCH | {"op-references": "llm_kernels.reference", "answers": 0}
-# As vLLM asks them.
-ANSWERS = PATCH | {"backend": "hf", "shots": 5, "max-tokens": 256}
+ANSWERS = PATCH | {"backend": "hf", "args.device": "cuda" if GPU else "cpu"}
 FP8 = {"kv-cache-dtypes": ["fp8"], "options.kv_scale": 0.75}
 
 
 def options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
-    parser.add_argument("--only", default="", help="the changes whose kind, op or model has this")
+    parser.add_argument(
+        "--only", default="", help="the changes whose kind, op, model or words match"
+    )
     parser.add_argument("--first", type=int, default=200, help="the limits were set on 0 to 7")
     parser.add_argument("--answers", type=int, default=250 if GPU else 16)
+    parser.add_argument("--shots", type=int, default=5, help="for `answers`; vLLM's is 5")
     parser.add_argument("--model", default=Accuracy.model)
     parser.add_argument("--moe-model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
     return parser.parse_args()
@@ -49,7 +55,7 @@ class Campaign:
             "fp8": {"model": asked.model} | FP8,
             "moe": {"model": asked.moe_model},
         }
-        self.changes = [c for c in CHANGES if asked.only in f"{c.kind} {c.op} {c.needs}"]
+        self.changes = [c for c in CHANGES if re.search(asked.only, c.description)]
         self.changes = [c for c in self.changes if c.needs != "moe" or asked.moe_model]
         self.wheels = {}
         self.wheel(None)
@@ -81,9 +87,9 @@ class Campaign:
             sys.exit(f"{change} was not measured.\n{run.stdout}")
         return cell
 
-    def each(self, work, items, most=12):
-        """A GPU has time for several processes, and the CPU has not."""
-        with ThreadPoolExecutor(min(most, len(os.sched_getaffinity(0))) if GPU else 1) as pool:
+    def each(self, work, items):
+        """More processes only take turns on the GPU, and `answers` needs 19 GiB for each."""
+        with ThreadPoolExecutor(3 if GPU else 1) as pool:
             yield from zip(items, pool.map(work, items), strict=True)
 
     def verdicts(self):
@@ -113,25 +119,44 @@ class Campaign:
 
         def score(change):
             settings = ANSWERS | {"model": self.asked.moe_model, "limit": self.asked.answers}
-            settings |= {"dtypes": "bf16" if GPU else "fp32", "batch-size": 64 if GPU else 8}
+            settings |= {"dtypes": "bf16" if GPU else "fp32", "batch-size": 64 if GPU else 32}
+            settings |= {"shots": self.asked.shots, "max-tokens": 256, "timeout": 6 * 3600}
             settings |= FP8 if change and change.needs == "fp8" else {}
             return self.run(change, settings).variants[0].metrics["exact_match"]
 
         header("op", "fault", f"exact match on {self.asked.answers}", "within 0.08")
         faults = [c for c in self.changes if c.is_fault and c.op != "silu_and_mul"]
         healthy = None
-        for change, value in self.each(score, [None, *faults], 6):
+        for change, value in self.each(score, [None, *faults]):
             healthy = value if healthy is None else healthy
             names = (f"`{change.op}`", change.what) if change else ("", "none")
             row(*names, f"{value:.3f}", "passes" if abs(value - healthy) <= 0.08 else "fails")
+
+    def lm_eval(self, count, tokens):
+        """The seconds that lm-eval's own command takes, on the unpatched model."""
+        tasks = Path(importlib.util.find_spec("lm_eval").origin).parent / "tasks"
+        files = {split: f"data/{split}.jsonl" for split in ("train", "test")}
+        task = {"include": str(tasks / "gsm8k/gsm8k.yaml"), "task": "here", "tag": "local"}
+        task |= {"dataset_path": "json", "dataset_name": None}
+        file = self.shop.write(
+            "t.yaml", json.dumps(task | {"dataset_kwargs": {"data_files": files}})
+        )
+        command = [
+            *(sys.executable, "-m", "lm_eval", f"--tasks={file}", f"--limit={count}"),
+            *(f"--model_args=pretrained={self.asked.model},dtype=float32", "--batch_size=8"),
+            *(f"--device={ANSWERS['args.device']}", f"--gen_kwargs=max_gen_toks={tokens}"),
+        ]
+        start = time.perf_counter()
+        subprocess.run(command, cwd=self.shop.folder, check=True, stdout=sys.stderr)
+        return time.perf_counter() - start
 
     def cost(self):
         cache = self.shop.new_folder("cache")
         dense, count = self.settings["dense"], self.asked.answers
         cold, warm = (self.run(None, VERDICT | dense, KERNELGATE_CACHE=cache) for _ in range(2))
-        seconds = self.run(None, ANSWERS | dense | {"limit": count}).seconds
+        seconds = self.lm_eval(count, 256)
         if count != 250:
-            start = self.run(None, ANSWERS | dense | {"limit": 1, "max-tokens": 1}).seconds
+            start = self.lm_eval(1, 1)
             seconds = start + (seconds - start) * 250 / count
         header("in fp32", "seconds", "times cheaper")
         row("250 answers" + f", scaled from {count}" * (count != 250), f"{seconds:.0f}", "")

@@ -32,6 +32,10 @@ class Change(NamedTuple):
     def needs(self):
         return "fp8" if "kv_cache" in self.op else "moe" if "moe" in FILES[self.op] else "dense"
 
+    @property
+    def description(self):
+        return f"{self.kind} {self.op} {self.needs} {self.what}"
+
     def edit(self, on_gpu):
         file = FILES[self.op] if on_gpu else FILES[self.op].split("/")[0] + "/cpu.cpp"
         old, new = self.cuda if on_gpu else self.cpu

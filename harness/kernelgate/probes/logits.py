@@ -1,6 +1,7 @@
 """Teacher forcing, in prefill and in decode, and the distance between two models' predictions."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ import transformers
 # A prediction is kept as its likeliest tokens and the rest in one, which is a hundredth the size.
 _KEPT = 256
 _DECODE_STEPS = 4
+# It differs by the model, and by the release of transformers.
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 
 class Question(NamedTuple):
@@ -64,13 +67,15 @@ def teacher_force(
     """The logits at each scored token. The last few come one at a time, through the kv cache."""
     tokens = torch.tensor([question.tokens[:-1]], device=model.device)
     start, count = tokens.shape[1] - question.steps, question.scored - question.steps
-    state = {} if cache is None else {"past_key_values": cache}
+    taken = inspect.signature(model.forward).parameters
+    name = next((each for each in _CACHE_NAMES if each in taken), _CACHE_NAMES[1])
+    state = {} if cache is None else {name: cache}
     enter("prefill")
     output = model(tokens[:, :start].contiguous(), logits_to_keep=count, use_cache=True, **state)
     logits = [output.logits[0, -count:].cpu()]
     enter("decode")
     for at in range(start, tokens.shape[1]):
-        state = {key: output[key] for key in ("past_key_values", "cache_params") if key in output}
+        state = {name: value for key, value in output.items() if key in _CACHE_NAMES}
         if not state:
             raise RuntimeError("the model returns no kv cache, so it cannot decode")
         output = model(tokens[:, at : at + 1].contiguous(), use_cache=True, **state)
