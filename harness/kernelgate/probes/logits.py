@@ -75,10 +75,10 @@ def teacher_force(
     logits = [output.logits[0, -count:].cpu()]
     enter("decode")
     for at in range(start, tokens.shape[1]):
-        state = {name: value for key, value in output.items() if key in _CACHE_NAMES}
-        if not state:
+        kept = next((value for key, value in output.items() if key in _CACHE_NAMES), None)
+        if kept is None:
             raise RuntimeError("the model returns no kv cache, so it cannot decode")
-        output = model(tokens[:, at : at + 1].contiguous(), use_cache=True, **state)
+        output = model(tokens[:, at : at + 1].contiguous(), use_cache=True, **{name: kept})
         logits.append(output.logits[0].cpu())
     return torch.cat(logits).float()
 
