@@ -1,4 +1,4 @@
-name: nightly
+name: kernelgate nightly
 
 on:
   schedule:

@@ -1,4 +1,4 @@
-name: pull request
+name: kernelgate
 
 # The push keeps a cache on main, from which every pull request may start.
 on:

@@ -19,7 +19,7 @@ from kernelgate.drift.tree import Tree
 from kernelgate.errors import InputError
 from kernelgate.files import scratch_dir
 from kernelgate.gate import judge
-from kernelgate.grid import Progress, make_report, run_column
+from kernelgate.grid import Progress, as_flags, make_report, run_column
 from kernelgate.matrix import Matrix, load_matrix
 from kernelgate.output import prepare_output, write_report
 from kernelgate.results import Origin, Report
@@ -55,7 +55,10 @@ def audit(
     folder = prepare_output(out)
     with scratch_dir() as scratch, ThreadPoolExecutor(1) as background:
         named = open_torch(Path(torch).expanduser(), scratch / "torch") if torch else None
-        environment = Environment(named, limits=limits)
+        given = {"torch": torch, "matrix": matrix, "baseline": baseline, "glibc": glibc}
+        flags = as_flags(**given, driver=driver, plugin=plugins)
+        command = ("kernelgate", "audit", str(path), *flags)
+        environment = Environment(named, limits=limits, command=command)
 
         def read(what: str | Path, into: str, told: Progress) -> Report:
             told.working("", "audit", f"unpacking {Path(what).name}")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import kernelgate
+from kernelgate.arguments import parse
 from kernelgate.errors import InputError, KernelgateError
 from kernelgate.targets import Target
 
@@ -18,126 +19,6 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from kernelgate.results import Report
-
-_EXAMPLES = """\
-examples:
-  kernelgate run .                              build and check a project for sm90, sm100, sm121
-  kernelgate run . --fast                       the same without device code, for a pull request
-  kernelgate run matrix.toml --target sm121     one column of a matrix file
-  kernelgate run --wheel dist/a.whl --no-deps   check a wheel that was built elsewhere
-  kernelgate audit dist/a.whl --glibc 2.28      read a wheel: which kernel runs on which GPU
-  kernelgate audit a.whl --kernel flash_fwd     one kernel's row across the targets
-  kernelgate exec --target sm121 -- pytest      run anything on a virtual GPU
-  kernelgate report parts/*                     merge columns that ran apart
-
-exit codes: 0 nothing failed, 1 a cell failed, 2 bad input, 3 something could not be checked
-"""
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="kernelgate",
-        description="Finds, with no GPU, the architectures on which a CUDA extension breaks.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=kernelgate.__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def add_out(to: argparse.ArgumentParser) -> None:
-        to.add_argument(
-            "--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports"
-        )
-
-    def command(name: str, summary: str, targets: str) -> argparse.ArgumentParser:
-        made = commands.add_parser(name, help=summary, description=summary)
-        made.add_argument("--target", action="append", default=[], metavar="T", help=targets)
-        add_out(made)
-        made.add_argument(
-            "--kernel", metavar="PART", help="also show the kernels whose name contains this"
-        )
-        made.add_argument(
-            "--github", action="store_true", help="also write annotations and the job's summary"
-        )
-        return made
-
-    def add_gates(to: argparse.ArgumentParser) -> None:
-        to.add_argument(
-            "--baseline", metavar="REPORT|WHEEL", help="fail on regressions, and on nothing old"
-        )
-        to.add_argument("--glibc", metavar="2.28", help="the oldest glibc that users may have")
-        to.add_argument("--driver", metavar="535", help="the oldest driver that users may have")
-
-    run = command(
-        "run", "build a project for each target, and check it", "such as sm90; repeatable"
-    )
-    run.set_defaults(action=_run)
-    run.add_argument("path", nargs="?", default=".", metavar="PROJECT_DIR | MATRIX.toml")
-    run.add_argument(
-        "--check", action="append", default=[], metavar="C", help="only this, and what it needs"
-    )
-    run.add_argument(
-        "--wheel",
-        action="append",
-        default=[],
-        metavar="[T=]WHEEL",
-        help="skip the build, and check this wheel",
-    )
-    run.add_argument(
-        "--no-deps",
-        action="store_true",
-        help="install no runtime requirements: load the libraries, and not the package",
-    )
-
-    for flag, meaning in (
-        ("--fast", "build no device code: symbols, import and ops alone"),
-        ("--release", "build one wheel with all the targets' archs, and audit it"),
-        ("--no-reuse", "build and load again, although nothing has changed"),
-        ("--require-gpu", "fail unless launch and accuracy run on a real GPU"),
-    ):
-        run.add_argument(flag, action="store_true", help=meaning)
-    run.add_argument(
-        "--scenario", action="append", default=[], metavar="NAME", help="only this one; repeatable"
-    )
-    run.add_argument("--environment", metavar="NAME", help="the matrix file's that this is")
-    add_gates(run)
-
-    audit = command("audit", "read a wheel, and run none of it", "such as sm90; repeatable")
-    audit.set_defaults(action=_audit)
-    audit.add_argument("path", metavar="WHEEL | DIR | LIBRARY")
-    audit.add_argument(
-        "--torch", metavar="DIR|WHEEL", help="default: the installed one, if it fits"
-    )
-    audit.add_argument("--matrix", metavar="FILE", help="take targets and [[allow]] from this file")
-    audit.add_argument(
-        "--plugin",
-        action="append",
-        default=[],
-        metavar="WHEEL|DIR",
-        help="find its drift from this",
-    )
-    add_gates(audit)
-
-    summary = "run a command on a virtual GPU, and judge its launches"
-    execute = commands.add_parser("exec", help=summary, description=summary)
-    execute.set_defaults(action=_exec)
-    execute.add_argument("--target", required=True, action="append", metavar="T", help="as sm121")
-    add_out(execute)
-    execute.add_argument("--matrix", metavar="FILE", help="take [[allow]] from this file")
-    execute.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
-
-    report = command("report", "merge the reports of several runs", "a target that must be there")
-    report.set_defaults(action=_report)
-    report.add_argument("folders", nargs="+", type=Path, metavar="DIR")
-
-    summary = "print the nightly run's jobs as JSON, for a CI to fan out"
-    jobs = commands.add_parser("jobs", help=summary, description=summary)
-    jobs.set_defaults(action=_jobs)
-    jobs.add_argument("path", nargs="?", default=".", metavar="PROJECT_DIR | MATRIX.toml")
-    jobs.add_argument(
-        "--gpu-runner", action="append", default=[], metavar="T=LABEL", help="add a job on a GPU"
-    )
-    return parser
 
 
 def _console(stderr: bool = False) -> "Console":
@@ -227,8 +108,45 @@ def _jobs(options: argparse.Namespace) -> int:
     return 0
 
 
+def _init(options: argparse.Namespace) -> int:
+    import shlex
+
+    from kernelgate.starting.initialising import initialise
+
+    for line in initialise(Path(options.path).expanduser(), options.workflow_action):
+        print(line)
+    print(f"Next: {shlex.join(['kernelgate', 'run', options.path, '--fast'])}")
+    return 0
+
+
+def _doctor(_options: argparse.Namespace) -> int:
+    from kernelgate.starting.doctor import diagnose
+
+    found = diagnose()
+    for part in found.parts:
+        print(f"{'ok' if part.is_there else 'lacking':8}{part.name:14}{part.said}")
+    print("\nThis machine can run:")
+    for use, lacking in found.uses.items():
+        print(
+            f"  {'no' if lacking else 'yes':6}{use}"
+            + f" (lacks {', '.join(lacking)})" * bool(lacking)
+        )
+    return found.exit_code
+
+
+_ACTIONS = {
+    "run": _run,
+    "audit": _audit,
+    "exec": _exec,
+    "report": _report,
+    "jobs": _jobs,
+    "init": _init,
+    "doctor": _doctor,
+}
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = parse(arguments)
     # A report is a great many small objects and no garbage, in the run or at its exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
@@ -239,7 +157,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="replace")
     try:
-        return int(options.action(options))
+        return _ACTIONS[options.action](options)
     except KernelgateError as error:
         # A CI runner would obey a command that a name in the message holds.
         print(" ".join(f"kernelgate: {error}".replace("##[", "## [").splitlines()), file=sys.stderr)

@@ -68,5 +68,6 @@ def run_command(command: Sequence[str], target: Target, log: Path) -> tuple[Cell
         seconds=round(time.monotonic() - start, 2),
         summary=launch_findings.summary(record, launched),
         findings=tuple(launch_findings.relative(findings, [Path.cwd()])),
+        command=shlex.join(["kernelgate", "exec", f"--target={target}", "--", *command]),
     )
     return cell, status

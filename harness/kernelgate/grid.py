@@ -35,6 +35,16 @@ class Progress:
         pass
 
 
+def as_flags(**options: object) -> list[str]:
+    """Arguments of `run` or `audit`, as the command line spells them."""
+    return [
+        f"--{name.replace('_', '-')}" + f"={each}" * (each is not True)
+        for name, value in options.items()
+        for each in (value if isinstance(value, list) else [value])
+        if each
+    ]
+
+
 def run_column(
     subject: Subject, rows: Sequence[str], wanted: Collection[str], progress: Progress
 ) -> list[Cell]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kernelgate.baseline import compare
 from kernelgate.binary.package import install_wheel
-from kernelgate.binary.torch import Torch, installed_torch
+from kernelgate.binary.torch import cuda_torch
 from kernelgate.builder.build import Builder, job_limit
 from kernelgate.builder.layers import Layers
 from kernelgate.builder.project import read_build_system
@@ -20,10 +20,10 @@ from kernelgate.checks import CHECKS
 from kernelgate.checks.base import Subject
 from kernelgate.checks.installation import Environment, Installation, Limits
 from kernelgate.environments import identify, release_of
-from kernelgate.errors import CannotCheckError, InputError, suggest
+from kernelgate.errors import InputError, suggest
 from kernelgate.files import cache_dir, digest, file_digest, holding, locked, scratch_dir
 from kernelgate.gate import judge
-from kernelgate.grid import Progress, make_report, run_column
+from kernelgate.grid import Progress, as_flags, make_report, run_column
 from kernelgate.matrix import Matrix, load_matrix
 from kernelgate.output import prepare_output, write_report
 from kernelgate.process import in_threads
@@ -91,11 +91,13 @@ def run(
     limits = Limits.parse(glibc, driver)
     system = None if given else read_build_system(matrix.project, bool(matrix.build.command))
     earlier = read_report(baseline) if baseline and is_report(Path(baseline)) else None
-    torch, layers = _cuda_torch(), Layers()
+    torch, layers = cuda_torch(), Layers()
     name = identify(matrix.environments, environment, torch.version, torch.cuda)
     name = release_of(name) if release else name
-    named = [f"--wheel={f'{target}=' if target else ''}{file}" for target, file in given.items()]
-    command = ("kernelgate", "run", str(path), *named)
+    named = [f"{target}={file}" if target else file for target, file in given.items()]
+    switches = as_flags(fast=fast, release=release, no_deps=no_deps, require_gpu=require_gpu)
+    flags = as_flags(wheel=named, baseline=baseline, glibc=glibc, driver=driver)
+    command = ("kernelgate", "run", str(path), *switches, *flags)
     setting = Environment(torch, None if no_deps else layers, limits, command=command)
     plan = _Plan(matrix, chosen, wanted, setting, prepare_output(out), progress or Progress())
     with holding(plan.out):
@@ -188,21 +190,6 @@ def _workspace(builder: Builder, target: Target) -> Path:
     """
     key = digest(builder.sources.project, builder.fast, sys.prefix)
     return cache_dir("work", key, "release" if builder.release else str(target))
-
-
-def _cuda_torch() -> Torch:
-    torch = installed_torch()
-    if torch is None:
-        raise CannotCheckError(
-            "torch is not installed. Install kernelgate beside the torch to test, or with its "
-            "`build` extra."
-        )
-    if not torch.cuda:
-        raise CannotCheckError(
-            f"torch {torch.version} has no CUDA support, so it can neither build nor load a CUDA "
-            "extension. Install a CUDA build of torch; it needs no GPU."
-        )
-    return torch
 
 
 def _with_needs(checks: Iterable[str]) -> set[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelgate.binary import wheel
 from kernelgate.binary.elf import HOST_MACHINES, Elf
-from kernelgate.errors import InputError
+from kernelgate.errors import CannotCheckError, InputError
 
 
 @dataclass(frozen=True)
@@ -61,3 +61,18 @@ def installed_torch() -> Torch | None:
     spec = importlib.util.find_spec("torch")
     folder = Path(spec.origin).parent if spec and spec.origin else None
     return read_torch(folder) if folder and (folder / "version.py").is_file() else None
+
+
+def cuda_torch() -> Torch:
+    torch = installed_torch()
+    if torch is None:
+        raise CannotCheckError(
+            "torch is not installed. Install kernelgate beside the torch to test, or with its "
+            "`build` extra."
+        )
+    if not torch.cuda:
+        raise CannotCheckError(
+            f"torch {torch.version} has no CUDA support, so it can neither build nor load a CUDA "
+            "extension. Install a CUDA build of torch; it needs no GPU."
+        )
+    return torch

@@ -9,6 +9,8 @@ from kernelgate.errors import InputError
 from kernelgate.files import read_text
 from kernelgate.tables import Table
 
+_ON = r"FORCE.*BUILD|FROM_SOURCE|(FORCE|USE|WITH|BUILD|ENABLE)_CUDA(_EXT\w*|_OPS)?$"
+
 
 @dataclass(frozen=True)
 class BuildSystem:
@@ -37,7 +39,25 @@ def read_build_system(project: Path, has_command: bool) -> BuildSystem:
 
 def switches(project: Path, pattern: str) -> list[str]:
     """The environment variables that setup.py reads, as far as their names match `pattern`."""
-    file = project / "setup.py"
+    return [name for name in _variables(project) if re.search(pattern, name)]
+
+
+def cuda_switches(project: Path) -> dict[str, str]:
+    """Those that ask for CUDA or for a build from source, each with the value that turns it on."""
+    return {
+        name: value
+        for name, value in _variables(project).items()
+        if re.search(_ON, name) and not re.search(r"(^|_)(NO|NOT|SKIP|DISABLE)_", name)
+    }
+
+
+def _variables(project: Path) -> dict[str, str]:
+    """Each with the word for yes that its line compares it with."""
+    file, found = project / "setup.py", dict[str, str]()
     text = file.read_text("utf-8", "replace") if file.is_file() else ""
-    names = re.findall(r"""(?:environ(?:\.get)?|getenv)\s*[(\[]\s*["'](\w+)["']""", text)
-    return [name for name in dict.fromkeys(names) if re.search(pattern, name)]
+    for name, rest in re.findall(
+        r"""(?:environ(?:\.get)?|getenv)\s*[(\[]\s*["'](\w+)["'](?=(.*))""", text, re.A
+    ):
+        yes = re.search(r"""(?:==|\bin)\s*[(\[{]?\s*["'](1|true|on|yes|y)["']""", rest, re.I)
+        found.setdefault(name, yes[1] if yes else "1")
+    return found

@@ -44,7 +44,7 @@ class Sources:
         contents = [(n, file_digest(f), os.access(f, os.X_OK)) for n, f in files if f.is_file()]
         links = [os.readlink(f) for name in self.files if (f := self.root / name).is_symlink()]
         commits = [
-            _git(self.root / each, *question)
+            git(self.root / each, *question)
             for each in self.repositories
             for question in (["rev-parse", "HEAD"], ["describe", "--tags"])
         ]
@@ -55,7 +55,7 @@ class Sources:
         return os.path.relpath(self.root / name, self.project)
 
 
-def _git(folder: Path, *arguments: str) -> str | None:
+def git(folder: Path, *arguments: str) -> str | None:
     env = {key: value for key, value in os.environ.items() if key not in _GIT_LOCATIONS}
     # A CI container often does not own its checkout. Building it runs its code in any case.
     command = ["git", "-c", "safe.directory=*", "-C", str(folder), *arguments]
@@ -71,8 +71,8 @@ _GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 def list_sources(project: Path, exclude: Sequence[Path] = ()) -> Sources:
     """In git, what a commit of everything would hold. Elsewhere, all but build products."""
-    top = _git(project, "rev-parse", "--show-toplevel")
-    in_git = top is not None and (Path(top) == project or bool(_git(project, "ls-files")))
+    top = git(project, "rev-parse", "--show-toplevel")
+    in_git = top is not None and (Path(top) == project or bool(git(project, "ls-files")))
     root = Path(top) if top and in_git else project
     repositories: list[str] = []
     listed = _git_files(root, "", repositories) if in_git else ((n, False) for n in _walk(root))
@@ -99,7 +99,7 @@ def list_sources(project: Path, exclude: Sequence[Path] = ()) -> Sources:
 def _git_files(root: Path, inside: str, repositories: list[str]) -> Iterator[tuple[str, bool]]:
     repositories.append(inside)
     for tracked, flags in ((True, ["--cached"]), (False, ["--others", "--exclude-standard"])):
-        for entry in (_git(root / inside, "ls-files", "-z", *flags) or "").split("\0"):
+        for entry in (git(root / inside, "ls-files", "-z", *flags) or "").split("\0"):
             name = os.path.normpath(os.path.join(inside, entry))
             if not entry or (not tracked and _is_litter(root, Path(name).parent)):
                 continue
@@ -192,10 +192,10 @@ def _clone_metadata(repository: Path, copy: Path) -> None:
     for folder in (staging, copy / ".git"):
         _remove(folder)
     copy.mkdir(parents=True, exist_ok=True)
-    _git(copy, "clone", "--quiet", "--shared", "--no-checkout", str(repository), str(staging))
+    git(copy, "clone", "--quiet", "--shared", "--no-checkout", str(repository), str(staging))
     if (staging / ".git").exists():
         (staging / ".git").rename(copy / ".git")
-        _git(copy, "reset", "--quiet")
-        if origin := _git(repository, "remote", "get-url", "origin"):
-            _git(copy, "remote", "set-url", "origin", origin)
+        git(copy, "reset", "--quiet")
+        if origin := git(repository, "remote", "get-url", "origin"):
+            git(copy, "remote", "set-url", "origin", origin)
     _remove(staging)

@@ -1,30 +1,52 @@
 """Views of the kernels: coverage by source file, and single kernels by name."""
 
+from collections import Counter
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
+from typing import TypeVar
 
 from kernelgate.binary.names import demangle
-from kernelgate.results import STATES, Placement, Report
+from kernelgate.results import STATES, Placement, Report, State
+
+MEANINGS: dict[State, str] = {
+    "native": "has a cubin",
+    "ptx": "is compiled at load",
+    "hollow": "has an empty body",
+    "unknown": "cannot be read",
+    "absent": "has no image",
+}
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def _counted(report: Report, key: Callable[[str, str], _Key]) -> dict[_Key, list[Counter[State]]]:
+    """Each target's kernels by state, in groups that `key` makes of library and source file."""
+    targets, groups = report.targets, dict[_Key, list[Counter[State]]]()
+    for library in report.libraries:
+        for source, group in groupby(library.kernels or (), attrgetter("source")):
+            row = groups.setdefault(key(library.path, source), [Counter() for _ in targets])
+            kernels = list(group)
+            for counts, target in zip(row, targets, strict=True):
+                if target in library.targets:
+                    counts.update(k.on[target].state for k in kernels if target in k.on)
+    return groups
+
+
+def describe_counts(counts: Counter[State]) -> str:
+    return (
+        ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state]) or "not built"
+    )
 
 
 def coverage(report: Report) -> dict[tuple[str, str], list[str]]:
     """Library and source file -> what each target gets of its kernels."""
-    files: dict[tuple[str, str], dict[str, list[str]]] = {}
-    for library in report.libraries:
-        for source, group in groupby(library.kernels or (), attrgetter("source")):
-            row, kernels = files.setdefault((library.path, source or "(unknown)"), {}), list(group)
-            for target in library.targets:
-                row.setdefault(target, []).extend(
-                    k.on[target].state for k in kernels if target in k.on
-                )
+    files = _counted(report, lambda library, source: (library, source or "(unknown)"))
+    return {key: list(map(describe_counts, files[key])) for key in sorted(files)}
 
-    def cell(states: list[str]) -> str:
-        counts = (f"{states.count(state):,} {state}" for state in STATES if state in states)
-        return ", ".join(counts) or "not built"
 
-    targets = report.targets
-    return {key: [cell(files[key].get(target, [])) for target in targets] for key in sorted(files)}
+def by_library(report: Report) -> dict[str, list[Counter[State]]]:
+    return _counted(report, lambda library, _: library)
 
 
 @dataclass

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple
 from urllib.parse import quote
 
 from kernelgate.binary.names import shorten
-from kernelgate.render import text
+from kernelgate.render import accuracy, text
 from kernelgate.render.kernels import coverage
 from kernelgate.results import Report
 
@@ -54,9 +53,12 @@ def _tables(report: Report, suffix: str, with_kernels: bool) -> Iterator[str]:
     if report.comparison:
         yield f"## Since {escape(report.comparison.baseline)}{suffix}"
         yield "\n".join(f"- {escape(line)}" for line in text.changes(report, _MOST_ITEMS, 120))
-    for floors, targets in text.floor_tables(report).items():
-        yield f"## Floors on {escape(', '.join(targets))}{suffix}"
-        yield _table(["", "needs", "claims", "set by"], map(astuple, floors))
+    for name, rows in accuracy.op_tables(report):
+        yield f"## Accuracy by op: {escape(name)}{suffix}"
+        yield _table(accuracy.OP_HEADER, rows)
+    for targets, floors in text.floor_rows(report):
+        yield f"## Floors on {escape(targets)}{suffix}"
+        yield _table(text.FLOOR_HEADER, floors)
     if with_kernels and (files := coverage(report)):
         yield f"## Kernels by source file{suffix}"
         yield _table(
@@ -65,9 +67,9 @@ def _tables(report: Report, suffix: str, with_kernels: bool) -> Iterator[str]:
     if tables := list(text.platform_tables(report)):
         yield f"## Platforms{suffix}"
         yield from (_table(*each) for each in tables)
-    if ops := text.op_table(report):
+    if ops := text.op_rows(report):
         yield f"## Ops by target{suffix}"
-        yield _table(["op", *report.targets], ([name, *row] for name, row in ops.items()))
+        yield _table(["op", *report.targets], ops)
 
 
 def _finding(shown: text.Shown, with_log: bool) -> str:
@@ -83,6 +85,8 @@ def _finding(shown: text.Shown, with_log: bool) -> str:
         )
     if with_log and shown.log and finding.severity != "note":
         lines.append(f"  - [Log]({quote(shown.log, errors='replace')})")
+    if with_log and finding.reproducer:
+        lines.append(f"  - [Saved inputs]({quote(finding.reproducer, errors='replace')})")
     if finding.items:
         rest = len(finding.items) - _MOST_ITEMS
         items = ", ".join(escape(shorten(item)) for item in finding.items[:_MOST_ITEMS])

@@ -1,4 +1,4 @@
-"""The report on one screen. report.md has all of it."""
+"""The report on one screen. report.html and report.md have all of it."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -66,7 +66,7 @@ def print_report(report: Report, console: Console, out: Path) -> None:
             console.print(plain(f"  {line}"), soft_wrap=True)
     _print_findings(report, console, out)
     style = {0: "bold green", 1: "bold red"}.get(report.exit_code, "bold yellow")
-    where = plain(f" The whole report: {out / 'report.md'}", "not bold default")
+    where = plain(f" The whole report: {out / 'report.html'}", "not bold default")
     console.print(Text("\n") + plain(text.verdict(report), style) + where, soft_wrap=True)
 
 

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from kernelgate.binary.names import shorten
-from kernelgate.results import SEVERITIES, Cell, Finding, Floor, Op, Report
+from kernelgate.results import SEVERITIES, Cell, Finding, Floor, Op, Report, Status
 
 EVIDENCE = {
     "static": "read from files",
@@ -14,12 +14,19 @@ EVIDENCE = {
     "virtual": "host code ran against a pretend device",
     "gpu": "ran on a real GPU of that capability",
 }
+FLOOR_HEADER = ("of", "needs", "claims", "set by")
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]+")
 
 
 def one_line(text: str) -> str:
     """With no control character, so that a name or a log line cannot steer what shows it."""
     return _CONTROL.sub(" ", text)
+
+
+def printable(text: str) -> str:
+    """As `one_line` for each of its lines, and without a terminal's colours."""
+    return "\n".join(map(one_line, _COLOUR.sub("", text).expandtabs().split("\n")))
 
 
 def title(report: Report) -> str:
@@ -49,12 +56,21 @@ def provenance(report: Report) -> str:
     return "; ".join(label + value for label, value in known.items() if value)
 
 
+def word(status: Status) -> str:
+    return {"fail": "FAIL", "error": "could not check"}.get(status, status)
+
+
+def kind(finding: Finding) -> str:
+    return "known" if finding.known else "unchecked" if finding.unchecked else finding.severity
+
+
 def label(cell: Cell) -> str:
     """Such as `pass (static), 2 warnings`."""
     if cell.summary == "missing":
         return "MISSING"
-    word = {"fail": "FAIL", "error": "could not check"}.get(cell.status, cell.status)
-    text = f"{word} ({cell.evidence})" if cell.evidence and cell.status != "error" else word
+    text = word(cell.status) + f" ({cell.evidence})" * bool(
+        cell.evidence and cell.status != "error"
+    )
     warnings = sum(f.severity == "warning" and not f.unchecked for f in cell.findings)
     if cell.status == "pass" and any(
         f.original_severity == "error" and f.known for f in cell.findings
@@ -102,9 +118,8 @@ class Shown:
     @property
     def heading(self) -> str:
         finding = self.finding
-        kind = "known" if finding.known else "unchecked" if finding.unchecked else finding.severity
-        where = [", ".join(self.targets), self.check, finding.library]
-        return f"{kind} {finding.code} ({'; '.join(filter(None, where))})".removesuffix(" ()")
+        where = "; ".join(filter(None, [", ".join(self.targets), self.check, finding.library]))
+        return f"{kind(finding)} {finding.code} ({where})".removesuffix(" ()")
 
 
 def findings(report: Report) -> list[Shown]:
@@ -146,6 +161,11 @@ def floor_tables(report: Report) -> dict[tuple[Floor, ...], list[str]]:
         if inventory.floors:
             tables.setdefault(inventory.floors, []).append(inventory.target)
     return tables
+
+
+def floor_rows(report: Report) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
+    for floors, targets in floor_tables(report).items():
+        yield ", ".join(targets), list(map(astuple, floors))
 
 
 def changes(report: Report, most: int, width: int) -> Iterator[str]:
@@ -201,6 +221,10 @@ def op_table(report: Report) -> dict[str, list[str]]:
         ]
         for name in sorted({name for ops in tables.values() for name in ops})
     }
+
+
+def op_rows(report: Report) -> list[list[str]]:
+    return [[name, *row] for name, row in op_table(report).items()]
 
 
 def _op_state(op: Op | None) -> str:

@@ -17,8 +17,11 @@ class Gpu(NamedTuple):
 
 
 def find_gpu(capability: str, env: Mapping[str, str]) -> Gpu | None:
-    visible = _visible(tuple(sorted(env.items())))
-    return next((gpu for gpu in visible if gpu.capability == capability), None)
+    return next((gpu for gpu in visible_gpus(env) if gpu.capability == capability), None)
+
+
+def visible_gpus(env: Mapping[str, str]) -> list[Gpu]:
+    return _visible(tuple(sorted(env.items())))
 
 
 @functools.cache

@@ -1,0 +1,1 @@
+"""The two commands that come before a first run: `init` and `doctor`."""

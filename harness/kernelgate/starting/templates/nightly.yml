@@ -1,0 +1,85 @@
+name: kernelgate nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}
+
+jobs:
+  plan:
+    name: plan
+    runs-on: ubuntu-24.04
+    outputs:
+      jobs: ${{ steps.plan.outputs.jobs }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      # The variable adds jobs on self-hosted GPUs, by their labels: sm90=h100,sm100=b200
+      - id: plan
+        uses: << action >>
+        with:
+          command: jobs
+          path: << matrix >>
+          arguments: --gpu-runner=${{ vars.KERNELGATE_GPU_RUNNERS }}
+
+  part:
+    name: ${{ matrix.name }}
+    needs: plan
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.jobs) }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+{% if submodules %}
+          submodules: recursive
+{% endif %}
+      - uses: << action >>
+        with:
+          path: << matrix >>
+          arguments: ${{ matrix.arguments }}
+          python: ${{ matrix.python }}
+          out: reports/part
+          cache-key: ${{ matrix.name }}
+      - if: always()
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7
+        with:
+          name: part-${{ matrix.name }}
+          path: reports/part
+          overwrite: true
+
+  report:
+    name: report
+    needs: [plan, part]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          pattern: part-*
+          path: reports
+      # Every planned part is named, so that one which died is missed.
+      - uses: << action >>
+        with:
+          command: report
+          path: ""
+          arguments: reports/part-${{ join(fromJSON(needs.plan.outputs.jobs).include.*.name, ' reports/part-') }}
+      - if: always()
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7
+        with:
+          name: report
+          path: reports
+          overwrite: true
