@@ -9,7 +9,7 @@ import kernelgate
 from kernelgate.errors import suggest
 
 # Each command's summary, and then its examples. The main help shows the first of each.
-_COMMANDS = {
+_COMMANDS: dict[str, tuple[str, *tuple[tuple[str, str], ...]]] = {
     "run": (
         "build a project for each target, and check it",
         (".", "sm90, sm100 and sm121; no configuration"),
@@ -59,7 +59,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=kernelgate.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="action")
-    for name, (summary, *examples) in _COMMANDS.items():
+    for name, entry in _COMMANDS.items():
+        summary, examples = entry[0], entry[1:]
         commands.add_parser(
             name,
             help=summary,

@@ -64,7 +64,7 @@ def _link(path: str) -> str:
 def _packed(report: Report) -> str:
     """The kernels, for the search: vLLM's names are 7 MB as text, and a twentieth of that so."""
     places: dict[Placement | None, int] = {}
-    targets, rows = report.targets, dict[tuple[str, str], list[str | int]]()
+    targets, rows = report.targets, dict[tuple[str, str], list[object]]()
     unbuilt = places.setdefault(None, 0)
     for library in report.libraries:
         columns = [(t, at) for at, t in enumerate(targets, 3) if t in library.targets]
