@@ -10,7 +10,7 @@ import sys
 import sysconfig
 import textwrap
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jsonschema
@@ -136,11 +136,14 @@ class Workshop:
 
     def kernelgate(self, *arguments, env=None, out=None, program=None):
         out = out or self.new_folder("out")
+        run = self.plain(arguments[0], "--out", out, *arguments[1:], env=env, program=program)
+        return replace(run, out=out)
+
+    def plain(self, *arguments, env=None, program=None):
+        """With these arguments and no others."""
         variables = os.environ | ({} if program else {"PYTHONPATH": str(ROOT / "harness")})
-        command = program or [sys.executable, "-m", "kernelgate"]
-        first, *rest = map(str, arguments)
         done = subprocess.run(
-            [*command, first, "--out", out, *rest],
+            [*(program or [sys.executable, "-m", "kernelgate"]), *map(str, arguments)],
             cwd=self.folder,
             env=variables | {name: str(value) for name, value in (env or {}).items()},
             capture_output=True,
@@ -148,8 +151,8 @@ class Workshop:
         )
         # What `exec` runs may have a traceback of its own.
         assert "kernelgate/cli.py" not in done.stderr, done.stderr
-        assert first == "exec" or "Traceback (most" not in done.stderr, done.stderr
-        return Run(done.returncode, done.stdout, done.stderr, out)
+        assert arguments[0] == "exec" or "Traceback (most" not in done.stderr, done.stderr
+        return Run(done.returncode, done.stdout, done.stderr, self.folder / "reports")
 
     def both_ways(self, *arguments):
         """`kernelgate run`, with which the same run with --fast must agree."""

@@ -190,6 +190,30 @@ def test_a_wrong_fallback_turns_one_target_red_and_the_reference_is_computed_onc
     }
 
 
+FUNCTION = """#include <Python.h>
+#include <cstdlib>
+static PyObject* keep(PyObject*, PyObject* x) {
+  return PyNumber_Multiply(x, PyFloat_FromDouble(std::getenv("FAULT") ? 1.01 : 1));
+}
+static PyMethodDef methods[] = {{"keep", keep, METH_O, nullptr}, {}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_C", nullptr, -1, methods};
+PyMODINIT_FUNC PyInit__C() { return PyModule_Create(&module); }
+"""
+
+
+def test_an_extensions_plain_function_is_counted_and_compared(shop, bench):
+    source = "from tiny._C import keep\ndef same(x): return x\ndef patch(model): model.model.norm.register_forward_hook(lambda *a: keep(a[2]))"
+    wheel = shop.wheel({"tiny/_C.so": shop.cxx(FUNCTION), "tiny/swap.py": source})
+    run = bench.run(
+        shop,
+        'patch = "tiny.swap:patch"\nlimit = 2\nanswers = 0\nop-references.keep = "tiny.swap:same"\nenv = [{}, { FAULT = 1 }]',
+        wheel=wheel,
+    )
+    healthy, faulty = variants(run).values()
+    assert (healthy.status, faulty.status, healthy.calls) == ("pass", "fail", {"tiny._C.keep": 10})
+    assert "| tiny.\\_C.keep | 10 | DEPARTS | gain 1% |" in (run.out / "report.md").read_text()
+
+
 def test_an_op_with_no_cpu_implementation_needs_a_gpu(shop, bench):
     source = "import torch\ndef patch(model): model.model.norm.register_forward_hook(lambda *a: torch.ops.tiny.fits(a[2]))"
     wheel = shop.wheel(tiny_package(shop) | {"tiny/swap.py": source})

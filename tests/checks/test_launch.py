@@ -2,7 +2,9 @@
 
 import json
 import sysconfig
+from pathlib import Path
 
+import nanobind
 import pytest
 
 from launching import tiny_package
@@ -115,6 +117,24 @@ PyMODINIT_FUNC PyInit__C() { return PyModule_Create(&module); }
     run = check(shop, "import torch, tiny._C\ntiny._C.run()", files=files)
     assert "in tiny._C.run, at calls.py:2" in run.only("sm90", "launch", "launch-limit").message
     assert run.report.inventories[0].reached.ops == ("tiny._C.run",)
+
+
+def test_a_nanobind_function_is_listed_and_named_too(shop):
+    source = """#include <nanobind/nanobind.h>
+void launch(int);
+NB_MODULE(_C, m) { m.def("run", &launch); m.def_submodule("inner").def("idle", &launch); }
+"""
+    kernel = "__global__ void kernel(int*p) { *p = 1; } void launch(int n) { kernel<<<n, 1>>>(0); }"
+    home = Path(nanobind.source_dir()).parent
+    folders = sysconfig.get_path("include"), home / "include", home / "ext/robin_map/include"
+    flags = [*(f"-I{folder}" for folder in folders), home / "src/nb_combined.cpp"]
+    files = {"tiny/_C.so": shop.nvcc({"a.cpp": source, "k.cu": kernel}, ["sm_90"], *flags)}
+    run = check(shop, "import torch, tiny._C\ntiny._C.run(1)\ntiny._C.run(0)", files=files)
+    assert "in tiny._C.run, at calls.py:3" in run.only("sm90", "launch", "launch-limit").message
+    assert [op.name for op in run.report.inventories[0].ops] == [
+        "tiny._C.inner.idle",
+        "tiny._C.run",
+    ]
 
 
 def test_a_hang_and_a_missing_program_or_module_could_not_be_checked(shop):

@@ -48,6 +48,15 @@ def test_terminal():
     assert "No kernel ran on a GPU" in shown
 
 
+def test_the_terminal_says_once_what_holds_for_many_libraries():
+    same = [Finding("import-error", "error", "Gone.", library=n, hint="Mend.") for n in "abc"]
+    cell = replace(REPORT.cells[0], findings=(*same, replace(same[0], message="Other.")))
+    console = Console(file=io.StringIO(), width=200)
+    print_report(Report(cells=(cell,)), console, Path("out"))
+    shown = console.file.getvalue()
+    assert [shown.count(each) for each in ("a and 2 more): Gone.", "Other.", "Mend.")] == [1, 1, 1]
+
+
 def test_junit():
     odd = replace(
         REPORT.cells[0], check="import", status="blocked", summary="]]>\0\uffff\ud800", findings=()

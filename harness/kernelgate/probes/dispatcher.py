@@ -1,12 +1,13 @@
 """Reads what torch's dispatcher holds."""
 
-import inspect
 import re
 import sys
 from types import FrameType, ModuleType
 from typing import Any
 
 import torch
+
+from kernelgate.virtual.guest.functions import native_functions
 
 
 def registered() -> set[str]:
@@ -38,16 +39,7 @@ def describe_op(name: str) -> dict[str, Any]:
 
 
 def describe_functions(module: ModuleType, name: str) -> list[dict[str, Any]]:
-    """An extension module's own functions, and those of its pybind submodules."""
-    found = []
-    for key, value in sorted(vars(module).items()):
-        if inspect.isbuiltin(
-            inspect.unwrap(value) if inspect.isfunction(value) else value
-        ) and not key.startswith("__"):
-            found.append({"name": f"{name}.{key}", "kind": "function"})
-        elif inspect.ismodule(value) and value.__name__ == f"{module.__name__}.{key}":
-            found += describe_functions(value, f"{name}.{key}")
-    return found
+    return [{"name": full, "kind": "function"} for *_, full in native_functions(module, name)]
 
 
 def watch_python_definitions(site: str) -> set[str]:

@@ -1,7 +1,8 @@
 """The report on one screen. report.html and report.md have all of it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich import box
@@ -111,7 +112,14 @@ def _print_ops(report: Report, console: Console) -> None:
 def _print_findings(report: Report, console: Console, out: Path) -> None:
     seen: Counter[tuple[str, str]] = Counter()
     hidden: Counter[str] = Counter()
-    for number, shown in enumerate(text.findings(report)):
+    said: set[str] = set()
+
+    def once(line: str, style: str = "") -> None:
+        if line not in said:
+            console.print(plain(line, style), soft_wrap=True)
+        said.add(line)
+
+    for number, shown in enumerate(_across_libraries(text.findings(report))):
         finding = shown.finding
         seen[finding.code, finding.severity] += 1
         if seen[finding.code, finding.severity] > _MOST[finding.severity]:
@@ -122,12 +130,23 @@ def _print_findings(report: Report, console: Console, out: Path) -> None:
         heading = plain(f"{shown.heading}: ", _SEVERITIES[finding.severity])
         known = f" ({finding.known})" if finding.known else ""
         console.print(heading + plain(finding.message + known), soft_wrap=True)
-        # Warnings of one code mostly share their fix.
-        first = finding.severity == "warning" and seen[finding.code, "warning"] == 1
-        if finding.hint and (finding.severity == "error" or first):
-            console.print(plain(f"  Fix: {finding.hint}"), soft_wrap=True)
+        if finding.hint and finding.severity != "note":
+            once(f"  Fix: {finding.hint}")
         if shown.log and (finding.severity == "error" or finding.unchecked):
-            console.print(plain(f"  Log: {out / shown.log}", "dim"), soft_wrap=True)
+            once(f"  Log: {out / shown.log}", "dim")
     if hidden:
         more = ", ".join(f"{number} more {code}" for code, number in hidden.items())
         console.print(plain(f"Not shown: {more}.", "dim"))
+
+
+def _across_libraries(findings: Sequence[text.Shown]) -> Iterator[text.Shown]:
+    """One cause often gives the same words for each of a wheel's libraries."""
+    groups: dict[object, list[text.Shown]] = {}
+    for shown in findings:
+        finding = shown.finding
+        words = text.kind(finding), finding.code, finding.message, finding.hint, finding.known
+        groups.setdefault((shown.check, shown.targets, words), []).append(shown)
+    for first, *rest in groups.values():
+        others = {each.finding.library for each in rest} - {first.finding.library}
+        library = first.finding.library + f" and {len(others)} more" * bool(others)
+        yield replace(first, finding=replace(first.finding, library=library))

@@ -94,7 +94,7 @@ def workflow(name: str, **values: object) -> str:
 
 def _scalar(text: str) -> str:
     """As YAML, and as no expression of GitHub's."""
-    if re.fullmatch(r"[A-Za-z.][\w./@-]*", text, re.A) and ("/" in text or len(text) > 3):
+    if text in ("main", "master") or re.fullmatch(r"(?=.*(/|\.toml|\.json))\w[\w./@-]*|\./", text):
         return text
     return json.dumps(text.replace("${{", "${{ '${{' }}"), ensure_ascii=False)
 

@@ -6,14 +6,16 @@ import atexit
 import ctypes
 import functools
 import importlib.machinery
+import inspect
 import os
 import sys
 from collections.abc import Callable
-from types import BuiltinFunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from . import calls, capture, link
 from .calls import Call, values
+from .functions import native_functions
 from .wheel_only import OnlyTheWheel
 
 _LAUNCHED, _READ, _REPLAY = 1, 2, 3
@@ -101,20 +103,16 @@ class _AfterImport:
         return spec
 
 
-def _watch_functions(module: ModuleType, name: str = "") -> None:
+def _watch_functions(module: ModuleType) -> None:
     """No frame shows which C function is running, so those of a CUDA extension are wrapped."""
-    if not name:
-        file, name = getattr(module, "__file__", None), module.__name__
-        # Most extensions are loaded before any CUDA runtime, and torch's own are not the subject.
-        if "torch" not in sys.modules or not file or file.startswith(calls.plumbing):
-            return
-        if name in _TRITONS or not hasattr(ctypes.CDLL(file), "__cudaRegisterFatBinary"):
-            return
-    for key, value in list(vars(module).items()):
-        if isinstance(value, BuiltinFunctionType) and not key.startswith("__"):
-            setattr(module, key, _watched(value, f"{name}.{key}"))
-        elif isinstance(value, ModuleType) and value.__name__ == f"{module.__name__}.{key}":
-            _watch_functions(value, f"{name}.{key}")
+    file, name = getattr(module, "__file__", None), module.__name__
+    # Most extensions are loaded before any CUDA runtime, and torch's own are not the subject.
+    if "torch" not in sys.modules or not file or file.startswith(calls.plumbing):
+        return
+    if name not in _TRITONS and hasattr(ctypes.CDLL(file), "__cudaRegisterFatBinary"):
+        for holder, key, full in native_functions(module, name):
+            if not inspect.isfunction(function := getattr(holder, key)):
+                setattr(holder, key, _watched(function, full))
 
 
 def _watched(function: Callable[..., Any], name: str) -> Callable[..., Any]:
