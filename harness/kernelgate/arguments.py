@@ -4,12 +4,13 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import kernelgate
 from kernelgate.errors import suggest
 
 # Each command's summary, and then its examples. The main help shows the first of each.
-_COMMANDS: dict[str, tuple[str, *tuple[tuple[str, str], ...]]] = {
+_COMMANDS: dict[str, tuple[Any, ...]] = {
     "run": (
         "build a project for each target, and check it",
         (".", "sm90, sm100 and sm121; no configuration"),
@@ -59,8 +60,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=kernelgate.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="action")
-    for name, entry in _COMMANDS.items():
-        summary, examples = entry[0], entry[1:]
+    for name, (summary, *examples) in _COMMANDS.items():
         commands.add_parser(
             name,
             help=summary,

@@ -26,7 +26,7 @@ from kernelgate.gate import judge
 from kernelgate.grid import Progress, as_flags, make_report, run_column
 from kernelgate.matrix import Matrix, load_matrix
 from kernelgate.output import prepare_output, write_report
-from kernelgate.process import in_threads
+from kernelgate.parallel import in_threads
 from kernelgate.results import Cell, Origin, Report
 from kernelgate.store import is_report, read_report
 from kernelgate.targets import DEFAULT_TARGETS, Target

@@ -5,77 +5,12 @@ import os
 import shlex
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import TypeVar
 
-from kernelgate.errors import CannotCheckError, InputError
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
-def memory() -> int:
-    """In bytes. A container may have less than its machine."""
-    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            sizes.append(int(Path("/sys/fs/cgroup", limit).read_text()))
-    return min(sizes)
-
-
-class _Thread(threading.local):
-    # Set when the thread that started this one is interrupted.
-    stop = threading.Event()
-
-
-_thread = _Thread()
-
-
-def in_threads(function: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
-    """For work that waits on `run_logged`. An interrupt, or an error in one, ends all children."""
-    if workers < 2 or len(items) < 2:
-        return list(map(function, items))
-    stop = threading.Event()
-    with ThreadPoolExecutor(workers, initializer=setattr, initargs=(_thread, "stop", stop)) as pool:
-        futures = [pool.submit(function, item) for item in items]
-        try:
-            for future in as_completed(futures):
-                future.result()
-        finally:
-            stop.set()
-            pool.shutdown(cancel_futures=True)
-    return [future.result() for future in futures]
-
-
-def parallel_map(
-    function: Callable[[T], R], items: Sequence[T], workers: int, meanwhile: Callable[[], object]
-) -> list[R]:
-    """In forked processes, which share no GIL. This one does `meanwhile` instead of waiting."""
-    if workers < 2:
-        return list(map(function, items))
-    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    # The parent handles Ctrl-C, and ends its workers itself.
-    pool = ProcessPoolExecutor(
-        workers, get_context("fork"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    )
-    try:
-        results = pool.map(function, items, chunksize=max(1, len(items) // (workers * 32)))
-        meanwhile()
-        return list(results)
-    except BrokenExecutor:
-        raise CannotCheckError("A worker was killed, most likely for memory. Free some.") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
+from kernelgate.errors import InputError
+from kernelgate.parallel import is_stopped
 
 
 class Running:
@@ -141,7 +76,7 @@ def run_logged(
     deadline = None if timeout is None else time.monotonic() + timeout
     with started(command, log, env=env, cwd=cwd) as running:
         while running.child.poll() is None and (deadline is None or time.monotonic() < deadline):
-            if _thread.stop.is_set():
+            if is_stopped():
                 raise KeyboardInterrupt
             with contextlib.suppress(subprocess.TimeoutExpired):
                 running.child.wait(0.5)

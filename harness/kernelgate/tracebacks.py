@@ -2,7 +2,8 @@
 
 import re
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+from kernelgate.wording import without_colour
+
 _FRAME = re.compile(r'(.{0,200}?)  File ".*", line \d+')
 _TIME = re.compile(r"\d+(?:[-:.,]\d+)+")
 _HARMLESS = re.compile(r"\b(WARNING|WARN|INFO|DEBUG)\b|Exception ignored")
@@ -16,7 +17,7 @@ def innermost_error(log: str) -> str:
 
     With no traceback it is the last line that calls itself an error, or else empty.
     """
-    lines = [line[:_LONGEST_LINE] for line in _COLOUR.sub("", log).splitlines()]
+    lines = [line[:_LONGEST_LINE] for line in without_colour(log).splitlines()]
     for number, line in enumerate(lines):
         starts = "Traceback (most recent call last)" in line and "Exception Group" not in line
         context = lines[max(number - 1, 0)] if line.startswith("Traceback") else line

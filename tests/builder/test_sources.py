@@ -1,4 +1,5 @@
-from kernelgate.builder.sources import list_sources, remove_products, sync_tree
+from kernelgate.builder.copies import remove_products, sync_tree
+from kernelgate.builder.sources import list_sources
 from workshop import commit_all, git
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from kernelgate import versions
 from kernelgate.baseline.pair import Pair
 from kernelgate.binary.names import base_name, demangle
-from kernelgate.checks.base import count
 from kernelgate.checks.images import by_template, describe
 from kernelgate.checks.source_search import SourceSearch
 from kernelgate.results import Finding, Floor, Kernel
+from kernelgate.wording import count
 
 # A kernel's state -> the code, what has become of it, and the fix.
 _LOST = {

@@ -13,7 +13,7 @@ from kernelgate.binary.kernels import read_code
 from kernelgate.binary.names import stable_name
 from kernelgate.binary.package import Binary
 from kernelgate.errors import InputError
-from kernelgate.process import cores, parallel_map
+from kernelgate.parallel import cores, parallel_map
 from kernelgate.results import STATES, Kernel, Placement
 from kernelgate.targets import Target
 

@@ -12,16 +12,18 @@ from pathlib import Path
 from kernelgate import memo
 from kernelgate.binary.package import parse_requirements
 from kernelgate.builder import fast, objects
+from kernelgate.builder.copies import remove_products, sync_tree
 from kernelgate.builder.launcher import read_invocations
 from kernelgate.builder.layers import Layers, environment, is_satisfied
 from kernelgate.builder.project import BuildSystem
 from kernelgate.builder.record import Build
 from kernelgate.builder.shims import install_shims
-from kernelgate.builder.sources import Sources, remove_products, sync_tree
+from kernelgate.builder.sources import Sources
 from kernelgate.builder.toolchain import Toolchain
 from kernelgate.files import cache_dir, digest, empty_dir, write_text
 from kernelgate.matrix import Recipe
-from kernelgate.process import cores, memory, run_logged
+from kernelgate.parallel import cores, memory
+from kernelgate.process import run_logged
 from kernelgate.targets import Target
 
 _BYTES_A_JOB, _MOST_JOBS = 3 * 2**30, 512

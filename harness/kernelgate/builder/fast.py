@@ -94,16 +94,17 @@ class HostSteps:
             files += objects.parse_rule(rule.read_bytes())
         return list(dict.fromkeys(files))
 
-    def identity(self, workspace: str, arch: int) -> tuple[object, ...]:
-        """All that the object depends on, but for the compilers themselves.
+    def forget_arch(self, arch: int) -> None:
+        """CUB and Thrust, which torch's headers bring, name a namespace after the arch list.
 
-        CUB and Thrust, which torch's headers bring, name a namespace after the arch list. Where
-        that is the target's alone it is renamed, in every file alike, so that targets can share.
+        Where that is the target's alone it is renamed, in every file alike, so that targets share.
         """
         file = self._file(self.for_host, "-o")
-        text = re.sub(rb"(?<=\d_SM_)%d0(?=_NS\b|\b)" % arch, b"0", file.read_bytes())
-        file.write_bytes(text)
-        text = text.replace(os.fsencode(workspace), b"")
+        file.write_bytes(re.sub(rb"(?<=\d_SM_)%d0(?=_NS\b|\b)" % arch, b"0", file.read_bytes()))
+
+    def identity(self, workspace: str) -> tuple[object, ...]:
+        """All that the object depends on, but for the compilers themselves."""
+        text = self._file(self.for_host, "-o").read_bytes().replace(os.fsencode(workspace), b"")
         varying = rf"{re.escape(str(self.scratch))}|tmpxft_\w+-\d+|-D__CUDA_ARCH\w*(=\S*)?"
         steps = re.sub(varying, "", f"{self.split} {self.compile.rpartition(' -o ')[0]}")
         return objects.text_digest(text), steps.replace(workspace, "").split()

@@ -149,11 +149,10 @@ class _Compile:
                 if not steps or not (dependencies := steps.preprocess()):
                     return False
                 compilers = objects.compilers_of(command, self._workspace)
-                key = digest(
-                    fast.MARK, compilers, steps.identity(self._workspace, self._settings["target"])
-                )
+                steps.forget_arch(self._settings["target"])
+                key = digest(fast.MARK, compilers, steps.identity(self._workspace))
             made = self._through_cache(command, key, dependencies, steps.finish)
-        if made and command.depfile:
+        if made and command.depfile and not self._invocation.cached:
             objects.write_depfile(command, dependencies)
         return made
 

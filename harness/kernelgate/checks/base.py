@@ -17,6 +17,7 @@ from kernelgate.matrix import Matrix
 from kernelgate.results import Cell, Evidence, Finding, Floor, Op, Reached, Report, Variant
 from kernelgate.targets import Target
 from kernelgate.virtual.real import Gpu, find_gpu
+from kernelgate.wording import listing
 
 
 @dataclass
@@ -79,6 +80,12 @@ class Subject:
             if any(fnmatchcase(n, glob) for glob in globs for n in (binary.path, binary.file.name))
         ]
 
+    def require_the_package(self) -> None:
+        """For a check that runs the package's own Python."""
+        if self.environment.layers is None:
+            raise NotRunError("--no-deps does not import the package")
+        _ = self.loaded_ops
+
     def require_a_match(self) -> None:
         paths = [binary.path for binary in self.installed.package.binaries]
         if paths and not self.binaries:
@@ -124,13 +131,3 @@ class Check:
     review: Callable[[Report, Cell], Iterable[Finding]] | None = None
     # These do not run with --fast, nor beside another target's: each uses all cores by itself.
     needs_device_code: bool = False
-
-
-def count(number: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
-    return f"{number:,} {noun if number == 1 else plural}"
-
-
-def listing(names: Sequence[str], most: int = 6) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

@@ -12,13 +12,14 @@ from kernelgate.builder.fast import MARK, SYNTAX_ONLY
 from kernelgate.builder.launcher import Invocation
 from kernelgate.builder.project import switches
 from kernelgate.builder.record import Build
-from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
+from kernelgate.checks.base import NotRunError, Outcome, Subject
 from kernelgate.checks.build_failure import FORCE_BUILD, explain_failure
 from kernelgate.checks.installation import Installation
 from kernelgate.errors import CannotCheckError, CorruptError, InputError
 from kernelgate.files import empty_dir
 from kernelgate.results import Finding
 from kernelgate.targets import Image
+from kernelgate.wording import count, listing
 
 _DEFAULTS = ({"sm_75", "compute_75"}, {"sm_52", "compute_52"})
 

@@ -8,15 +8,14 @@ from pathlib import Path
 
 from kernelgate.builder.project import switches
 from kernelgate.builder.record import Build
-from kernelgate.checks.base import listing
 from kernelgate.matrix import Recipe
 from kernelgate.process import describe_exit, last_line
 from kernelgate.results import Finding, unchecked
 from kernelgate.targets import Target
+from kernelgate.wording import listing, without_colour
 
 FORCE_BUILD = r"FORCE.*BUILD|PRECOMPILED|PREBUILT|FROM_SOURCE"
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _KILLED = re.compile(
     r"Killed signal terminated|died due to signal 9|out of memory allocating|^Killed$"
     r"|virtual memory exhausted|LLVM ERROR: out of memory",
@@ -43,7 +42,7 @@ _OTHER = re.compile(
 
 
 def explain_failure(build: Build, target: Target, recipe: Recipe) -> Finding:
-    output = build.display(_COLOUR.sub("", build.output))
+    output = build.display(without_colour(build.output))
     failed = [invocation for invocation in build.invocations if invocation.status]
     if build.status is None:
         message = f"The build was stopped after {recipe.timeout} s."

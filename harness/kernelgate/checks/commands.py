@@ -6,8 +6,9 @@ from pathlib import Path
 
 from kernelgate.binary.package import parse_requirements
 from kernelgate.builder.layers import environment
-from kernelgate.checks.base import Subject, listing
+from kernelgate.checks.base import Subject
 from kernelgate.errors import CannotCheckError
+from kernelgate.wording import listing
 
 
 def variables(

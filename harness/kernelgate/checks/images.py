@@ -12,8 +12,9 @@ from kernelgate.binary.fatbin import count_images
 from kernelgate.binary.names import demangle, qualified_name, shorten, takes_nothing
 from kernelgate.binary.package import Binary
 from kernelgate.builder.record import Build
-from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
+from kernelgate.checks.base import NotRunError, Outcome, Subject
 from kernelgate.results import STATES, Finding, Kernel, Placement, Severity, unchecked
+from kernelgate.wording import count, listing
 
 _WORDS = {"ptx": "from PTX"}
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from kernelgate.binary.names import demangle, qualified_name, stable_name
 from kernelgate.checks import commands, devices, excuses, images, launch_findings
-from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
+from kernelgate.checks.base import NotRunError, Outcome, Subject
 from kernelgate.files import scratch_dir
 from kernelgate.matrix import Launch
 from kernelgate.process import last_line, run_logged
 from kernelgate.results import Finding, Reached, unchecked
 from kernelgate.virtual.judge import hollow_problem
 from kernelgate.virtual.record import Record
+from kernelgate.wording import count, listing
 
 
 def run(subject: Subject) -> Outcome:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.binary.names import demangle, qualified_name
-from kernelgate.checks.base import count, listing
 from kernelgate.process import describe_exit
 from kernelgate.results import Finding, unchecked
 from kernelgate.virtual.record import Problem, Record
+from kernelgate.wording import count, listing
 
 _HINTS = {
     "no-image": "Build its file for this GPU, or dispatch to another kernel here.",

@@ -8,7 +8,7 @@ from typing import Any
 from kernelgate import memo
 from kernelgate.binary import families
 from kernelgate.binary.package import Binary
-from kernelgate.builder.toolchain import build_stub
+from kernelgate.builder.compilers import build_stub
 from kernelgate.checks import devices, launch_findings
 from kernelgate.checks.base import Subject
 from kernelgate.errors import CannotCheckError
@@ -119,10 +119,9 @@ def _probe(subject: Subject, jobs: Sequence[Job]) -> list[Result]:
     # A failure is always tried again, which also writes its log.
     healthy = not seen and all("ops" in result for result in results)
     if subject.workspace and subject.build and healthy:
-        own = (
-            str(subject.workspace),
-            *(variables.get("PYTHONPATH", "").split(":")[:1] * bool(record)),
-        )
+        # The virtual GPU's folder is new in every run.
+        session = variables["PYTHONPATH"].split(":")[:1] if record else []
+        own = (str(subject.workspace), *session)
         inputs = (name for name in read if not name.startswith(own))
         memo.remember(subject.workspace / "loads.json", _memo_key(subject, jobs), results, inputs)
     return results

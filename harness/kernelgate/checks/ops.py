@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
+from kernelgate.checks.base import NotRunError, Outcome, Subject
 from kernelgate.results import Cell, Finding, Op, Report, Severity
+from kernelgate.wording import count, listing
 
 
 def run(subject: Subject) -> Outcome:

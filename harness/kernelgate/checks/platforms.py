@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 from kernelgate.binary.package import parse_requirements
 from kernelgate.builder.plugins import install_plugin
 from kernelgate.checks import commands, devices, launch_findings, loading
-from kernelgate.checks.base import NotRunError, Outcome, Subject, count, listing
-from kernelgate.checks.excuses import absent_module
+from kernelgate.checks.base import NotRunError, Outcome, Subject
+from kernelgate.checks.excuses import NEEDS_GPU, absent_module
 from kernelgate.drift import find_drift
 from kernelgate.drift.tree import Tree
 from kernelgate.errors import CannotCheckError
@@ -20,9 +20,10 @@ from kernelgate.probes.client import run_probe
 from kernelgate.process import describe_exit, last_line
 from kernelgate.results import Finding, Variant, status_of, unchecked
 from kernelgate.settings import Platforms
+from kernelgate.wording import count, listing
 
 Result = dict[str, Any]
-_NO_HARDWARE = re.compile(r"cannot open shared object file|no NVIDIA driver|No CUDA GPUs")
+_NO_HARDWARE = re.compile(f"cannot open shared object file|{NEEDS_GPU.pattern}")
 
 
 def run(subject: Subject) -> Outcome:
@@ -32,9 +33,7 @@ def run(subject: Subject) -> Outcome:
         return Outcome("static", drift.summary, drift.findings)
     if settings is None:
         raise NotRunError("no [platforms] in the matrix")
-    if subject.environment.layers is None:
-        raise NotRunError("--no-deps does not import the package")
-    _ = subject.loaded_ops
+    subject.require_the_package()
     findings, sites = list[Finding](), []
     for path in settings.plugins:
         subject.say(f"installing {path.name}")

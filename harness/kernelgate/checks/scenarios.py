@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from kernelgate.checks import commands, devices, excuses, launch_findings, loading
-from kernelgate.checks.base import NotRunError, Outcome, Subject, count
+from kernelgate.checks.base import NotRunError, Outcome, Subject
 from kernelgate.checks.servers import Attempt, serve
 from kernelgate.errors import CannotCheckError
 from kernelgate.probes.client import run_probe
@@ -14,6 +14,7 @@ from kernelgate.results import Evidence, Finding, Variant, status_of, unchecked
 from kernelgate.settings import Scenario, Setting, Unsupported
 from kernelgate.tracebacks import innermost_error
 from kernelgate.virtual.record import Record
+from kernelgate.wording import count
 
 _DIVIDER = "--- kernelgate: loaded"
 # Whatever says this has broken, and has not refused.
@@ -26,9 +27,7 @@ _BREAKAGE = re.compile(
 def run(subject: Subject) -> Outcome:
     if not subject.matrix.scenarios:
         raise NotRunError("no [[scenario]] in the matrix")
-    if subject.environment.layers is None:
-        raise NotRunError("--no-deps does not import the package")
-    _ = subject.loaded_ops
+    subject.require_the_package()
     findings, variants, records = list[Finding](), [], []
     for scenario in subject.matrix.scenarios:
         for setting in scenario.settings:

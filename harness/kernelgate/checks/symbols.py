@@ -11,10 +11,11 @@ from kernelgate.binary.names import base_name, demangle, qualified_name, shorten
 from kernelgate.binary.package import Binary, is_torch
 from kernelgate.binary.torch import Torch
 from kernelgate.checks import floors
-from kernelgate.checks.base import Outcome, Subject, count, listing
+from kernelgate.checks.base import Outcome, Subject
 from kernelgate.checks.culprits import Culprits
 from kernelgate.checks.installation import Installation
 from kernelgate.results import Finding
+from kernelgate.wording import count, listing
 
 
 def run(subject: Subject) -> Outcome:

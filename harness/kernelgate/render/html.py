@@ -11,7 +11,7 @@ import jinja2
 from isal import igzip
 
 from kernelgate.binary.names import demangle, shorten
-from kernelgate.render import accuracy, kernels, text
+from kernelgate.render import accuracy, kernels, tables, text
 from kernelgate.render.sentences import sentences
 from kernelgate.results import STATES, Cell, Placement, Report
 
@@ -40,6 +40,7 @@ def to_html(report: Report, logs: Mapping[str, str]) -> str:
         policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}",
         sentences=sentences,
         text=text,
+        tables=tables,
         kernels=kernels,
         accuracy=accuracy,
         packed=_packed,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from kernelgate.binary.names import shorten
-from kernelgate.render import accuracy, text
+from kernelgate.render import accuracy, tables, text
 from kernelgate.render.kernels import coverage
 from kernelgate.results import Report
 
@@ -56,18 +56,18 @@ def _tables(report: Report, suffix: str, with_kernels: bool) -> Iterator[str]:
     for name, rows in accuracy.op_tables(report):
         yield f"## Accuracy by op: {escape(name)}{suffix}"
         yield _table(accuracy.OP_HEADER, rows)
-    for targets, floors in text.floor_rows(report):
+    for targets, floors in tables.floor_rows(report):
         yield f"## Floors on {escape(targets)}{suffix}"
-        yield _table(text.FLOOR_HEADER, floors)
+        yield _table(tables.FLOOR_HEADER, floors)
     if with_kernels and (files := coverage(report)):
         yield f"## Kernels by source file{suffix}"
         yield _table(
             ["library", "file", *report.targets], ([*key, *row] for key, row in files.items())
         )
-    if tables := list(text.platform_tables(report)):
+    if platforms := list(tables.platform_tables(report)):
         yield f"## Platforms{suffix}"
-        yield from (_table(*each) for each in tables)
-    if ops := text.op_rows(report):
+        yield from (_table(*each) for each in platforms)
+    if ops := tables.op_rows(report):
         yield f"## Ops by target{suffix}"
         yield _table(["op", *report.targets], ops)
 

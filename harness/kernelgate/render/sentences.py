@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from kernelgate.render import text
 from kernelgate.results import Cell, Report
+from kernelgate.wording import count
 
 _LONGEST = 300
 
@@ -37,7 +38,7 @@ def _about(cells: Sequence[Cell]) -> tuple[Cell, str]:
     said = "has no new failure in" if known else "passes"
     said += f" {_names(passed)}" if len(passed) < 5 else f" {len(passed)} of {len(cells)} checks"
     if warnings := sum(finding.severity == "warning" for finding in findings):
-        said += f" with {warnings} warning{'s' * (warnings > 1)}"
+        said += f" with {count(warnings, 'warning')}"
     if real := [cell for cell in passed if cell.evidence == "gpu"]:
         return real[0], f"{said}, and {_names(real)} ran on a real GPU"
     return passed[0], f"{said}, but no kernel ran on a real GPU"

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelgate.binary.names import shorten
-from kernelgate.render import text
+from kernelgate.render import tables, text
 from kernelgate.render.kernels import describe_placement, find_kernels
 from kernelgate.results import Cell, Report
 
@@ -56,7 +56,7 @@ def print_report(report: Report, console: Console, out: Path) -> None:
         console.print(plain(f"{name}: ", "bold") + plain(said), soft_wrap=True)
     _print_floors(parts[0][1], console)
     _print_ops(parts[0][1], console)
-    for header, lines in text.platform_tables(parts[0][1]):
+    for header, lines in tables.platform_tables(parts[0][1]):
         console.print("", table(header, (list(map(plain, line)) for line in lines)))
     for name, part in parts if report.comparison else ():
         since = (
@@ -74,7 +74,7 @@ def print_report(report: Report, console: Console, out: Path) -> None:
 def _print_floors(report: Report, console: Console) -> None:
     """For a wheel that ships. Those of a local build are mostly this machine's."""
     for floors, targets in (
-        text.floor_tables(report).items() if report.origin.mode not in ("full", "fast") else ()
+        tables.floor_tables(report).items() if report.origin.mode not in ("full", "fast") else ()
     ):
         name = "floors" if tuple(targets) == report.targets else f"floors on {', '.join(targets)}"
         parts = (f"{f.name} {f.needs}" + f" (claims {f.claims})" * bool(f.claims) for f in floors)
@@ -99,7 +99,7 @@ def print_kernels(report: Report, console: Console, part: str) -> None:
 
 def _print_ops(report: Report, console: Console) -> None:
     """A long table shrinks to the ops that differ between targets."""
-    ops = text.op_table(report)
+    ops = tables.op_table(report)
     if len(ops) > _MOST_OPS:
         ops = {name: row for name, row in ops.items() if len(set(row) - {"not loaded"}) > 1}
     if ops:

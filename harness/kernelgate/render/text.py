@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from kernelgate.binary.names import shorten
-from kernelgate.results import SEVERITIES, Cell, Finding, Floor, Op, Report, Status
+from kernelgate.results import SEVERITIES, Cell, Finding, Report, Status
+from kernelgate.wording import count, without_colour
 
 EVIDENCE = {
     "static": "read from files",
@@ -14,8 +15,6 @@ EVIDENCE = {
     "virtual": "host code ran against a pretend device",
     "gpu": "ran on a real GPU of that capability",
 }
-FLOOR_HEADER = ("of", "needs", "claims", "set by")
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]+")
 
 
@@ -26,7 +25,7 @@ def one_line(text: str) -> str:
 
 def printable(text: str) -> str:
     """As `one_line` for each of its lines, and without a terminal's colours."""
-    return "\n".join(map(one_line, _COLOUR.sub("", text).expandtabs().split("\n")))
+    return "\n".join(map(one_line, without_colour(text).expandtabs().split("\n")))
 
 
 def title(report: Report) -> str:
@@ -77,7 +76,7 @@ def label(cell: Cell) -> str:
     ):
         text = text.replace("pass", "no new failure")
     known = sum(bool(finding.known) for finding in cell.findings)
-    text += f", {warnings} warning{'s' * (warnings > 1)}" if warnings else ""
+    text += f", {count(warnings, 'warning')}" if warnings else ""
     return text + (f", {known} known" if known else "")
 
 
@@ -154,20 +153,6 @@ def details(report: Report) -> Iterator[tuple[str, str]]:
         yield (check if everywhere else f"{check} on {', '.join(targets)}"), text
 
 
-def floor_tables(report: Report) -> dict[tuple[Floor, ...], list[str]]:
-    """Each distinct set of floors, with the targets that have it."""
-    tables: dict[tuple[Floor, ...], list[str]] = {}
-    for inventory in report.inventories:
-        if inventory.floors:
-            tables.setdefault(inventory.floors, []).append(inventory.target)
-    return tables
-
-
-def floor_rows(report: Report) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
-    for floors, targets in floor_tables(report).items():
-        yield ", ".join(targets), list(map(astuple, floors))
-
-
 def changes(report: Report, most: int, width: int) -> Iterator[str]:
     """What differs from the baseline, once for the targets on which it is the same."""
     if report.comparison is None:
@@ -187,50 +172,3 @@ def changes(report: Report, most: int, width: int) -> Iterator[str]:
         yield f"{', '.join(absent)}: not in the baseline, so not compared"
     elif not lines:
         yield "no change"
-
-
-def platform_tables(report: Report) -> Iterator[tuple[list[str], list[list[str]]]]:
-    """The header and rows of each table of platform by value, which targets may share."""
-    tables: dict[tuple[tuple[str, str], ...], list[str]] = {}
-    for cell in report.cells:
-        if cell.check == "platforms" and cell.variants:
-            marks = {"fail": "FAIL: "}
-            said = tuple((v.name, marks.get(v.status, "") + v.summary) for v in cell.variants)
-            tables.setdefault(said, []).append(cell.target)
-    for said, targets in tables.items():
-        rows: dict[str, dict[str, str]] = {}
-        for name, summary in said:
-            platform, _, value = name.partition(": ")
-            rows.setdefault(platform, {})[value] = summary
-        values = list(dict.fromkeys(v for row in rows.values() for v in row if v)) or [""]
-        lines = [
-            [name, *(row.get(v) or row.get("", "") for v in values)] for name, row in rows.items()
-        ]
-        yield [f"platform on {', '.join(targets)}", *values], lines
-
-
-def op_table(report: Report) -> dict[str, list[str]]:
-    """For each op, what each target has of it. Empty if no target's libraries loaded."""
-    tables = {
-        i.target: {op.name: op for op in i.ops} for i in report.inventories if i.ops is not None
-    }
-    return {
-        name: [
-            _op_state(tables[target].get(name)) if target in tables else "not loaded"
-            for target in report.targets
-        ]
-        for name in sorted({name for ops in tables.values() for name in ops})
-    }
-
-
-def op_rows(report: Report) -> list[list[str]]:
-    return [[name, *row] for name, row in op_table(report).items()]
-
-
-def _op_state(op: Op | None) -> str:
-    if op is None:
-        return "absent"
-    if op.kind == "function":
-        return "function"
-    keys = ("any device" if key.startswith("Composite") else key for key in op.impls)
-    return (", ".join(dict.fromkeys(keys)) or "no impl") if op.schema else "no schema"

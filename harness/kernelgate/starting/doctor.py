@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from importlib import metadata
 
 from kernelgate.binary.torch import cuda_torch
-from kernelgate.builder.toolchain import find_toolchain, host_compiler
+from kernelgate.builder.compilers import host_compiler
+from kernelgate.builder.toolchain import find_toolchain
 from kernelgate.environments import requirements
 from kernelgate.errors import CannotCheckError, KernelgateError
 from kernelgate.files import cache_dir

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelgate.errors import InputError
-from kernelgate.process import memory
+from kernelgate.parallel import memory
 from kernelgate.targets import Target
 
 MAX_BLOCK, MAX_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)

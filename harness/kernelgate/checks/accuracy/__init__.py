@@ -22,9 +22,7 @@ def run(subject: Subject) -> Outcome:
     settings = subject.matrix.accuracy
     if settings is None:
         raise NotRunError("no [accuracy] in the matrix")
-    if subject.environment.layers is None:
-        raise NotRunError("--no-deps does not import the package")
-    _ = subject.loaded_ops
+    subject.require_the_package()
     for name in ("lm_eval", "transformers"):
         if not importlib.util.find_spec(name):
             raise CannotCheckError(f"{name} is absent. Run: pip install 'lm-eval[hf,api]'")

@@ -9,7 +9,8 @@ from kernelgate.checks import commands, devices
 from kernelgate.checks.accuracy import answers, runs
 from kernelgate.checks.accuracy.plans import Plan, plan
 from kernelgate.checks.base import Subject
-from kernelgate.checks.servers import Endpoint, serve
+from kernelgate.checks.completions import Endpoint
+from kernelgate.checks.servers import serve
 from kernelgate.evaluations import HEADLINE, Accuracy, Case
 from kernelgate.probes.client import run_probe
 from kernelgate.process import last_line

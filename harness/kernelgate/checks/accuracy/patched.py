@@ -11,12 +11,13 @@ from typing import Any
 from kernelgate.checks import devices
 from kernelgate.checks.accuracy import answers, runs
 from kernelgate.checks.accuracy.departures import Compared, Phase, compare_ops, phases
-from kernelgate.checks.base import Subject, count, listing
+from kernelgate.checks.base import Subject
 from kernelgate.evaluations import HEADLINE, Accuracy, Case
 from kernelgate.files import cache_dir, digest, file_digest, make_dir, scratch_dir
 from kernelgate.probes.client import run_probe
 from kernelgate.results import Evidence, Finding, Variant, status_of, unchecked
 from kernelgate.virtual.record import Record
+from kernelgate.wording import count, listing
 
 _PROBES = Path(__file__).parents[2] / "probes"
 

@@ -151,7 +151,7 @@ def _after_torch(torch: Any) -> None:
         link.tell("unmodelled", f"torch {torch.__version__}: {error}", "", "", "")
 
 
-def _after_dynamo(dynamo: Any) -> None:
+def _after_dynamo(_module: Any) -> None:
     """torch.compile must not take our kernels for the user's code."""
     from . import extensions
 
@@ -167,7 +167,7 @@ def _after_dynamo(dynamo: Any) -> None:
             frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
 
 
-def _after_triton(triton: Any) -> None:
+def _after_triton(_module: Any) -> None:
     errors = sys.modules.get("triton.runtime.errors")
     if errors is None:
         return

@@ -1,0 +1,20 @@
+"""Counts, lists and plain text, as messages need them."""
+
+import re
+from collections.abc import Sequence
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def count(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def listing(names: Sequence[str], most: int = 6) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def without_colour(output: str) -> str:
+    return _COLOUR.sub("", output)
