@@ -21,7 +21,7 @@ LAYERS = [
     "virtual matrix",
     "binary evaluations",
     "environments settings process",
-    "tables memo questions tracebacks",
+    "tables toml memo questions tracebacks",
     "targets files parallel",
     "results errors codes versions scores tolerances wording",
 ]

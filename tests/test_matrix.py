@@ -42,6 +42,29 @@ def test_as_people_type_and_save_it(shop, encoding):
 
 
 @pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("targets = 'SM 90 sm 100'", "targets = ['sm90', 'sm100']"),
+        ("targets = [9.0, 10.0]", "targets = ['sm90', 'sm100']"),
+        (
+            "[target.12.1]\narch = 12.1\n[target.12.0]",
+            "[target.sm121]\narch = '12.1'\n[target.sm120]",
+        ),
+        ("import.modules = 'a, a.b'", "import.modules = ['a', 'a.b']"),
+        ("ops.require = 'a::b a::c'", "ops.require = ['a::b', 'a::c']"),
+        ("target.90.libraries = 'a b/*, c'", "target.90.libraries = ['a b/*', 'c']"),
+        ("build.env = \"A=1 B='x y'\"", "build.env = { A = '1', B = 'x y' }"),
+        ("build.env = ['A=1.10']", "build.env = { A = 1.10 }"),
+        ("project = 'mes noyaux/e\u0301te\u0301'", "project = 'mes noyaux/été'"),
+        ("project = '.\\mes noyaux\\été'", "project = 'mes noyaux/été'"),
+    ],
+)
+def test_another_way_to_write_it(shop, typed, clean):
+    shop.write("mes noyaux/été/setup.py", "")
+    assert load_matrix(shop.write("a.toml", typed)) == load_matrix(shop.write("b.toml", clean))
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("[biuld]", "biuld is not a known key. Did you mean build?"),
@@ -55,7 +78,17 @@ def test_as_people_type_and_save_it(shop, encoding):
         ("targets = ['sm91']", "Unknown target 'sm91'"),
         ("targets = []", "targets is empty"),
         ("build = 3", "build should be a table"),
-        ("project = 'nowhere'", "which is no folder"),
+        ("project = 'nowhere'", "which does not exist"),
+        ("project = 'm.tml'", "Did you mean m.toml?"),
+        ("project = 'm.toml'", "which is no folder"),
+        ("target = 'sm90'", "Did you mean targets?"),
+        ("[targets.sm90]", "written [target.sm90]"),
+        ("targets = 'sm122'", "Did you mean sm121?"),
+        ("targets = 'H100'", "'H100'. Use one of"),
+        ("targets = '9.0+ptx'", 'arch = "9.0+PTX"'),
+        ("[ops]\ntargets = 90", "ops.targets is not a known key. It belongs at the top"),
+        ("env = {}", "It belongs under [build]"),
+        ("\ntargets = [“sm90”]", "Correct 'targets = [“sm90”]'. Text needs straight quotes"),
         ("[target.sm90]\n[target.90]", "second table for sm90"),
         ("[target.sm90]\narch = 'sm_90a'", '"9.0a"'),
         ("[[allow]]\ncode = 'op-mising'\nreason = 'x'", "Did you mean op-missing?"),

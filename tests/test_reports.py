@@ -46,6 +46,14 @@ def test_a_stored_report_opens_whole():
     assert contains(json.loads(to_json(judge(report))), json.loads(stored.read_text()))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_report_that_other_tools_have_saved(shop, encoding):
+    stored, file = ROOT / "tests/stored/report-1.json", shop.folder / "rapport daté.json"
+    again = json.dumps(json.loads(stored.read_text(), parse_int=float), indent=2, sort_keys=True)
+    file.write_text(again, encoding=encoding, newline="\r\n")
+    assert read_report(file) == read_report(stored)
+
+
 def test_shipped_schema_is_current():
     script = runpy.run_path(str(ROOT / "scripts/report_schema.py"))
     assert script["FILE"].read_text() == script["schema"]()
@@ -60,7 +68,16 @@ def test_shipped_schema_is_current():
         ('{"schema": 1, "cells": [{"target": "sm90"}]}', "cells.0.check is missing"),
         (
             json.dumps({"schema": 1, "cells": [{"target": "a", "check": "b", "status": "ok"}]}),
-            "one of pass",
+            "one of: pass",
+        ),
+        (
+            '{"schema": 1, "cells": [{"target": "a", "check": "b", "status": "passed"}]}',
+            "mean pass",
+        ),
+        ('{"schema": 1, "Cells": []}', 'Is "Cells" meant to be "cells"'),
+        (
+            '{"schema": 1, "cells": [{"target": "a", "check": "b", "status": "pass", "seconds": NaN}]}',
+            "cells.0.seconds should be a finite number",
         ),
     ],
 )

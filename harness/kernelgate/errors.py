@@ -34,3 +34,9 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     names = list(choices)
     nearest = difflib.get_close_matches(name.lower(), names, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Use one of: {', '.join(names)}."
+
+
+def misspelt(wanted: str, given: Iterable[str]) -> str:
+    """For a key that is missing: a sentence about the one that looks like it, if any does."""
+    nearest = difflib.get_close_matches(wanted, [name for name in given if name != wanted], n=1)
+    return f'Is "{nearest[0]}" meant to be "{wanted}"?' if nearest else ""

@@ -135,10 +135,6 @@ def _evaluation(table: Table, folder: Path, scenarios: Sequence[Scenario]) -> Ac
     meaning = 'the "module:function" that puts your ops into the model; or give backend or scenario'
     model, config = table.text("model") or Accuracy.model, table.text("config")
     local = folder / Path(model).expanduser()
-    if config and not (folder / config).is_file():
-        table.fail(
-            "config", f"names {folder / config}, which is no file. Paths start from this one."
-        )
     options, args = table.table("options", None).data, table.data.get("args")
     answers = table.number("answers", 0, least=0 + is_engine) if "answers" in table.data else None
     if answers == 0 and "expected" in table.data:
@@ -162,7 +158,7 @@ def _evaluation(table: Table, folder: Path, scenarios: Sequence[Scenario]) -> Ac
         backend=table.text("backend"),
         args=args if isinstance(args, dict) else ",".join(table.texts("args")),
         scenario=_server(table, scenarios),
-        config=config and str((folder / config).resolve()),
+        config=config and str(table.path("config", config, folder)),
         requires=table.texts("requires"),
         timeout=table.number("timeout", Accuracy.timeout),
         given=tuple(table.data),

@@ -2,7 +2,6 @@
 
 import platform
 import re
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,11 +11,11 @@ from kernelgate.codes import CODES
 from kernelgate.environments import Wanted, read_environments
 from kernelgate.errors import InputError, suggest
 from kernelgate.evaluations import Accuracy, read_accuracy
-from kernelgate.files import read_text
 from kernelgate.results import Allowance
 from kernelgate.settings import Platforms, Scenario, read_platforms, read_scenarios
 from kernelgate.tables import Table
 from kernelgate.targets import Target
+from kernelgate.toml import read_toml
 
 FILE_NAME = "kernelgate.toml"
 _KEYS = (
@@ -105,9 +104,9 @@ def load_matrix(path: Path) -> Matrix:
     if path.suffix == ".whl":
         raise InputError(f"{path} is a wheel. Pass it as --wheel {path}.")
     top = Table(_read(path, ()), str(path), "", _KEYS)
-    project = (path.parent / Path(top.text("project", ".")).expanduser()).resolve()
+    project = top.path("project", top.text("project", "."), path.parent)
     if not project.is_dir():
-        top.fail("project", f"names {project}, which is no folder. Paths start from this file.")
+        top.fail("project", f"names {project}, which is no folder. Name the folder that holds it.")
     build = _build(top.table("build", ("env", "config-settings", "requires", "command", "timeout")))
     imports = top.table("import", ("modules", "timeout"))
     scenarios = read_scenarios(top)
@@ -115,10 +114,10 @@ def load_matrix(path: Path) -> Matrix:
         project=project,
         targets=top.targets("targets"),
         build=build,
-        overrides=_overrides(top.table("target", None), build),
-        modules=imports.texts("modules"),
+        overrides=_overrides(_target_tables(top), build),
+        modules=imports.words("modules"),
         import_timeout=imports.number("timeout", Matrix.import_timeout),
-        require=top.table("ops", ("require",)).texts("require"),
+        require=top.table("ops", ("require",)).words("require"),
         environments=read_environments(top),
         scenarios=scenarios,
         platforms=read_platforms(top, path.parent) if "platforms" in top.data else None,
@@ -134,10 +133,7 @@ def load_matrix(path: Path) -> Matrix:
 
 def _read(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
     """With the file that it extends beneath it: tables are merged, and other values replaced."""
-    try:
-        data = _parse(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    data = read_toml(path)
     top = Table(data, str(path), "", _KEYS)
     if not (name := top.text("extends")):
         return data
@@ -154,24 +150,6 @@ def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return base | over | {key: _merged(base[key], over[key]) for key in nested}
 
 
-class _Decimal(float):
-    """As text it is what was written, so that a version such as 2.10 keeps its last zero."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def __str__(self) -> str:
-        return self._text
-
-
-def _parse(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text, parse_float=_Decimal)
-    except tomllib.TOMLDecodeError:
-        # Text that was pasted from a web page has no-break spaces, which nobody can see.
-        return tomllib.loads(text.replace("\u00a0", " "), parse_float=_Decimal)
-
-
 def _build(table: Table) -> Recipe:
     return Recipe(
         env=table.variables("env"),
@@ -180,6 +158,17 @@ def _build(table: Table) -> Recipe:
         command=table.command("command"),
         timeout=table.number("timeout", Recipe.timeout),
     )
+
+
+def _target_tables(top: Table) -> Table:
+    if not isinstance(top.data.get("target", {}), dict):
+        top.fail("target", "holds tables such as [target.sm90]. Did you mean targets?")
+    tables = top.table("target", None)
+    # To TOML, [target.9.0] is a table 0 inside a table 9.
+    majors = [name for name in tables.data if re.fullmatch(r"(?i)(sm_?)?(\d|1\d)", name)]
+    named = {name: each for name, each in tables.data.items() if name not in majors}
+    dotted = {f"{m}.{n}": each for m in majors for n, each in tables.table(m, None).data.items()}
+    return Table(named | dotted, tables.file, tables.name, None)
 
 
 def _overrides(tables: Table, build: Recipe) -> dict[Target, Recipe]:
@@ -202,7 +191,7 @@ def _overrides(tables: Table, build: Recipe) -> dict[Target, Recipe]:
             arch=arch,
             env=build.env | table.variables("env"),
             config_settings=build.config_settings | table.settings("config-settings"),
-            libraries=table.texts("libraries"),
+            libraries=tuple(g for each in table.texts("libraries") for g in re.split(r", +", each)),
             host=_HOSTS.get(host, ""),
             runner=table.texts("runner"),
         )
@@ -210,7 +199,7 @@ def _overrides(tables: Table, build: Recipe) -> dict[Target, Recipe]:
 
 
 def _on_gpu(top: Table) -> tuple[Target, ...]:
-    tables, targets = top.table("target", None), []
+    tables, targets = _target_tables(top), []
     for name in tables.data:
         table = tables.table(name, None)
         if evidence := table.text("evidence").lower():

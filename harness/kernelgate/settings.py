@@ -144,15 +144,12 @@ def read_platforms(top: Table, folder: Path) -> Platforms:
         table.fail("hook", "or claims says what a platform supports. Give one of the two.")
     if not table.texts("values"):
         table.fail("values", "is missing. Add the values to ask each platform about.")
-    plugins = tuple((folder / Path(each).expanduser()).resolve() for each in table.texts("plugins"))
-    if absent := [path for path in plugins if not path.exists()]:
-        table.fail(
-            "plugins", f"names {absent[0]}, which does not exist. Paths start from this file."
-        )
+    one_text = isinstance(table.data["values"], str)
+    plugins = tuple(table.path("plugins", each, folder) for each in table.texts("plugins"))
     return Platforms(
         base=table.function("base", "the class that platforms derive from"),
         group=table.required_text("group", "the group of the plugins' entry points"),
-        values=tuple(dict.fromkeys(table.texts("values"))),
+        values=tuple(dict.fromkeys(table.words("values") if one_text else table.texts("values"))),
         hook=table.text("hook"),
         claims=table.function("claims"),
         exercise=table.function("exercise"),

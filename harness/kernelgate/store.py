@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import json
+import math
 import types
 import typing
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from kernelgate.errors import InputError
+from kernelgate.errors import InputError, misspelt, suggest
 from kernelgate.files import read_text
 from kernelgate.results import SCHEMA, Report
 
@@ -42,7 +43,7 @@ def read_report(path: str | Path) -> Report:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not valid JSON: {error}. {again}") from None
     schema = data.get("schema") if isinstance(data, dict) else None
-    if not isinstance(schema, int):
+    if not isinstance(schema, int | float):
         raise InputError(f"{file} is not a kernelgate report: it has no schema number. {again}")
     if schema > SCHEMA:
         raise InputError(
@@ -52,7 +53,7 @@ def read_report(path: str | Path) -> Report:
     try:
         report: Report = _reader(Report)(data)
     except _MismatchError as error:
-        raise InputError(f"{file} is damaged: report{error}. {again}") from None
+        raise InputError(f"{file} is damaged: report{error} {again}") from None
     return report
 
 
@@ -62,7 +63,7 @@ class _MismatchError(Exception):
 
 def _expect(value: Any, kind: type | tuple[type, ...], name: str) -> Any:
     if not isinstance(value, kind):
-        raise _MismatchError(f" should be {name}")
+        raise _MismatchError(f" should be {name}.")
     return value
 
 
@@ -93,10 +94,27 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
             key: _at(key, entry, each) for key, each in _expect(value, dict, "an object").items()
         }
     if origin is Literal:
-        choices = f"one of {', '.join(arguments)}"
-        return lambda value: _expect(value if value in arguments else None, str, choices)
-    accepted = (int, float) if kind is float else kind
-    return lambda value: _expect(value, accepted, f"of type {kind.__name__}")
+        return functools.partial(_choice, arguments)
+    if kind in (int, float):
+        return functools.partial(_number, kind)
+    return lambda value: _expect(value, kind, f"of type {kind.__name__}")
+
+
+def _choice(choices: tuple[str, ...], value: Any) -> Any:
+    if value not in choices:
+        raise _MismatchError(f" is {value!r:.80}. {suggest(str(value), choices)}")
+    return value
+
+
+def _number(kind: type, value: Any) -> Any:
+    """Other tools write 1.0 for 1, and the reverse."""
+    if type(value) is float and kind is int and value.is_integer():
+        return int(value)
+    if type(value) is not int and not (
+        kind is float and isinstance(value, float) and math.isfinite(value)
+    ):
+        raise _MismatchError(f" should be a {'whole' if kind is int else 'finite'} number.")
+    return value
 
 
 def required_fields(kind: Any) -> list[str]:
@@ -115,7 +133,8 @@ def _object_reader(kind: Any) -> Callable[[Any], Any]:
         given = _expect(value, dict, "an object")
         for name in required:
             if name not in given:
-                raise _MismatchError(f".{name} is missing")
+                advice = misspelt(name, given.keys() - readers.keys())
+                raise _MismatchError(f".{name} is missing. {advice}".rstrip())
         # Unknown keys are passed over, so that adding one needs no new schema number.
         return kind(**{k: _at(k, readers[k], v) for k, v in given.items() if k in readers})
 

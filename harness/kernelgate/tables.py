@@ -1,13 +1,26 @@
 """Typed reads from a TOML table, forgiving about form and exact about mistakes."""
 
+import difflib
 import math
+import os
 import re
 import shlex
+import unicodedata
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from kernelgate.errors import InputError, suggest
 from kernelgate.targets import Target
+
+# TOML puts a key into the table above it, wherever its author meant it to go.
+_HOMES = {
+    **dict.fromkeys(("extends", "project", "targets"), "at the top, before any [table]"),
+    **dict.fromkeys(("env", "config-settings"), "under [build]"),
+    "arch": "under [target.sm90] or its like",
+    "modules": "under [import]",
+    "require": "under [ops]",
+}
 
 
 class Table:
@@ -22,7 +35,10 @@ class Table:
             self.data = {key.replace("_", "-"): value for key, value in data.items()}
             for key in self.data:
                 if key not in known:
-                    self.fail(key, f"is not a known key. {suggest(key, known)}")
+                    advice = suggest(key, known)
+                    if key in _HOMES and not advice.endswith("?"):
+                        advice = f"It belongs {_HOMES[key]}."
+                    self.fail(key, f"is not a known key. {advice}")
 
     def _path(self, key: str) -> str:
         return f"{self.name}.{key}" if self.name else key
@@ -79,6 +95,18 @@ class Table:
         """A list, or one text with commas or spaces in it."""
         return tuple(word for text in self.texts(key) for word in re.findall(r"[^,;\s]+", text))
 
+    def path(self, key: str, text: str, folder: Path) -> Path:
+        """One that must exist. macOS and Windows spell the same path in other ways."""
+        spellings = [text, text.replace("\\", "/")]
+        spellings += [unicodedata.normalize(f, each) for f in ("NFC", "NFD") for each in spellings]
+        paths = [folder / os.path.expanduser(os.fsdecode(each.encode())) for each in spellings]
+        path = next(filter(os.path.exists, paths), paths[0])
+        if not os.path.exists(path):
+            near = difflib.get_close_matches(path.name, [p.name for p in path.parent.glob("*")])
+            advice = f"Did you mean {near[0]}?" if near else "Paths start from this file."
+            self.fail(key, f"names {os.path.abspath(path)}, which does not exist. {advice}")
+        return path.resolve()
+
     def _float(self, key: str, default: str = "") -> float:
         text = self.text(key, default)
         try:
@@ -109,7 +137,11 @@ class Table:
         return int(value)
 
     def variables(self, key: str) -> dict[str, str]:
-        table = self.table(key, None)
+        """A table, or `NAME=value` as a shell has it."""
+        value = self.data.get(key, {})
+        if isinstance(value, str | list) and all("=" in word for word in self.command(key)):
+            value = dict(word.split("=", 1) for word in self.command(key))
+        table = Table(value, self.file, self._path(key), None)
         for name in table.data:
             if not name or "=" in name:
                 table.fail(name, "cannot be the name of an environment variable.")
@@ -137,7 +169,12 @@ class Table:
             self.fail(key, f"is wrong. {error}")
 
     def targets(self, key: str) -> tuple[Target, ...]:
-        words = self.words(key)
-        if key in self.data and not words:
+        if isinstance(self.data.get(key), dict):
+            self.fail(key, "should be a list. One target's own table is written [target.sm90].")
+        if key in self.data and not self.words(key):
             self.fail(key, "is empty. Name a target, or remove the key.")
-        return tuple(dict.fromkeys(self.target(key, word) for word in words))
+        spellings = self.texts(key)
+        try:
+            return Target.parse_all(spellings)
+        except InputError as error:
+            self.fail(key, f"is wrong. {error}")

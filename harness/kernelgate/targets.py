@@ -52,21 +52,22 @@ class Target:
     def parse(cls, spelling: object) -> Self:
         """Accepts `sm90`, `sm_90`, `SM90`, `90` and `9.0`."""
         text = str(spelling).strip().lower()
-        match = re.fullmatch(r"(?:sm|compute)?[_ -]?(\d{1,2})\.?(\d)([af]?)", text)
+        match = re.fullmatch(r"(?:sm|compute)?[_ -]?(\d{1,2})\.?(\d)([af]?(?:\+ptx)?)", text)
         if not match or f"sm{match[1]}{match[2]}" not in _GPUS:
-            raise InputError(f"Unknown target {spelling!r}. Use one of: {', '.join(_GPUS)}.")
+            raise InputError(f"Unknown target {spelling!r}. {_nearest(text)}")
         target = cls(int(match[1] + match[2]))
-        if match[3]:
+        if suffix := match[3].replace("ptx", "PTX"):
             raise InputError(
                 f"{spelling!r} names an image, and a target is a GPU. Use {target}, and put "
-                f'arch = "{target.capability}{match[3]}" under [target.{target}] in a matrix file.'
+                f'arch = "{target.capability}{suffix}" under [target.{target}] in a matrix file.'
             )
         return target
 
     @classmethod
     def parse_all(cls, spellings: Iterable[str]) -> tuple[Self, ...]:
-        """Each may list several, as in `sm90,sm100`."""
-        words = [word.strip() for each in spellings for word in re.split("[,;]", each)]
+        """Each may list several, as in `sm90,sm100` or `9.0 10.0`."""
+        joined = (re.sub(r"(?i)\b(sm|compute)\s+", r"\1", str(each)) for each in spellings)
+        words = [word for each in joined for word in re.findall(r"[^,;\s]+", each) or [each]]
         return tuple(dict.fromkeys(map(cls.parse, words)))
 
     def __str__(self) -> str:
@@ -114,6 +115,14 @@ class Target:
             key=lambda image: (not image.ptx, image.arch, image.suffix == "a", image.suffix == "f"),
             default=None,
         )
+
+
+def _nearest(text: str) -> str:
+    """By its number, where it looks like a capability. A product's number says nothing."""
+    digits = re.fullmatch(r"(?:sm|compute)?[_ -]?(\d{2,3})\d?", text.replace(".", ""))
+    distances = {name: abs(int(name[2:]) - int(digits[1])) for name in _GPUS if digits}
+    near = sorted(filter(lambda name: distances[name] < 3, distances), key=distances.__getitem__)
+    return (f"Did you mean {near[0]}? " if near else "") + f"Use one of: {', '.join(_GPUS)}."
 
 
 DEFAULT_TARGETS = (Target(90), Target(100), Target(121))

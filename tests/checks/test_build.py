@@ -193,3 +193,14 @@ def test_another_hosts_target_is_skipped_with_the_reason(shop):
     (project / "kernelgate.toml").write_text(f'[target.sm121]\nhost = "{other}"')
     cells = shop.kernelgate("run", project, SM121).report.cells
     assert {(c.status, c.evidence, other in c.summary) for c in cells} == {("skipped", None, True)}
+
+
+def test_a_standard_that_is_too_old_for_torch_is_said_once_with_its_fix(shop):
+    project = shop.project()
+    edit(project / "setup.py", "cxx = []", 'cxx = ["-std=c++14"]')
+    edit(project / "csrc/bindings.cpp", '#include "ops.h"', "#include <ATen/ATen.h>")
+    run = shop.kernelgate("run", project, "--target=100,121", "--fast")
+    finding = run.only("sm121", "build", "compile-error")
+    assert finding.message.startswith("torch/include/ATen/ATen.h:")
+    assert (finding.file, "-std= flag to c++" in finding.hint) == ("csrc/bindings.cpp", True)
+    assert run.stdout.count("compile-error (sm100, sm121;") == 1

@@ -138,6 +138,9 @@ class _Compile:
             dependencies = objects.list_dependencies(command) if command.cacheable else None
             if dependencies is None:
                 self._invocation.traced = not command.sources
+                # After an #error, a host compiler would go on through all of torch's headers.
+                if command.cacheable and not command.is_nvcc:
+                    command = command.plus("-Wfatal-errors")
                 return make()
             key = objects.object_key(command, dependencies, self._workspace)
         return self._through_cache(command, key, dependencies, make)

@@ -1,13 +1,12 @@
 """What a project's own files say about how to build it."""
 
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.errors import InputError
-from kernelgate.files import read_text
 from kernelgate.tables import Table
+from kernelgate.toml import read_toml
 
 _ON = r"FORCE.*BUILD|FROM_SOURCE|(FORCE|USE|WITH|BUILD|ENABLE)_CUDA(_EXT\w*|_OPS)?$"
 
@@ -26,10 +25,7 @@ def read_build_system(project: Path, has_command: bool) -> BuildSystem:
             f"{project} has no pyproject.toml or setup.py, so there is no extension to build. "
             "Name the project's folder, or a matrix file, or pass --wheel."
         )
-    try:
-        data = tomllib.loads(read_text(file)) if file.is_file() else {}
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{file} is not valid TOML: {error}. Correct that line.") from None
+    data = read_toml(file) if file.is_file() else {}
     table = Table(data.get("build-system", {}), str(file), "build-system", None)
     backend = table.text("build-backend", "setuptools.build_meta:__legacy__")
     # From 70.1 on, setuptools makes wheels without the `wheel` package.

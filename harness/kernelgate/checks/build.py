@@ -40,7 +40,7 @@ def run(subject: Subject) -> Outcome:
         target, recipe, subject.workspace, subject.log, subject.say
     )
     if build.wheel is None:
-        return Outcome("static", "no wheel", [explain_failure(build, target, recipe)])
+        return Outcome("static", "no wheel", [explain_failure(build, recipe)])
     try:
         package = install_wheel(build.wheel, empty_dir(subject.workspace / "site"))
     except CorruptError as error:

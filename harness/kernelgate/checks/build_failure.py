@@ -3,7 +3,6 @@
 import re
 import signal
 import sysconfig
-from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.builder.project import switches
@@ -11,7 +10,6 @@ from kernelgate.builder.record import Build
 from kernelgate.matrix import Recipe
 from kernelgate.process import describe_exit, last_line
 from kernelgate.results import Finding, unchecked
-from kernelgate.targets import Target
 from kernelgate.wording import listing, without_colour
 
 FORCE_BUILD = r"FORCE.*BUILD|PRECOMPILED|PREBUILT|FROM_SOURCE"
@@ -32,6 +30,7 @@ _COMPILE = re.compile(
     r"|^(?P<tool>(?:ptxas|nvcc|cicc|cc1plus|\S*[cg]\+\+)[ :].*?(?:error|fatal)\s*: .*)",
     re.M,
 )
+_INSTALLED_HEADER = re.compile(r"/.*/(?:(?:site|dist)-packages|toolchains/[0-9a-f]{24})/(.*)")
 _LINK = re.compile(
     r".*(undefined reference to|multiple definition of|cannot find -l|undefined hidden symbol"
     r"|hidden symbol .* isn't defined|can not be used when making a shared|nvlink (error|fatal)).*"
@@ -41,7 +40,7 @@ _OTHER = re.compile(
 )
 
 
-def explain_failure(build: Build, target: Target, recipe: Recipe) -> Finding:
+def explain_failure(build: Build, recipe: Recipe) -> Finding:
     output = build.display(without_colour(build.output))
     failed = [invocation for invocation in build.invocations if invocation.status]
     if build.status is None:
@@ -60,9 +59,9 @@ def explain_failure(build: Build, target: Target, recipe: Recipe) -> Finding:
         return unchecked("could-not-check", "This Python has no headers.", "Install python3-dev.")
     if (error := _COMPILE.search(output)) and not (error["tool"] and _LINK.search(output)):
         sources = [build.display(name) for each in failed for name in each.sources]
-        finding = _compile_error(error, sources, target)
+        finding = _compile_error(error, sources)
     elif error := _LINK.search(output):
-        hint = f"Check that the build for {target} links each definition exactly once."
+        hint = "Check that the build for this GPU links each definition exactly once."
         finding = Finding("link-error", "error", f"The link failed: {error[0].strip()}", hint=hint)
     else:
         finding = _other_error(build, output, build.status)
@@ -73,17 +72,26 @@ def explain_failure(build: Build, target: Target, recipe: Recipe) -> Finding:
     return finding
 
 
-def _compile_error(error: re.Match[str], sources: list[str], target: Target) -> Finding:
-    hint = f"Correct it, or leave the file out of the build for {target}."
+def _compile_error(error: re.Match[str], sources: list[str]) -> Finding:
+    """It names no target, so that an error which all of them have is shown once."""
+    hint = "Correct it, or leave the file out of the build for this GPU."
     if error["tool"]:
         file = sources[0] if sources else ""
-        finding = Finding("compile-error", "error", error["tool"], file=file)
-    else:
-        file, line = error["file"], int(error["line"] or error["row"])
-        within = f" (while compiling {sources[0]})" if sources and file not in sources else ""
-        message = f"{file}:{line}: {error['text']}{within}"
-        finding = Finding("compile-error", "error", message, file=file, line=line)
-    return replace(finding, subject=file, hint=hint)
+        return Finding("compile-error", "error", error["tool"], file, hint=hint, file=file)
+    file, line = error["file"], int(error["line"] or error["row"])
+    within = f" (while compiling {sources[0]})" if sources and file not in sources else ""
+    if header := _INSTALLED_HEADER.fullmatch(file):
+        standard = re.search(r"C\+\+\d\d", error["text"])
+        hint = (
+            f"Raise the build's -std= flag to {standard[0].lower()}, or remove it."
+            if standard
+            else "That header is not the project's: check that it supports this torch and CUDA."
+        )
+        message = f"{header[1]}:{line}: {error['text']}{within}"
+        file = sources[0] if sources else header[1]
+        return Finding("compile-error", "error", message, file, hint=hint, file=file)
+    message = f"{file}:{line}: {error['text']}{within}"
+    return Finding("compile-error", "error", message, file, hint=hint, file=file, line=line)
 
 
 def _other_error(build: Build, output: str, status: int) -> Finding:
