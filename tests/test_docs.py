@@ -1,10 +1,20 @@
+import os
 import re
+import shlex
+import shutil
+import subprocess
+import sys
 
+import pytest
+
+from kernelgate.arguments import parse
 from kernelgate.checks import CHECKS
 from kernelgate.codes import CODES, RUN_CODES
+from kernelgate.errors import InputError
 from kernelgate.matrix import load_matrix
 from workshop import ROOT
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "kernels/README.md"]
 ALL_CODES = {*RUN_CODES, *(code for codes in CODES.values() for code in codes)}
 
 
@@ -18,15 +28,77 @@ def test_every_code_is_documented_and_given_by_the_source():
     assert list(CODES) == list(CHECKS)
 
 
-def test_the_example_scenarios_and_platforms_load(shop):
-    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/scenarios.md").read_text(), re.S)
-    matrix = load_matrix(shop.write("m.toml", "".join(examples)))
-    assert ([len(each.settings) for each in matrix.scenarios], len(matrix.platforms.values)) == (
-        [4, 1],
-        2,
+def examples(language):
+    found = ((p, re.findall(rf"```{language}\n(.*?)```", p.read_text(), re.S)) for p in PAGES)
+    return [(page.name, block) for page, blocks in found for block in blocks]
+
+
+def test_every_key_of_the_matrix_file_is_documented(shop):
+    text = "".join(page.read_text() for page in PAGES)
+    tables = (
+        "build",
+        "target.sm90",
+        "import",
+        "launch",
+        "accuracy",
+        "platforms",
+        "scenario",
+        "allow",
     )
+    for table in tables:
+        with pytest.raises(InputError, match="Use one of") as caught:
+            load_matrix(shop.write("m.toml", f"[{table}]\nzzz = 1"))
+        keys = str(caught.value).rpartition(": ")[2].rstrip(".").split(", ")
+        assert [key for key in keys if not re.search(rf"[`.]{key}[`\]]", text)] == []
 
 
-def test_the_example_matrix_loads(shop):
-    (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/matrix.md").read_text(), re.S)
-    assert load_matrix(shop.write("m.toml", example)).allow[0].subject == "*flash_fwd*"
+@pytest.mark.parametrize(("page", "text"), [e for e in examples("toml") if "[tool." not in e[1]])
+def test_the_example_matrices_load(shop, page, text):
+    for plugin in re.findall(r'plugins = \["(.*?)"', text):
+        shop.write(f"matrices/{plugin}/pyproject.toml", "")
+    matrix = load_matrix(shop.write("matrices/m.toml", text))
+    assert matrix != load_matrix(shop.folder / "matrices")
+
+
+def test_every_command_in_the_docs_and_the_help_parses(shop):
+    text = "".join(page.read_text() for page in PAGES) + shop.plain("--help").stdout
+    text += "".join(shop.plain(name, "--help").stdout for name in ("run", "audit", "report"))
+    lines = re.findall(r"^[ -]*kernelgate ([a-z]+(?: [^\s#]+)*)", text, re.M)
+    assert len(lines) > 30
+    assert all(parse(shlex.split(line)).action == line.split()[0] for line in lines)
+
+
+def test_every_link_leads_somewhere():
+    def anchors(file):
+        headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / path if path else page
+            assert file.exists(), (page, path)
+            assert not anchor or anchor in anchors(file), (page, anchor)
+
+
+def test_the_shell_and_python_examples_run(shop):
+    shop.project(name="my-project")
+    library = shop.nvcc(images=("sm_90", "sm_100", "sm_120"))
+    wheel = shop.wheel({"tiny/_C.so": library})
+    for name in (f"dist/{wheel.name}", "hopper.whl", "blackwell.whl", "old.whl", "new.whl"):
+        shutil.copy(wheel, shop.write(name, ""))
+    shutil.copy(library, shop.write("site-packages/engine/_C.so", ""))
+    for name in ("kernelgate.toml", "my-project/kernelgate.toml"):
+        shop.write(name, 'targets = "sm121"')
+    shop.write("bin/kernelgate", f'#!/bin/sh\nexec "{sys.executable}" -m kernelgate "$@"').chmod(
+        0o755
+    )
+    path = f"{shop.folder}/bin:{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT / "harness")}
+    for program, language in ((["bash", "-exc"], "sh"), ([sys.executable, "-c"], "python")):
+        for page, text in examples(language):
+            done = subprocess.run(
+                [*program, text], cwd=shop.folder, env=env, capture_output=True, text=True
+            )
+            assert done.returncode == 0, f"{page}\n{done.stdout}{done.stderr}"
+    assert done.stdout == "1 kernel: 1 native 0\n"
+    assert (shop.folder / "page/report.html").exists()

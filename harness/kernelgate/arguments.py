@@ -80,7 +80,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _epilog(examples: Sequence[tuple[str, Sequence[str]]]) -> str:
-    lines = (f"  kernelgate {f'{name} {rest}':34}{said}" for name, (rest, said) in examples)
+    lines = (f"  kernelgate {f'{name} {rest}':33}  {said}" for name, (rest, said) in examples)
     return "\n".join(["examples:", *lines, "", _EXIT_CODES])
 
 

@@ -95,3 +95,10 @@ def test_wheel_for_another_python_could_not_be_checked(shop, healthy):
     wheel = shop.wheel(healthy, tag="cp27-cp27mu-linux_x86_64")
     run = shop.kernelgate("run", "--wheel", wheel, "--target=sm90")
     assert (run.code, run.row("symbols"), run.row("import")) == (3, ["pass"], ["error"])
+
+
+def test_targets_that_share_a_failed_load_each_have_its_log(shop):
+    wheel = shop.wheel({"tiny/_C.so": shop.cxx("extern int gone; int* user = &gone;")})
+    run = shop.kernelgate("run", "--wheel", wheel, "--target=90,121", "--check=import")
+    logs = [run.out / run.report.cell(target, "import").log for target in ("sm90", "sm121")]
+    assert all("undefined symbol: gone" in log.read_text() for log in logs)

@@ -25,6 +25,7 @@ from kernelgate.matrix import Recipe
 from kernelgate.parallel import cores, memory
 from kernelgate.process import run_logged
 from kernelgate.targets import Target
+from kernelgate.wording import count
 
 _BYTES_A_JOB, _MOST_JOBS = 3 * 2**30, 512
 
@@ -110,7 +111,7 @@ class Builder:
             env = self._environment(target, recipe, workspace, layer.folder, trace)
 
             def tick() -> None:
-                say(f"{len(list(records.glob('*.o')))} files compiled")
+                say(f"{count(len(list(records.glob('*.o'))), 'file')} compiled")
 
             return run_logged(command, log, env=env, cwd=project, timeout=recipe.timeout, tick=tick)
 

@@ -130,7 +130,8 @@ def _failure(
     message = f"{what} fails{' to load' if binary else ''}: {readable.rstrip('.')}."
     if unrelated:
         message += f" {count(len(unrelated), 'unrelated op')} lost with it: {listing(unrelated)}."
-    hint = "The symbols check says where it is missing." if symbol else "The log has the traceback."
+    unlinked = symbol or (binary and "cannot open shared object" in error)
+    hint = "The symbols check says what is missing." if unlinked else "The log has the traceback."
     return Finding("import-error", "error", message, name, hint=hint, items=tuple(unrelated))
 
 

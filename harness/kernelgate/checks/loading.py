@@ -1,6 +1,7 @@
 """Loads a package's libraries and modules through the probe, with stand-ins for what is absent."""
 
 import json
+import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -84,8 +85,14 @@ def load(subject: Subject, jobs: Sequence[Job]) -> list[Result]:
     if new := [job for job in jobs if not known(job)]:
         results = _recalled(subject, new) or _probe(subject, new)
         for job, result in zip(new, results, strict=True):
-            installed.loads[key(job, result["asked"] or not result["virtual"])] = result
-    return list(map(known, jobs))
+            own = result["asked"] or not result["virtual"]
+            installed.loads[key(job, own)] = result | {"log": subject.log}
+    results = list(map(known, jobs))
+    # A failure that another target met first is told of in that one's log.
+    logs = [each["log"] for each in results if "ops" not in each]
+    if logs and logs[0].exists() and not subject.log.exists():
+        shutil.copyfile(logs[0], subject.log)
+    return results
 
 
 def _memo_key(subject: Subject, jobs: Sequence[Job]) -> str:
