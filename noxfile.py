@@ -37,7 +37,7 @@ def tests(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Times and memory, each beside its peer. Name some after `--`, and their options."""
     session.env["PYTHONPATH"] = str(ROOT / "tests")
-    known = ("audit", "virtual", "fast", "accuracy")
+    known = ("audit", "page", "virtual", "fast", "accuracy")
     options = [word for word in session.posargs if word not in known]
     for name in [word for word in session.posargs if word in known] or known:
         python_module(session, f"benchmarks.{name}", *options)

@@ -100,3 +100,17 @@ def test_vllm_ascend_fits_the_vllm_of_its_day_and_no_longer_todays(shop, downloa
         f.subject for f in now.findings("sm90", "platforms", "error")
     }
     assert "get_attn_backend_cls" in now.stdout
+
+
+@pytest.mark.parametrize(
+    ("wheel", "op"),
+    [
+        (("torchaudio", "2.11.1"), "torchaudio::forced_align"),
+        (("comfy-kitchen", "0.2.44"), "comfy_kitchen.backends.cuda._C.apply_rope"),
+    ],
+    ids=str,
+)
+def test_a_healthy_wheel_loads_with_its_ops_and_no_alarm(shop, downloads, wheel, op):
+    run = shop.kernelgate("run", "--wheel", downloads.wheel(*wheel))
+    run.assert_clean()
+    assert op in {each.name for each in run.report.inventories[0].ops}

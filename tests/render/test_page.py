@@ -1,7 +1,6 @@
 """report.html, in a real browser."""
 
 import os
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -9,6 +8,7 @@ from selenium import webdriver
 from selenium.webdriver import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
+import chromium
 from kernelgate.output import prepare_output, write_report
 from kernelgate.results import (
     Cell,
@@ -68,20 +68,9 @@ class Browser:
 
 @pytest.fixture(scope="module")
 def driver():
-    program = shutil.which("chromedriver")
-    if not program:
-        stop = pytest.fail if os.environ.get("KERNELGATE_TEST_BROWSER") else pytest.skip
-        stop("These need a browser: apt install chromium chromium-driver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium") or ""
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    # Chromium has no sandbox for root, and containers give it little shared memory.
-    flags = ["headless", "window-size=1200,900", "disable-dev-shm-usage", "no-first-run"]
-    flags += ["disable-background-networking", "disable-component-update", "disable-sync"]
-    for flag in flags + ["no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(program)) as made:
-        made.set_network_conditions(offline=True, latency=0, throughput=0)
+    if not chromium.is_installed():
+        (pytest.fail if os.environ.get("KERNELGATE_TEST_BROWSER") else pytest.skip)(chromium.ADVICE)
+    with chromium.start() as made:
         yield made
 
 
