@@ -173,7 +173,7 @@ class Table:
             self.fail(key, "should be a list. One target's own table is written [target.sm90].")
         if key in self.data and not self.words(key):
             self.fail(key, "is empty. Name a target, or remove the key.")
-        spellings = self.texts(key)
+        spellings = list(filter(None, self.texts(key)))
         try:
             return Target.parse_all(spellings)
         except InputError as error:
