@@ -25,7 +25,7 @@ def op_tables(report: Report) -> Iterator[tuple[str, list[list[str]]]]:
             if name not in compared
         ]
         if rows:
-            yield f"{cell.target}, {variant.name} ({cell.evidence})", rows
+            yield f"{cell.target} ({cell.evidence}), {variant.name}", rows
 
 
 def _calls(number: int) -> str:
@@ -81,7 +81,7 @@ class Plot:
 def plot(report: Report) -> Plot | None:
     points = [
         Point(
-            f"{cell.target}, {variant.name}, {phase}",
+            f"{cell.target} ({cell.evidence}), {variant.name}, {phase}",
             variant.metrics.get(f"{prefix}kl", math.nan),
             variant.metrics.get(f"{prefix}noise", 0),
             variant.metrics[f"{prefix}kl_limit"],

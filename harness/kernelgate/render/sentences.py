@@ -45,7 +45,8 @@ def _about(cells: Sequence[Cell]) -> tuple[Cell, str]:
 
 
 def _names(cells: Sequence[Cell]) -> str:
-    *first, last = (cell.check for cell in cells)
+    names = [cell.check for cell in cells]
+    *first, last = [*names[:2], f"{len(names) - 2} more"] if names[4:] else names
     return f"{', '.join(first)} and {last}" if first else last
 
 
