@@ -60,20 +60,22 @@ class Client:
             return {}
 
 
+def _paths(scenario: Scenario) -> list[str]:
+    """Where to ask, in order."""
+    if scenario.endpoint:
+        return [scenario.endpoint]
+    if "messages" in scenario.request:
+        return [_CHAT]
+    return [_COMPLETIONS] if "prompt" in scenario.request else [_COMPLETIONS, _CHAT]
+
+
 def ask(client: Client, scenario: Scenario) -> tuple[str, bool]:
     """What is wrong with its answer, and whether that is a matter of the text alone."""
     given = scenario.request
-    usual = (
-        [_CHAT]
-        if "messages" in given
-        else [_COMPLETIONS]
-        if "prompt" in given
-        else [_COMPLETIONS, _CHAT]
-    )
     body = {"max_tokens": 8, "temperature": 0, "stream": False} | (
         {} if "model" in given else client.model()
     )
-    for path in [scenario.endpoint] if scenario.endpoint else usual:
+    for path in _paths(scenario):
         chat = {"messages": [{"role": "user", "content": _PROMPT}]}
         try:
             status, text = client.send(
@@ -91,9 +93,8 @@ def ask(client: Client, scenario: Scenario) -> tuple[str, bool]:
     model = str((body | given).get("model", ""))
     client.answered = Endpoint(f"http://{HOST}:{client.port}{path}", model, "chat" in path)
     if not said or not re.search(scenario.expect, said):
-        return f"the answer is {said[:200]!r}" + f", which lacks {scenario.expect!r}" * bool(
-            said
-        ), True
+        lack = f", which lacks {scenario.expect!r}" if said else ""
+        return f"the answer is {said[:200]!r}{lack}", True
     return "", False
 
 

@@ -144,13 +144,9 @@ class Names:
             if isinstance(value, ast.ClassDef):
                 return Class(tree, module, value)
             found = value and (self.lookup(*value) if value[1] else self.module(value[0]))
-            return (
-                found
-                if isinstance(found, Class | str)
-                else below
-                if tree.has(below)
-                else Verdict.OPAQUE
-            )
+            if isinstance(found, Class | str):
+                return found
+            return below if tree.has(below) else Verdict.OPAQUE
         if tree.has(below):
             return below
         for source in reversed(scope.stars):

@@ -6,16 +6,10 @@ from typing import NamedTuple
 from kernelgate.drift.names import Function
 
 # Any other decorator may change the signature.
-_PLAIN = (
-    "classmethod",
-    "staticmethod",
-    "abstractmethod",
-    "override",
-    "final",
-    "cache",
-    "lru_cache",
-)
-_PLAIN_TOO = ("inference_mode", "no_grad", "contextmanager", "deprecated")
+_PLAIN = {
+    *("classmethod", "staticmethod", "abstractmethod", "override", "final", "deprecated"),
+    *("cache", "lru_cache", "contextmanager", "inference_mode", "no_grad"),
+}
 
 
 class Signature(NamedTuple):
@@ -35,7 +29,7 @@ def read_signature(function: Function) -> Signature | None:
     decorators = [
         ast.unparse(d).partition("(")[0].rpartition(".")[2] for d in function.decorator_list
     ]
-    if any(each not in (*_PLAIN, *_PLAIN_TOO) for each in decorators):
+    if not _PLAIN.issuperset(decorators):
         return None
     given = function.args
     positional = [each.arg for each in (*given.posonlyargs, *given.args)]
