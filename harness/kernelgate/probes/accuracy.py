@@ -223,7 +223,3 @@ def main() -> None:
             attempt(case, evaluation.reference)
         for case in [case for case in cases if "error" not in results[case.name]]:
             attempt(case, subject)
-
-
-if __name__ == "__main__":
-    main()

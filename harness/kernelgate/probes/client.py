@@ -10,8 +10,8 @@ from kernelgate.files import scratch_dir
 from kernelgate.process import run_logged
 
 _START = (
-    "import runpy, sys; sys.path.append(sys.argv.pop(1)); "
-    "runpy.run_module(sys.argv.pop(1), run_name='__main__')"
+    "import sys; sys.path.append(sys.argv.pop(1)); "
+    "from kernelgate.probes.common import start; start(sys.argv.pop(1))"
 )
 
 
@@ -36,7 +36,7 @@ def run_probe(
 
         harness = Path(__file__).parents[2]
         code, output = run_logged(
-            [sys.executable, "-P", "-c", _START, harness, f"kernelgate.probes.{name}"],
+            [sys.executable, "-P", "-c", _START, harness, name],
             log,
             env=env,
             cwd=scratch,

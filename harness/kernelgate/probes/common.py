@@ -1,16 +1,38 @@
-"""What every probe does: read its request, answer, and keep to the built wheel."""
+"""What every probe does: start, read its request, answer, and keep to the built wheel."""
 
+import atexit
 import ctypes
+import gc
+import importlib
 import json
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from kernelgate.files import write_text
 from kernelgate.virtual.guest.wheel_only import OnlyTheWheel
+
+
+@contextmanager
+def large_imports() -> Iterator[None]:
+    """What they make lasts, and searching it for garbage would take a quarter of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def start(name: str) -> None:
+    atexit.register(gc.freeze)
+    with large_imports():
+        probe = importlib.import_module(f"kernelgate.probes.{name}")
+    probe.main()
 
 
 class Exchange:

@@ -50,7 +50,3 @@ def main() -> None:
     except (Exception, SystemExit) as error:
         exchange.answer(**describe_error(error))
     leave()
-
-
-if __name__ == "__main__":
-    main()

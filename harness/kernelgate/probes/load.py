@@ -53,7 +53,3 @@ def main() -> None:
         work = partial(_load, job, request)
         results.append(in_a_fork(job["name"], work, exchange.folder, request["timeout"]))
     exchange.answer(results=results)
-
-
-if __name__ == "__main__":
-    main()

@@ -6,7 +6,7 @@ from functools import partial
 from importlib import metadata
 from typing import Any
 
-from kernelgate.probes.common import Exchange, enter_project, settle
+from kernelgate.probes.common import Exchange, enter_project, large_imports, settle
 from kernelgate.probes.forks import Result, in_a_fork
 
 
@@ -67,7 +67,8 @@ def _base(settings: dict[str, Any]) -> Result:
 def main() -> None:
     exchange = Exchange()
     settings = exchange.request["settings"]
-    importlib.import_module("torch")
+    with large_imports():
+        importlib.import_module("torch")
     enter_project(exchange.request)
 
     def apart(name: str, work: Any, *arguments: Any) -> Result:
@@ -82,7 +83,3 @@ def main() -> None:
         tried = {v: apart(f"{entry.name}, {v}", _exercise, entry, settings, v) for v in values}
         platforms.append(asked | {"name": entry.name, "module": entry.module, "tried": tried})
     exchange.answer(base=base, platforms=platforms)
-
-
-if __name__ == "__main__":
-    main()

@@ -26,7 +26,3 @@ def main() -> None:
     else:
         exchange.answer(done=True)
     leave()
-
-
-if __name__ == "__main__":
-    main()
