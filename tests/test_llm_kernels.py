@@ -83,13 +83,15 @@ def test_its_own_tests_pass_on_the_cpu(shop, healthy, target):
 
 
 @pytest.mark.usefixtures("healthy")
-def test_registering_the_gemms_in_the_bindings_turns_sm121_red(shop):
+@pytest.mark.parametrize("fast_too", [False, pytest.param(True, marks=pytest.mark.again)])
+def test_registering_the_gemms_in_the_bindings_turns_sm121_red(shop, fast_too):
     csrc = copy_kernels(shop) / "csrc"
     for folder, op in [("core", "low_latency_gemm"), ("moe", "router_gemm")]:
         registration = f'm.impl("{op}", TORCH_BOX(&{op}));'
         edit(csrc / folder / f"{op}.cu", registration, "")
         edit(csrc / folder / "bindings.cpp", "CUDA, m) {", f"CUDA, m) {{ {registration}")
-    run = shop.both_ways("matrices/default.toml", "--check=symbols,ops", "--target=90,121")
+    asked = "matrices/default.toml", "--check=symbols,ops", "--target=90,121"
+    run = shop.both_ways(*asked) if fast_too else shop.kernelgate("run", *asked)
     assert run.row("symbols") == run.row("import") == ["pass", "fail"]
     core, moe = run.findings("sm121", "symbols")
     assert "csrc/core/low_latency_gemm.cu defines it" in core.message

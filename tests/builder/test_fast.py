@@ -87,6 +87,7 @@ def test_every_form_of_kernel_and_faulty_op_by_both_ways(shop):
     assert other.findings("sm90", "ops") == full.findings("sm90", "ops")
 
 
+@pytest.mark.again
 def test_a_kernel_that_is_only_declared_is_undefined_both_ways(shop):
     text = "__global__ void dropped(float*);\nvoid call() { dropped<<<1, 1>>>(nullptr); }"
     project = with_forms(shop, text)
@@ -116,7 +117,7 @@ def test_a_launcher_of_the_projects_is_never_given_a_fast_object(shop):
     assert sections == [(True, False)] * 2
 
 
-@pytest.mark.parametrize("way", ["", "syntax"])
+@pytest.mark.parametrize("way", ["", pytest.param("syntax", marks=pytest.mark.again)])
 def test_a_fast_library_that_the_build_itself_kept_fails_the_full_build(shop, way):
     project, kept = shop.project(), shop.new_folder("kept")
     keep = f"""

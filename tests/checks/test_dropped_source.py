@@ -7,7 +7,7 @@ from workshop import edit
 REGISTRATION = '    impl("gemm", "CUDA", &gemm),\n'
 
 
-@pytest.mark.parametrize("guarded", [False, True])
+@pytest.mark.parametrize("guarded", [pytest.param(False, marks=pytest.mark.again), True])
 def test_setuptools(shop, guarded):
     project = shop.project()
     edit(project / "csrc/gemm.cu", 'static int registered = impl("gemm", "CUDA", &gemm);', "")
