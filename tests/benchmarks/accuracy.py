@@ -125,7 +125,9 @@ class Campaign:
             return self.run(change, settings).variants[0].metrics["exact_match"]
 
         header("op", "fault", f"exact match on {self.asked.answers}", "within 0.08")
-        faults = [c for c in self.changes if c.is_fault and c.op != "silu_and_mul"]
+        # The others would not run: this model never calls that op, and it decodes in batches.
+        faults = [c for c in self.changes if c.op != "silu_and_mul" and c.kind != "decode"]
+        faults = [c for c in faults if c.is_fault]
         healthy = None
         for change, value in self.each(score, [None, *faults]):
             healthy = value if healthy is None else healthy
