@@ -1,5 +1,7 @@
 """The statistics, and what the comparison of tensors takes for harmless."""
 
+import random
+
 import pytest
 import torch
 from hypothesis import given
@@ -49,6 +51,31 @@ def test_a_gate_that_cannot_fail_warns_and_built_in_problems_meet_no_expected_sc
 def test_one_question_that_takes_another_expert_is_no_fault(routes, spoilt, departs):
     kl = [[1e-3 if number < spoilt else 1e-12] * 9 for number in range(4)]
     assert [p.departs for p in phases(kl, [[0] * 9] * 4, [4] * 4, routes)] == [departs] * 2
+
+
+def rounded_twice(chance, questions):
+    """Two runs' KL at each token. As in a real model, a few tokens hold most of it."""
+    touchy = [[5e-4 * chance.gammavariate(0.4, 1) for _ in range(100)] for _ in range(questions)]
+    return [[[t * chance.gammavariate(1, 1) for t in q] for q in touchy] for _ in range(2)]
+
+
+@pytest.mark.parametrize("questions", [2, 8])
+def test_the_few_decoded_tokens_raise_no_false_alarm_when_their_noise_is_low(questions):
+    chance = random.Random(0)
+    for _ in range(300):
+        found = phases(*rounded_twice(chance, questions), [4] * questions, routes=False)
+        assert [phase.departs for phase in found] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("in_prefill", "in_decode", "departs"), [(3, 1, [True, False]), (1, 40, [False, True])]
+)
+def test_a_kl_well_over_the_noise_departs_in_its_phase(in_prefill, in_decode, departs):
+    chance, times = random.Random(0), [in_prefill] * 96 + [in_decode] * 4
+    for _ in range(50):
+        kl, noise = rounded_twice(chance, 8)
+        kl = [[value * n for value, n in zip(q, times, strict=True)] for q in kl]
+        assert [phase.departs for phase in phases(kl, noise, [4] * 8, routes=False)] == departs
 
 
 def excess(op, reference, *args, dtype="bf16"):
