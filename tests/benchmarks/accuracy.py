@@ -37,6 +37,7 @@ def options():
     )
     parser.add_argument("--first", type=int, default=200, help="the limits were set on 0 to 7")
     parser.add_argument("--answers", type=int, default=250 if GPU else 16)
+    parser.add_argument("--repeats", type=int, default=10 if GPU else 2, help="sets of questions")
     parser.add_argument("--shots", type=int, default=5, help="for `answers`; vLLM's is 5")
     parser.add_argument("--model", default=Accuracy.model)
     parser.add_argument("--moe-model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
@@ -177,11 +178,15 @@ class Campaign:
             both = {"kv-cache-dtypes": ["auto", "fp8"]}
             return self.run(None, settings | both, KERNELGATE_GSM8K=data.folder).variants
 
-        header("healthy kernels", "passed", "highest KL, as a share of its limit")
-        runs = [variants for _, variants in self.each(judge, range(10 if GPU else 2))]
-        for same in zip(*runs, strict=True):
-            passed = sum(variant.status == "pass" for variant in same)
-            row(same[0].name, f"{passed} of {len(same)}", f"{max(map(kl_share, same)):.2f}")
+        runs = []
+        for number, variants in self.each(judge, range(self.asked.repeats)):
+            if not runs:
+                header("questions", *(variant.name for variant in variants))
+            runs.append(variants)
+            first = self.asked.first + 8 * number
+            row(f"{first} to {first + 7}", *map(describe_healthy, variants))
+        passed = (sum(v.status == "pass" for v in same) for same in zip(*runs, strict=True))
+        row("passed", *(f"{count} of {len(runs)}" for count in passed))
 
 
 def kl_share(variant):
@@ -197,6 +202,12 @@ def describe(variant, change):
     named = own.departs and variant.ops[0] is own
     said = "**false alarm**" if not change.is_fault else "named" if named else "**not named**"
     return f"{said}: {shares}"
+
+
+def describe_healthy(variant):
+    highest = max(abs(op.value) / op.limit for op in variant.ops if op.limit)
+    said = "passes" if variant.status == "pass" else "**false alarm**"
+    return f"{said}: op {highest:.2g}, KL {kl_share(variant):.2g}"
 
 
 def header(*names):
