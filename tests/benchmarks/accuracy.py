@@ -184,7 +184,7 @@ class Campaign:
                 header("questions", *(variant.name for variant in variants))
             runs.append(variants)
             first = self.asked.first + 8 * number
-            row(f"{first} to {first + 7}", *map(describe_healthy, variants))
+            row(f"{first} to {first + 7}", *map(describe, variants))
         passed = (sum(v.status == "pass" for v in same) for same in zip(*runs, strict=True))
         row("passed", *(f"{count} of {len(runs)}" for count in passed))
 
@@ -194,20 +194,23 @@ def kl_share(variant):
     return max(metrics.get(f"{p}kl", 1e9) / metrics[f"{p}kl_limit"] for p in ("", "decode_"))
 
 
-def describe(variant, change):
-    own = next(op for op in variant.ops if op.op.endswith(change.op))
-    shares = f"op {abs(own.value) / own.limit:.2g}, KL {kl_share(variant):.2g}"
+def op_share(op):
+    return abs(op.value) / op.limit
+
+
+def describe(variant, change=None):
+    """By the changed op, or with no change by the op nearest its limit."""
+    if change:
+        own = next(op for op in variant.ops if op.op.endswith(change.op))
+    else:
+        own = max((op for op in variant.ops if op.limit), key=op_share)
+    is_fault = change and change.is_fault
+    shares = f"op {op_share(own):.2g}, KL {kl_share(variant):.2g}"
     if variant.status == "pass":
-        return f"{'**missed**' if change.is_fault else 'passes'}: {shares}"
+        return f"{'**missed**' if is_fault else 'passes'}: {shares}"
     named = own.departs and variant.ops[0] is own
-    said = "**false alarm**" if not change.is_fault else "named" if named else "**not named**"
+    said = "**false alarm**" if not is_fault else "named" if named else "**not named**"
     return f"{said}: {shares}"
-
-
-def describe_healthy(variant):
-    highest = max(abs(op.value) / op.limit for op in variant.ops if op.limit)
-    said = "passes" if variant.status == "pass" else "**false alarm**"
-    return f"{said}: op {highest:.2g}, KL {kl_share(variant):.2g}"
 
 
 def header(*names):
