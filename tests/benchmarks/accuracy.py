@@ -25,7 +25,6 @@ GPU = find_gpu("9.0", os.environ)
 PARTS = ("verdicts", "answers", "cost", "repeats")
 PATCH = {"patch": "llm_kernels.models:patch"}
 VERDICT = PATCH | {"op-references": "llm_kernels.reference", "answers": 0}
-ANSWERS = PATCH | {"backend": "hf", "args.device": "cuda" if GPU else "cpu"}
 FP8 = {"kv-cache-dtypes": ["fp8"], "options.kv_scale": 0.75}
 
 
@@ -39,6 +38,9 @@ def options():
     parser.add_argument("--answers", type=int, default=250 if GPU else 16)
     parser.add_argument("--repeats", type=int, default=10 if GPU else 2, help="sets of questions")
     parser.add_argument("--shots", type=int, default=5, help="for `answers`; vLLM's is 5")
+    parser.add_argument(
+        "--jobs", type=int, default=3 if GPU else 1, help="`answers` takes 19 GiB of GPU for each"
+    )
     parser.add_argument("--model", default=Accuracy.model)
     parser.add_argument("--moe-model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
     return parser.parse_args()
@@ -89,8 +91,7 @@ class Campaign:
         return cell
 
     def each(self, work, items):
-        """More processes only take turns on the GPU, and `answers` needs 19 GiB for each."""
-        with ThreadPoolExecutor(3 if GPU else 1) as pool:
+        with ThreadPoolExecutor(self.asked.jobs) as pool:
             yield from zip(items, pool.map(work, items), strict=True)
 
     def verdicts(self):
@@ -116,24 +117,38 @@ class Campaign:
         print("\n" + "; ".join(f"{key}: {a} of {b}" for key, (a, b) in counts.items()))
 
     def answers(self):
-        """On the MoE model, since the small one scores under 0.08 and so could never fail."""
+        """On the MoE model, since the small one scores under 0.08 and so could never fail.
 
-        def score(change):
-            settings = ANSWERS | {"model": self.asked.moe_model, "limit": self.asked.answers}
-            settings |= {"dtypes": "bf16" if GPU else "fp32", "batch-size": 64 if GPU else 32}
-            settings |= {"shots": self.asked.shots, "max-tokens": 256, "timeout": 6 * 3600}
-            settings |= FP8 if change and change.needs == "fp8" else {}
-            return self.run(change, settings).variants[0].metrics["exact_match"]
+        On a GPU the same run gives our verdict. Elsewhere the model runs as an engine, which has
+        none, because answering on the virtual GPU is several times slower.
+        """
+        count = self.asked.answers
+        if GPU:
+            common = VERDICT | {"answers": count, "dtypes": "bf16", "batch-size": 64}
+        else:
+            common = PATCH | {"backend": "hf", "args.device": "cpu", "limit": count}
+            common |= {"dtypes": "fp32", "batch-size": 32}
+        common |= {"shots": self.asked.shots, "max-tokens": 256, "timeout": 6 * 3600}
+        common |= self.settings["moe"]
 
-        header("op", "fault", f"exact match on {self.asked.answers}", "within 0.08")
+        def score(run):
+            change, fp8 = run
+            return self.run(change, (common | FP8) if fp8 else common).variants[0]
+
+        header("op", "fault", f"exact match on {count}", "within 0.08", "our verdict")
         # The others would not run: this model never calls that op, and it decodes in batches.
         faults = [c for c in self.changes if c.op != "silu_and_mul" and c.kind != "decode"]
-        faults = [c for c in faults if c.is_fault]
-        healthy = None
-        for change, value in self.each(score, [None, *faults]):
-            healthy = value if healthy is None else healthy
-            names = (f"`{change.op}`", change.what) if change else ("", "none")
-            row(*names, f"{value:.3f}", "passes" if abs(value - healthy) <= 0.08 else "fails")
+        faults = [(c, c.needs == "fp8") for c in faults if c.is_fault]
+        twins = [(None, fp8) for fp8 in sorted({fp8 for _, fp8 in faults})]
+        healthy = {}
+        for (change, fp8), variant in self.each(score, twins + faults):
+            value = variant.metrics["exact_match"]
+            if change:
+                names = f"`{change.op}`", change.what + " (slight)" * change.slight
+                said = "caught" if round(healthy[fp8] - value, 6) > 0.08 else "**missed**"
+            else:
+                healthy[fp8], names, said = value, ("", "none" + ", fp8 cache" * fp8), ""
+            row(*names, f"{value:.3f}", said, describe(variant, change) if GPU else "not run")
 
     def lm_eval(self, count, tokens):
         """The seconds that lm-eval's own command takes, on the unpatched model."""
@@ -147,7 +162,7 @@ class Campaign:
         command = [
             *(sys.executable, "-m", "lm_eval", f"--tasks={file}", f"--limit={count}"),
             *(f"--model_args=pretrained={self.asked.model},dtype=float32", "--batch_size=8"),
-            *(f"--device={ANSWERS['args.device']}", f"--gen_kwargs=max_gen_toks={tokens}"),
+            *(f"--device={'cuda' if GPU else 'cpu'}", f"--gen_kwargs=max_gen_toks={tokens}"),
         ]
         start = time.perf_counter()
         subprocess.run(command, cwd=self.shop.folder, check=True, stdout=sys.stderr)
