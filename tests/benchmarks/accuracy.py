@@ -112,8 +112,7 @@ class Campaign:
                 count(dtype + slight if change.is_fault else "false alarms", failed)
                 if failed and change.is_fault:
                     count("named", variant.ops[0].departs and variant.ops[0].op.endswith(change.op))
-            what = change.what + " (slight)" * change.slight
-            row(change.kind, f"`{change.op}`", what, *(describe(v, change) for v in variants))
+            row(change.kind, *change.columns, *(describe(v, change) for v in variants))
         print("\n" + "; ".join(f"{key}: {a} of {b}" for key, (a, b) in counts.items()))
 
     def answers(self):
@@ -144,7 +143,7 @@ class Campaign:
         for (change, fp8), variant in self.each(score, twins + faults):
             value = variant.metrics["exact_match"]
             if change:
-                names = f"`{change.op}`", change.what + " (slight)" * change.slight
+                names = change.columns
                 said = "caught" if round(healthy[fp8] - value, 6) > 0.08 else "**missed**"
             else:
                 healthy[fp8], names, said = value, ("", "none" + ", fp8 cache" * fp8), ""

@@ -36,6 +36,11 @@ class Change(NamedTuple):
     def description(self):
         return f"{self.kind} {self.op} {self.needs} {self.what}"
 
+    @property
+    def columns(self):
+        """Its op and its words, as the tables show them."""
+        return f"`{self.op}`", self.what + " (slight)" * self.slight
+
     def edit(self, on_gpu):
         file = FILES[self.op] if on_gpu else FILES[self.op].split("/")[0] + "/cpu.cpp"
         old, new = self.cuda if on_gpu else self.cpu
