@@ -117,3 +117,11 @@ def test_a_file_that_the_assembler_embeds_counts(shop, launch):
         shop.write("table.bin", text)
         cached.append(launch("c++ -c a.cpp -o a.o"))
     assert cached == [False, True, False]
+
+
+def test_an_options_file_may_be_named_twice_but_not_by_itself(shop):
+    flags = shop.write("flags", "-gencode=arch=compute_90,code=sm_90")
+    twice = Command.parse("nvcc", ["-c", "k.cu", f"-optf={flags}", f"-optf={flags}"])
+    assert (twice.cacheable, twice.asked_for) == (True, ["sm_90"])
+    flags.write_text(f"-optf={flags}")
+    assert not Command.parse("nvcc", ["-c", "k.cu", f"-optf={flags}"]).cacheable

@@ -23,8 +23,12 @@ def read_code(elf: Elf, entry: Entry) -> Code | None:
         return None
     if entry.image.ptx:
         return read_ptx(data) if re.search(rb"\.version\s", data[:65536]) else None
+    return read_cubin(cubin, entry.image.arch) if (cubin := _as_cubin(elf, entry, data)) else None
+
+
+def _as_cubin(elf: Elf, entry: Entry, data: bytes) -> Elf | None:
     label = f"the {entry.image} image at byte {entry.offset} of {elf.label}"
-    return read_cubin(Elf(data, label), entry.image.arch) if data.startswith(MAGIC) else None
+    return Elf(data, label) if data.startswith(MAGIC) else None
 
 
 def read_quickly(elf: Elf, container: Container, entry: Entry) -> Code | None:
@@ -36,9 +40,8 @@ def read_quickly(elf: Elf, container: Container, entry: Entry) -> Code | None:
     if image and image.ptx and entry.unpacked_size > LARGE_PTX:
         smaller = (each for each in container.entries if each.unpacked_size < entry.unpacked_size)
         for other in (each for each in smaller if each.image == replace(image, ptx=False)):
-            data = unpack(elf, other)
-            label = f"the {other.image} image at byte {other.offset} of {elf.label}"
-            if data.startswith(MAGIC) and virtual_arch(cubin := Elf(data, label)) == image.arch:
+            cubin = _as_cubin(elf, other, unpack(elf, other))
+            if cubin and virtual_arch(cubin) == image.arch:
                 code = read_cubin(cubin, image.arch)
                 if code.all_long:
                     return Code(tuple(KernelCode(k.name, False) for k in code.kernels), code.source)

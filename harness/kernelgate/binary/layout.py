@@ -22,6 +22,11 @@ _SCRIPT = """#!/bin/sh
 """
 
 
+def prefix_of(folder: Path) -> Path:
+    """The prefix of a site-packages. Any other folder of packages is its own."""
+    return Path(str(folder).removesuffix(SITE))
+
+
 def data_files(files: Iterable[str]) -> dict[str, str]:
     """Each file that is installed outside site-packages, by its path from the prefix."""
     found = filter(None, map(_OUTSIDE_SITE.fullmatch, files))

@@ -103,7 +103,7 @@ class Package:
     @property
     def prefix(self) -> Path:
         """Where its programs and its data files lie, if it is installed."""
-        return Path(str(self.root).removesuffix(layout.SITE))
+        return layout.prefix_of(self.root)
 
     @cached_property
     def machine(self) -> str:

@@ -168,7 +168,7 @@ class Builder:
         key = digest(recipe.arch, recipe.env, recipe.config_settings, self.toolchain.home, contents)
         tree.mkdir(exist_ok=True)
         sync_tree(self.sources, tree, self.reuse and bool(cache.recall(note, key)))
-        cache.remember(note, key, True, (), 0)
+        cache.remember(note, key, True)
         return tree
 
     def _hook(self, hook: str, recipe: Recipe, output: Path, reads: Path) -> list[str]:

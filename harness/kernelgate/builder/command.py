@@ -201,16 +201,19 @@ def lowered(words: list[str]) -> list[str]:
     return ["-g0", *(["-O1"] if levels and levels[-1] != "-O0" else [])]
 
 
-def _options(arguments: list[str], read: list[str]) -> Iterator[tuple[str, ...]]:
+def _options(
+    arguments: list[str], read: list[str], within: tuple[str, ...] = ()
+) -> Iterator[tuple[str, ...]]:
     """With the options of each options file in its place. `read` gets the names of those."""
     words = iter(arguments)
     for word in words:
         option = (word, next(words, "")) if word in _TAKE_A_VALUE else (word,)
         name, _, value = "=".join(option).partition("=")
         files = value.split(",") if name in _OPTIONS_FILE else []
-        if files and all(os.path.isfile(file) and file not in read for file in files):
+        if files and all(os.path.isfile(file) and file not in within for file in files):
             for file in files:
                 read.append(file)
-                yield from _options(shlex.split(os.fsdecode(Path(file).read_bytes())), read)
+                inner = shlex.split(os.fsdecode(Path(file).read_bytes()))
+                yield from _options(inner, read, (*within, file))
         else:
             yield option

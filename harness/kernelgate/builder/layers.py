@@ -14,9 +14,9 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from kernelgate.binary.layout import SITE
+from kernelgate.binary.layout import prefix_of
 from kernelgate.binary.package import is_torch
-from kernelgate.builder.sources import list_sources
+from kernelgate.builder.sources import files_at
 from kernelgate.errors import CannotCheckError
 from kernelgate.support.cache import kept_folder, stamp
 from kernelgate.support.files import cache_dir, digest, empty_dir, scratch_dir
@@ -38,8 +38,7 @@ def environment(folders: Iterable[Path | None], extra: Mapping[str, str]) -> dic
     ahead = list(filter(None, folders))
     env = os.environ | dict(extra)
     inherited = [os.path.abspath(p) for p in env.get("PYTHONPATH", "").split(os.pathsep) if p]
-    prefixes = [str(folder).removesuffix(f"/{SITE}") for folder in ahead]
-    programs = [*(f"{prefix}/bin" for prefix in prefixes), sysconfig.get_path("scripts")]
+    programs = [*(prefix_of(folder) / "bin" for folder in ahead), sysconfig.get_path("scripts")]
     # Python reads the .pth files of site-packages, and not those of PYTHONPATH.
     if sites := [str(folder) for folder in ahead if any(folder.glob("*.pth"))]:
         env["KERNELGATE_SITES"] = os.pathsep.join(sites)
@@ -162,10 +161,4 @@ def _install(wanted: Sequence[str], log: Path) -> tuple[Path | None, str]:
 def _local_files(requirement: str) -> list[Path]:
     """Of one such as `helper @ file:///src/helper`, which can change under the same name."""
     url = urlsplit(Requirement(requirement).url or "")
-    if url.scheme != "file":
-        return []
-    path = Path(unquote(url.path)).resolve()
-    if not path.is_dir():
-        return [path]
-    sources = list_sources(path)
-    return [sources.root / name for name in sources.ending_in("")]
+    return files_at(Path(unquote(url.path)).resolve()) if url.scheme == "file" else []

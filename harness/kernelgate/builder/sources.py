@@ -129,3 +129,11 @@ def _walk(root: Path) -> Iterator[str]:
         folders[:] = [n for n in folders if n not in links and not _is_litter(root, here / n)]
         regular = [name for name in files if name != ".git" and Path(parent, name).is_file()]
         yield from (str(here / name) for name in [*regular, *links])
+
+
+def files_at(path: Path) -> list[Path]:
+    """A project's own files, or the one file that `path` is."""
+    if not path.is_dir():
+        return [path]
+    sources = list_sources(path)
+    return [sources.root / name for name in sources.ending_in("")]

@@ -78,7 +78,7 @@ class _Evaluation:
             if not used:
                 with replacing(file) as partial:
                     torch.save(value, partial)
-                remember(file.with_suffix(".json"), file_digest(file), True, (), 0)
+                remember(file.with_suffix(".json"), file_digest(file), True)
         return value
 
     def load(self, dtype: str) -> Any:

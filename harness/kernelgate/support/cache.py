@@ -51,8 +51,8 @@ def remember(
     file: Path,
     key: str,
     value: object,
-    inputs: Collection[str],
-    since: int,
+    inputs: Collection[str] = (),
+    since: int = 0,
     products: Iterable[str] = (),
 ) -> None:
     """Keeps what was computed from `since` on, unless one of its inputs changed meanwhile.
@@ -96,7 +96,7 @@ def kept_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
                 for name in files
                 if not name.endswith(".pyc")
             )
-            remember(seal, "", _describe(folder, [".", *names]), (), 0)
+            remember(seal, "", _describe(folder, [".", *names]))
     return folder
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -191,6 +192,31 @@ def test_a_wrong_fallback_turns_one_target_red_and_the_reference_is_computed_onc
     assert kept == {
         file: file.stat().st_mtime_ns for file in shop.folder.glob("cache/references/*")
     }
+
+
+COUNTED = """
+import pathlib, time
+
+def reference(model):
+    with pathlib.Path(__file__).with_name("computed").open("a") as file:
+        file.write("once ")
+    time.sleep(5)
+"""
+
+
+@pytest.mark.slow
+def test_two_runs_at_once_compute_one_reference(shop, bench):
+    shop.write("counted.py", COUNTED)
+    matrix = f'[accuracy]\nmodel = "{bench.llama}"\nreference = "counted:reference"\n{OPS}'
+    run = ["run", shop.write("m.toml", matrix), "--target=90", "--check=accuracy"]
+    env = {"KERNELGATE_CACHE": shop.folder / "cache", "HF_HUB_OFFLINE": 1}
+
+    def into(out):
+        return shop.kernelgate(*run, f"--wheel={bench.wheel}", env=env, out=shop.folder / out)
+
+    with ThreadPoolExecutor() as pool:
+        assert [each.code for each in pool.map(into, ["a", "b"])] == [0, 0]
+    assert (shop.folder / "computed").read_text() == "once "
 
 
 FUNCTION = """#include <Python.h>
