@@ -24,6 +24,7 @@ LAYERS = [
     "checks",
     "builder probes drift",
     "virtual",
+    "emulator",
     "config",
     "report",
     "binary",

@@ -236,6 +236,10 @@ class Workshop:
         command = [toolkit() / "bin/nvcc", "-shared", "-Xcompiler=-fPIC", "-cudart=shared"]
         return self._compile([*command, *gencodes(images)], source, ".cu", name, flags)
 
+    def ptx(self, source, arch="compute_90", *flags):
+        command = [toolkit() / "bin/nvcc", "-ptx", f"-arch={arch}"]
+        return self._compile(command, source, ".cu", "code.ptx", flags).read_bytes()
+
     def wheel(self, files, requires=(), tag=TAG):
         """`files` maps each path to a file, or to its text."""
         wheel = self.new_folder("wheel") / f"tiny-1.0-{tag}.whl"

@@ -1,0 +1,1 @@
+"""Runs a kernel's PTX on the CPU. PTX and buffers go in, and buffers come out."""

@@ -1,0 +1,97 @@
+"""What generated code and the runtime agree on. `runtime/warp.h` explains each field.
+
+The runtime is compiled with an assertion of each offset and number here.
+"""
+
+import ctypes
+from collections.abc import Iterator
+from ctypes import c_int64, c_uint8, c_uint32, c_uint64, c_void_p
+from enum import IntEnum
+
+from kernelgate.emulator.codegen.ir import WARP
+
+MAX_THREADS = 1024
+# The most that one thread loads or stores at once.
+WIDEST_ACCESS = 32
+# The start of shared memory, which CUDA keeps for itself.
+RESERVED_SHARED = 1024
+
+
+class Space(IntEnum):
+    """GLOBAL stands for all that is reached by a host address, generic addresses included."""
+
+    GLOBAL = 0
+    SHARED = 1
+    LOCAL = 2
+
+
+class Wrapping(IntEnum):
+    NONE = 0
+    UNSIGNED = 1
+    SIGNED = 2
+
+
+class Meeting(IntEnum):
+    """Threads of a warp meet only at instructions of one kind."""
+
+    SYNC = 0
+    SHUFFLE = 1
+    VOTE = 2
+    MATCH = 3
+    REDUCE = 4
+
+
+class Rounded(IntEnum):
+    ADD = 0
+    MUL = 1
+    FMA = 2
+    DIV = 3
+    SQRT = 4
+
+
+class Direction(IntEnum):
+    RZ = 0
+    RM = 1
+    RP = 2
+
+
+class Scratch(ctypes.Structure):
+    _fields_ = (
+        ("data", c_uint8 * (WARP * WIDEST_ACCESS)),
+        ("addresses", c_uint64 * WARP),
+    )
+
+
+class Specials(ctypes.Structure):
+    _fields_ = (
+        *((name, c_uint32 * 3) for name in ("ctaid", "nctaid", "ntid", "cluster_nctaid")),
+        ("envreg", c_uint32 * 3),
+        *((name, c_uint32) for name in ("smid", "nsmid", "nwarpid", "is_explicit_cluster")),
+        *((name, c_uint32) for name in ("dynamic_smem_size", "total_smem_size")),
+        ("gridid", c_uint64),
+    )
+
+
+class KnownRange(ctypes.Structure):
+    _fields_ = tuple((name, c_uint64) for name in ("first", "choices", "start", "size"))
+
+
+class Warp(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("scratch", "shared", "local", "parameters", "variables")),
+        *((name, c_void_p) for name in ("known", "covered", "specials", "tid")),
+        ("fuel", c_int64),
+        *((name, c_uint32) for name in ("mine", "alive", "shared_size", "index")),
+    )
+
+
+def assertions() -> Iterator[str]:
+    """Conditions in C."""
+    for record in (Scratch, Specials, KnownRange, Warp):
+        for name, *_ in record._fields_:
+            yield f"offsetof({record.__name__}, {name}) == {getattr(record, name).offset}"
+    yield f"sizeof(KnownRange) == {ctypes.sizeof(KnownRange)}"
+    yield f"MAX_THREADS == {MAX_THREADS}"
+    for numbers in (Space, Wrapping, Meeting, Rounded, Direction):
+        for number in numbers:
+            yield f"{numbers.__name__.upper()}_{number.name} == {number.value}"

@@ -1,0 +1,192 @@
+"""One instruction's access to memory. Every access is checked against what it may reach.
+
+The usual ones are tested and made in line. The runtime's `memory.c` takes all others, and any
+that fails the test, which is how it gets to see a fault.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+
+from kernelgate.emulator.codegen import abi, affine
+from kernelgate.emulator.codegen.abi import Space, Wrapping
+from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Slot, Value
+from kernelgate.emulator.codegen.program import struct
+from kernelgate.emulator.codegen.registers import Held
+from kernelgate.emulator.codegen.step import Step
+from kernelgate.emulator.errors import LackingError
+from kernelgate.emulator.ptx.model import Address, Named, Operand
+
+_SPACES = {
+    **dict.fromkeys(("global", "const", "param", "param::entry", "param::func"), Space.GLOBAL),
+    **dict.fromkeys(("shared", "shared::cta", "shared::cluster"), Space.SHARED),
+    "local": Space.LOCAL,
+}
+# A load whose lanes lie within this many elements reads them all, and picks out each lane's.
+_WIDEST_SPAN = 2 * WARP
+
+
+class Access:
+    """Each thread reaches `count` elements of `size` bytes."""
+
+    def __init__(self, step: Step, which: int | Operand, size: int, count: int = 1) -> None:
+        self._step, self._ir, self._size, self._count = step, step.ir, size, count
+        self._mask = step.mask
+        operand, space = step.operand(which), step.take(*_SPACES)
+        if not isinstance(operand, Address) or size * count > abi.WIDEST_ACCESS:
+            raise step.damaged()
+        self.space, self._address = self._resolve(operand, space)
+        form = self._address.form
+        self._offsets = form.offsets * (WARP // len(form.lanes)) if form else ()
+        if form and not all(abs(offset) < 2**30 for offset in self._offsets):
+            self._address, self._offsets = Held(None, self._address.whole), ()
+        self._low = min(self._offsets, default=0)
+        self._span = max(self._offsets, default=0) - self._low + size * count
+        tables = step.function.tables
+        self._slot = tables.ranges
+        tables.ranges += self.space is Space.GLOBAL
+        self._is_parameter = self._is_within_parameters(operand, space)
+
+    def _resolve(self, operand: Address, space: str) -> tuple[Space, Held]:
+        step, base, found = self._step, operand.base, _SPACES.get(space, Space.GLOBAL)
+        symbols = step.function.symbols
+        held = (
+            step.held(base) if base else Held(affine.constant(64, 0), self._ir.constant("u64", 0))
+        )
+        variable = symbols.variable(base.name) if isinstance(base, Named) else None
+        # A function's parameters, and the arguments of any call, are in local memory.
+        if variable and variable.name in symbols.frame.offsets:
+            found = Space.LOCAL
+        elif variable and variable.space == "shared":
+            found = Space.SHARED
+        elif space.startswith("param") and not symbols.in_kernel:
+            found = Space.LOCAL
+        if held.value.bits < (64 if found is Space.GLOBAL else 32):
+            raise LackingError(f"{step.instruction.mnemonic} with a short address")
+        return found, held.truncated(64 if found is Space.GLOBAL else 32).plus(operand.offset)
+
+    def _is_within_parameters(self, operand: Address, space: str) -> bool:
+        symbols, base = self._step.function.symbols, operand.base
+        if not (space and isinstance(base, Named) and symbols.is_kernel_parameter(base.name)):
+            return False
+        layout = self._step.function.tables.layout
+        return (
+            0
+            <= layout.parameters[base.name] + operand.offset
+            <= layout.parameter_bytes - self._span
+        )
+
+    @property
+    def _is_regular(self) -> bool:
+        """Whether all lanes are aligned if the first is."""
+        whole = self._size * self._count
+        return bool(self._offsets) and not any(offset % whole for offset in self._offsets)
+
+    @property
+    def _is_contiguous(self) -> bool:
+        return self._offsets == tuple(lane * self._size * self._count for lane in range(WARP))
+
+    @property
+    def addresses(self) -> Value:
+        return self._address.whole
+
+    def redirect(self, addresses: Value, lanes: int) -> None:
+        """For an access that these lanes make on behalf of the warp, whichever are active."""
+        self._address, self._offsets, self._low = Held(None, addresses), (), 0
+        self._span, self._mask = self._size * self._count, self._mask.like(lanes)
+        self._is_parameter = False
+
+    def load(self, volatile: bool = False) -> list[Value]:
+        kind, size, ir = f"u{self._size * 8}", self._size, self._ir
+        if self._is_parameter:
+            start = self._address.value.cast("inttoptr", "ptr")
+            return [(start + at * size).load(kind) for at in range(self._count)]
+        uniform = affine.is_uniform(self._address.form)
+        short = self._count == 1 and self._is_regular and self._span <= _WIDEST_SPAN * size
+        if not uniform and not short:
+            start = self._call(f"kg_load_{size}x{self._count}", "ptr")
+            return [(start + at * size * WARP).load(kind, WARP) for at in range(self._count)]
+        fits, direct = self._test()
+        found = Slot(ir, "ptr")
+        found.set(direct)
+        with ir.unless(fits):
+            found.set(self._call("kg_load_span", "ptr"))
+        start = found.get()
+        if self._span == size * self._count:
+            # In one piece, as a flag and the value beside it must be.
+            whole = start.load(kind, self._count, volatile)
+            return [whole.lane(at) for at in range(self._count)]
+        span = start.load(kind, self._span // size, volatile)
+        if self._is_contiguous:
+            return [span]
+        return [span.permuted([(offset - self._low) // size for offset in self._offsets])]
+
+    def store(self, values: Sequence[Value]) -> None:
+        ir, after = self._ir, self._ir.fresh("l")
+        if self._count == 1 and self._is_contiguous:
+            fits, direct = self._test()
+            whole, otherwise = ir.fresh("l"), ir.fresh("l")
+            ir.branch(fits & self._mask.equals(ALL_LANES), whole, otherwise, likely=True)
+            ir.place(whole)
+            direct.store(values[0].spread())
+            ir.jump(after)
+            ir.place(otherwise)
+        self._step.spill(*values)
+        self._call(f"kg_store_{self._size}x{self._count}", "void")
+        ir.jump(after)
+        ir.place(after)
+
+    def host_addresses(self) -> Value:
+        """Where the runtime has put each active lane's. It may be written to."""
+        return self._call("kg_resolve", "ptr")
+
+    def _test(self) -> tuple[Value, Value]:
+        """Whether all that the warp spans may be reached, active or not, and where that starts."""
+        step, address = self._step, self._address
+        first = address.value + self._low
+        fits = (first & self._size * self._count - 1).equals(0)
+        if self.space is Space.GLOBAL:
+            known = step.field("known") + self._slot * ctypes.sizeof(abi.KnownRange)
+            choices = (known + abi.KnownRange.choices.offset).load("u64")
+            fits &= first - (known + abi.KnownRange.first.offset).load("u64") < choices
+            if address.form and address.form.widened and address.narrow is not None:
+                offsets, signed, _ = address.form.widened
+                lowest = address.narrow + (min(offsets) + (2**31 if signed else 0))
+                fits &= lowest <= affine.ones(32) - (max(offsets) - min(offsets))
+            return fits, first.cast("inttoptr", "ptr")
+        window = self.space.name.lower()
+        size = first.like(WARP * step.function.tables.layout.local)
+        size = step.field("shared_size", "u32") if self.space is Space.SHARED else size
+        fits &= first.to("u64") + self._span <= size.to("u64")
+        return fits, step.field(window) + first.to("u64")
+
+    def _call(self, function: str, result: str) -> Value:
+        step, address, ir = self._step, self._address, self._ir
+        if not self._offsets:
+            step.scratch("addresses").store(address.value.to("u64").spread())
+        first = address.value.to("u64") if self._offsets else ir.constant("u64", 0)
+        narrow = 0 if address.narrow is None else address.narrow
+        return ir.call(function, result, step.warp, self._describe(), first, narrow, self._mask)
+
+    def _describe(self) -> Value:
+        """An Access of `warp.h`."""
+        tables, form = self._step.function.tables, self._address.form
+        offsets, wrapping, scale = self._offsets, Wrapping.NONE, 1
+        if form and form.widened:
+            offsets, signed, scale = form.widened
+            wrapping = Wrapping.SIGNED if signed else Wrapping.UNSIGNED
+        fields = struct(
+            ("ptr", tables.array("i32", offsets) if offsets else "null"),
+            ("i64", scale),
+            ("i64", self._low),
+            ("i64", self._span),
+            ("i32", self._step.number),
+            ("i32", self._slot),
+            ("i8", self.space.value),
+            ("i8", self._size * self._count),
+            ("i8", wrapping.value),
+            ("i8", int(self._is_regular)),
+            ("i8", int(self._is_contiguous)),
+        )
+        return Value(self._ir, tables.constant(fields), "ptr")

@@ -1,0 +1,78 @@
+"""What all float instructions share: packed and narrow types, `.ftz`, `.sat` and `.relu`."""
+
+from collections.abc import Callable, Sequence
+
+from kernelgate.emulator.codegen.formats import (
+    FORMATS,
+    canonical,
+    flush,
+    narrow,
+    saturate,
+    widen,
+    with_payload,
+)
+from kernelgate.emulator.codegen.ir import Value
+from kernelgate.emulator.codegen.packing import pack, unpack
+from kernelgate.emulator.codegen.step import Step
+from kernelgate.emulator.ptx.model import Operand
+
+HALVES = ("f16", "f16x2", "bf16", "bf16x2")
+FLOATS = ("f32", "f64", "f32x2", *HALVES)
+
+
+def split_type(type_: str) -> tuple[str, int]:
+    """The format, and how many of it the type holds."""
+    name, _, count = type_.partition("x")
+    return name, int(count or 1)
+
+
+def elements(step: Step, which: int | Operand, type_: str, ftz: bool = False) -> list[Value]:
+    """Each as an f32, or as the f64 that it is."""
+    name, count = split_type(type_)
+    bits = FORMATS[name].bits
+    word = step.get(which, type_ if type_ in ("f32", "f64") else f"b{bits * count}")
+    wide = [widen(part, name) for part in (unpack(word, f"u{bits}") if count > 1 else [word])]
+    return [flush(value, name) for value in wide] if ftz else wide
+
+
+def map_floats(
+    step: Step,
+    type_: str,
+    compute: Callable[..., Value],
+    input_types: Sequence[str],
+    mode: str = "rn",
+) -> None:
+    """`compute` gives each element of the result, which `mode` rounds if the type is a half."""
+    name = split_type(type_)[0]
+    ftz, sat, relu = (bool(step.take(each)) for each in ("ftz", "sat", "relu"))
+    inputs = [elements(step, at + 1, each, ftz) for at, each in enumerate(input_types)]
+    results = []
+    for given in zip(*inputs, strict=True):
+        value = compute(*given)
+        value = saturate(value) if sat else rectify(value) if relu else value
+        if name not in ("f32", "f64"):
+            bits = narrow(value, name, mode)
+            results.append(flush_bits(bits, name, narrow(value * 2, name, mode)) if ftz else bits)
+            continue
+        value = flush(value) if ftz else value
+        if step.shows_nans() and name == "f32":
+            value = canonical(value)
+        elif step.shows_nans() and "approx" not in step.instruction.modifiers:
+            value = with_payload(value, given if step.opcode == "div" else [*given[1:], given[0]])
+        results.append(value)
+    step.set(pack(results))
+
+
+def rectify(value: Value) -> Value:
+    """A NaN stays one."""
+    return (value <= 0).pick(0, value)
+
+
+def flush_bits(bits: Value, name: str, doubled: Value) -> Value:
+    """A result counts as subnormal if it would be that with an exponent of any size.
+
+    So one that only just rounds up to the smallest normal number is flushed. Twice the result,
+    rounded by itself, tells the two apart.
+    """
+    kind = FORMATS[name]
+    return (doubled & kind.sign - 1 < 2 << kind.mantissa).pick(bits & kind.sign, bits)

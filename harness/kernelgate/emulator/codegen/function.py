@@ -1,0 +1,152 @@
+"""The code of one routine: its blocks, and how a warp gets from each to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from kernelgate.emulator.codegen import abi
+from kernelgate.emulator.codegen.divergence import Divergence, next_blocks
+from kernelgate.emulator.codegen.flow import EXIT, BasicBlock, basic_blocks
+from kernelgate.emulator.codegen.forms import form_of, outputs_of
+from kernelgate.emulator.codegen.ir import Emitter, Slot, Value
+from kernelgate.emulator.codegen.nans import bare_nans
+from kernelgate.emulator.codegen.program import ProgramTables
+from kernelgate.emulator.codegen.registers import RegisterFile, Symbols
+from kernelgate.emulator.codegen.specials import Tiling
+from kernelgate.emulator.codegen.step import Step
+from kernelgate.emulator.ptx.model import Instruction
+
+_SEES_OTHER_THREADS = {
+    "volatile",
+    "acquire",
+    "relaxed",
+    "mmio",
+    "cv",
+    "cg",
+    "try_wait",
+    "test_wait",
+}
+
+
+def may_poll(instruction: Instruction) -> bool:
+    """Whether a loop with this in it could be waiting for another thread."""
+    if instruction.opcode in ("ld", "mbarrier"):
+        return not _SEES_OTHER_THREADS.isdisjoint(instruction.modifiers)
+    return instruction.opcode in ("atom", "nanosleep", "membar", "fence")
+
+
+class FunctionWriter:
+    """It writes `void f(Warp *, mask, frame)`."""
+
+    def __init__(self, tables: ProgramTables, name: str, tiling: Tiling) -> None:
+        layout = tables.layout
+        self.tables, self.ir, self._name = tables, Emitter(tables.declared), name
+        self._routine = layout.routines[name]
+        self._blocks = basic_blocks(self._routine)
+        self.symbols = Symbols(layout, name, tiling)
+        self._divergence = Divergence(self._blocks, self.symbols.form)
+        self.registers = RegisterFile(self.ir, self._divergence)
+        self.bare_nans = bare_nans(list(self._routine.instructions))
+        self.warp, self.mask = Value(self.ir, "%warp", "ptr"), Value(self.ir, "%mask", "u32")
+        self.frame = Value(self.ir, "%frame", "u32")
+        # For each block: the lanes that wait at it. It means something only in a frontier.
+        self._waiting = [Slot(self.ir, "u32") for _ in self._blocks]
+        self._frontier: set[int] = set()
+        self._callees_poll = any(map(may_poll, layout.instructions))
+
+    def write(self) -> str:
+        self._go_on([(self._blocks[0], self.mask)])
+        for block in self._blocks:
+            self._write_block(block)
+        name = self.tables.function(self._name)
+        signature = f"void @{name}(ptr %warp, i32 %mask, i32 %frame)"
+        return self.ir.finish(f"define internal {signature} #0")
+
+    def _write_block(self, block: BasicBlock) -> None:
+        ir, facts = self.ir, self._divergence.facts[block.number]
+        ir.place(f"b{block.number}")
+        self.mask, self._frontier = self._waiting[block.number].get(), facts.frontier
+        self._note_covered(block)
+        for instruction in block.instructions:
+            step = Step(instruction, self, self._divergence.results[instruction])
+            form_of(instruction).translate(step)
+            step.finish()
+        if block.loop:
+            self._end_iteration(block.loop)
+        taken = self.registers.get(block.condition).whole if block.condition else None
+        self.registers.keep(facts, self.mask)
+        if taken is None or block.condition is None:
+            return self._go_on([(block.successors[0], self.mask)])
+        first, second = block.successors[:: -1 if block.condition.negated else 1]
+        if facts.parts:
+            lanes = taken.as_mask()
+            return self._go_on([(first, self.mask & lanes), (second, self.mask & ~lanes)])
+        labels = ir.fresh("l"), ir.fresh("l")
+        ir.branch(taken, *labels)
+        for label, successor in zip(labels, (first, second), strict=True):
+            ir.place(label)
+            self._go_on([(successor, self.mask)])
+        return None
+
+    def _note_covered(self, block: BasicBlock) -> None:
+        if lines := sorted({line for each in block.instructions for line in each.lines}):
+            flags = (self.warp + abi.Warp.covered.offset).load("ptr")
+            (flags + len(self.tables.block_lines)).store(self.ir.constant("u8", 1))
+            self.tables.block_lines.append(lines)
+
+    def _end_iteration(self, loop: Sequence[BasicBlock]) -> None:
+        """The cost of an inner loop's blocks is counted there, but for one pass."""
+        instructions = [each for block in loop for each in block.instructions]
+        fuel = self.warp + abi.Warp.fuel.offset
+        left = fuel.load("s64") - (len(instructions) + 1)
+        fuel.store(left)
+        with self.ir.unless(left >= 0):
+            self.ir.call("kg_refuel", "void", self.warp)
+        if any(map(self._polls, instructions)):
+            self.ir.call("kg_poll", "void", self.warp, self.mask)
+            self.drop_lost_lanes()
+
+    def _polls(self, instruction: Instruction) -> bool:
+        if instruction.opcode == "call":
+            return self._callees_poll
+        # An atomic whose result nobody reads waits for nothing.
+        if instruction.opcode == "atom":
+            return any(each.name in self._divergence.read for each in outputs_of(instruction))
+        return may_poll(instruction)
+
+    def drop_lost_lanes(self) -> Value:
+        mine = (self.warp + abi.Warp.mine.offset).load("u32")
+        for number in sorted(self._frontier):
+            self._waiting[number].set(self._waiting[number].get() & mine)
+        left, gone, kept = self.mask & mine, self.ir.fresh("l"), self.ir.fresh("l")
+        self.ir.branch(left.differs(0), kept, gone, likely=True)
+        self.ir.place(gone)
+        self._go_on([])
+        self.ir.place(kept)
+        return left
+
+    def _go_on(self, arrivals: Iterable[tuple[BasicBlock, Value]]) -> None:
+        """Sends these lanes to these blocks, and runs the first block that any lane waits at."""
+        ir, known, targets, some_leave = self.ir, set(self._frontier), set(), False
+        for block, lanes in arrivals:
+            some_leave |= block.number < 0
+            if block is EXIT:
+                for name in ("mine", "alive"):
+                    field = self.warp + getattr(abi.Warp, name).offset
+                    field.store(field.load("u32") & ~lanes)
+            elif block.number >= 0:
+                slot = self._waiting[block.number]
+                slot.set(slot.get() | lanes if block.number in known else lanes)
+                known.add(block.number)
+                targets.add(block.number)
+        some_arrive = bool(targets) and not some_leave
+        for number, _, surely in next_blocks(self._frontier, targets, some_arrive):
+            for other in sorted(self._divergence.facts[number].frontier - known):
+                self._waiting[other].set(0)
+                known.add(other)
+            if surely:
+                return ir.jump(f"b{number}")
+            otherwise = ir.fresh("l")
+            ir.branch(self._waiting[number].get().differs(0), f"b{number}", otherwise)
+            ir.place(otherwise)
+        return ir.line("ret void")

@@ -1,0 +1,110 @@
+"""atom and red. The lanes go one after another, from the lowest."""
+
+from collections.abc import Callable
+
+from kernelgate.emulator.codegen.abi import Space
+from kernelgate.emulator.codegen.access import Access
+from kernelgate.emulator.codegen.elementwise import HALVES, split_type
+from kernelgate.emulator.codegen.formats import (
+    FORMATS,
+    canonical,
+    flush,
+    narrow,
+    widen,
+    with_payload,
+)
+from kernelgate.emulator.codegen.forms import Agreement, instruction
+from kernelgate.emulator.codegen.ir import WARP, Slot, Value
+from kernelgate.emulator.codegen.isa.bits import LOGIC
+from kernelgate.emulator.codegen.isa.floats import extreme_of
+from kernelgate.emulator.codegen.isa.memory import take_count, take_order
+from kernelgate.emulator.codegen.isa.moves import is_within
+from kernelgate.emulator.codegen.packing import pack, unpack
+from kernelgate.emulator.codegen.step import BITS, INTEGERS, Step, kind_of
+from kernelgate.emulator.ptx.model import WIDTHS
+
+Update = Callable[..., Value]
+# The new value, from the old one and the operands.
+UPDATES: dict[str, Update] = {
+    **LOGIC,
+    "add": lambda old, b: old + b,
+    "min": Value.min,
+    "max": Value.max,
+    "inc": lambda old, b: (old >= b).pick(0, old + 1),
+    "dec": lambda old, b: (old.equals(0) | (old > b)).pick(b, old - 1),
+    "exch": lambda _, b: b,
+    "cas": lambda old, b, c: old.equals(b).pick(c, old),
+}
+
+
+def _float_update(step: Step, how: str, type_: str, in_shared: Value) -> Update:
+    """Global memory adds floats by itself, in its own way. Shared memory does not."""
+    name = split_type(type_)[0]
+    if how not in ("add", "min", "max"):
+        raise step.lacking()
+
+    def one(old: Value, b: Value) -> Value:
+        x, y = widen(old, name), widen(b, name)
+        result = x + y if how == "add" else extreme_of(x, y, how == "max")
+        if name == "f32":
+            return canonical(in_shared.pick(result, flush(flush(x) + flush(y))))
+        if name == "f64":
+            raw = y.is_nan.pick(b, x.is_nan.pick(old, canonical(result).unsigned))
+            return in_shared.pick(with_payload(result, [x, y]).unsigned, raw)
+        return narrow(result, name)
+
+    def update(*words: Value) -> Value:
+        parts = (unpack(word, f"u{FORMATS[name].bits}") for word in words)
+        return pack([one(*pair) for pair in zip(*parts, strict=True)]).view(words[0].kind)
+
+    return update
+
+
+@instruction("atom", agreement=Agreement.NEVER)
+@instruction("red", writes=False)
+def atomic(step: Step) -> None:
+    take_order(step)
+    step.take("noftz")
+    how, count = step.need(*UPDATES), take_count(step)
+    type_ = step.need(*BITS, *INTEGERS, "b128", "f32", "f64", *HALVES)
+    first, size = int(step.opcode == "atom"), WIDTHS[type_] // 8
+    kind = kind_of(type_).replace("f", "u")
+    access = Access(step, first, size, count)
+    lists = [step.items(first + 1 + at) for at in range(2 if how == "cas" else 1)]
+    targets = step.items(0) if first else []
+    if any(len(each) != count for each in (*lists, targets) if each):
+        raise step.damaged()
+    addresses = access.host_addresses()
+    data = step.spill(*(step.get(each, type_) for items in lists for each in items))
+    with step.ir.each_lane(step.mask) as lane:
+        start = (addresses + lane * 8).load("ptr")
+        update = UPDATES[how]
+        if type_ in ("f32", "f64", *HALVES):
+            update = _float_update(
+                step, how, type_, is_within(step, "shared", start.cast("ptrtoint", "u64"))
+            )
+        for at in range(count):
+            places = [data + (lane + (at + n * count) * WARP) * size for n in range(len(lists))]
+            operands = [place.load(kind) for place in places]
+            places[0].store(_apply(start + at * size, update, operands, access.space))
+    for at, target in enumerate(targets):
+        step.set((data + at * WARP * size).load(kind, WARP), target)
+
+
+def _apply(address: Value, update: Update, operands: list[Value], space: Space) -> Value:
+    """Returns the old value. Only global memory can be reached by another thread of the host."""
+    ir, kind = address.ir, operands[0].kind
+    if space is not Space.GLOBAL:
+        old = address.load(kind)
+        address.store(update(old, *operands))
+        return old
+    seen, again, done = Slot(ir, kind), ir.fresh("l"), ir.fresh("l")
+    seen.set(address.load(kind, volatile=True))
+    ir.jump(again)
+    ir.place(again)
+    old, pair = seen.get(), ir.fresh("%v")
+    ir.line(f"{pair} = cmpxchg {address}, {old}, {update(old, *operands)} seq_cst seq_cst")
+    seen.set(now := ir.emit(kind, 1, f"extractvalue {{{old.type}, i1}} {pair}, 0"))
+    ir.branch(now.equals(old), done, again, likely=True)
+    ir.place(done)
+    return old

@@ -1,0 +1,173 @@
+"""Logic, shifts and bit fields."""
+
+import operator
+
+from kernelgate.emulator.codegen.affine import ones
+from kernelgate.emulator.codegen.forms import instruction
+from kernelgate.emulator.codegen.ir import Value
+from kernelgate.emulator.codegen.packing import pack
+from kernelgate.emulator.codegen.step import BITS, INTEGERS, Step
+
+LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+# For each mode of prmt: the selector that each value of c's low two bits stands for.
+_PERMUTATIONS = {
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
+
+
+def shift_left(value: Value, amount: Value) -> Value:
+    """In both shifts, the amount is a u32 of any size."""
+    shifted = value << (amount & value.bits - 1).to(value.kind)
+    return (amount < value.bits).pick(shifted, 0)
+
+
+def shift_right(value: Value, amount: Value) -> Value:
+    shifted = value >> amount.min(value.bits - 1).to(value.kind)
+    return shifted if value.is_signed else (amount < value.bits).pick(shifted, 0)
+
+
+def _low_bits(like: Value, count: Value) -> Value:
+    return ~shift_left(like.like(-1), count)
+
+
+@instruction(*LOGIC)
+def logic(step: Step) -> None:
+    step.set(LOGIC[step.opcode](*step.inputs(step.need("pred", *BITS), 2)))
+
+
+@instruction("not", "cnot")
+def invert(step: Step) -> None:
+    a = step.get(1, step.need("pred", *BITS))
+    step.set(~a if step.opcode == "not" else a.equals(0).to(a.kind))
+
+
+@instruction("lop3")
+def any_logic(step: Step) -> None:
+    how, inputs = step.take("or", "and"), step.inputs(step.need("b32"), 3)
+    if (table := step.constant(4)) is None:
+        raise step.damaged()
+
+    def choose(rows: int, given: list[Value]) -> Value:
+        if not given:
+            return inputs[0].like(-(rows & 1))
+        half = 1 << len(given) - 1
+        yes, no = rows >> half & ones(half), rows & ones(half)
+        if yes == no:
+            return choose(no, given[1:])
+        return given[0] & choose(yes, given[1:]) | ~given[0] & choose(no, given[1:])
+
+    result, results = choose(table, inputs), step.items(0, "|")
+    step.set(result, results[0])
+    if how:
+        step.set(LOGIC[how](result.differs(0), step.get(5, "pred")), results[-1])
+
+
+@instruction("shl", "shr")
+def shift(step: Step) -> None:
+    a, amount = step.get(1, step.need(*BITS, *INTEGERS)), step.get(2, "u32")
+    if amount.number is not None and amount.number < a.bits:
+        step.set(a << int(amount.number) if step.opcode == "shl" else a >> int(amount.number))
+    else:
+        step.set((shift_left if step.opcode == "shl" else shift_right)(a, amount))
+
+
+@instruction("shf")
+def funnel_shift(step: Step) -> None:
+    left, clamps = step.need("l", "r") == "l", step.need("clamp", "wrap") == "clamp"
+    low, high, amount = step.inputs(step.need("b32"), 3)
+    shifted = high.intrinsic("fshl" if left else "fshr", low, amount)
+    step.set((amount < 32).pick(shifted, low if left else high) if clamps else shifted)
+
+
+@instruction("popc", "clz", "brev")
+def count_or_reverse(step: Step) -> None:
+    a = step.get(1, step.need("b32", "b64"))
+    if step.opcode == "brev":
+        step.set(a.intrinsic("bitreverse"))
+    else:
+        counts_zeros = step.opcode == "clz"
+        step.set(a.intrinsic("ctlz" if counts_zeros else "ctpop", flag=counts_zeros).to("u32"))
+
+
+@instruction("bfind")
+def find_top_bit(step: Step) -> None:
+    a = step.get(1, step.need("u32", "u64", "s32", "s64"))
+    a = a ^ a >> a.bits - 1 if a.is_signed else a
+    zeros = a.intrinsic("ctlz", flag=True).to("u32")
+    step.set(a.equals(0).pick(-1, zeros if step.take("shiftamt") else a.bits - 1 - zeros))
+
+
+@instruction("fns")
+def find_nth_set(step: Step) -> None:
+    mask, base, offset = step.inputs(step.need("b32"), 3)
+    down, base = offset.signed < 0, base & 31
+    start = down.pick(31 - base, base)
+    bits = down.pick(mask.intrinsic("bitreverse"), mask) >> start
+    wanted = abs(offset.signed).unsigned
+    # The longest run of bits from the start that holds fewer than the wanted number.
+    length = bits.like(0)
+    for more in (16, 8, 4, 2, 1):
+        fewer = (bits & _low_bits(bits, length + more)).intrinsic("ctpop") < wanted
+        length = fewer.pick(length + more, length)
+    found = offset.equals(0).pick((bits & 1).equals(1), bits.intrinsic("ctpop") >= wanted)
+    step.set(found.pick(down.pick(base - length, base + length), -1))
+
+
+def _field(step: Step, first: int, word: Value) -> list[Value]:
+    """Its start and length. The ISA leaves those over 255 open, and this is what an SM90 does."""
+    given = (step.get(at, "u32") for at in (first, first + 1))
+    return [each & 0xFF if word.bits == 32 else each.min(0xFF) for each in given]
+
+
+@instruction("bfe")
+def extract_field(step: Step) -> None:
+    a = step.get(1, step.need("u32", "u64", "s32", "s64"))
+    start, length = _field(step, 2, a)
+    kept = _low_bits(a, length)
+    field = shift_right(a, start) & kept
+    if a.is_signed:
+        negative = length.differs(0) & (shift_right(a, start + length - 1) & 1).equals(1)
+        field = negative.pick(field | ~kept, field)
+    step.set(field)
+
+
+@instruction("bfi")
+def insert_field(step: Step) -> None:
+    field, into = step.inputs(step.need("b32", "b64"), 2)
+    start, length = _field(step, 3, into)
+    place = shift_left(_low_bits(into, length), start)
+    step.set(into & ~place | shift_left(field, start) & place)
+
+
+@instruction("szext")
+def extend_field(step: Step) -> None:
+    wraps = step.need("clamp", "wrap") == "wrap"
+    a, length = step.get(1, step.need("u32", "s32")), step.get(2, "u32")
+    unused = 32 - (length & 31 if wraps else length.min(32))
+    step.set(shift_right(shift_left(a, unused), unused))
+
+
+@instruction("bmsk")
+def make_mask(step: Step) -> None:
+    wraps = step.need("clamp", "wrap") == "wrap"
+    start, length = (each & 31 if wraps else each for each in step.inputs(step.need("b32"), 2))
+    step.set(shift_left(_low_bits(start, length), start))
+
+
+@instruction("prmt")
+def permute_bytes(step: Step) -> None:
+    a, b, selector = step.inputs(step.need("b32"), 3)
+    if mode := step.take(*_PERMUTATIONS):
+        table = sum(each << 16 * at for at, each in enumerate(_PERMUTATIONS[mode]))
+        selector = (step.ir.constant("u64", table) >> ((selector & 3) * 16).to("u64")).to("u32")
+    parts = []
+    for at in range(0, 16, 4):
+        code = selector >> at
+        byte = (code & 4).equals(0).pick(a, b) >> (code & 3) * 8
+        parts.append((code & 8).equals(0).pick(byte, (byte << 24).signed >> 31).to("u8"))
+    step.set(pack(parts))

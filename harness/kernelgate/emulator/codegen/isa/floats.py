@@ -1,0 +1,142 @@
+"""Floating-point arithmetic that is exactly rounded."""
+
+from collections.abc import Callable
+
+from kernelgate.emulator.codegen.abi import Direction, Rounded
+from kernelgate.emulator.codegen.elementwise import FLOATS, HALVES, flush_bits, map_floats
+from kernelgate.emulator.codegen.formats import FORMATS, MODES, directed
+from kernelgate.emulator.codegen.forms import instruction
+from kernelgate.emulator.codegen.ir import Value
+from kernelgate.emulator.codegen.step import Step
+
+_NEAREST: dict[Rounded, Callable[..., Value]] = {
+    Rounded.ADD: lambda a, b: a + b,
+    Rounded.MUL: lambda a, b: a * b,
+    Rounded.FMA: lambda a, b, c: a.intrinsic("fma", b, c),
+    Rounded.DIV: lambda a, b: a / b,
+    # Without the fence, LLVM takes the test for a NaN to be needless.
+    Rounded.SQRT: lambda a: a.intrinsic("sqrt").intrinsic("arithmetic.fence"),
+}
+# Each opcode's operation, and how many inputs it has.
+_OPERATIONS = {
+    **dict.fromkeys(("add", "sub"), (Rounded.ADD, 2)),
+    **dict.fromkeys(("fma", "mad"), (Rounded.FMA, 3)),
+    "mul": (Rounded.MUL, 2),
+    "div": (Rounded.DIV, 2),
+    "rcp": (Rounded.DIV, 1),
+    "sqrt": (Rounded.SQRT, 1),
+}
+
+
+def _fused(a: Value, b: Value, c: Value, mode: str) -> Value:
+    """Of f32. `expf` rounds an fma down, so this one is too common to leave to the runtime."""
+    nearest = a.intrinsic("fma", b, c)
+    product, addend = a.to("f64") * b.to("f64"), c.to("f64")
+    first = abs(product) > abs(addend)
+    # Taking the result from the larger term is exact, so the sum has the error's sign.
+    error = first.pick(product, addend) - nearest.to("f64") + first.pick(addend, product)
+    if mode == "rm":
+        # Rounding down, terms that cancel give -0.
+        minus = ((product.unsigned | addend.unsigned).signed < 0) & nearest.equals(0)
+        nearest = (minus & error.equals(0)).pick(-0.0, nearest)
+    return directed(nearest, error, mode)
+
+
+def rounded(step: Step, operation: Rounded, mode: str, *inputs: Value) -> Value:
+    kind = inputs[0].kind
+    if mode == "rn":
+        return _NEAREST[operation](*inputs)
+    if operation is Rounded.FMA and kind == "f32":
+        return _fused(inputs[0], inputs[1], inputs[2], mode)
+    start = step.spill(*inputs)
+    step.ir.call(f"kg_round_{kind}", "void", start, operation, Direction[mode.upper()])
+    return start.load(kind, max(each.lanes for each in inputs))
+
+
+@instruction(*_OPERATIONS)
+def arithmetic(step: Step) -> None:
+    type_, mode = step.need(*FLOATS), step.take(*MODES) or "rn"
+    operation, count = _OPERATIONS[step.opcode]
+    types = [type_] * count
+    if type_ in HALVES and mode != "rn":
+        raise step.lacking()
+    # An SM90 takes no notice of it.
+    if type_ == "f64":
+        step.take("ftz")
+    flushes = type_.startswith("f32") and "ftz" in step.instruction.modifiers
+    # From SM100 on, all inputs but the last may be halves.
+    if type_ == "f32" and (half := step.take("f16", "bf16")):
+        types[:-1] = [half] * (count - 1)
+
+    def compute(*inputs: Value) -> Value:
+        if step.opcode == "sub" and mode == "rn":
+            return inputs[0] - inputs[1]
+        if step.opcode in ("sub", "rcp"):
+            inputs = (inputs[0], -inputs[1]) if count == 2 else (inputs[0].like(1), inputs[0])
+        # f32 has over twice the digits of a half, so only an fma could suffer from two roundings.
+        twice = type_ in HALVES and operation is Rounded.FMA
+        result = rounded(step, operation, "odd" if twice else mode, *inputs)
+        if not flushes or operation in (Rounded.ADD, Rounded.SQRT):
+            return result
+        doubled = [each if at == 1 else each * 2 for at, each in enumerate(inputs)]
+        return flush_bits(
+            result.unsigned, "f32", rounded(step, operation, mode, *doubled).unsigned
+        ).view("f32")
+
+    map_floats(step, type_, compute, types, mode)
+
+
+def extreme_of(a: Value, b: Value, larger: bool, keep_nan: bool = False) -> Value:
+    """-0 is less than +0. A NaN loses, unless `keep_nan`."""
+    x, y = (p.max(q) if larger else p.min(q) for p, q in ((a, b), (b, a)))
+    # They differ only for two zeros, and for a NaN.
+    both = (x.unsigned & y.unsigned if larger else x.unsigned | y.unsigned).view(a.kind)
+    if keep_nan:
+        return a.compare("uno", b).pick(a + b, both)
+    return a.is_nan.pick(b, b.is_nan.pick(a, both))
+
+
+@instruction("min", "max")
+def extreme(step: Step) -> None:
+    type_ = step.need(*FLOATS)
+    keep_nan, xorsign, magnitudes = (bool(step.take(each)) for each in ("NaN", "xorsign", "abs"))
+
+    def compute(*inputs: Value) -> Value:
+        result, *others = (abs(each) if magnitudes else each for each in inputs)
+        for other in others:
+            result = extreme_of(result, other, step.opcode == "max", keep_nan)
+        if xorsign:
+            sign = (inputs[0].unsigned ^ inputs[1].unsigned).view(result.kind)
+            result = result.intrinsic("copysign", sign)
+        return result
+
+    map_floats(step, type_, compute, [type_] * max(step.count - 1, 2))
+
+
+@instruction("abs", "neg")
+def change_sign(step: Step) -> None:
+    type_ = step.need(*FLOATS)
+    map_floats(step, type_, lambda a: abs(a) if step.opcode == "abs" else -a, [type_])
+
+
+@instruction("copysign")
+def copy_sign(step: Step) -> None:
+    sign, magnitude = step.inputs(step.need("f32", "f64"), 2)
+    step.set(magnitude.intrinsic("copysign", sign))
+
+
+@instruction("testp")
+def classify(step: Step) -> None:
+    a = step.get(1, type_ := step.need("f32", "f64"))
+    size, tiny = abs(a), FORMATS[type_].smallest_normal
+    finite = size < float("inf")
+    tests = {
+        "finite": finite,
+        "infinite": size.equals(float("inf")),
+        "number": ~a.is_nan,
+        "notanumber": a.is_nan,
+        # Zero counts as normal here.
+        "normal": finite & ((size >= tiny) | size.equals(0)),
+        "subnormal": (size < tiny) & size.differs(0),
+    }
+    step.set(tests[step.need(*tests)])

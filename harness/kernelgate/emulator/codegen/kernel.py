@@ -1,0 +1,35 @@
+"""The LLVM module of one kernel. It exports `kernelgate_program`, a Program of `emulator.h`."""
+
+from kernelgate.emulator.codegen.function import FunctionWriter, may_poll
+from kernelgate.emulator.codegen.layout import KernelLayout
+from kernelgate.emulator.codegen.program import ProgramTables, struct
+from kernelgate.emulator.codegen.specials import Tiling
+
+_ATTRIBUTES = 'nounwind "probe-stack"="inline-asm" "prefer-vector-width"="512"'
+
+
+def write_module(layout: KernelLayout, tiling: Tiling) -> tuple[str, ProgramTables]:
+    tables, kernel = ProgramTables(layout), layout.kernel
+    own = {tables.function(name): "" for name in layout.routines}
+    tables.declared |= own
+    functions = [FunctionWriter(tables, name, tiling).write() for name in layout.routines]
+    program = struct(
+        ("ptr", f"@{next(iter(own))}"),
+        ("ptr", tables.array("ptr", [tables.text(name) for name in layout.globals])),
+        ("i32", layout.parameter_bytes),
+        ("i32", len(layout.globals)),
+        ("i32", layout.dynamic_shared),
+        ("i32", layout.local),
+        ("i32", sum(1 for _ in kernel.instructions)),
+        ("i32", tables.ranges),
+        ("i32", len(tables.block_lines)),
+        ("i32", int(any(map(may_poll, layout.instructions)))),
+    )
+    parts = [
+        *tables.declared.values(),
+        *tables.constants(),
+        f"@kernelgate_program = constant {program}",
+        *functions,
+        f"attributes #0 = {{ {_ATTRIBUTES} }}",
+    ]
+    return "\n".join(parts), tables

@@ -1,0 +1,56 @@
+"""What the functions of one kernel's code share: its tables, and what it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kernelgate.emulator.codegen.layout import KernelLayout
+from kernelgate.emulator.ptx.model import Instruction, SourceLine
+
+
+class Located(NamedTuple):
+    mnemonic: str
+    lines: tuple[SourceLine, ...]
+
+
+class ProgramTables:
+    def __init__(self, layout: KernelLayout) -> None:
+        self.layout = layout
+        self.declared: dict[str, str] = {}
+        # The instructions that the runtime may blame, and the source lines of each basic block.
+        self.blamed: list[Located] = []
+        self.block_lines: list[list[SourceLine]] = []
+        # How many accesses remember the allocation that they last reached.
+        self.ranges = 0
+        self._numbers: dict[Instruction, int] = {}
+        self._constants: dict[str, str] = {}
+        self._functions = {name: f"f{at}" for at, name in enumerate(layout.routines)}
+
+    def number_of(self, instruction: Instruction) -> int:
+        if instruction not in self._numbers:
+            self._numbers[instruction] = len(self.blamed)
+            self.blamed.append(Located(instruction.mnemonic, instruction.lines))
+        return self._numbers[instruction]
+
+    def function(self, routine: str) -> str:
+        return self._functions[routine]
+
+    def constant(self, typed: str) -> str:
+        """The name of a constant with this type and value."""
+        return self._constants.setdefault(typed, f"@c{len(self._constants)}")
+
+    def array(self, element: str, values: Sequence[object]) -> str:
+        listed = ", ".join(f"{element} {value}" for value in values)
+        return self.constant(f"[{len(values)} x {element}] [{listed}]")
+
+    def text(self, text: str) -> str:
+        return self.array("i8", [*text.encode(), 0])
+
+    def constants(self) -> list[str]:
+        return [f"{name} = private constant {typed}" for typed, name in self._constants.items()]
+
+
+def struct(*fields: tuple[str, object]) -> str:
+    types = ", ".join(kind for kind, _ in fields)
+    return f"{{{types}}} {{{', '.join(f'{kind} {value}' for kind, value in fields)}}}"

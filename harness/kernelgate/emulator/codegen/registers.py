@@ -1,0 +1,137 @@
+"""The values of one function's registers and names, while its code is written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelgate.emulator.codegen import abi, affine
+from kernelgate.emulator.codegen.affine import Affine
+from kernelgate.emulator.codegen.divergence import BlockFacts, Divergence
+from kernelgate.emulator.codegen.ir import WARP, Emitter, Slot, Value
+from kernelgate.emulator.codegen.layout import KernelLayout
+from kernelgate.emulator.codegen.specials import Tiling, special_affine, special_value
+from kernelgate.emulator.errors import BadPtxError
+from kernelgate.emulator.ptx.model import Named, Register, Variable
+
+
+@dataclass(frozen=True)
+class Held:
+    """Where `form` is known, `value` is lane 0's. `narrow` goes with `form.widened`."""
+
+    form: Affine | None
+    value: Value
+    narrow: Value | None = None
+
+    @cached_property
+    def whole(self) -> Value:
+        """A vector, unless all lanes agree."""
+        form, value, ir = self.form, self.value, self.value.ir
+        if not form or form.is_uniform:
+            return value
+        if not form.unknown:
+            return ir.vector(value.kind, form.lanes)
+        if not form.widened or self.narrow is None:
+            return value + ir.vector(value.kind, form.offsets)
+        first = self.narrow.signed if form.widened.signed else self.narrow
+        each = first + ir.vector("u32", form.widened.offsets)
+        return each.to("u64") * form.widened.scale + (value - first.to("u64") * form.widened.scale)
+
+    def plus(self, number: int) -> Held:
+        if not number:
+            return self
+        form = affine.add(self.form, affine.constant(self.value.bits, number))
+        return Held(form, self.value + number, self.narrow)
+
+    def truncated(self, bits: int) -> Held:
+        if self.value.bits == bits:
+            return self
+        return Held(affine.resize(self.form, bits), self.value.to(f"u{bits}"))
+
+
+class Symbols:
+    """What the names in one routine stand for. A variable's name is its address in its space."""
+
+    def __init__(self, layout: KernelLayout, routine: str, tiling: Tiling) -> None:
+        self._layout, self._tiling = layout, tiling
+        self._routine, self.frame = layout.routines[routine], layout.frames[routine]
+        self.in_kernel = self._routine.is_kernel
+
+    def variable(self, name: str) -> Variable | None:
+        return self._routine.variables.get(name) or self._layout.outer.get(name)
+
+    def is_kernel_parameter(self, name: str) -> bool:
+        return self.in_kernel and name in self._layout.parameters
+
+    def form(self, named: Named) -> Affine | None:
+        variable, layout = self.variable(named.name), self._layout
+        if not variable:
+            is_special = named.name.startswith("%")
+            return special_affine(named.name, self._tiling) if is_special else affine.uniform(64)
+        if variable.space == "shared":
+            return affine.constant(64, layout.shared_offset(variable) + named.offset)
+        if named.name not in self.frame.offsets:
+            return affine.uniform(64)
+        start = self.frame.offsets[named.name] + named.offset
+        unknown = 0 if self.in_kernel else affine.ones(31) & -layout.frame_alignment
+        return affine.affine(64, unknown, (start + lane * layout.local for lane in range(WARP)))
+
+    def value(self, named: Named, warp: Value, frame: Value) -> Held:
+        name, form, layout = named.name, self.form(named), self._layout
+        variable = self.variable(name)
+        if name.startswith("%") and not variable:
+            return Held(form, special_value(name, self._tiling, warp))
+        if form and not form.unknown:
+            return Held(form, warp.ir.constant("u64", form.lanes[0]))
+        if name in self.frame.offsets:
+            start = frame.to("u64") + self.frame.offsets[name]
+        elif self.is_kernel_parameter(name):
+            start = (warp + abi.Warp.parameters.offset).load("u64") + layout.parameters[name]
+        elif variable and name in layout.globals:
+            table = (warp + abi.Warp.variables.offset).load("ptr")
+            start = (table + 8 * layout.globals.index(name)).load("u64")
+        elif layout.module.has_routine(name):
+            start = warp.ir.constant("u64", layout.module.number_of(name))
+        else:
+            raise BadPtxError("this name is not declared", name)
+        return Held(form, start + named.offset)
+
+
+class RegisterFile:
+    """Within a block a register is a value. Between blocks it is a variable."""
+
+    def __init__(self, ir: Emitter, divergence: Divergence) -> None:
+        self._forms = divergence.registers
+        self._slots: dict[str, tuple[Slot, Slot | None]] = {}
+        self._held: dict[str, Held] = {}
+        for name, form in self._forms.items():
+            slot = Slot(ir, f"u{divergence.widths[name]}", 1 if form else WARP)
+            self._slots[name] = slot, Slot(ir, "u32") if form and form.widened else None
+        for name in sorted(divergence.facts[0].live_in & self._slots.keys()):
+            for slot in filter(None, self._slots[name]):
+                slot.set(0)
+
+    def get(self, register: Register) -> Held:
+        if register.name not in self._held:
+            if register.name not in self._slots:
+                raise BadPtxError("this register is read by what should write it", register.name)
+            slot, narrow = self._slots[register.name]
+            form = self._forms[register.name]
+            self._held[register.name] = Held(form, slot.get(), narrow.get() if narrow else None)
+        return self._held[register.name]
+
+    def set(self, register: Register, held: Held) -> None:
+        self._held[register.name] = held
+
+    def keep(self, facts: BlockFacts, mask: Value) -> None:
+        """At the end of a block."""
+        active = mask.as_lanes() if facts.blended else mask
+        for name in sorted(facts.kept & self._held.keys()):
+            held, (slot, narrow) = self._held[name], self._slots[name]
+            if name in facts.blended:
+                slot.set(active.pick(held.whole, slot.get()))
+            else:
+                slot.set(held.value if self._forms[name] else held.whole)
+            if narrow and held.narrow is not None:
+                narrow.set(held.narrow)
+        self._held = {}

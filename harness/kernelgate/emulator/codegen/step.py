@@ -1,0 +1,202 @@
+"""One instruction, as the function that translates it sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from typing import Protocol
+
+from kernelgate.emulator.codegen import abi, affine
+from kernelgate.emulator.codegen.affine import Affine
+from kernelgate.emulator.codegen.ir import WARP, Emitter, Value
+from kernelgate.emulator.codegen.program import ProgramTables
+from kernelgate.emulator.codegen.registers import Held, RegisterFile, Symbols
+from kernelgate.emulator.errors import BadPtxError, LackingError, NotEmulatedError
+from kernelgate.emulator.ptx.model import (
+    SINK,
+    WIDTHS,
+    Immediate,
+    Instruction,
+    Named,
+    Operand,
+    Operands,
+    Register,
+)
+from kernelgate.emulator.ptx.numbers import bits_of
+
+UNSIGNED, SIGNED, BITS = ({f"{kind}{bits}" for bits in (16, 32, 64)} for kind in "usb")
+INTEGERS = UNSIGNED | SIGNED
+
+
+def kind_of(type_: str) -> str:
+    """How values of a PTX type are held. Floats other than f32 and f64 are held as their bits."""
+    return type_ if type_ in ("f32", "f64") or type_[0] in "us" else f"u{WIDTHS[type_]}"
+
+
+class Surroundings(Protocol):
+    """The function that an instruction stands in."""
+
+    ir: Emitter
+    tables: ProgramTables
+    symbols: Symbols
+    registers: RegisterFile
+    # The runtime's Warp, where this function's frame starts, and the lanes that are running.
+    warp: Value
+    frame: Value
+    mask: Value
+    # The registers whose bits can be seen when they hold a NaN.
+    bare_nans: set[str]
+
+    def drop_lost_lanes(self) -> Value:
+        """After the runtime may have taken lanes away. Returns what is left of the mask."""
+
+
+class Step:
+    """A modifier or an operand that no one asks for makes the instruction one that we lack."""
+
+    def __init__(
+        self, instruction: Instruction, function: Surroundings, result: tuple[Affine | None, bool]
+    ) -> None:
+        self.instruction, self.function, self.opcode = instruction, function, instruction.opcode
+        self.ir, self.warp, self.mask = function.ir, function.warp, function.mask
+        self._affine, self._agreed = result
+        self._modifiers = list(instruction.modifiers)
+        self._unread = set(range(len(instruction.operands)))
+        self._narrow: Value | None = None
+        self._writes: list[tuple[Register, Held]] = []
+
+    def finish(self) -> None:
+        if self._modifiers or self._unread:
+            raise self.lacking()
+        for register, held in self._writes:
+            self.function.registers.set(register, held)
+
+    def lacking(self) -> NotEmulatedError:
+        return LackingError(self.instruction.mnemonic)
+
+    def damaged(self) -> NotEmulatedError:
+        return BadPtxError("these operands do not fit", self.instruction.mnemonic)
+
+    # Modifiers.
+
+    def take(self, *names: str) -> str:
+        """The first of its modifiers that is one of these, or an empty text."""
+        found = next((each for each in self._modifiers if each in names), "")
+        if found:
+            self._modifiers.remove(found)
+        return found
+
+    def need(self, *names: str) -> str:
+        if not (found := self.take(*names)):
+            raise self.lacking()
+        return found
+
+    def ignore(self, names: Container[str]) -> None:
+        self._modifiers = [each for each in self._modifiers if each not in names]
+
+    # Operands.
+
+    @property
+    def count(self) -> int:
+        return len(self.instruction.operands)
+
+    def operand(self, which: int | Operand) -> Operand:
+        if not isinstance(which, int):
+            return which
+        if not -self.count <= which < self.count:
+            raise self.damaged()
+        self._unread.discard(which % self.count)
+        return self.instruction.operands[which]
+
+    def ignore_operands(self) -> None:
+        self._unread.clear()
+
+    def items(self, which: int | Operand, mark: str = "{") -> Sequence[Operand]:
+        operand = self.operand(which)
+        return (
+            operand.items if isinstance(operand, Operands) and operand.mark == mark else [operand]
+        )
+
+    def held(self, operand: Operand) -> Held:
+        if isinstance(operand, Register):
+            return self.function.registers.get(operand)
+        if isinstance(operand, Named):
+            return self.function.symbols.value(operand, self.warp, self.function.frame)
+        raise self.damaged()
+
+    def constant(self, which: int | Operand) -> int | None:
+        """Its value, if that is known now."""
+        operand = self.operand(which)
+        if isinstance(operand, Immediate):
+            return operand.value
+        form = self.held(operand).form
+        return form.constant if form else None
+
+    def get(self, which: int | Operand, type_: str) -> Value:
+        """A register that is wider than the type gives its low bits."""
+        operand, kind = self.operand(which), kind_of(type_)
+        bits = int(kind[1:])
+        if isinstance(operand, Immediate):
+            number = bits_of(operand, bits, kind[0] == "f") if bits > 1 else bool(operand.value)
+            return self.ir.constant(f"u{bits}", number).view(kind)
+        if isinstance(operand, Operands) and len(operand.items) == 1:
+            return self.get(operand.items[0], type_)
+        held = self.held(operand)
+        if isinstance(operand, Register):
+            fits = bits <= operand.bits and (bits == 1) == (operand.bits == 1)
+            if not fits or operand.selector or (operand.negated and bits > 1):
+                raise self.damaged()
+        if self._affine and held.form and not held.form.is_uniform and self._narrow is None:
+            self._narrow = held.value if held.narrow is None else held.narrow
+        known = held.form.constant if held.form else None
+        value = held.value if self._affine else held.whole
+        value = value.to(f"u{bits}") if known is None else self.ir.constant(f"u{bits}", known)
+        return ~value if isinstance(operand, Register) and operand.negated else value.view(kind)
+
+    def inputs(self, type_: str, count: int) -> list[Value]:
+        return [self.get(at + 1, type_) for at in range(count)]
+
+    def set(self, value: Value, which: int | Operand = 0) -> None:
+        """A register that is wider than the value gets it extended, by its sign if it has one."""
+        register = self.operand(which)
+        if isinstance(register, Operands) and len(register.items) == 1:
+            register = register.items[0]
+        if register == SINK:
+            return
+        if not isinstance(register, Register) or register.bits < value.bits or register.selector:
+            raise self.damaged()
+        value = (value.unsigned if value.kind[0] == "f" else value).to(f"u{register.bits}")
+        form = affine.uniform(register.bits) if self._agreed else self._affine
+        narrow = (
+            self._narrow.to("u32") if self._narrow is not None and form and form.widened else None
+        )
+        self._writes.append((register, Held(form, value.lane(0) if form else value, narrow)))
+
+    def shows_nans(self) -> bool:
+        """Whether anything can tell which NaN its result is."""
+        result = self.instruction.operands[0]
+        return not isinstance(result, Register) or result.name in self.function.bare_nans
+
+    # The warp.
+
+    @property
+    def number(self) -> int:
+        """By which the runtime names this instruction."""
+        return self.function.tables.number_of(self.instruction)
+
+    @property
+    def lane_ids(self) -> Value:
+        return self.ir.vector("u32", range(WARP))
+
+    def field(self, name: str, kind: str = "ptr") -> Value:
+        return (self.warp + int(getattr(abi.Warp, name).offset)).load(kind)
+
+    def scratch(self, name: str = "data") -> Value:
+        return self.field("scratch") + int(getattr(abi.Scratch, name).offset)
+
+    def spill(self, *values: Value) -> Value:
+        """Puts one vector after another in the scratch memory, for the runtime."""
+        start, offset = self.scratch(), 0
+        for value in values:
+            (start + offset).store(value.spread())
+            offset += WARP * value.bits // 8
+        return start

@@ -1,0 +1,96 @@
+"""One kernel as a shared library, which is compiled once and then kept."""
+
+import functools
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from kernelgate.emulator.codegen.kernel import write_module
+from kernelgate.emulator.codegen.layout import MAX_PARAMETER_BYTES, KernelLayout, place
+from kernelgate.emulator.codegen.native import llvm_version, object_code, this_processor
+from kernelgate.emulator.codegen.program import Located
+from kernelgate.emulator.codegen.specials import Tiling
+from kernelgate.emulator.errors import LackingError, check_size
+from kernelgate.emulator.ptx.model import Pointer, SourceLine, Variable
+from kernelgate.emulator.ptx.module import PtxModule
+from kernelgate.emulator.runtime import runtime_library
+from kernelgate.support.c_library import run_compiler
+from kernelgate.support.cache import kept_folder
+from kernelgate.support.files import cache_dir, digest, file_digest
+
+_LIBRARY, _TABLES = "kernel.so", "tables.msgpack"
+
+
+class CompiledKernel(msgspec.Struct, frozen=True):
+    # It exports `kernelgate_program`, and is linked to `kg_run`. Both are in `runtime/emulator.h`.
+    library: str
+    # The instructions that a fault may name, and the source lines behind each flag of coverage.
+    instructions: list[Located]
+    block_lines: list[list[SourceLine]]
+
+
+class PtxFile:
+    """Its methods raise NotEmulatedError for what cannot be run."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self._digest = data, hashlib.sha256(data).hexdigest()
+
+    @functools.cached_property
+    def module(self) -> PtxModule:
+        return PtxModule(self._data)
+
+    def compile(self, kernel: str, block: tuple[int, ...]) -> CompiledKernel:
+        """The result serves every launch whose threads fall into warps as this block's do."""
+        tiling, runtime = Tiling.of(block), runtime_library()
+
+        def fill(folder: Path) -> None:
+            text, tables = write_module(KernelLayout(self.module, kernel), tiling)
+            code = {"kernel.o": object_code(text, this_processor())}
+            linked = ["-Wl,--no-as-needed", str(runtime), "-Wl,--as-needed", "-lm", "-Wl,-z,defs"]
+            run_compiler(["-shared", *code, *linked, "-o", str(folder / _LIBRARY)], code)
+            made = CompiledKernel(str(folder / _LIBRARY), tables.blamed, tables.block_lines)
+            (folder / _TABLES).write_bytes(msgspec.msgpack.encode(made))
+
+        key = digest(self._digest, kernel, tiling, runtime, _translator())
+        folder = kept_folder(cache_dir("kernels") / key, fill)
+        return msgspec.msgpack.decode((folder / _TABLES).read_bytes(), type=CompiledKernel)
+
+    def parameters(self, kernel: str) -> list[tuple[int, int]]:
+        """The offset and the size of each. This reads no instruction."""
+        declared = self.module.signature(kernel).parameters
+        offsets, end = place(declared)
+        check_size("bytes of parameters", end, MAX_PARAMETER_BYTES)
+        return [(at, each.size) for at, each in zip(offsets, declared, strict=True)]
+
+    def variable(self, name: str) -> Variable:
+        """In its initial value, the addresses of functions are filled in, and no others."""
+        variable = self.module.variable(name)
+        initial, pointers = bytearray(variable.initial), list(variable.pointers)
+        for pointer in self._to_functions(variable.pointers):
+            address = (self.module.number_of(pointer.name) + pointer.addend) % 2**64
+            initial[pointer.offset : pointer.offset + 8] = address.to_bytes(8, "little")
+            pointers.remove(pointer)
+        return Variable(
+            name,
+            variable.space,
+            variable.size,
+            variable.alignment,
+            False,
+            bytes(initial),
+            (*pointers,),
+        )
+
+    def _to_functions(self, pointers: Iterable[Pointer]) -> Iterable[Pointer]:
+        for pointer in pointers:
+            if self.module.has_routine(pointer.name):
+                yield pointer
+            elif not self.module.has_variable(pointer.name):
+                raise LackingError(f"{pointer.name}, which is in another file")
+
+
+@functools.cache
+def _translator() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return digest(llvm_version(), list(map(file_digest, sources)))

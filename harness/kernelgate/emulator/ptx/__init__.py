@@ -1,0 +1,1 @@
+"""From PTX text to typed instructions. It knows nothing of running them."""

@@ -1,0 +1,141 @@
+"""One PTX file. Its top level is indexed at once, and the rest is read when it is asked for."""
+
+import codecs
+import os
+import re
+
+from kernelgate.emulator.errors import BadPtxError, LackingError, check_size
+from kernelgate.emulator.ptx.model import Routine, SourceLine, Variable
+from kernelgate.emulator.ptx.routines import HEADER, read_routine
+from kernelgate.emulator.ptx.syntax import NAME
+from kernelgate.emulator.ptx.variables import declared_names, read_variables
+
+MAX_PTX_BYTES = 2**29
+_NEWEST_MAJOR = 9
+_COMMENT = re.compile(r'("[^"\n]*+")|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.S)
+_TOP = re.compile(
+    r"\s*+(?:\.(?P<line>version|target|address_size|file)\s(?P<rest>[^\n]*+)"
+    r"|(?P<head>(?:\.pragma[^;]*+;|[^;{=])*+)(?P<end>[;{=]))"
+)
+_BRACE = re.compile(r'"[^"\n]*+"|[{}]')
+_CODE_LINE = re.compile(
+    r"\.loc\s++([0-9]{1,9})\s++([0-9]{1,9})[^\n]*+"
+    rf"(?!\s*+(?:{NAME}:\s*+)*+(?:@\S++\s++)?(?:(?:bra|ret|exit)\b|\}}|\.loc(?![^\n]*inlined_at)))"
+)
+_ALIAS = re.compile(rf"\.alias\s+({NAME})\s*,\s*({NAME})")
+
+
+class PtxModule:
+    """Everything here raises NotEmulatedError for text that it cannot use."""
+
+    def __init__(self, data: bytes) -> None:
+        check_size("bytes of PTX", len(data), MAX_PTX_BYTES)
+        self._text = _COMMENT.sub(r"\1 ", data.rstrip(b"\0").decode(errors="replace")).rstrip()
+        self._files: dict[int, str] = {}
+        self._heads: dict[str, str] = {}
+        # Each routine's header, and where its body starts and ends.
+        self._routines: dict[str, tuple[re.Match[str], int, int]] = {}
+        self._declarations: dict[str, str] = {}
+        self._aliases: dict[str, str] = {}
+        self._variables: dict[str, Variable] = {}
+        self._index()
+        self._check_head()
+
+    @property
+    def kernels(self) -> list[str]:
+        return [name for name, (head, *_) in self._routines.items() if head["kind"] == "entry"]
+
+    def source_lines(self) -> set[SourceLine]:
+        """Those that have code, other than a jump."""
+        places = {(int(file), int(line)) for file, line in set(_CODE_LINE.findall(self._text))}
+        return {SourceLine(self._files[f], line) for f, line in places if line and f in self._files}
+
+    def has_routine(self, name: str) -> bool:
+        return self._aliases.get(name, name) in self._routines
+
+    def has_variable(self, name: str) -> bool:
+        return name in self._declarations
+
+    def number_of(self, name: str) -> int:
+        """Stands for a routine's address. It is even, as C++ needs of a member's, and not zero."""
+        return self._routines[self._aliases.get(name, name)][1] * 16
+
+    def routines_with_address(self) -> list[str]:
+        """The functions that are named in an initialiser, or in a `mov`."""
+        moved = re.findall(rf"\bmov\.[bu]64\s[^,;]*+,\s*+({NAME})", self._text)
+        initialisers = (text.partition("=")[2] for text in self._declarations.values())
+        names = [*moved, *(name for text in initialisers for name in re.findall(NAME, text))]
+        return sorted({name for name in names if self.has_routine(name)} - set(self.kernels))
+
+    def routine(self, name: str) -> Routine:
+        header, start, end = self._find(name)
+        return read_routine(header, self._text[start:end], self._files)
+
+    def signature(self, name: str) -> Routine:
+        """With its body left out."""
+        return read_routine(self._find(name)[0], "", {})
+
+    def _find(self, name: str) -> tuple[re.Match[str], int, int]:
+        if not self.has_routine(name):
+            raise BadPtxError("it does not define this function", name)
+        return self._routines[self._aliases.get(name, name)]
+
+    def variable(self, name: str) -> Variable:
+        if name not in self._variables and name in self._declarations:
+            self._variables |= {v.name: v for v in read_variables(self._declarations[name])}
+        if name not in self._variables:
+            raise BadPtxError("it does not declare this variable", name)
+        return self._variables[name]
+
+    def _index(self) -> None:
+        text, at = self._text, 0
+        while at < len(text):
+            found = _TOP.match(text, at)
+            if not found:
+                raise BadPtxError("this statement has no end", text[at : at + 400])
+            at, head = found.end(), found["head"]
+            if found["line"]:
+                self._note(found["line"], found["rest"].strip())
+            elif found["end"] == "{":
+                start, at = at, self._end_of_braces(at)
+                if header := HEADER.search(head):
+                    self._routines[header["name"]] = header, start, at - 1
+                elif ".section" not in head:
+                    raise BadPtxError("this is no function", head)
+            elif alias := _ALIAS.match(head):
+                self._aliases[alias[1]] = alias[2]
+            elif not HEADER.search(head):
+                if found["end"] == "=" and not (at := text.find(";", at) + 1):
+                    raise BadPtxError("this initialiser has no end", head)
+                whole = re.sub(r"^(\s*\.pragma[^;]*+;)*+", "", text[found.start() : at - 1])
+                self._declarations |= dict.fromkeys(declared_names(whole), whole)
+
+    def _end_of_braces(self, start: int) -> int:
+        depth = 1
+        for found in _BRACE.finditer(self._text, start):
+            depth += {"{": 1, "}": -1}.get(found[0], 0)
+            if not depth:
+                return found.end()
+        raise BadPtxError("it ends inside a function")
+
+    def _note(self, directive: str, rest: str) -> None:
+        if directive != "file":
+            self._heads[directive] = rest
+        elif found := re.match(r'([0-9]{1,9})\s+"([^"]*)"(?:\s+"([^"]*)")?', rest):
+            path = _unescape("/".join(filter(None, found.groups()[1:])))
+            self._files[int(found[1])] = os.path.normpath(path)
+
+    def _check_head(self) -> None:
+        version = re.fullmatch(r"([0-9]{1,3})\.[0-9]{1,3}", self._heads.get("version", ""))
+        if not version or "target" not in self._heads:
+            raise BadPtxError("it has no .version or no .target")
+        if int(version[1]) > _NEWEST_MAJOR:
+            raise LackingError(f"PTX {version[0]}")
+        if self._heads.get("address_size") != "64":
+            raise LackingError("addresses of 32 bits")
+
+
+def _unescape(path: str) -> str:
+    """Compilers write the bytes of a name that is not ASCII in octal."""
+    valid = re.sub(rb"\\(?![0-3][0-7]{2}|\\)", b"", path.encode())
+    return codecs.escape_decode(valid.rstrip(b"\\"))[0].decode(errors="replace")

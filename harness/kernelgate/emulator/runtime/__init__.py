@@ -1,0 +1,42 @@
+"""Grids, blocks, barriers and memory, in C. Each compiled kernel is linked to this library."""
+
+import functools
+from enum import IntEnum
+from pathlib import Path
+
+from kernelgate.emulator.codegen import abi
+from kernelgate.emulator.codegen.native import this_processor
+from kernelgate.support.c_library import STRICT_C, c_library
+
+FOLDER = Path(__file__).parent
+# All that a program needs to launch a compiled kernel.
+PUBLIC_HEADER = FOLDER / "emulator.h"
+COMPILE_FLAGS = (*STRICT_C, "-O3", "-fno-strict-aliasing", "-fvisibility=hidden")
+
+
+class GridEnding(IntEnum):
+    """An Ending of `emulator.h`."""
+
+    DONE = 0
+    TOO_LARGE = 1
+    OVER_BUDGET = 2
+    NO_MEMORY = 3
+    ILLEGAL_ADDRESS = 4
+    MISALIGNED_ADDRESS = 5
+    TRAP = 6
+    ASSERT = 7
+    DIVERGENCE = 8
+
+
+def runtime_library() -> Path:
+    flags = [*COMPILE_FLAGS, "-march=native", "-shared", "-Wl,-z,defs"]
+    sources, made = sorted(FOLDER.glob("*.[ch]")), {"layouts.c": _assertions()}
+    libraries = ["-pthread", "-lm"]
+    return c_library("libkernelgate-emulator.so", sources, made, flags, libraries, this_processor())
+
+
+@functools.cache
+def _assertions() -> str:
+    claims = [*abi.assertions(), *(f"ENDING_{each.name} == {each.value}" for each in GridEnding)]
+    lines = (f'_Static_assert({each}, "Python has another number.");' for each in claims)
+    return "\n".join(['#include "warp.h"', *lines, ""])

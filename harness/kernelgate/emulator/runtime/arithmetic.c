@@ -1,0 +1,38 @@
+/* What a CPU has no vector instruction for. Results replace the first of the vectors given. */
+#include <fenv.h>
+#include <string.h>
+#include <tgmath.h>
+
+#include "warp.h"
+
+static const int DIRECTIONS[] = {
+    [DIRECTION_RZ] = FE_TOWARDZERO, [DIRECTION_RM] = FE_DOWNWARD, [DIRECTION_RP] = FE_UPWARD};
+
+/* `volatile` keeps the arithmetic between the two changes of mode. */
+#define ROUND(NAME, TYPE)                                                         \
+  EXPORTED void NAME(volatile TYPE *vectors, uint32_t operation, uint32_t mode) { \
+    fesetround(DIRECTIONS[mode]);                                                 \
+    for (volatile TYPE *a = vectors; a < vectors + WARP; a++) {                   \
+      *a = operation == ROUNDED_ADD   ? *a + a[WARP]                              \
+           : operation == ROUNDED_MUL ? *a * a[WARP]                              \
+           : operation == ROUNDED_DIV ? *a / a[WARP]                              \
+           : operation == ROUNDED_FMA ? fma(*a, a[WARP], a[2 * WARP])             \
+                                      : sqrt(*a);                                 \
+    }                                                                             \
+    fesetround(FE_TONEAREST);                                                     \
+  }
+
+ROUND(kg_round_f32, float)
+ROUND(kg_round_f64, double)
+
+/* No divisor is zero. */
+EXPORTED void kg_divide(uint64_t *vectors) {
+  for (int lane = 0; lane < WARP; lane++) vectors[lane] /= vectors[WARP + lane];
+}
+
+/* The second vector names the lane that each takes its value from. */
+EXPORTED void kg_permute(uint32_t *vectors) {
+  uint32_t values[WARP];
+  memcpy(values, vectors, sizeof values);
+  for (int lane = 0; lane < WARP; lane++) vectors[lane] = values[vectors[WARP + lane] % WARP];
+}

@@ -1,0 +1,242 @@
+/* One worker's scheduler. It runs one block at a time, unless that waits for blocks yet to start.
+ */
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "workers.h"
+
+enum {
+  MEMORY_ALIGNMENT = 1024,
+  /* No GPU holds more of a grid at once than this many blocks or warps for each SM. */
+  BLOCKS_PER_SM = 32,
+  WARPS_PER_SM = 64,
+  /* How long each resident block polls, before more are started beside them. */
+  PATIENCE = 256,
+  KEPT_BLOCKS = 2,
+};
+
+static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+/* Makes it the next block of the grid. False if there is none. */
+static bool take_next(Worker *worker, Block *block) {
+  Run *run = worker->run;
+  if (worker->next_block == worker->last_block) {
+    uint64_t first = atomic_fetch_add(&run->claimed, run->blocks_per_claim);
+    uint64_t last = first + run->blocks_per_claim;
+    if (first >= run->blocks) return false;
+    worker->next_block = first;
+    worker->last_block = last < run->blocks ? last : run->blocks;
+  }
+  const uint32_t *extent = run->grid->grid;
+  uint64_t number = worker->next_block++, row = number < extent[0] ? 0 : number / extent[0];
+  Specials *specials = &block->specials;
+  specials->ctaid[0] = number - row * extent[0];
+  specials->ctaid[2] = row < extent[1] ? 0 : row / extent[1];
+  specials->ctaid[1] = row - (uint64_t)specials->ctaid[2] * extent[1];
+  specials->smid = (uint32_t)number % specials->nsmid;
+  EACH_LANE(barrier, block->barriers_in_use) block->barriers[barrier] = (Barrier){0};
+  block->barriers_in_use = block->started = worker->fruitless_polls = 0;
+  block->unfinished = run->warps;
+  return true;
+}
+
+static bool prepare(Worker *worker, Block *block) {
+  const Run *run = worker->run;
+  const Grid *grid = run->grid;
+  size_t shared = round_up(run->shared_size, MEMORY_ALIGNMENT);
+  size_t local = (size_t)WARP * grid->program->local;
+  size_t size = round_up(shared + run->warps * local, MEMORY_ALIGNMENT);
+  if (block->capacity < size) {
+    free(block->memory);
+    block->memory = aligned_alloc(MEMORY_ALIGNMENT, size);
+    block->capacity = block->memory ? size : 0;
+    if (!block->memory) return false;
+    memset(block->memory, 0, shared);
+  }
+  block->specials = run->specials;
+  for (uint32_t index = 0; index < run->warps; index++) {
+    block->warps[index] = (Warp){
+        .scratch = &worker->scratch,
+        .shared = block->memory,
+        .local = block->memory + shared + index * local,
+        .parameters = grid->parameters,
+        .variables = grid->variables,
+        .known = worker->known,
+        .covered = worker->covered,
+        .specials = &block->specials,
+        .tid = &run->tid[0][index * WARP],
+        .shared_size = run->shared_size,
+        .index = index,
+        .worker = worker,
+        .block = block,
+    };
+  }
+  return true;
+}
+
+static bool admit(Worker *worker) {
+  Block *block = worker->free_blocks ? worker->free_blocks : calloc(1, sizeof *block);
+  if (block && !worker->free_blocks) worker->free_blocks = block;
+  if (!block || !prepare(worker, block)) return stop(worker->run, ENDING_NO_MEMORY), false;
+  if (!take_next(worker, block)) return false;
+  worker->free_blocks = block->next;
+  block->next = worker->resident;
+  worker->resident = block;
+  worker->resident_count++;
+  return true;
+}
+
+static void retire(Worker *worker, Block **link) {
+  Block *block = *link;
+  *link = block->next;
+  block->next = worker->free_blocks;
+  worker->free_blocks = block;
+  worker->resident_count--;
+}
+
+static Warp *start_warp(const Run *run, Block *block) {
+  Warp *warp = &block->warps[block->started++];
+  uint32_t left = run->threads - warp->index * WARP;
+  warp->mine = warp->alive = left < WARP ? (1u << left) - 1 : ~0u;
+  return warp;
+}
+
+/* A fragment that ends its warp goes on with the next, so warps that never wait share one stack. */
+static void run_warps(Worker *worker) {
+  const Run *run = worker->run;
+  void (*entry)(Warp *, uint32_t, uint32_t) = run->grid->program->entry;
+  Warp *warp = worker->current->warp;
+  Block *block = warp->block;
+  for (;;) {
+    warp->fuel -= run->warp_cost;
+    entry(warp, warp->mine, 0);
+    Fragment *self = worker->current;
+    if (self->next != self) break;
+    if (!--block->unfinished) {
+      worker->finished++;
+      if (warp->fuel < 0) account(worker, &warp->fuel), call_helpers(worker->run);
+      if (run->stopped || !take_next(worker, block)) break;
+    }
+    if (block->started == run->warps) break;
+    int64_t fuel = warp->fuel;
+    warp->turn = NULL;
+    self->warp = warp = start_warp(run, block);
+    warp->turn = self;
+    warp->fuel = fuel;
+  }
+  worker->ended = true;
+  suspend(worker);
+}
+
+static Fragment *next_to_run(Warp *warp) {
+  Fragment *fragment = warp->turn;
+  if (!fragment) return NULL;
+  do {
+    fragment = fragment->next;
+    if (can_go_on(fragment)) return fragment;
+  } while (fragment != warp->turn);
+  return NULL;
+}
+
+static void report_deadlock(const Block *block) {
+  const Fragment *chosen = NULL;
+  for (uint32_t index = 0; index < block->started; index++) {
+    const Fragment *first = block->warps[index].turn, *each = first;
+    for (bool more = first; more; more = (each = each->next) != first) {
+      if (!chosen || (each->waiting == AT_MEETING && chosen->waiting != AT_MEETING)) chosen = each;
+    }
+  }
+  char deed[200];
+  if (chosen->waiting == AT_MEETING) {
+    snprintf(deed, sizeof deed, "waits for the lanes 0x%08x of its warp, which never all come",
+             chosen->named & chosen->warp->alive & ~chosen->lanes);
+  } else {
+    snprintf(deed, sizeof deed, "waits at barrier %u, which other threads never reach",
+             chosen->place);
+  }
+  blame(chosen->warp, chosen->lanes, chosen->number, ENDING_DIVERGENCE, deed);
+}
+
+/* Gives each warp one turn. */
+static void run_round(Worker *worker, Block *block, int64_t *fuel) {
+  Run *run = worker->run;
+  bool moved = false;
+  for (uint32_t index = 0; index < run->warps && !run->stopped; index++) {
+    Fragment *fragment = next_to_run(&block->warps[index]);
+    if (index == block->started) {
+      fragment = new_fragment(worker, start_warp(run, block), run_warps);
+      if (!fragment) stop(run, ENDING_NO_MEMORY);
+    }
+    if (!fragment) continue;
+    moved = true;
+    fragment->warp->fuel = *fuel;
+    resume(worker, fragment);
+    *fuel = fragment->warp->fuel;
+  }
+  if (run->stopped || !block->unfinished) return;
+  if (!open_barriers(block, run->warps) && !moved) report_deadlock(block);
+}
+
+static void admit_more(Worker *worker) {
+  const Run *run = worker->run;
+  uint32_t per_sm =
+      WARPS_PER_SM / run->warps < BLOCKS_PER_SM ? WARPS_PER_SM / run->warps : BLOCKS_PER_SM;
+  uint32_t wanted = 2 * worker->resident_count, most = per_sm * run->grid->sms;
+  while (worker->resident_count < wanted && worker->resident_count < most && admit(worker))
+    continue;
+  worker->fruitless_polls = 0;
+}
+
+static void schedule(Worker *worker) {
+  Run *run = worker->run;
+  int64_t fuel = worker->fuel = 0;
+  account(worker, &fuel);
+  while (!run->stopped && (worker->resident || admit(worker))) {
+    uint32_t polls = worker->fruitless_polls;
+    for (Block **link = &worker->resident; *link;) {
+      run_round(worker, *link, &fuel);
+      if ((*link)->unfinished) {
+        link = &(*link)->next;
+      } else {
+        retire(worker, link);
+      }
+    }
+    uint32_t patience = run->grid->cooperative ? 1 : PATIENCE;
+    if (worker->fruitless_polls > patience * worker->resident_count) admit_more(worker);
+    /* It may be waiting for a worker that has no core just now. */
+    if (worker->fruitless_polls > polls && run->helpers_called) sched_yield();
+  }
+  account(worker, &fuel);
+}
+
+static void clear_up(Worker *worker) {
+  while (worker->resident) {
+    for (uint32_t index = 0; index < worker->run->warps; index++) {
+      drop_fragments(worker, &worker->resident->warps[index]);
+    }
+    retire(worker, &worker->resident);
+  }
+  Block **link = &worker->free_blocks;
+  for (int kept = 0; *link && kept < KEPT_BLOCKS; kept++) link = &(*link)->next;
+  for (Block *block; (block = *link); free(block)) {
+    *link = block->next;
+    free(block->memory);
+  }
+  trim_stacks(worker);
+}
+
+void run_blocks(Worker *worker, Run *run) {
+  const Program *program = run->grid->program;
+  worker->run = run;
+  worker->next_block = worker->last_block = 0;
+  worker->known = calloc(program->ranges * sizeof(KnownRange) + program->covered + 1, 1);
+  if (!worker->known) return (void)stop(run, ENDING_NO_MEMORY);
+  worker->covered = (uint8_t *)(worker->known + program->ranges);
+  schedule(worker);
+  for (uint32_t at = 0; run->grid->covered && at < program->covered; at++) {
+    if (worker->covered[at]) run->grid->covered[at] = 1;
+  }
+  clear_up(worker);
+  free(worker->known);
+}

@@ -1,0 +1,148 @@
+/* A launch from its start to its end: its budget, and its first fault. */
+#include <fenv.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <string.h>
+#include <time.h>
+
+#include "workers.h"
+
+enum {
+  /* Instructions between two looks at the budget. */
+  TANK = 1 << 16,
+  /* A kernel with more instructions than this is mostly branches that a warp does not take. */
+  DEAREST_WARP = 1000,
+  RESERVED_SHARED = 1024,
+  WARPS_PER_SM = 64,
+};
+
+static pthread_mutex_t one_launch = PTHREAD_MUTEX_INITIALIZER;
+
+bool stop(Run *run, Ending ending) {
+  if (atomic_exchange(&run->stopped, true)) return false;
+  run->result->ending = ending;
+  return true;
+}
+
+void blame(const Warp *warp, uint32_t mask, uint32_t number, Ending ending, const char *deed) {
+  GridResult *result = warp->worker->run->result;
+  if (!stop(warp->worker->run, ending)) return;
+  result->instruction = number;
+  for (int axis = 0; axis < 3; axis++) {
+    result->block[axis] = warp->specials->ctaid[axis];
+    result->thread[axis] = warp->tid[axis * MAX_THREADS + __builtin_ctz(mask)];
+  }
+  snprintf(result->deed, sizeof result->deed, "%s", deed);
+}
+
+void fail(Warp *warp, uint32_t mask, uint32_t number, Ending ending, const char *format, ...) {
+  char deed[sizeof((GridResult *)0)->deed];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(deed, sizeof deed, format, arguments);
+  va_end(arguments);
+  blame(warp, mask, number, ending, deed);
+  for (;;) suspend(warp->worker);
+}
+
+/* A grid that is going to pass the budget is given up as soon as its first blocks show that. */
+void account(Worker *worker, int64_t *fuel) {
+  Run *run = worker->run;
+  int64_t budget = run->grid->budget, spent = run->spent += worker->fuel - *fuel;
+  uint64_t finished = run->finished += worker->finished;
+  worker->finished = 0;
+  worker->fuel = *fuel = TANK;
+  bool foreseen = spent > budget / 32 && finished >= 16 * worker_count() &&
+                  (double)spent / finished * run->blocks > 2.0 * budget;
+  if (finished < run->blocks && (spent > budget || foreseen)) stop(run, ENDING_OVER_BUDGET);
+}
+
+EXPORTED void kg_refuel(Warp *warp) {
+  account(warp->worker, &warp->fuel);
+  call_helpers(warp->worker->run);
+  /* A loop may be waiting for another warp in a way that the compiler did not recognise. */
+  suspend(warp->worker);
+}
+
+EXPORTED void kg_trap(Warp *warp, uint32_t mask, uint32_t number) {
+  fail(warp, mask, number, ENDING_TRAP, "traps");
+}
+
+EXPORTED uint64_t kg_nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+
+static const uint32_t (*thread_ids(const uint32_t block[3])) [MAX_THREADS] {
+  static uint32_t ids[3][MAX_THREADS], made_for[3];
+  if (!memcmp(made_for, block, sizeof made_for)) return ids;
+  memcpy(made_for, block, sizeof made_for);
+  uint32_t x = 0, y = 0, z = 0;
+  for (uint32_t at = 0; at < MAX_THREADS; at++) {
+    ids[0][at] = x, ids[1][at] = y, ids[2][at] = z;
+    if (++x == block[0]) x = 0, y++;
+    if (y == block[1]) y = 0, z++;
+  }
+  return ids;
+}
+
+static void set_specials(Run *run) {
+  static uint64_t launches;
+  const Grid *grid = run->grid;
+  uint64_t workspace = grid->cooperative ? (uintptr_t)run->workspace : 0;
+  run->specials = (Specials){
+      .envreg = {0, workspace >> 32, (uint32_t)workspace},
+      .nsmid = grid->sms,
+      .nwarpid = WARPS_PER_SM,
+      .is_explicit_cluster = grid->cluster[0] != 0,
+      .dynamic_smem_size = grid->dynamic_shared,
+      .total_smem_size = run->shared_size - RESERVED_SHARED,
+      .gridid = ++launches,
+  };
+  for (int axis = 0; axis < 3; axis++) {
+    run->specials.nctaid[axis] = grid->grid[axis];
+    run->specials.ntid[axis] = grid->block[axis];
+    run->specials.cluster_nctaid[axis] = grid->cluster[axis] ? grid->cluster[axis] : 1;
+  }
+}
+
+static void run_within_budget(Run *run) {
+  const Grid *grid = run->grid;
+  /* Blocks that wait for earlier ones must start in their order. */
+  uint64_t share = run->blocks / (worker_count() * 16) + 1,
+           most = TANK / run->warps / run->warp_cost;
+  run->blocks_per_claim = grid->program->polls ? 1 : share < most ? share : most;
+  run->tid = thread_ids(grid->block);
+  set_specials(run);
+  work_on(run);
+  collect_heap();
+  run->result->spent = run->spent;
+}
+
+EXPORTED void kg_run(const Grid *grid, GridResult *result) {
+  const Program *program = grid->program;
+  uint32_t threads = grid->block[0] * grid->block[1] * grid->block[2];
+  Run run = {
+      .grid = grid,
+      .result = result,
+      .threads = threads,
+      .warps = (threads + WARP - 1) / WARP,
+      .shared_size = program->dynamic_shared + grid->dynamic_shared,
+      .warp_cost = program->instructions < DEAREST_WARP ? program->instructions + 1 : DEAREST_WARP,
+      .blocks = (uint64_t)grid->grid[0] * grid->grid[1] * grid->grid[2],
+  };
+  *result = (GridResult){.ending = ENDING_DONE};
+  if ((double)run.blocks * run.warps * run.warp_cost > grid->budget) {
+    result->ending = ENDING_TOO_LARGE;
+    return;
+  }
+  /* The caller may have asked for subnormals to be flushed. */
+  fenv_t callers;
+  fegetenv(&callers);
+  fesetenv(FE_DFL_ENV);
+  pthread_mutex_lock(&one_launch);
+  run_within_budget(&run);
+  pthread_mutex_unlock(&one_launch);
+  fesetenv(&callers);
+}

@@ -1,0 +1,129 @@
+/* How threads wait for one another: within a warp, at a block's barriers, and in loops. */
+#include <string.h>
+
+#include "workers.h"
+
+enum {
+  POLLS_PER_TURN = 8,
+  /* A loop of compare-and-swap takes up to one pass for each lane, and waits for no one. */
+  POLLS_BEFORE_PARTING = 2 * WARP,
+};
+
+static bool names(const Fragment *other, const Fragment *self, uint32_t present, uint32_t named) {
+  return other->waiting == AT_MEETING && other->place == self->place && other->lanes & named &&
+         other->named & present && !(other->lanes & present);
+}
+
+/* If all that it names are at such a meeting too, they exchange their values and are free. */
+static bool hold_meeting(Fragment *self) {
+  uint32_t present = self->lanes, named = self->named;
+  for (uint32_t before = 0; before != present;) {
+    before = present;
+    for (Fragment *other = self->next; other != self; other = other->next) {
+      if (names(other, self, present, named)) present |= other->lanes, named |= other->named;
+    }
+  }
+  if (named & self->warp->alive & ~present) return false;
+  for (Fragment *other = self->next; other != self; other = other->next) {
+    EACH_LANE(lane, other->lanes & present) self->values[lane] = other->values[lane];
+  }
+  Fragment *each = self;
+  do {
+    if (!(each->lanes & present)) continue;
+    if (each != self) memcpy(each->values, self->values, sizeof self->values);
+    each->waiting = READY;
+    each->answer = present;
+  } while ((each = each->next) != self);
+  return true;
+}
+
+bool can_go_on(Fragment *fragment) {
+  return fragment->waiting == READY || (fragment->waiting == AT_MEETING && hold_meeting(fragment));
+}
+
+static Fragment *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t number) {
+  Fragment *self = warp->worker->current;
+  self->lanes = warp->mine;
+  self->waiting = waiting;
+  self->place = place;
+  self->number = number;
+  return self;
+}
+
+/* Each lane's value is in the scratch memory, before and after. Returns the lanes that met. */
+EXPORTED uint32_t kg_meet(Warp *warp, uint32_t mask, uint32_t named, uint32_t meeting,
+                          uint32_t number) {
+  if (part(warp, mask)) return 0;
+  Fragment *self = begin_wait(warp, AT_MEETING, meeting, number);
+  self->named = named;
+  memcpy(self->values, warp->scratch->data, sizeof self->values);
+  if (!hold_meeting(self)) suspend(warp->worker);
+  memcpy(warp->scratch->data, self->values, sizeof self->values);
+  return self->answer;
+}
+
+static void release(Warp *warp, uint32_t id, uint32_t tally) {
+  Fragment *each = warp->turn;
+  for (bool more = each; more; more = (each = each->next) != warp->turn) {
+    if (each->waiting == AT_BARRIER && each->place == id)
+      each->waiting = READY, each->answer = tally;
+  }
+}
+
+/* A warp counts as 32 threads, once all of it that has not exited is there. */
+static bool open_barrier(Block *block, uint32_t warps, uint32_t id) {
+  Barrier *barrier = &block->barriers[id];
+  uint32_t whole = 0, yes = 0, all = 0;
+  for (uint32_t index = 0; index < warps; index++) {
+    uint32_t arrived = barrier->arrived[index], alive = block->warps[index].alive;
+    if (!arrived || alive & ~arrived || !(alive || barrier->threads)) continue;
+    whole |= 1u << index;
+    yes += __builtin_popcount(barrier->votes[index]);
+    all += __builtin_popcount(arrived);
+  }
+  uint32_t needed = barrier->threads ? (barrier->threads + WARP - 1) / WARP : block->unfinished;
+  if ((uint32_t)__builtin_popcount(whole) < needed) return false;
+  EACH_LANE(index, whole) {
+    release(&block->warps[index], id, yes | (all - yes) << 16);
+    barrier->arrived[index] = barrier->votes[index] = 0;
+  }
+  if (!barrier->threads) block->barriers_in_use &= ~(1u << id);
+  return true;
+}
+
+bool open_barriers(Block *block, uint32_t warps) {
+  bool opened = false;
+  EACH_LANE(id, block->barriers_in_use) opened |= open_barrier(block, warps, id);
+  return opened;
+}
+
+/* Returns the threads that voted yes, and in the upper half those that voted no. */
+EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t threads,
+                             uint32_t votes, uint32_t waits, uint32_t number) {
+  if (id >= BARRIERS)
+    fail(warp, mask, number, ENDING_TRAP, "names barrier %u, and the last is 15", id);
+  if (waits && part(warp, mask)) return 0;
+  Block *block = warp->block;
+  Barrier *barrier = &block->barriers[id];
+  block->barriers_in_use |= 1u << id;
+  barrier->threads = threads;
+  barrier->arrived[warp->index] |= mask;
+  barrier->votes[warp->index] |= votes & mask;
+  Fragment *self = begin_wait(warp, waits ? AT_BARRIER : READY, id, number);
+  /* One that all threads use is opened by the scheduler, after its round. */
+  if (threads) open_barrier(block, warp->worker->run->warps, id);
+  suspend(warp->worker);
+  return self->answer;
+}
+
+/* At the end of each pass through a loop that may be waiting for another thread. */
+EXPORTED void kg_poll(Warp *warp, uint32_t mask) {
+  Worker *worker = warp->worker;
+  Fragment *self = worker->current;
+  self->lone_polls = mask != warp->mine && mask == self->lone_lanes ? self->lone_polls + 1 : 0;
+  self->lone_lanes = mask;
+  if (self->lone_polls == POLLS_BEFORE_PARTING && part(warp, mask)) return;
+  if (++self->polls % POLLS_PER_TURN) return;
+  worker->fruitless_polls++;
+  suspend(worker);
+}

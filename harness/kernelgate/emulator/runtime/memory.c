@@ -1,0 +1,236 @@
+/* Loads and stores. None is made before it is known to lie within what the kernel may reach. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "workers.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define NO_OVERLAP _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define NO_OVERLAP _Pragma("GCC ivdep")
+#endif
+
+/* The arguments of every access. `first` is lane 0's address, and `narrow` goes with `wrapping`. */
+#define ACCESS Warp *warp, const Access *access, uint64_t first, uint32_t narrow, uint32_t mask
+#define PASSED warp, access, first, narrow, mask
+
+static const char *const SPACES[] = {"global", "shared", "local"};
+
+INLINE Region window(const Warp *warp, int space) {
+  if (space == SPACE_SHARED) return (Region){(uintptr_t)warp->shared, warp->shared_size};
+  return (Region){(uintptr_t)warp->local, (uint64_t)WARP * warp->worker->run->grid->program->local};
+}
+
+INLINE bool holds(Region region, uint64_t address, uint64_t size) {
+  return size <= region.size && address - region.start <= region.size - size;
+}
+
+static Region region_of(const Warp *warp, uint64_t address, bool writes) {
+  const Run *run = warp->worker->run;
+  const Grid *grid = run->grid;
+  const Region own[] = {
+      window(warp, SPACE_SHARED),
+      window(warp, SPACE_LOCAL),
+      {(uintptr_t)grid->parameters, writes ? 0 : grid->program->parameter_bytes},
+      {(uintptr_t)run->workspace, sizeof run->workspace},
+  };
+  for (size_t at = 0; at < sizeof own / sizeof *own; at++) {
+    if (holds(own[at], address, 1)) return own[at];
+  }
+  Region found = grid->find(grid->context, address, writes);
+  return found.size ? found : heap_region(address);
+}
+
+static _Noreturn void refuse(Warp *warp, uint32_t lane, const Access *access, uint64_t address,
+                             Region region, bool writes) {
+  char where[100] = "which is in no allocation";
+  bool misaligned = address % access->size;
+  if (misaligned) {
+    snprintf(where, sizeof where, "which is no multiple of %u", access->size);
+  } else if (access->space == SPACE_SHARED) {
+    snprintf(where, sizeof where, "and the block's ends at 0x%" PRIx64, region.size);
+  } else if (access->space == SPACE_LOCAL) {
+    snprintf(where, sizeof where, "which is outside its stack");
+  } else if (region.size) {
+    snprintf(where, sizeof where, "across the end of its allocation");
+  }
+  fail(warp, 1u << lane, access->number,
+       misaligned ? ENDING_MISALIGNED_ADDRESS : ENDING_ILLEGAL_ADDRESS,
+       "%s %u bytes of %s memory at 0x%" PRIx64 ", %s", writes ? "writes" : "reads", access->size,
+       SPACES[access->space], address, where);
+}
+
+const void *readable(Warp *warp, uint32_t lane, uint32_t number, uint64_t address, size_t size) {
+  Region region = region_of(warp, address, false);
+  Access access = {.number = number, .size = size};
+  if (address % size || !holds(region, address, size)) {
+    refuse(warp, lane, &access, address, region, false);
+  }
+  return (const void *)address;
+}
+
+/* Of a window, counting from zero. Of global memory, that which this instruction last reached. */
+INLINE Region likely_region(const Warp *warp, const Access *access) {
+  if (access->space != SPACE_GLOBAL) return (Region){0, window(warp, access->space).size};
+  const KnownRange *known = &warp->known[access->slot];
+  return (Region){known->start, known->size};
+}
+
+INLINE uint64_t origin(const Warp *warp, const Access *access) {
+  return access->space == SPACE_GLOBAL ? 0 : window(warp, access->space).start;
+}
+
+/* The host's address of lane 0, if every lane's access is allowed, active or not. Otherwise NULL.
+ */
+INLINE char *whole_warp(const Warp *warp, const Access *access, uint64_t first, uint32_t narrow) {
+  uint64_t lowest = first + access->low;
+  if (access->space != SPACE_GLOBAL) lowest = (uint32_t)lowest;
+  if (!access->regular || lowest & (access->size - 1)) return NULL;
+  if (!holds(likely_region(warp, access), lowest, access->span)) return NULL;
+  uint32_t distance = access->wrapping == WRAPPING_SIGNED ? narrow ^ 1u << 31 : narrow;
+  if (access->wrapping && (distance < access->span || ~distance < access->span)) return NULL;
+  return (char *)(origin(warp, access) + lowest - access->low);
+}
+
+INLINE void spread_addresses(Warp *warp, const Access *access, uint64_t first, uint32_t narrow) {
+  uint64_t *restrict addresses = warp->scratch->addresses;
+  const int32_t *restrict offsets = access->offsets;
+  uint64_t scale = access->scale, kept = access->space == SPACE_GLOBAL ? UINT64_MAX : UINT32_MAX;
+  if (!offsets) return;
+  if (!access->wrapping) {
+    for (int lane = 0; lane < WARP; lane++) addresses[lane] = (first + offsets[lane]) & kept;
+    return;
+  }
+  uint32_t start = access->wrapping == WRAPPING_SIGNED ? narrow ^ 1u << 31 : narrow;
+  for (int lane = 0; lane < WARP; lane++) {
+    addresses[lane] = first + ((uint64_t)(uint32_t)(start + offsets[lane]) - start) * scale;
+  }
+}
+
+static void check_each_lane(Warp *warp, const Access *access, uint32_t mask, bool writes) {
+  Region region = likely_region(warp, access);
+  EACH_LANE(lane, mask) {
+    uint64_t address = warp->scratch->addresses[lane], span = access->span;
+    if (access->space == SPACE_GLOBAL && !holds(region, address, access->size)) {
+      region = region_of(warp, address, writes);
+      uint64_t choices = region.size < span ? 0 : region.size - span + 1;
+      warp->known[access->slot] = (KnownRange){region.start, choices, region.start, region.size};
+    }
+    if (address & (access->size - 1) || !holds(region, address, access->size)) {
+      refuse(warp, lane, access, address, region, writes);
+    }
+  }
+}
+
+/* The host's addresses. A lane that is not active gets that of one that is. */
+static const uint64_t *resolve(ACCESS, bool writes) {
+  uint64_t *restrict addresses = warp->scratch->addresses;
+  spread_addresses(warp, access, first, narrow);
+  if (~mask) {
+    uint64_t spare = addresses[__builtin_ctz(mask)];
+    for (uint64_t lane = 0; lane < WARP; lane++) {
+      uint64_t active = -((uint64_t)mask >> lane & 1);
+      addresses[lane] = (addresses[lane] & active) | (spare & ~active);
+    }
+  }
+  Region region = likely_region(warp, access);
+  uint64_t last = region.start + region.size - access->size, all = 0, outside = 0;
+  for (int lane = 0; lane < WARP; lane++) {
+    all |= addresses[lane];
+    outside |= (addresses[lane] - region.start) | (last - addresses[lane]);
+  }
+  if ((outside | all) >> 63 || all & (access->size - 1))
+    check_each_lane(warp, access, mask, writes);
+  uint64_t start = origin(warp, access);
+  if (start) {
+    for (int lane = 0; lane < WARP; lane++) addresses[lane] += start;
+  }
+  return addresses;
+}
+
+EXPORTED const uint64_t *kg_resolve(ACCESS) { return resolve(PASSED, true); }
+
+/* Returns a copy of all that the warp spans, in which only the active lanes' parts mean anything.
+ */
+EXPORTED const void *kg_load_span(ACCESS) {
+  const uint64_t *addresses = resolve(PASSED, false);
+  uint8_t *span = warp->scratch->data;
+  EACH_LANE(lane, mask) {
+    int64_t offset = access->offsets[lane] * access->scale - access->low;
+    memcpy(span + offset, (const void *)addresses[lane], access->size);
+  }
+  return span;
+}
+
+/* Each lane's part moves in one piece, as a flag and the value beside it must. */
+INLINE const void *load_rows(ACCESS, uint8_t *restrict rows, size_t size) {
+  const char *start = whole_warp(warp, access, first, narrow);
+  if (start && access->contiguous) return start;
+  if (start) {
+    for (int lane = 0; lane < WARP; lane++) {
+      memcpy(rows + lane * size, start + access->offsets[lane] * access->scale, size);
+    }
+  } else {
+    const uint64_t *addresses = resolve(PASSED, false);
+    for (int lane = 0; lane < WARP; lane++) {
+      memcpy(rows + lane * size, (const void *)addresses[lane], size);
+    }
+  }
+  __asm__ volatile("" ::: "memory");
+  return rows;
+}
+
+INLINE void store_rows(ACCESS, char *start, const uint8_t *restrict rows, size_t size) {
+  __asm__ volatile("" ::: "memory");
+  if (start) {
+    EACH_LANE(lane, mask) {
+      memcpy(start + access->offsets[lane] * access->scale, rows + lane * size, size);
+    }
+  } else {
+    const uint64_t *addresses = resolve(PASSED, true);
+    EACH_LANE(lane, mask) memcpy((void *)addresses[lane], rows + lane * size, size);
+  }
+}
+
+/* For each size of element, and each count of them. */
+#define LOAD_AND_STORE(SIZE, BITS, COUNT)                                                  \
+  EXPORTED const void *kg_load_##SIZE##x##COUNT(ACCESS) {                                  \
+    const uint##BITS##_t *rows = load_rows(PASSED, warp->scratch->rows, SIZE * COUNT);     \
+    uint##BITS##_t *data = (void *)warp->scratch->data;                                    \
+    if (COUNT == 1) return rows;                                                           \
+    NO_OVERLAP for (int lane = 0; lane < WARP; lane++) {                                   \
+      for (int at = 0; at < COUNT; at++) data[at * WARP + lane] = rows[lane * COUNT + at]; \
+    }                                                                                      \
+    return data;                                                                           \
+  }                                                                                        \
+  EXPORTED void kg_store_##SIZE##x##COUNT(ACCESS) {                                        \
+    char *start = whole_warp(warp, access, first, narrow);                                 \
+    bool direct = start && access->contiguous && !~mask;                                   \
+    const uint##BITS##_t *data = (void *)warp->scratch->data;                              \
+    uint##BITS##_t *rows = direct ? (void *)start : warp->scratch->rows;                   \
+    if (COUNT == 1 && !direct) return store_rows(PASSED, start, (const void *)data, SIZE); \
+    NO_OVERLAP for (int lane = 0; lane < WARP; lane++) {                                   \
+      for (int at = 0; at < COUNT; at++) rows[lane * COUNT + at] = data[at * WARP + lane]; \
+    }                                                                                      \
+    if (!direct) store_rows(PASSED, start, (const void *)rows, SIZE * COUNT);              \
+  }
+#define UP_TO_FOUR(SIZE, BITS) \
+  LOAD_AND_STORE(SIZE, BITS, 1) LOAD_AND_STORE(SIZE, BITS, 2) LOAD_AND_STORE(SIZE, BITS, 4)
+
+UP_TO_FOUR(1, 8)
+UP_TO_FOUR(2, 16)
+UP_TO_FOUR(4, 32)
+UP_TO_FOUR(8, 64)
+LOAD_AND_STORE(1, 8, 8)
+LOAD_AND_STORE(2, 16, 8)
+LOAD_AND_STORE(4, 32, 8)
+
+/* For the arguments and results of a call. kg_enter has checked both ends. */
+EXPORTED void kg_copy_local(Warp *warp, uint32_t mask, uint32_t to, uint32_t from, uint32_t size) {
+  size_t stride = warp->worker->run->grid->program->local;
+  EACH_LANE(lane, mask) {
+    char *own = warp->local + lane * stride;
+    memcpy(own + to, own + from, size);
+  }
+}

@@ -1,0 +1,76 @@
+/* What generated code sees of the runtime. `codegen/abi.py` holds the same layouts and numbers.
+
+   A mask has one bit for each lane. `number` names an instruction, for the message of a fault. */
+#pragma once
+
+#include <stddef.h>
+
+#include "emulator.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+#define EACH_LANE(lane, mask) \
+  for (uint32_t left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1); left_ &= left_ - 1)
+
+enum { WARP = 32, MAX_THREADS = 1024, WIDEST_ACCESS = 32 };
+enum { SPACE_GLOBAL, SPACE_SHARED, SPACE_LOCAL };
+enum { WRAPPING_NONE, WRAPPING_UNSIGNED, WRAPPING_SIGNED };
+enum { MEETING_SYNC, MEETING_SHUFFLE, MEETING_VOTE, MEETING_MATCH, MEETING_REDUCE };
+enum { ROUNDED_ADD, ROUNDED_MUL, ROUNDED_FMA, ROUNDED_DIV, ROUNDED_SQRT };
+enum { DIRECTION_RZ, DIRECTION_RM, DIRECTION_RP };
+
+/* Vectors pass through here. `data` holds one element for each lane, then the next for each. */
+typedef struct {
+  _Alignas(64) uint8_t data[WARP * WIDEST_ACCESS];
+  uint64_t addresses[WARP];
+  /* The same as `data`, with each lane's elements side by side, as they are in memory. */
+  uint8_t rows[WARP * WIDEST_ACCESS];
+} Scratch;
+
+/* The special registers that a block's threads share. */
+typedef struct {
+  uint32_t ctaid[3], nctaid[3], ntid[3], cluster_nctaid[3], envreg[3];
+  uint32_t smid, nsmid, nwarpid, is_explicit_cluster, dynamic_smem_size, total_smem_size;
+  uint64_t gridid;
+} Specials;
+
+/* The region that one instruction last reached. All that its warp spans lies within it, if that
+   starts at one of the `choices` addresses from `first` on. */
+typedef struct {
+  uint64_t first, choices, start, size;
+} KnownRange;
+
+typedef struct Warp {
+  Scratch *scratch;
+  char *shared, *local;
+  const void *parameters;
+  const uint64_t *variables;
+  KnownRange *known;
+  uint8_t *covered;
+  const Specials *specials;
+  /* Its first thread's x. Its y and z follow, each MAX_THREADS further on. */
+  const uint32_t *tid;
+  /* Loops count their instructions off this, and call kg_refuel when it is below zero. */
+  int64_t fuel;
+  /* The lanes of the fragment that is running, and all that have not exited. */
+  uint32_t mine, alive;
+  uint32_t shared_size, index;
+
+  /* The rest is the runtime's own. */
+  struct Worker *worker;
+  struct Block *block;
+  /* The ring of its fragments, at the one that ran last. NULL unless the warp is under way. */
+  struct Fragment *turn;
+} Warp;
+
+/* One instruction's access to memory. With `offsets`, a lane's address is lane 0's plus `scale`
+   times its offset, and the warp spans `span` bytes from `low` past lane 0's. Without, the
+   addresses are in the scratch memory. */
+typedef struct {
+  const int32_t *offsets;
+  int64_t scale, low, span;
+  uint32_t number, slot;
+  /* `size` is the bytes of one lane. With `wrapping`, the offsets are added to a 32-bit number. */
+  uint8_t space, size, wrapping;
+  /* Whether all lanes are aligned if one is, and whether each follows the one before. */
+  bool regular, contiguous;
+} Access;

@@ -1,0 +1,133 @@
+/* How a grid runs. Each thread of the host is a worker, and runs whole blocks.
+
+   A warp runs on a stack of its own until it has to wait. If some of its lanes must wait while
+   others go on, it parts into fragments, which take turns on that stack. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "warp.h"
+
+enum { MAX_WARPS = MAX_THREADS / WARP, BARRIERS = 16 };
+
+/* A launch that is under way. */
+typedef struct {
+  const Grid *grid;
+  GridResult *result;
+  Specials specials;
+  uint32_t threads, warps, shared_size;
+  /* What starting a warp takes from the budget. */
+  uint32_t warp_cost;
+  uint64_t blocks, blocks_per_claim;
+  const uint32_t (*tid)[MAX_THREADS];
+  /* Where cooperative groups keep the barrier of the whole grid. */
+  _Alignas(64) uint32_t workspace[16];
+  _Alignas(64) atomic_uint_fast64_t claimed, finished;
+  atomic_int_fast64_t spent;
+  atomic_bool stopped, helpers_called;
+} Run;
+
+typedef struct Stack {
+  char *bottom, *top;
+  /* The fragment whose frames are on it. */
+  struct Fragment *owner;
+  struct Stack *next_free;
+} Stack;
+
+typedef enum { READY, AT_MEETING, AT_BARRIER } Waiting;
+
+typedef struct Fragment {
+  Warp *warp;
+  Stack *stack;
+  char *pointer;
+  /* Its frames, while another fragment has the stack. */
+  char *saved;
+  struct Fragment *next;
+  uint32_t lanes;
+  Waiting waiting;
+  /* The instruction at which it waits, the kind of meeting or the barrier, and the lanes it names.
+   */
+  uint32_t number, place, named;
+  /* What the wait gave: the lanes that were present, or a barrier's tally. */
+  uint32_t answer;
+  /* How often it has polled, and how often in a row these lanes alone have. */
+  uint32_t polls, lone_polls, lone_lanes;
+  uint64_t values[WARP];
+} Fragment;
+
+typedef struct {
+  /* Zero stands for all that have not exited. */
+  uint32_t threads;
+  uint32_t arrived[MAX_WARPS], votes[MAX_WARPS];
+} Barrier;
+
+typedef struct Block {
+  Specials specials;
+  struct Block *next;
+  /* Its shared memory, and then each warp's local memory. */
+  char *memory;
+  size_t capacity;
+  uint32_t started, unfinished;
+  /* One bit for each barrier at which threads have arrived. */
+  uint32_t barriers_in_use;
+  Warp warps[MAX_WARPS];
+  Barrier barriers[BARRIERS];
+} Block;
+
+typedef struct Worker {
+  Scratch scratch;
+  Run *run;
+  /* Where its scheduler's stack stands while a fragment runs. */
+  char *pointer;
+  Fragment *current;
+  /* What the fragment that has just stopped asks for: to part with these lanes, or to be removed.
+   */
+  uint32_t parting;
+  bool ended;
+  Block *resident, *free_blocks;
+  Stack *free_stacks;
+  Fragment *free_fragments;
+  uint32_t resident_count, stack_count;
+  uint64_t next_block, last_block, finished;
+  /* Since a block last started or ended. */
+  uint32_t fruitless_polls;
+  int64_t fuel;
+  KnownRange *known;
+  uint8_t *covered;
+} Worker;
+
+/* launch.c */
+void account(Worker *worker, int64_t *fuel);
+/* Ends the launch. True for the first to do so, who then fills in the result. */
+bool stop(Run *run, Ending ending);
+void blame(const Warp *warp, uint32_t mask, uint32_t number, Ending ending, const char *deed);
+_Noreturn void fail(Warp *warp, uint32_t mask, uint32_t number, Ending ending, const char *format,
+                    ...) __attribute__((format(printf, 5, 6)));
+
+/* pool.c. The caller works too, and the helpers join only once they are called. */
+void work_on(Run *run);
+void call_helpers(Run *run);
+unsigned worker_count(void);
+
+/* blocks.c */
+void run_blocks(Worker *worker, Run *run);
+
+/* fragments.c */
+Fragment *new_fragment(Worker *worker, Warp *warp, void (*body)(Worker *));
+void resume(Worker *worker, Fragment *fragment);
+void suspend(Worker *worker);
+/* Returns twice: false with these lanes, and true with the others. */
+bool part(Warp *warp, uint32_t lanes);
+void drop_fragments(Worker *worker, Warp *warp);
+void trim_stacks(Worker *worker);
+
+/* meetings.c */
+bool can_go_on(Fragment *fragment);
+bool open_barriers(Block *block, uint32_t warps);
+
+/* memory.c. The host's pointer for a generic address that one lane reads. */
+const void *readable(Warp *warp, uint32_t lane, uint32_t number, uint64_t address, size_t size);
+
+/* heap.c */
+Region heap_region(uint64_t address);
+void collect_heap(void);
