@@ -30,7 +30,7 @@ def lint(session: nox.Session) -> None:
     python_module(session, "ruff", "format", "--check")
     python_module(session, "mypy")
     formatter = Path(development_python(session)).with_name("clang-format")
-    files = sorted(ROOT.glob("harness/kernelgate/virtual/native/*/*.[ch]"))
+    files = sorted(ROOT.glob("harness/**/*.[ch]"))
     session.run(formatter, "--dry-run", "--Werror", *files, external=True, log=False)
 
 
@@ -58,7 +58,7 @@ def slow(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Times and memory, each beside its peer. Name some after `--`, and their options."""
     session.env["PYTHONPATH"] = str(ROOT / "tests")
-    known = ("audit", "page", "virtual", "fast", "accuracy")
+    known = ("audit", "page", "virtual", "emulator", "fast", "accuracy")
     options = [word for word in session.posargs if word not in known]
     for name in [word for word in session.posargs if word in known] or known:
         python_module(session, f"benchmarks.{name}", *options)
@@ -66,10 +66,12 @@ def bench(session: nox.Session) -> None:
 
 @nox.session(python=False, default=False)
 def hardware(session: nox.Session) -> None:
-    """The virtual sm90 beside a real SM90 GPU, which this machine must have."""
+    """The virtual sm90 beside this machine's SM90 GPU, whose recordings it makes anew."""
     session.env["PYTHONPATH"] = str(ROOT / "tests")
-    shared_python(session, [*requirements("build"), "torchvision"])
-    python_module(session, "hardware.compare")
+    shared_python(session, [*requirements("build"), "torchvision", "expecttest"])
+    for module in ("hardware.compare", "hardware.mixing", "isa.record"):
+        python_module(session, module)
+    python_module(session, *PYTEST, "tests/emulator/test_instructions.py")
 
 
 @nox.session(python=False, default=False)

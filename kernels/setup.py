@@ -24,7 +24,7 @@ def extension(name: str, folder: str, sources: list[str]) -> CUDAExtension:
     return CUDAExtension(
         f"llm_kernels.{name}",
         [f"csrc/{folder}/{source}" for source in sources],
-        extra_compile_args={"cxx": [*flags, "-g0"], "nvcc": flags},
+        extra_compile_args={"cxx": [*flags, "-g0"], "nvcc": [*flags, "-lineinfo"]},
         py_limited_api=True,
     )
 

@@ -44,6 +44,11 @@ def _records(kinds: Iterable[Any]) -> Iterator[Any]:
             yield kind
 
 
+def _enum(kind: Any, prefix: str) -> str:
+    members = "".join(f"{prefix}_{each.name} = {each.value}," for each in kind)
+    return f"typedef enum {{{members}}} {kind.__name__};"
+
+
 def _struct(record: Any) -> str:
     members = "".join(
         f"{_PLAIN[kind][0] if kind in _PLAIN else kind.__name__ + ' '}{name};"
@@ -70,12 +75,13 @@ def _sender(message: Any, reply: Any) -> str:
 
 
 def header() -> str:
-    events = "".join(f"HOOK_{event.name} = {event.value}," for event in messages.HookEvent)
     kinds = [kind for pair in messages.FROM_C.items() for kind in pair]
     parts = [
         _HEAD,
         f"enum {{ MARK_WAITS = '{wire.WAITS}', MARK_GOES_ON = '{wire.GOES_ON}' }};",
-        f"typedef enum {{{events}}} HookEvent;",
+        _enum(messages.HookEvent, "HOOK"),
+        _enum(messages.Cover, "COVER"),
+        _enum(messages.Fate, "FATE"),
         *map(_struct, dict.fromkeys(_records(kinds))),
         f'#define SITE_LAYOUT "{_layout(messages.Site)}"',
         *(_sender(message, reply) for message, reply in messages.FROM_C.items()),

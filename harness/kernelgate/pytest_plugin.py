@@ -13,13 +13,13 @@ import pytest
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import KernelgateError
 
-_OPTION = "--kernelgate-target"
+_OPTION, _NO_EMULATE = "--kernelgate-target", "--kernelgate-no-emulate"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("kernelgate").addoption(
-        _OPTION, metavar="T", help="run the tests on a virtual GPU, such as sm121"
-    )
+    group = parser.getgroup("kernelgate")
+    group.addoption(_OPTION, metavar="T", help="run the tests on a virtual GPU, such as sm121")
+    group.addoption(_NO_EMULATE, action="store_true", help="judge the launches, and run no kernel")
 
 
 def _wanted(name: str | None) -> Target | None:
@@ -41,6 +41,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     if target := _wanted(options.kernelgate_target):
         options.noconftest = True
         args[:] = [f"{_OPTION}={target}", "--noconftest"]
+        args += [_NO_EMULATE] if options.kernelgate_no_emulate else []
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -55,14 +56,19 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
     flags = [] if sys.path[0] in ("", os.getcwd()) else ["-P"]
     command = [sys.executable, *flags, "-m", "pytest", *map(str, config.invocation_params.args)]
     try:
-        cell, status = run_command(command, target, Path(os.devnull))
+        cell, status = run_command(
+            command, target, Path(os.devnull), not config.option.kernelgate_no_emulate
+        )
     except KernelgateError as error:
         print(f"kernelgate: {error}", file=sys.stderr)
         return error.exit_code
     given = config.known_args_namespace
-    if status or any(getattr(given, name, None) for name in ("help", "collectonly", "version")):
+    if any(getattr(given, name, None) for name in ("help", "collectonly", "version")):
         return status if status >= 0 else 1
     for finding in cell.findings:
-        if finding.severity != "note":
+        # pytest has said why it failed.
+        if (finding.severity != "note" and not status) or finding.code == "not-emulated":
             print(one_line(f"kernelgate: {finding.code}: {finding.message} {finding.hint}"))
+    if status:
+        return max(status, 1)
     return {"fail": 1, "error": 3}.get(cell.status, 0)

@@ -1,6 +1,6 @@
 """The accuracy campaign: each change is compiled and judged. Prints Markdown tables.
 
-On an SM90 GPU the CUDA kernels are changed and run. Anywhere else it is the CPU implementations.
+The CUDA kernels run on an SM90 GPU, or else on the emulator. `--no-emulate` changes the CPU code.
 """
 
 import argparse
@@ -43,6 +43,8 @@ def options():
     )
     parser.add_argument("--model", default=Accuracy.model)
     parser.add_argument("--moe-model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
+    parser.add_argument("--dtypes", nargs="+", default=["fp32", "bf16"], help="for `verdicts`")
+    parser.add_argument("--no-emulate", action="store_true", help="`answers` needs it, with no GPU")
     return parser.parse_args()
 
 
@@ -71,7 +73,7 @@ class Campaign:
             shop = self.scratch()
             project = copy_kernels(shop)
             if change:
-                file, old, new = change.edit(GPU)
+                file, old, new = change.edit(not self.asked.no_emulate)
                 edit(project / "csrc" / file, old, new)
             run = shop.kernelgate("run", project, "--target=sm90", "--check=build")
             run.assert_clean()
@@ -83,10 +85,21 @@ class Campaign:
         lines = (f"{key} = {json.dumps(value)}" for key, value in settings.items())
         matrix = shop.write("m.toml", "\n".join(["[accuracy]", *lines]))
         run = shop.kernelgate(
-            "run", matrix, "--target=sm90", "--check=accuracy", wheel, env=self.env | env
+            "run",
+            matrix,
+            "--target=sm90",
+            "--check=accuracy",
+            wheel,
+            *["--no-emulate"] * self.asked.no_emulate,
+            env=self.env | env,
         )
         cell = run.report.cell("sm90", "accuracy")
-        if cell.status == "error" or not cell.variants or (cell.evidence == "gpu") != bool(GPU):
+        evidence = "gpu" if GPU else "virtual" if self.asked.no_emulate else "emulated"
+        if (
+            cell.status == "error"
+            or not cell.variants
+            or (cell.evidence != evidence and "args.device" not in settings)
+        ):
             sys.exit(f"{change} was not measured.\n{run.stdout}")
         return cell
 
@@ -96,17 +109,17 @@ class Campaign:
 
     def verdicts(self):
         def judge(change):
-            settings = VERDICT | self.settings[change.needs] | {"dtypes": ["fp32", "bf16"]}
+            settings = VERDICT | self.settings[change.needs] | {"dtypes": self.asked.dtypes}
             return self.run(change, settings).variants
 
-        header("kind", "op", "change", "fp32", "bf16")
+        header("kind", "op", "change", *self.asked.dtypes)
         counts = dict.fromkeys(["fp32", "bf16", "bf16, slight", "named", "false alarms"], (0, 0))
 
         def count(key, hit):
             counts[key] = counts[key][0] + hit, counts[key][1] + 1
 
         for change, variants in self.each(judge, self.changes):
-            for dtype, variant in zip(("fp32", "bf16"), variants, strict=True):
+            for dtype, variant in zip(self.asked.dtypes, variants, strict=True):
                 failed = variant.status == "fail"
                 slight = ", slight" if dtype == "bf16" and change.slight else ""
                 count(dtype + slight if change.is_fault else "false alarms", failed)
@@ -122,6 +135,9 @@ class Campaign:
         none, because answering on the virtual GPU is several times slower.
         """
         count = self.asked.answers
+        if not GPU and not self.asked.no_emulate:
+            print("\n`answers` needs a GPU, or --no-emulate.")
+            return
         if GPU:
             common = VERDICT | {"answers": count, "dtypes": "bf16", "batch-size": 64}
         else:
@@ -170,7 +186,9 @@ class Campaign:
     def cost(self):
         cache = self.shop.new_folder("cache")
         dense, count = self.settings["dense"], self.asked.answers
-        cold, warm = (self.run(None, VERDICT | dense, KERNELGATE_CACHE=cache) for _ in range(2))
+        # As many threads as the peer has.
+        env = {"KERNELGATE_CACHE": cache, "OMP_NUM_THREADS": len(os.sched_getaffinity(0))}
+        cold, warm = (self.run(None, VERDICT | dense, **env) for _ in range(2))
         seconds = self.lm_eval(count, 256)
         if count != 250:
             start = self.lm_eval(1, 1)
@@ -241,7 +259,8 @@ def row(*cells):
 
 if __name__ == "__main__":
     asked = options()
-    print(f"CUDA kernels on {GPU.name}." if GPU else "CPU implementations on the virtual sm90.")
+    code = "CPU implementations" if asked.no_emulate else "CUDA kernels"
+    print(f"{code} on {GPU.name if GPU else 'the virtual sm90'}.")
     with tempfile.TemporaryDirectory() as scratch:
         campaign = Campaign(Path(scratch), asked)
         for part in asked.parts:

@@ -41,9 +41,9 @@ class Change(NamedTuple):
         """Its op and its words, as the tables show them."""
         return f"`{self.op}`", f"{self.what} (slight)" if self.slight else self.what
 
-    def edit(self, on_gpu):
-        file = FILES[self.op] if on_gpu else FILES[self.op].split("/")[0] + "/cpu.cpp"
-        old, new = self.cuda if on_gpu else self.cpu
+    def edit(self, in_cuda):
+        file = FILES[self.op] if in_cuda else FILES[self.op].split("/")[0] + "/cpu.cpp"
+        old, new = self.cuda if in_cuda else self.cpu
         return file, old, new.replace("@", old)
 
 

@@ -34,6 +34,8 @@ def test_a_launch_is_logged_and_the_output_is_the_commands(shop, healthy):
             "grid": [2, 3, 1],
             "block": [32, 1, 1],
             "shared_memory": 100,
+            "ran": False,
+            "why": "there is no PTX of its sm_90 image",
         }
     ]
     assert "launchable" in run.stderr

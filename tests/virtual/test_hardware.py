@@ -33,7 +33,7 @@ def test_every_row_gets_the_real_answer(shop, probe, table, arguments):
     ],
 )
 def test_every_misuse_gets_the_real_answer(shop, name, codes):
-    program = shop.program((HARDWARE / f"{name}.cu").read_text(), ["sm_90"], "-ldl")
+    program = shop.program((HARDWARE / f"{name}.cu").read_text(), ["sm_90", "compute_90"], "-ldl")
     run = shop.execute("sm90", program)
     assert run.stdout.splitlines() == (HARDWARE / f"sm90/{name}.tsv").read_text().splitlines()
     assert {finding.code for finding in run.findings("sm90", "launch")} == codes

@@ -8,6 +8,7 @@ import pytest
 
 import messages_header
 from kernelgate.binary.elf import Elf
+from kernelgate.emulator.runtime import PUBLIC_HEADER
 from kernelgate.errors import CannotCheckError
 from kernelgate.virtual.host import libraries
 from kernelgate.virtual.host.exports import NATIVE, Exports
@@ -22,7 +23,13 @@ def test_each_file_compiles_alone_with_no_warning():
     assert len(files) > 40
     assert not [file for file in files if re.search(r'#include ".*\.c"', file.read_text())]
     sources = [file for file in files if file.suffix == ".c"]
-    command = ["cc", "-fsyntax-only", *STRICT, f"-I{NATIVE / 'include'}"]
+    command = [
+        "cc",
+        "-fsyntax-only",
+        *STRICT,
+        f"-I{NATIVE / 'include'}",
+        f"-I{PUBLIC_HEADER.parent}",
+    ]
     subprocess.run([*command, *sources], check=True)
     for header in sorted(set(files) - set(sources)):
         subprocess.run([*command, "-xc", "-"], input=f'#include "{header}"'.encode(), check=True)
@@ -55,7 +62,9 @@ def test_the_libraries_export_cudas_names_and_nothing_of_their_insides():
     core, drivers = libraries.virtual(["cuFromTheFuture_ptsz"])
     own, cuda, nvml = (set(Elf(file).exports) for file in (core, *drivers))
     assert {"cudaMalloc", "cudaLaunchKernel_ptsz", "cudaMallocArray", "kernelgate_cuInit"} <= own
-    assert {name for name in own if not re.match("cuda|__cuda|kernelgate_", name)} == set()
+    assert {name for name in own if not re.match("cuda|__cuda|kernelgate_", name)} == {
+        "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+    }
     assert {"cuInit", "cuFromTheFuture", "cuMemcpy_ptds"} <= cuda
     assert {name[:4] for name in nvml} == {"nvml"}
     assert {name[:2] for name in cuda} == {"cu"}

@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ from kernelgate.cuda.device import Device
 from kernelgate.cuda.targets import Image, Target
 from kernelgate.virtual.guest import messages, wire
 from kernelgate.virtual.guest.messages import Extent, KernelState, Shape, Site
+from kernelgate.virtual.host.codes import Codes, Emulation
 from kernelgate.virtual.host.judge import Judge
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.rules import Error, FuncAttribute, LaunchConfig, LoadedKernel
@@ -74,7 +76,7 @@ class Process:
 
     def __init__(self, arch):
         self.log = io.StringIO()
-        self.judge = Judge(Device(Target(arch)), self.log)
+        self.judge = Judge(Device(Target(arch)), self.log, Codes(Emulation(False), Path()))
         module = self.judge.handle(messages.LoadModule(len(PTX), "lib.so"), payload=PTX).module
         found = self.judge.handle(messages.FindKernel(module, "fill"))
         self.kernel = KernelState(found.value, -1, Extent(-1, -1, -1), -1)
@@ -90,7 +92,7 @@ class Process:
     def launch(self, site):
         shape = Shape(Extent(2, 1, 1), Extent(32, 1, 1), 0, Extent(0, 0, 0), False, 13)
         decision = self.judge.handle(messages.TryLaunch(self.kernel, shape)).decision
-        self.judge.handle(messages.Did(decision.ruling, site))
+        self.judge.handle(messages.Did(decision.ruling, site, messages.Fate.NO_CODE))
         return decision.error
 
     @property

@@ -138,7 +138,8 @@ def test_a_cpu_implementation_that_raises_is_named_and_fails_nothing(shop):
     """
     run = shop.python("sm90", script, env={"PYTHONPATH": f"{ROOT / 'harness'}:site"})
     run.assert_clean()
-    (note,) = run.findings("sm90", "launch", "note")
+    note, not_run = run.findings("sm90", "launch", "note")
+    assert not_run.code == "not-emulated"
     assert (note.code, note.subject) == ("not-judged", "tiny::fits")
     assert "ValueError: only bf16" in note.message
 

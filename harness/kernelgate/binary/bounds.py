@@ -13,6 +13,7 @@ Dim = tuple[int, ...]
 
 _MAX_THREADS, _REQUIRED_BLOCK, _BLOCKS_ARE_CLUSTERS = 0x05, 0x10, 0x5B
 _REQUIRED_CLUSTER, _NEEDS_CLUSTER, _MAX_CLUSTER = 0x3D, 0x3E, 0x3F
+_PARAMETER, _LARGE_PARAMETER = 0x17, 0x45
 _SHARED = re.compile(
     rb"^\s*\.shared\s+(?:\.align\s+\d+\s+)?\.[a-z]+(\d+)\s+[\w$]+(?:\[(\d+)\])?;", re.M
 )
@@ -54,6 +55,16 @@ def cubin_bounds(elf: Elf, kernel: KernelCode) -> Bounds:
         shared_memory=kernel.shared_memory or 0,
         dies_by="assert" if asserts else "trap" if traps else "",
     )
+
+
+def cubin_parameters(elf: Elf, kernel: str) -> list[tuple[int, int]] | None:
+    """The offset and the size of each. None for a list of over 4 KB, which has another form."""
+    section = f".nv.info.{kernel}"
+    records = list(attribute(elf, section, _PARAMETER))
+    if any(attribute(elf, section, _LARGE_PARAMETER)) or any(len(r) != 12 for r in records):
+        return None
+    found = sorted(struct.unpack("<4xHHI", record) for record in records)
+    return [(offset, flags >> 18) for _, offset, flags in found]
 
 
 def ptx_bounds(text: bytes, kernel: KernelCode) -> Bounds:

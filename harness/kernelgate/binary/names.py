@@ -60,6 +60,13 @@ def base_name(readable: str) -> str:
     return qualified_name(readable).rpartition("::")[2]
 
 
+def parameter_types(readable: str) -> list[str]:
+    """With their template arguments left out. Empty for a name that does not give them."""
+    plain = _outside(readable.replace(_ANONYMOUS, ""), "<", ">", "").partition("(")[2]
+    listed = _outside(plain.removesuffix(")"), "(", ")", "()")
+    return listed.split(", ") if listed else []
+
+
 def takes_nothing(readable: str) -> bool:
     """A kernel with no parameter, such as CUB's EmptyKernel, is empty on purpose."""
     return readable.endswith("()")

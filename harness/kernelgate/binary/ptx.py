@@ -5,6 +5,7 @@ import re
 
 from kernelgate.binary.cubin import COMPLAINTS, Code, KernelCode
 from kernelgate.binary.names import source_file
+from kernelgate.cuda.targets import Image
 
 _ENTRY = re.compile(rb"\.entry\s+([\w$]+)")
 # A wheel can hold a gigabyte of PTX, and libc searches it four times as fast as Python does.
@@ -20,6 +21,11 @@ _HARMLESS = re.compile(
     rb"|ld\.param|st\.(param|local)|[\w$]+:$|//|\.loc\b|[%,\d]"
 )
 _CALL = re.compile(rb"call\S*\s+(?:\([^)]*\)\s*,\s*)?([\w$%]+)")
+
+
+def image_of_ptx(text: bytes) -> Image | None:
+    found = re.search(rb"^\s*\.target\s+sm_(\d{1,4})([af]?)", text[:65536], re.M)
+    return Image(int(found[1]), found[2].decode(), ptx=True) if found else None
 
 
 def read_ptx(text: bytes) -> Code:

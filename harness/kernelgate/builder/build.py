@@ -47,6 +47,8 @@ class Builder:
     release: Recipe | None = None
     # Whether the last run's build may stand, if nothing has changed.
     reuse: bool = True
+    # Under `fast`: kernels can be launched, and a file's PTX is compiled when one of its own is.
+    defers: bool = False
     _made: dict[Path, Build] = field(default_factory=dict)
 
     def build(
@@ -63,6 +65,11 @@ class Builder:
                 target, recipe, workspace, log, say
             )
         return self._made[workspace]
+
+    @property
+    def _fast_way(self) -> str:
+        way = self.toolchain.fast_way if self.fast else ""
+        return "deferred" if way and self.defers else way
 
     def _key(self, recipe: Recipe, sources: Path) -> str:
         compilers = [os.environ.get("CC", "cc"), os.environ.get("CXX", "c++"), "gcc", "g++", "ld"]
@@ -210,7 +217,7 @@ class Builder:
         tracer = "" if re.search(r"[\s,]", str(trace)) else f"--time={trace}"
         settings = {
             "target": 0 if self.release else target.arch,
-            "fast": self.toolchain.fast_way if self.fast else "",
+            "fast": self._fast_way,
             "mark": str(_mark_header()),
             "jobs": int(jobs),
             "slots": str(cache_dir("slots")),

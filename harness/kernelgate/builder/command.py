@@ -151,6 +151,13 @@ class Command:
         return self.is_nvcc and (self.sources[0].endswith(".cu") or "cu" in self._values(("-x",)))
 
     @property
+    def may_keep_ptx(self) -> bool:
+        """A project that keeps nvcc's files itself may look for them where it said."""
+        keeps = any(re.match("--?(keep|save-temps)", word) for word in self.words)
+        single = self.compiles_only and len(self.sources) == 1 and self.is_cuda
+        return single and not keeps and not self.is_relocatable
+
+    @property
     def is_relocatable(self) -> bool:
         return self._has("-dc", "--device-c") or "true" in self._values(_RELOCATABLE)
 

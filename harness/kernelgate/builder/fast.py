@@ -66,7 +66,7 @@ class HostSteps:
 
         Targets then see the same text, and share one object.
         """
-        steps, own = _dry_run(command, scratch), _dry_run(trimmed, scratch)
+        steps, own = dry_run(command, scratch), dry_run(trimmed, scratch)
         settings = (step.partition("=") for step in steps)
         env = {name: value for name, _, value in settings if name in ("PATH", "LD_LIBRARY_PATH")}
         wanted = (
@@ -122,7 +122,7 @@ class HostSteps:
         return self._run(" ".join([self.compile, *lowered(shlex.split(self.compile))]))
 
 
-def _dry_run(command: Command, scratch: Path) -> list[str]:
+def dry_run(command: Command, scratch: Path) -> list[str]:
     words = [*command.without_outputs().in_one_thread().words, "-o", command.output, "--dryrun"]
     done = subprocess.run(words, env=os.environ | {"TMPDIR": str(scratch)}, capture_output=True)
     lines = os.fsdecode(done.stderr).splitlines() if done.returncode == 0 else []

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelgate.builder import fast, objects
+from kernelgate.builder import fast, objects, ptx
 from kernelgate.builder.command import Command, lowered
 from kernelgate.builder.slots import slot
 from kernelgate.cuda.targets import Target
@@ -47,6 +47,8 @@ class Invocation:
     # For a .cu whose device code was not generated, the way: see `Toolchain.fast_way`.
     host_only: str = ""
     implies_ptx: bool = False
+    # What `ptx.read` takes, for a .cu.
+    ptx: str = ""
 
 
 def read_invocations(records: Path) -> list[Invocation]:
@@ -76,8 +78,8 @@ def main() -> int:
         arch_lookalikes=command.arch_lookalikes,
         implies_ptx=command.implies_ptx,
     )
-    _Compile(invocation, settings).run(command)
     record = Path(settings["records"], f"{uuid.uuid4().hex}.json")
+    _Compile(invocation, settings, record.with_suffix(".zip")).run(command)
     worth_keeping = command.is_nvcc or command.compiles_only
     if worth_keeping and invocation.status == 0 and os.path.isfile(invocation.output):
         invocation.copy = shutil.copyfile(invocation.output, str(record.with_suffix(".o")))
@@ -95,8 +97,8 @@ def _is_not_the_projects(command: Command) -> bool:
 class _Compile:
     """A slot is never held while waiting for another compile of the same object."""
 
-    def __init__(self, invocation: Invocation, settings: dict[str, Any]) -> None:
-        self._invocation, self._settings = invocation, settings
+    def __init__(self, invocation: Invocation, settings: dict[str, Any], archive: Path) -> None:
+        self._invocation, self._settings, self._archive = invocation, settings, archive
         self._workspace: str = settings["workspace"]
         self._started = time.time_ns()
 
@@ -121,6 +123,8 @@ class _Compile:
                     invocation.host_only = "host"
                     return
                 checked = trimmed.plus(fast.SYNTAX_ONLY, "-include", self._settings["mark"])
+                if way == "deferred":
+                    checked = ptx.deferring(checked, self._workspace)
                 if self._whole(checked, quietly=True):
                     invocation.host_only = "syntax"
                     return
@@ -132,10 +136,11 @@ class _Compile:
         ]
 
     def _whole(self, command: Command, quietly: bool = False) -> bool:
+        is_bare = fast.SYNTAX_ONLY in command.words and self._settings["fast"] != "deferred"
+        self._invocation.ptx = str(self._archive) if command.may_keep_ptx and not is_bare else ""
+
         def make() -> bool:
-            done = subprocess.run(command.words, capture_output=quietly)
-            self._invocation.status = done.returncode
-            return done.returncode == 0
+            return self._make(command, quietly)
 
         with self._slot():
             dependencies = objects.list_dependencies(command) if command.cacheable else None
@@ -147,6 +152,18 @@ class _Compile:
                 return make()
             key = objects.object_key(command, dependencies, self._workspace)
         return self._through_cache(command, key, dependencies, make)
+
+    def _make(self, command: Command, quietly: bool) -> bool:
+        def run(whole: Command) -> bool:
+            self._invocation.status = subprocess.run(whole.words, capture_output=quietly).returncode
+            return self._invocation.status == 0
+
+        if not self._invocation.ptx:
+            return run(command)
+        deferred = command if fast.SYNTAX_ONLY in command.words else None
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            return run(ptx.keeping(command, folder)) and ptx.pack(folder, self._archive, deferred)
 
     def _host_steps(self, command: Command, trimmed: Command) -> bool:
         with tempfile.TemporaryDirectory(dir=f"{self._workspace}/tmp") as scratch:
@@ -172,14 +189,18 @@ class _Compile:
         read = [*dependencies, *objects.unlisted(command, dependencies, self._workspace)]
         invocation.outside += self._outside(read)
         entry = Path(self._settings["cache"], f"{key}.o")
+        kept = {entry: output}
+        if invocation.ptx:
+            kept[entry.with_stem(f"{key}-ptx")] = self._archive
         with locked(entry):
-            invocation.cached = made = objects.fetch(entry, output)
+            invocation.cached = made = all(objects.fetch(*each) for each in kept.items())
             if not made:
                 with self._slot():
                     made = make()
                 # A file that was saved meanwhile may not be what the key was made of.
                 if made and output.is_file() and not changed_since(read, self._started):
-                    objects.keep(output, entry)
+                    for place, file in kept.items():
+                        objects.keep(file, place)
             elif command.depfile:
                 objects.write_depfile(command, dependencies)
             entry.with_name(f"{entry.name}.lock").unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from kernelgate.binary.elf import Elf
 from kernelgate.binary.fatbin import read_containers
 from kernelgate.binary.package import Binary
+from kernelgate.builder import ptx
 from kernelgate.builder.launcher import Invocation
 from kernelgate.builder.sources import Sources
 from kernelgate.errors import CorruptError
@@ -71,6 +73,16 @@ class Build:
             if invocation.nvcc
             for container in read_containers(elf)
         }
+
+    def ptx_of(self, fingerprint: str) -> list[bytes]:
+        """Of the container with this fingerprint. Under --fast this compiles it."""
+        invocation = self._by_fingerprint.get(fingerprint)
+        return ptx.read(Path(invocation.ptx)) if invocation and invocation.ptx else []
+
+    def all_ptx(self) -> Iterator[bytes]:
+        """Of a wheel for one target. That for all of them has other targets' too."""
+        kept = (each.ptx for each in self.invocations if each.ptx and not each.status)
+        return (text for archive in kept if not self.release for text in ptx.read(Path(archive)))
 
     def origins_of(self, binary: Binary) -> dict[int, Invocation]:
         """The compile that made each container, by the container's offset in the library."""

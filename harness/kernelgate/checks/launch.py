@@ -1,11 +1,11 @@
-"""launch: would this GPU accept every launch that the host code makes?"""
+"""launch: would this GPU accept every launch that the host code makes, and do the kernels work?"""
 
 import os
 from collections.abc import Iterator
 
 from kernelgate.binary.names import demangle, qualified_name, stable_name
 from kernelgate.checks import images
-from kernelgate.checks.common import commands, devices, excuses, launch_findings
+from kernelgate.checks.common import commands, devices, emulated, excuses, launch_findings
 from kernelgate.checks.common.check import Check, Outcome
 from kernelgate.checks.common.context import Context, Facts, NotRunError
 from kernelgate.config.matrix import Launch
@@ -22,7 +22,7 @@ def run(context: Context) -> Outcome:
     if settings is None:
         raise NotRunError("no [launch] in the matrix")
     ops = {op.name for op in context.loaded_ops if op.runs_on_gpu}
-    libraries = images.read_kernels(context)
+    libraries = {} if context.is_fast else images.read_kernels(context)
     kernels = {
         (binary.path, kernel.name): kernel.on[str(context.target)]
         for binary, own in libraries.items()
@@ -43,7 +43,7 @@ def run(context: Context) -> Outcome:
                 record.add(p, None)
     names = sorted({name for _, name in reached})
     facts = Facts(
-        kernels=libraries,
+        kernels=None if context.is_fast else libraries,
         reached=Reached(ops=tuple(sorted(ops & record.ops)), kernels=tuple(names)),
         gpu=gpu.name if gpu else None,
     )
@@ -60,13 +60,14 @@ def run(context: Context) -> Outcome:
             findings = [absent if f.code == "command-failed" else f for f in findings]
     runnable = {key for key, placement in kernels.items() if placement.runs}
     findings += _not_reached(sorted(ops - record.ops), sorted(n for _, n in runnable - reached))
-    summary = (
-        f"{launch_findings.summary(record, launched, gpu.name if gpu else '')}; reached "
-        f"{len(ops & record.ops)} of {count(len(ops), 'op')} and {len(runnable & reached):,} of "
-        f"{count(len(runnable), 'kernel')}"
-    )
+    said = [f"{len(ops & record.ops)} of {count(len(ops), 'op')}"]
+    if not context.is_fast:
+        said.append(f"{len(runnable & reached):,} of {count(len(runnable), 'kernel')}")
+    summary = launch_findings.summary(record, launched, gpu.name if gpu else "")
+    summary += f"; reached {' and '.join(said)}"
     findings = devices.relative(context, findings)
-    return Outcome("gpu" if gpu else "virtual", summary, findings, facts=facts)
+    evidence = "gpu" if gpu else emulated.evidence_of([record])
+    return Outcome(evidence, summary, findings, (), facts, devices.coverage(context, [record]))
 
 
 def _run_command(context: Context, settings: Launch) -> tuple[Record, int | None, str]:
@@ -76,7 +77,7 @@ def _run_command(context: Context, settings: Launch) -> tuple[Record, int | None
     with scratch_dir() as scratch:
         env["PYTEST_ADDOPTS"] = f"-o cache_dir='{scratch}' {env.get('PYTEST_ADDOPTS', '')}"
         log = context.log.with_name(f"{context.target}-launches.jsonl")
-        with devices.session(context, env, log) as session:
+        with devices.session(context, env, settings.timeout, log) as session:
             status, output = run_logged(
                 command,
                 context.log,
@@ -104,6 +105,7 @@ CHECK = Check(
     needs=("build", "import"),
     runs_matrix_code=True,
     can_use_gpu=True,
+    runs_kernels=True,
     is_configured=lambda matrix: bool(matrix.launch),
     is_awaited=lambda policy: policy.launches,
 )

@@ -54,7 +54,8 @@ def _why_skipped(context: Context, check: Check, wanted: Collection[str]) -> str
     host = context.matrix.recipe(context.target).host
     if check.name not in wanted:
         return "not asked for"
-    if context.is_fast and not check.in_fast:
+    deferred = check.runs_kernels and context.builder and context.builder.defers
+    if context.is_fast and not check.in_fast and not deferred:
         return "device code was not built (--fast)"
     if context.builder and host not in ("", platform.machine()):
         return f"needs an {host} host, and this is {platform.machine()}"
@@ -96,6 +97,7 @@ def _run_cell(context: Context, check: Check, cell: Cell, progress: Progress) ->
         variants=tuple(outcome.variants),
         log=str(log) if context.log.exists() else "",
         command=context.command(cell.check),
+        coverage=outcome.coverage,
     )
     return cell, outcome.facts
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kernelgate.checks.common import commands, devices, excuses, launch_findings, loading
+from kernelgate.checks.common import commands, devices, emulated, excuses, launch_findings, loading
 from kernelgate.checks.common.check import Check, Outcome
 from kernelgate.checks.common.context import Context, Facts, NotRunError
 from kernelgate.checks.common.servers import Attempt, serve
@@ -53,15 +53,27 @@ def run(context: Context) -> Outcome:
                 for f in found
             ]
             variants.append(Variant(name, status_of(found), outcome, command=again))
+    findings += dict.fromkeys(note for record in records for note in emulated.notes(record))
     evidence, where = _evidence(context, records)
     summary = f"{count(len(variants), 'setting')}{where}"
     facts = Facts(gpu=context.real_gpu.name if context.real_gpu and records else None)
-    return Outcome(evidence, summary, devices.relative(context, findings), variants, facts)
+    return Outcome(
+        evidence,
+        summary,
+        devices.relative(context, findings),
+        variants,
+        facts,
+        devices.coverage(context, records),
+    )
 
 
 def _evidence(context: Context, records: list[Record]) -> tuple[Evidence, str]:
     if context.real_gpu and any(record.total for record in records):
         return "gpu", f" on {context.real_gpu.name}"
+    if emulated.evidence_of(records) == "emulated":
+        return "emulated", ", with their kernels emulated"
+    if any(record.ran for record in records):
+        return "virtual", "; a pass means launchable, and not all kernels ran"
     if any(record.asked for record in records):
         return "virtual", f"; a pass means launchable, and {PROOFS['virtual'].caveat}"
     return "host", "; none used a GPU"
@@ -71,7 +83,7 @@ def _attempt(context: Context, scenario: Scenario, setting: Setting) -> tuple[At
     with context.log.open("a") as log:
         log.write(f"=== {scenario.name_of(setting)}\n")
     plain = commands.variables(context, scenario.requires, setting.env)
-    with devices.session(context, plain) as session:
+    with devices.session(context, plain, scenario.timeout) as session:
         record = session.record
         # A setting may hide the GPU.
         env = {
@@ -125,7 +137,7 @@ def _outcome(
         number, problem = refused[0]
         stage = "load" if record.loaded_at is None or number < record.loaded_at else "infer"
         failure = _failure(stage, str(problem), declared)
-        place = replace(failure, file=problem.site.file, line=int(problem.site.line or 0))
+        place = replace(failure, file=problem.place[0], line=problem.place[1])
         return f"fails on {stage}", [place, *gaps]
     if gaps:
         return "could not check", gaps
@@ -185,6 +197,7 @@ CHECK = Check(
     needs=("build", "import"),
     runs_matrix_code=True,
     can_use_gpu=True,
+    runs_kernels=True,
     may_use_no_gpu=True,
     is_configured=lambda matrix: bool(matrix.scenarios),
 )

@@ -59,7 +59,7 @@ def _check(entry: Callable[..., "Report"], options: argparse.Namespace, **own: o
 
 def _run(options: argparse.Namespace) -> int:
     own = {"checks": options.check, "wheels": options.wheel, "reuse": not options.no_reuse}
-    own["scenarios"] = options.scenario
+    own |= {"scenarios": options.scenario, "emulate": not options.no_emulate}
     own |= {
         n: getattr(options, n) for n in ("no_deps", "fast", "release", "environment", "require_gpu")
     }
@@ -81,7 +81,13 @@ def _exec(options: argparse.Namespace) -> int:
     if others:
         raise InputError("exec takes one target. Run it once for each, or use [launch].")
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
-    report = kernelgate.execute(command, target=str(target), matrix=options.matrix, out=options.out)
+    report = kernelgate.execute(
+        command,
+        target=str(target),
+        matrix=options.matrix,
+        out=options.out,
+        emulate=not options.no_emulate,
+    )
     from kernelgate.render.terminal import print_report
 
     # Standard output is the command's.

@@ -47,6 +47,7 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
     ),
 }
 _EXIT_CODES = "exit codes: 0 nothing failed, 1 a cell failed, 2 bad input, 3 could not check"
+_NO_EMULATE = "--no-emulate", "judge the launches, and run no kernel on the CPU"
 _PROJECT = "PROJECT_DIR | MATRIX.toml"
 
 
@@ -120,8 +121,9 @@ def _run(to: argparse.ArgumentParser) -> None:
     _repeatable(to, "--wheel", "[T=]WHEEL", "skip the build, and check this wheel")
     for flag, meaning in (
         ("--no-deps", "install no runtime requirements: load the libraries, and not the package"),
-        ("--fast", "build no device code: symbols, import and ops alone"),
+        ("--fast", "build no device code: symbols, import and ops, and what --check names"),
         ("--release", "build one wheel with all the targets' archs, and audit it"),
+        _NO_EMULATE,
         ("--no-reuse", "build and load again, although nothing has changed"),
         ("--require-gpu", "fail unless launch and accuracy run on a real GPU"),
     ):
@@ -144,6 +146,7 @@ def _exec(to: argparse.ArgumentParser) -> None:
     to.add_argument("--target", required=True, action="append", metavar="T", help="as sm121")
     _out(to)
     to.add_argument("--matrix", metavar="FILE", help="take [[allow]] from this file")
+    to.add_argument(_NO_EMULATE[0], action="store_true", help=_NO_EMULATE[1])
     to.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
 
 

@@ -16,6 +16,7 @@ from kernelgate.checks.accuracy.questions import named_questions
 from kernelgate.config.environments import requirements
 from kernelgate.cuda.discovery import visible_gpus
 from kernelgate.cuda.targets import DEFAULT_TARGETS
+from kernelgate.emulator.runtime import runtime_library
 from kernelgate.errors import CannotCheckError, KernelgateError
 from kernelgate.support.files import cache_dir
 from kernelgate.virtual.host import libraries
@@ -115,6 +116,7 @@ def _nvcc() -> str:
 
 def _virtual_gpu() -> str:
     libraries.virtual()
+    runtime_library()
     return "its libraries compile"
 
 

@@ -5,17 +5,19 @@ import platform
 import shlex
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import kernelgate
-from kernelgate.checks.common import launch_findings
-from kernelgate.commands.reporting import conclude
-from kernelgate.config.matrix import load_matrix
+from kernelgate.checks.common import emulated, launch_findings
+from kernelgate.commands.reporting import as_flags, conclude
+from kernelgate.config.matrix import Matrix, load_matrix
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import InputError
 from kernelgate.render.output import prepare_output
 from kernelgate.report.model import Cell, Origin, Policy, Report, status_of
 from kernelgate.support.process import run_attached
+from kernelgate.virtual.host.codes import Emulation
 from kernelgate.virtual.session import open_session
 
 
@@ -25,33 +27,36 @@ def execute(
     target: str,
     matrix: str | Path | None = None,
     out: str | Path = "reports",
+    emulate: bool = True,
 ) -> Report:
     """Runs `command` with this process's streams, and writes the report into `out`.
 
-    `matrix` names a file whose allowances apply.
+    `matrix` names a file whose allowances apply. Without `emulate`, no kernel runs.
     """
     chosen = Target.parse(target)
     command = shlex.split(command) if isinstance(command, str) else list(map(str, command))
     if not command:
         raise InputError("There is no command. Put it last: kernelgate exec --target T -- COMMAND")
-    allow = load_matrix(Path(matrix)).allow if matrix else ()
+    settings = load_matrix(Path(matrix)) if matrix else Matrix(Path.cwd())
     folder = prepare_output(out)
-    cell, _ = run_command(command, chosen, folder / "launches.jsonl")
+    cell, _ = run_command(command, chosen, folder / "launches.jsonl", emulate and settings.emulate)
     origin = Origin(
         subject=shlex.join(command).partition("\n")[0][:80],
         mode="exec",
         kernelgate=kernelgate.__version__,
         host=platform.machine(),
     )
-    mine = tuple(each for each in allow if each.code in {f.code for f in cell.findings})
+    mine = tuple(each for each in settings.allow if each.code in {f.code for f in cell.findings})
     policy = Policy((str(chosen),), allow=mine)
     return conclude(Report(origin=origin, policy=policy, cells=(cell,)), folder)
 
 
-def run_command(command: Sequence[str], target: Target, log: Path) -> tuple[Cell, int]:
+def run_command(
+    command: Sequence[str], target: Target, log: Path, emulate: bool = True
+) -> tuple[Cell, int]:
     """The `launch` cell, and the command's own exit status."""
     start = time.monotonic()
-    with open_session(target, os.environ, log) as session:
+    with open_session(target, os.environ, log, emulation=Emulation(emulate)) as session:
         status = run_attached(command, session.env)
     record = session.record
     launched = sum(
@@ -60,14 +65,18 @@ def run_command(command: Sequence[str], target: Target, log: Path) -> tuple[Cell
         if not launch_findings.is_torchs(library)
     )
     findings = launch_findings.verdict(record, status, "", launched)
+    short = partial(launch_findings.shortened, folders=[Path.cwd()])
     cell = Cell(
         target=str(target),
         check="launch",
         status=status_of(findings),
-        evidence="virtual",
+        evidence=emulated.evidence_of([record]),
         seconds=round(time.monotonic() - start, 2),
         summary=launch_findings.summary(record, launched),
-        findings=tuple(launch_findings.relative(findings, [Path.cwd()])),
-        command=shlex.join(["kernelgate", "exec", f"--target={target}", "--", *command]),
+        findings=tuple(launch_findings.relative(findings, short)),
+        command=shlex.join(
+            ["kernelgate", "exec", *as_flags(target=target, no_emulate=not emulate), "--", *command]
+        ),
+        coverage=emulated.coverage_of([record], short),
     )
     return cell, status

@@ -66,12 +66,17 @@ def merge(folders: Sequence[Path], out: Path, expected: Sequence[Target] = ()) -
     )
 
 
-def _rank(cell: Cell) -> tuple[bool, int, bool]:
+def _rank(cell: Cell) -> tuple[bool, int, bool, bool]:
     missing = any(finding.code == "missing-cell" for finding in cell.findings)
     # A part that had no GPU is no failure beside one that had.
     own = [finding for finding in cell.findings if finding.code != "gpu-required"]
     status = status_of(own) if len(own) < len(cell.findings) else cell.status
-    return not missing, _STATUS_ORDER.index(status), on_real_gpu(cell.evidence)
+    return (
+        not missing,
+        _STATUS_ORDER.index(status),
+        on_real_gpu(cell.evidence),
+        cell.evidence == "emulated",
+    )
 
 
 def _rebased(report: Report, part: Path, out: Path) -> Report:

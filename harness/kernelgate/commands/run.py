@@ -68,20 +68,23 @@ def run(
     glibc: str | None = None,
     out: str | Path = "reports",
     progress: Progress | None = None,
+    emulate: bool = True,
 ) -> Report:
     """Checks a project's folder or a matrix file, and writes the report into `out`.
 
     `wheels` skips the build. Each is a path, or `TARGET=path` for one target. `baseline` is an
     earlier report or wheel. `fast` builds no device code, and `release` builds one wheel for all
     targets and audits it. `environment` names the one of the matrix file's that this is.
+    Without `emulate`, no kernel runs on the virtual GPU.
     """
     matrix = load_matrix(Path(path).expanduser()).with_scenarios(listed(scenarios))
-    given = _wheels_by_target(listed(wheels))
+    given, checks = _wheels_by_target(listed(wheels)), listed(checks)
     usual = [name for name, check in CHECKS.items() if check.in_release or not release]
-    chosen, wanted = _targets(listed(targets), matrix, given), _with_needs(listed(checks) or usual)
+    chosen, wanted = _targets(listed(targets), matrix, given), _with_needs(checks or usual)
     _refuse_clashes(fast, release, bool(given), require_gpu, matrix)
     if require_gpu:
         matrix = replace(matrix, on_gpu=(*matrix.on_gpu, *chosen))
+    matrix = replace(matrix, emulate=matrix.emulate and emulate)
     limits = Limits.parse(glibc, driver)
     system = None if given else read_build_system(matrix.project, bool(matrix.build.command))
     earlier = Baseline.open(baseline)
@@ -89,7 +92,9 @@ def run(
     name = identify(matrix.environments, environment, torch.version, torch.cuda)
     name = release_of(name) if release else name
     named = [f"{target}={file}" if target else file for target, file in given.items()]
-    switches = as_flags(fast=fast, release=release, no_deps=no_deps, require_gpu=require_gpu)
+    switches = as_flags(
+        fast=fast, release=release, no_deps=no_deps, require_gpu=require_gpu, no_emulate=not emulate
+    )
     flags = as_flags(wheel=named, baseline=baseline, glibc=glibc, driver=driver)
     command = ("kernelgate", "run", str(path), *switches, *flags)
     setting = Environment(torch, None if no_deps else layers, limits, command=command)
@@ -101,7 +106,8 @@ def run(
             toolchain = find_toolchain(torch)
             sources = list_sources(matrix.project, exclude=[plan.out])
             recipe = matrix.release_recipe(chosen) if release else None
-            builder = Builder(sources, system, toolchain, layers, fast, recipe, reuse)
+            defers = fast and bool(checks) and any(CHECKS[name].runs_kernels for name in wanted)
+            builder = Builder(sources, system, toolchain, layers, fast, recipe, reuse, defers)
             report = _check_project(plan, builder)
         else:
             report = _check_wheels(plan, given)
@@ -180,7 +186,7 @@ def _workspace(builder: Builder, target: Target) -> Path:
 
     Fast builds have their own, so that nothing in a tree passes from one kind to the other.
     """
-    key = digest(builder.sources.project, builder.fast, sys.prefix)
+    key = digest(builder.sources.project, builder.fast, builder.defers, sys.prefix)
     return cache_dir("work", key, "release" if builder.release else str(target))
 
 

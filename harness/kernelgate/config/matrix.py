@@ -20,7 +20,7 @@ from kernelgate.report.model import Allowance
 FILE_NAME = "kernelgate.toml"
 _KEYS = (
     *("extends", "project", "targets", "environment", "build", "target", "import", "ops"),
-    *("launch", "scenario", "platforms", "accuracy", "allow"),
+    *("launch", "scenario", "platforms", "accuracy", "allow", "emulate"),
 )
 _HOSTS = {"x86_64": "x86_64", "aarch64": "aarch64", "amd64": "x86_64", "arm64": "aarch64"}
 
@@ -67,6 +67,7 @@ class Matrix:
     on_gpu: tuple[Target, ...] = ()
     scenarios: tuple[Scenario, ...] = ()
     platforms: Platforms | None = None
+    emulate: bool = True
 
     def recipe(self, target: Target) -> Recipe:
         recipe = self.overrides.get(target, self.build)
@@ -123,6 +124,7 @@ def load_matrix(path: Path) -> Matrix:
         scenarios=scenarios,
         platforms=read_platforms(top, path.parent) if "platforms" in top.data else None,
         on_gpu=_on_gpu(top),
+        emulate=top.flag("emulate", True),
         launch=_launch(top) if "launch" in top.data else None,
         accuracy=read_accuracy(top, path.parent, scenarios) if "accuracy" in top.data else None,
         allow=tuple(

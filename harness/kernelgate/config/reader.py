@@ -138,6 +138,12 @@ class Table:
             self.fail(key, f"should be a whole number, {least} or more.")
         return int(value)
 
+    def flag(self, key: str, default: bool) -> bool:
+        value = self.data.get(key, default)
+        if str(value).lower() not in ("true", "false"):
+            self.fail(key, "should be true or false.")
+        return str(value).lower() == "true"
+
     def variables(self, key: str) -> dict[str, str]:
         """A table, or `NAME=value` as a shell has it."""
         value = self.data.get(key, {})

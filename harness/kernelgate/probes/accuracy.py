@@ -161,6 +161,11 @@ class _Evaluation:
         self.calls.wrap_functions()
         return model
 
+    @property
+    def _is_emulated(self) -> bool:
+        values = self.request.virtual and sys.modules["kernelgate_guest.calls"].values
+        return bool(values and values.launched and not values.stood_in)
+
     def measure(self, case: Case, model: Any, reproducers: Path) -> Measured:
         references = find_references(self.settings.op_references, self.request.model.ops)
         # The unpatched layers are no reference for those that round a cache.
@@ -169,32 +174,36 @@ class _Evaluation:
         watch = Watch(self.calls, references, case.dtype, twin)
         self.exchange.stage(f"{case.name}: teacher-forcing the patched model", subject=True)
 
-        def force(question: logits.Question, want: dict[str, Any]) -> list[float]:
+        def force(number: int) -> list[float]:
+            question, want = self.exact[number]
+            watch.begin(number)
             got = logits.teacher_force(model, question, None, lambda p: setattr(watch, "phase", p))
             settle()
-            if self.request.virtual and sys.modules["kernelgate_guest.calls"].values.missing:
+            if self.request.virtual and sys.modules["kernelgate_guest.calls"].values.read:
                 raise RuntimeError("some values were computed by no kernel, and not on the CPU")
             return logits.kl(want, got)
 
         with watch.over(model) as counts, logits.fp32_head(model):
-            kl = [force(*self.exact[0])]
+            kl = [force(0)]
             # The layers to compare are known only now.
             if watch.layers:
                 watch.reset()
                 counts.clear()
-                kl = [force(*self.exact[0])]
-            kl += [force(*each) for each in self.exact[1:]]
+                kl = [force(0)]
+            kl += map(force, range(1, len(self.exact)))
+            watch.add_up()
+            calls, examples = dict(counts), watch.examples(force)
         setup = {key: getattr(self.settings, key) for key in ("model", "patch", "reference")} | {
             "dtype": case.dtype,
             "options": self.options(case),
-            "device": self.home.type,
+            "device": "cuda" if self._is_emulated else self.home.type,
         }
-        files = {op: reproducers.with_suffix(f".{n}.pt") for n, op in enumerate(watch.examples)}
-        for op, (_, example) in watch.examples.items():
+        files = {op: reproducers.with_suffix(f".{n}.pt") for n, op in enumerate(examples)}
+        for op, example in examples.items():
             torch.save(example | setup, files[op])
         return Measured(
             kl=kl,
-            calls=dict(counts or self.calls.profile(lambda: force(*self.exact[0]))),
+            calls=calls or dict(self.calls.profile(lambda: force(0))),
             tallies=list(watch.tallies.items()),
             refusals={op: why for op, why in watch.refusals.items() if op in references},
             examples=files,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from kernelgate.probes.tallies import worst
-from kernelgate.probes.tensors import DTYPES, Trial, mapped, tensors
+from kernelgate.probes.tensors import DTYPES, Trial, at_home, mapped, tensors
 
 
 def _functions(saved: dict[str, Any], device: str) -> list[Callable[..., Any]]:
@@ -25,7 +25,8 @@ def _functions(saved: dict[str, Any], device: str) -> list[Callable[..., Any]]:
     from transformers import AutoModelForCausalLM
 
     model = AutoModelForCausalLM.from_pretrained(saved["model"], dtype=DTYPES[saved["dtype"]])
-    twin = copy.deepcopy(model.to(device))
+    twin = copy.deepcopy(model).to(at_home(torch.empty(0, device=device)).device)
+    model.to(device)
     if saved["reference"]:
         resolve_name(saved["reference"])(twin, **saved["options"])
     patch(model, **saved["options"])
@@ -42,7 +43,7 @@ def main(arguments: list[str]) -> int:
         print(f"Name one file from a report's reproducers/. ({error})", file=sys.stderr)
         return 2
     if device == "cuda" and not torch.cuda.is_available():
-        print("This call was made on a GPU, and there is none here.", file=sys.stderr)
+        print("This call was made on a GPU. Run it under `kernelgate exec`.", file=sys.stderr)
         return 3
     try:
         function, *references = _functions(saved, device)
@@ -50,7 +51,7 @@ def main(arguments: list[str]) -> int:
         print(f"{error}. Install the wheel that was checked, and run this again.", file=sys.stderr)
         return 3
     args, kwargs = given = mapped(lambda t: t.to(device), (saved["args"], saved["kwargs"]))
-    trial = Trial(given, range(len(tensors(given))), saved["dtype"])
+    trial = Trial(given, None, saved["dtype"])
     if not saved["op_reference"]:
         trial.ignore_writes()
     with torch.no_grad():

@@ -7,10 +7,13 @@ from typing import Any
 
 import torch
 
+from kernelgate.probes.sums import Sides, tally
 from kernelgate.probes.tallies import ROUNDING, Tally
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _HALVES = (torch.float16, torch.bfloat16)
+# Of a larger cache, the rows that were written are picked out at once.
+_LARGE = 2**18
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 # A call's positional arguments and its keywords.
@@ -68,14 +71,16 @@ def _widened(value: Any) -> Any:
 class Trial:
     """Made before the call, and given its result afterwards.
 
-    `written` counts among the tensors of `arguments`. Those that change are outputs too.
+    `written` counts among the tensors of `arguments`. Those that change are outputs too. With None
+    it may be any, and `really_written` then shows which, at the cost of waiting for the device.
     """
 
-    def __init__(self, arguments: Arguments, written: Collection[int], dtype: str) -> None:
-        self._dtype = dtype
+    def __init__(self, arguments: Arguments, written: Collection[int] | None, dtype: str) -> None:
+        self._dtype, self._is_learning = dtype, written is None
         # The call's own tensors are kept too: those at home may only view their memory.
         self._given, self._live = arguments, mapped(at_home, arguments)
         own = tensors(self._live)
+        written = range(len(own)) if written is None else written
         self._saved = {id(own[index]): own[index].clone() for index in written}
         self._written = sorted(written)
         # As they were before the call.
@@ -90,9 +95,12 @@ class Trial:
         args, kwargs = mapped(lambda t: t.clone() if id(t) in saved else t, arguments)
         return tensors(function(*args, **kwargs)), tensors((args, kwargs))
 
-    def tallies(
+    def tallies(self, result: Any, *references: Callable[..., Any]) -> list[Tally]:
+        return [tally([each])[0] for each in self.sides(result, *references)]
+
+    def sides(
         self, result: Any, reference: Callable[..., Any], wide: Callable[..., Any] | None = None
-    ) -> list[Tally]:
+    ) -> list[Sides]:
         """One for each output. `wide` is the reference in fp32, where that is another function."""
         wide = wide or reference
         exact = same = self._run(reference, self.inputs)
@@ -108,29 +116,51 @@ class Trial:
         if [t.shape for t in got[0]] != [t.shape for t in same[0]]:
             shapes = ([list(t.shape) for t in side[0]] for side in (same, got))
             raise ValueError("the reference returns shapes {}, and the op {}".format(*shapes))
-        before, masks = tensors(self.inputs), {}
-        for index in self._written:
-            mine, wanted = (changed(before[index], side[1][index]) for side in (got, same))
-            # What the reference leaves alone is the op's scratch memory.
-            if wanted.any():
-                masks[index] = mine | wanted
-            if index in masks or mine.any():
-                self.really_written.add(index)
+        masks = self._masks(got[1], same[1])
 
         def outputs(side: tuple[list[Any], ...]) -> list[Any]:
-            return [*side[0], *(_only(side[1][index], mask) for index, mask in masks.items())]
+            return [*map(_rows, side[0]), *(_rows(side[1][index]) for index in masks)]
 
-        expected = outputs(exact)
-        kinds = [t.dtype for t in (*got[0], *(got[1][index] for index in masks))]
-        if all(kind.is_floating_point for kind in kinds):
-            return list(map(_tally, outputs(got), outputs(same), expected, kinds))
-        # Ties and near ties may fall either way. Nudging the inputs shows how many there are.
-        nudged = outputs(self._run(reference, mapped(self._nudged, inputs)))
-        sides = zip(outputs(got), outputs(same), nudged, expected, kinds, strict=True)
-        return [
-            _tally(mine, other, want, kind) if kind.is_floating_point else _count(mine, near, want)
-            for mine, other, near, want, kind in sides
-        ]
+        mine, others = outputs(got), outputs(same)
+        if not all(each.is_floating_point() for each in mine):
+            # Ties and near ties may fall either way. Nudging the inputs shows how many there are.
+            nudged = outputs(self._run(reference, mapped(self._nudged, inputs)))
+            others = [
+                b if a.is_floating_point() else c
+                for a, b, c in zip(mine, others, nudged, strict=True)
+            ]
+        every = zip(
+            mine, others, outputs(exact), [*[None] * len(got[0]), *masks.values()], strict=True
+        )
+        return [self._kept(Sides(*each)) for each in every]
+
+    def _masks(self, got: list[Any], same: list[Any]) -> dict[int, Any]:
+        """By argument: the elements that the op or its reference has written."""
+        before, masks = tensors(self.inputs), {}
+        for index in self._written:
+            mine, wanted = (_rows(changed(before[index], side[index])) for side in (got, same))
+            if self._is_learning and (mine | wanted).any():
+                self.really_written.add(index)
+            # What the reference leaves alone is the op's scratch memory.
+            if not self._is_learning or wanted.any():
+                masks[index] = (mine | wanted) & wanted.any()
+        return masks
+
+    def _kept(self, sides: Sides) -> Sides:
+        """The model may write to an output later, and a reference may return one of its inputs."""
+        if sides.mask is not None and sides.mask.numel() > _LARGE:
+            used = sides.mask.any(-1)
+            return Sides(
+                *(
+                    each.view(_BITS.get(each.element_size(), each.dtype))[used].view(each.dtype)
+                    for each in sides
+                )
+            )
+        live = {each.untyped_storage().data_ptr() for each in tensors(self._live)}
+        other, exact = (
+            t.clone() if t.untyped_storage().data_ptr() in live else t for t in sides[1:3]
+        )
+        return Sides(sides.got.clone(), other, exact, sides.mask)
 
     def _nudged(self, tensor: Any) -> Any:
         if not tensor.is_floating_point() or tensor.element_size() < 2:
@@ -142,39 +172,3 @@ class Trial:
 
 def _rows(tensor: Any) -> Any:
     return tensor.reshape(-1, tensor.shape[-1] if tensor.dim() and tensor.numel() else 1)
-
-
-def _only(tensor: Any, mask: Any) -> Any:
-    """The rows that were written, so that the rest of a large cache dilutes nothing."""
-    used = _rows(mask).any(-1)
-    rows = _rows(tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor)[used]
-    rows = rows.view(tensor.dtype)
-    return (rows.float() if rows.is_floating_point() else rows).masked_fill(~_rows(mask)[used], 0)
-
-
-def _count(got: Any, nudged: Any, exact: Any) -> Tally:
-    wrong, unsure = (int(_rows(each.cpu() != exact.cpu()).any(-1).sum()) for each in (got, nudged))
-    return Tally(rows=len(_rows(exact)), wrong=wrong, unsure=unsure)
-
-
-def _tally(got: Any, same: Any, exact: Any, kind: Any) -> Tally:
-    if not exact.numel():
-        return Tally()
-    want = _rows(exact).float()
-    both = torch.stack([_rows(each).to(want) for each in (got, same)]) - want
-    broken = 0
-    if not both.sum().isfinite():
-        # Where the reference itself is not finite, as in a mask, there is nothing to compare.
-        void = ~both[1].isfinite()
-        broken = int((~both[0].isfinite() & ~void).sum())
-        want, both = want.masked_fill(void, 0), both.masked_fill(void, 0).nan_to_num(0, 0, 0)
-    # A few rows of a model are a thousand times the size of the others, and would hide them.
-    norms = torch.linalg.vector_norm(want, dim=-1, keepdim=True, dtype=torch.float64)
-    scale = norms.clamp(min=norms.median()).clamp(min=norms.max() * 1e-6).float()
-    scale = scale.masked_fill(scale == 0, 1)
-    want, both = want / scale, both / scale
-    sums = [want.square().sum()[None], both.square().sum((1, 2)), want.abs().sum()[None]]
-    size, *rest = torch.cat([*sums, (both * want.sign()).sum((1, 2))]).tolist()
-    coarse = size * (torch.finfo(kind).eps / 4) ** 2 if kind.itemsize == 1 else 0
-    error, noise, mass, drift, noise_drift = rest
-    return Tally(len(want), size, error, noise, mass, drift, noise_drift, coarse, broken=broken)

@@ -5,20 +5,22 @@ import copy
 import functools
 import importlib
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from kernelgate.probes.calls import Calls
 from kernelgate.probes.messages import CallSite
+from kernelgate.probes.sums import Sides, tally
 from kernelgate.probes.tallies import Tally, worst
 from kernelgate.probes.tensors import Arguments, Trial, leaves, mapped, tensors
 
 _PLAIN = (torch.Tensor, int, float, str, torch.dtype, type(None))
+# Of a reproducer's inputs, and of the outputs that wait for their sums.
 _MOST_BYTES = 2**26
 
 
@@ -32,6 +34,13 @@ def find_references(named: Mapping[str, str], ops: Sequence[str]) -> dict[str, s
         elif module and hasattr(importlib.import_module(module), short):
             found[op] = f"{module}:{short}"
     return found
+
+
+class _Call(NamedTuple):
+    site: CallSite
+    question: int
+    # Among that question's calls from this site.
+    number: int
 
 
 @dataclass
@@ -70,9 +79,18 @@ class Watch:
     def reset(self) -> None:
         # In the order of the calls.
         self.tallies: dict[CallSite, list[Tally]] = {}
-        # By op: why its reference was of no use; and a call, with how far it departs.
+        # By op: why its reference was of no use.
         self.refusals: dict[str, str] = {}
-        self.examples: dict[str, tuple[float, dict[str, Any]]] = {}
+        # By op: the first call that departs by itself, or else the one that comes nearest.
+        self._worst: dict[str, tuple[float, _Call]] = {}
+        self._waiting: list[tuple[_Call, list[Sides]]] = []
+        self._waiting_bytes = 0
+        # The inputs of those calls, once they are being collected.
+        self._examples: dict[str, dict[str, Any]] | None = None
+        self.begin(0)
+
+    def begin(self, question: int) -> None:
+        self._question, self._seen = question, Counter[CallSite]()
 
     @contextlib.contextmanager
     def over(self, model: Any) -> Iterator[Counter[str]]:
@@ -97,7 +115,7 @@ class Watch:
     ) -> None:
         trial = None
         if name in self.layers and _is_plain((args, kwargs)):
-            trial = Trial((args, kwargs), range(len(tensors((args, kwargs)))), self._dtype)
+            trial = Trial((args, kwargs), None, self._dtype)
         self._stack.append(_Frame(name, (args, kwargs), trial))
 
     def _leave(self, _module: Any, _args: Any, result: Any) -> None:
@@ -127,7 +145,7 @@ class Watch:
             return call(*args, **kwargs)
         # Schemas leave writes out, and plain functions have none, so the first call shows them.
         known = self._written.get((name, count))
-        trial = Trial(arguments, range(count) if known is None else known, self._dtype)
+        trial = Trial(arguments, known, self._dtype)
         with self._calls.handled_by(None) as inner:
             result = call(*args, **kwargs)
         self._calls.counts.update(inner)
@@ -140,31 +158,64 @@ class Watch:
         return result
 
     def _compare(self, key: CallSite, trial: Trial, result: Any, *references: Any) -> None:
-        op = key.op
-        try:
+        self._seen[key] += 1
+        call = _Call(key, self._question, self._seen[key])
+        if self._examples is not None:
+            return self._keep(call, trial.inputs, self._examples)
+        with self._refusing(key.op):
             with self._calls.handled_by(None) as used:
-                tallies = trial.tallies(result, *references)
-            if used.keys() & set(op.split(", ")):
+                sides = trial.sides(result, *references)
+            if used.keys() & set(key.op.split(", ")):
                 raise ValueError("the reference calls the op itself")
+            self._waiting.append((call, sides))
+            self._waiting_bytes += sum(each.nbytes for each in sides)
+        return self.add_up() if self._waiting_bytes > _MOST_BYTES else None
+
+    @contextlib.contextmanager
+    def _refusing(self, op: str) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # A reference that raises says nothing about the op.
             self.refusals.setdefault(op, f"{type(error).__name__}: {error}"[:300])
-            return
-        earlier = self.tallies.get(key, [])
-        pairs = itertools.zip_longest(earlier, tallies, fillvalue=Tally())
-        self.tallies[key] = [a + b for a, b in pairs]
-        self._keep(key, trial.inputs, tallies)
 
-    def _keep(self, key: CallSite, inputs: Arguments, tallies: list[Tally]) -> None:
-        """The first call that departs by itself, or else the one that comes nearest."""
-        op, layer, phase, whole = key
-        kept = self.examples[op][0] if op in self.examples else 0.5
-        if kept > 1 or not tallies or sum(t.nbytes for t in tensors(inputs)) > _MOST_BYTES:
-            return
-        excess = worst(m for each in tallies for m in each.measures(self._dtype)).excess
-        if excess > kept:
+    def add_up(self) -> None:
+        """Brings `tallies` up to date."""
+        alike: dict[tuple[str, object], list[Sides]] = defaultdict(list)
+        for call, outputs in self._waiting:
+            for sides in outputs:
+                alike[call.site.op, sides.form].append(sides)
+        done: dict[int, Tally] = {}
+        for (op, _), group in alike.items():
+            with self._refusing(op):
+                done.update(zip(map(id, group), tally(group), strict=True))
+        for call, outputs in self._waiting:
+            if all(id(each) in done for each in outputs):
+                self._note(call, [done[id(each)] for each in outputs])
+        self._waiting, self._waiting_bytes = [], 0
+
+    def _note(self, call: _Call, tallies: list[Tally]) -> None:
+        tallies = [each for each in tallies if each.rows]
+        pairs = itertools.zip_longest(self.tallies.get(call.site, []), tallies, fillvalue=Tally())
+        self.tallies[call.site] = [a + b for a, b in pairs]
+        so_far = self._worst.get(call.site.op, (0.5,))[0]
+        if tallies and so_far <= 1:
+            excess = worst(m for each in tallies for m in each.measures(self._dtype)).excess
+            self._worst |= {call.site.op: (excess, call)} if excess > so_far else {}
+
+    def examples(self, ask: Callable[[int], object]) -> dict[str, dict[str, Any]]:
+        """By op, its worst call. `ask` runs a question again, so that few inputs need be kept."""
+        self._examples = {}
+        for question in sorted({call.question for _, call in self._worst.values()}):
+            ask(question)
+        return self._examples
+
+    def _keep(self, call: _Call, inputs: Arguments, examples: dict[str, dict[str, Any]]) -> None:
+        op, layer, phase, whole = call.site
+        is_worst = op in self._worst and self._worst[op][1] == call
+        if is_worst and sum(t.nbytes for t in tensors(inputs)) <= _MOST_BYTES:
             args, kwargs = mapped(lambda t: t.detach().to("cpu", copy=True), inputs)
             example = {"op": op, "layer": layer, "phase": phase, "args": args, "kwargs": kwargs}
-            self.examples[op] = excess, example | {"op_reference": "" if whole else self._names[op]}
+            examples[op] = example | {"op_reference": "" if whole else self._names[op]}
 
 
 def _is_plain(arguments: Arguments) -> bool:

@@ -13,7 +13,7 @@ from isal import igzip
 from kernelgate.binary.names import demangle_all, shorten
 from kernelgate.checks import CHECKS
 from kernelgate.cuda.targets import products
-from kernelgate.render import accuracy, kernels, tables, text
+from kernelgate.render import accuracy, coverage, kernels, tables, text
 from kernelgate.render.logs import Excerpt
 from kernelgate.render.sentences import sentences
 from kernelgate.report import evidence
@@ -54,6 +54,7 @@ def to_html(report: Report, logs: Mapping[str, Excerpt]) -> str:
         text=text,
         evidence=evidence,
         tables=tables,
+        coverage=coverage,
         kernels=kernels,
         accuracy=accuracy,
         packed=_packed,

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from kernelgate.binary.names import shorten
 from kernelgate.render import accuracy, tables, text
+from kernelgate.render.coverage import tables as coverage_tables
 from kernelgate.render.kernels import coverage
 from kernelgate.report.model import Report
 
@@ -64,6 +65,10 @@ def _tables(report: Report, suffix: str, with_kernels: bool) -> Iterator[str]:
         yield _table(
             ["library", "file", *report.targets], ([*key, *row] for key, row in files.items())
         )
+    # The second lists the kernels.
+    if ran := list(coverage_tables(report))[: 2 if with_kernels else 1]:
+        yield f"## Coverage of device code{suffix}"
+        yield from (_table(*each) for each in ran)
     if platforms := list(tables.platform_tables(report)):
         yield f"## Platforms{suffix}"
         yield from (_table(*each) for each in platforms)

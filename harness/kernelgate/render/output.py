@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kernelgate.binary.names import demangle_all
 from kernelgate.errors import InputError
+from kernelgate.render.coverage import to_lcov
 from kernelgate.render.html import template, to_html
 from kernelgate.render.junit import to_junit
 from kernelgate.render.logs import excerpts
@@ -30,6 +31,7 @@ def write_report(report: Report, folder: Path) -> None:
             write_text(folder / "report.json", to_json(report))
             write_text(folder / "report.md", to_markdown(report))
             write_text(folder / "junit.xml", to_junit(report))
+            _write_lcov(report, folder / "coverage")
             template()
             names.result()
         write_text(folder / "report.html", to_html(report, excerpts(report, folder)))
@@ -37,3 +39,12 @@ def write_report(report: Report, folder: Path) -> None:
         if disk.is_full(error):
             raise
         raise InputError(f"Cannot write into {folder}: {error.strerror}. {_REMEDY}") from None
+
+
+def _write_lcov(report: Report, folder: Path) -> None:
+    for old in folder.glob("sm*.lcov"):
+        old.unlink()
+    for target, text in to_lcov(report).items():
+        # A stored report may call a target anything.
+        if target.isalnum():
+            write_text(make_dir(folder, _REMEDY) / f"{target}.lcov", text)

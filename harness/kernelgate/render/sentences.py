@@ -44,6 +44,8 @@ def _about(cells: Sequence[Cell]) -> tuple[Cell, str]:
         said += f" ({len(skipped_cells)} skipped)"
     if real := [cell for cell in passed if on_real_gpu(cell.evidence)]:
         return real[0], f"{said}, and {_names(real)} ran on a real GPU"
+    if emulated := [cell for cell in passed if cell.evidence == "emulated"]:
+        return emulated[0], f"{said}, with its kernels emulated, but {NO_REAL_GPU}"
     return passed[0], f"{said}, but {NO_REAL_GPU}"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-Evidence = Literal["static", "host", "virtual", "gpu"]
+Evidence = Literal["static", "host", "virtual", "emulated", "gpu"]
 
 _NO_KERNEL = "no kernel ran"
 
@@ -23,12 +23,14 @@ PROOFS: dict[Evidence, Proof] = {
     "static": Proof("read from files"),
     "host": Proof("ran on this CPU"),
     "virtual": Proof("host code ran against a pretend device"),
+    "emulated": Proof("the kernels ran on this CPU, from PTX", f"{_NO_KERNEL} on a GPU"),
     "gpu": Proof("ran on a real GPU of that capability", caveat="", on_real_gpu=True),
 }
 # For a target none of whose cells used one.
 NO_REAL_GPU = f"{_NO_KERNEL} on a real GPU"
 # For the end of a test run on the virtual GPU.
 VIRTUAL_TESTS = f"{_NO_KERNEL.capitalize()}. A pass means launchable, with values from the CPU."
+EMULATED_TESTS = "Kernels with PTX ran on the CPU, and torch's own ops used their CPU code."
 
 
 def weakest(kinds: Iterable[Evidence]) -> Evidence:
@@ -44,8 +46,9 @@ def legend(kinds: Collection[Evidence | None]) -> str:
     return "".join(f"{name}: {each.meaning}. " for name, each in PROOFS.items() if name in kinds)
 
 
-def overall_caveat(kinds: Iterable[Evidence | None]) -> str:
+def overall_caveat(kinds: Collection[Evidence | None]) -> str:
     """What a report whose cells have these kinds leaves unshown, as a sentence."""
     if any(map(on_real_gpu, kinds)):
-        return "Only gpu shows what a kernel computes."
+        shows = "emulated and gpu show" if "emulated" in kinds else "gpu shows"
+        return f"Only {shows} what a kernel computes."
     return f"{_NO_KERNEL.capitalize()} on a GPU."

@@ -112,6 +112,24 @@ class Variant:
     scores: tuple[Score, ...] = ()
 
 
+@dataclass(frozen=True)
+class SourceCoverage:
+    """The lines of one file that have device code on this target."""
+
+    file: str
+    ran: tuple[int, ...] = ()
+    missed: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What the emulator ran. `files` is empty without -lineinfo."""
+
+    # By readable name: how many of its launches ran.
+    kernels: dict[str, int] = field(default_factory=dict)
+    files: tuple[SourceCoverage, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cell:
     environment: str = "default"
@@ -128,6 +146,7 @@ class Cell:
     log: str = ""
     # What makes this cell again.
     command: str = ""
+    coverage: Coverage | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ def listed(given: Iterable[T]) -> list[T]:
 
 
 def count(number: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}{'e' * noun.endswith('ch')}s"
     return f"{number:,} {noun if number == 1 else plural}"
 
 

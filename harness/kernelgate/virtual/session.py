@@ -12,9 +12,10 @@ from pathlib import Path
 from kernelgate.cuda.device import Device
 from kernelgate.cuda.discovery import Gpu
 from kernelgate.cuda.targets import Target
-from kernelgate.report.evidence import VIRTUAL_TESTS
+from kernelgate.report.evidence import EMULATED_TESTS, VIRTUAL_TESTS
 from kernelgate.support.process import kill_marked
 from kernelgate.virtual.host import libraries
+from kernelgate.virtual.host.codes import Codes, Emulation
 from kernelgate.virtual.host.judge import Judge
 from kernelgate.virtual.host.record import Record
 from kernelgate.virtual.host.server import serving
@@ -39,9 +40,10 @@ def open_session(
     log: Path = Path(os.devnull),
     gpu: Gpu | None = None,
     more: Iterable[str] = (),
+    emulation: Emulation | None = None,
 ) -> Iterator[Session]:
     """Virtual, unless given a `gpu`. `log` gets the launches. It ends what is left running."""
-    device = Device(target)
+    device, emulation = Device(target), emulation or Emulation()
     library, drivers = (libraries.tracer(), []) if gpu else libraries.virtual(more)
     with _plain_folder() as folder, log.open("w", buffering=1, errors="replace") as file:
         (folder / "kernelgate_guest").symlink_to(_GUEST)
@@ -62,17 +64,19 @@ def open_session(
                 for name in {each.name, each.name.removesuffix(".1")}:
                     (folder / name).symlink_to(each)
             own |= {"TRITON_LIBCUDA_PATH": str(folder), "CUDA_VISIBLE_DEVICES": "0"}
-            own["KERNELGATE_CAVEAT"] = VIRTUAL_TESTS
+            own["KERNELGATE_CAVEAT"] = EMULATED_TESTS if emulation.is_on else VIRTUAL_TESTS
             ahead |= {"LD_LIBRARY_PATH": str(folder), "LD_PRELOAD": str(folder / library.name)}
         own |= {name: ":".join(filter(None, [new, env.get(name)])) for name, new in ahead.items()}
         plugins = [env.get("PYTEST_PLUGINS"), "kernelgate_guest.testing"]
         own["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
-        judge = Judge(device, file)
+        codes = Codes(emulation, folder)
+        judge = Judge(device, file, codes)
         with serving(judge, own[_JUDGE]):
             try:
                 yield Session({**env, **own}, judge.record)
             finally:
                 kill_marked(_JUDGE, own[_JUDGE])
+        judge.record.lines = codes.coverage()
 
 
 @contextlib.contextmanager

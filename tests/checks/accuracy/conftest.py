@@ -7,7 +7,7 @@ import pytest
 import caches
 from workshop import ROOT, Workshop, copy_kernels, edit, wheel_of
 
-# Each is compiled in, and happens where the variable FAULT names it.
+# Each is compiled in, for the CPU and as a kernel, and happens where the variable FAULT names it.
 FAULTS = {
     "core/cpu.cpp": {
         "dot(row, row, width)": 'dot(row, row, width - fault("tail"))',
@@ -16,6 +16,27 @@ FAULTS = {
     },
     "moe/cpu.cpp": {"order.end(), [&]": 'order.end() - fault("routing"), [&]'},
 }
+KERNEL_FAULTS = {
+    "core/rms_norm.cu": (
+        "tail",
+        "i < width; i += kThreads) sq",
+        "i < width - faulty; i += kThreads) sq",
+    ),
+    "core/activation.cu": (
+        "decode",
+        "T(gate /",
+        "T((faulty && count == width ? 1.01f : 1.0f) * gate /",
+    ),
+    "core/kv_cache.cu": ("fp8", "/ scale, limit", "/ (scale * (faulty ? 1.01f : 1.0f)), limit"),
+    "moe/topk_softmax.cu": (
+        "routing",
+        "expert < experts; expert += kWarp) {\n      const",
+        "expert < experts - faulty; expert += kWarp) {\n      const",
+    ),
+}
+KERNEL_SWITCH = """static __device__ bool faulty;
+static void arm(bool on) { cudaMemcpyToSymbol(faulty, &on, 1); }
+"""
 SWITCH = """#include <cstdlib>
 #include <cstring>
 static bool fault(const char* name) {
@@ -34,6 +55,10 @@ class Bench:
             for old, new in changes.items():
                 edit(csrc / name, old, new)
             (csrc / name).write_text(SWITCH + (csrc / name).read_text())
+        for name, (fault, old, new) in KERNEL_FAULTS.items():
+            edit(csrc / name, old, new)
+            edit(csrc / name, "\n  dispatch_", f'\n  arm(fault("{fault}"));\n  dispatch_')
+            (csrc / name).write_text(SWITCH + KERNEL_SWITCH + (csrc / name).read_text())
         self.wheel = wheel_of(
             shop.kernelgate("run", "kernels", "--target=90", "--check=build"), "sm90"
         )

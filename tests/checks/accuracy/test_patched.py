@@ -25,7 +25,7 @@ def errors(run):
     return {finding.subject: finding for finding in run.findings("sm90", "accuracy")}
 
 
-def test_healthy_kernels_pass_and_the_report_says_what_did_not_run(shop, bench):
+def test_healthy_kernels_pass_and_the_report_says_what_ran(shop, bench):
     run = bench.run(
         shop,
         OPS + 'dtypes = "fp32, bf16"\n[[accuracy.variant]]\nname = "dense"\n'
@@ -34,8 +34,8 @@ def test_healthy_kernels_pass_and_the_report_says_what_did_not_run(shop, bench):
     )
     run.assert_clean()
     cell, found = run.report.cell("sm90", "accuracy"), variants(run)
-    assert cell.evidence == "virtual"
-    assert {finding.code for finding in cell.findings} == {"no-kernel-ran", "not-gsm8k"}
+    assert cell.evidence == "emulated"
+    assert {finding.code for finding in cell.findings} == {"not-gsm8k"}
     fp32, bf16, fp8 = (found[f"dense: {n}"].metrics for n in ("fp32", "bf16", "fp32, fp8 cache"))
     for kl in ("kl", "decode_kl"):
         # Another summation order than torch's: not zero, and harmless.
@@ -100,6 +100,15 @@ def test_a_fault_is_named_with_its_layer(faulty, name, op, place):
     assert (faulty.out / finding.reproducer).stat().st_size < 100_000
 
 
+def test_without_the_emulator_it_tests_the_cpu_implementations_and_says_so(shop, bench):
+    run = bench.run(shop, OPS + 'env = [{}, { FAULT = "tail" }]', "--no-emulate")
+    cell = run.report.cell("sm90", "accuracy")
+    assert [each.status for each in cell.variants] == ["pass", "fail"]
+    assert (cell.evidence, cell.coverage) == ("virtual", None)
+    assert "no-kernel-ran" in {finding.code for finding in cell.findings}
+    assert "exec" not in run.only("sm90", "accuracy", "accuracy-drop").hint
+
+
 def test_each_phase_and_each_measure_sees_what_the_others_miss(faulty):
     metrics = variants(faulty)["decode: fp32"].metrics
     assert metrics["kl"] < 1e-9 < metrics["decode_kl"]
@@ -118,12 +127,15 @@ def test_each_phase_and_each_measure_sees_what_the_others_miss(faulty):
 @pytest.mark.slow
 def test_the_reproducer_fails_until_the_fault_is_gone(shop, bench, faulty, name, fault, code):
     site = install_wheel(bench.wheel, shop.new_folder("site")).root
-    command = errors(faulty)[name].hint.partition("installed: python ")[2].split()
+    hint = errors(faulty)[name].hint.partition("installed: ")[2]
+    assert hint.startswith("kernelgate exec --target sm90 -- python -m")
+    command = ["-m", *(sys.executable if word == "python" else word for word in hint.split())]
     env = os.environ | {"FAULT": fault, "PYTHONPATH": f"{site}:{ROOT / 'harness'}"}
     done = subprocess.run(
         [sys.executable, *command], cwd=faulty.out, env=env, capture_output=True, text=True
     )
     assert (done.returncode, "departs" in done.stdout) == (code, bool(code)), done.stderr
+    assert "on cuda" in done.stdout
 
 
 SWAP = """

@@ -39,6 +39,7 @@ def run(context: Context) -> Outcome:
         devices.relative(context, list(dict.fromkeys(findings))),
         [replace(v, command=context.command("accuracy")) for each in runs for v in each.variants],
         Facts(gpu=gpu),
+        devices.coverage(context, [each.record for each in runs]),
     )
 
 
@@ -56,12 +57,20 @@ def _summary(runs: Sequence[Run], evidence: Evidence, gpu: str | None) -> str:
         data = data.replace("gsm8k", "built-in problems, not gsm8k")
     if on_real_gpu(evidence):
         return f"{data}; CUDA kernels on {gpu}"
+    if evidence == "emulated":
+        return f"{data}; CUDA kernels, emulated"
+    if any(run.record.ran for run in runs):
+        return f"{data}; some CUDA kernels emulated, and CPU implementations for the rest"
     path = "this GPU's dispatch path, with " if evidence == "virtual" else ""
     return f"{data}; {path}CPU implementations; {PROOFS[evidence].caveat}"
 
 
 def _caveats(runs: Sequence[Run]) -> Iterator[Finding]:
-    if runs and (caveat := PROOFS[weakest(run.evidence for run in runs)].caveat):
+    if (
+        runs
+        and not any(run.record.ran for run in runs)
+        and (caveat := PROOFS[weakest(run.evidence for run in runs)].caveat)
+    ):
         message = f"{caveat.capitalize()}: this tested the CPU implementations."
         hint = "Run on a GPU of that capability to test what the kernels compute."
         yield Finding("no-kernel-ran", "note", message, hint=hint)
@@ -77,5 +86,6 @@ CHECK = Check(
     needs=("build", "import"),
     runs_matrix_code=True,
     can_use_gpu=True,
+    runs_kernels=True,
     is_configured=lambda matrix: bool(matrix.accuracy),
 )

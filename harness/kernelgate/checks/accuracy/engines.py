@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kernelgate.checks.accuracy import answers, runs
 from kernelgate.checks.accuracy.plans import Plan, plan
-from kernelgate.checks.common import commands, devices
+from kernelgate.checks.common import commands, devices, emulated
 from kernelgate.checks.common.completions import Endpoint
 from kernelgate.checks.common.context import Context
 from kernelgate.checks.common.servers import serve
@@ -63,7 +63,7 @@ def _ask(
 def _in_process(context: Context, settings: Accuracy, case: Case) -> runs.Run:
     asked = plan(settings, case)
     plain = runs.variables(context, settings.requires, asked.env | settings.env)
-    with devices.session(context, plain) as session:
+    with devices.session(context, plain, settings.timeout) as session:
         answer = _ask(context, settings, case, asked, session.env)
     return _as_run(context, settings, case, asked, answer, session.record)
 
@@ -108,7 +108,7 @@ def _through_server(
     requires = (*scenario.requires, *settings.requires)
     plain = commands.variables(context, requires, asked.env | setting.env | settings.env)
     context.say(f"starting {case.name}")
-    with devices.session(context, plain) as session:
+    with devices.session(context, plain, settings.timeout) as session:
         env, record, project = session.env, session.record, context.matrix.project
         words = commands.words(context, [*scenario.serve, *setting.args], env)
         attempt = serve(scenario, words, env, project, context.log, record.note_loaded, use)
@@ -132,13 +132,13 @@ def _as_run(
 ) -> runs.Run:
     launched = devices.own_launches(context, record)
     gpu = context.real_gpu.name if context.real_gpu else ""
-    evidence: Evidence = "virtual" if record.asked and not gpu else "host"
+    evidence: Evidence = emulated.evidence_of([record]) if record.asked and not gpu else "host"
     evidence = "gpu" if gpu and launched else evidence
     findings = runs.obstacles(record)
     if isinstance(answer, runs.Ending) and status_of(findings) == "pass":
         findings.append(runs.failure(context, settings, case.name, record, answer))
     if isinstance(answer, runs.Ending) or any(finding.unchecked for finding in findings):
-        return runs.Run(evidence, findings, gpu=gpu)
+        return runs.Run(evidence, findings, gpu=gpu, record=record)
     # Calls in an engine's other processes are seen, and not counted.
     seen = {op.name for op in context.loaded_ops} & (record.ops | record.ops_on_cpu)
     calls = dict.fromkeys(sorted(seen), 0) | answer.calls
@@ -150,4 +150,4 @@ def _as_run(
     metrics = {"exact_match": headline[0]} if headline else {}
     summary = answers.describe(scores)
     variant = Variant(case.name, status_of(findings), summary, metrics, calls=calls, scores=scores)
-    return runs.Run(evidence, findings, [variant], answer.built_in, gpu)
+    return runs.Run(evidence, findings, [variant], answer.built_in, gpu, record)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelgate.checks.accuracy import answers, runs
 from kernelgate.checks.accuracy.departures import Compared, Phase, compare_ops, phases
-from kernelgate.checks.common import devices
+from kernelgate.checks.common import devices, emulated
 from kernelgate.checks.common.context import Context
 from kernelgate.config.accuracy import HEADLINE, Accuracy, Case
 from kernelgate.probes.client import Probed, run_probe
@@ -32,7 +32,7 @@ _PROBES = Path(__file__).parents[2] / "probes"
 def evaluate(context: Context, settings: Accuracy) -> Iterator[runs.Run]:
     env = runs.variables(context, settings.requires, settings.env)
     with scratch_dir() as scratch:
-        with devices.on_a_gpu(context, env) as (variables, virtual):
+        with devices.on_a_gpu(context, env, settings.timeout) as (variables, virtual):
             request = AccuracyRequest(
                 model=runs.request_for(context),
                 settings=replace(settings, variants=()),
@@ -51,7 +51,7 @@ def evaluate(context: Context, settings: Accuracy) -> Iterator[runs.Run]:
         spoilt, explained = any(f.unchecked for f in findings), status_of(findings) != "pass"
         for case in () if spoilt else settings.cases:
             own = answer.cases.get(case.name, CaseAnswer())
-            variant, found = _variant(context, settings, case, answer, own)
+            variant, found = _variant(context, settings, case, answer, own, record.is_emulated)
             if own.scores is None and not explained:
                 name = "" if answer.case is None else case.name
                 end = _ending(probed, case, own)
@@ -59,9 +59,13 @@ def evaluate(context: Context, settings: Accuracy) -> Iterator[runs.Run]:
                 variant = variant or Variant(case.name, "error", "was not measured")
             findings += found
             variants += [replace(variant, status=status_of(found))] if variant else []
-    evidence: Evidence = "gpu" if answer.gpu else "virtual" if virtual else "host"
+    evidence: Evidence = (
+        "gpu" if answer.gpu else emulated.evidence_of([record]) if virtual else "host"
+    )
     measured = any(variant.metrics for variant in variants)
-    yield runs.Run(evidence, findings, variants if measured else [], answer.built_in, answer.gpu)
+    yield runs.Run(
+        evidence, findings, variants if measured else [], answer.built_in, answer.gpu, record
+    )
 
 
 def _ending(probed: Probed[AccuracyAnswer], case: Case, own: CaseAnswer) -> runs.Ending:
@@ -81,7 +85,12 @@ def _code_of(context: Context, function: str) -> str:
 
 
 def _variant(
-    context: Context, settings: Accuracy, case: Case, answer: AccuracyAnswer, own: CaseAnswer
+    context: Context,
+    settings: Accuracy,
+    case: Case,
+    answer: AccuracyAnswer,
+    own: CaseAnswer,
+    is_emulated: bool,
 ) -> tuple[Variant | None, list[Finding]]:
     reference, measured = own.reference, own.measured
     if reference is None or measured is None:
@@ -97,7 +106,7 @@ def _variant(
     if not measured.calls:
         findings.append(runs.not_used(case.name, settings))
     elif drops or any(each.departs for each in compared):
-        findings.append(_drop(context, case, drops, compared, measured))
+        findings.append(_drop(context, case, drops, compared, measured, is_emulated))
     elif case.kv_cache_dtype != "auto" and both[0].kl < both[0].noise / 10:
         message = f"In {case.name} the model is too exact to have rounded its cache."
         hint = "Make the patch follow its kv_cache_dtype argument."
@@ -150,6 +159,7 @@ def _drop(
     drops: Sequence[Phase],
     compared: Sequence[Compared],
     measured: Measured,
+    is_emulated: bool,
 ) -> Finding:
     logits = " and ".join(phase.complaint for phase in drops)
     departing = [each for each in compared if each.departs]
@@ -169,7 +179,8 @@ def _drop(
     if example := measured.examples.get(names[0]):
         make_dir(context.out / saved.parent, "Name a writable folder with --out.")
         shutil.copy(example, context.out / saved)
-        hint += f" With the wheel installed: python -m kernelgate.probes.replay {saved}"
+        start = f"kernelgate exec --target {context.target} -- " if is_emulated else ""
+        hint += f" With the wheel installed: {start}python -m kernelgate.probes.replay {saved}"
     reproducer = str(saved) if example else ""
     return Finding(
         "accuracy-drop", "error", message, case.name, hint=hint, items=names, reproducer=reproducer

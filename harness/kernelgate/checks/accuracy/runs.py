@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelgate.checks.accuracy.questions import built_in_questions, named_questions
@@ -30,6 +30,7 @@ class Run:
     built_in: bool = False
     # The real GPU that it was given.
     gpu: str = ""
+    record: Record = field(default_factory=Record)
 
 
 def variables(context: Context, requires: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
@@ -48,7 +49,10 @@ def obstacles(record: Record) -> list[Finding]:
     """What the virtual GPU refused, or could not do. Values are spoilt by any unchecked one."""
     findings = launch_findings.obstacles(record)
     if names := sorted(record.uncomputed):
-        message = f"Accuracy needs a GPU: {listing(names)} has no CPU implementation."
+        message = (
+            f"Accuracy needs a GPU: {listing(names)} has no CPU implementation, and its kernels "
+            "were not run."
+        )
         findings.append(unchecked("needs-gpu", message, "Give it one, or run on a GPU."))
     if record.out_of_memory:
         message = "The model needs more memory than the virtual GPU has."

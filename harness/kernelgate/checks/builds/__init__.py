@@ -88,7 +88,7 @@ def _has_cuda_sources(build: Build) -> bool:
 
 def _fast_note(build: Build) -> Finding:
     message = "Device code was not built (--fast), so an error that only it has would not show."
-    if number := sum(each.host_only == "syntax" for each in build.invocations):
+    if number := sum(each.host_only == "syntax" and not each.ptx for each in build.invocations):
         message += f" {count(number, 'file')} took the slower way, {SYNTAX_ONLY}."
     whole = [i for i in build.invocations if i.nvcc and i.sources and not i.host_only]
     if number := len(whole) + len(build.unseen):

@@ -8,6 +8,7 @@ from kernelgate.config.matrix import Matrix
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import (
     Cell,
+    Coverage,
     Finding,
     Policy,
     Report,
@@ -27,6 +28,7 @@ class Outcome:
     variants: Sequence[Variant] = ()
     # What it has learnt, for the checks after it and for the report.
     facts: Facts = field(default_factory=Facts)
+    coverage: Coverage | None = None
 
     @classmethod
     def could_not_check(cls, why: str, facts: Facts | None = None) -> "Outcome":
@@ -48,6 +50,8 @@ class Check:
     # It needs no device code, and so runs under --fast. Only these run for several targets at
     # once: each of the others uses all cores by itself.
     in_fast: bool = False
+    # It runs kernels. --fast runs it only if it is named, and then compiles the PTX that it needs.
+    runs_kernels: bool = False
     # --release runs it unasked.
     in_release: bool = False
     # Given the context of an audit, whether that has this row.

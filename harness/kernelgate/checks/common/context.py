@@ -59,6 +59,9 @@ class Context:
     @cached_property
     def real_gpu(self) -> Gpu | None:
         """One of this target's capability. With none, code runs on the virtual GPU."""
+        # What --fast builds has no code that a real one could run.
+        if self.is_fast and self.builder and self.builder.defers:
+            return None
         return find_gpu(self.target.capability, os.environ | self.matrix.recipe(self.target).env)
 
     def command(self, check: str, *more: str) -> str:

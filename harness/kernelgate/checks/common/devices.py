@@ -4,26 +4,36 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kernelgate.binary import families
-from kernelgate.checks.common import launch_findings
+from kernelgate.checks.common import emulated, launch_findings
 from kernelgate.checks.common.context import Context
-from kernelgate.report.model import Finding
+from kernelgate.emulator.errors import NotEmulatedError
+from kernelgate.emulator.ptx.model import SourceLine
+from kernelgate.emulator.ptx.module import PtxModule
+from kernelgate.report.model import Coverage, Finding
+from kernelgate.virtual.host.codes import Emulation
 from kernelgate.virtual.host.record import Record
 from kernelgate.virtual.session import Session, open_session
 
 
 def session(
-    context: Context, env: Mapping[str, str], log: Path = Path(os.devnull)
+    context: Context, env: Mapping[str, str], timeout: int = 0, log: Path = Path(os.devnull)
 ) -> AbstractContextManager[Session]:
     """On the real GPU if there is one for this target, else on the virtual one."""
-    return open_session(context.target, env, log, context.real_gpu, _driver_symbols(context))
+    emulation = Emulation(context.matrix.emulate, timeout)
+    if build := context.facts.build:
+        emulation = replace(emulation, built_ptx=build.ptx_of)
+    more = _driver_symbols(context)
+    return open_session(context.target, env, log, context.real_gpu, more, emulation)
 
 
 @contextlib.contextmanager
 def on_a_gpu(
-    context: Context, env: Mapping[str, str]
+    context: Context, env: Mapping[str, str], timeout: int = 0
 ) -> Iterator[tuple[Mapping[str, str], Record | None]]:
     """The variables for a probe, and the virtual GPU's record if that is what it gets.
 
@@ -32,7 +42,7 @@ def on_a_gpu(
     if context.real_gpu:
         yield {**env, "CUDA_VISIBLE_DEVICES": context.real_gpu.selector}, None
     else:
-        with session(context, env) as opened:
+        with session(context, env, timeout) as opened:
             yield opened.env, opened.record
 
 
@@ -54,7 +64,25 @@ def _driver_symbols(context: Context) -> set[str]:
     return set(filter(families.driver_library, names))
 
 
+def _short(context: Context, text: str) -> str:
+    text = launch_findings.shortened(text, [context.installed.package.root, context.matrix.project])
+    return context.facts.build.display(text) if context.facts.build else text
+
+
 def relative(context: Context, findings: Sequence[Finding]) -> list[Finding]:
-    return launch_findings.relative(
-        findings, [context.installed.package.root, context.matrix.project]
-    )
+    return launch_findings.relative(findings, partial(_short, context))
+
+
+def coverage(context: Context, records: Sequence[Record]) -> Coverage | None:
+    """The files of which no kernel was launched count too, where their PTX is at hand."""
+    build = context.facts.build
+    texts = build.all_ptx() if build and not build.fast else ()
+    lines = (line for text in texts for line in _lines_of(text))
+    return emulated.coverage_of(records, partial(_short, context), lines)
+
+
+def _lines_of(ptx: bytes) -> set[SourceLine]:
+    try:
+        return PtxModule(ptx).source_lines() if b".loc" in ptx else set()
+    except NotEmulatedError:
+        return set()

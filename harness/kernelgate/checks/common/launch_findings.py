@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.binary.names import demangle, qualified_name
+from kernelgate.checks.common import emulated
 from kernelgate.report.evidence import PROOFS
 from kernelgate.report.model import Finding, unchecked
 from kernelgate.support.process import describe_exit
@@ -27,6 +28,10 @@ _HINTS = {
     ),
     "cuda-after-fork": "Start the process with spawn, or fork before anything uses CUDA.",
     "bad-copy": "Check the size, the two pointers, and the direction of the copy.",
+    "illegal-address": "Check the index against the size, and that the pointer is the device's.",
+    "misaligned-address": "Align the pointer, or use a narrower access where it is not aligned.",
+    "kernel-trap": "Correct the kernel's inputs, or the condition that it tests.",
+    "barrier-divergence": "Make every thread that the barrier or the mask names reach it.",
 }
 
 
@@ -35,15 +40,15 @@ def is_torchs(library: str) -> bool:
     return bool(re.search(r"/torch/lib/(?!libtorch_python)[^/]+$|/nvidia/\w+/lib/[^/]+$", library))
 
 
-def relative(findings: Sequence[Finding], folders: Sequence[Path]) -> list[Finding]:
+def shortened(text: str, folders: Sequence[Path]) -> str:
     """With paths that start from these folders, so that they are the same in every run."""
+    for folder in folders:
+        for form in dict.fromkeys([os.path.realpath(folder), str(folder)]):
+            text = text.replace(f"{form}/", "") if form != "/" else text
+    return text
 
-    def short(text: str) -> str:
-        for folder in folders:
-            for form in dict.fromkeys([os.path.realpath(folder), str(folder)]):
-                text = text.replace(f"{form}/", "") if form != "/" else text
-        return text
 
+def relative(findings: Sequence[Finding], short: Callable[[str], str]) -> list[Finding]:
     return [
         replace(f, message=short(f.message), library=short(f.library), file=short(f.file))
         for f in findings
@@ -51,8 +56,8 @@ def relative(findings: Sequence[Finding], folders: Sequence[Path]) -> list[Findi
 
 
 def obstacles(record: Record) -> list[Finding]:
-    """What the GPU refused, and what could not be modelled or traced."""
-    return [*_refusals(record), *gaps(record), *_cpu_errors(record)]
+    """What the GPU refused, what faulted, and what could not be modelled, traced or run."""
+    return [*_refusals(record), *gaps(record), *_cpu_errors(record), *emulated.notes(record)]
 
 
 def _cpu_errors(record: Record) -> Iterator[Finding]:
@@ -76,7 +81,7 @@ def _refusals(record: Record) -> list[Finding]:
         # A refused opt-in and the launch that follows it say the same.
         shown = next((p for p in (first, *rest) if p.launched), first) if not others else first
         message = f"{shown} And {len(others):,} more like it." if others else str(shown)
-        if first.forgiven and code == "capture-broken":
+        if first.forgiven and first.may_be_expected:
             message += " Its test expected that."
         elif first.forgiven:
             message += " Host code went on to one that fits, or the test was expected to fail."
@@ -88,8 +93,8 @@ def _refusals(record: Record) -> list[Finding]:
                 subject=function,
                 library=first.library,
                 hint=_HINTS[code],
-                file=shown.site.file,
-                line=int(shown.site.line or 0),
+                file=shown.place[0],
+                line=shown.place[1],
                 items=tuple(dict.fromkeys(demangle(p.kernel) for p in (first, *rest))),
             )
         )
@@ -131,7 +136,7 @@ def verdict(record: Record, status: int, said: str, launched: int) -> list[Findi
         findings.append(Finding("no-image", "warning", message, "torch", hint="Use a newer torch."))
     if tests := tuple(record.unjudged_tests):
         message = f"{count(len(tests), 'test')} could not be judged: {listing(tests, 3)}."
-        hint = "Their launches were judged. Their values need a real GPU."
+        hint = "Their launches were judged. Their values need every kernel to run, or a real GPU."
         findings.append(Finding("not-judged", "note", message, hint=hint, items=tests))
     return findings
 
@@ -151,9 +156,11 @@ def _command_failed(record: Record, status: int, said: str) -> Finding:
 def summary(record: Record, launched: int, gpu: str = "") -> str:
     if not launched:
         return "nothing was launched"
-    launches = "1 launch" if launched == 1 else f"{launched:,} launches"
+    launches = count(launched, "launch")
     if gpu:
         return f"{launches} on {gpu}"
-    caveat = PROOFS["virtual"].caveat
+    if record.is_emulated and sum(record.ran.values()) == record.total:
+        return f"{launches}, emulated"
+    caveat = f"{record.ran.total():,} of them ran" if record.ran else PROOFS["virtual"].caveat
     sound = not record.gaps and all(p.severity != "error" for p in record.problems.values())
     return f"{launches}, {'all' if sound else 'not all'} launchable; {caveat}"

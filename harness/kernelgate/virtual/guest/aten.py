@@ -14,8 +14,9 @@ from typing import Any
 
 import torch
 
-from . import capture
+from . import capture, unknown
 from .calls import CpuLacksError, values
+from .devices import DeviceRule
 from .on_cpu import OnCpu, Quietly, map_tensors, tensors_in
 
 _C = torch._C
@@ -112,6 +113,10 @@ class _Kernel:
         return OnCpu(self._op._schema, self._function)
 
     @cached_property
+    def _devices(self) -> DeviceRule:
+        return DeviceRule(self._op._schema)
+
+    @cached_property
     def _function(self) -> Callable[..., Any]:
         return self._draw if torch.Tag.nondeterministic_seeded in self._op.tags else self._compute
 
@@ -132,16 +137,21 @@ class _Kernel:
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         with Quietly():
+            self._devices.refuse_a_mix(args, kwargs)
             self._wait_as_a_gpu_would(args, kwargs)
             try:
                 return self._on_cpu(args, kwargs)
             except NotImplementedError as error:
                 raise CpuLacksError(str(error)) from None
             except (IndexError, RuntimeError) as error:
-                if not values.missing or not self._takes_other_values(args, kwargs):
+                doubted = values.read or self._reads_unknown(args, kwargs)
+                if not doubted or not self._takes_other_values(args, kwargs):
                     raise
-                values.note_read()
+                values.note_read(True)
                 raise IndexError(f"{error}, in values that no kernel computed") from None
+
+    def _reads_unknown(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        return unknown.exists() and unknown.is_in(self._on_cpu.inputs(args, kwargs))
 
     def _wait_as_a_gpu_would(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """The wait fails as it does there: during a capture, and after a kernel has trapped."""
@@ -154,7 +164,7 @@ class _Kernel:
             )
             reads = waits = masked or (self._always_waits and kwargs.get("output_size") is None)
         if reads:
-            values.note_read()
+            values.note_read(self._reads_unknown(args, kwargs))
         if waits:
             torch.cuda.current_stream().synchronize()
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 from . import link
-from .messages import Called, Site, Uncomputed
+from .messages import Called, Site
 
 _serials = itertools.count(1)
 _told: set[tuple[type, tuple[str, ...]]] = set()
@@ -47,9 +47,11 @@ class Call:
     def __init__(self, op: str, setup: bool, on_cpu_later: bool = False) -> None:
         self.op, self.setup, self.serial = op, setup, next(_serials)
         self._outer = current.call
-        # The nearest call, this or one around it, whose values the CPU is going to compute.
+        # The nearest call, this or one around it, whose values the CPU can compute.
         self.cover: Call | None = self if on_cpu_later else self._outer and self._outer.cover
-        self.launched = self.read = False
+        # Of a cover: its launches, those that were not run, and whether host code read after one.
+        self.launches = self.not_run = 0
+        self.read = False
 
     def __enter__(self) -> Call:
         tell_once(Called(self.op))
@@ -61,23 +63,19 @@ class Call:
 
 
 class Values:
-    """By time, and not by tensor: after a kernel that nothing stood in for, all is suspect."""
+    """Unknown values are followed by tensor. Once host code has read one, all is suspect."""
 
-    missing = False
-    # Host code has looked at the device's memory since.
     read = False
+    # Whether any kernel was launched, and whether the CPU has ever stood in for one.
+    launched = stood_in = False
 
-    def lose(self, what: str) -> None:
-        self.missing = True
-        tell_once(Uncomputed(what))
-
-    def note_read(self) -> None:
-        if self.missing and not self.read:
+    def note_read(self, unknown: bool) -> None:
+        if unknown and not self.read:
             # Printing compares nothing, and pytest prints the tensors of any failed assertion.
             files = (frame.f_code.co_filename for frame in _stack())
             self.read = not any(file.endswith("/torch/_tensor_str.py") for file in files)
         if current.call and current.call.cover:
-            current.call.cover.read |= current.call.cover.launched
+            current.call.cover.read |= bool(current.call.cover.not_run)
 
     def explain(self, error: BaseException | None) -> bool:
         """Whether wrong values could have caused this, or the CPU's standing in did."""

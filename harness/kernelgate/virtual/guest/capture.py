@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from . import unknown
 from .link import library
 
 # They hold views of the device's memory, and own none of it, as a real graph's nodes do.
@@ -31,7 +32,7 @@ def record(step: Callable[[], object]) -> None:
 
 def preserve(tensor: Any) -> None:
     """What it holds now comes back when the capture ends."""
-    if tensor.numel():
-        last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
-        size = ctypes.c_size_t((last + 1) * tensor.element_size())
-        library.kernelgate_preserve(stream(), ctypes.c_void_p(tensor.data_ptr()), size)
+    if size := unknown.extent(tensor):
+        library.kernelgate_preserve(
+            stream(), ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(size)
+        )

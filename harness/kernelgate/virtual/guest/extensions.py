@@ -1,4 +1,4 @@
-"""Watches calls of the ops that are not torch's own, and gives them values where the CPU can."""
+"""Watches the ops that are not torch's own, and lets the CPU stand in for their kernels."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from . import capture, link
-from .calls import Call, site, tell_once, values
-from .messages import CalledOnCpu, CpuFailed, Unmodelled
-from .on_cpu import OnCpu, Quietly, view_on_cpu
+from . import capture, link, unknown
+from .calls import Call, site, tell_once
+from .messages import CalledOnCpu, CpuFailed, Uncomputed, Unmodelled
+from .on_cpu import OnCpu, Quietly, tensors_in, view_on_cpu
 
 _C = torch._C
 # Every call passes this key on its way to a backend, and a kernel here replaces no other.
@@ -77,20 +77,22 @@ def _launch_then_compute(
                 gap = "host code that goes on from what a kernel computes"
                 link.tell(Unmodelled(gap, site=site()))
             raise
-        if not call.launched:
+        if not call.not_run:
             return result
-        call.launched = False
+    # At a replay, the kernels that did run would change what the CPU starts from.
+    if call.not_run == call.launches or not capture.stream():
         try:
-            with Quietly():
+            with Call(name, setup=False), Quietly():
                 for view, saved in zip(views, before):
                     view.copy_(saved)
-                result = on_cpu(args, kwargs)
+                return on_cpu(args, kwargs)
         except Exception as error:
             # The call is sound on a GPU, so it must not fail here. The report names the cause.
-            call.launched = True
             cause = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
             tell_once(CpuFailed(name, cause))
-    if call.launched:
-        values.lose(name)
-        capture.record(partial(values.lose, name))
+    tell_once(Uncomputed(name))
+    with Quietly():
+        outputs = [*views, *(view_on_cpu(each) for each in tensors_in(result) if each.is_cuda)]
+        unknown.mark(outputs)
+    capture.record(partial(unknown.mark, outputs))
     return result

@@ -16,7 +16,7 @@ from typing import Any
 from . import calls, capture, link, messages, wire
 from .calls import Call, values
 from .functions import native_functions
-from .messages import HookEvent
+from .messages import Cover, HookEvent
 from .wheel_only import OnlyTheWheel
 
 _TRITONS = ("__triton_launcher", "cuda_utils")
@@ -39,27 +39,24 @@ def install() -> None:
 
 
 def on_event(event: int, argument: int, out: int, room: int) -> int:
+    cover = calls.current.call and calls.current.call.cover
     if event == HookEvent.READ:
-        values.note_read()
+        values.note_read(bool(argument))
     elif event == HookEvent.REPLAY:
         capture.steps[argument]()
-    else:
-        site = calls.site(with_test=False)
-        text = wire.encode(site).encode(errors="replace")[: room - 1] + b"\0"
+    elif event == HookEvent.HAS_READ_UNKNOWN:
+        return values.read
+    elif event == HookEvent.NOT_RUN and cover:
+        cover.not_run += 1
+        values.stood_in = True
+    elif out:
+        text = wire.encode(calls.site(with_test=False)).encode(errors="replace")[: room - 1] + b"\0"
         ctypes.memmove(out, text, len(text))
-        if event == HookEvent.LAUNCHED:
-            _note_launch(site.op or f"{site.file}:{site.line}", captured=bool(argument))
-    return 0
-
-
-def _note_launch(where: str, captured: bool) -> None:
-    call = calls.current.call
-    if call and call.cover:
-        call.cover.launched = True
-        return
-    values.lose(where)
-    if captured:
-        capture.record(functools.partial(values.lose, where))
+    values.launched |= event == HookEvent.LAUNCHED
+    if event != HookEvent.LAUNCHED or not cover:
+        return Cover.NONE
+    cover.launches += 1
+    return Cover.NEEDED if cover.not_run else Cover.READY
 
 
 _callback = ctypes.CFUNCTYPE(

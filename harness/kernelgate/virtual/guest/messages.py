@@ -20,12 +20,44 @@ class HookEvent(IntEnum):
 
     # C wants the Site of the running call, as it does for LAUNCHED too.
     LOCATE = 0
-    # A launch was accepted. The argument says whether its stream is being captured.
+    # A launch was accepted, and is about to run. The answer is a Cover.
     LAUNCHED = 1
-    # Device memory is being copied to the host.
+    # Device memory is being copied to the host. The argument says whether its values are unknown.
     READ = 2
     # A graph has reached a step that Python recorded. The argument is the step's number.
     REPLAY = 3
+    # A launch that has a cover needs it.
+    NOT_RUN = 4
+    # The answer is whether host code may have gone on from unknown values.
+    HAS_READ_UNKNOWN = 5
+
+
+class Cover(IntEnum):
+    """Whether the CPU can compute the op that a launch belongs to."""
+
+    NONE = 0
+    READY = 1
+    # It is going to, since an earlier kernel of this call was not run.
+    NEEDED = 2
+
+
+class Fate(IntEnum):
+    """Whether an accepted launch ran, or else why not."""
+
+    RAN = 0
+    # The judge has found no PTX, or could not compile it, and knows why.
+    NO_CODE = 1
+    OTHER_ARCH = 2
+    NOT_LOADED = 3
+    NO_ARGUMENTS = 4
+    OVER_BUDGET = 5
+    OUT_OF_TIME = 6
+    NO_MEMORY = 7
+    # It faulted, which its inputs may have caused.
+    ON_UNKNOWN_VALUES = 8
+    AFTER_UNRUN = 9
+    # A GPU would not have run it either.
+    AFTER_FAULT = 10
 
 
 # The messages that each side sends, each with the type of its reply.
@@ -160,6 +192,33 @@ class LaunchReply(NamedTuple):
 
     decision: Decision
     death: int
+    # For GetCode. The cluster is all zeros where neither the launch nor the kernel names one.
+    code: int = 0
+    cluster: Extent = Extent(0, 0, 0)
+
+
+class CodeReply(NamedTuple):
+    """`library` is empty where there is nothing to run. `coverage` is a file of flags."""
+
+    error: int
+    fate: int
+    library: str
+    coverage: str
+    # Each one's offset, its size, and whether the kernel may write through it.
+    parameters: str
+    knows_parameters: bool
+    # A warp's instructions for each launch, and the time for all of a process. Zero is no limit.
+    budget: int
+    seconds: int
+
+
+class VariableReply(NamedTuple):
+    """`initial` is hexadecimal. Each of `pointers` is a name, an offset and an addend."""
+
+    error: int
+    size: Size = Size(0)
+    initial: str = ""
+    pointers: str = ""
 
 
 class ReviewReply(NamedTuple):
@@ -220,6 +279,7 @@ class LoadModule(NamedTuple):
 
     payload_size: Size
     library: str
+    triton_cache: str = ""
 
 
 @_sent(FROM_C, Number)
@@ -261,6 +321,17 @@ class TryLaunch(NamedTuple):
     shape: Shape
 
 
+@_sent(FROM_C, CodeReply)
+class GetCode(NamedTuple):
+    id: int
+
+
+@_sent(FROM_C, VariableReply)
+class GetVariable(NamedTuple):
+    module: int
+    name: str
+
+
 # What happened in C.
 
 
@@ -270,6 +341,31 @@ class Did(NamedTuple):
 
     ruling: int
     site: Site
+    fate: int = 0
+    # The CPU stands in for it, if it was not run.
+    is_covered: bool = False
+    # It was on record already, as a graph was captured.
+    is_replay: bool = False
+
+
+@_sent(FROM_C)
+class Faulted(NamedTuple):
+    """A kernel has ended badly. The fields are those of a GridResult of `emulator.h`."""
+
+    ruling: int
+    code: int
+    ending: int
+    error: int
+    instruction: int
+    block: Extent
+    thread: Extent
+    deed: str
+    site: Site
+
+
+@_sent(FROM_C)
+class Noticed(NamedTuple):
+    """Host code has been given the error of a kernel's fault."""
 
 
 @_sent(FROM_C)
@@ -356,7 +452,7 @@ class CalledOnCpu(NamedTuple):
 
 @_sent(FROM_GUEST)
 class Uncomputed(NamedTuple):
-    """An op, or else a line, whose results neither a kernel nor the CPU computed."""
+    """An op whose kernels did not run, and for which the CPU could not stand in after all."""
 
     what: str
 

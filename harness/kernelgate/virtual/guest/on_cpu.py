@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import capture
+from . import capture, unknown
 
 _C = torch._C
 _CPU, _GPU = torch.device("cpu"), torch.device("cuda", 0)
@@ -18,6 +18,8 @@ _KEYS = _C.DispatchKey
 _ABOVE = _C.DispatchKeySet(_KEYS.AutogradFunctionality)
 for _key in ("AutogradOther", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA", "Python"):
     _ABOVE = _ABOVE | _C.DispatchKeySet(getattr(_KEYS, _key))
+# These write all of their first argument, and read none of it.
+_OVERWRITING = ("copy_", "fill_", "zero_", "normal_", "uniform_", "random_", "exponential_")
 
 
 class Quietly:
@@ -83,6 +85,8 @@ class OnCpu:
 
     def __init__(self, schema: Any, function: Callable[..., Any]) -> None:
         self._function = function
+        self._only_writes_first = schema.name.removeprefix("aten::") in _OVERWRITING
+        self._outs = {each.name for each in schema.arguments if each.is_out}
         self._written = [
             argument.name if argument.kwarg_only else position
             for position, argument in enumerate(schema.arguments)
@@ -92,6 +96,11 @@ class OnCpu:
     def written(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs} if self._written else {}
         return [t for t in tensors_in([given.get(key) for key in self._written]) if t.is_cuda]
+
+    def inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """The tensors on the device whose values it reads."""
+        named = [value for name, value in kwargs.items() if name not in self._outs]
+        return [t for t in tensors_in([args[self._only_writes_first :], named]) if t.is_cuda]
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         written = self.written(args, kwargs)
@@ -127,6 +136,8 @@ class OnCpu:
             return _CPU if isinstance(value, torch.device) else value
 
         call = partial(self._function, *convert(args), **{k: convert(v) for k, v in kwargs.items()})
+        inputs = self.inputs(args, kwargs) if capturing or unknown.exists() else []
+        is_unknown = unknown.is_in(inputs)
         result = call()
         moved = [pairs[id(t)] for t in written if not _same_view(*pairs[id(t)])]
         for tensor, source in moved:
@@ -148,14 +159,35 @@ class OnCpu:
             return _copy_to_gpu(output)
 
         restored = map_tensors(restore, result)
+        if capturing or unknown.exists():
+            # A result that views an input has that one's values, and no others.
+            stored = {each.untyped_storage().data_ptr() for each in inputs}
+            results = (t for t in tensors_in(restored) if t.is_cuda and t.layout == torch.strided)
+            made = [*written, *(t for t in results if t.untyped_storage().data_ptr() not in stored)]
+            (unknown.mark if is_unknown else unknown.clear)(made)
         if capturing:
             outputs = [view_on_cpu(t) if t.is_cuda else t for t in tensors_in(restored)]
-            capture.record(partial(_replay, call, outputs, [(view_on_cpu(t), s) for t, s in moved]))
+            step = partial(_replay, call, outputs, [(view_on_cpu(t), s) for t, s in moved])
+            reads, writes = (list(map(view_on_cpu, each)) for each in (inputs, made))
+            capture.record(partial(_spreading, step, reads, writes))
+        # `convert` refers to itself, and would keep these tensors until the next collection.
+        pairs.clear()
         return restored
 
 
 def _same_view(tensor: Any, other: Any) -> bool:
     return bool(tensor.data_ptr() == other.data_ptr() and tensor.shape == other.shape)
+
+
+def _spreading(step: Callable[[], None], inputs: list[Any], outputs: list[Any]) -> None:
+    is_unknown = unknown.is_in(inputs)
+    try:
+        step()
+    except (IndexError, RuntimeError):
+        if not is_unknown:
+            raise
+    if unknown.exists():
+        (unknown.mark if is_unknown else unknown.clear)(outputs)
 
 
 def _replay(call: Callable[[], Any], outputs: list[Any], moved: list[tuple[Any, Any]]) -> None:

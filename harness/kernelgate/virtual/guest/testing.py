@@ -9,12 +9,12 @@ from typing import Any
 
 import pytest
 
-from . import link, messages
+from . import link, messages, unknown
 from .calls import lack_behind, values
 
 NOT_JUDGED = "not judged"
 _NO_VALUES = "it reads values that no kernel computed"
-# The fixtures and modules that launched a kernel with nothing to stand in for it.
+# The fixtures and modules whose host code has read unknown values.
 _suspect: set[object] = set()
 
 
@@ -23,10 +23,10 @@ def pytest_report_header() -> str:
 
 
 def _watch(key: object) -> Generator[None, Any, None]:
-    before, values.missing = values.missing, False
+    before, values.read = values.read, False
     yield
-    (_suspect.add if values.missing else _suspect.discard)(key)
-    values.missing |= before
+    (_suspect.add if values.read else _suspect.discard)(key)
+    values.read |= before
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -47,9 +47,9 @@ def pytest_collectreport(report: Any) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: Any) -> None:
-    values.missing = values.read = False
+    values.read = False
     if link.IS_VIRTUAL:
-        # A kernel that trapped in one test does not take the rest down.
+        # A kernel that faulted in one test does not take the rest down.
         link.library.kernelgate_recover()
 
 
@@ -57,7 +57,7 @@ def pytest_runtest_setup(item: Any) -> None:
 def pytest_runtest_call(item: Any) -> None:
     fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
     sources = [*item.listchain(), *(each for group in fixtures for each in group)]
-    values.missing |= any(source in _suspect for source in sources)
+    values.read |= any(source in _suspect for source in sources)
     comparison = sys.modules.get("torch.testing._comparison")
     if comparison and not hasattr(comparison.TensorLikePair._compare_values, "original"):
         _compare_only_real_values(comparison.TensorLikePair)
@@ -68,9 +68,8 @@ def _compare_only_real_values(pair: Any) -> None:
     original = pair._compare_values
 
     def compare(self: Any, actual: Any, expected: Any) -> None:
-        if values.missing and (values.read or actual.is_cuda):
-            values.note_read()
-        else:
+        values.note_read(unknown.is_in(each for each in (actual, expected) if each.is_cuda))
+        if not values.read:
             original(self, actual, expected)
 
     compare.original = original  # type: ignore[attr-defined]

@@ -11,9 +11,12 @@ from kernelgate.cuda.device import Device
 from kernelgate.cuda.error_names import driver_error_name
 from kernelgate.cuda.targets import Image
 from kernelgate.virtual.guest import messages, wire
-from kernelgate.virtual.guest.messages import ErrorCode, Number, Site, Text
+from kernelgate.virtual.guest.messages import ErrorCode, Fate, Number, Site, Text
+from kernelgate.virtual.host.codes import Codes
+from kernelgate.virtual.host.faults import describe_fault
 from kernelgate.virtual.host.modules import Function
-from kernelgate.virtual.host.record import BadCall, Gap, Problem, Record
+from kernelgate.virtual.host.reasons import REASONS, Reason
+from kernelgate.virtual.host.record import BadCall, Gap, KernelFault, Problem, Record
 from kernelgate.virtual.host.rules import Error, LaunchConfig, Refusal, explain
 from kernelgate.virtual.host.rulings import Rulings, log_line
 
@@ -35,10 +38,10 @@ def _without_phase(site: Site) -> Site:
 class Judge:
     """It handles a message in its method `on_KIND`. It is not thread-safe."""
 
-    def __init__(self, device: Device, log: TextIO) -> None:
-        self.record = Record()
+    def __init__(self, device: Device, log: TextIO, codes: Codes) -> None:
+        self.record, self._codes = Record(), codes
         self._device, self._target, self._log = device, device.target, log
-        self._rulings = rulings = Rulings(device.target)
+        self._rulings = rulings = Rulings(device.target, codes)
         self._ends: dict[tuple[str, ...], str] = {}
         # The sender of the message in hand, and the bytes that came with it.
         self._process: Hashable = None
@@ -49,6 +52,9 @@ class Judge:
         self.on_occupancy = rulings.occupancy
         self.on_clusters = rulings.clusters
         self.on_try_launch = rulings.try_launch
+        self.on_get_variable = rulings.get_variable
+        # Each process's last fault in a kernel.
+        self._faults: dict[Hashable, KernelFault] = {}
         self._handlers: dict[type, Callable[[Any], Any]] = {
             each: getattr(self, f"on_{wire.kind_of(each)}")
             for each in messages.FROM_C | messages.FROM_GUEST
@@ -87,18 +93,24 @@ class Judge:
         return Text(0 if name else Error.InvalidValue, name)
 
     def on_load_module(self, question: messages.LoadModule) -> messages.ModuleReply:
-        reply, gap = self._rulings.load_module(self._payload, question.library)
+        reply, gap = self._rulings.load_module(question, self._payload)
         if gap:
             self.record.gaps.append(Gap(gap, question.library))
         return reply
 
+    def on_get_code(self, question: messages.GetCode) -> messages.CodeReply:
+        return self._codes.describe(question.id)
+
     # What happened.
 
     def on_did(self, event: messages.Did) -> None:
-        function, refusal, line = self._rulings[event.ruling]
+        function, refusal, line, code = self._rulings[event.ruling]
         name, library, site = function.name, function.library, _without_phase(event.site)
+        reason = REASONS["refused"] if refusal else self._note_fate(event, function, code)
+        if event.is_replay:
+            return
         if line:
-            self._launched(name, library, line, site)
+            self._launched(name, library, line, site, reason.why if reason else "")
         if not site.file and library.endswith("/libtorch_cuda.so"):
             self.on_unmodelled(messages.Unmodelled(_UNHOOKED, library, site=event.site))
         if refusal:
@@ -108,13 +120,38 @@ class Judge:
         elif line:
             self.record.accepted(name, site, self._process)
 
-    def _launched(self, name: str, library: str, line: str, site: Site) -> None:
-        key = site.op, site.file, site.line, site.test
+    def _note_fate(self, event: messages.Did, function: Function, code: int) -> Reason | None:
+        key, site = (function.library, function.name), event.site
+        if event.fate == Fate.RAN:
+            self.record.ran[key] += 1
+            return None
+        reason = self._codes.reason(code, Fate(event.fate))
+        if event.fate != Fate.AFTER_FAULT:
+            self.record.not_run[(*key, reason)] += 1
+            if site.file and not event.is_covered:
+                self.record.uncomputed.add(site.op or f"{site.file}:{site.line}")
+        return reason
+
+    def on_faulted(self, event: messages.Faulted) -> None:
+        function = self._rulings[event.ruling].function
+        # One that only traps is on record as hollow.
+        if not (function.hollow and hollow_problem(function.name, function.library, event.site)):
+            lines = self._codes.lines_of(event.code, event.instruction)
+            fault = describe_fault(function, event._replace(site=_without_phase(event.site)), lines)
+            self._faults[self._process] = self.record.add_fault(fault)
+
+    def on_noticed(self, _: messages.Noticed) -> None:
+        if fault := self._faults.pop(self._process, None):
+            fault.noticed = True
+
+    def _launched(self, name: str, library: str, line: str, site: Site, why: str) -> None:
+        """`why` is empty if it ran."""
+        key = site.op, site.file, site.line, site.test, why
         if key not in self._ends:
             known = {"op": site.op, "file": site.file, "line": int(site.line or 0)}
-            known["test"] = site.test
+            known |= {"test": site.test, "why": why}
             pairs = (f', "{name}": {json.dumps(value)}' for name, value in known.items() if value)
-            self._ends[key] = "".join(pairs) + "}\n"
+            self._ends[key] = f', "ran": {json.dumps(not why)}' + "".join(pairs) + "}\n"
             self.record.ops.add(site.op)
         self._log.write(line + self._ends[key])
         self.record.launches[library, name] += 1
@@ -127,7 +164,7 @@ class Judge:
         config = LaunchConfig(tuple(event.grid), tuple(event.block), event.shared)
         if event.launched:
             line = log_line(Function(name, library, None, ()), config, event.error)
-            self._launched(name, library, line, site)
+            self._launched(name, library, line, site, REASONS["refused"].why if event.error else "")
         if event.error:
             refusal = explain(self._target, event.error, config)
             self.record.add(Problem(name, library, refusal, site, event.launched), self._process)
@@ -197,9 +234,8 @@ class Judge:
     def on_review(self, question: messages.Review) -> messages.ReviewReply:
         """A library's own runtime fails once, and remembers that, so it spoils later tests too."""
         test, gaps = question.test, self.record.gaps
-        # The end of a broken capture raises, so a test that passes has expected that.
         for problem in self.record.of_test(test) if question.passed else ():
-            problem.forgiven |= problem.refusal.code == "capture-broken"
+            problem.forgiven |= problem.may_be_expected
         errors = [p for p in self.record.of_test(test) if p.severity == "error" and not p.claimed]
         for problem in errors:
             problem.claimed = True

@@ -1,7 +1,7 @@
 """The device code that a process registers or loads, and what a target gets of it."""
 
-import re
 import struct
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from kernelgate.binary.cubin import KernelCode, attribute, read_cubin
 from kernelgate.binary.elf import MAGIC, Elf, Source
 from kernelgate.binary.fatbin import read_fatbin
 from kernelgate.binary.kernels import unpack
-from kernelgate.binary.ptx import read_ptx
+from kernelgate.binary.ptx import image_of_ptx, read_ptx
 from kernelgate.cuda.targets import Image, Target
 
 # In a cubin's header: the ABI that moved the arch up by a byte, and the older one's flag for `a`.
@@ -33,45 +33,81 @@ class Function:
 
 
 class Module:
-    """A fatbin, a cubin or PTX. Damage raises CorruptError."""
+    """A fatbin, a cubin or PTX. Damage raises CorruptError.
 
-    def __init__(self, data: bytes, library: str, target: Target) -> None:
-        self.library = library
-        source = Source(data, f"device code in {library}")
-        if container := read_fatbin(source):
+    `built_ptx` gives the PTX that a build has kept of it. That stands in for an image with no
+    kernels, which is what --fast makes.
+    """
+
+    def __init__(
+        self,
+        data: bytes,
+        library: str,
+        target: Target,
+        built_ptx: Callable[[], Sequence[bytes]] = tuple,
+        triton_cache: str = "",
+    ) -> None:
+        self.library, self.triton_cache, self._built_ptx = library, triton_cache, built_ptx
+        self._source = source = Source(data, f"device code in {library}")
+        container = read_fatbin(source)
+        self._entries = container.entries if container else ()
+        self.is_bare = not container
+        if container:
             entry = container.choose(target)
             self.built, self.image = tuple(container.images), entry.image if entry else None
-            self._data = unpack(source, entry) if entry else b""
+            self.code = unpack(source, entry) if entry else b""
             # The driver may have a way with an image that kernelgate cannot read.
             self.is_opaque = not entry and len(self.built) < len(container.entries)
         else:
             self.built = _image_of(data)
-            self.image, self._data, self.is_opaque = target.choose(self.built), data, not self.built
+            self.image, self.code, self.is_opaque = target.choose(self.built), data, not self.built
+
+    def unpack(self, image: Image) -> bytes:
+        return unpack(self._source, next(each for each in self._entries if each.image == image))
 
     @cached_property
-    def _elf(self) -> Elf:
-        return Elf(self._data, f"the {self.image} image in {self.library}")
+    def built_ptx(self) -> Sequence[bytes]:
+        return self._built_ptx()
+
+    @property
+    def ptx_image(self) -> bytes:
+        """Where the target chooses PTX."""
+        return next((t for t in self.built_ptx if image_of_ptx(t) == self.image), self.code)
 
     @cached_property
-    def _kernels(self) -> dict[str, KernelCode]:
-        if self.image is None:
-            return {}
-        code = read_ptx(self._data) if self.image.ptx else read_cubin(self._elf, self.image.arch)
-        return {kernel.name: kernel for kernel in code.kernels}
+    def cubin(self) -> Elf | None:
+        is_cubin = self.image and not self.image.ptx
+        return Elf(self.code, f"the {self.image} image in {self.library}") if is_cubin else None
+
+    @cached_property
+    def _in_cubin(self) -> dict[str, KernelCode]:
+        code = read_cubin(self.cubin, self.image.arch) if self.cubin and self.image else None
+        return {kernel.name: kernel for kernel in code.kernels} if code else {}
+
+    @cached_property
+    def _in_ptx(self) -> dict[str, tuple[KernelCode, bytes]]:
+        texts = self.built_ptx if self.cubin else [self.ptx_image] if self.image else []
+        return {kernel.name: (kernel, text) for text in texts for kernel in read_ptx(text).kernels}
+
+    @property
+    def kernel_names(self) -> list[str]:
+        return list(self._in_cubin)
 
     def function(self, name: str) -> Function:
-        code = self._kernels.get(name)
-        if code is None or self.image is None:
-            return Function(name, self.library, None, self.built)
-        bounds = ptx_bounds(self._data, code) if self.image.ptx else cubin_bounds(self._elf, code)
-        registers = code.registers or 0
-        return Function(name, self.library, self.image, self.built, code.hollow, registers, bounds)
+        known = name, self.library, self.image, self.built
+        if self.cubin and (code := self._in_cubin.get(name)):
+            return Function(
+                *known, code.hollow, code.registers or 0, cubin_bounds(self.cubin, code)
+            )
+        if not self._in_cubin and name in self._in_ptx:
+            code, text = self._in_ptx[name]
+            return Function(*known, code.hollow, 0, ptx_bounds(text, code))
+        return Function(name, self.library, None, self.built)
 
 
 def _image_of(data: bytes) -> tuple[Image, ...]:
     if not data.startswith(MAGIC):
-        found = re.search(rb"^\s*\.target\s+sm_(\d+)([af]?)", data[:65536], re.M)
-        return (Image(int(found[1]), found[2].decode(), ptx=True),) if found else ()
+        return (image,) if (image := image_of_ptx(data)) else ()
     elf = Elf(data)
     (flags,) = struct.unpack("<I", elf.read(48, 4))
     if data[8] < _NEW_ABI:

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from kernelgate.binary.names import demangle, shorten
 from kernelgate.cuda.error_names import error_name
+from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.report.model import Severity
 from kernelgate.virtual.guest.messages import Site
+from kernelgate.virtual.host.reasons import Reason
 from kernelgate.virtual.host.rules import Refusal
 
 _IDLE_CALL = re.compile("Get|Init|Free|Destroy|Release|Reset|Unload|Unregister")
@@ -35,13 +37,24 @@ class Problem:
         idle = not self.launched and self.site.kind == "setup"
         return "note" if self.forgiven else "warning" if idle else "error"
 
-    def __str__(self) -> str:
+    @property
+    def may_be_expected(self) -> bool:
+        """Whether it has raised an error, so that a test which passes must have expected it."""
+        return self.refusal.code == "capture-broken"
+
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.site.file, int(self.site.line or 0)
+
+    @property
+    def name(self) -> str:
         readable = demangle(self.kernel)
         name = shorten(readable)
         # All of CUTLASS's kernels have one name, and differ in its arguments alone.
-        if "<…>" in name:
-            name = readable.removeprefix("void ")[:119] + "…"
-        text = f"{name or 'A kernel'} {self.refusal.reason}."
+        return readable.removeprefix("void ")[:119] + "…" if "<…>" in name else name
+
+    def __str__(self) -> str:
+        text = f"{self.name or 'A kernel'} {self.refusal.reason}."
         error = f" with {error_name(self.refusal.error)}" if self.refusal.error else ""
         what = f"Refused{error}" if error or not self.launched else "Launched"
         before = "" if self.launched else " before any launch"
@@ -62,6 +75,31 @@ class BadCall(Problem):
         what = f"Refused with {error_name(error)}" if error else "Captured"
         where = ", ".join(filter(None, [what, str(self.site)]))
         return f"{self.kernel} {self.refusal.reason}. {where}."
+
+
+@dataclass
+class KernelFault(Problem):
+    """What one thread did, with which a kernel ended."""
+
+    culprit: str = ""
+    instruction: int = 0
+    # None without -lineinfo.
+    source: SourceLine | None = None
+    # Host code has been given the error.
+    noticed: bool = False
+
+    @property
+    def may_be_expected(self) -> bool:
+        return self.noticed and self.refusal.code == "kernel-trap"
+
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.source or super().place
+
+    def __str__(self) -> str:
+        line = f", at {self.source.file}:{self.source.line}" if self.source else ""
+        launched = f" Launched {self.site}." if str(self.site) else ""
+        return f"In {self.name}{line}, {self.culprit} {self.refusal.reason}.{launched}"
 
 
 @dataclass(frozen=True)
@@ -111,6 +149,11 @@ class Record:
     # By library and mangled name: all launches, accepted or not.
     launches: Counter[tuple[str, str]] = field(default_factory=Counter)
     total: int = 0
+    # The launches that were emulated, and the accepted ones that were not, with the reason.
+    ran: Counter[tuple[str, str]] = field(default_factory=Counter)
+    not_run: Counter[tuple[str, str, Reason]] = field(default_factory=Counter)
+    # Whether each source line ran. It is filled in when the session ends.
+    lines: dict[SourceLine, bool] = field(default_factory=dict)
     # Where each was first launched.
     sites: dict[tuple[str, str], Site] = field(default_factory=dict)
     ops: set[str] = field(default_factory=set)
@@ -144,6 +187,17 @@ class Record:
         if not problem.launched:
             for each in _retries(process, site, problem.kernel):
                 self._waiting.setdefault(each, []).append(problem)
+
+    def add_fault(self, fault: KernelFault) -> KernelFault:
+        """Addresses differ from launch to launch, so the first stands for the others."""
+        key = fault.kernel, fault.instruction, fault.refusal.code, fault.site._replace(call="")
+        kept = self.problems.setdefault(key, fault)
+        return kept if isinstance(kept, KernelFault) else fault
+
+    @property
+    def is_emulated(self) -> bool:
+        """Whether kernels ran, and none was left out."""
+        return bool(self.ran) and not self.not_run and not self.gaps
 
     def accepted(self, kernel: str, site: Site, process: Hashable) -> None:
         """Trying for more and settling for less is how host code finds what fits."""

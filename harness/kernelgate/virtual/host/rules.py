@@ -122,7 +122,7 @@ class LoadedKernel:
         return DEFAULT_SHARED - self._static if self.opted_in is None else self.opted_in
 
     @property
-    def _cluster(self) -> Dim:
+    def cluster(self) -> Dim:
         return self.function.bounds.cluster or self.set_cluster
 
     @property
@@ -140,7 +140,7 @@ class LoadedKernel:
         image, bounds = self.function.image, self.function.bounds
         declared = bounds.max_threads or math.prod(bounds.block or [MAX_THREADS])
         built = image.arch if image else 0
-        width, height, depth = self._cluster or (0, 0, 0)
+        width, height, depth = self.cluster or (0, 0, 0)
         return FunctionAttributes(
             max_threads_per_block=min(MAX_THREADS, declared, self._warps_by_registers * WARP),
             shared_size_bytes=self._static,
@@ -167,7 +167,7 @@ class LoadedKernel:
     def active_clusters(self, launch: LaunchConfig) -> int:
         """An upper bound: a real chip cannot form a cluster across its groups of SMs."""
         blocks = self.target.chip.sms * self.blocks_per_sm(math.prod(launch.block), launch.shared)
-        return blocks // math.prod(launch.cluster or self._cluster)
+        return blocks // math.prod(launch.cluster or self.cluster)
 
     def _too_much_shared(self, dynamic: int) -> str:
         parts = f" ({dynamic:,} dynamic and {self._static:,} static)" if self._static else ""
@@ -229,12 +229,12 @@ class LoadedKernel:
             yield Refusal(Error.CooperativeLaunchTooLarge, "launch-limit", reason)
 
     def _cluster_fault(self, launch: LaunchConfig) -> str:
-        bounds, cluster = self.function.bounds, launch.cluster or self._cluster
+        bounds, cluster = self.function.bounds, launch.cluster or self.cluster
         if not cluster:
             return "needs a cluster size, and is given none" if bounds.needs_cluster else ""
         asks, size = f"asks for a cluster of {_show(cluster)}", math.prod(cluster)
-        if cluster != (self._cluster or cluster):
-            return f"{asks}, and was built for {_show(self._cluster)}"
+        if cluster != (self.cluster or cluster):
+            return f"{asks}, and was built for {_show(self.cluster)}"
         if size > 1 and not self.target.has_clusters:
             return f"{asks}, and {self.target} has no clusters"
         if not 0 < size <= max(self.max_cluster, 1):
@@ -246,7 +246,7 @@ class LoadedKernel:
 
     def _preferred_cluster_fault(self, launch: LaunchConfig) -> str:
         """SM90 takes one of any size, also past the launch bounds, although the headers do not."""
-        preferred, cluster = launch.preferred_cluster, launch.cluster or self._cluster or (1, 1, 1)
+        preferred, cluster = launch.preferred_cluster, launch.cluster or self.cluster or (1, 1, 1)
         if not preferred:
             return ""
         asks = f"prefers a cluster of {_show(preferred)}"

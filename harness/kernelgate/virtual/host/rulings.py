@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Hashable
+from functools import partial
 from typing import NamedTuple
 
 from kernelgate.binary.names import demangle
@@ -11,6 +12,7 @@ from kernelgate.cuda.targets import Target
 from kernelgate.errors import KernelgateError
 from kernelgate.virtual.guest import messages
 from kernelgate.virtual.guest.messages import Decision, KernelState, Shape
+from kernelgate.virtual.host.codes import Codes
 from kernelgate.virtual.host.modules import Function, Module
 from kernelgate.virtual.host.rules import Error, LaunchConfig, LoadedKernel, Refusal
 
@@ -24,6 +26,7 @@ class Ruling(NamedTuple):
     refusal: Refusal | None
     # For a launch: its line of launches.jsonl, less the end.
     line: str = ""
+    code: int = 0
 
 
 def log_line(function: Function, config: LaunchConfig, error: int) -> str:
@@ -47,31 +50,38 @@ def log_line(function: Function, config: LaunchConfig, error: int) -> str:
 class Rulings:
     """Modules, functions and rulings are known by ids, which count from one."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, codes: Codes) -> None:
+        self._target, self._codes = target, codes
         self._module_ids: dict[Hashable, int] = {}
         # None for one that cannot be read.
         self._modules: dict[int, Module | None] = {}
-        self._functions: list[Function] = []
+        self._functions: list[tuple[Function, Module | None]] = []
         self._rulings: list[Ruling] = []
 
     def __getitem__(self, number: int) -> Ruling:
         return self._rulings[number - 1]
 
-    def load_module(self, data: bytes, library: str) -> tuple[messages.ModuleReply, str]:
+    def load_module(
+        self, question: messages.LoadModule, data: bytes
+    ) -> tuple[messages.ModuleReply, str]:
         """The reply, and what about the module is not modelled."""
-        key, gap = (hashlib.sha256(data).digest(), library), ""
+        fingerprint, gap = hashlib.sha256(data).hexdigest(), ""
+        key = fingerprint, question.library
         number = self._module_ids.setdefault(key, len(self._module_ids) + 1)
         if number not in self._modules:
-            self._modules[number], gap = self._read(data, library)
+            self._modules[number], gap = self._read(question, data, fingerprint)
         module = self._modules[number]
         known = (module.library, module.image, module.built) if module else ("", None, ())
         whole = LoadedKernel(self._target, Function("", *known))
         return messages.ModuleReply(self._decide(whole), number), gap
 
-    def _read(self, data: bytes, library: str) -> tuple[Module | None, str]:
+    def _read(
+        self, question: messages.LoadModule, data: bytes, fingerprint: str
+    ) -> tuple[Module | None, str]:
+        built = partial(self._codes.emulation.built_ptx, fingerprint)
         try:
-            module = Module(data, library, self._target)
+            module = Module(data, question.library, self._target, built, question.triton_cache)
+            _ = module.built_ptx
         except KernelgateError as error:
             return None, f"device code that it cannot read ({error})"
         if module.is_opaque:
@@ -81,7 +91,7 @@ class Rulings:
     def find_kernel(self, question: messages.FindKernel) -> messages.Number:
         module, name = self._modules[question.module], question.name
         function = module.function(name) if module else Function(name, "", None, ())
-        self._functions.append(function)
+        self._functions.append((function, module))
         return messages.Number(0 if function.image else Error.SymbolNotFound, len(self._functions))
 
     def get_attributes(self, question: messages.GetAttributes) -> messages.AttributesReply:
@@ -107,24 +117,32 @@ class Rulings:
         refusal = kernel.refuse_launch(config)
         line = log_line(kernel.function, config, refusal.error if refusal else 0)
         death = _DEATHS[kernel.function.bounds.dies_by]
-        return messages.LaunchReply(self._decide(kernel, refusal, line), death)
+        module = self._functions[question.kernel.id - 1][1]
+        runs = kernel.function.image and not refusal
+        code = self._codes.id_of(module, kernel.function, config.block) if module and runs else 0
+        cluster = config.cluster or kernel.cluster or (0, 0, 0)
+        decision = self._decide(kernel, refusal, line, code)
+        return messages.LaunchReply(decision, death, code, messages.Extent(*cluster))
+
+    def get_variable(self, question: messages.GetVariable) -> messages.VariableReply:
+        return self._codes.variable(self._modules[question.module], question.name)
 
     def _kernel(self, state: KernelState) -> LoadedKernel:
         return LoadedKernel(
             self._target,
-            self._functions[state.id - 1],
+            self._functions[state.id - 1][0],
             opted_in=None if state.dynamic_shared < 0 else state.dynamic_shared,
             set_cluster=tuple(state.cluster) if min(state.cluster) > 0 else (),
             large_clusters=state.large_clusters > 0,
         )
 
     def _decide(
-        self, kernel: LoadedKernel, refusal: Refusal | None = None, line: str = ""
+        self, kernel: LoadedKernel, refusal: Refusal | None = None, line: str = "", code: int = 0
     ) -> Decision:
         """A kernel with no image is refused for that, whatever else is wrong."""
         if kernel.function.built:
             refusal = kernel.absence or refusal
-            self._rulings.append(Ruling(kernel.function, refusal, line))
+            self._rulings.append(Ruling(kernel.function, refusal, line, code))
             return Decision(refusal.error if refusal else 0, len(self._rulings))
         # Its module could not be read, which is on record as a gap.
         return Decision(Error.NotSupported, ruling=0)

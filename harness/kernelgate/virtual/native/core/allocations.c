@@ -10,6 +10,7 @@
 #include "messages.h"
 #include "nvidia.h"
 #include "support.h"
+#include "values.h"
 
 typedef struct Entry {
   struct Entry *next;
@@ -48,9 +49,12 @@ Allocation allocation_at(const void *address) {
 }
 
 static void remember(Allocation allocation) {
+  static long last_id;
   LOCKED;
+  allocation.id = ++last_id;
   Entry entry = {.next = entries, .allocation = allocation};
   entries = duplicate(&entry, sizeof entry);
+  forget_values(region_at(allocation.start, allocation.size));
 }
 
 void adopt_memory(void *start, size_t size, int type) {
@@ -90,6 +94,7 @@ int release_allocation(void *start) {
     Entry *entry = *link;
     if (entry->allocation.start != start) continue;
     if (entry->allocation.ours) munmap(start, entry->allocation.size);
+    forget_values(region_at(start, entry->allocation.size));
     give_back_memory(entry->allocation.counted);
     *link = entry->next;
     free(entry);

@@ -1,6 +1,7 @@
 /* The errors that outlast the call that met them. */
 #include "errors.h"
 
+#include "messages.h"
 #include "nvidia.h"
 
 static __thread int last_error;
@@ -18,7 +19,10 @@ void note_kernel_death(int code) {
   if (!unnoticed_fault) unnoticed_fault = code;
 }
 
+bool has_kernel_died(void) { return unnoticed_fault; }
+
 int notice_fault(void) {
+  if (unnoticed_fault && !fault) tell_noticed(GO_ON);
   fault = unnoticed_fault;
   return fault;
 }

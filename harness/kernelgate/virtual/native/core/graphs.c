@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "allocations.h"
 #include "hook.h"
 #include "nvidia.h"
 #include "streams.h"
@@ -16,6 +17,8 @@ typedef struct Saved {
   struct Saved *next;
   void *start, *contents;
   size_t size;
+  /* That allocation may be freed before the capture ends. */
+  long allocation;
 } Saved;
 
 static void widen(Progress *progress, size_t streams) {
@@ -64,10 +67,12 @@ void finish_graph(Graph *graph) {
   while (graph->saved) {
     Saved *saved = graph->saved;
     graph->saved = saved->next;
-    memcpy(saved->start, saved->contents, saved->size);
+    if (allocation_at(saved->start).id == saved->allocation)
+      memcpy(saved->start, saved->contents, saved->size);
     free(saved->contents);
     free(saved);
   }
+  free(graph->saved_regions.each);
   graph->capturing = false;
   kernelgate_captures--;
 }
@@ -82,8 +87,16 @@ void add_node(Stream *stream, Work work) {
 }
 
 void save_until_end(Graph *graph, void *start, size_t size) {
+  const Regions *known = &graph->saved_regions;
+  size_t at = first_after(known, (uintptr_t)start);
+  Region first = at < known->count ? known->each[at] : (Region){0};
+  /* Only the oldest copy of these bytes counts. */
+  if (first.start <= (uintptr_t)start && (uintptr_t)start + size <= first.start + first.size)
+    return;
+  add_region(&graph->saved_regions, (Region){(uintptr_t)start, size});
   Saved saved = {
       .next = graph->saved, .start = start, .contents = duplicate(start, size), .size = size};
+  saved.allocation = allocation_at(start).id;
   graph->saved = duplicate(&saved, sizeof saved);
 }
 
@@ -98,6 +111,7 @@ void release_graph(Graph *graph) {
   while (graph->first) {
     Node *node = graph->first;
     graph->first = node->next;
+    free(node->work.owned);
     free(node);
   }
 }

@@ -1,7 +1,6 @@
 /* Finds a kernel by its key. */
 #include "kernels.h"
 
-#include "callers.h"
 #include "support.h"
 
 typedef struct Entry {
@@ -49,14 +48,9 @@ Kernel *add_kernel(Module *module, const char *name) {
 }
 
 KernelState state_of(Kernel *kernel) {
-  Module *module = kernel->module;
-  /* Not under our lock: this takes the loader's, which a library holds while it registers. */
-  AUTO_FREE char *library = module->image ? library_at(module->image) : NULL;
+  long module = id_of(kernel->module);
   LOCKED;
-  if (module->image) send_module(module, library);
-  if (!kernel->state.id) {
-    kernel->state.id =
-        ask_find_kernel((FindKernel){.module = module->id, .name = kernel->name}).value;
-  }
+  if (!kernel->state.id)
+    kernel->state.id = ask_find_kernel((FindKernel){.module = module, .name = kernel->name}).value;
   return kernel->state;
 }

@@ -1,11 +1,10 @@
-/* Every way to launch ends here. The judge decides, and no kernel runs. */
+/* Every way to launch ends here. The judge decides, and the emulator runs the kernel. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "captures.h"
 #include "errors.h"
-#include "hook.h"
-#include "kernels.h"
-#include "streams.h"
+#include "running.h"
 #include "support.h"
 
 /* The attributes up to this one either have a rule, or cannot get a launch refused. */
@@ -53,9 +52,82 @@ cudaLaunchConfig_t as_cooperative(cudaLaunchConfig_t config) {
   return config;
 }
 
-static void run_kernel(const Work *work) { note_kernel_death(work->kernel.death); }
+static bool copy_buffer(Launch *launch, void **extra) {
+  const void *buffer = NULL;
+  const size_t *size = NULL;
+  for (; extra && (uintptr_t)extra[0] != CU_LAUNCH_PARAM_END_AS_INT; extra += 2) {
+    if ((uintptr_t)extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT) buffer = extra[1];
+    if ((uintptr_t)extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT) size = extra[1];
+  }
+  if (!buffer || !size || *size < launch->code->parameter_bytes) return false;
+  memcpy(launch->parameters, buffer, launch->code->parameter_bytes);
+  return true;
+}
 
-int launch(const void *key, const cudaLaunchConfig_t *config, int runtime) {
+static bool copy_arguments(Launch *launch, Arguments arguments) {
+  const Code *code = launch->code;
+  if (!arguments.each && code->parameter_count) return copy_buffer(launch, arguments.extra);
+  for (size_t at = 0; at < code->parameter_count; at++) {
+    Parameter parameter = code->parameters[at];
+    if (!arguments.each[at]) return false;
+    memcpy(launch->parameters + parameter.offset, arguments.each[at], parameter.size);
+  }
+  return true;
+}
+
+static void set_axes(uint32_t axes[3], Extent extent) {
+  axes[0] = extent.x, axes[1] = extent.y, axes[2] = extent.z;
+}
+
+static Launch *new_launch(Kernel *kernel, Shape shape, LaunchReply reply, Arguments arguments) {
+  Code *code = code_of(kernel, reply.code);
+  size_t size = (sizeof(Launch) + code->parameter_bytes) / PARAMETER_ALIGNMENT + 1;
+  Launch *launch = aligned_alloc(PARAMETER_ALIGNMENT, size * PARAMETER_ALIGNMENT);
+  launch->code = code;
+  launch->ruling = reply.decision.ruling;
+  launch->death = reply.death;
+  launch->has_arguments = copy_arguments(launch, arguments);
+  launch->grid = code->grid;
+  set_axes(launch->grid.grid, shape.grid);
+  set_axes(launch->grid.block, shape.block);
+  set_axes(launch->grid.cluster, reply.cluster);
+  launch->grid.dynamic_shared = shape.dynamic_shared;
+  launch->grid.cooperative = shape.cooperative;
+  launch->grid.parameters = launch->parameters;
+  return launch;
+}
+
+static Did event_of(const Launch *launch, Fate fate) {
+  bool is_covered = launch->cover != COVER_NONE;
+  return (Did){
+      .ruling = launch->ruling, .fate = fate, .is_covered = is_covered, .site = launch->site};
+}
+
+static void replay_launch(const Work *work) {
+  Launch *launch = work->owned;
+  launch->site.test = getenv("PYTEST_CURRENT_TEST");
+  Did event = event_of(launch, run_launch(launch, NULL));
+  event.is_replay = true;
+  if (event.fate != FATE_RAN) tell_did(event, GO_ON);
+}
+
+static void start(Launch *launch, void *stream) {
+  Graph *capture = capture_of(stream);
+  launch->site = locate(HOOK_LAUNCHED, 0, &launch->buffer);
+  launch->cover = launch->buffer.answer;
+  Fate fate = run_launch(launch, capture);
+  bool cpu_stands_in = launch->cover != COVER_NONE && fate != FATE_RAN;
+  if (cpu_stands_in) notify_python(HOOK_NOT_RUN, 0);
+  tell_did(event_of(launch, fate), GO_ON);
+  /* In a graph, what Python records takes its place. Should it not run at a replay, nothing does.
+   */
+  launch->cover = COVER_NONE;
+  Work work = cpu_stands_in ? (Work){.run = run_nothing} : (Work){.run = replay_launch};
+  work.owned = launch;
+  if (!capture_work(stream, work)) free(launch);
+}
+
+int launch(const void *key, const cudaLaunchConfig_t *config, Arguments arguments, int runtime) {
   Kernel *kernel = kernel_of(key);
   Graph *capture = capture_of(config->stream);
   if (current_fault()) return current_fault();
@@ -66,19 +138,14 @@ int launch(const void *key, const cudaLaunchConfig_t *config, int runtime) {
   int code = check_stream(config->stream);
   if (code) return code;
 
-  KernelState state = state_of(kernel);
-  LaunchReply reply =
-      ask_try_launch((TryLaunch){.kernel = state, .shape = shape_of(config, runtime)});
+  TryLaunch question = {.kernel = state_of(kernel), .shape = shape_of(config, runtime)};
+  LaunchReply reply = ask_try_launch(question);
   code = report_if_refused(reply.decision);
   if (code) {
     /* CUDA 12's runtime refuses a bad shape by itself, and the driver never hears of it. */
     if (capture && code != cudaErrorInvalidConfiguration) capture->invalidated = true;
     return code;
   }
-
-  SiteBuffer buffer;
-  Site site = locate(HOOK_LAUNCHED, capture != NULL, &buffer);
-  tell_did((Did){.ruling = reply.decision.ruling, .site = site}, GO_ON);
-  submit(config->stream, (Work){.run = run_kernel, .kernel = {.death = reply.death}});
+  start(new_launch(kernel, question.shape, reply, arguments), config->stream);
   return CUDA_SUCCESS;
 }

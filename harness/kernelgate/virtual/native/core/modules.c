@@ -1,7 +1,9 @@
 /* Images of device code, and their way to the judge. */
 #include <elf.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "callers.h"
 #include "kernels.h"
 #include "support.h"
 
@@ -47,9 +49,22 @@ Module *new_module(const void *image) {
 
 Decision send_module(Module *module, const char *library) {
   LOCKED;
-  LoadModule question = {.payload_size = size_of_image(module->image), .library = library};
+  LoadModule question = {
+      .payload_size = size_of_image(module->image),
+      .library = library,
+      .triton_cache = getenv("TRITON_CACHE_DIR"),
+  };
   ModuleReply reply = ask_load_module(question, module->image);
   module->id = reply.module;
   module->image = NULL;
   return reply.decision;
+}
+
+long id_of(Module *module) {
+  const void *image = module->image;
+  /* Not under our lock: this takes the loader's, which a library holds while it registers. */
+  AUTO_FREE char *library = image ? library_at(image) : NULL;
+  LOCKED;
+  if (module->image) send_module(module, library);
+  return module->id;
 }

@@ -43,6 +43,8 @@ void kernelgate_preserve(void *stream, void *start, size_t size) {
   if (graph) save_until_end(graph, start, size);
 }
 
+void run_nothing(UNUSED const Work *work) {}
+
 static void run_python_step(const Work *work) { notify_python(HOOK_REPLAY, work->python_step); }
 
 /* For Python, which keeps its steps itself, by number. */

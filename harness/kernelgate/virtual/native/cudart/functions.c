@@ -12,8 +12,6 @@ void __cudaRegisterFunction(Module *module, const void *host_function, UNUSED ch
   add_key(host_function, add_kernel(module, name));
 }
 
-char __cudaInitModule(void) { return true; }
-
 int rtGetKernel(Kernel **out, const void *key) {
   *out = kernel_of(key);
   return *out ? cudaSuccess : cudaErrorInvalidDeviceFunction;

@@ -9,20 +9,20 @@ static cudaLaunchConfig_t config_of(dim3 grid, dim3 block, size_t shared, void *
       .gridDim = grid, .blockDim = block, .dynamicSmemBytes = shared, .stream = stream};
 }
 
-int rtLaunchKernelExC(const cudaLaunchConfig_t *config, const void *key) {
-  return launch(key, config, runtime_version() / VERSION_PER_MAJOR);
+int rtLaunchKernelExC(const cudaLaunchConfig_t *config, const void *key, void **arguments) {
+  return launch(key, config, (Arguments){.each = arguments}, runtime_version() / VERSION_PER_MAJOR);
 }
 
-int rtLaunchKernel(const void *key, dim3 grid, dim3 block, UNUSED void **arguments, size_t shared,
+int rtLaunchKernel(const void *key, dim3 grid, dim3 block, void **arguments, size_t shared,
                    void *stream) {
   cudaLaunchConfig_t config = config_of(grid, block, shared, stream);
-  return rtLaunchKernelExC(&config, key);
+  return rtLaunchKernelExC(&config, key, arguments);
 }
 
-int rtLaunchCooperativeKernel(const void *key, dim3 grid, dim3 block, UNUSED void **arguments,
+int rtLaunchCooperativeKernel(const void *key, dim3 grid, dim3 block, void **arguments,
                               size_t shared, void *stream) {
   cudaLaunchConfig_t config = as_cooperative(config_of(grid, block, shared, stream));
-  return rtLaunchKernelExC(&config, key);
+  return rtLaunchKernelExC(&config, key, arguments);
 }
 
 /* `<<<>>>` pushes before it evaluates the arguments, which may launch too. */

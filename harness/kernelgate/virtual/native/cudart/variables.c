@@ -1,48 +1,64 @@
-/* The runtime: __device__ variables. Each gets memory of its own when it is first used, and starts
- * as zeros, whatever its initialiser. A `symbol` is the address of its shadow on the host. */
+/* The runtime: __device__ variables. A `symbol` is the address of one's shadow on the host. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "allocations.h"
 #include "driver.h"
 #include "errors.h"
-#include "nvidia.h"
+#include "kernels.h"
 #include "support.h"
 
-typedef struct Variable {
-  struct Variable *next;
-  const void *symbol;
-  void *address;
-  size_t size;
-} Variable;
+enum { MANAGED_ALIGNMENT = 256 };
 
-static Variable *variables;
+typedef struct Symbol {
+  struct Symbol *next;
+  const void *shadow;
+  Variable *variable;
+} Symbol;
 
-void __cudaRegisterVar(UNUSED void *module, const void *symbol, UNUSED char *address,
-                       UNUSED const char *name, UNUSED int external, size_t size) {
+static Symbol *symbols;
+
+static Variable *add_symbol(Module *module, const void *shadow, const char *name, size_t size) {
   LOCKED;
-  Variable variable = {.next = variables, .symbol = symbol, .size = size};
-  variables = duplicate(&variable, sizeof variable);
+  Symbol symbol = {.next = symbols, .shadow = shadow, .variable = variable_named(module, name)};
+  symbols = duplicate(&symbol, sizeof symbol);
+  symbol.variable->size = size;
+  return symbol.variable;
 }
 
-void __cudaRegisterManagedVar(UNUSED void *module, void **pointer, UNUSED char *address,
-                              UNUSED const char *name, UNUSED int external, size_t size) {
-  *pointer = calloc(1, size);
+void __cudaRegisterVar(Module *module, const void *symbol, UNUSED char *address, const char *name,
+                       UNUSED int external, size_t size, int is_constant) {
+  add_symbol(module, symbol, name, size)->is_output = !is_constant;
+}
+
+void __cudaRegisterManagedVar(Module *module, void **pointer, UNUSED char *address,
+                              const char *name, UNUSED int external, size_t size) {
+  if (posix_memalign(pointer, MANAGED_ALIGNMENT, size)) abort();
+  Variable *variable = add_symbol(module, *pointer, name, size);
+  variable->address = memset(*pointer, 0, size);
+  variable->is_output = true;
   adopt_memory(*pointer, size, cudaMemoryTypeManaged);
 }
 
+/* Host code calls this before it first uses a __managed__ variable. */
+char __cudaInitModule(Module *module) {
+  for (Variable *each = module->variables; each; each = each->next) {
+    if (each->address) address_of(each);
+  }
+  return true;
+}
+
 /* `end` is how many of its bytes the caller needs it to have. */
-static int find_variable(const void *symbol, size_t end, const Variable **out) {
-  Variable *variable = variables;
-  while (variable && variable->symbol != symbol) variable = variable->next;
-  if (!variable) {
+static int find_variable(const void *shadow, size_t end, const Variable **out) {
+  Symbol *symbol = symbols;
+  while (symbol && symbol->shadow != shadow) symbol = symbol->next;
+  if (!symbol) {
     report_unregistered();
     return cudaErrorInvalidSymbol;
   }
-  LOCKED;
-  if (!variable->address)
-    allocate(&variable->address, variable->size, UNCOUNTED, cudaMemoryTypeDevice);
-  *out = variable;
-  return end > variable->size ? cudaErrorInvalidValue : cudaSuccess;
+  *out = symbol->variable;
+  address_of(symbol->variable);
+  return end > symbol->variable->size ? cudaErrorInvalidValue : cudaSuccess;
 }
 
 int rtGetSymbolAddress(void **out, const void *symbol) {
@@ -63,8 +79,7 @@ int rtMemcpyToSymbolAsync(const void *symbol, const void *from, size_t size, siz
                           UNUSED int kind, void *stream) {
   const Variable *variable;
   int code = find_variable(symbol, offset + size, &variable);
-  if (!code)
-    code = copy_async((char *)variable->address + offset, from, size, cudaMemcpyDefault, stream);
+  if (!code) code = copy_async(variable->address + offset, from, size, cudaMemcpyDefault, stream);
   return code;
 }
 
@@ -72,8 +87,7 @@ int rtMemcpyFromSymbolAsync(void *to, const void *symbol, size_t size, size_t of
                             UNUSED int kind, void *stream) {
   const Variable *variable;
   int code = find_variable(symbol, offset + size, &variable);
-  if (!code)
-    code = copy_async(to, (char *)variable->address + offset, size, cudaMemcpyDefault, stream);
+  if (!code) code = copy_async(to, variable->address + offset, size, cudaMemcpyDefault, stream);
   return code;
 }
 

@@ -9,6 +9,7 @@
 #include "hook.h"
 #include "nvidia.h"
 #include "support.h"
+#include "values.h"
 
 /* What is wrong with these bytes, for the caller to free, or NULL. */
 static char *misfit(const char *verb, const void *start, size_t size, bool on_device) {
@@ -35,7 +36,12 @@ static bool shows_device_memory_to_host(void *to, const void *from) {
 }
 
 static void run_copy(const Work *work) {
-  if (shows_device_memory_to_host(work->copy.to, work->copy.from)) notify_python(HOOK_READ, 0);
+  bool unknown = kernelgate_is_unknown(region_at(work->copy.from, work->copy.size));
+  if (shows_device_memory_to_host(work->copy.to, work->copy.from)) {
+    notify_python(HOOK_READ, unknown);
+  } else {
+    kernelgate_mark(region_at(work->copy.to, work->copy.size), unknown);
+  }
   memmove(work->copy.to, work->copy.from, work->copy.size);
 }
 
@@ -102,6 +108,7 @@ int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *stream) 
 static void run_fill(const Work *work) {
   char *to = work->fill.to;
   size_t width = work->fill.width;
+  kernelgate_mark(region_at(to, work->fill.count * width), false);
   if (width == 1) {
     memset(to, work->fill.value, work->fill.count);
     return;

@@ -92,8 +92,6 @@ int cuEventSynchronize(Event *event) {
   return code ? code : notice_fault();
 }
 
-static void run_nothing(UNUSED const Work *work) {}
-
 int cuStreamWaitEvent(void *stream, const Event *event, unsigned flags) {
   int code = event ? check_stream(stream) : CUDA_ERROR_INVALID_HANDLE;
   if (code) return code;

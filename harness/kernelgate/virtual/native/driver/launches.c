@@ -16,33 +16,33 @@ static cudaLaunchConfig_t runtime_form(const CUlaunchConfig *config) {
   };
 }
 
-int cuLaunchKernelEx(const CUlaunchConfig *given, const void *key) {
+int cuLaunchKernelEx(const CUlaunchConfig *given, const void *key, void **arguments, void **extra) {
   cudaLaunchConfig_t config = runtime_form(given);
-  return launch(key, &config, THROUGH_DRIVER);
+  return launch(key, &config, (Arguments){arguments, extra}, THROUGH_DRIVER);
 }
 
 int cuLaunchKernel(const void *key, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
-                   void *stream) {
+                   void *stream, void **arguments, void **extra) {
   cudaLaunchConfig_t config = {
       .gridDim = {grid_x, grid_y, grid_z},
       .blockDim = {block_x, block_y, block_z},
       .dynamicSmemBytes = shared,
       .stream = stream,
   };
-  return launch(key, &config, THROUGH_DRIVER);
+  return launch(key, &config, (Arguments){arguments, extra}, THROUGH_DRIVER);
 }
 
 int cuLaunchCooperativeKernel(const void *key, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                               unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
-                              void *stream) {
+                              void *stream, void **arguments) {
   cudaLaunchConfig_t config = as_cooperative((cudaLaunchConfig_t){
       .gridDim = {grid_x, grid_y, grid_z},
       .blockDim = {block_x, block_y, block_z},
       .dynamicSmemBytes = shared,
       .stream = stream,
   });
-  return launch(key, &config, THROUGH_DRIVER);
+  return launch(key, &config, (Arguments){.each = arguments}, THROUGH_DRIVER);
 }
 
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *out, const void *key, int threads,

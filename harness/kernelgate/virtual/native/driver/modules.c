@@ -1,10 +1,11 @@
-/* The driver: loading device code, and finding kernels in it. A library is a module. */
+/* The driver: loading device code, and finding things in it. A library is a module. */
 #include <elf.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "callers.h"
+#include "errors.h"
 #include "kernels.h"
 #include "support.h"
 
@@ -63,5 +64,18 @@ int cuModuleGetFunction(Kernel **out, Module *module, const char *name) {
   Kernel *kernel = module->kernels;
   while (kernel && strcmp(kernel->name, name) != 0) kernel = kernel->next;
   *out = kernel ? kernel : add_kernel(module, strdup(name));
+  return CUDA_SUCCESS;
+}
+
+int cuModuleGetGlobal_v2(void **out, size_t *size, Module *module, const char *name) {
+  int code = ask_get_variable((GetVariable){.module = module->id, .name = name}).error;
+  if (code == CUDA_ERROR_NOT_SUPPORTED)
+    return unmodelled_in_driver("cuModuleGetGlobal, in a module whose PTX it lacks");
+  if (code) return code;
+  Variable *variable = variable_named(module, name);
+  char *address = address_of(variable);
+  variable->is_output = true;
+  if (out) *out = address;
+  if (size) *size = variable->size;
   return CUDA_SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* The driver: tensor maps. Only a kernel reads one, so it stays empty. */
+/* The driver: tensor maps. No kernel that reads one is run, so it holds its address alone. */
 #include <string.h>
 
 #include "device.h"
@@ -12,6 +12,6 @@ int cuTensorMapEncodeTiled(CUtensorMap *map, UNUSED int type, unsigned rank, voi
     return CUDA_ERROR_NOT_SUPPORTED;
   if (rank < 1 || rank > HIGHEST_RANK) return CUDA_ERROR_INVALID_VALUE;
   if ((uintptr_t)address % ADDRESS_ALIGNMENT) return CUDA_ERROR_INVALID_VALUE;
-  memset(map, 0, sizeof *map);
+  memcpy(memset(map, 0, sizeof *map), &address, sizeof address);
   return CUDA_SUCCESS;
 }

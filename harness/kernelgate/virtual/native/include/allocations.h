@@ -5,6 +5,8 @@
 #include <stddef.h>
 
 typedef struct {
+  /* No other has had it. */
+  long id;
   char *start;
   size_t size;
   /* How much of it counts towards the cap. */

@@ -1,6 +1,8 @@
 /* The errors that outlast a call, and the calls that the virtual GPU does not model. */
 #pragma once
 
+#include <stdbool.h>
+
 /* core/errors.c */
 
 /* Keeps an error for cudaGetLastError, and returns it. The driver keeps none. */
@@ -8,8 +10,9 @@ int runtime_result(int code);
 int last_runtime_error(void);
 void clear_last_runtime_error(void);
 
-/* A kernel that traps is noticed at the next synchronisation. From then on, all work fails. */
+/* A kernel that faults is noticed at the next synchronisation. From then on, all work fails. */
 void note_kernel_death(int code);
+bool has_kernel_died(void);
 int notice_fault(void);
 int current_fault(void);
 

@@ -9,9 +9,12 @@ extern int kernelgate_captures;
 /* Holds the texts of a Site. */
 typedef struct {
   char text[2048];
+  /* What the hook returned. */
+  int answer;
 } SiteBuffer;
 
 /* The running test, and where Python is. The event is HOOK_LOCATE or HOOK_LAUNCHED. */
 Site locate(HookEvent event, long argument, SiteBuffer *buffer);
 
-void notify_python(HookEvent event, long argument);
+/* Returns the hook's answer, or zero where there is no Python. */
+int notify_python(HookEvent event, long argument);

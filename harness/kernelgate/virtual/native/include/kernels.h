@@ -1,4 +1,4 @@
-/* Modules, their kernels, and launches.
+/* Modules, their kernels and variables, and launches.
  *
  * A `key` stands for a kernel: it is the kernel's host function, or a handle that we gave out. */
 #pragma once
@@ -10,6 +10,7 @@
 #include "nvidia.h"
 
 typedef struct Kernel Kernel;
+typedef struct Variable Variable;
 
 typedef struct {
   /* It is the caller's, who may free it after the load. So it is NULL once it has been sent. */
@@ -17,6 +18,7 @@ typedef struct {
   /* The judge's id for it, or zero before it is sent. */
   long id;
   Kernel *kernels;
+  Variable *variables;
   bool unloaded;
 } Module;
 
@@ -26,6 +28,19 @@ struct Kernel {
   const char *name;
   /* Its id is zero before the judge is asked for it. */
   KernelState state;
+  struct Code *codes;
+};
+
+struct Variable {
+  Variable *next;
+  Module *module;
+  const char *name;
+  /* NULL until it is first used. */
+  char *address;
+  size_t size;
+  /* Host code can name it, and a kernel can write it. */
+  bool is_output;
+  bool is_initialised, is_unknown;
 };
 
 /* core/modules.c */
@@ -35,6 +50,17 @@ size_t size_of_image(const void *image);
 /* Takes an image, or nvcc's wrapper around one. */
 Module *new_module(const void *image);
 Decision send_module(Module *module, const char *library);
+/* For one that was registered. It is sent when it is first needed. */
+long id_of(Module *module);
+
+/* core/variables.c */
+
+/* It is added if the module has none of this name yet. */
+Variable *variable_named(Module *module, const char *name);
+/* With its initial value in place, where the module's PTX gives that. NULL if there is no such. */
+char *address_of(Variable *variable);
+/* After one of the module's kernels was not run. */
+void lose_variables(Module *module);
 
 /* core/kernels.c */
 
@@ -61,4 +87,10 @@ enum { THROUGH_DRIVER = 0 };
 
 Shape shape_of(const cudaLaunchConfig_t *config, int runtime);
 cudaLaunchConfig_t as_cooperative(cudaLaunchConfig_t config);
-int launch(const void *key, const cudaLaunchConfig_t *config, int runtime);
+
+/* A pointer to each argument, or else the driver's list that names one buffer with them all. */
+typedef struct {
+  void **each, **extra;
+} Arguments;
+
+int launch(const void *key, const cudaLaunchConfig_t *config, Arguments arguments, int runtime);

@@ -11,7 +11,29 @@ typedef enum {
   HOOK_LAUNCHED = 1,
   HOOK_READ = 2,
   HOOK_REPLAY = 3,
+  HOOK_NOT_RUN = 4,
+  HOOK_HAS_READ_UNKNOWN = 5,
 } HookEvent;
+
+typedef enum {
+  COVER_NONE = 0,
+  COVER_READY = 1,
+  COVER_NEEDED = 2,
+} Cover;
+
+typedef enum {
+  FATE_RAN = 0,
+  FATE_NO_CODE = 1,
+  FATE_OTHER_ARCH = 2,
+  FATE_NOT_LOADED = 3,
+  FATE_NO_ARGUMENTS = 4,
+  FATE_OVER_BUDGET = 5,
+  FATE_OUT_OF_TIME = 6,
+  FATE_NO_MEMORY = 7,
+  FATE_ON_UNKNOWN_VALUES = 8,
+  FATE_AFTER_UNRUN = 9,
+  FATE_AFTER_FAULT = 10,
+} Fate;
 
 typedef struct {
   long long error;
@@ -42,6 +64,7 @@ typedef struct {
 typedef struct {
   unsigned long long payload_size;
   const char *library;
+  const char *triton_cache;
 } LoadModule;
 
 typedef struct {
@@ -146,7 +169,36 @@ typedef struct {
 typedef struct {
   Decision decision;
   long long death;
+  long long code;
+  Extent cluster;
 } LaunchReply;
+
+typedef struct {
+  long long id;
+} GetCode;
+
+typedef struct {
+  long long error;
+  long long fate;
+  const char *library;
+  const char *coverage;
+  const char *parameters;
+  long long knows_parameters;
+  long long budget;
+  long long seconds;
+} CodeReply;
+
+typedef struct {
+  long long module;
+  const char *name;
+} GetVariable;
+
+typedef struct {
+  long long error;
+  unsigned long long size;
+  const char *initial;
+  const char *pointers;
+} VariableReply;
 
 typedef struct {
   const char *test;
@@ -160,7 +212,22 @@ typedef struct {
 typedef struct {
   long long ruling;
   Site site;
+  long long fate;
+  long long is_covered;
+  long long is_replay;
 } Did;
+
+typedef struct {
+  long long ruling;
+  long long code;
+  long long ending;
+  long long error;
+  long long instruction;
+  Extent block;
+  Extent thread;
+  const char *deed;
+  Site site;
+} Faulted;
 
 typedef struct {
   const char *call;
@@ -235,7 +302,7 @@ static inline Text ask_driver_error_name(DriverErrorName message) {
 
 static inline ModuleReply ask_load_module(LoadModule message, const void *payload) {
   ModuleReply reply;
-  ask_with_payload((Message){"load_module", "us", &message}, payload, message.payload_size, "iii",
+  ask_with_payload((Message){"load_module", "uss", &message}, payload, message.payload_size, "iii",
                    &reply);
   return reply;
 }
@@ -272,12 +339,32 @@ static inline ClustersReply ask_clusters(Clusters message) {
 
 static inline LaunchReply ask_try_launch(TryLaunch message) {
   LaunchReply reply;
-  ask_once((Message){"try_launch", "iiiiiiiiiiiiuiiiiiiii", &message}, "iii", &reply);
+  ask_once((Message){"try_launch", "iiiiiiiiiiiiuiiiiiiii", &message}, "iiiiiii", &reply);
+  return reply;
+}
+
+static inline CodeReply ask_get_code(GetCode message) {
+  CodeReply reply;
+  ask_once((Message){"get_code", "i", &message}, "iisssiii", &reply);
+  return reply;
+}
+
+static inline VariableReply ask_get_variable(GetVariable message) {
+  VariableReply reply;
+  ask_once((Message){"get_variable", "is", &message}, "iuss", &reply);
   return reply;
 }
 
 static inline void tell_did(Did message, Delivery delivery) {
-  tell((Message){"did", "issssss", &message}, delivery);
+  tell((Message){"did", "issssssiii", &message}, delivery);
+}
+
+static inline void tell_faulted(Faulted message, Delivery delivery) {
+  tell((Message){"faulted", "iiiiiiiiiiisssssss", &message}, delivery);
+}
+
+static inline void tell_noticed(Delivery delivery) {
+  tell((Message){"noticed", "", NULL}, delivery);
 }
 
 static inline void tell_refused(Refused message, Delivery delivery) {

@@ -1,13 +1,15 @@
 /* Streams, the work that is put on them, and the graphs that capture it.
  *
- * All work is done at once, so nothing is ever waited for. Captured copies and fills are done at
- * once too, because later host code may need their values. They are undone when the capture ends,
- * and done again at each replay. */
+ * All work is done at once, so nothing is ever waited for. Captured copies, fills and kernels are
+ * done at once too, because later host code may need their values. They are undone when the capture
+ * ends, and done again at each replay. */
 #pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
+
+#include "regions.h"
 
 typedef struct Graph Graph;
 typedef struct Event Event;
@@ -30,13 +32,14 @@ typedef struct Work {
       void (*function)(void *);
       void *data;
     } host;
-    struct {
-      int death;
-    } kernel;
     long python_step;
     Event *event;
   };
+  /* It is freed with the graph. */
+  void *owned;
 } Work;
+
+void run_nothing(const Work *work);
 
 /* A point in a capture: for each of its streams, how many of that stream's nodes come before. */
 typedef struct {
@@ -57,6 +60,7 @@ struct Graph {
   size_t node_count;
   /* What the captured work overwrote, newest first. */
   struct Saved *saved;
+  Regions saved_regions;
   long id;
   /* The graph itself, and its instances. */
   int users;

@@ -13,12 +13,12 @@ void kernelgate_hook(Hook *function) { hook = function; }
 Site locate(HookEvent event, long argument, SiteBuffer *buffer) {
   Site site;
   buffer->text[0] = '\0';
-  if (hook) hook(event, argument, buffer->text, sizeof buffer->text);
+  buffer->answer = hook ? hook(event, argument, buffer->text, sizeof buffer->text) : 0;
   decode(buffer->text, SITE_LAYOUT, &site);
   site.test = getenv("PYTEST_CURRENT_TEST");
   return site;
 }
 
-void notify_python(HookEvent event, long argument) {
-  if (hook) hook(event, argument, NULL, 0);
+int notify_python(HookEvent event, long argument) {
+  return hook ? hook(event, argument, NULL, 0) : 0;
 }

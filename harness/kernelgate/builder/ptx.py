@@ -1,0 +1,80 @@
+"""The PTX of each .cu, kept beside its object as a zip. Part of the launcher.
+
+A full build keeps what nvcc has made on the way. Under --fast it keeps the preprocessed source and
+the step of `nvcc --dryrun` that makes PTX of it, to be run if one of its kernels is launched.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import zipfile
+from pathlib import Path
+
+from kernelgate.builder import fast, objects
+from kernelgate.builder.command import Command
+from kernelgate.errors import CannotCheckError
+from kernelgate.support.files import cache_dir, digest, file_digest, locked
+
+_STEP = "make-ptx.sh"
+_STEP_VARIABLES = ("CICC_PATH", "NVVMIR_LIBRARY_DIR", "LD_LIBRARY_PATH")
+
+
+def deferring(command: Command, workspace: str) -> Command:
+    """Its fatbin has no code, so it gets a name by which it differs from all others."""
+    words = " ".join([*command.without_outputs().words[1:], os.getcwd()]).replace(workspace, "")
+    return command.plus("-lineinfo", f"-Xfatbin=--ident={digest(re.sub('/tmp/[^/]+', '', words))}")
+
+
+def keeping(command: Command, folder: Path) -> Command:
+    return command.plus("--keep", f"--keep-dir={folder}")
+
+
+def pack(folder: Path, archive: Path, deferred: Command | None) -> bool:
+    """`deferred` is the command, if it has made no PTX yet. False if that has no step for it."""
+    wanted = ("*.cpp1.ii", "*.module_id") if deferred else ("*.ptx",)
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
+        for file in (file for pattern in wanted for file in sorted(folder.glob(pattern))):
+            packed.write(file, file.name)
+        if deferred and (script := _script(deferred, folder)):
+            packed.writestr(_STEP, os.fsencode(script))
+        return not deferred or _STEP in packed.namelist()
+
+
+def _script(command: Command, folder: Path) -> str:
+    steps = fast.dry_run(keeping(command, folder), folder)
+    settings = dict(step.split("=", 1) for step in steps if re.match(r"\w+=", step))
+    exports = [f"export {n}={shlex.quote(settings[n])}" for n in _STEP_VARIABLES if n in settings]
+    own = [
+        step.replace(" --device-syntax-only", "").replace(f"{folder}/", "")
+        for step in steps
+        if re.match(r'(".*/)?cicc"? .* --device-syntax-only', step)
+    ]
+    return "\n".join(["set -e", *exports, *own]) if own else ""
+
+
+def read(archive: Path) -> list[bytes]:
+    """It may take as long as a compile."""
+    with zipfile.ZipFile(archive) as packed:
+        if _STEP not in packed.namelist():
+            return list(map(packed.read, packed.namelist()))
+        entry = cache_dir("objects") / f"{file_digest(archive)}.o"
+        with tempfile.TemporaryDirectory() as scratch, locked(entry):
+            made = Path(scratch, "made.zip")
+            if not objects.fetch(entry, made):
+                packed.extractall(scratch)
+                _run_step(Path(scratch))
+                pack(Path(scratch), made, None)
+                objects.keep(made, entry)
+            return read(made)
+
+
+def _run_step(folder: Path) -> None:
+    done = subprocess.run(
+        ["sh", _STEP], cwd=folder, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode:
+        cause = re.search(".*error.*", done.stderr + done.stdout)
+        said = cause[0] if cause else done.stderr.strip()
+        raise CannotCheckError(f"its device code does not compile: {said}")

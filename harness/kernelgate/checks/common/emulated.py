@@ -1,0 +1,62 @@
+"""What the emulator did during a check: the evidence, the coverage, and what it left out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from kernelgate.binary.names import demangle, demangle_all, qualified_name
+from kernelgate.emulator.ptx.model import SourceLine
+from kernelgate.report.evidence import Evidence
+from kernelgate.report.model import Coverage, Finding, SourceCoverage
+from kernelgate.support.text import count, listing
+from kernelgate.virtual.host.faults import is_a_tools
+from kernelgate.virtual.host.reasons import REASONS, Reason
+from kernelgate.virtual.host.record import Record
+
+
+def evidence_of(records: Sequence[Record]) -> Evidence:
+    """Of commands that used the virtual GPU. One that launched nothing takes nothing away."""
+    launching = [record for record in records if record.ran or record.not_run]
+    return "emulated" if launching and all(r.is_emulated for r in launching) else "virtual"
+
+
+def notes(record: Record) -> Iterator[Finding]:
+    """One for each library and reason."""
+    groups: dict[tuple[str, Reason], Counter[str]] = defaultdict(Counter)
+    for (library, name, reason), launches in record.not_run.items():
+        if reason != REASONS["off"]:
+            groups[library, reason][demangle(name)] += launches
+    for (library, reason), kernels in groups.items():
+        names = list(dict.fromkeys(map(qualified_name, kernels)))
+        what = f"{count(kernels.total(), 'launch')} of {listing(names, 3)}"
+        message = f"{what} {'was' if kernels.total() == 1 else 'were'} not run: {reason.why}."
+        yield Finding(
+            "not-emulated", "note", message, names[0], library, reason.hint, items=tuple(kernels)
+        )
+
+
+def coverage_of(
+    records: Sequence[Record], short: Callable[[str], str], more: Iterable[SourceLine] = ()
+) -> Coverage | None:
+    """`short` gives a file's name for the report. `more` has lines that may not have been met."""
+    launches = sum((record.ran for record in records), Counter[tuple[str, str]]())
+    if not launches:
+        return None
+    kernels = Counter[str]()
+    readable = demangle_all(name for _, name in launches)
+    for name, number in zip(readable, launches.values(), strict=True):
+        kernels[name] += number
+    files: dict[str, dict[int, bool]] = defaultdict(dict)
+    for lines in (dict.fromkeys(more, False), *(record.lines for record in records)):
+        names = {
+            file: short(file) for file in {each.file for each in lines} if not is_a_tools(file)
+        }
+        for (file, line), ran in lines.items():
+            if file in names:
+                files[names[file]][line] = files[names[file]].get(line, False) or ran
+    covered = (
+        SourceCoverage(
+            file, *(tuple(n for n in sorted(own) if own[n] is ran) for ran in (True, False))
+        )
+        for file, own in sorted(files.items())
+    )
+    return Coverage(dict(sorted(kernels.items())), tuple(covered))

@@ -1,0 +1,81 @@
+"""Which kernels and source lines ran on each target, over all its checks."""
+
+import itertools
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from kernelgate.binary.names import shorten
+from kernelgate.report.model import Coverage, Report, SourceCoverage
+
+Rows = list[tuple[str, ...]]
+_MOST_ROWS, _MOST_RUNS = 200, 12
+
+
+def by_target(report: Report) -> dict[str, Coverage]:
+    """Of the targets on which any kernel ran."""
+    own = {
+        t: [c.coverage for c in report.cells if c.target == t and c.coverage]
+        for t in report.targets
+    }
+    return {target: _merged(parts) for target, parts in own.items() if parts}
+
+
+def _merged(parts: Sequence[Coverage]) -> Coverage:
+    ran, missed = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
+    for each in (each for part in parts for each in part.files):
+        ran[each.file].update(each.ran)
+        missed[each.file].update(each.missed)
+    files = (
+        SourceCoverage(f, (*sorted(ran[f]),), (*sorted(missed[f] - ran[f]),)) for f in sorted(ran)
+    )
+    return Coverage(sum((Counter(part.kernels) for part in parts), Counter()), tuple(files))
+
+
+def _runs(lines: Sequence[int]) -> str:
+    """Such as `3, 7-9`."""
+    grouped = itertools.groupby(enumerate(lines), lambda pair: pair[1] - pair[0])
+    runs = [[line for _, line in group] for _, group in grouped]
+    shown = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_MOST_RUNS]]
+    return ", ".join(shown) + (", …" if runs[_MOST_RUNS:] else "")
+
+
+def _describe(file: SourceCoverage | None) -> str:
+    if file is None:
+        return ""
+    missed = f"; not {_runs(file.missed)}" if file.ran and file.missed else ""
+    return f"{len(file.ran):,} of {len(file.ran) + len(file.missed):,}{missed}"
+
+
+def tables(report: Report) -> Iterator[tuple[tuple[str, ...], Rows]]:
+    """Each with its header: the lines of each file, and the launches of each kernel."""
+    targets = by_target(report)
+    files = [{each.file: each for each in own.files} for own in targets.values()]
+    lines: Rows = [
+        (name, *(_describe(own.get(name)) for own in files))
+        for name in sorted({name for own in files for name in own})
+    ]
+    launches: Rows = [
+        (shorten(name), *(f"{own.kernels.get(name, 0):,}" for own in targets.values()))
+        for name in sorted({name for own in targets.values() for name in own.kernels})
+    ]
+    for title, rows in (("lines that ran", lines), ("launches that ran", launches)):
+        more = [(f"and {len(rows) - _MOST_ROWS:,} more in report.json", *[""] * len(targets))]
+        if rows:
+            yield (title, *targets), rows[:_MOST_ROWS] + (more if rows[_MOST_ROWS:] else [])
+
+
+def to_lcov(report: Report) -> dict[str, str]:
+    """By target. Paths start from the repository's root, and a line that ran counts once."""
+    texts = {}
+    for target, own in by_target(report).items():
+        lines = []
+        for each in own.files:
+            path = posixpath.normpath(posixpath.join(report.origin.folder, each.file))
+            counts = sorted([*((n, 1) for n in each.ran), *((n, 0) for n in each.missed)])
+            lines += [f"TN:{target}", f"SF:{' '.join(path.splitlines())}"]
+            lines += [f"DA:{line},{count}" for line, count in counts]
+            lines += [f"LF:{len(counts)}", f"LH:{len(each.ran)}", "end_of_record"]
+        if lines:
+            texts[target] = "\n".join([*lines, ""])
+    return texts

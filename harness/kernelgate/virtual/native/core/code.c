@@ -1,0 +1,79 @@
+/* Opens the library that the judge has compiled a kernel into. */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "device.h"
+#include "running.h"
+#include "support.h"
+
+static void read_parameters(Code *code, const char *text) {
+  Parameter each;
+  int may_write, length;
+  while (sscanf(text, "%u %u %d%n", &each.offset, &each.size, &may_write, &length) == 3) {
+    each.may_write = may_write;
+    code->parameters = realloc(code->parameters, ++code->parameter_count * sizeof each);
+    code->parameters[code->parameter_count - 1] = each;
+    if (each.offset + each.size > code->parameter_bytes)
+      code->parameter_bytes = each.offset + each.size;
+    text += length;
+  }
+}
+
+/* The judge reads the same file, so nothing is lost when this process is killed. */
+static uint8_t *map_flags(const char *path, size_t count) {
+  int file = open(path, O_RDWR | O_CLOEXEC);
+  if (file < 0) return NULL;
+  void *flags = mmap(NULL, count + 1, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  return flags == MAP_FAILED ? NULL : flags;
+}
+
+static bool open_library(Code *code, CodeReply reply) {
+  void *library = dlopen(reply.library, RTLD_NOW | RTLD_LOCAL);
+  const Program *program = library ? dlsym(library, "kernelgate_program") : NULL;
+  uint8_t *covered = program ? map_flags(reply.coverage, program->covered) : NULL;
+  if (!covered) return false;
+  uint64_t *variables = calloc(program->variable_count + 1, sizeof *variables);
+  for (uint32_t at = 0; at < program->variable_count; at++) {
+    variables[at] = (uintptr_t)address_of(variable_named(code->module, program->variables[at]));
+  }
+  code->run = (RunGrid *)dlsym(library, "kg_run");
+  code->grid = (Grid){
+      .program = program,
+      .sms = device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      .variables = variables,
+      .covered = covered,
+      .find = reach_for,
+      .output = stdout,
+      .budget = reply.budget,
+  };
+  return true;
+}
+
+static Code *known_code(const Kernel *kernel, long id) {
+  LOCKED;
+  Code *code = kernel->codes;
+  while (code && code->id != id) code = code->next;
+  return code;
+}
+
+Code *code_of(Kernel *kernel, long id) {
+  Code *known = known_code(kernel, id);
+  if (known) return known;
+  CodeReply reply = ask_get_code((GetCode){.id = id});
+  Code code = {
+      .id = id,
+      .module = kernel->module,
+      .fate = reply.error ? FATE_NOT_LOADED : reply.fate,
+      .seconds = reply.seconds,
+      .knows_parameters = reply.knows_parameters,
+  };
+  read_parameters(&code, reply.parameters);
+  if (*reply.library && !open_library(&code, reply)) code.fate = FATE_NOT_LOADED;
+  LOCKED;
+  code.next = kernel->codes;
+  return kernel->codes = duplicate(&code, sizeof code);
+}

@@ -1,0 +1,39 @@
+/* The memory that a running kernel may reach. Several threads of the emulator ask at once. */
+#include <inttypes.h>
+
+#include "allocations.h"
+#include "running.h"
+#include "support.h"
+#include "values.h"
+
+/* For a GPU that shares the host's memory. */
+static Region mapping_at(uint64_t address, bool writes) {
+  FILE *maps = fopen("/proc/self/maps", "re");
+  Region found = {0};
+  uint64_t start, end;
+  char readable, writable;
+  while (maps && fscanf(maps, "%" SCNx64 "-%" SCNx64 " %c%c%*[^\n]", &start, &end, &readable,
+                        &writable) == 4) {
+    if (address >= start && address < end && readable == 'r' && (!writes || writable == 'w'))
+      found = (Region){start, end - start};
+  }
+  if (maps) fclose(maps);
+  return found;
+}
+
+Region reach_for(void *context, uint64_t address, bool writes) {
+  Reach *reach = context;
+  LOCKED;
+  Region region = storage_at(address);
+  if (!region.size) {
+    if (!device_reads_any_memory()) return region;
+    /* The host goes on using such memory, so none of it can be undone after a capture. */
+    return reach->capture && writes ? region : mapping_at(address, writes);
+  }
+  reach->met_unknown |= kernelgate_is_unknown(region);
+  if (writes && !overlaps(&reach->written, region)) {
+    add_region(&reach->written, region);
+    if (reach->capture) save_until_end(reach->capture, (void *)region.start, region.size);
+  }
+  return region;
+}

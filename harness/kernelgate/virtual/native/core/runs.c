@@ -1,0 +1,109 @@
+/* One run of a kernel, and what follows from how it ends. */
+#include <stdlib.h>
+#include <time.h>
+
+#include "errors.h"
+#include "running.h"
+#include "support.h"
+#include "values.h"
+
+/* A launch that has passed the budget this often in a row is not tried again. */
+enum { MOST_ATTEMPTS = 3 };
+
+static const int64_t SECOND = 1000000000;
+static _Atomic int64_t time_spent;
+
+static int64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+static int error_of(Ending ending) {
+  if (ending == ENDING_ILLEGAL_ADDRESS) return CUDA_ERROR_ILLEGAL_ADDRESS;
+  if (ending == ENDING_MISALIGNED_ADDRESS) return CUDA_ERROR_MISALIGNED_ADDRESS;
+  return ending == ENDING_ASSERT ? CUDA_ERROR_ASSERT : CUDA_ERROR_LAUNCH_FAILED;
+}
+
+static void report_fault(const Launch *launch, const GridResult *result) {
+  Faulted fault = {
+      .ruling = launch->ruling,
+      .code = launch->code->id,
+      .ending = result->ending,
+      .error = error_of(result->ending),
+      .instruction = result->instruction,
+      .block = {result->block[0], result->block[1], result->block[2]},
+      .thread = {result->thread[0], result->thread[1], result->thread[2]},
+      .deed = result->deed,
+      .site = launch->site,
+  };
+  tell_faulted(fault, WAIT);
+  note_kernel_death(fault.error);
+}
+
+/* FATE_RAN if it is to be run. */
+static Fate fate_before(const Launch *launch) {
+  const Code *code = launch->code;
+  if (has_kernel_died()) return FATE_AFTER_FAULT;
+  /* The CPU's values are the better ones, where it has any. */
+  if (!code->run || (code->fate != FATE_RAN && launch->cover != COVER_NONE)) return code->fate;
+  if (launch->cover == COVER_NEEDED) return FATE_AFTER_UNRUN;
+  if (!launch->has_arguments) return FATE_NO_ARGUMENTS;
+  if (code->too_large == launch->ruling && code->attempts >= MOST_ATTEMPTS) return FATE_OVER_BUDGET;
+  return code->seconds && time_spent > code->seconds * SECOND ? FATE_OUT_OF_TIME : FATE_RAN;
+}
+
+static Fate fate_after(const Launch *launch, const GridResult *result, const Reach *reach) {
+  Code *code = launch->code;
+  if (result->ending == ENDING_TOO_LARGE || result->ending == ENDING_OVER_BUDGET) {
+    code->attempts = code->too_large == launch->ruling ? code->attempts + 1 : 1;
+    code->too_large = launch->ruling;
+    return FATE_OVER_BUDGET;
+  }
+  code->attempts = 0;
+  if (result->ending == ENDING_NO_MEMORY) return FATE_NO_MEMORY;
+  /* What a graph's inputs hold during its capture means nothing. */
+  if (result->ending == ENDING_DONE || code->fate != FATE_RAN || reach->capture) return code->fate;
+  if (reach->met_unknown || notify_python(HOOK_HAS_READ_UNKNOWN, 0)) return FATE_ON_UNKNOWN_VALUES;
+  report_fault(launch, result);
+  return FATE_RAN;
+}
+
+static Fate emulate(const Launch *launch, Graph *capture) {
+  Reach reach = {.capture = capture};
+  GridResult result;
+  Grid grid = launch->grid;
+  grid.context = &reach;
+  if (capture) grid.covered = NULL, grid.output = NULL;
+  int64_t start = now();
+  launch->code->run(&grid, &result);
+  time_spent += now() - start;
+  Fate fate = fate_after(launch, &result, &reach);
+  if (fate == FATE_RAN ? reach.met_unknown : launch->cover == COVER_NONE) {
+    for (size_t at = 0; at < reach.written.count; at++) lose_values(reach.written.each[at]);
+  }
+  free(reach.written.each);
+  return fate;
+}
+
+static void lose_outputs(const Launch *launch) {
+  const Code *code = launch->code;
+  if (!code->knows_parameters || !launch->has_arguments) {
+    kernelgate_mark((Region){0, UINT64_MAX}, true);
+    return;
+  }
+  for (const Parameter *each = code->parameters; each < code->parameters + code->parameter_count;
+       each++) {
+    if (each->may_write) lose_values_behind(launch->parameters + each->offset, each->size);
+  }
+  lose_variables(code->module);
+}
+
+Fate run_launch(const Launch *launch, Graph *capture) {
+  Fate fate = fate_before(launch);
+  if (fate == FATE_RAN) fate = emulate(launch, capture);
+  if (fate == FATE_RAN || fate == FATE_AFTER_FAULT) return fate;
+  if (launch->death && !capture) note_kernel_death(launch->death);
+  if (launch->cover == COVER_NONE) lose_outputs(launch);
+  return fate;
+}

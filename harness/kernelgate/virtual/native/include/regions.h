@@ -1,0 +1,19 @@
+/* A sorted set of regions of memory that do not overlap. The caller holds the lock. */
+#pragma once
+
+#include <stddef.h>
+
+#include "emulator.h"
+
+typedef struct {
+  Region *each;
+  size_t count, room;
+} Regions;
+
+/* The index of the first that ends after this address, or else their count. */
+size_t first_after(const Regions *set, uint64_t address);
+bool overlaps(const Regions *set, Region region);
+
+/* Adding one cuts it out of those that it overlaps. */
+void add_region(Regions *set, Region region);
+void cut_out(Regions *set, Region region);

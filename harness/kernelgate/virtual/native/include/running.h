@@ -1,0 +1,67 @@
+/* Running a kernel on the emulator. None of this may be called under the lock. */
+#pragma once
+
+#include "hook.h"
+#include "kernels.h"
+#include "regions.h"
+#include "streams.h"
+
+typedef struct {
+  uint32_t offset, size;
+  /* It is no pointer to const. */
+  bool may_write;
+} Parameter;
+
+/* What the judge has made of one kernel, for blocks of one kind. */
+typedef struct Code {
+  struct Code *next;
+  long id;
+  Module *module;
+  /* FATE_RAN, or why no launch of it counts. */
+  Fate fate;
+  /* NULL where there is nothing to run. The rest of `grid` is each launch's own. */
+  RunGrid *run;
+  Grid grid;
+  /* How long this process may spend in kernels. */
+  int64_t seconds;
+  bool knows_parameters;
+  Parameter *parameters;
+  size_t parameter_count, parameter_bytes;
+  /* The last launch that passed the budget, and how often in a row it has. */
+  long too_large;
+  int attempts;
+} Code;
+
+enum { PARAMETER_ALIGNMENT = 128 };
+
+/* One accepted launch. A graph keeps it, and so it holds all that it points to. */
+typedef struct {
+  Code *code;
+  long ruling;
+  Grid grid;
+  /* The error that it ends with, if it is not run and all it does is trap. */
+  int death;
+  bool has_arguments;
+  Cover cover;
+  Site site;
+  SiteBuffer buffer;
+  _Alignas(PARAMETER_ALIGNMENT) char parameters[];
+} Launch;
+
+/* core/code.c */
+Code *code_of(Kernel *kernel, long id);
+
+/* core/runs.c. During a capture it runs too, for the host code that follows, and is then undone. */
+Fate run_launch(const Launch *launch, Graph *capture);
+
+/* core/reach.c */
+
+/* What one run has reached so far. */
+typedef struct {
+  Graph *capture;
+  Regions written;
+  bool met_unknown;
+} Reach;
+
+/* A Grid's `find`, whose context is a Reach. */
+Region reach_for(void *context, uint64_t address, bool writes);
