@@ -3,12 +3,14 @@
 import json
 import os
 import subprocess
+import time
 
 import pytest
 
 from kernelgate.binary.elf import Elf
 from kernelgate.binary.fatbin import count_images, read_containers
 from kernelgate.builder.command import Command
+from kernelgate.builder.headers import with_precompiled
 from kernelgate.builder.launcher import read_invocations
 from kernelgate.builder.objects import prune
 from kernelgate.builder.shims import install_shims
@@ -125,3 +127,59 @@ def test_an_options_file_may_be_named_twice_but_not_by_itself(shop):
     assert (twice.cacheable, twice.asked_for) == (True, ["sm_90"])
     flags.write_text(f"-optf={flags}")
     assert not Command.parse("nvcc", ["-c", "k.cu", f"-optf={flags}"]).cacheable
+
+
+@pytest.mark.compiles
+def test_a_hit_runs_no_preprocessor_and_a_header_that_comes_first_is_still_seen(shop, launch):
+    spy = shop.write("bin/c++", f'#!/bin/sh\necho >> {shop.folder}/runs\nexec g++ "$@"')
+    spy.chmod(0o755)
+    shop.write("tree/src/a.cpp", '#include "deep/n.h"\n#include "../up.h"\nint n = N + UP + MORE;')
+    more = "#if __has_include(<maybe.h>)\n#define MORE 9\n#else\n#define MORE 0\n#endif"
+    shop.write("tree/x/last/deep/n.h", f"#define N 1\n{more}")
+    shop.write("tree/x/up.h", "#define UP 0")
+
+    def is_hit():
+        shop.write("runs", "")
+        command = "c++ -c tree/src/a.cpp -I tree/y/early -Itree/x/last -o a.o"
+        cached = launch(command, PATH=f"{spy.parent}:{os.environ['PATH']}")
+        assert cached != bool((shop.folder / "runs").read_text())
+        return cached
+
+    assert (is_hit(), is_hit()) == (False, True)
+    shop.write("tree/src/unrelated.h", "")
+    assert is_hit()
+    for name, text in {
+        "tree/x/last/maybe.h": "",
+        "tree/y/early/deep/n.h": "#define N 2\n#define MORE 0",
+        "tree/src/deep/n.h": "#define N 3\n#define MORE 0",
+        "tree/y/up.h": "#define UP 10",
+        "tree/up.h": "#define UP 20",
+    }.items():
+        shop.write(name, text)
+        assert (is_hit(), is_hit()) == (False, True), name
+
+
+@pytest.mark.compiles
+def test_torchs_header_is_parsed_once_and_again_when_it_changes(
+    shop, tmp_path_factory, monkeypatch
+):
+    """A header of our own stands in for torch's, which takes 20 seconds."""
+    outside = tmp_path_factory.mktemp("outside")
+    monkeypatch.setenv("KERNELGATE_CACHE", str(outside / "cache"))
+    (outside / "torch").mkdir()
+
+    def compiled(start=""):
+        """What it prints, and whether GCC has used a precompiled header."""
+        main = "#include <cstdio>\nint main() { puts(TEXT); }"
+        source = shop.write("a.cpp", f"{start}// First.\n#include <torch/all.h>\n{main}")
+        command = Command.parse("c++", [f"-I{outside}", "-c", str(source), "-o", f"{source}.o"])
+        words = with_precompiled(command, str(shop.folder), time.time_ns()).words
+        shown = subprocess.run([*words, "-H"], capture_output=True, check=True).stderr
+        subprocess.run(["c++", f"{source}.o", "-o", shop.folder / "a"], check=True)
+        return subprocess.check_output(shop.folder / "a", text=True).strip(), shown[:1] == b"!"
+
+    for text in ("old", "new"):
+        header = f'#pragma once\n#ifndef TEXT\n#define TEXT "{text}"\n#endif'
+        (outside / "torch/all.h").write_text(header)
+        assert [compiled() for _ in "123"] == [(text, False), (text, True), (text, True)]
+    assert compiled('#define TEXT "own"\n') == ("own", False)

@@ -98,3 +98,15 @@ def test_no_emulate_leaves_the_fault_unjudged(shop):
     run = shop.kernelgate("run", project(shop, "1.01f"), "--check=launch", "--no-emulate")
     assert launch_cells(run) == [("pass", "virtual")] * 2
     assert "--no-emulate" in run.report.cell("sm121", "launch").command
+
+
+@pytest.mark.slow
+def test_a_kernel_outside_the_launchable_files_is_never_taken_for_one_that_ran(shop):
+    folder = project(shop, "1")
+    matrix = folder / "kernelgate.toml"
+    matrix.write_text(f'{matrix.read_text()}\n[build]\nlaunchable = ["csrc/fi*.cu"]\n')
+    arguments = "run", folder, "--check=launch", "--target=sm90", "--fast"
+    assert launch_cells(shop.kernelgate(*arguments)) == [("pass", "emulated")]
+    edit(folder / "test_it.py", "    assert", "    torch.ops.tiny.gemm(x)\n    assert")
+    run = shop.kernelgate(*arguments)
+    assert "build.launchable" in run.only("sm90", "launch", "unmodelled-api", "warning").hint

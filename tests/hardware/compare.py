@@ -17,6 +17,7 @@ from kernelgate.virtual.session import open_session
 from workshop import ROOT, toolkit
 
 HERE, TARGET = Path(__file__).parent, Target(90)
+LIBRARIES = ("-lcublas", "-lcublasLt", "-lnccl")
 FIELDS = ("symbol", "grid", "block", "shared_memory", "error", "op")
 
 
@@ -35,6 +36,7 @@ def launches_by_call(site, log, gpu):
 def build_probe(folder, name):
     program, lib = folder / name, toolkit() / "lib"
     flags = ["-arch=sm_90", "-cudart=shared", f"-Xlinker=-rpath={lib}", f"-L{lib}/stubs", "-lcuda"]
+    flags += LIBRARIES if name == "libraries" else ()
     subprocess.run([toolkit() / "bin/nvcc", HERE / f"{name}.cu", *flags, "-o", program], check=True)
     return program
 
@@ -53,7 +55,8 @@ def differences(real, virtual):
 
 def main(folder):
     gpu = find_gpu(TARGET.capability, os.environ) or sys.exit("This needs an SM90 GPU.")
-    launches, *others = (build_probe(folder, name) for name in ("launches", "captures", "misuse"))
+    names = ("launches", "captures", "misuse", "libraries")
+    launches, *others = (build_probe(folder, name) for name in names)
     commands = [[launches], [launches, "corners"], *others]
     rows = answers(commands, os.environ | {"CUDA_VISIBLE_DEVICES": gpu.selector})
     with open_session(TARGET, os.environ) as session:

@@ -62,7 +62,7 @@ def test_the_libraries_export_cudas_names_and_nothing_of_their_insides():
     core, drivers = libraries.virtual(["cuFromTheFuture_ptsz"])
     own, cuda, nvml = (set(Elf(file).exports) for file in (core, *drivers))
     assert {"cudaMalloc", "cudaLaunchKernel_ptsz", "cudaMallocArray", "kernelgate_cuInit"} <= own
-    assert {name for name in own if not re.match("cuda|__cuda|kernelgate_", name)} == {
+    assert {name for name in own if not re.match("cuda|__cuda|cublas|nccl|kernelgate_", name)} == {
         "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
     }
     assert {"cuInit", "cuFromTheFuture", "cuMemcpy_ptds"} <= cuda
@@ -72,10 +72,12 @@ def test_the_libraries_export_cudas_names_and_nothing_of_their_insides():
 
 def test_the_table_lists_each_function_that_the_files_define():
     """One that it left out would collide with its stub, or never be exported."""
-    definition = re.compile(
-        r"^(?!static)\w[\w ]*[ *]((?:cu[A-Z]|cuda|rt[A-Z]|nvml|__cuda|copy_a)\w+)\(", re.M
-    )
-    defined = {name for f in NATIVE.glob("*/*.c") for name in definition.findall(f.read_text())}
+    name = r"((?:cu[A-Z]|cuda|cublas|nccl[A-Z]|rt[A-Z]|nvml|__cuda|copy_a)\w+)"
+    definition = re.compile(rf"^(?!static)\w[\w ]*[ *]{name}\(", re.M)
+    texts = [file.read_text() for file in NATIVE.glob("*/*.c")]
+    by_macros = [line for text in texts for line in re.findall(r"^[A-Z]+\(.*", text, re.M)]
+    defined = {each for text in texts for each in definition.findall(text)}
+    defined |= set(re.findall(name, " ".join(by_macros)))
     assert defined == set(Exports().functions.values()) - {"accept_call", "refuse_sensor"}
 
 

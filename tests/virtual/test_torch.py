@@ -180,16 +180,18 @@ def test_triton_fits_or_fails_by_the_target_and_its_autotuner_raises_no_alarm(sh
     shop.python("sm121", TRITON, "tune", env=env).assert_clean()
 
 
-def test_cublas_is_named_and_the_profiler_is_no_finding(shop):
+def test_cusparse_is_named_and_the_profiler_is_no_finding(shop):
     script = """
-        import torch
+        import ctypes, torch
         with torch.profiler.profile():
             torch.ones(2, 2, device="cuda").sum()
         torch.cuda.current_blas_handle()
+        (name,) = {line.split()[-1] for line in open("/proc/self/maps") if "libcusparse.so" in line}
+        ctypes.CDLL(name).cusparseCreate(ctypes.byref(ctypes.c_void_p()))
     """
     run = shop.python("sm90", script)
     assert run.code == 3
-    assert run.only("sm90", "launch", "unmodelled-api", "warning").subject == "cublasCreate_v2"
+    assert run.only("sm90", "launch", "unmodelled-api", "warning").subject == "cusparseCreate"
 
 
 def test_a_new_pythonpath_keeps_aten_and_an_isolated_python_is_no_pass(shop):

@@ -11,13 +11,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelgate.binary.package import parse_requirements
-from kernelgate.builder import fast, objects
-from kernelgate.builder.copies import sync_tree
+from kernelgate.builder import fast, objects, reuse
+from kernelgate.builder.copies import leave_out, sync_tree
 from kernelgate.builder.inputs import outside_inputs
 from kernelgate.builder.launcher import read_invocations
 from kernelgate.builder.layers import Layers, environment, is_satisfied
+from kernelgate.builder.progress import Progress
 from kernelgate.builder.project import BuildSystem
 from kernelgate.builder.record import Build
+from kernelgate.builder.reuse import LastBuild, Update
 from kernelgate.builder.shims import install_shims
 from kernelgate.builder.sources import Sources
 from kernelgate.builder.toolchain import Toolchain
@@ -27,7 +29,6 @@ from kernelgate.support import cache
 from kernelgate.support.files import cache_dir, digest, empty_dir, file_digest
 from kernelgate.support.parallel import cores, memory
 from kernelgate.support.process import kill_marked, run_logged
-from kernelgate.support.text import count
 
 _BYTES_A_JOB, _MOST_JOBS = 3 * 2**30, 512
 # Every process of a build has this variable, with its workspace.
@@ -61,9 +62,7 @@ class Builder:
     ) -> Build:
         recipe = self.release or recipe
         if workspace not in self._made:
-            self._made[workspace] = self._recall(recipe, workspace, log) or self._build(
-                target, recipe, workspace, log, say
-            )
+            self._made[workspace] = self._least(target, recipe, workspace, log, say)
         return self._made[workspace]
 
     @property
@@ -71,50 +70,77 @@ class Builder:
         way = self.toolchain.fast_way if self.fast else ""
         return "deferred" if way and self.defers else way
 
-    def _key(self, recipe: Recipe, sources: Path) -> str:
+    def _key(self, recipe: Recipe) -> str:
+        """Of all but the contents of the files."""
         compilers = [os.environ.get("CC", "cc"), os.environ.get("CXX", "c++"), "gcc", "g++", "ld"]
         found = [shutil.which(word) for each in compilers for word in each.split()]
         return digest(
-            self.sources.fingerprint(sources),
+            self.sources.fingerprint(),
             replace(recipe, timeout=0, libraries=()),
             self.toolchain.home,
             [(name, cache.stamp(name)) for name in found if name],
             cache.surroundings(os.environ),
         )
 
-    def _recall(self, recipe: Recipe, workspace: Path, log: Path) -> Build | None:
-        note = workspace / "build.json"
-        if not self.reuse or not note.exists():
-            return None
-        if not (kept := cache.recall(note, self._key(recipe, self.sources.root))):
-            return None
+    def _least(
+        self, target: Target, recipe: Recipe, workspace: Path, log: Path, say: Callable[[str], None]
+    ) -> Build:
+        """Does no more than the changes since the last build call for."""
+        key, tree, root = self._key(recipe), workspace / "tree", self.sources.root
+        last = LastBuild.recall(workspace, key) if self.reuse else None
+        contents = self.sources.contents(root) if last else {}
+        if last and not last.changes(contents):
+            return self._reused(last, workspace, log)
+        # An earlier run may have been killed together with its guard.
+        while kill_marked(_MARK, str(workspace)):
+            time.sleep(0.05)
+        for note in (reuse.NOTE, "loads.json"):
+            (workspace / note).unlink(missing_ok=True)
+        build = None
+        if last and last.can_go_on(tree, contents):
+            update = Update(last, root, workspace, contents)
+            build, since = self._run(target, recipe, workspace, log, say)
+            contents, stayed = update.contents, update.conclude(build.wheel)
+            build = None if stayed is None else _with_cached(build, workspace, stayed)
+        if not build:
+            say("copying the sources")
+            self._fresh_tree(workspace, recipe)
+            # Of the copy, which cannot be edited while it builds.
+            contents = self.sources.contents(tree)
+            leave_out(self._project_in(workspace), recipe.leave_out)
+            empty_dir(workspace / "records")
+            build, since = self._run(target, recipe, workspace, log, say)
+        if build.wheel and (inputs := self._outside_inputs(build, workspace)) is not None:
+            last = LastBuild.of(build.wheel, build.output, contents, tree, build.invocations)
+            last.remember(workspace, key, inputs, since)
+        return build
+
+    def _project_in(self, workspace: Path) -> Path:
+        return workspace / "tree" / self.sources.project.relative_to(self.sources.root)
+
+    def _reused(self, last: LastBuild, workspace: Path, log: Path) -> Build:
         with log.open("a", errors="replace") as file:
-            file.write(f"Nothing has changed since this build:\n{kept['output']}")
+            file.write(f"Nothing has changed since this build:\n{last.output}")
         invocations = [replace(i, cached=True) for i in read_invocations(workspace / "records")]
-        wheel, kind = Path(kept["wheel"]), (self.fast, bool(self.release))
+        wheel, kind = Path(last.wheel), (self.fast, bool(self.release))
         return Build(
             self.sources, workspace / "tree", wheel, 0, "", invocations, [], {}, *kind, True
         )
 
-    def _build(
-        self,
-        target: Target,
-        recipe: Recipe,
-        workspace: Path,
-        log: Path,
-        say: Callable[[str], None],
-    ) -> Build:
-        say("copying the sources")
-        # An earlier run may have been killed together with its guard.
-        while kill_marked(_MARK, str(workspace)):
-            time.sleep(0.05)
-        for note in ("build.json", "loads.json"):
-            (workspace / note).unlink(missing_ok=True)
-        tree = self._fresh_tree(workspace, recipe)
-        # Of the copy, which cannot be edited while it builds.
-        key = self._key(recipe, tree)
-        project = tree / self.sources.project.relative_to(self.sources.root)
-        records, wheels = empty_dir(workspace / "records"), empty_dir(workspace / "wheels")
+    def _outside_inputs(self, build: Build, workspace: Path) -> set[str] | None:
+        """None if they are not all known."""
+        if build.unseen or build.not_installed or not all(i.traced for i in build.invocations):
+            return None
+        noted = workspace / "records" / "reads"
+        reads = os.fsdecode(noted.read_bytes()).split("\0")[:-1] if noted.exists() else []
+        return outside_inputs(self.sources, build.invocations, reads)
+
+    def _run(
+        self, target: Target, recipe: Recipe, workspace: Path, log: Path, say: Callable[[str], None]
+    ) -> tuple[Build, int]:
+        """The project's own build, and when it started."""
+        tree, project = workspace / "tree", self._project_in(workspace)
+        records, wheels = workspace / "records", empty_dir(workspace / "wheels")
         trace = records / "unseen.csv"
         needed = parse_requirements([*self.system.requires, *recipe.requires])
         tools = ["ninja", "cmake"] if self.sources.ending_in("CMakeLists.txt") else ["ninja"]
@@ -126,12 +152,11 @@ class Builder:
             layer = self.layers.get([*needed, *parse_requirements([*tools, *extra])], log)
             not_installed.update((k, v) for k, v in layer.failed.items() if k not in tools)
             env = self._environment(target, recipe, workspace, layer.folder, trace)
-
-            def tick() -> None:
-                say(f"{count(len(list(records.glob('*.o'))), 'file')} compiled")
-
+            progress, limit = Progress(log, records), recipe.timeout
             starts.append(time.time_ns())
-            return run_logged(command, log, env=env, cwd=project, timeout=recipe.timeout, tick=tick)
+            return run_logged(
+                command, log, env=env, cwd=project, timeout=limit, tick=lambda: say(str(progress))
+            )
 
         def hook(name: str, output: Path) -> list[str]:
             return self._hook(name, recipe, output, records / "reads")
@@ -156,19 +181,11 @@ class Builder:
         wheel = max(found, key=os.path.getmtime) if found and status == 0 else None
         objects.prune(cache_dir("objects"))
         invocations, unseen = read_invocations(records), _unseen(trace, project)
-        if wheel and not unseen and not not_installed and all(i.traced for i in invocations):
-            noted = records / "reads"
-            reads = os.fsdecode(noted.read_bytes()).split("\0")[:-1] if noted.exists() else []
-            if (inputs := outside_inputs(self.sources, invocations, reads)) is not None:
-                value = {"wheel": str(wheel), "output": output}
-                products = map(str, [wheel, records, *records.iterdir()])
-                cache.remember(workspace / "build.json", key, value, inputs, starts[-1], products)
         kind = self.fast, bool(self.release)
-        return Build(
-            self.sources, tree, wheel, status, output, invocations, unseen, not_installed, *kind
-        )
+        outcome = wheel, status, output, invocations, unseen, not_installed
+        return Build(self.sources, tree, *outcome, *kind), starts[-1]
 
-    def _fresh_tree(self, workspace: Path, recipe: Recipe) -> Path:
+    def _fresh_tree(self, workspace: Path, recipe: Recipe) -> None:
         tree, note = workspace / "tree", workspace / "downloads.json"
         rules = [self.sources.root / n for n in self.sources.files if n.endswith(_DOWNLOAD_RULES)]
         contents = [file_digest(file) for file in rules if file.is_file()]
@@ -176,7 +193,6 @@ class Builder:
         tree.mkdir(exist_ok=True)
         sync_tree(self.sources, tree, self.reuse and bool(cache.recall(note, key)))
         cache.remember(note, key, True)
-        return tree
 
     def _hook(self, hook: str, recipe: Recipe, output: Path, reads: Path) -> list[str]:
         request = {
@@ -218,6 +234,9 @@ class Builder:
         settings = {
             "target": 0 if self.release else target.arch,
             "fast": self._fast_way,
+            "launchable": recipe.launchable,
+            "unlaunchable": self.fast and self.toolchain.fast_way,
+            "project": str(self._project_in(workspace)),
             "mark": str(_mark_header()),
             "jobs": int(jobs),
             "slots": str(cache_dir("slots")),
@@ -246,6 +265,13 @@ class Builder:
                 "CCACHE_DISABLE": "1",
             }
         )
+
+
+def _with_cached(build: Build, workspace: Path, outputs: set[str]) -> Build:
+    done = read_invocations(workspace / "records")
+    return replace(
+        build, invocations=[replace(i, cached=i.cached or i.output in outputs) for i in done]
+    )
 
 
 def job_limit(env: Mapping[str, str]) -> int:

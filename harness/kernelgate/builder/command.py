@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
@@ -34,7 +35,7 @@ _TAKE_A_VALUE = (
     *("-x", *_THREADS),
 )
 _SEARCH_FLAG = re.compile(r"^-(I|L|isystem|iquote|idirafter)=?")
-_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _SYSTEM_FOLDERS = ("/usr/local/include", "/usr/include")
 # These write files beside the object, or read some that no dependency list names.
 _UNCACHEABLE = re.compile(
@@ -116,6 +117,11 @@ class Command:
         bare = self.without_outputs()._without(("-c", "--compile", "-dc", "--device-c"))
         return replace(bare, options=(*bare.options, ("-M",), ("-MT", "object")))
 
+    def for_header(self, header: str) -> Self:
+        """With this in place of its source, to be precompiled."""
+        kept = (o for o in self.without_outputs().options if o[0] not in self.sources)
+        return replace(self, options=(*kept, ("-x", "c++-header"), (header,)))
+
     def _gencodes(self) -> dict[Image, str] | None:
         """Each image asked for, with the virtual arch that it is made from. None if unclear."""
         images = {}
@@ -151,11 +157,14 @@ class Command:
         return self.is_nvcc and (self.sources[0].endswith(".cu") or "cu" in self._values(("-x",)))
 
     @property
-    def may_keep_ptx(self) -> bool:
+    def has_ptx_to_keep(self) -> bool:
         """A project that keeps nvcc's files itself may look for them where it said."""
-        keeps = any(re.match("--?(keep|save-temps)", word) for word in self.words)
-        single = self.compiles_only and len(self.sources) == 1 and self.is_cuda
-        return single and not keeps and not self.is_relocatable
+        keeps = any(re.match("--?(keep|save-temps|dryrun)", word) for word in self.words)
+        return bool(self.sources) and self.is_cuda and not keeps and not self.is_relocatable
+
+    @property
+    def may_keep_ptx(self) -> bool:
+        return self.compiles_only and len(self.sources) == 1 and self.has_ptx_to_keep
 
     @property
     def is_relocatable(self) -> bool:
@@ -174,19 +183,31 @@ class Command:
     def include_folders(self) -> list[str]:
         """Those that it names, and those that a compiler searches unasked."""
         named = [re.sub(_SEARCH_FLAG, "", word) for word in self._pieces]
-        named += [each for name in _SEARCH_VARIABLES for each in os.getenv(name, "").split(":")]
-        return list(filter(os.path.isdir, dict.fromkeys([*named, *_SYSTEM_FOLDERS])))
+        return list(filter(os.path.isdir, dict.fromkeys([*named, *_searched_unasked()])))
+
+    @property
+    def _flagged_folders(self) -> list[str]:
+        words = self._pieces
+        joined = [re.sub(_SEARCH_FLAG, "", word) for word in words if _SEARCH_FLAG.match(word)]
+        apart = [word for flag, word in pairwise(words) if _SEARCH_FLAG.fullmatch(flag)]
+        return list(filter(None, [*joined, *apart]))
+
+    @property
+    def searched_folders(self) -> list[str]:
+        """With those that are not there yet."""
+        return [*self.include_folders, *self._flagged_folders, *_searched_unasked()]
 
     @property
     def named_paths(self) -> list[str]:
         """The files that it may read or link, and the folders that it searches or would."""
         words = self._pieces
-        searched = [re.sub(_SEARCH_FLAG, "", word) for word in words if _SEARCH_FLAG.match(word)]
         folders = [word[2:] for word in words if word.startswith("-L")]
         libraries = [f"lib{word[2:]}" for word in words if word.startswith("-l")]
         files = [f"{f}/{name}{end}" for f in folders for name in libraries for end in (".so", ".a")]
         there = filter(os.path.exists, [*words, *files, *self.include_folders])
-        return list(filter(None, dict.fromkeys([*self.option_files, *searched, *there])))
+        return list(
+            filter(None, dict.fromkeys([*self.option_files, *self._flagged_folders, *there]))
+        )
 
     def trimmed(self, target: Target) -> Self:
         """Only the image that the target would choose.
@@ -200,6 +221,11 @@ class Command:
         image = target.choose(images) or list(images)[-1]
         flag = (f"-gencode=arch={images[image]},code={image}",)
         return replace(self, options=(*self._without(_GENCODE).options, flag))
+
+
+def _searched_unasked() -> list[str]:
+    named = (each for name in SEARCH_VARIABLES for each in os.getenv(name, "").split(":"))
+    return [*filter(None, named), *_SYSTEM_FOLDERS]
 
 
 def lowered(words: list[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kernelgate.builder.sources import Sources, git
@@ -23,6 +23,13 @@ def sync_tree(sources: Sources, tree: Path, keep_downloads: bool = True) -> None
         _copy(sources.root, name, tree)
     for repository in sources.repositories:
         _clone_metadata(sources.root / repository, tree / repository)
+
+
+def leave_out(project: Path, files: Mapping[str, Sequence[str]]) -> None:
+    """Empties these files of the copy. Their CMake targets remain, with nothing to do."""
+    for name, targets in files.items():
+        remove(project / name)
+        (project / name).write_text("".join(f"add_custom_target({each})\n" for each in targets))
 
 
 def _downloads(tree: Path) -> Iterator[Path]:

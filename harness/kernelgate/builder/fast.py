@@ -25,6 +25,10 @@ MARK_HEADER = f"#ifndef __CUDA_ARCH__\n{_MARKING}#endif\n"
 # cudafe++ leaves a plain kernel as a declaration, and then its body under `#if 0`.
 _BODY_LEFT_OUT = re.compile(rb" ;(?=\n(?:# \d+[^\n]*\n)*#if 0\n)")
 _STUB = f"static char __nv_init_managed_rt_with_module(void**) {{ return 1; }}\n{_MARKING}"
+# The virtual GPU defines this, so that a launch of such a kernel is never taken for a good one.
+_DECLARATION = b'extern "C" void kernelgate_left_out(void) __attribute__((weak));\n'
+_BODY = b" { if (::kernelgate_left_out) ::kernelgate_left_out(); }"
+EDITS = _STUB, _DECLARATION, _BODY
 
 
 def may_be_cached_outside(command: Command, build: int) -> bool:
@@ -117,7 +121,7 @@ class HostSteps:
         # Host code reaches a __managed__ variable only through the registration that is left out.
         if b'section("__nv_managed_data__")' in text:
             return False
-        host.write_bytes(_BODY_LEFT_OUT.sub(b" {}", text))
+        host.write_bytes(_DECLARATION + _BODY_LEFT_OUT.sub(_BODY, text))
         self._file(self.split, "--stub_file_name").write_text(_STUB)
         return self._run(" ".join([self.compile, *lowered(shlex.split(self.compile))]))
 

@@ -1,13 +1,12 @@
 """What a build depends on outside its copy of the sources. A change to any of it ends its reuse."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
-from pathlib import Path
 
 from kernelgate.builder.launcher import Invocation
 from kernelgate.builder.sources import Sources
-from kernelgate.support.files import cache_dir
+from kernelgate.support.files import cache_dir, walk
 
 # Comparing more files than this takes longer than it saves.
 _MOST = 100_000
@@ -24,28 +23,17 @@ def outside_inputs(
     searched = {name if os.path.isdir(name) else os.path.dirname(name) for name in read}
     searched = {name for name in searched if not name.startswith(ours)}
     # `#include "cute/tile.h"` looks into the `cute` of every folder that is searched.
-    folders = (folder for folder, _ in _walk(searched, parts.__contains__))
+    folders = (folder for folder, _ in walk(searched, parts.__contains__))
     links = [sources.root / name for name in sources.files if (sources.root / name).is_dir()]
     linked = [
         str(link.resolve()) for link in links if not link.resolve().is_relative_to(sources.root)
     ]
     behind_links = (
         os.path.join(folder, name)
-        for folder, files in _walk(linked, lambda name: name not in (".git", "__pycache__"))
+        for folder, files in walk(linked, lambda name: name not in (".git", "__pycache__"))
         for name in (".", *files)
     )
     found = [list(islice(each, _MOST)) for each in (folders, behind_links)]
     if any(len(each) == _MOST for each in found):
         return None
     return read.union(*found, (name for name in read_by_python if not name.startswith(ours)))
-
-
-def _walk(roots: Iterable[str], enters: Callable[[str], bool]) -> Iterator[tuple[str, list[str]]]:
-    """Each folder with its files. It follows links, and still ends."""
-    seen = set()
-    for root in roots:
-        for parent, folders, files in os.walk(root, followlinks=True):
-            real = Path(parent).resolve()
-            folders[:] = [] if real in seen else filter(enters, folders)
-            seen.add(real)
-            yield parent, files

@@ -14,12 +14,14 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from kernelgate.builder import fast, objects, ptx
+from kernelgate.builder import fast, headers, objects, ptx
 from kernelgate.builder.command import Command, lowered
+from kernelgate.builder.manifests import Compiled, Manifest
 from kernelgate.builder.slots import slot
 from kernelgate.cuda.targets import Target
 from kernelgate.support.cache import changed_since
@@ -51,9 +53,13 @@ class Invocation:
     ptx: str = ""
 
 
-def read_invocations(records: Path) -> list[Invocation]:
+def read_records(records: Path) -> dict[Path, Invocation]:
     files = sorted(records.glob("*.json"), key=lambda file: file.stat().st_mtime_ns)
-    return [Invocation(**json.loads(file.read_text())) for file in files]
+    return {file: Invocation(**json.loads(file.read_text())) for file in files}
+
+
+def read_invocations(records: Path) -> list[Invocation]:
+    return list(read_records(records).values())
 
 
 def main() -> int:
@@ -101,46 +107,83 @@ class _Compile:
         self._invocation, self._settings, self._archive = invocation, settings, archive
         self._workspace: str = settings["workspace"]
         self._started = time.time_ns()
+        # What went into the cache, or came out of it.
+        self._compiled: Compiled | None = None
 
     def _slot(self) -> AbstractContextManager[None]:
         return slot(Path(self._settings["slots"]), self._settings["jobs"])
 
     def run(self, command: Command) -> None:
-        """A short cut that fails says nothing: the compile that was asked for decides."""
         invocation, target, way = self._invocation, self._settings["target"], self._settings["fast"]
         trimmed = command.trimmed(Target(target)) if target else command
         invocation.outside = self._outside(command.named_paths)
-        if (
-            way
-            and command.cacheable
-            and not fast.may_be_cached_outside(command, self._settings["pid"])
-        ):
-            if not command.is_nvcc:
-                if self._whole(command.plus(*lowered(command.words)), quietly=True):
-                    return
-            elif command.is_cuda and not command.is_relocatable:
-                if way == "host" and self._host_steps(command, trimmed):
-                    invocation.host_only = "host"
-                    return
-                checked = trimmed.plus(fast.SYNTAX_ONLY, "-include", self._settings["mark"])
-                if way == "deferred":
-                    checked = ptx.deferring(checked, self._workspace)
-                if self._whole(checked, quietly=True):
-                    invocation.host_only = "syntax"
-                    return
-        self._whole(trimmed)
+        if not command.cacheable:
+            self._whole(trimmed)
+            return
+        if way and fast.may_be_cached_outside(command, self._settings["pid"]):
+            way = ""
+        if way == "deferred" and not self._is_launchable(command):
+            way = self._settings["unlaunchable"]
+        how = trimmed.asked_for, way and (way, self._settings["mark"])
+        manifest = Manifest(command, how, Path(self._settings["cache"]), self._workspace)
+        if (known := manifest.recall()) and self._reuse(command, known):
+            return
+        if not (way and self._short_cut(command, trimmed, way)):
+            self._whole(trimmed)
+        if self._compiled:
+            manifest.remember(
+                replace(self._compiled, host_only=invocation.host_only), self._started
+            )
+
+    def _is_launchable(self, command: Command) -> bool:
+        source, globs = os.path.abspath(command.sources[0]), self._settings["launchable"]
+        name = os.path.relpath(source, self._settings["project"])
+        return command.is_nvcc and (not globs or any(fnmatchcase(name, glob) for glob in globs))
+
+    def _reuse(self, command: Command, known: Compiled) -> bool:
+        invocation = self._invocation
+        if not all(objects.fetch(*each) for each in self._entries(command, known).items()):
+            return False
+        invocation.cached, invocation.host_only = True, known.host_only
+        invocation.ptx = str(self._archive) if known.has_ptx else ""
+        self._note_inputs(command, known.dependencies)
+        if command.depfile:
+            objects.write_depfile(command, known.dependencies)
+        return True
+
+    def _short_cut(self, command: Command, trimmed: Command, way: str) -> bool:
+        """One that fails says nothing: the compile that was asked for decides."""
+        if not command.is_nvcc:
+            return self._whole(command.plus(*lowered(command.words)), quietly=True)
+        if not command.is_cuda or command.is_relocatable:
+            return False
+        if way == "host" and self._host_steps(command, trimmed):
+            self._invocation.host_only = "host"
+            return True
+        checked = trimmed.plus(fast.SYNTAX_ONLY, "-include", self._settings["mark"])
+        if way == "deferred":
+            checked = ptx.deferring(checked, self._workspace)
+        if made := self._whole(checked, quietly=True, is_bare=way != "deferred"):
+            self._invocation.host_only = "syntax"
+        return made
 
     def _outside(self, names: list[str]) -> list[str]:
         return [
             name for name in map(os.path.abspath, names) if not name.startswith(self._workspace)
         ]
 
-    def _whole(self, command: Command, quietly: bool = False) -> bool:
-        is_bare = fast.SYNTAX_ONLY in command.words and self._settings["fast"] != "deferred"
+    def _whole(self, command: Command, quietly: bool = False, is_bare: bool = False) -> bool:
+        """`is_bare`: it makes no PTX, now or later."""
         self._invocation.ptx = str(self._archive) if command.may_keep_ptx and not is_bare else ""
 
         def make() -> bool:
-            return self._make(command, quietly)
+            if command.is_nvcc or not (quietly and dependencies):
+                return self._make(command, quietly)
+            quicker = headers.with_precompiled(command, self._workspace, self._started)
+            # GCC's own list would lack what is precompiled.
+            if (made := self._make(quicker, quietly)) and command.depfile:
+                objects.write_depfile(command, dependencies)
+            return made
 
         with self._slot():
             dependencies = objects.list_dependencies(command) if command.cacheable else None
@@ -174,24 +217,34 @@ class _Compile:
                 compilers = objects.compilers_of(command, self._workspace)
                 steps.forget_arch(self._settings["target"])
                 hidden = objects.hidden_contents(command, dependencies, self._workspace)
-                key = digest(fast.MARK, compilers, steps.identity(self._workspace), hidden)
+                key = digest(fast.EDITS, compilers, steps.identity(self._workspace), hidden)
             made = self._through_cache(command, key, dependencies, steps.finish)
         if made and command.depfile and not self._invocation.cached:
             objects.write_depfile(command, dependencies)
         return made
 
+    def _note_inputs(self, command: Command, dependencies: list[str]) -> list[str]:
+        """Returns them with the files that the preprocessor does not list."""
+        absolute = map(os.path.abspath, dependencies)
+        self._invocation.inputs = [name for name in absolute if name.startswith(self._workspace)]
+        read = [*dependencies, *objects.unlisted(command, dependencies, self._workspace)]
+        self._invocation.outside += self._outside(read)
+        return read
+
+    def _entries(self, command: Command, compiled: Compiled) -> dict[Path, Path]:
+        """Its places in the cache, each with the file that it is a copy of."""
+        files = {compiled.key: Path(command.output)}
+        if compiled.has_ptx:
+            files[f"{compiled.key}-ptx"] = self._archive
+        return {Path(self._settings["cache"], f"{name}.o"): file for name, file in files.items()}
+
     def _through_cache(
         self, command: Command, key: str, dependencies: list[str], make: Callable[[], bool]
     ) -> bool:
         invocation, output = self._invocation, Path(command.output)
-        absolute = map(os.path.abspath, dependencies)
-        invocation.inputs = [name for name in absolute if name.startswith(self._workspace)]
-        read = [*dependencies, *objects.unlisted(command, dependencies, self._workspace)]
-        invocation.outside += self._outside(read)
-        entry = Path(self._settings["cache"], f"{key}.o")
-        kept = {entry: output}
-        if invocation.ptx:
-            kept[entry.with_stem(f"{key}-ptx")] = self._archive
+        compiled = Compiled(key, dependencies, bool(invocation.ptx))
+        read, kept = self._note_inputs(command, dependencies), self._entries(command, compiled)
+        entry = next(iter(kept))
         with locked(entry):
             invocation.cached = made = all(objects.fetch(*each) for each in kept.items())
             if not made:
@@ -204,4 +257,5 @@ class _Compile:
             elif command.depfile:
                 objects.write_depfile(command, dependencies)
             entry.with_name(f"{entry.name}.lock").unlink(missing_ok=True)
+        self._compiled = compiled if made else None
         return made

@@ -1,7 +1,7 @@
 """The compiler cache: object files, named by all that went into them.
 
-The preprocessor lists a file's headers anew on every lookup, so a header that has come to shadow
-another cannot give a stale hit. Entries appear by rename, so runs can share the cache, and each
+The preprocessor lists a file's headers whenever `manifests.py` cannot vouch for them.
+Entries appear by rename, so runs can share the cache, and each
 ends with its checksum, so a damaged one is a miss.
 """
 
@@ -29,13 +29,19 @@ def list_dependencies(command: Command) -> list[str] | None:
     return files if files and all(map(os.path.isfile, files)) else None
 
 
+def named_in(source: bytes) -> list[str]:
+    """The files that it tests for, or embeds."""
+    may = b"__has_include" in source or b".incbin" in source
+    return list(map(os.fsdecode, _UNLISTED.findall(source))) if may else []
+
+
 def unlisted(command: Command, dependencies: list[str], workspace: str) -> list[str]:
     """Each place where a file could lie that the project's own tests for, or embeds."""
     own = [name for name in map(os.path.abspath, dependencies) if name.startswith(workspace)]
     return [
-        os.path.join(folder, os.fsdecode(wanted))
+        os.path.join(folder, wanted)
         for name in own
-        for wanted in _UNLISTED.findall(Path(name).read_bytes())
+        for wanted in named_in(Path(name).read_bytes())
         for folder in (os.getcwd(), os.path.dirname(name), *command.include_folders)
     ]
 
@@ -97,20 +103,26 @@ def compilers_of(command: Command, workspace: str) -> list[object]:
 
 
 def fetch(entry: Path, output: Path) -> bool:
+    if (data := load(entry)) is not None:
+        output.write_bytes(data)
+    return data is not None
+
+
+def load(entry: Path) -> bytes | None:
     try:
         os.utime(entry)
         kept = entry.read_bytes()
     except FileNotFoundError:
-        return False
+        return None
     data, checksum = kept[:-_CHECKSUM_BYTES], kept[-_CHECKSUM_BYTES:]
-    if checksum != _checksum(entry, data):
-        return False
-    output.write_bytes(data)
-    return True
+    return data if checksum == _checksum(entry, data) else None
 
 
 def keep(output: Path, entry: Path) -> None:
-    data = output.read_bytes()
+    store(output.read_bytes(), entry)
+
+
+def store(data: bytes, entry: Path) -> None:
     # A full disk costs the next run a compile, and need not fail this one.
     with contextlib.suppress(OSError), replacing(entry) as partial:
         partial.write_bytes(data + _checksum(entry, data))

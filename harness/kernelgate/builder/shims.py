@@ -23,13 +23,17 @@ _NO_CACHE = 'case "$1" in -*|"") exec {real} "$@";; esac\nexec "$@"'
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 
 
+def launcher_script(module: str) -> str:
+    """It runs the module's `main`, without site-packages."""
+    harness = str(Path(__file__).parents[2])
+    start = f"import sys; sys.path.append({harness!r}); import {module} as m; sys.exit(m.main())"
+    return f'exec {shlex.join([sys.executable, "-I", "-S", "-c", start])} "$@"'
+
+
 def install_shims(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
     """Writes the stand-ins, and returns the variables that make a build use them."""
     empty_dir(folder)
-    harness = str(Path(__file__).parents[2])
-    start = f"import sys; sys.path.append({harness!r}); import kernelgate.builder.launcher as l"
-    python = shlex.join([sys.executable, "-I", "-S", "-c", f"{start}; sys.exit(l.main())"])
-    write_script(folder / "kernelgate-launcher", f'exec {python} "$@"')
+    write_script(folder / "kernelgate-launcher", launcher_script("kernelgate.builder.launcher"))
     variables = {"KERNELGATE_LAUNCHER": str(folder / "kernelgate-launcher")}
 
     def shim(name: str, template: str) -> str:

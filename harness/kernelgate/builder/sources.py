@@ -19,6 +19,8 @@ _BUILD_SUFFIXES = (
 _LITTER = (".git", ".hg", ".nox", ".tox", "__pycache__", ".egg-info", "_cache", ".hypothesis")
 _REPORT = ("report.json", "report.md", "logs")
 _PRODUCTS = ("temp.*", "lib.*", "bdist.*", "CMakeCache.txt", "*/CMakeCache.txt", "*.whl")
+# Each file's digest, and "x" if it is executable.
+Contents = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,24 @@ class Sources:
         named = (name for name in self.files if name.endswith(suffixes))
         return [name for name in named if (self.root / name).is_relative_to(self.project)]
 
-    def fingerprint(self, folder: Path) -> str:
-        """Of every file, as `folder` has it, and of what git would tell a build about them."""
-        files = ((name, folder / name) for name in self.files)
-        contents = [(n, file_digest(f), os.access(f, os.X_OK)) for n, f in files if f.is_file()]
-        links = [os.readlink(f) for name in self.files if (f := self.root / name).is_symlink()]
+    def contents(self, folder: Path) -> Contents:
+        """Of every file, as `folder` has it."""
+        files = ((name, os.path.join(folder, name)) for name in self.files)
+        return {
+            name: [file_digest(Path(file)), "x" * os.access(file, os.X_OK)]
+            for name, file in files
+            if os.path.isfile(file)
+        }
+
+    def fingerprint(self) -> str:
+        """Of the links, and of what git would tell a build about the files."""
+        files = (os.path.join(self.root, name) for name in self.files)
         commits = [
             git(self.root / each, *question)
             for each in self.repositories
             for question in (["rev-parse", "HEAD"], ["describe", "--tags"])
         ]
-        return digest(contents, links, commits)
+        return digest([(f, os.readlink(f)) for f in files if os.path.islink(f)], commits)
 
     def display(self, name: str) -> str:
         """A path as its author knows it: from the project's folder."""

@@ -60,6 +60,15 @@ def find_toolchain(torch: Torch) -> Toolchain:
     )
 
 
+def completed_toolkit(torch: Torch) -> Path | None:
+    """The CUDA_HOME of the nvcc that a program would find first, if that one works with torch."""
+    nvcc = next(_candidates(torch), None)
+    try:
+        return _prepare(nvcc, torch, host_compiler()).home if nvcc else None
+    except CannotCheckError:
+        return None
+
+
 def _candidates(torch: Torch) -> Iterator[Path]:
     if chosen := os.environ.get("KERNELGATE_NVCC"):
         yield Path(chosen).absolute()

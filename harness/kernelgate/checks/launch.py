@@ -29,7 +29,7 @@ def run(context: Context) -> Outcome:
         if not binary.is_bundled
         for kernel in own
     }
-    gpu = context.real_gpu
+    gpu = devices.real_gpu(context, settings.devices)
     record, status, output = _run_command(context, settings)
 
     root = f"{os.path.realpath(context.installed.package.root)}/"
@@ -77,7 +77,7 @@ def _run_command(context: Context, settings: Launch) -> tuple[Record, int | None
     with scratch_dir() as scratch:
         env["PYTEST_ADDOPTS"] = f"-o cache_dir='{scratch}' {env.get('PYTEST_ADDOPTS', '')}"
         log = context.log.with_name(f"{context.target}-launches.jsonl")
-        with devices.session(context, env, settings.timeout, log) as session:
+        with devices.session(context, env, settings.timeout, log, settings.devices) as session:
             status, output = run_logged(
                 command,
                 context.log,

@@ -10,6 +10,7 @@ from kernelgate.checks.common.context import Context, Facts, NotRunError
 from kernelgate.checks.common.servers import Attempt, serve
 from kernelgate.checks.common.tracebacks import innermost_error
 from kernelgate.config.scenarios import Scenario, Setting, Unsupported
+from kernelgate.cuda.discovery import Gpu
 from kernelgate.errors import CannotCheckError
 from kernelgate.probes.client import run_probe
 from kernelgate.probes.messages import SCENARIO, ScenarioRequest
@@ -54,9 +55,10 @@ def run(context: Context) -> Outcome:
             ]
             variants.append(Variant(name, status_of(found), outcome, command=again))
     findings += dict.fromkeys(note for record in records for note in emulated.notes(record))
-    evidence, where = _evidence(context, records)
+    gpu = devices.real_gpu(context, max(each.devices for each in context.matrix.scenarios))
+    evidence, where = _evidence(gpu, records)
     summary = f"{count(len(variants), 'setting')}{where}"
-    facts = Facts(gpu=context.real_gpu.name if context.real_gpu and records else None)
+    facts = Facts(gpu=gpu.name if gpu and records else None)
     return Outcome(
         evidence,
         summary,
@@ -67,9 +69,9 @@ def run(context: Context) -> Outcome:
     )
 
 
-def _evidence(context: Context, records: list[Record]) -> tuple[Evidence, str]:
-    if context.real_gpu and any(record.total for record in records):
-        return "gpu", f" on {context.real_gpu.name}"
+def _evidence(gpu: Gpu | None, records: list[Record]) -> tuple[Evidence, str]:
+    if gpu and any(record.total for record in records):
+        return "gpu", f" on {gpu.name}"
     if emulated.evidence_of(records) == "emulated":
         return "emulated", ", with their kernels emulated"
     if any(record.ran for record in records):
@@ -83,7 +85,7 @@ def _attempt(context: Context, scenario: Scenario, setting: Setting) -> tuple[At
     with context.log.open("a") as log:
         log.write(f"=== {scenario.name_of(setting)}\n")
     plain = commands.variables(context, scenario.requires, setting.env)
-    with devices.session(context, plain, scenario.timeout) as session:
+    with devices.session(context, plain, scenario.timeout, devices=scenario.devices) as session:
         record = session.record
         # A setting may hide the GPU.
         env = {
@@ -141,7 +143,9 @@ def _outcome(
         return f"fails on {stage}", [place, *gaps]
     if gaps:
         return "could not check", gaps
-    if attempt.stage == "done":
+    # Values that mean nothing may well end the text at once.
+    is_empty = scenario.serve and attempt.about_values and not scenario.expect
+    if attempt.stage == "done" or (is_empty and record.read_unknown):
         return _success(context, record, declared)
     if attempt.timed_out:
         doing = "was not ready" if attempt.stage == "load" else "had not answered"
@@ -171,7 +175,9 @@ def _success(
     message = f"It is declared unsupported on {context.target}, and yet it loads and infers."
     hint = "Refuse it at load, or remove the declaration."
     findings = [Finding("not-refused", "warning", message, hint=hint)] if declared else []
-    on_virtual = record.asked and not context.real_gpu
+    if record.read_unknown:
+        return "loads and infers, and its answer means nothing", findings
+    on_virtual = record.asked and record.is_virtual
     return ("loads and infers" if on_virtual else "works"), findings
 
 
@@ -185,7 +191,7 @@ def _failure(stage: str, error: str, declared: Unsupported | None) -> Finding:
 
 
 def _excuse(context: Context, attempt: Attempt, record: Record, error: str) -> Finding | None:
-    if attempt.about_values and record.uncomputed:
+    if (attempt.about_values and record.uncomputed) or record.values_explain(error):
         message = f"It stopped at values that no kernel computed: {error}"
         return unchecked("needs-gpu", message, "Give the ops CPU implementations, or use a GPU.")
     return excuses.for_error(context, record, error)

@@ -87,6 +87,7 @@ def _exec(options: argparse.Namespace) -> int:
         matrix=options.matrix,
         out=options.out,
         emulate=not options.no_emulate,
+        devices=options.devices,
     )
     from kernelgate.render.terminal import print_report
 

@@ -147,6 +147,7 @@ def _exec(to: argparse.ArgumentParser) -> None:
     _out(to)
     to.add_argument("--matrix", metavar="FILE", help="take [[allow]] from this file")
     to.add_argument(_NO_EMULATE[0], action="store_true", help=_NO_EMULATE[1])
+    to.add_argument("--devices", type=int, default=1, metavar="N", help="how many GPUs; default: 1")
     to.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
 
 

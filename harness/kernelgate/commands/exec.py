@@ -9,9 +9,12 @@ from functools import partial
 from pathlib import Path
 
 import kernelgate
+from kernelgate.builder import jit
 from kernelgate.checks.common import emulated, launch_findings
+from kernelgate.checks.common.toolkit import with_toolkit
 from kernelgate.commands.reporting import as_flags, conclude
 from kernelgate.config.matrix import Matrix, load_matrix
+from kernelgate.cuda.device import Device
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import InputError
 from kernelgate.render.output import prepare_output
@@ -28,6 +31,7 @@ def execute(
     matrix: str | Path | None = None,
     out: str | Path = "reports",
     emulate: bool = True,
+    devices: int = 1,
 ) -> Report:
     """Runs `command` with this process's streams, and writes the report into `out`.
 
@@ -38,8 +42,10 @@ def execute(
     if not command:
         raise InputError("There is no command. Put it last: kernelgate exec --target T -- COMMAND")
     settings = load_matrix(Path(matrix)) if matrix else Matrix(Path.cwd())
+    count = Device(chosen, devices).count
     folder = prepare_output(out)
-    cell, _ = run_command(command, chosen, folder / "launches.jsonl", emulate and settings.emulate)
+    log = folder / "launches.jsonl"
+    cell, _ = run_command(command, chosen, log, emulate and settings.emulate, count)
     origin = Origin(
         subject=shlex.join(command).partition("\n")[0][:80],
         mode="exec",
@@ -52,11 +58,12 @@ def execute(
 
 
 def run_command(
-    command: Sequence[str], target: Target, log: Path, emulate: bool = True
+    command: Sequence[str], target: Target, log: Path, emulate: bool = True, devices: int = 1
 ) -> tuple[Cell, int]:
     """The `launch` cell, and the command's own exit status."""
     start = time.monotonic()
-    with open_session(target, os.environ, log, emulation=Emulation(emulate)) as session:
+    env, emulation = with_toolkit(os.environ), Emulation(emulate, built_ptx=jit.ptx_of)
+    with open_session(target, env, log, emulation=emulation, devices=devices) as session:
         status = run_attached(command, session.env)
     record = session.record
     launched = sum(
@@ -66,6 +73,7 @@ def run_command(
     )
     findings = launch_findings.verdict(record, status, "", launched)
     short = partial(launch_findings.shortened, folders=[Path.cwd()])
+    flags = as_flags(target=target, no_emulate=not emulate, devices=devices > 1 and devices)
     cell = Cell(
         target=str(target),
         check="launch",
@@ -74,9 +82,7 @@ def run_command(
         seconds=round(time.monotonic() - start, 2),
         summary=launch_findings.summary(record, launched),
         findings=tuple(launch_findings.relative(findings, short)),
-        command=shlex.join(
-            ["kernelgate", "exec", *as_flags(target=target, no_emulate=not emulate), "--", *command]
-        ),
+        command=shlex.join(["kernelgate", "exec", *flags, "--", *command]),
         coverage=emulated.coverage_of([record], short),
     )
     return cell, status

@@ -12,6 +12,7 @@ from kernelgate.config.extending import read_extended, target_tables
 from kernelgate.config.platforms import Platforms, read_platforms
 from kernelgate.config.reader import Table
 from kernelgate.config.scenarios import Scenario, read_scenarios
+from kernelgate.cuda.device import MOST_DEVICES
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import InputError, suggest
 from kernelgate.report.codes import CODES
@@ -21,6 +22,15 @@ FILE_NAME = "kernelgate.toml"
 _KEYS = (
     *("extends", "project", "targets", "environment", "build", "target", "import", "ops"),
     *("launch", "scenario", "platforms", "accuracy", "allow", "emulate"),
+)
+_BUILD_KEYS = (
+    "env",
+    "config-settings",
+    "requires",
+    "command",
+    "timeout",
+    "leave-out",
+    "launchable",
 )
 _HOSTS = {"x86_64": "x86_64", "aarch64": "aarch64", "amd64": "x86_64", "arm64": "aarch64"}
 
@@ -39,6 +49,10 @@ class Recipe:
     host: str = ""
     # The labels of its CI runner.
     runner: tuple[str, ...] = ()
+    # The files that are empty in the build's copy, each with the CMake targets that it defined.
+    leave_out: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Globs for the .cu files whose kernels can be launched under --fast. Empty means all.
+    launchable: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,7 @@ class Launch:
     requires: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     timeout: int = 3600
+    devices: int = 1
 
 
 @dataclass(frozen=True)
@@ -109,7 +124,7 @@ def load_matrix(path: Path) -> Matrix:
     project = top.path("project", top.text("project", "."), path.parent)
     if not project.is_dir():
         top.fail("project", f"names {project}, which is no folder. Name the folder that holds it.")
-    build = _build(top.table("build", ("env", "config-settings", "requires", "command", "timeout")))
+    build = _build(top.table("build", _BUILD_KEYS), project)
     imports = top.table("import", ("modules", "timeout"))
     scenarios = read_scenarios(top)
     return Matrix(
@@ -134,14 +149,29 @@ def load_matrix(path: Path) -> Matrix:
     )
 
 
-def _build(table: Table) -> Recipe:
+def _build(table: Table, project: Path) -> Recipe:
     return Recipe(
         env=table.variables("env"),
         config_settings=table.settings("config-settings"),
         requires=table.texts("requires"),
         command=table.command("command"),
         timeout=table.number("timeout", Recipe.timeout),
+        leave_out=_left_out(table.table("leave-out", None), project),
+        launchable=table.texts("launchable"),
     )
+
+
+def _left_out(table: Table, project: Path) -> dict[str, tuple[str, ...]]:
+    files = {name: table.words(name) for name in table.data}
+    for name, targets in files.items():
+        file = (project / name).resolve()
+        if not file.is_file() or not file.is_relative_to(project.resolve()):
+            table.fail(name, f"is no file of {project}. Give its path from that folder.")
+        if targets and not name.endswith((".cmake", "CMakeLists.txt")):
+            table.fail(name, "is no CMake file, so it defines no targets. Write [] for it.")
+        if not all(re.fullmatch(r"[\w.+-]+", each) for each in targets):
+            table.fail(name, 'should list the CMake targets that it defines, such as ["_fa2_C"].')
+    return files
 
 
 def _overrides(tables: Table, build: Recipe) -> dict[Target, Recipe]:
@@ -185,11 +215,12 @@ def _on_gpu(top: Table) -> tuple[Target, ...]:
 
 
 def _launch(top: Table) -> Launch:
-    table = top.table("launch", ("command", "requires", "env", "timeout"))
+    table = top.table("launch", ("command", "requires", "env", "timeout", "devices"))
     if not (command := table.command("command")):
         table.fail("command", 'is missing. Add what calls your ops, such as "pytest tests".')
     timeout = table.number("timeout", Launch.timeout)
-    return Launch(command, table.texts("requires"), table.variables("env"), timeout)
+    devices = table.number("devices", 1, most=MOST_DEVICES)
+    return Launch(command, table.texts("requires"), table.variables("env"), timeout, devices)
 
 
 def _allowance(table: Table) -> Allowance:

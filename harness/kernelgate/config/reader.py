@@ -132,10 +132,12 @@ class Table:
         except ValueError as error:
             self.fail(key, f"cannot be split into words ({error}). Write it as a list.")
 
-    def number(self, key: str, default: int, least: int = 1) -> int:
+    def number(self, key: str, default: int, least: int = 1, most: int | None = None) -> int:
         value = self._float(key, str(default))
         if not value.is_integer() or value < least:
             self.fail(key, f"should be a whole number, {least} or more.")
+        if most is not None and value > most:
+            self.fail(key, f"should be {most} or less.")
         return int(value)
 
     def flag(self, key: str, default: bool) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernelgate.config.reader import Table
+from kernelgate.cuda.device import MOST_DEVICES
 from kernelgate.cuda.targets import Target
 
 _SERVER_KEYS = ("ready", "endpoint", "request", "expect")
@@ -20,6 +21,7 @@ _SCENARIO_KEYS = (
     "unsupported",
     "requires",
     "timeout",
+    "devices",
 )
 _MOST_SETTINGS = 1000
 
@@ -64,6 +66,7 @@ class Scenario:
     unsupported: tuple[Unsupported, ...] = ()
     requires: tuple[str, ...] = ()
     timeout: int = 900
+    devices: int = 1
 
     def name_of(self, setting: Setting) -> str:
         return f"{self.name} [{setting}]" if str(setting) else self.name
@@ -114,6 +117,7 @@ def _scenario(table: Table, name: str) -> Scenario:
         unsupported=tuple(unsupported),
         requires=table.texts("requires"),
         timeout=table.number("timeout", Scenario.timeout),
+        devices=table.number("devices", 1, most=MOST_DEVICES),
     )
 
 

@@ -14,6 +14,7 @@ from kernelgate.support.parallel import memory
 
 MAX_BLOCK, MAX_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 MAX_THREADS, REGISTERS, DEFAULT_SHARED, WARP = 1024, 65536, 49152, 32
+MOST_DEVICES = 8
 
 _LAST_ATTRIBUTE = A.ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED
 # What an H200 answers and no launch rule depends on: the features that it has, and its figures.
@@ -85,14 +86,19 @@ _HOPPER_FEATURES = (
 @dataclass(frozen=True)
 class Device:
     target: Target
+    # How many of them the machine has.
+    count: int = 1
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.count <= MOST_DEVICES:
+            raise InputError(f"Cannot have {self.count} devices. Ask for 1 to {MOST_DEVICES}.")
 
     @property
     def name(self) -> str:
         return f"NVIDIA {self.target.chip.like} (virtual)"
 
-    @property
-    def uuid(self) -> bytes:
-        return hashlib.sha256(self.name.encode()).digest()[:16]
+    def uuid_of(self, number: int) -> bytes:
+        return hashlib.sha256(self.name.encode() + bytes(number)).digest()[:16]
 
     @cached_property
     def memory(self) -> int:
@@ -100,9 +106,8 @@ class Device:
         given = os.environ.get("KERNELGATE_VIRTUAL_GIB", "").strip()
         if given and not re.fullmatch(r"\d{1,6}(\.\d+)?", given):
             raise InputError(f"KERNELGATE_VIRTUAL_GIB is {given!r}. Write a number, such as 16.")
-        return (
-            int(float(given) * 2**30) if given else min(self.target.chip.gib << 30, memory() // 2)
-        )
+        share = memory() // 2 // self.count
+        return int(float(given) * 2**30) if given else min(self.target.chip.gib << 30, share)
 
     @cached_property
     def attributes(self) -> dict[int, int]:
@@ -128,5 +133,6 @@ class Device:
         zeros = dict.fromkeys(range(1, _LAST_ATTRIBUTE + 1), 0)
         return zeros | {int(key): value for key, value in given.items()}
 
-    def properties(self, cuda_major: int) -> bytes:
-        return pack(cuda_major, self.name, self.uuid, self.memory, self.attributes)
+    def properties(self, cuda_major: int, number: int = 0) -> bytes:
+        attributes = self.attributes | {A.PCI_BUS_ID: number}
+        return pack(cuda_major, self.name, self.uuid_of(number), self.memory, attributes)

@@ -7,6 +7,7 @@ CODES: dict[str, tuple[str, ...]] = {
         "compile-error",
         "compiler-killed",
         "device-code-not-built",
+        "left-out",
         "download-failed",
         "environment-mismatch",
         "host-differs",

@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from kernelgate.errors import CannotCheckError, InputError
@@ -102,6 +102,17 @@ def remove(path: Path) -> None:
             path.rmdir()
     else:
         path.unlink(missing_ok=True)
+
+
+def walk(roots: Iterable[str], enters: Callable[[str], bool]) -> Iterator[tuple[str, list[str]]]:
+    """Each folder with its files. It follows links, and still ends."""
+    seen = set()
+    for root in roots:
+        for parent, folders, files in os.walk(root, followlinks=True):
+            real = Path(parent).resolve()
+            folders[:] = [] if real in seen else filter(enters, folders)
+            seen.add(real)
+            yield parent, files
 
 
 def empty_dir(path: Path) -> Path:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shlex
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,6 +14,7 @@ from kernelgate.cuda.device import Device
 from kernelgate.cuda.discovery import Gpu
 from kernelgate.cuda.targets import Target
 from kernelgate.report.evidence import EMULATED_TESTS, VIRTUAL_TESTS
+from kernelgate.support.files import empty_dir, write_script
 from kernelgate.support.process import kill_marked
 from kernelgate.virtual.host import libraries
 from kernelgate.virtual.host.codes import Codes, Emulation
@@ -41,9 +43,10 @@ def open_session(
     gpu: Gpu | None = None,
     more: Iterable[str] = (),
     emulation: Emulation | None = None,
+    devices: int = 1,
 ) -> Iterator[Session]:
     """Virtual, unless given a `gpu`. `log` gets the launches. It ends what is left running."""
-    device, emulation = Device(target), emulation or Emulation()
+    device, emulation = Device(target, devices), emulation or Emulation()
     library, drivers = (libraries.tracer(), []) if gpu else libraries.virtual(more)
     with _plain_folder() as folder, log.open("w", buffering=1, errors="replace") as file:
         (folder / "kernelgate_guest").symlink_to(_GUEST)
@@ -63,20 +66,32 @@ def open_session(
             for each in (library, *drivers):
                 for name in {each.name, each.name.removesuffix(".1")}:
                     (folder / name).symlink_to(each)
-            own |= {"TRITON_LIBCUDA_PATH": str(folder), "CUDA_VISIBLE_DEVICES": "0"}
+            own |= {"TRITON_LIBCUDA_PATH": str(folder), "KERNELGATE_DEVICES": str(devices)}
+            own["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(devices)))
+            own["KERNELGATE_SHARES_MEMORY"] = "1" if target.host else ""
+            ahead["PATH"] = str(_programs(folder))
             own["KERNELGATE_CAVEAT"] = EMULATED_TESTS if emulation.is_on else VIRTUAL_TESTS
             ahead |= {"LD_LIBRARY_PATH": str(folder), "LD_PRELOAD": str(folder / library.name)}
-        own |= {name: ":".join(filter(None, [new, env.get(name)])) for name, new in ahead.items()}
+        known = {"PATH": os.defpath, **env}
+        own |= {name: ":".join(filter(None, [new, known.get(name)])) for name, new in ahead.items()}
         plugins = [env.get("PYTEST_PLUGINS"), "kernelgate_guest.testing"]
         own["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
         codes = Codes(emulation, folder)
         judge = Judge(device, file, codes)
+        judge.record.is_virtual = not gpu
         with serving(judge, own[_JUDGE]):
             try:
                 yield Session({**env, **own}, judge.record)
             finally:
                 kill_marked(_JUDGE, own[_JUDGE])
         judge.record.lines = codes.coverage()
+
+
+def _programs(folder: Path) -> Path:
+    programs = empty_dir(folder / "bin")
+    python = shlex.join([f"PYTHONPATH={folder}", sys.executable, "-PS", "-m"])
+    write_script(programs / "nvidia-smi", f'exec env {python} kernelgate_guest.smi "$@"')
+    return programs
 
 
 @contextlib.contextmanager

@@ -108,7 +108,7 @@ def _through_server(
     requires = (*scenario.requires, *settings.requires)
     plain = commands.variables(context, requires, asked.env | setting.env | settings.env)
     context.say(f"starting {case.name}")
-    with devices.session(context, plain, settings.timeout) as session:
+    with devices.session(context, plain, settings.timeout, devices=scenario.devices) as session:
         env, record, project = session.env, session.record, context.matrix.project
         words = commands.words(context, [*scenario.serve, *setting.args], env)
         attempt = serve(scenario, words, env, project, context.log, record.note_loaded, use)
@@ -131,7 +131,7 @@ def _as_run(
     record: Record,
 ) -> runs.Run:
     launched = devices.own_launches(context, record)
-    gpu = context.real_gpu.name if context.real_gpu else ""
+    gpu = context.real_gpu.name if context.real_gpu and not record.is_virtual else ""
     evidence: Evidence = emulated.evidence_of([record]) if record.asked and not gpu else "host"
     evidence = "gpu" if gpu and launched else evidence
     findings = runs.obstacles(record)

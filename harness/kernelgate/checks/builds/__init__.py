@@ -1,5 +1,6 @@
 """build: does it compile for this target, and is the target's code really in it?"""
 
+import os
 import platform
 import shutil
 from collections.abc import Iterator
@@ -77,6 +78,11 @@ def _inspect(context: Context, build: Build) -> Outcome:
         f"{count(len(compiles) + len(build.unseen), 'file')} compiled, "
         f"{sum(each.cached for each in compiles)} of them from the cache"
     )
+    if files := tuple(context.matrix.build.leave_out):
+        summary += f"; left out: {listing([os.path.basename(name) for name in files], len(files))}"
+        message = f"Nothing was built or checked that comes from {listing(files, 3)}."
+        hint = "To check it too, take it out of [build.leave-out]."
+        findings.append(Finding("left-out", "note", message, hint=hint, items=files))
     if build.reused:
         summary += "; reused, as nothing has changed"
     return Outcome("static", summary, findings)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from kernelgate.binary.package import parse_requirements
 from kernelgate.checks.common.context import Context
+from kernelgate.checks.common.toolkit import with_toolkit
 from kernelgate.errors import CannotCheckError
 from kernelgate.support.cache import kept_folder
 from kernelgate.support.files import cache_dir, digest, write_script
@@ -30,8 +31,8 @@ def variables(
     env = installed.variables(
         context.matrix.recipe(context.target).env | dict(extra), more, tools.folder
     )
-    return env | {
-        "PATH": _with_our_pytest(env["PATH"]),
+    env["PATH"] = _with_our_pytest(env["PATH"])
+    return with_toolkit(env) | {
         "PYTHONDONTWRITEBYTECODE": "1",
         "KERNELGATE_WHEEL": f"{','.join(names)}:{installed.package.root}",
     }

@@ -4,13 +4,14 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from kernelgate.binary import families
+from kernelgate.builder import jit
 from kernelgate.checks.common import emulated, launch_findings
 from kernelgate.checks.common.context import Context
+from kernelgate.cuda.discovery import Gpu
 from kernelgate.emulator.errors import NotEmulatedError
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.emulator.ptx.module import PtxModule
@@ -21,14 +22,25 @@ from kernelgate.virtual.session import Session, open_session
 
 
 def session(
-    context: Context, env: Mapping[str, str], timeout: int = 0, log: Path = Path(os.devnull)
+    context: Context,
+    env: Mapping[str, str],
+    timeout: int = 0,
+    log: Path = Path(os.devnull),
+    devices: int = 1,
 ) -> AbstractContextManager[Session]:
-    """On the real GPU if there is one for this target, else on the virtual one."""
-    emulation = Emulation(context.matrix.emulate, timeout)
-    if build := context.facts.build:
-        emulation = replace(emulation, built_ptx=build.ptx_of)
-    more = _driver_symbols(context)
-    return open_session(context.target, env, log, context.real_gpu, more, emulation)
+    build = context.facts.build
+
+    def ptx_of(fingerprint: str) -> list[bytes]:
+        return (build.ptx_of(fingerprint) if build else []) or jit.ptx_of(fingerprint)
+
+    emulation = Emulation(context.matrix.emulate, timeout, ptx_of)
+    gpu, more = real_gpu(context, devices), _driver_symbols(context)
+    return open_session(context.target, env, log, gpu, more, emulation, devices)
+
+
+def real_gpu(context: Context, devices: int) -> Gpu | None:
+    """None for the virtual one. A command that needs several devices always gets virtual ones."""
+    return context.real_gpu if devices == 1 else None
 
 
 @contextlib.contextmanager

@@ -105,6 +105,8 @@ def gaps(record: Record) -> Iterator[Finding]:
     for gap in {(gap.name, gap.library): gap for gap in reversed(record.gaps)}.values():
         own = gap.is_own_runtime and not gap.is_nvidias
         hint = "Link it with -cudart shared." if own else "Run this part on a real GPU."
+        if "never registered" in gap.name:
+            hint += " Under --fast, see that build.launchable covers its file."
         finding = unchecked("unmodelled-api", str(gap), hint, gap.subject)
         yield replace(finding, library=gap.library)
     if record.untraced:
@@ -138,6 +140,10 @@ def verdict(record: Record, status: int, said: str, launched: int) -> list[Findi
         message = f"{count(len(tests), 'test')} could not be judged: {listing(tests, 3)}."
         hint = "Their launches were judged. Their values need every kernel to run, or a real GPU."
         findings.append(Finding("not-judged", "note", message, hint=hint, items=tests))
+    elif record.read_unknown and not record.unjudged_exit:
+        message = "What it printed or sent means nothing: it read values that no kernel computed."
+        hint = "Its launches were judged. Its values need every kernel to run, or a real GPU."
+        findings.append(Finding("not-judged", "note", message, hint=hint))
     return findings
 
 

@@ -6,6 +6,7 @@ This is done in the dispatcher, because a mode would miss the calls that extensi
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import re
 import warnings
 from collections.abc import Callable
@@ -14,12 +15,14 @@ from typing import Any
 
 import torch
 
-from . import capture, unknown
+from . import capture, products, unknown
 from .calls import CpuLacksError, values
 from .devices import DeviceRule
-from .on_cpu import OnCpu, Quietly, map_tensors, tensors_in
+from .link import SEVERAL, library
+from .on_cpu import OnCpu, Quietly, device_of, map_tensors, tensors_in
 
 _C = torch._C
+_MUCH = 2**20
 _HALVES = (torch.float16, torch.bfloat16)
 # These allocate, or change what a tensor views, and launch nothing.
 _KEPT = re.compile(
@@ -64,11 +67,12 @@ def _decomposed(op: Any, *args: Any) -> Any:
     return torch._decomp.decomposition_table[op](*args)
 
 
-# Where the CUDA kernel takes what the CPU's does not.
+# Where the CUDA kernel takes what the CPU's does not, or the CPU's is slow.
 _ADAPTED: dict[str, Callable[..., Any]] = {
     **{f"{name}{end}": _softmax for name in ("_softmax", "_log_softmax") for end in ("", ".out")},
     **{f"{name}_backward_data": _softmax_backward for name in ("_softmax", "_log_softmax")},
     **{f"{name}.dtype": _to_dtype for name in ("mm", "bmm", "addmm", "baddbmm")},
+    **dict.fromkeys(products.NAMES, products.multiply),
     "histc": _histc,
     "_fft_r2c": _fft,
     **dict.fromkeys(("linalg_lu", "linalg_lu_factor_ex"), _lu),
@@ -117,8 +121,12 @@ class _Kernel:
         return DeviceRule(self._op._schema)
 
     @cached_property
+    def _is_random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self._op.tags
+
+    @cached_property
     def _function(self) -> Callable[..., Any]:
-        return self._draw if torch.Tag.nondeterministic_seeded in self._op.tags else self._compute
+        return self._draw if self._is_random else self._compute
 
     @cached_property
     def _needs_tensors(self) -> list[int]:
@@ -139,7 +147,12 @@ class _Kernel:
         with Quietly():
             self._devices.refuse_a_mix(args, kwargs)
             self._wait_as_a_gpu_would(args, kwargs)
+            if self._clears_much(args):
+                return _clear(args[0])
             try:
+                if self._is_random and SEVERAL:
+                    with torch.cuda.device(device_of(args, kwargs)):
+                        return self._on_cpu(args, kwargs)
                 return self._on_cpu(args, kwargs)
             except NotImplementedError as error:
                 raise CpuLacksError(str(error)) from None
@@ -149,6 +162,10 @@ class _Kernel:
                     raise
                 values.note_read(True)
                 raise IndexError(f"{error}, in values that no kernel computed") from None
+
+    def _clears_much(self, args: tuple[Any, ...]) -> bool:
+        clears = self._name == "zero_" or (self._name == "fill_.Scalar" and repr(args[1]) == "0")
+        return clears and args[0].nbytes >= _MUCH and args[0].is_contiguous()
 
     def _reads_unknown(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         return unknown.exists() and unknown.is_in(self._on_cpu.inputs(args, kwargs))
@@ -200,7 +217,7 @@ class _Kernel:
 
     def _draw(self, *args: Any, **kwargs: Any) -> Any:
         """The CUDA generator's state seeds the CPU's for this one call, and moves on."""
-        given = [*args, *kwargs.values(), torch.cuda.default_generators[0]]
+        given = [*args, *kwargs.values(), torch.cuda.default_generators[_C._cuda_getDevice()]]
         source = next(each for each in given if isinstance(each, torch.Generator))
         args = tuple(None if each is source else each for each in args)
         kwargs = {name: None if each is source else each for name, each in kwargs.items()}
@@ -215,6 +232,14 @@ class _Kernel:
             return self._compute(*args, **kwargs)
         finally:
             cpu.set_state(saved)
+
+
+def _clear(tensor: Any) -> Any:
+    """The runtime does that without touching pages, so a cache costs only what is used of it."""
+    stream = _C._cuda_getCurrentRawStream(tensor.get_device())
+    start, size = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes)
+    torch.cuda.check_error(library.cudaMemsetAsync(start, 0, size, ctypes.c_void_p(stream)))
+    return tensor
 
 
 def _filled(integer: int, like: Any) -> Any:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 from . import link
-from .messages import Called, Site
+from .messages import Called, ReadUnknown, Site
 
 _serials = itertools.count(1)
 _told: set[tuple[type, tuple[str, ...]]] = set()
@@ -74,6 +74,8 @@ class Values:
             # Printing compares nothing, and pytest prints the tensors of any failed assertion.
             files = (frame.f_code.co_filename for frame in _stack())
             self.read = not any(file.endswith("/torch/_tensor_str.py") for file in files)
+            if self.read:
+                tell_once(ReadUnknown())
         if current.call and current.call.cover:
             current.call.cover.read |= bool(current.call.cover.not_run)
 

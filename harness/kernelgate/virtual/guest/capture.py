@@ -21,7 +21,7 @@ def stream() -> ctypes.c_void_p | None:
     torch = sys.modules.get("torch")
     if not _captures.value or not torch or not torch._C._cuda_isCurrentStreamCapturing():
         return None
-    return ctypes.c_void_p(torch._C._cuda_getCurrentRawStream(0))
+    return ctypes.c_void_p(torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice()))
 
 
 def record(step: Callable[[], object]) -> None:

@@ -1,10 +1,11 @@
-"""Refuses an op that mixes CPU and CUDA tensors, as torch does on a GPU."""
+"""Refuses an op that mixes the tensors of two devices, as torch does on a GPU."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
+from .link import SEVERAL
 from .on_cpu import tensors_in
 
 # Each `op:argument` that may be on the CPU. `tests/hardware/sm90/mixing.tsv` has a GPU's answers.
@@ -27,14 +28,19 @@ class DeviceRule:
 
     def refuse_a_mix(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """A tensor with no dimensions counts as a number, unless it is written."""
+        first = None
         for position, name, is_written in self._bound:
             for tensor in tensors_in(args[position] if position < len(args) else kwargs.get(name)):
-                if tensor.is_cpu and (is_written or tensor.dim()) and tensor.numel():
-                    self._refuse(name, tensors_in([args, [*kwargs.values()]]))
+                if tensor.is_cuda and SEVERAL:
+                    if tensor.device != (first := first or tensor.device):
+                        self._refuse(name, first, tensor.device)
+                elif tensor.is_cpu and (is_written or tensor.dim()) and tensor.numel():
+                    for other in tensors_in([args, [*kwargs.values()]]):
+                        if other.is_cuda:
+                            self._refuse(name, other.device, "cpu")
 
-    def _refuse(self, name: str, tensors: Any) -> None:
-        if any(each.is_cuda for each in tensors):
-            raise RuntimeError(
-                "Expected all tensors to be on the same device, but found at least two devices, "
-                f"cuda:0 and cpu! (when checking argument {name} of {self._op})"
-            )
+    def _refuse(self, name: str, one: object, other: object) -> None:
+        raise RuntimeError(
+            "Expected all tensors to be on the same device, but found at least two devices, "
+            f"{one} and {other}! (when checking argument {name} of {self._op})"
+        )

@@ -37,11 +37,23 @@ def install() -> None:
 
 def _watch(name: str) -> None:
     namespace, _, rest = name.partition("::")
-    if _C._dispatch_has_kernel(name) and not _C._dispatch_has_kernel_for_dispatch_key(name, _KEY):
+    has = partial(_C._dispatch_has_kernel_for_dispatch_key, name)
+    if (
+        _C._dispatch_has_kernel(name)
+        and not has(_KEY)
+        and (has("CPU") or not _returns_a_list(name))
+    ):
         if namespace not in _libraries:
             _libraries[namespace] = _C._dispatch_library("IMPL", namespace, _KEY, "kernelgate", 0)
         _libraries[namespace].impl(rest, _KEY, partial(call_op, name), True)
         watched.add(name)
+
+
+def _returns_a_list(name: str) -> bool:
+    """It may hold an undefined tensor, which a kernel in Python cannot hand back."""
+    bare, _, overload = name.partition(".")
+    returns = _C._dispatch_find_schema_or_throw(bare, overload).schema().returns
+    return any(str(each.type) == "List[Tensor]" for each in returns)
 
 
 def call_op(name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -13,13 +13,15 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import calls, capture, link, messages, wire
+from . import bindings, calls, capture, link, messages, wire
 from .calls import Call, values
 from .functions import native_functions
 from .messages import Cover, HookEvent
 from .wheel_only import OnlyTheWheel
 
 _TRITONS = ("__triton_launcher", "cuda_utils")
+# The real ones still answer what takes no handle.
+_PARTLY_OURS = ("libcublas.so", "libcublasLt.so", "libnccl.so")
 _dlopen = ctypes._dlopen  # type: ignore[attr-defined]
 
 
@@ -36,6 +38,7 @@ def install() -> None:
     sys.excepthook = functools.partial(_report_exception, sys.excepthook)
     if link.IS_VIRTUAL:
         ctypes._dlopen = _open_library  # type: ignore[attr-defined]
+        loader.exec_module = _then(loader.exec_module, bindings.redirect)
 
 
 def on_event(event: int, argument: int, out: int, room: int) -> int:
@@ -66,7 +69,11 @@ _callback = ctypes.CFUNCTYPE(
 
 def _open_library(name: Any, *mode: int) -> Any:
     """A handle to the real runtime would lead past the virtual one."""
-    if not name or not os.path.basename(os.fsdecode(name)).startswith("libcudart"):
+    file = os.path.basename(os.fsdecode(name or ""))
+    if file.startswith(_PARTLY_OURS):
+        _dlopen(name, ctypes.RTLD_GLOBAL)
+        return _dlopen(None, *mode)
+    if not file.startswith("libcudart"):
         return _dlopen(name, *mode)
     # torch opens it by its path, so that its own libraries find it loaded.
     if os.path.isabs(name):
@@ -191,4 +198,20 @@ def _after_triton(_module: Any) -> None:
     errors.OutOfResources.__init__ = reporting
 
 
+def _after_psutil(psutil: Any) -> None:
+    """Where the GPU shares the host's memory, engines ask the host how much of it is free."""
+    hosts, total = psutil.virtual_memory, int(os.environ["KERNELGATE_VIRTUAL"])
+    link.library.kernelgate_used_memory.restype = ctypes.c_size_t
+
+    @functools.wraps(hosts)
+    def virtual_memory() -> Any:
+        used = link.library.kernelgate_used_memory(0)
+        left, percent = total - used, round(100 * used / total, 1)
+        return hosts()._replace(total=total, available=left, free=left, used=used, percent=percent)
+
+    psutil.virtual_memory = virtual_memory
+
+
 _HOOKS = {"torch": _after_torch, "torch._dynamo": _after_dynamo, "triton": _after_triton}
+if os.environ.get("KERNELGATE_SHARES_MEMORY"):
+    _HOOKS["psutil"] = _after_psutil

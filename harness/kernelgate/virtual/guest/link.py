@@ -9,6 +9,7 @@ from typing import Any
 from . import messages, wire
 
 IS_VIRTUAL = bool(os.environ.get("KERNELGATE_VIRTUAL"))
+SEVERAL = os.environ.get("KERNELGATE_DEVICES", "1") != "1"
 TARGET = os.environ["KERNELGATE_TARGET"]
 PATH = os.environ["KERNELGATE_LIBRARY"]
 

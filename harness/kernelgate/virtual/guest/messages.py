@@ -247,6 +247,8 @@ class DeviceName(NamedTuple):
 class DeviceUuid(NamedTuple):
     """The reply is hexadecimal."""
 
+    number: int
+
 
 @_sent(FROM_C, Number)
 class DeviceMemory(NamedTuple):
@@ -263,6 +265,7 @@ class DeviceProperties(NamedTuple):
     """The reply is a `cudaDeviceProp`, in hexadecimal."""
 
     cuda_major: int
+    number: int
 
 
 @_sent(FROM_C, Text)
@@ -455,6 +458,11 @@ class Uncomputed(NamedTuple):
     """An op whose kernels did not run, and for which the CPU could not stand in after all."""
 
     what: str
+
+
+@_sent(FROM_GUEST)
+class ReadUnknown(NamedTuple):
+    """Host code has read values that no kernel computed."""
 
 
 @_sent(FROM_GUEST)

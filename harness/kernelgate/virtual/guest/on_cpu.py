@@ -12,7 +12,7 @@ import torch
 from . import capture, unknown
 
 _C = torch._C
-_CPU, _GPU = torch.device("cpu"), torch.device("cuda", 0)
+_CPU = torch.device("cpu")
 _KEYS = _C.DispatchKey
 # The call has been through all of these once already.
 _ABOVE = _C.DispatchKeySet(_KEYS.AutogradFunctionality)
@@ -56,13 +56,25 @@ def _resizable(tensor: Any) -> Any:
     return made.copy_(view_on_cpu(tensor))
 
 
-def _copy_to_gpu(tensor: Any) -> Any:
+def _copy_to_gpu(tensor: Any, device: Any) -> Any:
     if tensor.layout != torch.strided or tensor.is_quantized:
-        return tensor.to(_GPU)
+        return tensor.to(device)
     source = tensor.untyped_storage()
-    storage = torch.empty(source.nbytes(), dtype=torch.uint8, device=_GPU).untyped_storage()
+    storage = torch.empty(source.nbytes(), dtype=torch.uint8, device=device).untyped_storage()
     ctypes.memmove(storage.data_ptr(), source.data_ptr(), source.nbytes())
     return _over(storage, tensor)
+
+
+def device_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The GPU that an op runs on."""
+    for value in (kwargs.get("device"), *args, *kwargs.values()):
+        devices = (
+            [value] if isinstance(value, torch.device) else (t.device for t in tensors_in(value))
+        )
+        for device in devices:
+            if device.type == "cuda" and device.index is not None:
+                return device
+    return torch.device("cuda", _C._cuda_getDevice())
 
 
 def tensors_in(value: Any) -> Iterator[Any]:
@@ -142,7 +154,8 @@ class OnCpu:
         moved = [pairs[id(t)] for t in written if not _same_view(*pairs[id(t)])]
         for tensor, source in moved:
             if tensor.shape != source.shape:
-                fresh = _copy_to_gpu(source) if not tensor.untyped_storage().nbytes() else None
+                is_new = not tensor.untyped_storage().nbytes()
+                fresh = _copy_to_gpu(source, tensor.device) if is_new else None
                 tensor.resize_(source.shape) if fresh is None else tensor.set_(fresh)
             view_on_cpu(tensor).copy_(source)
 
@@ -156,7 +169,7 @@ class OnCpu:
             for tensor, _ in pairs.values() if start else ():
                 if tensor.untyped_storage().data_ptr() == start:
                     return _over(tensor.untyped_storage(), output)
-            return _copy_to_gpu(output)
+            return _copy_to_gpu(output, device_of(args, kwargs))
 
         restored = map_tensors(restore, result)
         if capturing or unknown.exists():

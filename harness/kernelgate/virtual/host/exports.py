@@ -17,11 +17,9 @@ NATIVE = Path(__file__).parents[1] / "native"
 _ENDINGS = ("", "_ptsz", "_ptds")
 _PREFIX = "kernelgate_"
 _TRAITS = ("unsafe_in_capture", "works_after_fork")
-_UNMODELLED = {
-    "": "unmodelled_in_runtime",
-    "libcuda.so.1": "unmodelled_in_driver",
-    "libnvidia-ml.so.1": "unmodelled_in_nvml",
-}
+# By the start of a function's name. The others have error codes of their own, and no ENTRY.
+_CUDAS = {"cuda": "runtime", "__cuda": "runtime", "cu": "driver"}
+_OTHERS = {"cublas": "cublas", "nccl": "nccl", "nvml": "nvml"}
 VERSION_SCRIPT, ALIASES = "exports.map", "aliases.ld"
 
 
@@ -35,7 +33,7 @@ class Exports:
         self.functions: dict[str, str] = {
             **dict.fromkeys(table["accepted"], "accept_call"),
             **dict.fromkeys(table["no_sensor"], "refuse_sensor"),
-            **{own: own for own in table["modelled"] if re.match("cu|nvml|__cuda", own)},
+            **{own: own for own in table["modelled"] if re.match("cu|nvml|nccl|__cuda", own)},
             **{name: own for own, names in table["modelled"].items() for name in names},
         }
         known = (NATIVE.parents[1] / "data" / "api_names.txt").read_text().split()
@@ -44,14 +42,14 @@ class Exports:
 
     def of_virtual(self) -> dict[str, str]:
         stubs = [
-            f'int {name}(void) {{ return {_UNMODELLED[driver_library(name)]}("{name}"); }}'
+            f'int {name}(void) {{ return unmodelled_in_{_api_of(name)}("{name}"); }}'
             for name in self._names
             if name not in self.functions
         ]
         aliases, entries = dict[str, str](), []
         for name in self._names:
             plain, *per_thread = _forms(_PREFIX + name if driver_library(name) else name)
-            if name not in self.functions or name in self._table["direct"] or "nvml" in name:
+            if name not in self.functions or name in self._table["direct"] or _is_other(name):
                 aliases |= dict.fromkeys([plain, *per_thread], self.functions.get(name, name))
             else:
                 entries += [
@@ -94,7 +92,17 @@ class Exports:
 
 
 def _forms(name: str) -> list[str]:
+    if name.startswith(("cublas", "nccl")):
+        return [name]
     return [name + ending for ending in _ENDINGS]
+
+
+def _is_other(name: str) -> bool:
+    return name.startswith(tuple(_OTHERS))
+
+
+def _api_of(name: str) -> str:
+    return next(api for start, api in (_OTHERS | _CUDAS).items() if name.startswith(start))
 
 
 def _only(*symbols: str) -> dict[str, str]:

@@ -73,8 +73,8 @@ class Judge:
     def on_device_name(self, _: messages.DeviceName) -> Text:
         return Text(0, self._device.name)
 
-    def on_device_uuid(self, _: messages.DeviceUuid) -> Text:
-        return Text(0, self._device.uuid.hex())
+    def on_device_uuid(self, question: messages.DeviceUuid) -> Text:
+        return Text(0, self._device.uuid_of(question.number).hex())
 
     def on_device_memory(self, _: messages.DeviceMemory) -> Number:
         return Number(0, self._device.memory)
@@ -86,7 +86,7 @@ class Judge:
 
     def on_device_properties(self, question: messages.DeviceProperties) -> Text:
         self.record.asked = True
-        return Text(0, self._device.properties(question.cuda_major).hex())
+        return Text(0, self._device.properties(question.cuda_major, question.number).hex())
 
     def on_driver_error_name(self, question: messages.DriverErrorName) -> Text:
         name = driver_error_name(question.code)
@@ -212,6 +212,9 @@ class Judge:
     def on_uncomputed(self, event: messages.Uncomputed) -> None:
         self.record.uncomputed.add(event.what)
 
+    def on_read_unknown(self, _: messages.ReadUnknown) -> None:
+        self.record.read_unknown = True
+
     def on_cpu_failed(self, event: messages.CpuFailed) -> None:
         self.record.cpu_errors.setdefault(event.op, event.error)
 
@@ -219,7 +222,8 @@ class Judge:
 
     def on_raised(self, event: messages.Raised) -> None:
         self.record.exception = event.text
-        self.record.unjudged_exit = event.text if event.by_values else ""
+        by_values = event.by_values or self.record.values_explain(event.text)
+        self.record.unjudged_exit = event.text if by_values else ""
 
     def on_failed(self, event: messages.Failed) -> None:
         self.record.failed_tests[event.test] = event.error

@@ -18,7 +18,10 @@ _SYSTEM_LIBRARIES = ("-pthread", "-ldl")
 def virtual(more: Iterable[str] = ()) -> tuple[Path, list[Path]]:
     """The library to preload, and the driver's. `more` names functions newer than our list."""
     exports = Exports(more)
-    sources = [PUBLIC_HEADER, *_sources("link", "core", "driver", "cudart", "nvml")]
+    sources = [
+        PUBLIC_HEADER,
+        *_sources("link", "core", "driver", "cudart", "nvml", "cublas", "nccl"),
+    ]
     core = _build("libkernelgate-virtual.so", sources, exports.of_virtual())
     return core, [_build(name, [], exports.of_driver(name), core) for name in DRIVER_LIBRARIES]
 

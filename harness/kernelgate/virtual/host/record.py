@@ -15,6 +15,9 @@ from kernelgate.virtual.host.reasons import Reason
 from kernelgate.virtual.host.rules import Refusal
 
 _IDLE_CALL = re.compile("Get|Init|Free|Destroy|Release|Reset|Unload|Unregister")
+_BY_VALUES = re.compile(
+    r"(Assertion|Index|Key|Overflow|ZeroDivision)Error|(?i:\bnan\b|out of range)"
+)
 
 
 @dataclass
@@ -144,6 +147,7 @@ _NVIDIAS = (
 
 @dataclass
 class Record:
+    is_virtual: bool = True
     # Whether any process asked what the device is.
     asked: bool = False
     # By library and mangled name: all launches, accepted or not.
@@ -165,7 +169,9 @@ class Record:
     unfit_torch: str = ""
     # The ops, or else the lines, whose results neither a kernel nor the CPU computed.
     uncomputed: set[str] = field(default_factory=set)
-    # Those of them whose CPU implementation raised, each with its first error.
+    # Host code has read such a result.
+    read_unknown: bool = False
+    # The ops whose CPU implementation raised, each with its first error.
     cpu_errors: dict[str, str] = field(default_factory=dict)
     # Tests that failed for no reason that is known here, each with its error.
     failed_tests: dict[str, str] = field(default_factory=dict)
@@ -198,6 +204,10 @@ class Record:
     def is_emulated(self) -> bool:
         """Whether kernels ran, and none was left out."""
         return bool(self.ran) and not self.not_run and not self.gaps
+
+    def values_explain(self, error: str) -> bool:
+        """They may have gone from the process that read them to the one that failed."""
+        return self.read_unknown and bool(_BY_VALUES.search(error))
 
     def accepted(self, kernel: str, site: Site, process: Hashable) -> None:
         """Trying for more and settling for less is how host code finds what fits."""

@@ -3,8 +3,10 @@
 
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
+#include "blocks.h"
 #include "device.h"
 #include "errors.h"
 #include "messages.h"
@@ -18,26 +20,28 @@ typedef struct Entry {
 } Entry;
 
 static Entry *entries;
-static size_t used;
+static size_t used[MOST_DEVICES];
 
-static int out_of_memory(void) {
+int out_of_memory(void) {
   tell_exhausted(WAIT);
   return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-int take_memory(size_t size) {
+int take_memory(int device, size_t size) {
   LOCKED;
-  if (size > total_memory() - used) return out_of_memory();
-  used += size;
+  if (!size) return CUDA_SUCCESS;
+  if (!is_visible(device)) return CUDA_ERROR_NO_DEVICE;
+  if (size > total_memory() - used[number_of(device)]) return out_of_memory();
+  used[number_of(device)] += size;
   return CUDA_SUCCESS;
 }
 
-void give_back_memory(size_t size) {
+void give_back_memory(int device, size_t size) {
   LOCKED;
-  used -= size;
+  if (size) used[number_of(device)] -= size;
 }
 
-size_t used_memory(void) { return used; }
+size_t kernelgate_used_memory(int number) { return number == NO_DEVICE ? 0 : used[number]; }
 
 Allocation allocation_at(const void *address) {
   LOCKED;
@@ -52,6 +56,7 @@ static void remember(Allocation allocation) {
   static long last_id;
   LOCKED;
   allocation.id = ++last_id;
+  allocation.device = current_device();
   Entry entry = {.next = entries, .allocation = allocation};
   entries = duplicate(&entry, sizeof entry);
   forget_values(region_at(allocation.start, allocation.size));
@@ -61,22 +66,76 @@ void adopt_memory(void *start, size_t size, int type) {
   remember((Allocation){.start = start, .size = size, .type = type});
 }
 
+static char *map_zeros(size_t size) {
+  return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
+              0);
+}
+
 int allocate(void **out, size_t size, size_t counted, int type) {
   if (!out) return CUDA_ERROR_INVALID_VALUE;
   *out = NULL;
   if (current_fault() || !size) return current_fault();
-  int code = take_memory(counted);
+  int code = take_memory(current_device(), counted);
   if (code) return code;
-  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-  char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+  char *start = map_zeros(size);
   if (start == MAP_FAILED) {
-    give_back_memory(counted);
+    give_back_memory(current_device(), counted);
     return out_of_memory();
   }
   remember(
       (Allocation){.start = start, .size = size, .counted = counted, .type = type, .ours = true});
   *out = start;
   return CUDA_SUCCESS;
+}
+
+int reserve(void **out, size_t size, size_t alignment) {
+  char *wider = map_zeros(size + alignment);
+  if (wider == MAP_FAILED) return out_of_memory();
+  size_t before = -(uintptr_t)wider % alignment;
+  if (before) munmap(wider, before);
+  munmap(wider + before + size, alignment - before);
+  *out = wider + before;
+  remember((Allocation){.start = *out,
+                        .size = size,
+                        .type = cudaMemoryTypeDevice,
+                        .is_reserved = true,
+                        .ours = true});
+  return CUDA_SUCCESS;
+}
+
+void set_device_of(void *start, int device) {
+  LOCKED;
+  for (Entry *entry = entries; entry; entry = entry->next) {
+    if (entry->allocation.start == start) entry->allocation.device = device;
+  }
+}
+
+char *misfit(const char *verb, const void *start, size_t size, bool on_device) {
+  Allocation allocation = allocation_at(start);
+  if (allocation.type == cudaMemoryTypeUnregistered) {
+    bool fits = start && (!on_device || device_reads_any_memory());
+    return fits ? NULL : format_text("%s an address that is not in device memory", verb);
+  }
+  size_t offset = (const char *)start - allocation.start;
+  if (size > allocation.size - offset) {
+    return format_text("%s %zu bytes at offset %zu of an allocation of %zu", verb, size, offset,
+                       allocation.size);
+  }
+  if (reachable_part(region_at(start, size), (uintptr_t)start).size == size) return NULL;
+  return format_text("%s reserved addresses that are not mapped, or have no access set", verb);
+}
+
+void clear_memory(char *start, size_t size) {
+  enum { WORTHWHILE = 1 << 20 };
+  size_t head = -(uintptr_t)start % page_size();
+  size_t pages = size < WORTHWHILE ? 0 : (size - head) / page_size() * page_size();
+  /* The first is for a block, and the second for all other memory of ours. */
+  LOCKED;
+  int advice = mapping_in(region_at(start, size)) ? MADV_REMOVE : MADV_DONTNEED;
+  if (!pages || !allocation_at(start).ours || madvise(start + head, pages, advice))
+    head = pages = 0;
+  memset(start, 0, head);
+  memset(start + head + pages, 0, size - head - pages);
 }
 
 bool device_reads_any_memory(void) { return device_attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED); }
@@ -93,9 +152,10 @@ int release_allocation(void *start) {
   for (Entry **link = &entries; *link; link = &(*link)->next) {
     Entry *entry = *link;
     if (entry->allocation.start != start) continue;
+    unmap_blocks(region_at(start, entry->allocation.size));
     if (entry->allocation.ours) munmap(start, entry->allocation.size);
     forget_values(region_at(start, entry->allocation.size));
-    give_back_memory(entry->allocation.counted);
+    give_back_memory(entry->allocation.device, entry->allocation.counted);
     *link = entry->next;
     free(entry);
     return CUDA_SUCCESS;

@@ -23,6 +23,14 @@ __attribute__((constructor)) static void watch_forks(void) {
 const char *current_call(void) { return current ? current->name : "A call"; }
 bool null_stream_is_per_thread(void) { return current && current->traits & PER_THREAD; }
 
+const Call *enter_call(const Call *call) {
+  const Call *outer = current;
+  if (!outer || outer->function) current = call;
+  return outer;
+}
+
+void leave_call(const Call **outer) { current = *outer; }
+
 int start_runtime(void) {
   if (!driver_is_lost) driver_has_started = runtime_has_started = true;
   return runtime_has_started ? cudaSuccess : cudaErrorInitializationError;

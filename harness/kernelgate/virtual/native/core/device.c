@@ -1,15 +1,73 @@
-/* The device's figures, as the judge gives them. */
+/* Which devices there are, and their figures as the judge gives them. */
 #include "device.h"
 
+#include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "messages.h"
+#include "support.h"
 
-enum { HEXADECIMAL = 16 };
+enum { DECIMAL = 10, HEXADECIMAL = 16 };
 
-void *stateless_handle(void) {
-  static char handle;
-  return &handle;
+static const char handles[MOST_DEVICES];
+static int visible[MOST_DEVICES], visible_count = -1;
+static __thread int current;
+
+int machine_devices(void) {
+  const char *given = getenv("KERNELGATE_DEVICES");
+  int count = given ? atoi(given) : 1;
+  return count >= 1 && count <= MOST_DEVICES ? count : 1;
+}
+
+/* `name` is a number, or the start of a UUID. */
+static int device_named(const char *name) {
+  char *end, uuid[UUID_TEXT];
+  long number = strtol(name, &end, DECIMAL);
+  if (end != name) return number >= 0 && number < machine_devices() ? number : NO_DEVICE;
+  for (number = 0; number < machine_devices(); number++) {
+    format_device_uuid(uuid, number);
+    if (starts_with(uuid, name)) return number;
+  }
+  return NO_DEVICE;
+}
+
+static void read_visible(void) {
+  const char *given = getenv("CUDA_VISIBLE_DEVICES");
+  visible_count = 0;
+  /* With one device, a script may name whichever it uses on its own machine. */
+  if (!given || (machine_devices() == 1 && *given && *given != '-')) {
+    for (; visible_count < machine_devices(); visible_count++)
+      visible[visible_count] = visible_count;
+    return;
+  }
+  AUTO_FREE char *list = strdup(given);
+  char *rest;
+  for (char *name = strtok_r(list, ", ", &rest); name && visible_count < machine_devices();
+       name = strtok_r(NULL, ", ", &rest)) {
+    if ((visible[visible_count] = device_named(name)) == NO_DEVICE) return;
+    visible_count++;
+  }
+}
+
+/* The driver reads the variable once. */
+int visible_devices(void) {
+  LOCKED;
+  if (visible_count < 0) read_visible();
+  return visible_count;
+}
+
+bool is_visible(int ordinal) { return ordinal >= 0 && ordinal < visible_devices(); }
+int number_of(int ordinal) { return is_visible(ordinal) ? visible[ordinal] : NO_DEVICE; }
+
+int current_device(void) { return current; }
+void set_current_device(int ordinal) { current = ordinal; }
+
+void *handle_of(int device) { return (void *)&handles[device]; }
+
+int device_of(const void *handle) {
+  size_t device = (uintptr_t)handle - (uintptr_t)handles;
+  return device < MOST_DEVICES ? (int)device : NO_DEVICE;
 }
 
 int device_attribute(int attribute) {
@@ -25,8 +83,19 @@ static void copy_from_hex(unsigned char *out, const char *hex) {
   }
 }
 
-void copy_device_uuid(void *out) { copy_from_hex(out, ask_device_uuid().value); }
+void copy_device_uuid(void *out, int number) {
+  copy_from_hex(out, ask_device_uuid((DeviceUuid){.number = number}).value);
+}
 
-void copy_device_properties(void *out, int cuda_major) {
-  copy_from_hex(out, ask_device_properties((DeviceProperties){.cuda_major = cuda_major}).value);
+void format_device_uuid(char out[UUID_TEXT], int number) {
+  const char *digit = ask_device_uuid((DeviceUuid){.number = number}).value;
+  strcpy(out, "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx");
+  for (char *at = out; *at && *digit; at++) {
+    if (*at == 'x') *at = *digit++;
+  }
+}
+
+void copy_device_properties(void *out, int cuda_major, int number) {
+  DeviceProperties question = {.cuda_major = cuda_major, .number = number};
+  copy_from_hex(out, ask_device_properties(question).value);
 }

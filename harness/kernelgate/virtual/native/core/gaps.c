@@ -28,8 +28,10 @@ int unmodelled_in_runtime(const char *name) {
 }
 int unmodelled_in_driver(const char *name) { return unmodelled(name, CUDA_ERROR_NOT_SUPPORTED); }
 int unmodelled_in_nvml(const char *name) { return unmodelled(name, NVML_ERROR_NOT_SUPPORTED); }
+int unmodelled_in_cublas(const char *name) { return unmodelled(name, CUBLAS_STATUS_NOT_SUPPORTED); }
+int unmodelled_in_nccl(const char *name) { return unmodelled(name, ncclInvalidUsage); }
 
-/* For the table's `accepted`. Success is zero in all three libraries. */
+/* For the table's `accepted`. Success is zero in all the libraries. */
 int accept_call(void) { return CUDA_SUCCESS; }
 
 /* For the table's `no_sensor`. */

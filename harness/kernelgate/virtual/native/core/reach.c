@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "allocations.h"
+#include "blocks.h"
 #include "running.h"
 #include "support.h"
 #include "values.h"
@@ -21,6 +22,15 @@ static Region mapping_at(uint64_t address, bool writes) {
   return found;
 }
 
+/* A capture saves what a kernel may write, and a server's cache is most of the device. */
+static Region window_in(Region region, uint64_t address) {
+  const uint64_t size = 1 << 20;
+  uint64_t start = address / size * size, end = start + size;
+  if (start < region.start) start = region.start;
+  if (end > region.start + region.size) end = region.start + region.size;
+  return (Region){start, end - start};
+}
+
 Region reach_for(void *context, uint64_t address, bool writes) {
   Reach *reach = context;
   LOCKED;
@@ -30,7 +40,9 @@ Region reach_for(void *context, uint64_t address, bool writes) {
     /* The host goes on using such memory, so none of it can be undone after a capture. */
     return reach->capture && writes ? region : mapping_at(address, writes);
   }
+  region = reachable_part(region, address);
   reach->met_unknown |= kernelgate_is_unknown(region);
+  if (region.size && writes && reach->capture) region = window_in(region, address);
   if (writes && !overlaps(&reach->written, region)) {
     add_region(&reach->written, region);
     if (reach->capture) save_until_end(reach->capture, (void *)region.start, region.size);

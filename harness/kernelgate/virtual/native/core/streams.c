@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "calls.h"
+#include "device.h"
 #include "errors.h"
 #include "hook.h"
 #include "nvidia.h"
@@ -15,13 +16,17 @@ bool is_legacy_stream(void *stream) {
 }
 
 Stream *stream_of(void *stream) {
-  static Stream legacy;
+  static Stream legacy[MOST_DEVICES];
   /* A capture may outlive the thread. */
   static __thread Stream *per_thread;
-  if (is_legacy_stream(stream)) return &legacy;
+  if (is_legacy_stream(stream)) return &legacy[current_device()];
   if (stream && (uintptr_t)stream != CU_STREAM_PER_THREAD) return stream;
   if (!per_thread) per_thread = calloc(1, sizeof(Stream));
   return per_thread;
+}
+
+int device_of_stream(void *stream) {
+  return (uintptr_t)stream > CU_STREAM_PER_THREAD ? stream_of(stream)->device : current_device();
 }
 
 Graph *capture_of(void *stream) {

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "allocations.h"
+#include "blocks.h"
 #include "hook.h"
 #include "nvidia.h"
 #include "regions.h"
@@ -16,20 +17,21 @@ int kernelgate_any_unknown;
 bool kernelgate_is_unknown(Region region) {
   if (!kernelgate_any_unknown) return false;
   LOCKED;
-  return overlaps(&unknown, region);
+  return overlaps(&unknown, region) || shared_is_unknown(region);
 }
 
 void forget_values(Region region) {
   LOCKED;
   cut_out(&unknown, region);
-  kernelgate_any_unknown = unknown.count > 0;
+  kernelgate_any_unknown = unknown.count > 0 || any_is_shared();
 }
 
 void kernelgate_mark(Region region, bool is_unknown) {
   LOCKED;
   if (is_unknown) {
     add_region(&unknown, region);
-    kernelgate_any_unknown = unknown.count > 0;
+    lose_shared_values(region);
+    kernelgate_any_unknown |= unknown.count > 0;
   } else if (!kernelgate_captures) {
     /* What is written during a capture is undone at its end. */
     forget_values(region);

@@ -16,7 +16,14 @@ int rtGetDeviceCount(int *count) {
   return *count ? cudaSuccess : cudaErrorNoDevice;
 }
 
-int rtSetDevice(int device) { return device == THE_DEVICE ? cudaSuccess : cudaErrorInvalidDevice; }
+int rtInitDevice(int device) { return is_visible(device) ? cudaSuccess : cudaErrorInvalidDevice; }
+
+int rtSetDevice(int device) {
+  if (is_visible(device)) set_current_device(device);
+  return rtInitDevice(device);
+}
+
+int rtDeviceEnablePeerAccess(int peer) { return enable_peer_access(peer); }
 
 int rtGetDeviceFlags(unsigned *flags) {
   *flags = 0;
@@ -24,8 +31,8 @@ int rtGetDeviceFlags(unsigned *flags) {
 }
 
 static int get_properties(void *out, int device, int version) {
-  if (device != THE_DEVICE) return cudaErrorInvalidDevice;
-  copy_device_properties(out, version / VERSION_PER_MAJOR);
+  if (!is_visible(device)) return cudaErrorInvalidDevice;
+  copy_device_properties(out, version / VERSION_PER_MAJOR, number_of(device));
   return cudaSuccess;
 }
 

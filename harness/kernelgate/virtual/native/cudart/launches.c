@@ -45,6 +45,12 @@ int __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, void **s
   return cudaSuccess;
 }
 
+/* The body of a kernel that --fast has left out. `builder/fast.py` writes the call. */
+void kernelgate_left_out(void) {
+  if (depth) depth--;
+  report_unregistered();
+}
+
 int rtOccupancyMaxActiveBlocksPerMultiprocessor(int *out, const void *key, int threads,
                                                 size_t shared) {
   return query_occupancy(key, threads, shared, out);

@@ -9,17 +9,18 @@
 #include "support.h"
 
 /* For torch's cudaMallocAsync allocator. */
-int rtDeviceGetDefaultMemPool(void **out) {
-  *out = stateless_handle();
+int rtDeviceGetDefaultMemPool(void **out, int device) {
+  if (!is_visible(device)) return cudaErrorInvalidDevice;
+  *out = handle_of(device);
   return cudaSuccess;
 }
 
 /* The first attributes are switches, and the rest are amounts. */
-int rtMemPoolGetAttribute(UNUSED void *pool, int attribute, void *out) {
+int rtMemPoolGetAttribute(void *pool, int attribute, void *out) {
   if (attribute < cudaMemPoolAttrReleaseThreshold) {
     *(int *)out = true;
   } else {
-    *(uint64_t *)out = used_memory();
+    *(uint64_t *)out = kernelgate_used_memory(number_of(device_of(pool)));
   }
   return cudaSuccess;
 }
@@ -28,7 +29,7 @@ int rtPointerGetAttributes(cudaPointerAttributes *out, const void *address) {
   int type = allocation_at(address).type;
   bool known = type != cudaMemoryTypeUnregistered;
   out->type = type;
-  out->device = known ? THE_DEVICE : cudaInvalidDeviceId;
+  out->device = known ? allocation_at(address).device : cudaInvalidDeviceId;
   out->devicePointer = known ? address : NULL;
   out->hostPointer = type == cudaMemoryTypeDevice ? NULL : address;
   return cudaSuccess;

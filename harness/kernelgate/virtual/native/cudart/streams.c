@@ -8,6 +8,6 @@ int rtEventCreate(Event **out) { return cuEventCreate(out, cudaEventDefault); }
 
 /* What a graph is to keep alive is never released. */
 int rtUserObjectCreate(void **out) {
-  *out = stateless_handle();
+  *out = handle_of(current_device());
   return cudaSuccess;
 }

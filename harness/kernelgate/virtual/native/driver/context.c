@@ -1,10 +1,13 @@
-/* The driver: the one context, which is always current. */
+/* The driver: one context for each device. One of them is always current. */
 #include "captures.h"
 #include "device.h"
 #include "driver.h"
 #include "errors.h"
 #include "nvidia.h"
 #include "support.h"
+
+/* The stack of devices that were current before, a digit each. */
+static __thread uint64_t pushed_over;
 
 static size_t limits[CU_LIMIT_MAX] = {
     [CU_LIMIT_STACK_SIZE] = 1024,
@@ -24,15 +27,54 @@ int cuCtxSetLimit(unsigned limit, size_t value) {
   return CUDA_SUCCESS;
 }
 
-int cuCtxGetCurrent(void **out) {
-  *out = stateless_handle();
+int cuDevicePrimaryCtxRetain(void **out, int device) {
+  if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
+  *out = handle_of(device);
   return CUDA_SUCCESS;
 }
 
-int cuCtxPopCurrent_v2(void **out) { return out ? cuCtxGetCurrent(out) : CUDA_SUCCESS; }
+int cuCtxGetCurrent(void **out) {
+  *out = handle_of(current_device());
+  return CUDA_SUCCESS;
+}
+
+int cuCtxSetCurrent(void *context) {
+  if (device_of(context) != NO_DEVICE) set_current_device(device_of(context));
+  return CUDA_SUCCESS;
+}
+
+int cuCtxPushCurrent_v2(void *context) {
+  pushed_over = pushed_over * MOST_DEVICES + current_device();
+  return cuCtxSetCurrent(context);
+}
+
+int cuCtxPopCurrent_v2(void **out) {
+  if (out) cuCtxGetCurrent(out);
+  set_current_device(pushed_over % MOST_DEVICES);
+  pushed_over /= MOST_DEVICES;
+  return CUDA_SUCCESS;
+}
+
+int cuCtxCreate_v2(void **out, UNUSED unsigned flags, int device) {
+  int code = cuDevicePrimaryCtxRetain(out, device);
+  return code ? code : cuCtxPushCurrent_v2(*out);
+}
+
+int cuCtxCreate_v3(void **out, UNUSED void *options, UNUSED int count, unsigned flags, int device) {
+  return cuCtxCreate_v2(out, flags, device);
+}
+
+int cuCtxCreate_v4(void **out, UNUSED void *options, unsigned flags, int device) {
+  return cuCtxCreate_v2(out, flags, device);
+}
 
 int cuCtxGetDevice(int *out) {
-  *out = THE_DEVICE;
+  *out = current_device();
+  return CUDA_SUCCESS;
+}
+
+int cuCtxGetDevice_v2(int *out, void *context) {
+  *out = device_of(context) == NO_DEVICE ? current_device() : device_of(context);
   return CUDA_SUCCESS;
 }
 

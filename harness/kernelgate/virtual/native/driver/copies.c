@@ -11,19 +11,6 @@
 #include "support.h"
 #include "values.h"
 
-/* What is wrong with these bytes, for the caller to free, or NULL. */
-static char *misfit(const char *verb, const void *start, size_t size, bool on_device) {
-  Allocation allocation = allocation_at(start);
-  if (allocation.type == cudaMemoryTypeUnregistered) {
-    bool fits = start && (!on_device || device_reads_any_memory());
-    return fits ? NULL : format_text("%s an address that is not in device memory", verb);
-  }
-  size_t offset = (const char *)start - allocation.start;
-  if (size <= allocation.size - offset) return NULL;
-  return format_text("%s %zu bytes at offset %zu of an allocation of %zu", verb, size, offset,
-                     allocation.size);
-}
-
 static int check_bytes(const char *verb, const void *start, size_t size, bool on_device) {
   AUTO_FREE char *reason = misfit(verb, start, size, on_device);
   return reason ? refuse(CUDA_ERROR_INVALID_VALUE, "bad-copy", reason) : CUDA_SUCCESS;
@@ -105,10 +92,19 @@ int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *stream) 
   return copy_async(to, from, size, cudaMemcpyDeviceToDevice, stream);
 }
 
+int cuMemcpyPeerAsync(void *to, UNUSED Word to_device, const void *from, UNUSED Word from_device,
+                      size_t size, void *stream) {
+  return copy_async(to, from, size, cudaMemcpyDeviceToDevice, stream);
+}
+
 static void run_fill(const Work *work) {
   char *to = work->fill.to;
   size_t width = work->fill.width;
   kernelgate_mark(region_at(to, work->fill.count * width), false);
+  if (!work->fill.value) {
+    clear_memory(to, work->fill.count * width);
+    return;
+  }
   if (width == 1) {
     memset(to, work->fill.value, work->fill.count);
     return;

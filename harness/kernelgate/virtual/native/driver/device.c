@@ -1,8 +1,8 @@
 /* The driver: what the device is. */
 #include "device.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "driver.h"
 #include "messages.h"
@@ -15,10 +15,8 @@ int cuDriverGetVersion(int *version) {
 }
 
 int cuDeviceGetCount(int *count) {
-  const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-  bool hidden = visible && (*visible == '\0' || *visible == '-');
   ask_hello();
-  *count = hidden ? 0 : 1;
+  *count = visible_devices();
   return CUDA_SUCCESS;
 }
 
@@ -29,13 +27,14 @@ int cuInit(void) {
 }
 
 int cuDeviceGet(int *out, int ordinal) {
-  *out = THE_DEVICE;
-  return ordinal == THE_DEVICE ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+  *out = ordinal;
+  return is_visible(ordinal) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   Number reply = ask_device_attribute((DeviceAttribute){.attribute = attribute});
-  if (device != THE_DEVICE) return CUDA_ERROR_INVALID_DEVICE;
+  if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
+  if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) reply.value = number_of(device);
   if (!reply.error) *value = reply.value;
   return reply.error;
 }
@@ -45,13 +44,15 @@ int cuDeviceGetName(char *out, int room) {
   return CUDA_SUCCESS;
 }
 
-int cuDeviceGetUuid(void *out) {
-  copy_device_uuid(out);
+int cuDeviceGetUuid(void *out, int device) {
+  if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
+  copy_device_uuid(out, number_of(device));
   return CUDA_SUCCESS;
 }
 
-int cuDeviceGetPCIBusId(char *out, int room) {
-  snprintf(out, room, PCI_BUS_ID);
+int cuDeviceGetPCIBusId(char *out, int room, int device) {
+  if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
+  snprintf(out, room, PCI_BUS_ID, number_of(device));
   return CUDA_SUCCESS;
 }
 
@@ -66,7 +67,14 @@ int cuDeviceTotalMem_v2(size_t *out) {
   return CUDA_SUCCESS;
 }
 
-int cuDeviceCanAccessPeer(int *out) {
-  *out = false;
-  return CUDA_SUCCESS;
+int cuDeviceCanAccessPeer(int *out, int device, int peer) {
+  *out = device != peer;
+  return is_visible(device) && is_visible(peer) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+int enable_peer_access(int peer) {
+  static _Atomic bool enabled[MOST_DEVICES][MOST_DEVICES];
+  if (!is_visible(peer) || peer == current_device()) return CUDA_ERROR_INVALID_DEVICE;
+  bool before = atomic_exchange(&enabled[current_device()][peer], true);
+  return before ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED : CUDA_SUCCESS;
 }

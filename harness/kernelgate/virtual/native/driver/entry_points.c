@@ -24,6 +24,8 @@ static void *own_function(const char *name, const char *version, uint64_t flags)
 /* A name stands for its newest form that the caller's CUDA has. */
 static const char *newest_suffix(const char *name, int version) {
   if (strcmp(name, "cuStreamGetCaptureInfo") == 0 && version >= CUDA_12_3) return "_v3";
+  if (strcmp(name, "cuCtxGetDevice") == 0 && version < CUDA_13_0) return "";
+  if (strcmp(name, "cuCtxCreate") == 0) return version < CUDA_13_0 ? "_v2" : "_v4";
   if (strcmp(name, "cuGetProcAddress") == 0 && version < CUDA_12_0) return "";
   return "_v2";
 }

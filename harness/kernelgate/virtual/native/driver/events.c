@@ -33,6 +33,8 @@ int cuEventCreate(Event **out, unsigned flags) {
   return CUDA_SUCCESS;
 }
 
+unsigned flags_of(const Event *event) { return event->flags; }
+
 int cuEventDestroy_v2(Event *event) {
   if (!event) return CUDA_ERROR_INVALID_HANDLE;
   clear_progress(&event->point);

@@ -1,13 +1,9 @@
 /* The driver: allocating and freeing. */
-#include <sys/mman.h>
-
 #include "allocations.h"
 #include "captures.h"
 #include "device.h"
 #include "driver.h"
 #include "nvidia.h"
-
-enum { GRANULARITY = 2 << 20 };
 
 static int allocate_now(void **out, size_t size, size_t counted, int type) {
   int code = size ? check_unsafe_call() : CUDA_SUCCESS;
@@ -39,7 +35,8 @@ static int free_now(void *start, bool of_host) {
   int code = check_unsafe_call();
   if (code || !start) return code;
   Allocation allocation = allocation_at(start);
-  bool fits = allocation.ours && (allocation.type == cudaMemoryTypeHost) == of_host;
+  bool fits = allocation.ours && !allocation.is_reserved &&
+              (allocation.type == cudaMemoryTypeHost) == of_host;
   return fits ? release_allocation(start) : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -76,34 +73,6 @@ int cuMemHostGetDevicePointer_v2(void **out, void *host) {
 
 int cuMemGetInfo_v2(size_t *left, size_t *total) {
   *total = total_memory();
-  *left = *total - used_memory();
+  *left = *total - kernelgate_used_memory(number_of(current_device()));
   return CUDA_SUCCESS;
-}
-
-/* For torch's expandable segments. A reserved range is usable at once, and the handle of physical
- * memory is just its size. */
-
-int cuMemAddressReserve(void **out, size_t size) {
-  return allocate(out, size, UNCOUNTED, cudaMemoryTypeDevice);
-}
-
-int cuMemAddressFree(void *start) { return release_allocation(start); }
-
-int cuMemGetAllocationGranularity(size_t *out) {
-  *out = GRANULARITY;
-  return CUDA_SUCCESS;
-}
-
-int cuMemCreate(size_t *handle, size_t size) {
-  *handle = size;
-  return take_memory(size);
-}
-
-int cuMemRelease(size_t handle) {
-  give_back_memory(handle);
-  return CUDA_SUCCESS;
-}
-
-int cuMemUnmap(void *start, size_t size) {
-  return madvise(start, size, MADV_DONTNEED) ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }

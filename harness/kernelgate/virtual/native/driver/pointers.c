@@ -12,7 +12,7 @@ int cuPointerGetAttribute(void *out, int attribute, const void *address) {
   if (allocation.type == cudaMemoryTypeUnregistered) return CUDA_ERROR_INVALID_VALUE;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      *(void **)out = stateless_handle();
+      *(void **)out = handle_of(allocation.device);
       return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
       *(int *)out =
@@ -29,7 +29,7 @@ int cuPointerGetAttribute(void *out, int attribute, const void *address) {
       *(int *)out = allocation.type == cudaMemoryTypeManaged;
       return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      *(int *)out = THE_DEVICE;
+      *(int *)out = allocation.device;
       return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
       *(void **)out = allocation.start;

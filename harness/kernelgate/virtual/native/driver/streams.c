@@ -9,7 +9,7 @@
 enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
 
 int cuStreamCreateWithPriority(void **out, unsigned flags, int priority) {
-  Stream stream = {.flags = flags, .priority = priority};
+  Stream stream = {.flags = flags, .priority = priority, .device = current_device()};
   *out = duplicate(&stream, sizeof stream);
   return CUDA_SUCCESS;
 }
@@ -34,7 +34,7 @@ int cuStreamGetPriority(void *stream, int *out) {
 }
 
 int cuStreamGetCtx(void *stream, void **out) {
-  *out = stateless_handle();
+  *out = handle_of(device_of_stream(stream));
   return check_still_valid(stream);
 }
 
@@ -49,7 +49,7 @@ int cuStreamGetId(void *stream, uint64_t *out) {
 }
 
 int cuStreamGetDevice(void *stream, int *out) {
-  *out = THE_DEVICE;
+  *out = device_of_stream(stream);
   return check_not_captured(stream);
 }
 

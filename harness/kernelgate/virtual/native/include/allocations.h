@@ -13,6 +13,10 @@ typedef struct {
   size_t counted;
   /* A cudaMemoryType. */
   int type;
+  /* An ordinal. */
+  int device;
+  /* It is a range of addresses, into which blocks are mapped. */
+  bool is_reserved;
   /* Whether we mapped it, and so unmap it. */
   bool ours;
   /* It was allocated in a capture, where only such memory may be freed. */
@@ -26,6 +30,8 @@ enum { UNCOUNTED = 0 };
 
 /* Maps new memory, of which `counted` bytes count towards the cap. */
 int allocate(void **out, size_t size, size_t counted, int type);
+int reserve(void **out, size_t size, size_t alignment);
+void set_device_of(void *start, int device);
 /* Takes note of memory that someone else owns. */
 void adopt_memory(void *start, size_t size, int type);
 void give_to_graph(void *start);
@@ -34,7 +40,15 @@ int release_allocation(void *start);
 /* A GPU that shares the host's memory may take any pointer where another needs CUDA's own. */
 bool device_reads_any_memory(void);
 
-/* The cap alone. */
-int take_memory(size_t size);
-void give_back_memory(size_t size);
-size_t used_memory(void);
+/* What is wrong with these bytes, for the caller to free, or NULL. */
+char *misfit(const char *verb, const void *start, size_t size, bool on_device);
+/* Whole pages go back to the system, since a server clears a cache as large as the device. */
+void clear_memory(char *start, size_t size);
+
+/* The cap alone, which holds for each device in each process. `device` is an ordinal. */
+int take_memory(int device, size_t size);
+void give_back_memory(int device, size_t size);
+/* By the device's number. Python calls this too. */
+size_t kernelgate_used_memory(int number);
+/* Puts that on record, and returns CUDA's error. */
+int out_of_memory(void);

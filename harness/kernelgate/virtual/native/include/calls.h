@@ -28,6 +28,14 @@ int make_call(WORDS, const Call *call);
     return make_call(a, b, c, d, e, f, g, h, i, j, k, l, &call); \
   }
 
+/* cuBLAS and NCCL take more than a dozen words, and have error codes of their own. So they have no
+ * ENTRY. One that may be refused starts with this, and the outermost gives the finding its name. */
+#define NAMED_CALL                              \
+  static const Call named = {.name = __func__}; \
+  const Call *outer __attribute__((cleanup(leave_call), unused)) = enter_call(&named)
+const Call *enter_call(const Call *call);
+void leave_call(const Call **outer);
+
 /* Of the call that this thread is in. */
 const char *current_call(void);
 bool null_stream_is_per_thread(void);

@@ -16,6 +16,8 @@ int cuDeviceComputeCapability(int *major, int *minor);
 int cuGetProcAddress_v2(const char *name, void **out, int version, uint64_t flags, int *status);
 int cuStreamCreate(void **out, unsigned flags);
 int cuEventCreate(Event **out, unsigned flags);
+unsigned flags_of(const Event *event);
+int enable_peer_access(int peer);
 
 typedef struct {
   size_t width, count, to_pitch, from_pitch;

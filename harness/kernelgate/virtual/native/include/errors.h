@@ -29,3 +29,5 @@ void report_unregistered(void);
 int unmodelled_in_runtime(const char *name);
 int unmodelled_in_driver(const char *name);
 int unmodelled_in_nvml(const char *name);
+int unmodelled_in_cublas(const char *name);
+int unmodelled_in_nccl(const char *name);

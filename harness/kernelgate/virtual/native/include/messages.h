@@ -45,6 +45,10 @@ typedef struct {
 } Text;
 
 typedef struct {
+  long long number;
+} DeviceUuid;
+
+typedef struct {
   long long error;
   long long value;
 } Number;
@@ -55,6 +59,7 @@ typedef struct {
 
 typedef struct {
   long long cuda_major;
+  long long number;
 } DeviceProperties;
 
 typedef struct {
@@ -270,9 +275,9 @@ static inline Text ask_device_name(void) {
   return reply;
 }
 
-static inline Text ask_device_uuid(void) {
+static inline Text ask_device_uuid(DeviceUuid message) {
   Text reply;
-  ask_once((Message){"device_uuid", "", NULL}, "is", &reply);
+  ask_once((Message){"device_uuid", "i", &message}, "is", &reply);
   return reply;
 }
 
@@ -290,7 +295,7 @@ static inline Number ask_device_attribute(DeviceAttribute message) {
 
 static inline Text ask_device_properties(DeviceProperties message) {
   Text reply;
-  ask_once((Message){"device_properties", "i", &message}, "is", &reply);
+  ask_once((Message){"device_properties", "ii", &message}, "is", &reply);
   return reply;
 }
 

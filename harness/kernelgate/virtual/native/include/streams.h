@@ -48,7 +48,7 @@ typedef struct {
 
 typedef struct {
   unsigned flags;
-  int priority;
+  int priority, device;
   /* The last graph that it captured into, its number there, and what it has waited for. */
   Graph *graph;
   size_t number;
@@ -78,6 +78,7 @@ struct Graph {
 
 bool is_legacy_stream(void *stream);
 Stream *stream_of(void *stream);
+int device_of_stream(void *stream);
 /* The graph that it is capturing into, or NULL. */
 Graph *capture_of(void *stream);
 

@@ -16,6 +16,9 @@ void *duplicate(const void *data, size_t size);
 
 bool starts_with(const char *text, const char *prefix);
 
+size_t page_size(void);
+size_t whole_pages(size_t size);
+
 /* Holds the lock to the end of the block. It is recursive, and guards all shared state.
  * Python must not be called under it, since that needs the GIL. */
 #define LOCKED int held __attribute__((cleanup(release_lock), unused)) = take_lock()

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 void free_text(char **text) { free(*text); }
 
@@ -23,3 +24,6 @@ void *duplicate(const void *data, size_t size) { return memcpy(malloc(size), dat
 bool starts_with(const char *text, const char *prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0;
 }
+
+size_t page_size(void) { return sysconf(_SC_PAGESIZE); }
+size_t whole_pages(size_t size) { return (size + page_size() - 1) / page_size() * page_size(); }

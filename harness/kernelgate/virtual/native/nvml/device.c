@@ -1,4 +1,4 @@
-/* NVML's view of the device. It has error codes of its own, and ignores CUDA_VISIBLE_DEVICES. */
+/* NVML's view of the devices. It has error codes of its own, and ignores CUDA_VISIBLE_DEVICES. */
 #include "device.h"
 
 #include <stdio.h>
@@ -19,24 +19,45 @@ int nvmlSystemGetDriverVersion(char *out, unsigned room) {
   return NVML_SUCCESS;
 }
 
+int nvmlSystemGetConfComputeState(nvmlConfComputeSystemState_t *out) {
+  *out = (nvmlConfComputeSystemState_t){.ccFeature = false};
+  return NVML_SUCCESS;
+}
+
 int nvmlDeviceGetCount_v2(unsigned *count) {
   ask_hello();
-  *count = 1;
+  *count = machine_devices();
   return NVML_SUCCESS;
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **out) {
-  if (index != THE_DEVICE) return NVML_ERROR_INVALID_ARGUMENT;
-  *out = stateless_handle();
+  if (index >= (unsigned)machine_devices()) return NVML_ERROR_INVALID_ARGUMENT;
+  *out = handle_of(index);
   return NVML_SUCCESS;
 }
 
-int nvmlDeviceGetHandleByUUID(UNUSED const char *uuid, void **out) {
-  return nvmlDeviceGetHandleByIndex_v2(THE_DEVICE, out);
+int nvmlDeviceGetHandleByUUID(const char *uuid, void **out) {
+  char own[UUID_TEXT];
+  int number = machine_devices();
+  do format_device_uuid(own, --number);
+  while (number && !strstr(uuid, own + strlen("GPU-")));
+  return nvmlDeviceGetHandleByIndex_v2(number, out);
 }
 
-int nvmlDeviceGetIndex(UNUSED void *device, unsigned *out) {
-  *out = THE_DEVICE;
+int nvmlDeviceGetHandleByPciBusId_v2(const char *id, void **out) {
+  unsigned bus = 0;
+  sscanf(id, "%*x:%x", &bus);
+  return nvmlDeviceGetHandleByIndex_v2(bus, out);
+}
+
+int nvmlDeviceGetIndex(void *device, unsigned *out) {
+  *out = device_of(device);
+  return NVML_SUCCESS;
+}
+
+/* The devices reach each other over PCIe. */
+int nvmlDeviceGetP2PStatus(UNUSED void *device, UNUSED void *peer, int ability, int *out) {
+  *out = ability == NVML_P2P_CAPS_INDEX_NVLINK ? NVML_P2P_STATUS_NOT_SUPPORTED : NVML_P2P_STATUS_OK;
   return NVML_SUCCESS;
 }
 
@@ -54,12 +75,9 @@ int nvmlDeviceGetName(UNUSED void *device, char *out, unsigned room) {
   return cuDeviceGetName(out, room);
 }
 
-int nvmlDeviceGetUUID(UNUSED void *device, char *out, unsigned room) {
-  char text[] = "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
-  const char *digit = ask_device_uuid().value;
-  for (char *at = text; *at && *digit; at++) {
-    if (*at == 'x') *at = *digit++;
-  }
+int nvmlDeviceGetUUID(void *device, char *out, unsigned room) {
+  char text[UUID_TEXT];
+  format_device_uuid(text, device_of(device));
   snprintf(out, room, "%s", text);
   return NVML_SUCCESS;
 }
@@ -69,26 +87,29 @@ int nvmlDeviceGetCudaComputeCapability(UNUSED void *device, int *major, int *min
 }
 
 /* A GPU that shares the host's memory has none of its own to report. */
-int nvmlDeviceGetMemoryInfo(UNUSED void *device, nvmlMemory_t *out) {
+int nvmlDeviceGetMemoryInfo(void *device, nvmlMemory_t *out) {
   if (device_reads_any_memory()) return NVML_ERROR_NOT_SUPPORTED;
   out->total = total_memory();
-  out->used = used_memory();
+  out->used = kernelgate_used_memory(device_of(device));
   out->free = out->total - out->used;
   return NVML_SUCCESS;
 }
 
-int nvmlDeviceGetMemoryInfo_v2(UNUSED void *device, nvmlMemory_v2_t *out) {
+int nvmlDeviceGetMemoryInfo_v2(void *device, nvmlMemory_v2_t *out) {
   if (device_reads_any_memory()) return NVML_ERROR_NOT_SUPPORTED;
   out->total = total_memory();
   out->reserved = 0;
-  out->used = used_memory();
+  out->used = kernelgate_used_memory(device_of(device));
   out->free = out->total - out->used;
   return NVML_SUCCESS;
 }
 
 /* The newer id has eight digits for the domain. */
-int nvmlDeviceGetPciInfo_v3(UNUSED void *device, nvmlPciInfo_t *out) {
-  *out = (nvmlPciInfo_t){.busIdLegacy = PCI_BUS_ID, .busId = "0000" PCI_BUS_ID};
+int nvmlDeviceGetPciInfo_v3(void *device, nvmlPciInfo_t *out) {
+  unsigned char bus = device_of(device);
+  *out = (nvmlPciInfo_t){.bus = bus};
+  snprintf(out->busIdLegacy, sizeof out->busIdLegacy, PCI_BUS_ID, bus);
+  snprintf(out->busId, sizeof out->busId, "0000" PCI_BUS_ID, bus);
   return NVML_SUCCESS;
 }
 

@@ -1,0 +1,36 @@
+"""Gives a command a whole CUDA toolkit, for the kernels that it compiles as it runs."""
+
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from kernelgate.binary.torch import installed_torch
+from kernelgate.builder.shims import launcher_script
+from kernelgate.builder.toolchain import completed_toolkit
+from kernelgate.support.cache import kept_folder
+from kernelgate.support.files import cache_dir, digest, write_script
+
+_HOMES = ("CUDA_HOME", "CUDA_PATH")
+
+
+def with_toolkit(env: Mapping[str, str]) -> dict[str, str]:
+    """Unchanged if it has no nvcc that fits torch, or names another toolkit than this process."""
+    if any(env.get(name) != os.environ.get(name) for name in _HOMES) or not (home := _home()):
+        return dict(env)
+    script = launcher_script("kernelgate.builder.jit")
+    folder = kept_folder(
+        cache_dir("stubs") / digest(script), lambda into: write_script(into / "launcher", script)
+    )
+    return {
+        **env,
+        **dict.fromkeys(_HOMES, str(home)),
+        "PATH": os.pathsep.join([str(home / "bin"), env.get("PATH", os.defpath)]),
+        "KERNELGATE_LAUNCHER": str(folder / "launcher"),
+    }
+
+
+@functools.cache
+def _home() -> Path | None:
+    torch = installed_torch()
+    return completed_toolkit(torch) if torch and torch.cuda else None

@@ -1,0 +1,24 @@
+"""Leads cuda-python past its own copy of the runtime, which is linked statically.
+
+Its modules find each other's C functions in a table of Cython's, and that is pointed at ours.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from types import ModuleType
+
+from .link import library
+
+_MODULE = "cuda.bindings._internal.runtime"
+
+_set_pointer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCapsule_SetPointer", ctypes.pythonapi)
+)
+
+
+def redirect(module: ModuleType) -> None:
+    table = getattr(module, "__pyx_capi__", {}) if module.__name__ == _MODULE else {}
+    for key, capsule in table.items():
+        if key.startswith("_cuda") and hasattr(library, key[1:]):
+            _set_pointer(capsule, library[key[1:]])

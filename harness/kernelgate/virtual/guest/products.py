@@ -1,0 +1,39 @@
+"""Matrix products, which are most of what the CPU computes for a model."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from . import capture, unknown
+
+NAMES = [f"{name}{end}" for name in ("mm", "bmm", "addmm", "baddbmm") for end in ("", ".out")]
+# From this many rows on, widening the operands costs less than it saves.
+_MANY_ROWS = 8
+
+
+@functools.cache
+def _is_slow(dtype: Any) -> bool:
+    """With no instructions for it, a 16-bit product takes eight times as long as one in float."""
+    name = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(dtype)
+    return bool(name) and not getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()
+
+
+def multiply(op: Any, *args: Any, **options: Any) -> Any:
+    *added, a, b = args
+    is_dense = a.layout == b.layout == torch.strided and not (a.is_nested or b.is_nested)
+    if not (is_dense and a.dim() > 1 and b.dim() > 1 and a.shape[-1] == b.shape[-2]):
+        return op(*args, **options)
+    # Its values will mean nothing, and one term of each sum gives the same errors.
+    if capture.stream() or unknown.is_in((a, b)):
+        a, b = a[..., :1], b[..., :1, :]
+    out = options.get("out")
+    is_alike = all(each is None or each.dtype == a.dtype for each in (*args, out))
+    if not _is_slow(a.dtype) or not is_alike or a.shape[-2] < _MANY_ROWS:
+        return op(*added, a, b, **options)
+    # A GPU sums in float too.
+    options.pop("out", None)
+    wide = op.overloadpacket.default(*(each.float() for each in (*added, a, b)), **options)
+    return wide.to(a.dtype) if out is None else out.resize_(wide.shape).copy_(wide)

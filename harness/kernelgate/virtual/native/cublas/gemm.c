@@ -1,0 +1,120 @@
+/* cuBLAS: its handle, and the forms of GEMM. */
+#include <stdlib.h>
+
+#include "calls.h"
+#include "captures.h"
+#include "nvidia.h"
+#include "products.h"
+#include "support.h"
+
+typedef struct {
+  void *stream;
+  int pointer_mode, math_mode;
+} Handle;
+
+int cublasCreate_v2(Handle **out) {
+  NAMED_CALL;
+  /* It allocates. */
+  if (check_unsafe_call()) return CUBLAS_STATUS_NOT_INITIALIZED;
+  *out = calloc(1, sizeof(Handle));
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+static int status_for(const Handle *handle) {
+  return handle ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_INITIALIZED;
+}
+
+int cublasDestroy_v2(Handle *handle) {
+  int status = status_for(handle);
+  free(handle);
+  return status;
+}
+
+#define PROPERTY(setter, getter, type, field) \
+  int setter(Handle *handle, type value) {    \
+    if (handle) handle->field = value;        \
+    return status_for(handle);                \
+  }                                           \
+  int getter(Handle *handle, type *out) {     \
+    if (handle) *out = handle->field;         \
+    return status_for(handle);                \
+  }
+
+PROPERTY(cublasSetStream_v2, cublasGetStream_v2, void *, stream)
+PROPERTY(cublasSetPointerMode_v2, cublasGetPointerMode_v2, int, pointer_mode)
+PROPERTY(cublasSetMathMode, cublasGetMathMode, int, math_mode)
+
+/* C++ callers may give a cudaDataType, and cuBLAS's header turns it into one of these. */
+static Element scale_type_of(int compute_type) {
+  switch (compute_type) {
+    case CUBLAS_COMPUTE_16F:
+    case CUBLAS_COMPUTE_16F_PEDANTIC:
+      return FLOAT16;
+    case CUBLAS_COMPUTE_32I:
+    case CUBLAS_COMPUTE_32I_PEDANTIC:
+      return INT32;
+    case CUBLAS_COMPUTE_64F:
+    case CUBLAS_COMPUTE_64F_PEDANTIC:
+      return FLOAT64;
+    default:
+      return FLOAT32;
+  }
+}
+
+/* False where the operation or the leading dimension is not allowed. */
+static bool operand(Matrix *out, Matrix stored, int operation, long long stride) {
+  if (operation != CUBLAS_OP_N)
+    stored =
+        column_major(stored.type, stored.data, stored.columns, stored.rows, stored.column_step);
+  stored.batch_step = stride;
+  *out = operation == CUBLAS_OP_N ? stored : transposed(stored);
+  return (unsigned)operation <= CUBLAS_OP_C && stored.column_step >= (stored.rows ?: 1);
+}
+
+int cublasGemmStridedBatchedEx(Handle *handle, int a_operation, int b_operation, int m, int n,
+                               int k, const void *alpha, const void *a, int a_type, int lda,
+                               long long a_stride, const void *b, int b_type, int ldb,
+                               long long b_stride, const void *beta, void *c, int c_type, int ldc,
+                               long long c_stride, int batches, int compute_type) {
+  enum { INT8_ALIGNMENT = 4 };
+  NAMED_CALL;
+  if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
+  Product p = {
+      .alpha = factor_at(scale_type_of(compute_type), alpha, handle->pointer_mode),
+      .beta = factor_at(scale_type_of(compute_type), beta, handle->pointer_mode),
+      .a_scale.value = 1,
+      .b_scale.value = 1,
+      .batches = batches,
+  };
+  if (!operand(&p.a, column_major(element_of(a_type), a, m, k, lda), a_operation, a_stride) ||
+      !operand(&p.b, column_major(element_of(b_type), b, k, n, ldb), b_operation, b_stride) ||
+      !operand(&p.c, column_major(element_of(c_type), c, m, n, ldc), CUBLAS_OP_N, c_stride) ||
+      !alpha || !beta)
+    return CUBLAS_STATUS_INVALID_VALUE;
+  p.d = p.c;
+  int status = check_product(&p, compute_type);
+  if (!status && p.d.type == INT32 && (lda | ldb) % INT8_ALIGNMENT)
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  return status ? status : submit_product(&p, handle->stream);
+}
+
+int cublasGemmEx(Handle *handle, int a_operation, int b_operation, int m, int n, int k,
+                 const void *alpha, const void *a, int a_type, int lda, const void *b, int b_type,
+                 int ldb, const void *beta, void *c, int c_type, int ldc, int compute_type) {
+  NAMED_CALL;
+  return cublasGemmStridedBatchedEx(handle, a_operation, b_operation, m, n, k, alpha, a, a_type,
+                                    lda, 0, b, b_type, ldb, 0, beta, c, c_type, ldc, 0, 1,
+                                    compute_type);
+}
+
+#define GEMM(name, type, compute_type)                                                           \
+  int name(Handle *handle, int a_operation, int b_operation, int m, int n, int k,                \
+           const void *alpha, const void *a, int lda, const void *b, int ldb, const void *beta,  \
+           void *c, int ldc) {                                                                   \
+    NAMED_CALL;                                                                                  \
+    return cublasGemmEx(handle, a_operation, b_operation, m, n, k, alpha, a, type, lda, b, type, \
+                        ldb, beta, c, type, ldc, compute_type);                                  \
+  }
+
+GEMM(cublasHgemm, CUDA_R_16F, CUBLAS_COMPUTE_16F)
+GEMM(cublasSgemm_v2, CUDA_R_32F, CUBLAS_COMPUTE_32F)

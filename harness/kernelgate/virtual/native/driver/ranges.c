@@ -1,0 +1,119 @@
+/* The driver: reserved ranges of addresses, and the physical memory that is mapped into them. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "allocations.h"
+#include "blocks.h"
+#include "device.h"
+#include "nvidia.h"
+#include "support.h"
+#include "values.h"
+
+enum { GRANULARITY = 2 << 20 };
+
+static bool is_whole(uintptr_t start, size_t size) {
+  return size && (start | size) % GRANULARITY == 0;
+}
+
+int cuMemGetAllocationGranularity(size_t *out) {
+  *out = GRANULARITY;
+  return CUDA_SUCCESS;
+}
+
+int cuMemAddressReserve(void **out, size_t size, size_t alignment) {
+  if (!is_whole(0, size) || alignment & (alignment - 1)) return CUDA_ERROR_INVALID_VALUE;
+  int code = reserve(out, size, alignment > GRANULARITY ? alignment : GRANULARITY);
+  if (!code) set_reachable(region_at(*out, size), false);
+  return code;
+}
+
+int cuMemAddressFree(void *start, size_t size) {
+  LOCKED;
+  Allocation range = allocation_at(start);
+  if (!range.is_reserved || range.start != start || range.size != size ||
+      mapping_in(region_at(start, size)))
+    return CUDA_ERROR_INVALID_VALUE;
+  set_reachable(region_at(start, size), true);
+  return release_allocation(start);
+}
+
+int cuMemCreate(Block **out, size_t size, const CUmemAllocationProp *properties) {
+  bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  int device = on_device ? properties->location.id : current_device();
+  if (!is_whole(0, size)) return CUDA_ERROR_INVALID_VALUE;
+  if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
+  if (properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC) return CUDA_ERROR_NOT_PERMITTED;
+  size_t counted = on_device ? size : UNCOUNTED;
+  int code = take_memory(device, counted);
+  if (code) return code;
+  if (!(*out = new_block(size))) {
+    give_back_memory(device, counted);
+    return out_of_memory();
+  }
+  (*out)->counted = counted;
+  (*out)->device = device;
+  return CUDA_SUCCESS;
+}
+
+int cuMemRelease(Block *block) {
+  if (block) release_block(block);
+  return block ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+int cuMemMap(char *start, size_t size, size_t offset, Block *block) {
+  LOCKED;
+  Allocation range = allocation_at(start);
+  Region region = region_at(start, size);
+  if (!block || !is_whole(region.start, size) || !range.is_reserved ||
+      size > range.size - (start - range.start) || mapping_in(region))
+    return CUDA_ERROR_INVALID_VALUE;
+  if (offset || size != block->header->size) return CUDA_ERROR_NOT_SUPPORTED;
+  set_device_of(range.start, block->device);
+  return map_block(block, region) ? CUDA_SUCCESS : out_of_memory();
+}
+
+/* Whether whole mappings make up the region. */
+static bool is_mapped(Region region) {
+  uint64_t at = region.start, end = at + region.size;
+  for (const Mapping *each; at < end && (each = mapping_in((Region){at, 1}));) {
+    if (each->region.start != at) return false;
+    at += each->region.size;
+  }
+  return region.size && at == end;
+}
+
+int cuMemSetAccess(void *start, size_t size, const CUmemAccessDesc *grants, size_t count) {
+  LOCKED;
+  if (!is_mapped(region_at(start, size))) return CUDA_ERROR_INVALID_VALUE;
+  for (size_t i = 0; i < count; i++) {
+    if (grants[i].flags) set_reachable(region_at(start, size), true);
+  }
+  return CUDA_SUCCESS;
+}
+
+int cuMemUnmap(void *start, size_t size) {
+  LOCKED;
+  Region region = region_at(start, size);
+  if (!allocation_at(start).is_reserved || (mapping_in(region) && !is_mapped(region)))
+    return CUDA_ERROR_INVALID_VALUE;
+  unmap_blocks(region);
+  set_reachable(region, false);
+  return CUDA_SUCCESS;
+}
+
+/* The descriptor's position tells which block of the file it stands for. */
+int cuMemExportToShareableHandle(int *out, Block *block, int type) {
+  if (!block || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) return CUDA_ERROR_INVALID_VALUE;
+  if ((*out = reopen_file(getpid(), block->file)) < 0) return CUDA_ERROR_OUT_OF_MEMORY;
+  lseek(*out, block->offset, SEEK_SET);
+  block->outlives = true;
+  share_block(block);
+  return CUDA_SUCCESS;
+}
+
+int cuMemImportFromShareableHandle(Block **out, intptr_t file, int type) {
+  if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) return CUDA_ERROR_INVALID_VALUE;
+  *out = open_block(fcntl(file, F_DUPFD_CLOEXEC, 0), lseek(file, 0, SEEK_CUR));
+  if (*out) (*out)->device = current_device();
+  return *out ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}

@@ -1,0 +1,33 @@
+/* The types of number that cuBLAS and NCCL compute with. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+  NO_ELEMENT,
+  INT8,
+  UINT8,
+  INT32,
+  UINT32,
+  INT64,
+  UINT64,
+  FLOAT8_E4M3,
+  FLOAT8_E5M2,
+  FLOAT16,
+  BFLOAT16,
+  FLOAT32,
+  FLOAT64,
+} Element;
+
+size_t size_of_element(Element type);
+bool is_integer(Element type);
+
+/* `at` counts elements. A store rounds to the nearest, and an 8-bit float saturates. */
+double load_real(Element type, const void *data, size_t at);
+void store_real(Element type, void *data, size_t at, double value);
+
+/* For the integer types alone. A store wraps. */
+__int128_t load_integer(Element type, const void *data, size_t at);
+void store_integer(Element type, void *data, size_t at, uint64_t value);

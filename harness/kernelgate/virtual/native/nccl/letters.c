@@ -1,0 +1,101 @@
+/* The files through which ranks hand each other their data. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "device.h"
+#include "errors.h"
+#include "nvidia.h"
+#include "ranks.h"
+#include "support.h"
+#include "values.h"
+
+enum { LONGEST_PAUSE = 2000, OWNER_ONLY = 0600 };
+
+static void fail(Communicator *own, int result, const char *why) {
+  if (!own->error) own->error = nccl_failure(result, why);
+}
+
+/* The subject is not to blame for this. */
+static void fail_to_write(Communicator *own) {
+  report_gap("NCCL with no room in the temporary folder");
+  fail(own, ncclSystemError, "A file could not be written");
+}
+
+void join(Communicator *own) {
+  AUTO_FREE char *path = format_text("%s-rank%d", own->path, own->rank);
+  AUTO_FREE char *draft = format_text("%s.draft", path);
+  own->presence = open(draft, O_RDWR | O_CREAT | O_CLOEXEC, OWNER_ONLY);
+  if (flock(own->presence, LOCK_EX) || rename(draft, path)) fail_to_write(own);
+}
+
+void leave(Communicator *own) {
+  if (!own->has_left) close(own->presence);
+  own->has_left = true;
+}
+
+static bool has_left(const Communicator *own, int rank) {
+  AUTO_FREE char *path = format_text("%s-rank%d", own->path, rank);
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  bool is_free = file >= 0 && !flock(file, LOCK_SH | LOCK_NB);
+  if (file >= 0) close(file);
+  return is_free;
+}
+
+static char *path_of(const Communicator *own, Channel channel, int from, int to, unsigned number) {
+  return format_text("%s-channel%d-%dto%d-%u", own->path, channel, from, to, number);
+}
+
+void send_letter(Communicator *own, Channel channel, int to, Subject subject,
+                 const void *contents) {
+  AUTO_FREE char *path = path_of(own, channel, own->rank, to, own->sent[channel][to]++);
+  AUTO_FREE char *draft = format_text("%s.draft", path);
+  Letter head = {subject, number_of(own->device),
+                 kernelgate_is_unknown(region_at(contents, subject.size))};
+  FILE *file = fopen(draft, "we");
+  bool written = file && fwrite(&head, sizeof head, 1, file) &&
+                 fwrite(contents, 1, subject.size, file) == subject.size;
+  if (!file || fclose(file) || !written || rename(draft, path)) fail_to_write(own);
+}
+
+static int wait_for(Communicator *own, const char *path, int from) {
+  for (int pause = 1; !own->error; pause += pause < LONGEST_PAUSE ? pause : 0) {
+    /* It may send, and then leave. */
+    bool is_over = own->has_left || (pause >= LONGEST_PAUSE && has_left(own, from));
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file >= 0) return file;
+    if (is_over) fail(own, ncclRemoteError, "A rank has left, and this one still waits for it");
+    usleep(pause);
+  }
+  return -1;
+}
+
+const Letter *receive_letter(Communicator *own, Channel channel, int from, Subject subject) {
+  AUTO_FREE char *path = path_of(own, channel, from, own->rank, own->received[channel][from]++);
+  struct stat status;
+  int file = wait_for(own, path, from);
+  if (file < 0) return NULL;
+  const Letter *letter = fstat(file, &status)
+                             ? MAP_FAILED
+                             : mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, file, 0);
+  close(file);
+  unlink(path);
+  if (letter == MAP_FAILED) {
+    fail(own, ncclSystemError, "A file could not be read");
+    return NULL;
+  }
+  if (from != own->rank && letter->device == number_of(own->device))
+    fail(own, ncclInvalidUsage, "Duplicate GPU detected: two ranks are on one device");
+  if (memcmp(&letter->subject, &subject, sizeof subject))
+    fail(own, ncclInvalidUsage, "The ranks differ in the operation, its type or its count");
+  if (own->error) discard_letter(letter);
+  return own->error ? NULL : letter;
+}
+
+void discard_letter(const Letter *letter) {
+  munmap((void *)letter, sizeof *letter + letter->subject.size);
+}

@@ -1,0 +1,223 @@
+/* NCCL: collectives, sends and receives. Each is a set of letters. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "allocations.h"
+#include "calls.h"
+#include "captures.h"
+#include "elements.h"
+#include "errors.h"
+#include "nvidia.h"
+#include "ranks.h"
+#include "support.h"
+#include "values.h"
+
+/* A peer is a rank, or one of these. */
+enum { EVERY = -1, NOBODY = -2 };
+
+/* SCATTERS gives each peer its own part of the input, and GATHERS its own part of the output. */
+enum { SCATTERS = 1, GATHERS = 2, REDUCES = 4, IS_ROOTED = 8, IS_POINT_TO_POINT = 16 };
+
+typedef struct {
+  Communicator *own;
+  const char *input;
+  char *output;
+  /* The elements in one letter. */
+  size_t count;
+  int type, reduction, traits, to, from;
+  void *stream;
+} Operation;
+
+static __thread Operation *grouped;
+static __thread size_t grouped_count, group_depth;
+
+static Element type_of(const Operation *op) {
+  static const Element ELEMENTS[] = {
+      [ncclInt8] = INT8,
+      [ncclUint8] = UINT8,
+      [ncclInt32] = INT32,
+      [ncclUint32] = UINT32,
+      [ncclInt64] = INT64,
+      [ncclUint64] = UINT64,
+      [ncclFloat16] = FLOAT16,
+      [ncclFloat32] = FLOAT32,
+      [ncclFloat64] = FLOAT64,
+      [ncclBfloat16] = BFLOAT16,
+      [ncclFloat8e4m3] = FLOAT8_E4M3,
+      [ncclFloat8e5m2] = FLOAT8_E5M2,
+  };
+  return (size_t)op->type < sizeof ELEMENTS / sizeof *ELEMENTS ? ELEMENTS[op->type] : NO_ELEMENT;
+}
+
+/* Ranks may describe the same bytes in different types, unless they compute with them. */
+static Subject subject_of(const Operation *op) {
+  int type = op->traits & REDUCES ? op->type : 0;
+  return (Subject){op->count * size_of_element(type_of(op)), op->traits, type};
+}
+
+static Channel channel_of(const Operation *op) {
+  return op->traits & IS_POINT_TO_POINT ? POINT_TO_POINT : COLLECTIVE;
+}
+
+static size_t size_of_side(const Operation *op, int peer, int trait) {
+  return peer == NOBODY ? 0 : subject_of(op).size * (op->traits & trait ? op->own->size : 1);
+}
+
+static void run_sends(const Work *work) {
+  const Operation *op = work->owned;
+  Subject subject = subject_of(op);
+  for (int to = 0; to < op->own->size; to++) {
+    const char *part = op->input + (op->traits & SCATTERS ? to * subject.size : 0);
+    if (op->to == EVERY || op->to == to) send_letter(op->own, channel_of(op), to, subject, part);
+  }
+}
+
+#define COMBINED(a, b)                                  \
+  (op->reduction == ncclProd  ? (a) * (b)               \
+   : op->reduction == ncclMax ? ((a) > (b) ? (a) : (b)) \
+   : op->reduction == ncclMin ? ((a) < (b) ? (a) : (b)) \
+                              : ((a) + (b)) / divisor)
+
+static void reduce(const Operation *op, const void *more, int divisor) {
+  Element type = type_of(op);
+  for (size_t at = 0; at < op->count; at++) {
+    if (is_integer(type)) {
+      __int128_t a = load_integer(type, op->output, at), b = load_integer(type, more, at);
+      store_integer(type, op->output, at, COMBINED(a, b));
+    } else {
+      double a = load_real(type, op->output, at), b = load_real(type, more, at);
+      store_real(type, op->output, at, COMBINED(a, b));
+    }
+  }
+}
+
+static void run_receives(const Work *work) {
+  const Operation *op = work->owned;
+  Subject subject = subject_of(op);
+  int size = op->own->size;
+  bool unknown = false;
+  for (int from = 0; from < size; from++) {
+    if (op->from != EVERY && op->from != from) continue;
+    const Letter *letter = receive_letter(op->own, channel_of(op), from, subject);
+    if (!letter) return;
+    unknown |= letter->is_unknown;
+    if (!(op->traits & REDUCES) || from == 0) {
+      char *part = op->output + (op->traits & GATHERS ? from * subject.size : 0);
+      memcpy(part, letter->contents, subject.size);
+    } else if (!unknown) {
+      reduce(op, letter->contents, op->reduction == ncclAvg && from == size - 1 ? size : 1);
+    }
+    discard_letter(letter);
+  }
+  kernelgate_mark(region_at(op->output, size_of_side(op, op->from, GATHERS)), unknown);
+}
+
+/* A capture does not run them, since the other ranks need not be there until a replay. */
+static void put_on_stream(Operation *op, void (*run)(const Work *)) {
+  void *kept = capture_of(op->stream) ? duplicate(op, sizeof *op) : op;
+  submit(op->stream, (Work){.run = run, .owned = kept});
+}
+
+int ncclGroupStart(void) {
+  group_depth++;
+  return ncclSuccess;
+}
+
+int ncclGroupEnd(void) {
+  if (!group_depth) return nccl_failure(ncclInvalidUsage, "No group was started");
+  if (--group_depth) return ncclSuccess;
+  int result = ncclSuccess;
+  for (size_t i = 0; i < grouped_count; i++) put_on_stream(grouped + i, run_sends);
+  for (size_t i = 0; i < grouped_count; i++) {
+    put_on_stream(grouped + i, run_receives);
+    if (!result) result = grouped[i].own->error;
+  }
+  grouped_count = 0;
+  return result;
+}
+
+static bool reaches(const char *verb, const void *start, size_t size) {
+  AUTO_FREE char *reason = size ? misfit(verb, start, size, true) : NULL;
+  return !reason || !refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal-address", reason);
+}
+
+static int enqueue(Operation op) {
+  if (!op.own || !type_of(&op) || op.reduction < 0 || op.reduction > ncclAvg)
+    return nccl_failure(ncclInvalidArgument, "The communicator, type or reduction is invalid");
+  if (!reaches("reads", op.input, size_of_side(&op, op.to, SCATTERS)) ||
+      !reaches("writes", op.output, size_of_side(&op, op.from, GATHERS)) ||
+      check_stream(op.stream) || current_fault())
+    return nccl_failure(ncclUnhandledCudaError, "CUDA has refused it");
+  if (!op.count) return ncclSuccess;
+  ncclGroupStart();
+  grouped = realloc(grouped, ++grouped_count * sizeof op);
+  grouped[grouped_count - 1] = op;
+  return ncclGroupEnd();
+}
+
+static int enqueue_with_peer(Operation op, int peer) {
+  if (!op.own || peer < 0 || peer >= op.own->size)
+    return nccl_failure(ncclInvalidArgument, "The root or the peer is no rank");
+  return enqueue(op);
+}
+
+/* The root deals with every rank, and the others with none. */
+static int others_of(const Communicator *own, int root) {
+  return own && own->rank == root ? EVERY : NOBODY;
+}
+
+#define BUFFERS const void *input, void *output, size_t count, int type
+#define OPERATION(...) ((Operation){own, input, output, count, type, __VA_ARGS__, stream})
+
+int ncclAllReduce(BUFFERS, int reduction, Communicator *own, void *stream) {
+  NAMED_CALL;
+  return enqueue(OPERATION(reduction, REDUCES, EVERY, EVERY));
+}
+
+int ncclReduceScatter(BUFFERS, int reduction, Communicator *own, void *stream) {
+  NAMED_CALL;
+  return enqueue(OPERATION(reduction, REDUCES | SCATTERS, EVERY, EVERY));
+}
+
+int ncclAllGather(BUFFERS, Communicator *own, void *stream) {
+  NAMED_CALL;
+  return enqueue(OPERATION(0, GATHERS, EVERY, EVERY));
+}
+
+int ncclAlltoAll(BUFFERS, Communicator *own, void *stream) {
+  NAMED_CALL;
+  return enqueue(OPERATION(0, SCATTERS | GATHERS, EVERY, EVERY));
+}
+
+int ncclReduce(BUFFERS, int reduction, int root, Communicator *own, void *stream) {
+  NAMED_CALL;
+  return enqueue_with_peer(OPERATION(reduction, IS_ROOTED | REDUCES, root, others_of(own, root)),
+                           root);
+}
+
+int ncclGather(BUFFERS, int root, Communicator *own, void *stream) {
+  NAMED_CALL;
+  return enqueue_with_peer(OPERATION(0, IS_ROOTED | GATHERS, root, others_of(own, root)), root);
+}
+
+int ncclBroadcast(BUFFERS, int root, Communicator *own, void *stream) {
+  NAMED_CALL;
+  return enqueue_with_peer(OPERATION(0, IS_ROOTED, others_of(own, root), root), root);
+}
+
+int ncclBcast(void *buffer, size_t count, int type, int root, Communicator *own, void *stream) {
+  NAMED_CALL;
+  return ncclBroadcast(buffer, buffer, count, type, root, own, stream);
+}
+
+int ncclSend(const void *input, size_t count, int type, int peer, Communicator *own, void *stream) {
+  NAMED_CALL;
+  void *output = NULL;
+  return enqueue_with_peer(OPERATION(0, IS_POINT_TO_POINT, peer, NOBODY), peer);
+}
+
+int ncclRecv(void *output, size_t count, int type, int peer, Communicator *own, void *stream) {
+  NAMED_CALL;
+  const void *input = NULL;
+  return enqueue_with_peer(OPERATION(0, IS_POINT_TO_POINT, NOBODY, peer), peer);
+}

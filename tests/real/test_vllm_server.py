@@ -1,0 +1,71 @@
+"""vLLM's published wheel, served on the virtual GPU. `-s` shows each cell.
+
+FlashInfer compiles its kernels when a target first needs them, which takes minutes.
+"""
+
+import sys
+
+import pytest
+
+import vllm_inputs
+
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("vllm")]
+TARGETS = ("sm90", "sm100", "sm121")
+ANSWERS = "loads and infers, and its answer means nothing"
+# It stops the server once that has answered.
+CLIENT = """
+import socket, subprocess, sys, time, httpx
+with socket.create_server(("127.0.0.1", 0)) as spare:
+    port = spare.getsockname()[1]
+server = subprocess.Popen([*sys.argv[1:], "--host=127.0.0.1", f"--port={port}"])
+while server.poll() is None:
+    try:
+        request = {"prompt": "The capital of France is", "max_tokens": 8, "ignore_eos": True}
+        answer = httpx.post(f"http://127.0.0.1:{port}/v1/completions", json=request, timeout=600, trust_env=False)
+        print("tokens:", answer.json()["usage"]["completion_tokens"])
+        server.terminate(), server.wait()
+    except httpx.ConnectError:
+        time.sleep(1)
+"""
+
+
+def kernelgate(shop, *arguments):
+    program = [vllm_inputs.python(), "-m", "kernelgate"]
+    return shop.kernelgate(*arguments, env=vllm_inputs.variables(), program=program)
+
+
+def scenario(shop, downloads, target, name):
+    wheel = downloads.wheel("vllm", vllm_inputs.VERSION)
+    options = f"--target={target}", "--check=scenarios", f"--scenario={name}"
+    run = kernelgate(shop, "run", vllm_inputs.MATRIX, "--wheel", wheel, *options)
+    cell = run.report.cell(target, "scenarios")
+    print(f"\n{target}, {cell.seconds:.0f} s:", *((v.name, v.summary) for v in cell.variants))
+    assert run.code == 0, run.stdout
+    assert cell.evidence == "virtual"
+    return [each.summary for each in cell.variants]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("switches", [[], ["--enforce-eager"]], ids=["default", "eager"])
+def test_exec_serves_with_no_switch_and_judges_every_launch(shop, target, switches):
+    client = [sys.executable, shop.write("client.py", CLIENT)]
+    server = ["vllm", "serve", "HuggingFaceTB/SmolLM2-135M-Instruct", *switches]
+    run = kernelgate(shop, "exec", f"--target={target}", "--", *client, *server)
+    (cell,) = run.report.cells
+    print(f"\n{target}, {cell.seconds:.0f} s: {cell.summary}")
+    run.assert_clean()
+    assert "tokens: 8" in run.stdout
+    assert (cell.evidence, "all launchable" in cell.summary) == ("virtual", True)
+    assert any("means nothing" in finding.message for finding in cell.findings)
+    assert ("Graph capturing finished" in run.stdout + run.stderr) == (not switches)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_attention_backends_and_cache_dtypes(shop, downloads, target):
+    outcomes = scenario(shop, downloads, target, "attention")
+    assert outcomes[:3] == [ANSWERS] * 3
+
+
+@pytest.mark.parametrize("name", ["moe", "tensor parallel"])
+def test_an_moe_model_answers_on_one_device_and_on_two(shop, downloads, name):
+    assert scenario(shop, downloads, "sm90", name) == [ANSWERS]

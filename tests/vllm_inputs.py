@@ -1,0 +1,106 @@
+"""vLLM's wheel and its source package, with what they need, all from package registries."""
+
+import functools
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import zipfile
+
+from downloads import Downloads
+from kernelgate.nox import requirements
+from workshop import ROOT
+
+VERSION = "0.33.0"
+MATRIX = ROOT / "matrices" / "vllm.toml"
+CACHE = Downloads.folder / "vllm-work" / "cache"
+TEST_TOOLS = ("pytest", "pytest-asyncio", "tblib")
+
+# The git repositories that no package holds, each with the CMake targets that come from it.
+NO_SOURCES = {
+    "deepgemm": ["_deep_gemm_C"],
+    "deepselect": ["_deepselect_C"],
+    "flashkda": ["_flashkda_C"],
+    "flashmla": ["_flashmla_C", "_flashmla_extension_C"],
+    "fmha_sm100": ["fmha_sm100"],
+    "qutlass": ["_qutlass_C"],
+    "tml_fa4": ["tml_fa4"],
+    "vllm_flash_attn": ["_vllm_fa2_C", "_vllm_fa3_C", "_vllm_fa4_cutedsl_C"],
+}
+
+
+@functools.cache
+def python():
+    """One of its own, since vLLM pins its torch."""
+    folder = Downloads.folder / f"vllm-{VERSION}-env"
+    if not (folder / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        wanted = [f"vllm=={VERSION}", *requirements("build"), *TEST_TOOLS]
+        subprocess.run([folder / "bin" / "pip", "install", "--quiet", *wanted], check=True)
+        (folder / "installed").touch()
+    return folder.resolve() / "bin" / "python"
+
+
+def installed():
+    return next(python().parents[1].glob("lib/python*/site-packages/vllm"))
+
+
+def variables():
+    """Under which `python()` finds its programs, and this checkout's kernelgate."""
+    return os.environ | {
+        # It names the running test, and any variable that changes would start a build anew.
+        "PYTEST_CURRENT_TEST": "",
+        "PATH": f"{python().parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT / "harness"),
+        "KERNELGATE_CACHE": str(CACHE),
+        "VLLM_NO_USAGE_STATS": "1",
+    }
+
+
+def gcc_13():
+    """The variables that choose conda-forge's. They need its libstdc++ when they run, too."""
+    folder = Downloads.folder / "gcc-13"
+    prefix = folder / "bin" / f"{platform.machine()}-conda-linux-gnu-"
+    if not folder.exists():
+        assert shutil.which("micromamba"), "vLLM needs GCC 13. Install micromamba, to fetch it."
+        package = f"gxx_linux-{platform.machine().removeprefix('x86_')}=13"
+        create = ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", package]
+        subprocess.run(create, check=True)
+    compilers = {"CC": f"{prefix}gcc", "CXX": f"{prefix}g++"}
+    return compilers | {"LD_LIBRARY_PATH": str(folder / "lib")}
+
+
+def cutlass():
+    """Headers of 4.8, which vLLM's wheel ships. The generators and examples are NVIDIA's 4.2."""
+    wheel = Downloads().wheel("nvidia-cutlass", "4.2.0.0")
+    folder = wheel.parent / "cutlass"
+    if not (folder / "examples").exists():
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(folder / "python")
+        (folder / "examples").symlink_to("python/cutlass_library/source/examples")
+    headers = installed() / "third_party" / "fmha_sm100" / "cutlass"
+    return {
+        "VLLM_CUTLASS_SRC_DIR": str(folder),
+        "CMAKE_ARGS": f"-DCUTLASS_DIR={folder} -DCUTLASS_INCLUDE_DIR={headers}/include "
+        f"-DCUTLASS_TOOLS_UTIL_INCLUDE_DIR={headers}/tools/util/include",
+    }
+
+
+def source():
+    """A fresh copy at its usual place, with the shipped matrix file fitted to what is at hand."""
+    folder = CACHE.with_name(f"vllm-{VERSION}")
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(Downloads().source("vllm", VERSION), folder)
+    left_out = "".join(
+        f'"cmake/external_projects/{name}.cmake" = {json.dumps(targets)}\n'
+        for name, targets in NO_SOURCES.items()
+    )
+    (folder / "kernelgate.toml").write_text(f"{MATRIX.read_text()}\n[build.leave-out]\n{left_out}")
+    return folder
+
+
+def source_variables():
+    triton_kernels = installed() / "third_party" / "triton_kernels"
+    return variables() | gcc_13() | cutlass() | {"TRITON_KERNELS_SRC_DIR": str(triton_kernels)}
