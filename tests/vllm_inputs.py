@@ -54,7 +54,6 @@ def variables():
         "PYTEST_CURRENT_TEST": "",
         "PATH": f"{python().parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(ROOT / "harness"),
-        "KERNELGATE_CACHE": str(CACHE),
         "VLLM_NO_USAGE_STATS": "1",
     }
 
@@ -103,4 +102,5 @@ def source():
 
 def source_variables():
     triton_kernels = installed() / "third_party" / "triton_kernels"
-    return variables() | gcc_13() | cutlass() | {"TRITON_KERNELS_SRC_DIR": str(triton_kernels)}
+    own = {"TRITON_KERNELS_SRC_DIR": str(triton_kernels), "KERNELGATE_CACHE": str(CACHE)}
+    return variables() | gcc_13() | cutlass() | own

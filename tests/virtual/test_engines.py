@@ -206,3 +206,22 @@ def test_cuda_python_reaches_the_virtual_runtime(shop):
     """
     run = on_two(shop, *script(shop, text), target="sm121")
     assert (run.stdout, codes(run)) == ("[7, 1]\n", {"nothing-launched"}), run.stderr
+
+
+def test_an_op_may_return_a_list_with_an_undefined_tensor(shop):
+    source = """
+        #include <torch/csrc/stable/c/shim.h>
+        #include "ops.h"
+        void parts(StableIValue* stack, uint64_t, uint64_t) {
+          StableListHandle list; AtenTensorHandle undefined;
+          torch_new_list_reserve_size(2, &list), aoti_torch_new_uninitialized_tensor(&undefined);
+          torch_list_push_back(list, stack[0]), torch_list_push_back(list, StableIValue(undefined));
+          stack[0] = StableIValue(list);
+        }
+        static int registered[] = {def("parts(Tensor x) -> Tensor[]"), impl("parts", "CUDA", &parts)};"""
+    text = f"""
+        torch.ops.load_library("{shop.cxx(source, torch=True)}")
+        print([each is None for each in torch.ops.tiny.parts(torch.ones(1, device="cuda"))])
+    """
+    run = shop.execute("sm90", *script(shop, text))
+    assert run.stdout == "[False, True]\n", run.stderr
