@@ -16,7 +16,7 @@ from kernelgate.builder.copies import leave_out, sync_tree
 from kernelgate.builder.inputs import outside_inputs
 from kernelgate.builder.launcher import read_invocations
 from kernelgate.builder.layers import Layers, environment, is_satisfied
-from kernelgate.builder.progress import Progress
+from kernelgate.builder.progress import Steps
 from kernelgate.builder.project import BuildSystem
 from kernelgate.builder.record import Build
 from kernelgate.builder.reuse import LastBuild, Update
@@ -152,7 +152,7 @@ class Builder:
             layer = self.layers.get([*needed, *parse_requirements([*tools, *extra])], log)
             not_installed.update((k, v) for k, v in layer.failed.items() if k not in tools)
             env = self._environment(target, recipe, workspace, layer.folder, trace)
-            progress, limit = Progress(log, records), recipe.timeout
+            progress, limit = Steps(log, records), recipe.timeout
             starts.append(time.time_ns())
             return run_logged(
                 command, log, env=env, cwd=project, timeout=limit, tick=lambda: say(str(progress))

@@ -13,7 +13,7 @@ _STEP = re.compile(rb"^\[(?:(\d+)/(\d+)| *(\d+)%)\] ", re.M)
 _TAIL_BYTES, _RECENT_STEPS, _FEWEST_STEPS = 2**16, 40, 3
 
 
-class Progress:
+class Steps:
     def __init__(self, log: Path, records: Path) -> None:
         self._log, self._records = log, records
         self._start = log.stat().st_size if log.exists() else 0

@@ -124,7 +124,8 @@ def test_a_kernel_that_nvcc_or_nvrtc_compiles_at_run_time_is_the_targets_and_run
         x = torch.zeros(3, dtype=torch.int32, device="cuda")
         launch(open("k.cubin", "rb").read(), x)
         ctypes.CDLL("./k.so").call(ctypes.c_void_p(x[1].data_ptr()))
-        torch.cuda._compile_kernel("#include <cuda_fp16.h>\\n" + {KERNEL!r}, "kernel")(args=[x[2]])
+        source = "#include <cuda_fp16.h>\\n" + {KERNEL!r}
+        torch.cuda._compile_kernel(source, "kernel", nvcc_options=["-lineinfo"])(args=[x[2]])
         print(x.tolist())
     """
     run = shop.execute("sm121", *script(shop, text))
