@@ -55,6 +55,44 @@ def test_failed_wrong(x):
     assert_close(call("doubles", x), x + x + 0.01)
 
 
+def silu_twice():
+    x = torch.linspace(-8, 8, 4096, device="cuda")
+    return call("silu", x), torch.nn.functional.silu(x)
+
+
+def test_unjudged_the_same_bits_as_a_function_of_atens():
+    assert_close(*silu_twice(), rtol=0, atol=0)
+
+
+def test_passed_close_to_a_function_of_atens():
+    assert_close(*silu_twice())
+
+
+def test_failed_more_than_last_bits_off_a_function_of_atens():
+    got, expected = silu_twice()
+    assert_close(got * 1.00001, expected, rtol=0, atol=0)
+
+
+def test_failed_one_step_of_bf16_in_many_elements():
+    got, expected = silu_twice()
+    assert_close((got * 1.003).bfloat16(), expected.bfloat16(), rtol=0, atol=0)
+
+
+def test_failed_beside_a_huge_element():
+    got, expected = silu_twice()
+    got[0] = expected[0] = -3e38
+    assert_close(got + 0.1, expected)
+
+
+def test_failed_later_for_another_reason(x):
+    assert_close(*silu_twice(), rtol=0, atol=0)
+    assert_close(call("doubles", x), x)
+
+
+def test_failed_a_last_bit_where_aten_is_exact(x):
+    assert_close(call("doubles", x), (x + x).nextafter(x * 3), rtol=0, atol=0)
+
+
 def test_passed_the_kernel_counts_and_not_the_cpu_implementation(x):
     assert differs(x)[1] == 2
 

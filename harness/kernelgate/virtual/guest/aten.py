@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from . import capture, products, unknown
+from . import capture, products, rounding, unknown
 from .calls import CpuLacksError, values
 from .devices import DeviceRule
 from .link import SEVERAL, library
@@ -125,6 +125,10 @@ class _Kernel:
         return torch.Tag.nondeterministic_seeded in self._op.tags
 
     @cached_property
+    def _is_inexact(self) -> bool:
+        return bool(rounding.INEXACT.fullmatch(self._name.partition(".")[0]))
+
+    @cached_property
     def _function(self) -> Callable[..., Any]:
         return self._draw if self._is_random else self._compute
 
@@ -147,6 +151,7 @@ class _Kernel:
         with Quietly():
             self._devices.refuse_a_mix(args, kwargs)
             self._wait_as_a_gpu_would(args, kwargs)
+            values.rounded |= self._is_inexact
             if self._clears_much(args):
                 return _clear(args[0])
             try:

@@ -68,6 +68,9 @@ class Values:
     read = False
     # Whether any kernel was launched, and whether the CPU has ever stood in for one.
     launched = stood_in = False
+    # Whether this test has used an aten op that rounds otherwise on a GPU, and has then made a
+    # comparison that failed by no more than that.
+    rounded = differ_by_rounding = False
 
     def note_read(self, unknown: bool) -> None:
         if unknown and not self.read:

@@ -14,6 +14,7 @@ from .calls import lack_behind, values
 
 NOT_JUDGED = "not judged"
 _NO_VALUES = "it reads values that no kernel computed"
+_ROUNDING = "it compares last bits with aten's, which computes on the CPU and rounds otherwise"
 # The fixtures and modules whose host code has read unknown values.
 _suspect: set[object] = set()
 
@@ -47,7 +48,7 @@ def pytest_collectreport(report: Any) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: Any) -> None:
-    values.read = False
+    values.read = values.rounded = values.differ_by_rounding = False
     if link.IS_VIRTUAL:
         # A kernel that faulted in one test does not take the rest down.
         link.library.kernelgate_recover()
@@ -60,17 +61,26 @@ def pytest_runtest_call(item: Any) -> None:
     values.read |= any(source in _suspect for source in sources)
     comparison = sys.modules.get("torch.testing._comparison")
     if comparison and not hasattr(comparison.TensorLikePair._compare_values, "original"):
-        _compare_only_real_values(comparison.TensorLikePair)
+        _compare_only_real_values(comparison.TensorLikePair, comparison.ErrorMeta)
 
 
-def _compare_only_real_values(pair: Any) -> None:
+def _compare_only_real_values(pair: Any, mismatch: type[Exception]) -> None:
     """So the test goes on to its later launches. Shapes and dtypes are still compared."""
+    from . import rounding
+
     original = pair._compare_values
 
     def compare(self: Any, actual: Any, expected: Any) -> None:
         values.note_read(unknown.is_in(each for each in (actual, expected) if each.is_cuda))
-        if not values.read:
-            original(self, actual, expected)
+        # Asked first, since torch divides to word a mismatch.
+        rounded = values.rounded
+        try:
+            if not values.read:
+                original(self, actual, expected)
+        except mismatch:
+            if not (rounded and rounding.explains(actual, expected)):
+                raise
+            values.differ_by_rounding = True
 
     compare.original = original  # type: ignore[attr-defined]
     pair._compare_values = compare
@@ -106,7 +116,9 @@ def _why_not_judged(review: messages.ReviewReply, error: BaseException | None) -
         return "it needs more memory than the virtual GPU has"
     if lack := lack_behind(error):
         return str(lack).partition("\n")[0]
-    return _NO_VALUES if values.read and (error is None or values.explain(error)) else ""
+    if values.read and (error is None or values.explain(error)):
+        return _NO_VALUES
+    return _ROUNDING if values.differ_by_rounding and error is None else ""
 
 
 @pytest.hookimpl(tryfirst=True)
