@@ -96,7 +96,7 @@ def test_a_part_that_is_left_out_is_not_built_and_the_cell_names_it(shop):
 def test_progress_follows_the_log_and_estimates_from_the_latest_steps(shop, monkeypatch):
     log, clock = shop.write("log", "[9/9] of an earlier attempt\n"), [0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
-    shown = progress.Progress(log, shop.folder)
+    shown = progress.Steps(log, shop.folder)
 
     def after(seconds, line):
         clock[0] += seconds

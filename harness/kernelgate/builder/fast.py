@@ -104,7 +104,9 @@ class HostSteps:
         Where that is the target's alone it is renamed, in every file alike, so that targets share.
         """
         file = self._file(self.for_host, "-o")
-        file.write_bytes(re.sub(rb"(?<=\d_SM_)%d0(?=_NS\b|\b)" % arch, b"0", file.read_bytes()))
+        file.write_bytes(
+            re.sub(rb"_SM_(?<=\d_SM_)%d0(?=_NS\b|\b)" % arch, b"_SM_0", file.read_bytes())
+        )
 
     def identity(self, workspace: str) -> tuple[object, ...]:
         """All that the object depends on, but for the compilers themselves."""

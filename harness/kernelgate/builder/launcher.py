@@ -168,9 +168,8 @@ class _Compile:
         return made
 
     def _outside(self, names: list[str]) -> list[str]:
-        return [
-            name for name in map(os.path.abspath, names) if not name.startswith(self._workspace)
-        ]
+        found = map(objects.absolute, names)
+        return [name for name in found if not name.startswith(self._workspace)]
 
     def _whole(self, command: Command, quietly: bool = False, is_bare: bool = False) -> bool:
         """`is_bare`: it makes no PTX, now or later."""
@@ -225,7 +224,7 @@ class _Compile:
 
     def _note_inputs(self, command: Command, dependencies: list[str]) -> list[str]:
         """Returns them with the files that the preprocessor does not list."""
-        absolute = map(os.path.abspath, dependencies)
+        absolute = map(objects.absolute, dependencies)
         self._invocation.inputs = [name for name in absolute if name.startswith(self._workspace)]
         read = [*dependencies, *objects.unlisted(command, dependencies, self._workspace)]
         self._invocation.outside += self._outside(read)

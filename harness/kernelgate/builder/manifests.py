@@ -14,7 +14,7 @@ from pathlib import Path
 from kernelgate.builder import objects
 from kernelgate.builder.command import SEARCH_VARIABLES, Command
 from kernelgate.support.cache import changed_since, stamp
-from kernelgate.support.files import digest, file_digest, walk
+from kernelgate.support.files import digest, walk
 
 # Only the preprocessor knows which file this tests for.
 _TESTS_A_MACRO = re.compile(rb"__has_include\w*\s*\(\s*\w")
@@ -68,16 +68,18 @@ class Manifest:
         """Does nothing if a file was saved after `since`, or if the files do not tell."""
         command, workspace = self._command, self._workspace
         files = [os.path.join(os.getcwd(), name) for name in compiled.dependencies]
-        tested = []
+        tested, states = [], {}
         for file in files:
-            text = Path(file).read_bytes()
+            text = _read(file)
+            states[file] = objects.text_digest(text)
             if file.startswith(workspace) and _TESTS_A_MACRO.search(text):
                 return
             tested += objects.named_in(text)
         files += objects.unlisted(command, compiled.dependencies, workspace)
         names = {part for name in (*files, *tested) for part in name.split("/")}
         folders = self._folders(files, names)
-        watched = [(path, stamp(path), _state(path, names)) for path in {*files, *folders}]
+        states |= {path: _state(path, names) for path in {*files, *folders} - states.keys()}
+        watched = [(path, stamp(path), state) for path, state in states.items()]
         outside = [folder for folder in folders if not folder.startswith(workspace)]
         if not changed_since([*files, *outside], since):
             whole = json.dumps([vars(compiled), sorted(names), watched])
@@ -87,9 +89,16 @@ class Manifest:
         """`#include "cute/tile.h"` looks into the `cute` of each, and `"../tile.h"` above it."""
         given = {*self._command.searched_folders, *map(os.path.dirname, files)}
         roots = set(map(os.path.abspath, given))
-        above = {str(parent) for root in roots for parent in Path(root).parents}
-        roots |= {folder for folder in above if folder.startswith(f"{self._workspace}/tree")}
+        tree = f"{self._workspace}/tree"
+        above = {str(up) for root in roots if root.startswith(tree) for up in Path(root).parents}
+        roots |= {folder for folder in above if folder.startswith(tree)}
         return [*roots, *(folder for folder, _ in walk(sorted(roots), names.__contains__))]
+
+
+def _read(path: str) -> bytes:
+    """Without pathlib, which would take longer than the reading of a compile's thousand headers."""
+    with open(path, "rb") as file:
+        return file.read()
 
 
 def _state(path: str, names: Collection[str]) -> str:
@@ -97,6 +106,6 @@ def _state(path: str, names: Collection[str]) -> str:
     try:
         if os.path.isdir(path):
             return digest(sorted(name for name in os.listdir(path) if name in names))
-        return file_digest(Path(path))
+        return objects.text_digest(_read(path))
     except OSError:
         return ""

@@ -6,6 +6,7 @@ ends with its checksum, so a damaged one is a miss.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -20,6 +21,8 @@ MAX_BYTES = 5 * 2**30
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # The ways in which a source depends on a file that the preprocessor does not list.
 _UNLISTED = re.compile(rb'(?:__has_include\w*\s*\(\s*["<]|\.incbin\s*\\?")([^">\\\n]+)')
+# For the launcher alone, which never changes its folder.
+absolute = functools.cache(os.path.abspath)
 
 
 def list_dependencies(command: Command) -> list[str] | None:
@@ -37,7 +40,7 @@ def named_in(source: bytes) -> list[str]:
 
 def unlisted(command: Command, dependencies: list[str], workspace: str) -> list[str]:
     """Each place where a file could lie that the project's own tests for, or embeds."""
-    own = [name for name in map(os.path.abspath, dependencies) if name.startswith(workspace)]
+    own = [name for name in map(absolute, dependencies) if name.startswith(workspace)]
     return [
         os.path.join(folder, wanted)
         for name in own

@@ -109,7 +109,8 @@ def walk(roots: Iterable[str], enters: Callable[[str], bool]) -> Iterator[tuple[
     seen = set()
     for root in roots:
         for parent, folders, files in os.walk(root, followlinks=True):
-            real = Path(parent).resolve()
+            found = os.stat(parent)
+            real = found.st_dev, found.st_ino
             folders[:] = [] if real in seen else filter(enters, folders)
             seen.add(real)
             yield parent, files
