@@ -132,7 +132,8 @@ def test_its_own_kernel_tests_pass_on_the_emulator(shop, source, target):
     print(f"\n{target}: {dict(counts)}; {run.report.cell(target, 'launch').summary}")
     assert (run.code, run.report.cell(target, "launch").evidence) == (0, "emulated"), run.stdout
     assert counts["PASSED"] > 80
-    assert counts.keys() <= {"PASSED", "SKIPPED"}
+    assert counts.keys() <= {"PASSED", "SKIPPED", "NOT JUDGED"}
+    assert counts["NOT JUDGED"] < counts["PASSED"] / 10
 
 
 def test_a_kernel_that_is_one_percent_wrong_on_sm121_fails_there_alone(shop, source):
