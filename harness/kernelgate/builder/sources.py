@@ -42,7 +42,7 @@ class Sources:
         """Of every file, as `folder` has it."""
         files = ((name, os.path.join(folder, name)) for name in self.files)
         return {
-            name: [file_digest(Path(file)), "x" * os.access(file, os.X_OK)]
+            name: [file_digest(Path(file)), "x" if os.access(file, os.X_OK) else ""]
             for name, file in files
             if os.path.isfile(file)
         }
