@@ -133,6 +133,18 @@ def test_a_kernel_that_nvcc_or_nvrtc_compiles_at_run_time_is_the_targets_and_run
     assert (run.stdout, run.report.cells[0].evidence) == ("[1210, 1210, 1210]\n", "emulated")
 
 
+def test_a_program_that_loads_nvrtc_from_cuda_home_by_itself_can_compile(shop):
+    text = """
+        import ctypes, os
+        nvrtc = ctypes.CDLL(os.environ["CUDA_HOME"] + "/lib64/libnvrtc.so")
+        program = ctypes.c_void_p()
+        nvrtc.nvrtcCreateProgram(ctypes.byref(program), b"__global__ void k() {}", b"k.cu", 0, None, None)
+        print(nvrtc.nvrtcCompileProgram(program, 0, None))
+    """
+    run = shop.execute("sm121", sys.executable, shop.write("alone.py", textwrap.dedent(text)))
+    assert run.stdout == "0\n", run.stderr
+
+
 def test_free_memory_on_a_gpu_that_shares_the_hosts_follows_the_device_alone(shop):
     text = """
         import psutil

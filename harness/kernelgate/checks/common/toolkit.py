@@ -19,13 +19,21 @@ def with_toolkit(env: Mapping[str, str]) -> dict[str, str]:
     if any(env.get(name) != os.environ.get(name) for name in _HOMES) or not (home := _home()):
         return dict(env)
     script = launcher_script("kernelgate.builder.jit")
-    folder = kept_folder(
-        cache_dir("stubs") / digest(script), lambda into: write_script(into / "launcher", script)
-    )
+
+    def fill(folder: Path) -> None:
+        write_script(folder / "launcher", script)
+        # NVRTC asks the loader for these by name. The toolkit's other libraries stay off the
+        # path, where they would hide one that a wheel cannot find.
+        for library in home.glob("lib/libnvrtc-builtins*"):
+            (folder / library.name).symlink_to(library)
+
+    folder = kept_folder(cache_dir("stubs") / digest(script, str(home)), fill)
+    libraries = filter(None, [env.get("LD_LIBRARY_PATH"), str(folder)])
     return {
         **env,
         **dict.fromkeys(_HOMES, str(home)),
         "PATH": os.pathsep.join([str(home / "bin"), env.get("PATH", os.defpath)]),
+        "LD_LIBRARY_PATH": os.pathsep.join(libraries),
         "KERNELGATE_LAUNCHER": str(folder / "launcher"),
     }
 
