@@ -167,6 +167,9 @@ def summary(record: Record, launched: int, gpu: str = "") -> str:
         return f"{launches} on {gpu}"
     if record.is_emulated and sum(record.ran.values()) == record.total:
         return f"{launches}, emulated"
-    caveat = f"{record.ran.total():,} of them ran" if record.ran else PROOFS["virtual"].caveat
-    sound = not record.gaps and all(p.severity != "error" for p in record.problems.values())
-    return f"{launches}, {'all' if sound else 'not all'} launchable; {caveat}"
+    # `launched` leaves out other packages' kernels, and `record.ran` does not.
+    whole = "them" if launched == record.total else f"the command's {record.total:,}"
+    caveat = f"{record.ran.total():,} of {whole} ran" if record.ran else PROOFS["virtual"].caveat
+    if any(problem.severity == "error" for problem in record.problems.values()):
+        return f"{launches}, not all launchable; {caveat}"
+    return f"{launches}, {'not all judged' if record.gaps else 'all launchable'}; {caveat}"
