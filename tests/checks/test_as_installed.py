@@ -46,10 +46,17 @@ for prefix in (sys.prefix, sysconfig.get_path("data")):
 assert os.path.exists(sysconfig.get_path("purelib") + "/torch")
 assert [subprocess.check_output(name) for name in ("tiny-a", "tiny-b")] == [b"a\\n", b"b\\n"]
 """
+    spawns = """
+import multiprocessing
+def main():
+    child = multiprocessing.get_context("spawn").Process(target=print, args=["b"])
+    child.start(), child.join()
+    return child.exitcode
+"""
     files = {
         "tiny/_C.so": caller(shop, helper, "-Wl,-rpath,$ORIGIN/../../.."),
         "tiny/__init__.py": LOAD + reads,
-        "tiny_cli.py": "def main(): print('b')",
+        "tiny_cli.py": spawns,
         "tiny-1.0.data/data/lib/libhelper.so": helper,
         "tiny-1.0.data/data/share/tiny/table.txt": "table",
         "tiny-1.0.data/scripts/tiny-a": "#!python\nprint('a')",

@@ -52,7 +52,9 @@ def write_scripts(prefix: Path, files: Iterable[str]) -> None:
             scripts[path] = text if own is None else start + own
     for file in (prefix / SITE).glob("*.dist-info/entry_points.txt"):
         for name, module, function in _commands(file):
-            lines = f"import sys, {module} as module\nsys.exit(module.{function}())\n"
+            # multiprocessing imports the script again in each process that it spawns.
+            call = f"if __name__ == '__main__':\n    sys.exit(module.{function}())\n"
+            lines = f"import sys, {module} as module\n{call}"
             scripts[f"bin/{name}"] = start + lines.encode()
     for path, text in scripts.items():
         (prefix / path).parent.mkdir(parents=True, exist_ok=True)
