@@ -26,6 +26,12 @@ def pytest_collection_modifyitems(items):
     items[:] = [each[at * len(each) // 4 + at % max(1, len(each) // 4)] for each in groups.values() for at in range(4) if len(each) >= 4]
     items += [item for each in groups.values() if len(each) < 4 for item in each]
 """
+# vLLM's layers refuse to load without FlashAttention, which is left out. No test here calls it.
+FLASH_ATTENTION = """
+import importlib.util, sys, torch
+spec = importlib.util.spec_from_file_location("vllm.vllm_flash_attn._vllm_fa2_C", {library!r})
+sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+"""
 
 
 @pytest.fixture
@@ -111,7 +117,8 @@ def test_an_op_with_no_tensor_that_is_registered_under_cuda(shop, source):
 
 def kernel_tests(shop, source, *options, only=""):
     """With the sample, which a file of ours in vLLM's folder chooses."""
-    (source / "sample.py").write_text(SAMPLE)
+    library = vllm_inputs.installed() / "vllm_flash_attn" / "_vllm_fa2_C.abi3.so"
+    (source / "sample.py").write_text(FLASH_ATTENTION.format(library=str(library)) + SAMPLE)
     edit(
         source / "kernelgate.toml",
         '    "pytest",\n',
@@ -132,8 +139,7 @@ def test_its_own_kernel_tests_pass_on_the_emulator(shop, source, target):
     print(f"\n{target}: {dict(counts)}; {run.report.cell(target, 'launch').summary}")
     assert (run.code, run.report.cell(target, "launch").evidence) == (0, "emulated"), run.stdout
     assert counts["PASSED"] > 80
-    assert counts.keys() <= {"PASSED", "SKIPPED", "NOT JUDGED"}
-    assert counts["NOT JUDGED"] < counts["PASSED"] / 10
+    assert counts.keys() <= {"PASSED", "SKIPPED"}
 
 
 def test_a_kernel_that_is_one_percent_wrong_on_sm121_fails_there_alone(shop, source):
