@@ -162,6 +162,7 @@ def traceback(prefix, error):
         ],
         ["[10:00:01 TP0] Scheduler hit an exception: " + "\n".join(traceback("", "a.Inner: it"))],
         ['INFO: "GET /health" 200', *traceback("", "a.Inner: it")],
+        [*traceback("[rank0]: ", "a.Inner: "), "[rank1]: no", "[rank0]: ", "[rank0]:   it"],
     ],
 )
 def test_the_innermost_error(lines):

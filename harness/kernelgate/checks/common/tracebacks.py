@@ -39,11 +39,14 @@ def _end_of(lines: list[str], start: int) -> str:
     same = (each for each in prefixes if _TIME.sub("", each) == _TIME.sub("", own))
     prefix = next(same, prefixes[0] if prefixes else own)
     pattern = re.compile(_TIME.pattern.join(map(re.escape, _TIME.split(prefix))))
+    texts = (line[found.end() :] for line in lines[start + 1 :] if (found := pattern.match(line)))
     in_frames = False
-    for line in lines[start + 1 :]:
-        if found := pattern.match(line):
-            rest = line[found.end() :]
-            in_frames |= rest.startswith("  File ")
-            if in_frames and _EXCEPTION.fullmatch(rest) and not re.match(r"[A-Z]+:", rest):
-                return rest.strip()
+    for text in texts:
+        in_frames |= text.startswith("  File ")
+        if in_frames and _EXCEPTION.fullmatch(text) and not re.match(r"[A-Z]+:", text):
+            # Python prints a colon only before a message, which may start on a later line.
+            if re.fullmatch(r"\S+:\s*", text):
+                message = next(filter(None, map(str.strip, texts)), "")
+                return f"{text.strip()} {message}".strip()
+            return text.strip()
     return ""
