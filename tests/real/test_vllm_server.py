@@ -40,9 +40,9 @@ def scenario(shop, downloads, target, name):
     run = kernelgate(shop, "run", vllm_inputs.MATRIX, "--wheel", wheel, *options)
     cell = run.report.cell(target, "scenarios")
     print(f"\n{target}, {cell.seconds:.0f} s:", *((v.name, v.summary) for v in cell.variants))
-    assert run.code == 0, run.stdout
+    assert not run.findings(target, "scenarios", "error"), run.stdout
     assert cell.evidence == "virtual"
-    return [each.summary for each in cell.variants]
+    return run, [each.summary.partition(":")[0] for each in cell.variants]
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -60,12 +60,23 @@ def test_exec_serves_with_no_switch_and_judges_every_launch(shop, target, switch
     assert ("Graph capturing finished" in run.stdout + run.stderr) == (not switches)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_the_attention_backends_and_cache_dtypes(shop, downloads, target):
-    outcomes = scenario(shop, downloads, target, "attention")
-    assert outcomes[:3] == [ANSWERS] * 3
+@pytest.mark.parametrize(
+    ("target", "outcomes", "code"),
+    [
+        ("sm90", [ANSWERS] * 4, 0),
+        ("sm100", ["could not check", ANSWERS, ANSWERS, "could not check"], 3),
+        ("sm121", [ANSWERS, ANSWERS, ANSWERS, "refused at load, as declared"], 0),
+    ],
+    ids=TARGETS,
+)
+def test_the_attention_backends_and_cache_dtypes(shop, downloads, target, outcomes, code):
+    run, found = scenario(shop, downloads, target, "attention")
+    assert (found, run.code) == (outcomes, code), run.stdout
+    gaps = run.findings(target, "scenarios", "unchecked")
+    assert all("libcute_dsl_runtime.so has the CUDA runtime linked" in f.message for f in gaps)
 
 
 @pytest.mark.parametrize("name", ["moe", "tensor parallel"])
 def test_an_moe_model_answers_on_one_device_and_on_two(shop, downloads, name):
-    assert scenario(shop, downloads, "sm90", name) == [ANSWERS]
+    run, found = scenario(shop, downloads, "sm90", name)
+    assert (found, run.code) == ([ANSWERS], 0), run.stdout

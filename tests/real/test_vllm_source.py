@@ -143,9 +143,10 @@ def test_its_own_kernel_tests_pass_on_the_emulator(shop, source, target):
 
 
 def test_a_kernel_that_is_one_percent_wrong_on_sm121_fails_there_alone(shop, source):
+    """test_act_and_mul cannot see it: by vLLM's default config, it compares torch with torch."""
     right = "  fval.x = fval.x / (1.0f + expf(-fval.x * alpha));\n"
     wrong = f"{right}#if __CUDA_ARCH__ >= 1200\n  fval.x *= 1.01f;\n#endif\n"
     edit(source / "csrc/activation_kernels.cu", right, wrong)
-    run = kernel_tests(shop, source, only="act_and_mul and silu_and_mul")
+    run = kernel_tests(shop, source, only="test_silu_and_mul_with_clamp")
     assert run.row("launch") == ["pass", "pass", "fail"], run.stdout
-    assert "test_act_and_mul" in run.only("sm121", "launch", "command-failed").message
+    assert "Tensor-likes are not close" in run.only("sm121", "launch", "command-failed").message
