@@ -1,5 +1,5 @@
 // Mapped memory, IPC, cuBLAS and NCCL, as engines call them and as they might go wrong. It prints
-// each call and its answer, as in virtual/libraries.tsv. Each row has a new process.
+// each call and its answer, as in sm90/libraries.tsv. Each row has a new process.
 #include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda.h>

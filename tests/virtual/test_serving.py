@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hardware.compare import HERE, LIBRARIES
+from hardware.compare import HERE, LIBRARIES, NOT_IMITATED
 
 pytestmark = pytest.mark.compiles
 RANKS = Path(__file__).with_name("ranks.py")
@@ -201,10 +201,14 @@ def test_cublas_past_its_matrix_is_a_finding_and_another_routine_is_named(shop):
 
 
 def test_mapped_memory_ipc_cublas_and_nccl_call_by_call(shop):
-    """The program checks each product itself. The table's error codes are no GPU's recording."""
+    """The program checks each product itself."""
     source = (HERE / "libraries.cu").read_text()
     run = shop.execute("sm90", shop.program(source, ["sm_90", "compute_90"], *LIBRARIES))
-    assert run.stdout.splitlines() == RANKS.with_name("libraries.tsv").read_text().splitlines()
+    real, virtual = (
+        dict(line.split("\t") for line in text.splitlines())
+        for text in ((HERE / "sm90/libraries.tsv").read_text(), run.stdout)
+    )
+    assert virtual == real | NOT_IMITATED
     assert codes(run) == {"illegal-address", "bad-copy"}
 
 

@@ -137,6 +137,9 @@ static int describe(Product *out, const Description *how, const Layout *const la
     Element type = how->bias_type == LIKE_THE_RESULT ? usual : element_of(how->bias_type);
     out->bias = column_major(type, how->bias, out->d.rows, 1, out->d.rows);
   }
+  /* cublasGemmEx calls such a pair unsupported. */
+  bool is_wide = out->a.type && out->b.type && size_of_element(out->a.type) > 1;
+  if (is_wide && out->a.type != out->b.type) return CUBLAS_STATUS_INVALID_VALUE;
   return check_product(out, how->compute_type);
 }
 
