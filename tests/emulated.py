@@ -11,6 +11,7 @@ import numpy as np
 
 from kernelgate.emulator.compiled import CompiledKernel, PtxFile
 from kernelgate.emulator.runtime import PUBLIC_HEADER, GridEnding
+from kernelgate.emulator.sanitizer import Checks
 from kernelgate.support.c_library import STRICT_C, c_library
 
 HEAD = ".version 8.7\n.target sm_90a\n.address_size 64\n"
@@ -21,7 +22,13 @@ Region find(void *regions, uint64_t address, bool writes) {
   const Region *each = regions;
   while (each->size && address - each->start >= each->size) each++;
   return (void)writes, *each;
-}"""
+}
+static Storage storage_at(void *regions, uint64_t address) {
+  return (Storage){.region = find(regions, address, false)};
+}
+static uint8_t *no_footprint(void *, Region, bool, uint32_t) { return NULL; }
+static bool has_company(void *) { return false; }
+const Watcher watcher = {storage_at, no_footprint, has_company};"""
 
 
 class Program(ctypes.Structure):
@@ -42,17 +49,31 @@ class Grid(ctypes.Structure):
             for name in ("parameters", "variables", "covered", "find", "context", "output")
         ),
         ("budget", c_int64),
+        ("watcher", c_void_p),
+        *((name, c_uint32) for name in ("is_seeded", "seed")),
+    )
+
+
+class Actor(ctypes.Structure):
+    _fields_ = (("instruction", c_uint32), ("block", _Three), ("thread", _Three))
+
+
+class Fault(ctypes.Structure):
+    _fields_ = (
+        ("kind", c_uint32),
+        *((name, Actor) for name in ("actor", "other")),
+        *((name, c_uint32) for name in ("parameter", "is_shared")),
+        *((name, c_uint64 * 2) for name in ("accessed", "storage")),
+        ("deed", c_char * 480),
     )
 
 
 class GridResult(ctypes.Structure):
     _fields_ = (
-        ("ending", c_uint32),
-        ("instruction", c_uint32),
-        ("block", _Three),
-        ("thread", _Three),
-        ("deed", c_char * 480),
+        *((name, c_uint32) for name in ("ending", "finding_count")),
         ("spent", c_int64),
+        ("fault", Fault),
+        ("findings", Fault * 8),
     )
 
 
@@ -69,7 +90,18 @@ class Ended:
 
     @property
     def deed(self):
-        return self.result.deed.decode()
+        return self.result.fault.deed.decode()
+
+    @property
+    def findings(self):
+        """Each one's deed, and the lines of its two sides."""
+        return [
+            (
+                each.deed,
+                *(self.kernel.instructions[a.instruction] for a in (each.actor, each.other)),
+            )
+            for each in self.result.findings[: self.result.finding_count]
+        ]
 
     @property
     def lines(self):
@@ -102,10 +134,20 @@ class Prepared:
     """An argument is an array, which stands for its address, or a numpy scalar."""
 
     def __init__(
-        self, ptx, name, grid, block, *arguments, shared=0, cooperative=False, budget=10**10
+        self,
+        ptx,
+        name,
+        grid,
+        block,
+        *arguments,
+        shared=0,
+        cooperative=False,
+        budget=10**10,
+        checks=Checks.ALL,
+        seed=None,
     ):
         file = ptx if isinstance(ptx, PtxFile) else PtxFile(ptx.encode())
-        self.kernel = file.compile(name, three(block))
+        self.kernel = file.compile(name, three(block), checks)
         self.library = ctypes.CDLL(self.kernel.library)
         program = Program.in_dll(self.library, "kernelgate_program")
         parameters, placed = np.zeros(program.parameter_bytes + 1, np.uint8), {}
@@ -134,6 +176,8 @@ class Prepared:
             ),
             *(each.ctypes.data for each in (parameters, variables, self.covered)),
             *(ctypes.cast(_find().find, c_void_p), regions.ctypes.data, None, budget),
+            None if checks is Checks.NONE else ctypes.cast(_find().watcher, c_void_p),
+            *(seed is not None, seed or 0),
         )
 
     def run(self):
@@ -154,5 +198,5 @@ def attempt(*arguments, **options):
 
 def launch(*arguments, **options):
     ended = attempt(*arguments, **options)
-    assert ended.how == "done", ended.deed
+    assert (ended.how, ended.findings) == ("done", []), ended.deed
     return ended

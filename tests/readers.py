@@ -19,6 +19,7 @@ from kernelgate.emulator.codegen.native import object_code, this_processor
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.compiled import PtxFile
 from kernelgate.emulator.errors import NotEmulatedError
+from kernelgate.emulator.sanitizer import Checks
 from kernelgate.errors import InputError
 
 
@@ -67,7 +68,7 @@ def translate_ptx(data):
     for layout in layouts:
         list(map(file.variable, layout.globals))
     file.module.source_lines()
-    texts = (write_module(layout, Tiling.ALONG_ROWS)[0] for layout in layouts)
+    texts = (write_module(layout, Tiling.ALONG_ROWS, Checks.ALL)[0] for layout in layouts)
     return [object_code(text, this_processor()) for text in texts]
 
 

@@ -14,6 +14,7 @@ from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.codegen.native import Processor, object_code
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.compiled import PtxFile
+from kernelgate.emulator.sanitizer import Checks
 from workshop import toolkit
 
 GCC, QEMU = "aarch64-linux-gnu-gcc", "qemu-aarch64"
@@ -36,12 +37,15 @@ RunGrid kg_run;
 static Region find(void *all, uint64_t address, bool) {{
   return address - {START} < ((Region *)all)->size ? *(Region *)all : (Region){{0}};
 }}
+static Storage storage_at(void *all, uint64_t address) {{ return (Storage){{.region = find(all, address, false)}}; }}
+static uint8_t *no_footprint(void *, Region, bool, uint32_t) {{ return NULL; }}
+static bool is_alone(void *) {{ return false; }}
 int main(int, char **words) {{
   int file = open("memory", O_RDWR);
   Region all = {{{START}, lseek(file, 0, SEEK_END)}};
   char *memory = mmap((void *){START}, all.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
   Grid grid = {{&kernelgate_program, .sms = 132, .parameters = memory, .variables = (void *)(memory + 512),
-               .find = find, .context = &all, .budget = 1e10}};
+               .find = find, .context = &all, .budget = 1e10, .watcher = &(Watcher){{storage_at, no_footprint, is_alone}}}};
   for (int at = 0; at < 3; at++) grid.grid[at] = atoi(words[1 + at]), grid.block[at] = atoi(words[4 + at]);
   GridResult result;
   kg_run(&grid, &result);
@@ -55,13 +59,24 @@ def launch(module_shop):
     def run(*command):
         subprocess.run(list(map(str, command)), cwd=module_shop.folder, check=True)
 
-    sources = [*runtime.FOLDER.glob("*.c"), module_shop.write("main.c", MAIN)]
-    run(GCC, *runtime.COMPILE_FLAGS, f"-I{runtime.FOLDER}", "-r", *sources, "-o", "runtime.o")
+    sources = [
+        *(each for each in runtime.SOURCES if each.suffix == ".c"),
+        module_shop.write("main.c", MAIN),
+    ]
+    run(
+        GCC,
+        *runtime.COMPILE_FLAGS,
+        *{f"-I{each.parent}" for each in runtime.SOURCES},
+        "-r",
+        *sources,
+        "-o",
+        "runtime.o",
+    )
 
     def launch(ptx, name, grid, block, *arguments):
         file, memory, places = PtxFile(ptx.encode()), bytearray(1024), []
         layout = KernelLayout(file.module, name)
-        text = write_module(layout, Tiling.of(three(block)))[0]
+        text = write_module(layout, Tiling.of(three(block)), Checks.ALL)[0]
         (module_shop.folder / "kernel.o").write_bytes(object_code(text, GRACE))
         run(GCC, "-static", "runtime.o", "kernel.o", "-lm")
 

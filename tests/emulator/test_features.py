@@ -7,6 +7,7 @@ import pytest
 
 from emulated import attempt, launch
 from kernelgate.emulator.compiled import PtxFile
+from kernelgate.emulator.sanitizer import Checks
 
 pytestmark = [pytest.mark.compiles, pytest.mark.xdist_group("features")]
 SOURCE = Path(__file__).with_name("features.cu").read_text()
@@ -102,12 +103,12 @@ def test_only_the_lines_that_ran_are_covered(ptx):
 )
 def test_a_fault_names_its_line_and_thread(module_shop, name, how, thread, words):
     ptx, guarded = PtxFile(module_shop.ptx(SOURCE, "compute_90", "-lineinfo")), zeros(72)
-    launch(ptx, name, 1, 64, guarded[4:68], np.int32(0))
-    ended = attempt(ptx, name, 1, 64, guarded[4:68], np.int32(1))
-    assert (ended.how, ended.result.thread[0]) == (how, thread)
+    launch(ptx, name, 1, 64, guarded[4:68], np.int32(0), checks=Checks.NONE)
+    ended = attempt(ptx, name, 1, 64, guarded[4:68], np.int32(1), checks=Checks.NONE)
+    assert (ended.how, ended.result.fault.actor.thread[0]) == (how, thread)
     assert words in ended.deed
     assert line_of(name) in {
-        s.line for s in ended.kernel.instructions[ended.result.instruction].lines
+        s.line for s in ended.kernel.instructions[ended.result.fault.actor.instruction].lines
     }
     assert not guarded[:4].any()
     assert not guarded[68:].any()

@@ -8,7 +8,12 @@ from pathlib import Path
 import msgspec
 
 from kernelgate.emulator.codegen.kernel import write_module
-from kernelgate.emulator.codegen.layout import MAX_PARAMETER_BYTES, KernelLayout, place
+from kernelgate.emulator.codegen.layout import (
+    MAX_PARAMETER_BYTES,
+    KernelLayout,
+    SharedVariable,
+    place,
+)
 from kernelgate.emulator.codegen.native import llvm_version, object_code, this_processor
 from kernelgate.emulator.codegen.program import Located
 from kernelgate.emulator.codegen.specials import Tiling
@@ -16,6 +21,7 @@ from kernelgate.emulator.errors import LackingError, check_size
 from kernelgate.emulator.ptx.model import Pointer, SourceLine, Variable
 from kernelgate.emulator.ptx.module import PtxModule
 from kernelgate.emulator.runtime import runtime_library
+from kernelgate.emulator.sanitizer import Checks
 from kernelgate.support.c_library import run_compiler
 from kernelgate.support.cache import kept_folder
 from kernelgate.support.files import cache_dir, digest, file_digest
@@ -29,6 +35,8 @@ class CompiledKernel(msgspec.Struct, frozen=True):
     # The instructions that a fault may name, and the source lines behind each flag of coverage.
     instructions: list[Located]
     block_lines: list[list[SourceLine]]
+    shared: list[SharedVariable]
+    variables: list[str]
 
 
 class PtxFile:
@@ -41,19 +49,22 @@ class PtxFile:
     def module(self) -> PtxModule:
         return PtxModule(self._data)
 
-    def compile(self, kernel: str, block: tuple[int, ...]) -> CompiledKernel:
+    def compile(self, kernel: str, block: tuple[int, ...], checks: Checks) -> CompiledKernel:
         """The result serves every launch whose threads fall into warps as this block's do."""
         tiling, runtime = Tiling.of(block), runtime_library()
 
         def fill(folder: Path) -> None:
-            text, tables = write_module(KernelLayout(self.module, kernel), tiling)
+            text, tables = write_module(KernelLayout(self.module, kernel), tiling, checks)
             code = {"kernel.o": object_code(text, this_processor())}
             linked = ["-Wl,--no-as-needed", str(runtime), "-Wl,--as-needed", "-lm", "-Wl,-z,defs"]
             run_compiler(["-shared", *code, *linked, "-o", str(folder / _LIBRARY)], code)
-            made = CompiledKernel(str(folder / _LIBRARY), tables.blamed, tables.block_lines)
+            variables = tables.layout.shared_variables(), tables.layout.globals
+            made = CompiledKernel(
+                str(folder / _LIBRARY), tables.blamed, tables.block_lines, *variables
+            )
             (folder / _TABLES).write_bytes(msgspec.msgpack.encode(made))
 
-        key = digest(self._digest, kernel, tiling, runtime, _translator())
+        key = digest(self._digest, kernel, tiling, checks.value, runtime, _translator())
         folder = kept_folder(cache_dir("kernels") / key, fill)
         return msgspec.msgpack.decode((folder / _TABLES).read_bytes(), type=CompiledKernel)
 

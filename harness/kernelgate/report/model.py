@@ -23,6 +23,15 @@ STANDINGS = (*STATES[:2], "too new", *STATES[2:])
 
 
 @dataclass(frozen=True)
+class Excerpt:
+    """One line of source."""
+
+    file: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
 class Finding:
     code: str
     severity: Severity
@@ -43,6 +52,8 @@ class Finding:
     original_severity: Severity | None = None
     # A saved call that shows the fault, relative to the report.
     reproducer: str = ""
+    # Of a fault in a kernel: its line, and that of the other side.
+    excerpts: tuple[Excerpt, ...] = ()
 
 
 def unchecked(code: str, message: str, hint: str = "", subject: str = "") -> Finding:

@@ -13,6 +13,7 @@ from pathlib import Path
 from kernelgate.cuda.device import Device
 from kernelgate.cuda.discovery import Gpu
 from kernelgate.cuda.targets import Target
+from kernelgate.emulator.sanitizer import Checks
 from kernelgate.report.evidence import EMULATED_TESTS, VIRTUAL_TESTS
 from kernelgate.support.files import empty_dir, write_script
 from kernelgate.support.process import kill_marked
@@ -21,6 +22,7 @@ from kernelgate.virtual.host.codes import Codes, Emulation
 from kernelgate.virtual.host.judge import Judge
 from kernelgate.virtual.host.record import Record
 from kernelgate.virtual.host.server import serving
+from kernelgate.virtual.host.settings import CHECKS_VARIABLE
 
 _GUEST = Path(__file__).parent / "guest"
 _JUDGE = "KERNELGATE_JUDGE"
@@ -51,6 +53,7 @@ def open_session(
     with _plain_folder() as folder, log.open("w", buffering=1, errors="replace") as file:
         (folder / "kernelgate_guest").symlink_to(_GUEST)
         (folder / "sitecustomize.py").symlink_to(_GUEST / "startup.py")
+        codes = Codes(emulation, folder)
         own = {
             _JUDGE: str(folder / "judge"),
             "KERNELGATE_TARGET": str(target),
@@ -68,6 +71,7 @@ def open_session(
                     (folder / name).symlink_to(each)
             own |= {"TRITON_LIBCUDA_PATH": str(folder), "KERNELGATE_DEVICES": str(devices)}
             own["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(devices)))
+            own[CHECKS_VARIABLE] = (codes.settings.checks if emulation.is_on else Checks.NONE).value
             own["KERNELGATE_SHARES_MEMORY"] = "1" if target.host else ""
             ahead["PATH"] = str(_programs(folder))
             own["KERNELGATE_CAVEAT"] = EMULATED_TESTS if emulation.is_on else VIRTUAL_TESTS
@@ -76,7 +80,6 @@ def open_session(
         own |= {name: ":".join(filter(None, [new, known.get(name)])) for name, new in ahead.items()}
         plugins = [env.get("PYTEST_PLUGINS"), "kernelgate_guest.testing"]
         own["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
-        codes = Codes(emulation, folder)
         judge = Judge(device, file, codes)
         judge.record.is_virtual = not gpu
         with serving(judge, own[_JUDGE]):

@@ -1,19 +1,24 @@
 """From the record of a command's launches, to findings."""
 
+import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.binary.names import demangle, qualified_name
 from kernelgate.checks.common import emulated
+from kernelgate.errors import InputError
 from kernelgate.report.evidence import PROOFS
-from kernelgate.report.model import Finding, unchecked
+from kernelgate.report.model import Excerpt, Finding, unchecked
+from kernelgate.support.files import read_text
 from kernelgate.support.process import describe_exit
 from kernelgate.support.text import count, listing
-from kernelgate.virtual.host.record import Problem, Record
+from kernelgate.virtual.host.record import KernelFault, Problem, Record
+from kernelgate.virtual.host.settings import SEED_VARIABLE
 
+_LONGEST_LINE = 300
 _HINTS = {
     "no-image": "Build its file for this GPU, or dispatch to another kernel here.",
     "hollow-kernel": "Widen its #if __CUDA_ARCH__, or dispatch to another kernel here.",
@@ -32,6 +37,9 @@ _HINTS = {
     "misaligned-address": "Align the pointer, or use a narrower access where it is not aligned.",
     "kernel-trap": "Correct the kernel's inputs, or the condition that it tests.",
     "barrier-divergence": "Make every thread that the barrier or the mask names reach it.",
+    "kernel-hang": "Check the loop's condition, and that what it waits for is ever written.",
+    "data-race": "Put a barrier, an atomic with a fence, or an event between the two.",
+    "uninitialised-read": "Write that memory first, or leave the value out with a select.",
 }
 
 
@@ -50,7 +58,13 @@ def shortened(text: str, folders: Sequence[Path]) -> str:
 
 def relative(findings: Sequence[Finding], short: Callable[[str], str]) -> list[Finding]:
     return [
-        replace(f, message=short(f.message), library=short(f.library), file=short(f.file))
+        replace(
+            f,
+            message=short(f.message),
+            library=short(f.library),
+            file=short(f.file),
+            excerpts=tuple(replace(each, file=short(each.file)) for each in f.excerpts),
+        )
         for f in findings
     ]
 
@@ -68,18 +82,21 @@ def _cpu_errors(record: Record) -> Iterator[Finding]:
 
 
 def _refusals(record: Record) -> list[Finding]:
-    """One for each kernel template, op and kind of fault."""
-    groups: dict[tuple[str, ...], list[Problem]] = {}
+    """One for each kernel template, op and kind of fault, and for each line within a kernel."""
+    groups: dict[tuple[str, str, Hashable], list[Problem]] = {}
     for problem in record.problems.values():
         function = qualified_name(demangle(problem.kernel))
-        key = function, problem.refusal.code, problem.severity, problem.library, problem.site.op
-        groups.setdefault(key, []).append(problem)
+        lines = problem.lines if isinstance(problem, KernelFault) else None
+        rest = problem.severity, problem.library, problem.site.op, lines
+        groups.setdefault((function, problem.refusal.code, rest), []).append(problem)
     findings = []
-    for (function, code, *_), (first, *rest) in groups.items():
-        others = {(problem.kernel, problem.refusal) for problem in rest}
+    for (function, code, _), (first, *more) in groups.items():
+        fault = first if isinstance(first, KernelFault) else None
+        # A fault's addresses differ from launch to launch.
+        others = {(each.kernel, first.refusal if fault else each.refusal) for each in more}
         others.discard((first.kernel, first.refusal))
         # A refused opt-in and the launch that follows it say the same.
-        shown = next((p for p in (first, *rest) if p.launched), first) if not others else first
+        shown = next((p for p in (first, *more) if p.launched), first) if not others else first
         message = f"{shown} And {len(others):,} more like it." if others else str(shown)
         if first.forgiven and first.may_be_expected:
             message += " Its test expected that."
@@ -92,13 +109,29 @@ def _refusals(record: Record) -> list[Finding]:
                 message,
                 subject=function,
                 library=first.library,
-                hint=_HINTS[code],
+                hint=_HINTS[code] + (_more_hints(fault) if fault else ""),
                 file=shown.place[0],
                 line=shown.place[1],
-                items=tuple(dict.fromkeys(demangle(p.kernel) for p in (first, *rest))),
+                items=tuple(dict.fromkeys(demangle(p.kernel) for p in (first, *more))),
+                excerpts=tuple(_excerpts(fault)) if fault else (),
             )
         )
     return findings
+
+
+def _more_hints(fault: KernelFault) -> str:
+    lines = "" if fault.source else " Compile with -lineinfo to get its source line."
+    if fault.seed is None:
+        return lines
+    return f"{lines} {SEED_VARIABLE}={fault.seed} repeats this schedule."
+
+
+def _excerpts(fault: KernelFault) -> Iterator[Excerpt]:
+    """A wheel that was built elsewhere names files that are not here."""
+    for file, line in filter(None, [fault.source, fault.other]):
+        with contextlib.suppress(InputError, IndexError):
+            lines = read_text(Path(file)).split("\n") if os.path.isfile(file) else []
+            yield Excerpt(file, line, lines[line - 1].strip()[:_LONGEST_LINE])
 
 
 def gaps(record: Record) -> Iterator[Finding]:

@@ -13,6 +13,11 @@ from kernelgate.emulator.codegen.ir import WARP
 MAX_THREADS = 1024
 # The most that one thread loads or stores at once.
 WIDEST_ACCESS = 32
+MOST_ELEMENTS = 8
+# How many loads the sanitizer tells apart as the origins of a value.
+ORIGINS = 64
+# Among the roots of addresses, the module's variables count from here on.
+FIRST_VARIABLE = 2**20
 # The start of shared memory, which CUDA keeps for itself.
 RESERVED_SHARED = 1024
 
@@ -41,6 +46,21 @@ class Meeting(IntEnum):
     REDUCE = 4
 
 
+class Strength(IntEnum):
+    PLAIN = 0
+    VOLATILE = 1
+    ATOMIC = 2
+    SIGNAL = 3
+
+
+class Use(IntEnum):
+    """What a value that nothing has written must not reach."""
+
+    RESULT = 0
+    ADDRESS = 1
+    BRANCH = 2
+
+
 class Rounded(IntEnum):
     ADD = 0
     MUL = 1
@@ -59,6 +79,7 @@ class Scratch(ctypes.Structure):
     _fields_ = (
         ("data", c_uint8 * (WARP * WIDEST_ACCESS)),
         ("addresses", c_uint64 * WARP),
+        ("taints", c_uint8 * (WARP * MOST_ELEMENTS)),
     )
 
 
@@ -91,7 +112,8 @@ def assertions() -> Iterator[str]:
         for name, *_ in record._fields_:
             yield f"offsetof({record.__name__}, {name}) == {getattr(record, name).offset}"
     yield f"sizeof(KnownRange) == {ctypes.sizeof(KnownRange)}"
-    yield f"MAX_THREADS == {MAX_THREADS}"
-    for numbers in (Space, Wrapping, Meeting, Rounded, Direction):
+    yield f"MAX_THREADS == {MAX_THREADS} && ORIGINS == {ORIGINS}"
+    yield f"FIRST_VARIABLE == {FIRST_VARIABLE}"
+    for numbers in (Space, Wrapping, Meeting, Strength, Use, Rounded, Direction):
         for number in numbers:
             yield f"{numbers.__name__.upper()}_{number.name} == {number.value}"

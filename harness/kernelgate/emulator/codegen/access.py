@@ -17,6 +17,7 @@ from kernelgate.emulator.codegen.registers import Held
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.errors import LackingError
 from kernelgate.emulator.ptx.model import Address, Named, Operand
+from kernelgate.emulator.sanitizer.watch import Watch
 
 _SPACES = {
     **dict.fromkeys(("global", "const", "param", "param::entry", "param::func"), Space.GLOBAL),
@@ -43,9 +44,10 @@ class Access:
             self._address, self._offsets = Held(None, self._address.whole), ()
         self._low = min(self._offsets, default=0)
         self._span = max(self._offsets, default=0) - self._low + size * count
+        self.watch = Watch(step, operand, self.space, space, size * count, count)
         tables = step.function.tables
         self._slot = tables.ranges
-        tables.ranges += self.space is Space.GLOBAL
+        tables.ranges += self.space is Space.GLOBAL or self.watch.is_on
         self._is_parameter = self._is_within_parameters(operand, space)
 
     def _resolve(self, operand: Address, space: str) -> tuple[Space, Held]:
@@ -70,12 +72,8 @@ class Access:
         symbols, base = self._step.function.symbols, operand.base
         if not (space and isinstance(base, Named) and symbols.is_kernel_parameter(base.name)):
             return False
-        layout = self._step.function.tables.layout
-        return (
-            0
-            <= layout.parameters[base.name] + operand.offset
-            <= layout.parameter_bytes - self._span
-        )
+        start = self._step.function.tables.layout.parameters[base.name]
+        return symbols.holds_parameter(start + operand.offset, self._span)
 
     @property
     def _is_regular(self) -> bool:
@@ -96,6 +94,17 @@ class Access:
         self._address, self._offsets, self._low = Held(None, addresses), (), 0
         self._span, self._mask = self._size * self._count, self._mask.like(lanes)
         self._is_parameter = False
+
+    def taints(self) -> list[Value | None]:
+        """Of each element that `load` is about to give."""
+        self.watch.check_address(self._mask)
+        if not self.watch.is_on:
+            return [None] * self._count
+        start = self._call("kg_watch_load", "ptr")
+        if affine.is_uniform(self._address.form):
+            start += self._mask.intrinsic("cttz", flag=True)
+        lanes = 1 if affine.is_uniform(self._address.form) else WARP
+        return [(start + at * WARP).load("u8", lanes) for at in range(self._count)]
 
     def load(self, volatile: bool = False) -> list[Value]:
         kind, size, ir = f"u{self._size * 8}", self._size, self._ir
@@ -122,9 +131,10 @@ class Access:
             return [span]
         return [span.permuted([(offset - self._low) // size for offset in self._offsets])]
 
-    def store(self, values: Sequence[Value]) -> None:
+    def store(self, values: Sequence[Value], taints: Sequence[Value | None]) -> None:
+        self.watch.prepare_store(taints, self._mask)
         ir, after = self._ir, self._ir.fresh("l")
-        if self._count == 1 and self._is_contiguous:
+        if self._count == 1 and self._is_contiguous and not self.watch.is_on:
             fits, direct = self._test()
             whole, otherwise = ir.fresh("l"), ir.fresh("l")
             ir.branch(fits & self._mask.equals(ALL_LANES), whole, otherwise, likely=True)
@@ -137,9 +147,13 @@ class Access:
         ir.jump(after)
         ir.place(after)
 
-    def host_addresses(self) -> Value:
-        """Where the runtime has put each active lane's. It may be written to."""
-        return self._call("kg_resolve", "ptr")
+    def prepare_atomic(self, taints: Sequence[Value | None], replaces: bool) -> Value:
+        """Returns where the runtime has put each active lane's address."""
+        self.watch.prepare_store(taints, self._mask)
+        if not self.watch.is_on:
+            return self._call("kg_resolve", "ptr")
+        self._call("kg_watch_atomic", "void", int(replaces))
+        return self._step.scratch("addresses")
 
     def _test(self) -> tuple[Value, Value]:
         """Whether all that the warp spans may be reached, active or not, and where that starts."""
@@ -158,16 +172,19 @@ class Access:
         window = self.space.name.lower()
         size = first.like(WARP * step.function.tables.layout.local)
         size = step.field("shared_size", "u32") if self.space is Space.SHARED else size
-        fits &= first.to("u64") + self._span <= size.to("u64")
+        start, end = self.watch.shared_part
+        fits &= (first >= start) & (first.to("u64") + self._span <= size.min(end).to("u64"))
         return fits, step.field(window) + first.to("u64")
 
-    def _call(self, function: str, result: str) -> Value:
+    def _call(self, function: str, result: str, *more: int) -> Value:
         step, address, ir = self._step, self._address, self._ir
         if not self._offsets:
             step.scratch("addresses").store(address.value.to("u64").spread())
         first = address.value.to("u64") if self._offsets else ir.constant("u64", 0)
         narrow = 0 if address.narrow is None else address.narrow
-        return ir.call(function, result, step.warp, self._describe(), first, narrow, self._mask)
+        return ir.call(
+            function, result, step.warp, self._describe(), first, narrow, self._mask, *more
+        )
 
     def _describe(self) -> Value:
         """An Access of `warp.h`."""
@@ -188,5 +205,6 @@ class Access:
             ("i8", wrapping.value),
             ("i8", int(self._is_regular)),
             ("i8", int(self._is_contiguous)),
+            *self.watch.fields(self._offsets),
         )
         return Value(self._ir, tables.constant(fields), "ptr")

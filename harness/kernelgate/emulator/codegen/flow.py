@@ -26,6 +26,8 @@ class BasicBlock:
     instructions: list[Instruction] = field(default_factory=list)
     condition: Register | None = None
     successors: list[BasicBlock] = field(default_factory=list)
+    # The instruction that its branch was made of, for the line in a finding.
+    branch: Instruction | None = None
     # For the one block by which a loop goes back to its start: all the loop's blocks.
     loop: list[BasicBlock] = field(default_factory=list)
 
@@ -68,6 +70,7 @@ class _Splitter:
         self.entry = self._current = BasicBlock(0)
         # The guard of the instructions being added, and where they rejoin the others.
         self._guarded: tuple[Register, BasicBlock] | None = None
+        self._last: Instruction | None = None
         for statement in routine.body:
             self._add(statement)
         self._rejoin()
@@ -88,7 +91,7 @@ class _Splitter:
 
     def _branch(self, guard: Register | None, target: BasicBlock) -> None:
         after = BasicBlock(0)
-        self._current.condition = guard
+        self._current.condition, self._current.branch = guard, self._last
         self._current.successors = [target, after] if guard else [target]
         self._start(after)
 
@@ -101,7 +104,7 @@ class _Splitter:
         if isinstance(statement, Label):
             self._rejoin()
             return self._fall_into(self._labels[statement.name])
-        guard, opcode = statement.guard, statement.opcode
+        guard, opcode, self._last = statement.guard, statement.opcode, statement
         if opcode in ("bra", "ret", "exit") or not self._guarded or self._guarded[0] != guard:
             self._rejoin()
         if opcode in ("ret", "exit"):

@@ -15,6 +15,9 @@ from kernelgate.emulator.codegen.registers import RegisterFile, Symbols
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Instruction
+from kernelgate.emulator.sanitizer.plan import Plan
+from kernelgate.emulator.sanitizer.spreading import spread
+from kernelgate.emulator.sanitizer.taints import Taints
 
 _SEES_OTHER_THREADS = {
     "volatile",
@@ -46,6 +49,10 @@ class FunctionWriter:
         self.symbols = Symbols(layout, name, tiling)
         self._divergence = Divergence(self._blocks, self.symbols.form)
         self.registers = RegisterFile(self.ir, self._divergence)
+        self.plan = Plan(layout, self.symbols, self._blocks, tables.checks)
+        watched = [i for each in self._blocks for i in each.instructions if self.plan.watches]
+        self.taints = Taints(self.ir, tables, watched, self._divergence)
+        self.block, self.read = self._blocks[0], self._divergence.read
         self.bare_nans = bare_nans(list(self._routine.instructions))
         self.warp, self.mask = Value(self.ir, "%warp", "ptr"), Value(self.ir, "%mask", "u32")
         self.frame = Value(self.ir, "%frame", "u32")
@@ -66,15 +73,20 @@ class FunctionWriter:
         ir, facts = self.ir, self._divergence.facts[block.number]
         ir.place(f"b{block.number}")
         self.mask, self._frontier = self._waiting[block.number].get(), facts.frontier
+        self.block = block
         self._note_covered(block)
         for instruction in block.instructions:
             step = Step(instruction, self, self._divergence.results[instruction])
             form_of(instruction).translate(step)
+            spread(step)
             step.finish()
         if block.loop:
             self._end_iteration(block.loop)
         taken = self.registers.get(block.condition).whole if block.condition else None
+        if block.branch:
+            self.taints.forbid(block.condition, abi.Use.BRANCH, block.branch, self.warp, self.mask)
         self.registers.keep(facts, self.mask)
+        self.taints.keep(facts, self.mask)
         if taken is None or block.condition is None:
             return self._go_on([(block.successors[0], self.mask)])
         first, second = block.successors[:: -1 if block.condition.negated else 1]
@@ -100,10 +112,15 @@ class FunctionWriter:
         fuel = self.warp + abi.Warp.fuel.offset
         left = fuel.load("s64") - (len(instructions) + 1)
         fuel.store(left)
+        # A hang is blamed on the loop's condition.
+        ends = [block.branch for block in reversed(loop) if block.condition and block.branch]
+        known = [*ends, *instructions, *(block.branch for block in loop if block.branch)]
+        blamed = next((each for each in known if each.lines), Instruction("bra", (), ()))
+        arguments = self.warp, self.mask, self.tables.number_of(blamed)
         with self.ir.unless(left >= 0):
-            self.ir.call("kg_refuel", "void", self.warp)
+            self.ir.call("kg_refuel", "void", *arguments)
         if any(map(self._polls, instructions)):
-            self.ir.call("kg_poll", "void", self.warp, self.mask)
+            self.ir.call("kg_poll", "void", *arguments)
             self.drop_lost_lanes()
 
     def _polls(self, instruction: Instruction) -> bool:
@@ -111,7 +128,7 @@ class FunctionWriter:
             return self._callees_poll
         # An atomic whose result nobody reads waits for nothing.
         if instruction.opcode == "atom":
-            return any(each.name in self._divergence.read for each in outputs_of(instruction))
+            return any(each.name in self.read for each in outputs_of(instruction))
         return may_poll(instruction)
 
     def drop_lost_lanes(self) -> Value:

@@ -4,12 +4,13 @@ from kernelgate.emulator.codegen.function import FunctionWriter, may_poll
 from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.codegen.program import ProgramTables, struct
 from kernelgate.emulator.codegen.specials import Tiling
+from kernelgate.emulator.sanitizer import Checks
 
 _ATTRIBUTES = 'nounwind "probe-stack"="inline-asm" "prefer-vector-width"="512"'
 
 
-def write_module(layout: KernelLayout, tiling: Tiling) -> tuple[str, ProgramTables]:
-    tables, kernel = ProgramTables(layout), layout.kernel
+def write_module(layout: KernelLayout, tiling: Tiling, checks: Checks) -> tuple[str, ProgramTables]:
+    tables, kernel = ProgramTables(layout, checks), layout.kernel
     own = {tables.function(name): "" for name in layout.routines}
     tables.declared |= own
     functions = [FunctionWriter(tables, name, tiling).write() for name in layout.routines]
@@ -24,6 +25,10 @@ def write_module(layout: KernelLayout, tiling: Tiling) -> tuple[str, ProgramTabl
         ("i32", tables.ranges),
         ("i32", len(tables.block_lines)),
         ("i32", int(any(map(may_poll, layout.instructions)))),
+        ("i32", int(checks is Checks.ALL)),
+        *(("i32", size.bit_length() - 1) for size in tables.grains.values()),
+        ("i32", int("kg_nanoseconds" in tables.declared)),
+        ("ptr", tables.array("i32", [*sorted(tables.outputs), -1])),
     )
     parts = [
         *tables.declared.values(),

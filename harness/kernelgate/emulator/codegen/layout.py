@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kernelgate.emulator.codegen.abi import RESERVED_SHARED
 from kernelgate.emulator.errors import BadPtxError, LackingError, check_size
@@ -45,6 +46,13 @@ class Frame:
 
     offsets: dict[str, int]
     size: int
+
+
+class SharedVariable(NamedTuple):
+    name: str
+    start: int
+    # None for the dynamic part, whose size the launch gives.
+    size: int | None
 
 
 class KernelLayout:
@@ -114,7 +122,7 @@ class KernelLayout:
         own = [v for routine in self.routines.values() for v in routine.variables.values()]
         if any(variable.space in ("global", "const") for variable in own):
             raise LackingError("a global variable that is declared within a function")
-        shared = [v for v in (*own, *self.outer.values()) if v.space == "shared"]
+        self._all_shared = shared = [v for v in (*own, *self.outer.values()) if v.space == "shared"]
         static = [variable for variable in shared if not variable.external]
         offsets, end = place(static, RESERVED_SHARED)
         dynamic = [variable.alignment for variable in shared if variable.external]
@@ -125,6 +133,14 @@ class KernelLayout:
 
     def shared_offset(self, variable: Variable) -> int:
         return self._shared.get(id(variable), self.dynamic_shared)
+
+    def shared_variables(self) -> list[SharedVariable]:
+        return [
+            SharedVariable(
+                each.name, self.shared_offset(each), None if each.external else each.size
+            )
+            for each in self._all_shared
+        ]
 
     def _place_frames(self) -> None:
         local = {

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kernelgate.emulator.codegen.abi import WIDEST_ACCESS, Space
 from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.ptx.model import Instruction, SourceLine
+from kernelgate.emulator.sanitizer import Checks
 
 
 class Located(NamedTuple):
@@ -15,14 +17,17 @@ class Located(NamedTuple):
 
 
 class ProgramTables:
-    def __init__(self, layout: KernelLayout) -> None:
-        self.layout = layout
+    def __init__(self, layout: KernelLayout, checks: Checks) -> None:
+        self.layout, self.checks = layout, checks
         self.declared: dict[str, str] = {}
         # The instructions that the runtime may blame, and the source lines of each basic block.
         self.blamed: list[Located] = []
         self.block_lines: list[list[SourceLine]] = []
         # How many accesses remember the allocation that they last reached.
         self.ranges = 0
+        # The bytes of its narrowest store to each space, and the parameters that it stores through.
+        self.grains = dict.fromkeys((Space.GLOBAL, Space.SHARED), WIDEST_ACCESS)
+        self.outputs: set[int] = set()
         self._numbers: dict[Instruction, int] = {}
         self._constants: dict[str, str] = {}
         self._functions = {name: f"f{at}" for at, name in enumerate(layout.routines)}

@@ -63,6 +63,9 @@ class Symbols:
     def is_kernel_parameter(self, name: str) -> bool:
         return self.in_kernel and name in self._layout.parameters
 
+    def holds_parameter(self, offset: int, size: int) -> bool:
+        return 0 <= offset <= self._layout.parameter_bytes - size
+
     def form(self, named: Named) -> Affine | None:
         variable, layout = self.variable(named.name), self._layout
         if not variable:

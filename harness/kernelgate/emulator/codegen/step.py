@@ -7,6 +7,7 @@ from typing import Protocol
 
 from kernelgate.emulator.codegen import abi, affine
 from kernelgate.emulator.codegen.affine import Affine
+from kernelgate.emulator.codegen.flow import BasicBlock
 from kernelgate.emulator.codegen.ir import WARP, Emitter, Value
 from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.codegen.registers import Held, RegisterFile, Symbols
@@ -20,8 +21,11 @@ from kernelgate.emulator.ptx.model import (
     Operand,
     Operands,
     Register,
+    leaves,
 )
 from kernelgate.emulator.ptx.numbers import bits_of
+from kernelgate.emulator.sanitizer.plan import Plan
+from kernelgate.emulator.sanitizer.taints import Taints
 
 UNSIGNED, SIGNED, BITS = ({f"{kind}{bits}" for bits in (16, 32, 64)} for kind in "usb")
 INTEGERS = UNSIGNED | SIGNED
@@ -45,6 +49,11 @@ class Surroundings(Protocol):
     mask: Value
     # The registers whose bits can be seen when they hold a NaN.
     bare_nans: set[str]
+    # The block that is being written, and the registers that anything reads.
+    block: BasicBlock
+    read: set[str]
+    plan: Plan
+    taints: Taints
 
     def drop_lost_lanes(self) -> Value:
         """After the runtime may have taken lanes away. Returns what is left of the mask."""
@@ -63,12 +72,14 @@ class Step:
         self._unread = set(range(len(instruction.operands)))
         self._narrow: Value | None = None
         self._writes: list[tuple[Register, Held]] = []
+        self._taints: dict[str, Value | None] = {}
 
     def finish(self) -> None:
         if self._modifiers or self._unread:
             raise self.lacking()
         for register, held in self._writes:
             self.function.registers.set(register, held)
+            self.function.taints.set(register, self._taints.get(register.name))
 
     def lacking(self) -> NotEmulatedError:
         return LackingError(self.instruction.mnemonic)
@@ -175,6 +186,26 @@ class Step:
         """Whether anything can tell which NaN its result is."""
         result = self.instruction.operands[0]
         return not isinstance(result, Register) or result.name in self.function.bare_nans
+
+    # Taints, which `sanitizer/taints.py` explains. An instruction that moves values between lanes
+    # or through memory sets its own.
+
+    def taint(self, which: int | Operand) -> Value | None:
+        return self.function.taints.get(self.operand(which))
+
+    def set_taint(self, taint: Value | None, which: int | Operand = 0) -> None:
+        for register in leaves(self.operand(which)):
+            if isinstance(register, Register):
+                self._taints[register.name] = taint
+
+    @property
+    def has_set_taints(self) -> bool:
+        return bool(self._taints)
+
+    def watch(self, function: str, *arguments: Value | int) -> None:
+        """Calls the sanitizer, if all checks are on."""
+        if self.function.plan.watches:
+            self.ir.call(function, "void", self.warp, *arguments)
 
     # The warp.
 

@@ -9,6 +9,7 @@ from kernelgate.emulator.codegen.native import this_processor
 from kernelgate.support.c_library import STRICT_C, c_library
 
 FOLDER = Path(__file__).parent
+SOURCES = sorted([*FOLDER.glob("*.[ch]"), *FOLDER.with_name("sanitizer").glob("*.[ch]")])
 # All that a program needs to launch a compiled kernel.
 PUBLIC_HEADER = FOLDER / "emulator.h"
 COMPILE_FLAGS = (*STRICT_C, "-O3", "-fno-strict-aliasing", "-fvisibility=hidden")
@@ -26,13 +27,15 @@ class GridEnding(IntEnum):
     TRAP = 6
     ASSERT = 7
     DIVERGENCE = 8
+    HANG = 9
+    RACE = 10
+    UNWRITTEN = 11
 
 
 def runtime_library() -> Path:
     flags = [*COMPILE_FLAGS, "-march=native", "-shared", "-Wl,-z,defs"]
-    sources, made = sorted(FOLDER.glob("*.[ch]")), {"layouts.c": _assertions()}
-    libraries = ["-pthread", "-lm"]
-    return c_library("libkernelgate-emulator.so", sources, made, flags, libraries, this_processor())
+    made, libraries = {"layouts.c": _assertions()}, ["-pthread", "-lm"]
+    return c_library("libkernelgate-emulator.so", SOURCES, made, flags, libraries, this_processor())
 
 
 @functools.cache

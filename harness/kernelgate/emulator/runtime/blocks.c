@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "workers.h"
+#include "sanitizer.h"
 
 enum {
   MEMORY_ALIGNMENT = 1024,
@@ -29,7 +29,9 @@ static bool take_next(Worker *worker, Block *block) {
     worker->last_block = last < run->blocks ? last : run->blocks;
   }
   const uint32_t *extent = run->grid->grid;
-  uint64_t number = worker->next_block++, row = number < extent[0] ? 0 : number / extent[0];
+  uint32_t seed = run->grid->program->polls ? 0 : run->grid->seed;
+  uint64_t number = block->number = shuffled(worker->next_block++, run->blocks, seed);
+  uint64_t row = number < extent[0] ? 0 : number / extent[0];
   Specials *specials = &block->specials;
   specials->ctaid[0] = number - row * extent[0];
   specials->ctaid[2] = row < extent[1] ? 0 : row / extent[1];
@@ -38,6 +40,7 @@ static bool take_next(Worker *worker, Block *block) {
   EACH_LANE(barrier, block->barriers_in_use) block->barriers[barrier] = (Barrier){0};
   block->barriers_in_use = block->started = worker->fruitless_polls = 0;
   block->unfinished = run->warps;
+  if (run->is_watched) begin_block(worker, block);
   return true;
 }
 
@@ -72,7 +75,7 @@ static bool prepare(Worker *worker, Block *block) {
         .block = block,
     };
   }
-  return true;
+  return !run->is_watched || watch_block(run, block);
 }
 
 static bool admit(Worker *worker) {
@@ -96,7 +99,7 @@ static void retire(Worker *worker, Block **link) {
 }
 
 static Warp *start_warp(const Run *run, Block *block) {
-  Warp *warp = &block->warps[block->started++];
+  Warp *warp = &block->warps[run->turns[block->started++]];
   uint32_t left = run->threads - warp->index * WARP;
   warp->mine = warp->alive = left < WARP ? (1u << left) - 1 : ~0u;
   return warp;
@@ -155,16 +158,17 @@ static void report_deadlock(const Block *block) {
     snprintf(deed, sizeof deed, "waits at barrier %u, which other threads never reach",
              chosen->place);
   }
-  blame(chosen->warp, chosen->lanes, chosen->number, ENDING_DIVERGENCE, deed);
+  Fault fault = fault_of(chosen->warp, chosen->lanes, chosen->number, ENDING_DIVERGENCE, deed);
+  blame(chosen->warp->worker->run, &fault);
 }
 
 /* Gives each warp one turn. */
 static void run_round(Worker *worker, Block *block, int64_t *fuel) {
   Run *run = worker->run;
   bool moved = false;
-  for (uint32_t index = 0; index < run->warps && !run->stopped; index++) {
-    Fragment *fragment = next_to_run(&block->warps[index]);
-    if (index == block->started) {
+  for (uint32_t turn = 0; turn < run->warps && !run->stopped; turn++) {
+    Fragment *fragment = next_to_run(&block->warps[run->turns[turn]]);
+    if (turn == block->started) {
       fragment = new_fragment(worker, start_warp(run, block), run_warps);
       if (!fragment) stop(run, ENDING_NO_MEMORY);
     }
@@ -173,18 +177,22 @@ static void run_round(Worker *worker, Block *block, int64_t *fuel) {
     fragment->warp->fuel = *fuel;
     resume(worker, fragment);
     *fuel = fragment->warp->fuel;
+    if (run->is_watched && suspects_hang(run)) observe(worker, fragment);
   }
   if (run->stopped || !block->unfinished) return;
   if (!open_barriers(block, run->warps) && !moved) report_deadlock(block);
 }
 
-static void admit_more(Worker *worker) {
+bool has_room(const Worker *worker) {
   const Run *run = worker->run;
   uint32_t per_sm =
       WARPS_PER_SM / run->warps < BLOCKS_PER_SM ? WARPS_PER_SM / run->warps : BLOCKS_PER_SM;
-  uint32_t wanted = 2 * worker->resident_count, most = per_sm * run->grid->sms;
-  while (worker->resident_count < wanted && worker->resident_count < most && admit(worker))
-    continue;
+  return worker->resident_count < per_sm * run->grid->sms;
+}
+
+static void admit_more(Worker *worker) {
+  uint32_t wanted = 2 * worker->resident_count;
+  while (worker->resident_count < wanted && has_room(worker) && admit(worker)) continue;
   worker->fruitless_polls = 0;
 }
 
@@ -202,6 +210,7 @@ static void schedule(Worker *worker) {
         retire(worker, link);
       }
     }
+    if (run->is_watched && suspects_hang(run)) look_for_hang(worker);
     uint32_t patience = run->grid->cooperative ? 1 : PATIENCE;
     if (worker->fruitless_polls > patience * worker->resident_count) admit_more(worker);
     /* It may be waiting for a worker that has no core just now. */
@@ -222,6 +231,7 @@ static void clear_up(Worker *worker) {
   for (Block *block; (block = *link); free(block)) {
     *link = block->next;
     free(block->memory);
+    free_block_watch(block);
   }
   trim_stacks(worker);
 }
@@ -231,12 +241,16 @@ void run_blocks(Worker *worker, Run *run) {
   worker->run = run;
   worker->next_block = worker->last_block = 0;
   worker->known = calloc(program->ranges * sizeof(KnownRange) + program->covered + 1, 1);
-  if (!worker->known) return (void)stop(run, ENDING_NO_MEMORY);
+  if (!worker->known || (run->is_watched && !watch_worker(worker))) {
+    free(worker->known);
+    return (void)stop(run, ENDING_NO_MEMORY);
+  }
   worker->covered = (uint8_t *)(worker->known + program->ranges);
   schedule(worker);
   for (uint32_t at = 0; run->grid->covered && at < program->covered; at++) {
     if (worker->covered[at]) run->grid->covered[at] = 1;
   }
+  if (run->is_watched) release_worker(worker);
   clear_up(worker);
   free(worker->known);
 }

@@ -20,11 +20,39 @@ typedef struct {
   uint32_t ranges, covered;
   /* Whether one of its threads could be waiting in a loop for another. */
   uint32_t polls;
+
+  /* Whether it was compiled with all checks. The rest matters only then. */
+  uint32_t is_watched;
+  /* The logarithms of its narrowest stores, in bytes. */
+  uint32_t global_grain, shared_grain;
+  uint32_t reads_clock;
+  /* The offsets of the parameters that it may write through, and then -1. */
+  const int32_t *outputs;
 } Program;
 
 typedef struct {
   uint64_t start, size;
 } Region;
+
+/* A tensor's storage, or an allocation. In each bitmap, bit n stands for the byte that lies n past
+   its start, rounded down to a multiple of 32. */
+typedef struct {
+  Region region;
+  /* The bytes that anything has written, or NULL if all count as written. */
+  uint8_t *written;
+  /* It is the device's memory, and nothing holds it now. */
+  bool is_vacant;
+} Storage;
+
+/* What the sanitizer asks of the caller. Each takes the Grid's context. */
+typedef struct {
+  /* The one that holds this address, or whose padding does. Of size zero if it is not watched. */
+  Storage (*storage_at)(void *context, uint64_t address);
+  /* A bitmap for the bytes that this launch reads there, or writes, or else NULL. */
+  uint8_t *(*footprint)(void *context, Region storage, bool writes, uint32_t instruction);
+  /* Whether anything else could write to the memory that it has reached, while it runs. */
+  bool (*has_company)(void *context);
+} Watcher;
 
 typedef struct {
   const Program *program;
@@ -44,6 +72,10 @@ typedef struct {
   FILE *output;
   /* In instructions of a whole warp. */
   int64_t budget;
+  /* For a program that was compiled with any checks. */
+  const Watcher *watcher;
+  /* With a seed, one thread of the host runs all blocks, in the order that it stands for. */
+  uint32_t is_seeded, seed;
 } Grid;
 
 typedef enum {
@@ -58,14 +90,38 @@ typedef enum {
   ENDING_TRAP,
   ENDING_ASSERT,
   ENDING_DIVERGENCE,
+  ENDING_HANG,
+  /* These two never end a launch. */
+  ENDING_RACE,
+  ENDING_UNWRITTEN,
 } Ending;
 
 typedef struct {
-  uint32_t ending;
-  /* Of a fault: where it happened, and what that thread did. */
   uint32_t instruction, block[3], thread[3];
+} Actor;
+
+typedef struct {
+  uint32_t kind;
+  /* `other` is the second side of a race, or where an unwritten value was used. */
+  Actor actor, other;
+  /* The offset of the parameter that points into `storage`, or -1. The Program's variables count
+     as parameters too, from FIRST_VARIABLE on. */
+  int32_t parameter;
+  /* Shared memory counts from the start of the block's. */
+  uint32_t is_shared;
+  Region accessed, storage;
+  /* What the actor did. If it has accessed anything, "{access}" in here stands for that, "{other}"
+     for the other thread, and "{there}" for that one's line. */
   char deed[480];
+} Fault;
+
+enum { MOST_FINDINGS = 8, FIRST_VARIABLE = 1 << 20 };
+
+typedef struct {
+  uint32_t ending, finding_count;
   int64_t spent;
+  /* The one that has ended it, and those that it went on from, as it would on a GPU. */
+  Fault fault, findings[MOST_FINDINGS];
 } GridResult;
 
 typedef void RunGrid(const Grid *grid, GridResult *result);

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "workers.h"
+#include "sanitizer.h"
 
 enum {
   /* Instructions between two looks at the budget. */
@@ -24,25 +24,39 @@ bool stop(Run *run, Ending ending) {
   return true;
 }
 
-void blame(const Warp *warp, uint32_t mask, uint32_t number, Ending ending, const char *deed) {
-  GridResult *result = warp->worker->run->result;
-  if (!stop(warp->worker->run, ending)) return;
-  result->instruction = number;
-  for (int axis = 0; axis < 3; axis++) {
-    result->block[axis] = warp->specials->ctaid[axis];
-    result->thread[axis] = warp->tid[axis * MAX_THREADS + __builtin_ctz(mask)];
+Actor actor_of(const Run *run, uint64_t block, uint32_t thread, uint32_t number) {
+  Actor actor = {.instruction = number};
+  for (int axis = 0; axis < 3; block /= run->grid->grid[axis++]) {
+    actor.block[axis] = block % run->grid->grid[axis];
+    actor.thread[axis] = run->tid[axis][thread];
   }
-  snprintf(result->deed, sizeof result->deed, "%s", deed);
+  return actor;
+}
+
+Fault fault_of(const Warp *warp, uint32_t mask, uint32_t number, Ending kind, const char *deed) {
+  uint32_t thread = warp->index * WARP + __builtin_ctz(mask);
+  Fault fault = {.kind = kind, .parameter = -1};
+  fault.other = fault.actor = actor_of(warp->worker->run, warp->block->number, thread, number);
+  snprintf(fault.deed, sizeof fault.deed, "%s", deed);
+  return fault;
+}
+
+void blame(Run *run, const Fault *fault) {
+  if (stop(run, fault->kind)) run->result->fault = *fault;
+}
+
+void die_of(Warp *warp, const Fault *fault) {
+  blame(warp->worker->run, fault);
+  for (;;) suspend(warp->worker);
 }
 
 void fail(Warp *warp, uint32_t mask, uint32_t number, Ending ending, const char *format, ...) {
-  char deed[sizeof((GridResult *)0)->deed];
+  Fault fault = fault_of(warp, mask, number, ending, "");
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(deed, sizeof deed, format, arguments);
+  vsnprintf(fault.deed, sizeof fault.deed, format, arguments);
   va_end(arguments);
-  blame(warp, mask, number, ending, deed);
-  for (;;) suspend(warp->worker);
+  die_of(warp, &fault);
 }
 
 /* A grid that is going to pass the budget is given up as soon as its first blocks show that. */
@@ -50,6 +64,7 @@ void account(Worker *worker, int64_t *fuel) {
   Run *run = worker->run;
   int64_t budget = run->grid->budget, spent = run->spent += worker->fuel - *fuel;
   uint64_t finished = run->finished += worker->finished;
+  if (run->is_watched) note_spent(worker, worker->fuel - *fuel);
   worker->finished = 0;
   worker->fuel = *fuel = TANK;
   bool foreseen = spent > budget / 32 && finished >= 16 * worker_count() &&
@@ -57,7 +72,9 @@ void account(Worker *worker, int64_t *fuel) {
   if (finished < run->blocks && (spent > budget || foreseen)) stop(run, ENDING_OVER_BUDGET);
 }
 
-EXPORTED void kg_refuel(Warp *warp) {
+EXPORTED void kg_refuel(Warp *warp, uint32_t mask, uint32_t number) {
+  warp->worker->current->number = number;
+  warp->worker->current->named = mask;
   account(warp->worker, &warp->fuel);
   call_helpers(warp->worker->run);
   /* A loop may be waiting for another warp in a way that the compiler did not recognise. */
@@ -115,7 +132,12 @@ static void run_within_budget(Run *run) {
   run->blocks_per_claim = grid->program->polls ? 1 : share < most ? share : most;
   run->tid = thread_ids(grid->block);
   set_specials(run);
+  for (uint32_t turn = 0; turn < run->warps; turn++) {
+    run->turns[turn] = shuffled(turn, run->warps, grid->seed);
+  }
+  if (grid->watcher && !begin_watch(run)) return (void)stop(run, ENDING_NO_MEMORY);
   work_on(run);
+  if (run->watch) end_watch(run);
   collect_heap();
   run->result->spent = run->spent;
 }
@@ -132,7 +154,7 @@ EXPORTED void kg_run(const Grid *grid, GridResult *result) {
       .warp_cost = program->instructions < DEAREST_WARP ? program->instructions + 1 : DEAREST_WARP,
       .blocks = (uint64_t)grid->grid[0] * grid->grid[1] * grid->grid[2],
   };
-  *result = (GridResult){.ending = ENDING_DONE};
+  memset(result, 0, offsetof(GridResult, fault));
   if ((double)run.blocks * run.warps * run.warp_cost > grid->budget) {
     result->ending = ENDING_TOO_LARGE;
     return;

@@ -1,7 +1,7 @@
 /* How threads wait for one another: within a warp, at a block's barriers, and in loops. */
 #include <string.h>
 
-#include "workers.h"
+#include "sanitizer.h"
 
 enum {
   POLLS_PER_TURN = 8,
@@ -59,15 +59,18 @@ EXPORTED uint32_t kg_meet(Warp *warp, uint32_t mask, uint32_t named, uint32_t me
   memcpy(self->values, warp->scratch->data, sizeof self->values);
   if (!hold_meeting(self)) suspend(warp->worker);
   memcpy(warp->scratch->data, self->values, sizeof self->values);
+  if (warp->worker->run->is_watched) check_absent_lanes(self);
   return self->answer;
 }
 
-static void release(Warp *warp, uint32_t id, uint32_t tally) {
-  Fragment *each = warp->turn;
+/* Returns one that has waited, if any has. */
+static Fragment *release(Warp *warp, uint32_t id, uint32_t tally) {
+  Fragment *each = warp->turn, *waiter = NULL;
   for (bool more = each; more; more = (each = each->next) != warp->turn) {
     if (each->waiting == AT_BARRIER && each->place == id)
-      each->waiting = READY, each->answer = tally;
+      each->waiting = READY, each->answer = tally, waiter = each;
   }
+  return waiter;
 }
 
 /* A warp counts as 32 threads, once all of it that has not exited is there. */
@@ -83,9 +86,16 @@ static bool open_barrier(Block *block, uint32_t warps, uint32_t id) {
   }
   uint32_t needed = barrier->threads ? (barrier->threads + WARP - 1) / WARP : block->unfinished;
   if ((uint32_t)__builtin_popcount(whole) < needed) return false;
+  Fragment *waiter = NULL;
+  uint32_t waited = 0;
   EACH_LANE(index, whole) {
-    release(&block->warps[index], id, yes | (all - yes) << 16);
+    Fragment *released = release(&block->warps[index], id, yes | (all - yes) << 16);
+    if (released) waiter = released, waited |= 1u << index;
     barrier->arrived[index] = barrier->votes[index] = 0;
+  }
+  if (block->warps->worker->run->is_watched) {
+    order_by_barrier(block, id, waited);
+    if (waiter && !barrier->threads) check_absent_threads(waiter);
   }
   if (!barrier->threads) block->barriers_in_use &= ~(1u << id);
   return true;
@@ -110,6 +120,8 @@ EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t th
   barrier->arrived[warp->index] |= mask;
   barrier->votes[warp->index] |= votes & mask;
   Fragment *self = begin_wait(warp, waits ? AT_BARRIER : READY, id, number);
+  self->named = mask;
+  if (threads && warp->worker->run->is_watched) note_arrival(warp, id);
   /* One that all threads use is opened by the scheduler, after its round. */
   if (threads) open_barrier(block, warp->worker->run->warps, id);
   suspend(warp->worker);
@@ -117,13 +129,15 @@ EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t th
 }
 
 /* At the end of each pass through a loop that may be waiting for another thread. */
-EXPORTED void kg_poll(Warp *warp, uint32_t mask) {
+EXPORTED void kg_poll(Warp *warp, uint32_t mask, uint32_t number) {
   Worker *worker = warp->worker;
   Fragment *self = worker->current;
   self->lone_polls = mask != warp->mine && mask == self->lone_lanes ? self->lone_polls + 1 : 0;
   self->lone_lanes = mask;
   if (self->lone_polls == POLLS_BEFORE_PARTING && part(warp, mask)) return;
   if (++self->polls % POLLS_PER_TURN) return;
+  self->number = number;
+  self->named = mask;
   worker->fruitless_polls++;
   suspend(worker);
 }

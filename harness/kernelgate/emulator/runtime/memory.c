@@ -2,29 +2,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "workers.h"
-
-#define INLINE static inline __attribute__((always_inline))
-#ifdef __clang__
-#define NO_OVERLAP _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define NO_OVERLAP _Pragma("GCC ivdep")
-#endif
-
-/* The arguments of every access. `first` is lane 0's address, and `narrow` goes with `wrapping`. */
-#define ACCESS Warp *warp, const Access *access, uint64_t first, uint32_t narrow, uint32_t mask
-#define PASSED warp, access, first, narrow, mask
+#include "sanitizer.h"
 
 static const char *const SPACES[] = {"global", "shared", "local"};
-
-INLINE Region window(const Warp *warp, int space) {
-  if (space == SPACE_SHARED) return (Region){(uintptr_t)warp->shared, warp->shared_size};
-  return (Region){(uintptr_t)warp->local, (uint64_t)WARP * warp->worker->run->grid->program->local};
-}
-
-INLINE bool holds(Region region, uint64_t address, uint64_t size) {
-  return size <= region.size && address - region.start <= region.size - size;
-}
 
 static Region region_of(const Warp *warp, uint64_t address, bool writes) {
   const Run *run = warp->worker->run;
@@ -70,29 +50,6 @@ const void *readable(Warp *warp, uint32_t lane, uint32_t number, uint64_t addres
   return (const void *)address;
 }
 
-/* Of a window, counting from zero. Of global memory, that which this instruction last reached. */
-INLINE Region likely_region(const Warp *warp, const Access *access) {
-  if (access->space != SPACE_GLOBAL) return (Region){0, window(warp, access->space).size};
-  const KnownRange *known = &warp->known[access->slot];
-  return (Region){known->start, known->size};
-}
-
-INLINE uint64_t origin(const Warp *warp, const Access *access) {
-  return access->space == SPACE_GLOBAL ? 0 : window(warp, access->space).start;
-}
-
-/* The host's address of lane 0, if every lane's access is allowed, active or not. Otherwise NULL.
- */
-INLINE char *whole_warp(const Warp *warp, const Access *access, uint64_t first, uint32_t narrow) {
-  uint64_t lowest = first + access->low;
-  if (access->space != SPACE_GLOBAL) lowest = (uint32_t)lowest;
-  if (!access->regular || lowest & (access->size - 1)) return NULL;
-  if (!holds(likely_region(warp, access), lowest, access->span)) return NULL;
-  uint32_t distance = access->wrapping == WRAPPING_SIGNED ? narrow ^ 1u << 31 : narrow;
-  if (access->wrapping && (distance < access->span || ~distance < access->span)) return NULL;
-  return (char *)(origin(warp, access) + lowest - access->low);
-}
-
 INLINE void spread_addresses(Warp *warp, const Access *access, uint64_t first, uint32_t narrow) {
   uint64_t *restrict addresses = warp->scratch->addresses;
   const int32_t *restrict offsets = access->offsets;
@@ -112,19 +69,31 @@ static void check_each_lane(Warp *warp, const Access *access, uint32_t mask, boo
   Region region = likely_region(warp, access);
   EACH_LANE(lane, mask) {
     uint64_t address = warp->scratch->addresses[lane], span = access->span;
-    if (access->space == SPACE_GLOBAL && !holds(region, address, access->size)) {
-      region = region_of(warp, address, writes);
-      uint64_t choices = region.size < span ? 0 : region.size - span + 1;
+    if (address & (access->size - 1)) refuse(warp, lane, access, address, region, writes);
+    if (holds(region, address, access->size)) continue;
+    bool is_global = access->space == SPACE_GLOBAL;
+    region = is_global ? region_of(warp, address, writes)
+                       : (Region){0, window(warp, access->space).size};
+    if (warp->worker->run->watch) region = check_bounds(warp, lane, access, region, writes);
+    if (!holds(region, address, access->size)) refuse(warp, lane, access, address, region, writes);
+    uint64_t choices = region.size < span ? 0 : region.size - span + 1;
+    if (is_global)
       warp->known[access->slot] = (KnownRange){region.start, choices, region.start, region.size};
-    }
-    if (address & (access->size - 1) || !holds(region, address, access->size)) {
-      refuse(warp, lane, access, address, region, writes);
-    }
   }
 }
 
-/* The host's addresses. A lane that is not active gets that of one that is. */
-static const uint64_t *resolve(ACCESS, bool writes) {
+/* The threads' stacks lie side by side. */
+static void check_own_stacks(Warp *warp, const Access *access, uint32_t mask, bool writes) {
+  uint32_t size = warp->worker->run->grid->program->local, strays = 0;
+  for (uint32_t lane = 0; lane < WARP; lane++) {
+    strays |= (uint32_t)((uint32_t)warp->scratch->addresses[lane] - lane * size >= size) << lane;
+  }
+  EACH_LANE(lane, strays & mask) {
+    refuse(warp, lane, access, warp->scratch->addresses[lane], (Region){0}, writes);
+  }
+}
+
+const uint64_t *resolve(ACCESS, bool writes) {
   uint64_t *restrict addresses = warp->scratch->addresses;
   spread_addresses(warp, access, first, narrow);
   if (~mask) {
@@ -142,6 +111,7 @@ static const uint64_t *resolve(ACCESS, bool writes) {
   }
   if ((outside | all) >> 63 || all & (access->size - 1))
     check_each_lane(warp, access, mask, writes);
+  if (access->space == SPACE_LOCAL) check_own_stacks(warp, access, mask, writes);
   uint64_t start = origin(warp, access);
   if (start) {
     for (int lane = 0; lane < WARP; lane++) addresses[lane] += start;
@@ -183,7 +153,9 @@ INLINE const void *load_rows(ACCESS, uint8_t *restrict rows, size_t size) {
 
 INLINE void store_rows(ACCESS, char *start, const uint8_t *restrict rows, size_t size) {
   __asm__ volatile("" ::: "memory");
-  if (start) {
+  if (access->is_watched) {
+    store_watched(PASSED, start, rows);
+  } else if (start) {
     EACH_LANE(lane, mask) {
       memcpy(start + access->offsets[lane] * access->scale, rows + lane * size, size);
     }
@@ -206,7 +178,7 @@ INLINE void store_rows(ACCESS, char *start, const uint8_t *restrict rows, size_t
   }                                                                                        \
   EXPORTED void kg_store_##SIZE##x##COUNT(ACCESS) {                                        \
     char *start = whole_warp(warp, access, first, narrow);                                 \
-    bool direct = start && access->contiguous && !~mask;                                   \
+    bool direct = start && access->contiguous && !~mask && !access->is_watched;            \
     const uint##BITS##_t *data = (void *)warp->scratch->data;                              \
     uint##BITS##_t *rows = direct ? (void *)start : warp->scratch->rows;                   \
     if (COUNT == 1 && !direct) return store_rows(PASSED, start, (const void *)data, SIZE); \

@@ -69,6 +69,7 @@ static void start_helpers(void) {
 
 void call_helpers(Run *run) {
   if (run->helpers_called || run->blocks == 1 || run->claimed >= run->blocks) return;
+  if (run->grid->is_seeded) return;
   run->helpers_called = true;
   pthread_mutex_lock(&pool.lock);
   if (!pool.helpers) start_helpers();

@@ -11,17 +11,21 @@
 #define EACH_LANE(lane, mask) \
   for (uint32_t left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1); left_ &= left_ - 1)
 
-enum { WARP = 32, MAX_THREADS = 1024, WIDEST_ACCESS = 32 };
+enum { WARP = 32, MAX_THREADS = 1024, WIDEST_ACCESS = 32, MOST_ELEMENTS = 8, ORIGINS = 64 };
 enum { SPACE_GLOBAL, SPACE_SHARED, SPACE_LOCAL };
 enum { WRAPPING_NONE, WRAPPING_UNSIGNED, WRAPPING_SIGNED };
 enum { MEETING_SYNC, MEETING_SHUFFLE, MEETING_VOTE, MEETING_MATCH, MEETING_REDUCE };
 enum { ROUNDED_ADD, ROUNDED_MUL, ROUNDED_FMA, ROUNDED_DIV, ROUNDED_SQRT };
+enum { STRENGTH_PLAIN, STRENGTH_VOLATILE, STRENGTH_ATOMIC, STRENGTH_SIGNAL };
+enum { USE_RESULT, USE_ADDRESS, USE_BRANCH };
 enum { DIRECTION_RZ, DIRECTION_RM, DIRECTION_RP };
 
 /* Vectors pass through here. `data` holds one element for each lane, then the next for each. */
 typedef struct {
   _Alignas(64) uint8_t data[WARP * WIDEST_ACCESS];
   uint64_t addresses[WARP];
+  /* For each element and lane, one bit for each byte that nothing has written. */
+  uint8_t taints[MOST_ELEMENTS][WARP];
   /* The same as `data`, with each lane's elements side by side, as they are in memory. */
   uint8_t rows[WARP * WIDEST_ACCESS];
 } Scratch;
@@ -62,6 +66,13 @@ typedef struct Warp {
   struct Fragment *turn;
 } Warp;
 
+/* A parameter that an address may be derived from. Each bit of `ways` is one way to derive it, for
+   which this would do as the pointer. A list ends with an offset of -1, which has all the ways. */
+typedef struct {
+  int32_t offset;
+  uint32_t ways;
+} Root;
+
 /* One instruction's access to memory. With `offsets`, a lane's address is lane 0's plus `scale`
    times its offset, and the warp spans `span` bytes from `low` past lane 0's. Without, the
    addresses are in the scratch memory. */
@@ -73,4 +84,19 @@ typedef struct {
   uint8_t space, size, wrapping;
   /* Whether all lanes are aligned if one is, and whether each follows the one before. */
   bool regular, contiguous;
+
+  /* The rest is for the sanitizer. `sanitizer/plan.py` explains the strengths. */
+  bool is_watched;
+  uint8_t strength, count;
+  /* A load's bit in `sources`, which has those of the loads that a stored value may come from. */
+  uint8_t origin;
+  uint64_t sources;
+  /* NULL where the address may come from anywhere. */
+  const Root *roots;
+  /* The shared variables that the address is derived from. */
+  uint32_t shared_start, shared_end;
+  /* Of the lanes that share an address, the lowest and the highest. */
+  uint32_t first_lanes, last_lanes;
+  /* Of a store: the numbers of the waits that lie behind it for good, and then -1. */
+  const int32_t *beyond;
 } Access;

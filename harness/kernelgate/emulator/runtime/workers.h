@@ -20,6 +20,11 @@ typedef struct {
   uint32_t warp_cost;
   uint64_t blocks, blocks_per_claim;
   const uint32_t (*tid)[MAX_THREADS];
+  /* The index of the warp that takes each turn. */
+  uint8_t turns[MAX_WARPS];
+  /* NULL without checks. `is_watched` says that all are on, and then each Block has one too. */
+  struct RunWatch *watch;
+  bool is_watched;
   /* Where cooperative groups keep the barrier of the whole grid. */
   _Alignas(64) uint32_t workspace[16];
   _Alignas(64) atomic_uint_fast64_t claimed, finished;
@@ -36,6 +41,12 @@ typedef struct Stack {
 
 typedef enum { READY, AT_MEETING, AT_BARRIER } Waiting;
 
+/* The search for a state that a fragment comes back to. `sanitizer/hangs.c` explains it. */
+typedef struct {
+  uint64_t anchor, anchored_at, closed_at;
+  uint32_t window, samples;
+} Cycle;
+
 typedef struct Fragment {
   Warp *warp;
   Stack *stack;
@@ -46,12 +57,13 @@ typedef struct Fragment {
   uint32_t lanes;
   Waiting waiting;
   /* The instruction at which it waits, the kind of meeting or the barrier, and the lanes it names.
-   */
+     In a loop, those are the lanes that go round. */
   uint32_t number, place, named;
   /* What the wait gave: the lanes that were present, or a barrier's tally. */
   uint32_t answer;
   /* How often it has polled, and how often in a row these lanes alone have. */
   uint32_t polls, lone_polls, lone_lanes;
+  Cycle cycle;
   uint64_t values[WARP];
 } Fragment;
 
@@ -64,6 +76,8 @@ typedef struct {
 typedef struct Block {
   Specials specials;
   struct Block *next;
+  struct BlockWatch *watch;
+  uint64_t number;
   /* Its shared memory, and then each warp's local memory. */
   char *memory;
   size_t capacity;
@@ -94,13 +108,24 @@ typedef struct Worker {
   int64_t fuel;
   KnownRange *known;
   uint8_t *covered;
+  struct WorkerWatch *watch;
 } Worker;
+
+/* Odd seeds go backwards, and each pair of seeds starts somewhere else. */
+static inline uint64_t shuffled(uint64_t position, uint64_t count, uint32_t seed) {
+  if (!seed) return position;
+  return ((seed % 2 ? count - 1 - position : position) + seed / 2 * UINT64_C(2654435761)) % count;
+}
 
 /* launch.c */
 void account(Worker *worker, int64_t *fuel);
 /* Ends the launch. True for the first to do so, who then fills in the result. */
 bool stop(Run *run, Ending ending);
-void blame(const Warp *warp, uint32_t mask, uint32_t number, Ending ending, const char *deed);
+Actor actor_of(const Run *run, uint64_t block, uint32_t thread, uint32_t number);
+/* By the lowest of these lanes. */
+Fault fault_of(const Warp *warp, uint32_t mask, uint32_t number, Ending kind, const char *deed);
+void blame(Run *run, const Fault *fault);
+_Noreturn void die_of(Warp *warp, const Fault *fault);
 _Noreturn void fail(Warp *warp, uint32_t mask, uint32_t number, Ending ending, const char *format,
                     ...) __attribute__((format(printf, 5, 6)));
 
@@ -111,6 +136,8 @@ unsigned worker_count(void);
 
 /* blocks.c */
 void run_blocks(Worker *worker, Run *run);
+/* Whether a GPU could start another block beside those that it has. */
+bool has_room(const Worker *worker);
 
 /* fragments.c */
 Fragment *new_fragment(Worker *worker, Warp *warp, void (*body)(Worker *));

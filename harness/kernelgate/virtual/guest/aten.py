@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from . import capture, products, rounding, unknown
+from . import capture, products, rounding, touches, unknown
 from .calls import CpuLacksError, values
 from .devices import DeviceRule
 from .link import SEVERAL, library
@@ -150,7 +150,7 @@ class _Kernel:
     def run(self, *args: Any, **kwargs: Any) -> Any:
         with Quietly():
             self._devices.refuse_a_mix(args, kwargs)
-            self._wait_as_a_gpu_would(args, kwargs)
+            waits = self._wait_as_a_gpu_would(args, kwargs)
             values.rounded |= self._is_inexact
             if self._clears_much(args):
                 return _clear(args[0])
@@ -167,6 +167,9 @@ class _Kernel:
                     raise
                 values.note_read(True)
                 raise IndexError(f"{error}, in values that no kernel computed") from None
+            finally:
+                if waits:
+                    touches.wait(device_of(args, kwargs))
 
     def _clears_much(self, args: tuple[Any, ...]) -> bool:
         clears = self._name == "zero_" or (self._name == "fill_.Scalar" and repr(args[1]) == "0")
@@ -175,7 +178,7 @@ class _Kernel:
     def _reads_unknown(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         return unknown.exists() and unknown.is_in(self._on_cpu.inputs(args, kwargs))
 
-    def _wait_as_a_gpu_would(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _wait_as_a_gpu_would(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """The wait fails as it does there: during a capture, and after a kernel has trapped."""
         if self._name == "copy_":
             reads, crosses = not args[0].is_cuda, args[0].is_cuda != args[1].is_cuda
@@ -189,6 +192,7 @@ class _Kernel:
             values.note_read(self._reads_unknown(args, kwargs))
         if waits:
             torch.cuda.current_stream().synchronize()
+        return bool(waits)
 
     def _takes_other_values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """If it does, the values made it fail, and not the shapes or dtypes."""

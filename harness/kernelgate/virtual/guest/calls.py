@@ -8,10 +8,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
 from . import link
 from .messages import Called, ReadUnknown, Site
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _serials = itertools.count(1)
 _told: set[tuple[type, tuple[str, ...]]] = set()
 # Files in these folders are passed over in the search for the calling line.
@@ -44,8 +46,10 @@ current = _Current()
 class Call:
     """One call of an op, or of an extension's function."""
 
-    def __init__(self, op: str, setup: bool, on_cpu_later: bool = False) -> None:
-        self.op, self.setup, self.serial = op, setup, next(_serials)
+    def __init__(
+        self, op: str, setup: bool, on_cpu_later: bool = False, given: Arguments | None = None
+    ) -> None:
+        self.op, self.setup, self.serial, self.given = op, setup, next(_serials), given
         self._outer = current.call
         # The nearest call, this or one around it, whose values the CPU can compute.
         self.cover: Call | None = self if on_cpu_later else self._outer and self._outer.cover
@@ -75,7 +79,7 @@ class Values:
     def note_read(self, unknown: bool) -> None:
         if unknown and not self.read:
             # Printing compares nothing, and pytest prints the tensors of any failed assertion.
-            files = (frame.f_code.co_filename for frame in _stack())
+            files = (frame.f_code.co_filename for frame in stack())
             self.read = not any(file.endswith("/torch/_tensor_str.py") for file in files)
             if self.read:
                 tell_once(ReadUnknown())
@@ -106,7 +110,7 @@ def site(with_test: bool = True) -> Site:
     frame: FrameType | None = sys._getframe(1)
     # A backward pass runs on a thread of torch's own, while the main thread waits for it.
     for last_try in (False, True):
-        while frame and _is_plumbing(frame):
+        while frame and is_plumbing(frame):
             file = frame.f_code.co_filename
             if not op and file.endswith("/torch/_ops.py"):
                 op, setup = _op_of(frame), setup or frame.f_code.co_name == "load_library"
@@ -120,14 +124,14 @@ def site(with_test: bool = True) -> Site:
     return Site(test, op, str(serial), "setup" if setup else "", file, line)
 
 
-def _stack() -> Iterator[FrameType]:
+def stack() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         yield frame
         frame = frame.f_back
 
 
-def _is_plumbing(frame: FrameType) -> bool:
+def is_plumbing(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     generated = file == "<string>" and frame.f_globals.get("__name__") != "__main__"
     return generated or file.startswith(plumbing)

@@ -68,7 +68,7 @@ def call_op(name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         with Call(name, setup=True):
             return go_on()
     if not (link.IS_VIRTUAL and _C._dispatch_has_kernel_for_dispatch_key(name, "CPU")):
-        with Call(name, setup=False):
+        with Call(name, setup=False, given=(args, kwargs)):
             return go_on()
     return _launch_then_compute(name, handle, go_on, args, kwargs)
 
@@ -81,7 +81,7 @@ def _launch_then_compute(
         # The host code may write to these before its kernel would, and the CPU's must start anew.
         views = [view_on_cpu(tensor) for tensor in on_cpu.written(args, kwargs)]
         before = [view.clone() for view in views]
-    with Call(name, setup=False, on_cpu_later=True) as call:
+    with Call(name, setup=False, on_cpu_later=True, given=(args, kwargs)) as call:
         try:
             result = launch()
         except Exception:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import bindings, calls, capture, link, messages, wire
+from . import bindings, calls, capture, link, messages, names, wire
 from .calls import Call, values
 from .functions import native_functions
 from .messages import Cover, HookEvent
@@ -53,7 +53,9 @@ def on_event(event: int, argument: int, out: int, room: int) -> int:
         cover.not_run += 1
         values.stood_in = True
     elif out:
-        text = wire.encode(calls.site(with_test=False)).encode(errors="replace")[: room - 1] + b"\0"
+        naming = event == HookEvent.NAME_TENSOR
+        said = names.of_tensor(argument) if naming else wire.encode(calls.site(with_test=False))
+        text = said.encode(errors="replace")[: room - 1] + b"\0"
         ctypes.memmove(out, text, len(text))
     values.launched |= event == HookEvent.LAUNCHED
     if event != HookEvent.LAUNCHED or not cover:
@@ -129,7 +131,7 @@ def _watched(function: Callable[..., Any], name: str) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        with Call(name, setup=not any(map(has_tensor, [*args, kwargs]))):
+        with Call(name, setup=not any(map(has_tensor, [*args, kwargs])), given=(args, kwargs)):
             return function(*args, **kwargs)
 
     def has_tensor(value: Any) -> bool:
@@ -153,6 +155,7 @@ def _after_torch(torch: Any) -> None:
             from . import aten
 
             aten.install()
+            link.library.kernelgate_watch_allocator()
             # Asking for the flags any earlier would keep a forked child from using CUDA.
             flags = torch._C._cuda_getArchFlags
             version = str(torch.__version__)

@@ -30,6 +30,8 @@ class HookEvent(IntEnum):
     NOT_RUN = 4
     # The answer is whether host code may have gone on from unknown values.
     HAS_READ_UNKNOWN = 5
+    # C wants the name of the tensor whose storage starts at the argument.
+    NAME_TENSOR = 6
 
 
 class Cover(IntEnum):
@@ -97,6 +99,32 @@ class Extent(NamedTuple):
     x: int
     y: int
     z: int
+
+
+class Span(NamedTuple):
+    start: Size
+    size: Size
+
+
+class Culprit(NamedTuple):
+    """An Actor of `emulator.h`."""
+
+    instruction: int
+    block: Extent
+    thread: Extent
+
+
+class Toucher(NamedTuple):
+    """A launch, with its first such instruction, or else the `call` that is no kernel."""
+
+    ruling: int
+    code: int
+    instruction: int
+    call: str
+    writes: bool
+    # Streams are numbered as they are first used.
+    stream: int
+    site: Site
 
 
 class KernelState(NamedTuple):
@@ -210,6 +238,9 @@ class CodeReply(NamedTuple):
     # A warp's instructions for each launch, and the time for all of a process. Zero is no limit.
     budget: int
     seconds: int
+    # Whether it was compiled with any of the sanitizer's checks. A seed of -1 is none.
+    is_checked: bool
+    seed: int
 
 
 class VariableReply(NamedTuple):
@@ -353,17 +384,32 @@ class Did(NamedTuple):
 
 @_sent(FROM_C)
 class Faulted(NamedTuple):
-    """A kernel has ended badly. The fields are those of a GridResult of `emulator.h`."""
+    """Most fields are those of a Fault of `emulator.h`. `error` is zero if the kernel went on."""
 
     ruling: int
     code: int
-    ending: int
+    kind: int
     error: int
-    instruction: int
-    block: Extent
-    thread: Extent
+    actor: Culprit
+    other: Culprit
+    parameter: int
+    is_shared: bool
+    accessed: Span
+    storage: Span
+    # What Python calls that storage, if it knows.
+    tensor: str
     deed: str
     site: Site
+
+
+@_sent(FROM_C)
+class Raced(NamedTuple):
+    """Two streams have touched this byte of a storage, with no event between them."""
+
+    first: Toucher
+    second: Toucher
+    offset: int
+    tensor: str
 
 
 @_sent(FROM_C)

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from . import capture, unknown
+from . import capture, touches, unknown
+from .link import IS_WATCHED
 
 _C = torch._C
 _CPU = torch.device("cpu")
@@ -62,6 +63,8 @@ def _copy_to_gpu(tensor: Any, device: Any) -> Any:
     source = tensor.untyped_storage()
     storage = torch.empty(source.nbytes(), dtype=torch.uint8, device=device).untyped_storage()
     ctypes.memmove(storage.data_ptr(), source.data_ptr(), source.nbytes())
+    if IS_WATCHED:
+        touches.fill(storage)
     return _over(storage, tensor)
 
 
@@ -96,7 +99,7 @@ class OnCpu:
     """`function` takes an op's arguments with CPU tensors in them. Call this under `Quietly`."""
 
     def __init__(self, schema: Any, function: Callable[..., Any]) -> None:
-        self._function = function
+        self._function, self._name = function, schema.name
         self._only_writes_first = schema.name.removeprefix("aten::") in _OVERWRITING
         self._outs = {each.name for each in schema.arguments if each.is_out}
         self._written = [
@@ -148,7 +151,7 @@ class OnCpu:
             return _CPU if isinstance(value, torch.device) else value
 
         call = partial(self._function, *convert(args), **{k: convert(v) for k, v in kwargs.items()})
-        inputs = self.inputs(args, kwargs) if capturing or unknown.exists() else []
+        inputs = self.inputs(args, kwargs) if capturing or IS_WATCHED or unknown.exists() else []
         is_unknown = unknown.is_in(inputs)
         result = call()
         moved = [pairs[id(t)] for t in written if not _same_view(*pairs[id(t)])]
@@ -172,12 +175,15 @@ class OnCpu:
             return _copy_to_gpu(output, device_of(args, kwargs))
 
         restored = map_tensors(restore, result)
-        if capturing or unknown.exists():
+        if capturing or IS_WATCHED or unknown.exists():
             # A result that views an input has that one's values, and no others.
             stored = {each.untyped_storage().data_ptr() for each in inputs}
             results = (t for t in tensors_in(restored) if t.is_cuda and t.layout == torch.strided)
             made = [*written, *(t for t in results if t.untyped_storage().data_ptr() not in stored)]
-            (unknown.mark if is_unknown else unknown.clear)(made)
+            if capturing or unknown.exists():
+                (unknown.mark if is_unknown else unknown.clear)(made)
+            if IS_WATCHED:
+                touches.note(self._name, inputs, made)
         if capturing:
             outputs = [view_on_cpu(t) if t.is_cuda else t for t in tensors_in(restored)]
             step = partial(_replay, call, outputs, [(view_on_cpu(t), s) for t, s in moved])

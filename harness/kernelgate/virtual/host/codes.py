@@ -1,7 +1,6 @@
 """Compiles each kernel that is launched, or says why it cannot be run."""
 
 import functools
-import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,15 +13,17 @@ from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.compiled import CompiledKernel, PtxFile
 from kernelgate.emulator.errors import NotEmulatedError
 from kernelgate.emulator.ptx.model import SourceLine
+from kernelgate.emulator.sanitizer import Checks
 from kernelgate.errors import InputError
 from kernelgate.virtual.guest.messages import CodeReply, Fate, VariableReply
 from kernelgate.virtual.guest.wire import Size
+from kernelgate.virtual.host.faults import Scene
 from kernelgate.virtual.host.modules import Function, Module
-from kernelgate.virtual.host.reasons import BUDGET_VARIABLE, REASONS, Reason, no_ptx, other_arch
+from kernelgate.virtual.host.reasons import REASONS, Reason, no_ptx, other_arch
 from kernelgate.virtual.host.rules import Error
+from kernelgate.virtual.host.settings import read_settings
 from kernelgate.virtual.host.sources import find_ptx
 
-_BILLION, _USUAL_BUDGET = 10**9, 4
 _POINTER_TO_CONST = re.compile(r"[^*]* const\*( restrict| const)*")
 
 
@@ -57,7 +58,7 @@ class Codes:
     _seconds: float = 0
 
     def __post_init__(self) -> None:
-        self._budget, self._ptx = _read_budget(), functools.cache(_open_ptx)
+        self.settings, self._ptx = read_settings(), functools.cache(_open_ptx)
 
     def id_of(self, module: Module, function: Function, block: tuple[int, ...]) -> int:
         key = module, function.name, Tiling.of(block)
@@ -95,7 +96,9 @@ class Codes:
             # Under another arch's macros, a struct may be another struct.
             if other and [s for _, s in ptx.parameters(name)] != [s for _, s in parameters or ()]:
                 return _Code(parameters, reason=no_ptx(function))
-            return _Code(ptx.parameters(name), ptx.compile(name, block), other)
+            # What another arch's PTX does wrong is no finding, but what it writes is written.
+            compiled = ptx.compile(name, block, self.settings.checks)
+            return _Code(ptx.parameters(name), compiled, other)
         except InputError as error:
             return _Code(parameters, reason=Reason(str(error), "Run it on a real GPU."))
 
@@ -118,17 +121,21 @@ class Codes:
             coverage=str(self._flags(number)),
             parameters=" ".join(listed),
             knows_parameters=code.parameters is not None,
-            budget=self._budget,
+            budget=self.settings.budget,
             seconds=-(-self.emulation.timeout // 3),
+            is_checked=self.settings.checks is not Checks.NONE,
+            seed=-1 if self.settings.seed is None else self.settings.seed,
         )
 
     def reason(self, number: int, fate: Fate) -> Reason:
         own = self._codes[number - 1][1].reason
         return own if own and fate in (Fate.NO_CODE, Fate.OTHER_ARCH) else REASONS[fate]
 
-    def lines_of(self, number: int, instruction: int) -> Sequence[SourceLine]:
-        compiled = self._codes[number - 1][1].compiled
-        return compiled.instructions[instruction].lines if compiled else ()
+    def scene(self, number: int) -> Scene:
+        """Of a code that has run."""
+        function, code = self._codes[number - 1]
+        assert code.compiled
+        return Scene(function, code.compiled, code.parameters or (), self.settings.seed or 0)
 
     def variable(self, module: Module | None, name: str) -> VariableReply:
         try:
@@ -166,13 +173,3 @@ def _open_ptx(module: Module) -> tuple[PtxFile | None, Reason | None]:
     if found is None:
         return None, None
     return PtxFile(found.text), other_arch(module.image, found.other) if found.other else None
-
-
-def _read_budget() -> int:
-    given = os.environ.get(BUDGET_VARIABLE, "").strip()
-    if given and not re.fullmatch(r"\d{1,9}(\.\d+)?", given):
-        raise InputError(
-            f"{BUDGET_VARIABLE} is {given!r}. Give it a number of billions of instructions, such "
-            f"as {_USUAL_BUDGET}, or unset it."
-        )
-    return int(float(given or _USUAL_BUDGET) * _BILLION)

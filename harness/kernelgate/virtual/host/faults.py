@@ -1,14 +1,19 @@
-"""From how a kernel ended, to a problem with a source line."""
+"""From what the sanitizer has seen, to a problem with its source lines."""
 
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from kernelgate.binary.names import demangle, shorten
+from kernelgate.emulator.codegen.abi import FIRST_VARIABLE
+from kernelgate.emulator.compiled import CompiledKernel
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.emulator.runtime import GridEnding
-from kernelgate.virtual.guest.messages import Faulted
+from kernelgate.support.text import count
+from kernelgate.virtual.guest.messages import Culprit, Faulted, Raced, Toucher
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.record import KernelFault
 from kernelgate.virtual.host.rules import Refusal
@@ -19,6 +24,9 @@ _CODES = {
     GridEnding.TRAP: "kernel-trap",
     GridEnding.ASSERT: "kernel-trap",
     GridEnding.DIVERGENCE: "barrier-divergence",
+    GridEnding.HANG: "kernel-hang",
+    GridEnding.RACE: "data-race",
+    GridEnding.UNWRITTEN: "uninitialised-read",
 }
 _TOOLS = re.compile(r"-packages/(nvidia|torch|triton)/|^/usr/(include|lib)/")
 
@@ -31,13 +39,110 @@ def is_a_tools(file: str) -> bool:
     return in_toolkit or bool(_TOOLS.search(file))
 
 
-def describe_fault(function: Function, event: Faulted, lines: Sequence[SourceLine]) -> KernelFault:
-    """`lines` go from the instruction's own to the outermost that it was inlined at."""
-    refusal = Refusal(event.error, _CODES[GridEnding(event.ending)], event.deed)
-    thread, block = (f"({', '.join(map(str, each))})" for each in (event.thread, event.block))
+class Scene(NamedTuple):
+    """A kernel that has run."""
+
+    function: Function
+    compiled: CompiledKernel
+    # The offset and the size of each.
+    parameters: Sequence[tuple[int, int]]
+    seed: int
+
+    def line_of(self, instruction: int) -> SourceLine | None:
+        """The innermost of the project's own, among those that it was inlined at."""
+        lines = self.compiled.instructions[instruction].lines
+        return next((each for each in lines if each.line and not is_a_tools(each.file)), None)
+
+
+def _thread(culprit: Culprit) -> str:
+    thread, block = (", ".join(map(str, each)) for each in (culprit.thread, culprit.block))
+    return f"thread ({thread}) of block ({block})"
+
+
+def _at(line: SourceLine | None) -> str:
+    return f" at {line.file}:{line.line}" if line else ""
+
+
+def _quoted(variable: str) -> str:
+    return f"`{demangle(variable.partition('#')[0]).rpartition('::')[2]}`"
+
+
+def _shared_home(scene: Scene, event: Faulted) -> tuple[str, int, int | None]:
+    """The name of the variable, its start, and its size if that matters."""
+    start = event.storage.start or event.accessed.start
+    before = [each for each in scene.compiled.shared if each.start <= start]
+    if not before:
+        return "shared memory", 0, None
+    variable = max(before, key=lambda each: each.start)
+    return f"the shared variable {_quoted(variable.name)}", variable.start, event.storage.size
+
+
+def _global_home(scene: Scene, event: Faulted) -> tuple[str, int, int | None]:
+    places = enumerate(scene.parameters, 1)
+    number = next((n for n, (at, size) in places if at <= event.parameter < at + size), 0)
+    name = f"what parameter {number} points into" if number else "an allocation"
+    if event.parameter >= FIRST_VARIABLE:
+        name = f"the variable {_quoted(scene.compiled.variables[event.parameter - FIRST_VARIABLE])}"
+    return event.tensor or name, event.storage.start, event.storage.size
+
+
+def _access(scene: Scene, event: Faulted) -> str:
+    what, size = count(event.accessed.size, "byte"), event.accessed.size
+    if not event.is_shared and not event.storage.size:
+        where = f"of global memory at {event.accessed.start:#x}"
+        return (
+            f"{what} {where}, which no tensor or allocation holds: it was freed, or lies past one"
+        )
+    name, start, whole = (_shared_home if event.is_shared else _global_home)(scene, event)
+    offset = event.accessed.start - start
+    said = f"{what} at offset {offset:,} of {name}"
+    if event.kind != GridEnding.ILLEGAL_ADDRESS or whole is None:
+        return said
+    if offset < 0:
+        return f"{said}: {count(-offset, 'byte')} before its start"
+    return f"{said}: {count(offset + size - whole, 'byte')} past its end"
+
+
+def describe_fault(scene: Scene, event: Faulted) -> KernelFault:
+    source, other = (scene.line_of(each.instruction) for each in (event.actor, event.other))
+    deed = event.deed
+    # The text of an assertion is the user's own.
+    if event.kind != GridEnding.ASSERT:
+        access = _access(scene, event) if event.accessed.size else ""
+        deed = deed.format(access=access, other=_thread(event.other) + _at(other), there=_at(other))
+    refusal = Refusal(event.error, _CODES[GridEnding(event.kind)], deed)
     return KernelFault(
-        *(function.name, function.library, refusal, event.site),
-        culprit=f"thread {thread} of block {block}",
-        instruction=event.instruction,
-        source=next((each for each in lines if not is_a_tools(each.file)), None),
+        *(scene.function.name, scene.function.library, refusal, event.site),
+        culprit=_thread(event.actor),
+        source=source,
+        other=other if other != source else None,
+        seed=scene.seed,
+    )
+
+
+def describe_race(scene_of: Callable[[int], Scene], event: Raced) -> KernelFault:
+    """It is the later kernel's finding, or else the earlier's."""
+    own, rival = (event.second, event.first)[:: 1 if event.second.code else -1]
+    scene, name, other = scene_of(own.code), rival.call, None
+    if rival.code:
+        name = shorten(demangle(scene_of(rival.code).function.name))
+        other = scene_of(rival.code).line_of(rival.instruction)
+
+    def does(each: Toucher) -> str:
+        return "writes" if each.writes else "reads"
+
+    def where(each: Toucher) -> str:
+        return f" ({each.site})" if str(each.site) else ""
+
+    deed = (
+        f"{does(own)} offset {event.offset:,} of {event.tensor or 'an allocation'}, which "
+        f"{name}{_at(other)} {does(rival)} on another stream{where(rival)}, with no event or wait "
+        "between them"
+    )
+    return KernelFault(
+        *(scene.function.name, scene.function.library, Refusal(0, "data-race", deed)),
+        site=own.site._replace(test=event.second.site.test),
+        culprit=f"the launch{where(own)}",
+        source=scene.line_of(own.instruction),
+        other=other,
     )

@@ -13,7 +13,7 @@ from kernelgate.cuda.targets import Image
 from kernelgate.virtual.guest import messages, wire
 from kernelgate.virtual.guest.messages import ErrorCode, Fate, Number, Site, Text
 from kernelgate.virtual.host.codes import Codes
-from kernelgate.virtual.host.faults import describe_fault
+from kernelgate.virtual.host.faults import describe_fault, describe_race
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.reasons import REASONS, Reason
 from kernelgate.virtual.host.record import BadCall, Gap, KernelFault, Problem, Record
@@ -136,9 +136,14 @@ class Judge:
         function = self._rulings[event.ruling].function
         # One that only traps is on record as hollow.
         if not (function.hollow and hollow_problem(function.name, function.library, event.site)):
-            lines = self._codes.lines_of(event.code, event.instruction)
-            fault = describe_fault(function, event._replace(site=_without_phase(event.site)), lines)
-            self._faults[self._process] = self.record.add_fault(fault)
+            event = event._replace(site=_without_phase(event.site))
+            fault = self.record.add_fault(describe_fault(self._codes.scene(event.code), event))
+            if event.error:
+                self._faults[self._process] = fault
+
+    def on_raced(self, event: messages.Raced) -> None:
+        second = event.second._replace(site=_without_phase(event.second.site))
+        self.record.add_fault(describe_race(self._codes.scene, event._replace(second=second)))
 
     def on_noticed(self, _: messages.Noticed) -> None:
         if fault := self._faults.pop(self._process, None):

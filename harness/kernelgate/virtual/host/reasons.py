@@ -5,8 +5,8 @@ from typing import NamedTuple
 from kernelgate.cuda.targets import Image
 from kernelgate.virtual.guest.messages import Fate
 from kernelgate.virtual.host.modules import Function
+from kernelgate.virtual.host.settings import BUDGET_VARIABLE
 
-BUDGET_VARIABLE = "KERNELGATE_BUDGET"
 _GET_PTX = "Build it with `kernelgate run`, which keeps the PTX, or with -lineinfo or +PTX."
 _CAUSE = "See the note on that kernel."
 

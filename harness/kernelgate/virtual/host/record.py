@@ -82,12 +82,14 @@ class BadCall(Problem):
 
 @dataclass
 class KernelFault(Problem):
-    """What one thread did, with which a kernel ended."""
+    """What one thread did wrong, or two. `refusal` has an error only if it ended the kernel."""
 
     culprit: str = ""
-    instruction: int = 0
-    # None without -lineinfo.
+    # None without -lineinfo. The other is the second side of a race, or where a value was used.
     source: SourceLine | None = None
+    other: SourceLine | None = None
+    # That of the schedule, if the fault is within one launch.
+    seed: int | None = None
     # Host code has been given the error.
     noticed: bool = False
 
@@ -99,9 +101,15 @@ class KernelFault(Problem):
     def place(self) -> tuple[str, int]:
         return self.source or super().place
 
+    @property
+    def lines(self) -> frozenset[SourceLine]:
+        """What tells two faults of one kind in a kernel apart."""
+        both = self.refusal.code == "data-race"
+        return frozenset(filter(None, [self.source, self.other if both else None]))
+
     def __str__(self) -> str:
         line = f", at {self.source.file}:{self.source.line}" if self.source else ""
-        launched = f" Launched {self.site}." if str(self.site) else ""
+        launched = f" Launched {self.site}." if str(self.site) and self.seed is not None else ""
         return f"In {self.name}{line}, {self.culprit} {self.refusal.reason}.{launched}"
 
 
@@ -196,7 +204,13 @@ class Record:
 
     def add_fault(self, fault: KernelFault) -> KernelFault:
         """Addresses differ from launch to launch, so the first stands for the others."""
-        key = fault.kernel, fault.instruction, fault.refusal.code, fault.site._replace(call="")
+        key = (
+            fault.kernel,
+            fault.lines,
+            bool(fault.refusal.error),
+            fault.refusal.code,
+            fault.site._replace(call=""),
+        )
         kept = self.problems.setdefault(key, fault)
         return kept if isinstance(kept, KernelFault) else fault
 

@@ -13,11 +13,11 @@ from kernelgate.emulator.codegen.formats import (
     widen,
     with_payload,
 )
-from kernelgate.emulator.codegen.forms import Agreement, instruction
+from kernelgate.emulator.codegen.forms import Agreement, instruction, outputs_of
 from kernelgate.emulator.codegen.ir import WARP, Slot, Value
 from kernelgate.emulator.codegen.isa.bits import LOGIC
 from kernelgate.emulator.codegen.isa.floats import extreme_of
-from kernelgate.emulator.codegen.isa.memory import take_count, take_order
+from kernelgate.emulator.codegen.isa.memory import release, take_count, take_order
 from kernelgate.emulator.codegen.isa.moves import is_within
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.codegen.step import BITS, INTEGERS, Step, kind_of
@@ -63,7 +63,8 @@ def _float_update(step: Step, how: str, type_: str, in_shared: Value) -> Update:
 @instruction("atom", agreement=Agreement.NEVER)
 @instruction("red", writes=False)
 def atomic(step: Step) -> None:
-    take_order(step)
+    if take_order(step) in ("release", "acq_rel", "sc"):
+        release(step)
     step.take("noftz")
     how, count = step.need(*UPDATES), take_count(step)
     type_ = step.need(*BITS, *INTEGERS, "b128", "f32", "f64", *HALVES)
@@ -74,7 +75,7 @@ def atomic(step: Step) -> None:
     targets = step.items(0) if first else []
     if any(len(each) != count for each in (*lists, targets) if each):
         raise step.damaged()
-    addresses = access.host_addresses()
+    addresses = access.prepare_atomic(list(map(step.taint, lists[-1])), replaces=how == "exch")
     data = step.spill(*(step.get(each, type_) for items in lists for each in items))
     with step.ir.each_lane(step.mask) as lane:
         start = (addresses + lane * 8).load("ptr")
@@ -87,6 +88,9 @@ def atomic(step: Step) -> None:
             places = [data + (lane + (at + n * count) * WARP) * size for n in range(len(lists))]
             operands = [place.load(kind) for place in places]
             places[0].store(_apply(start + at * size, update, operands, access.space))
+    step.watch("kg_after_atomic", step.mask, size, count)
+    if any(each.name in step.function.read for each in outputs_of(step.instruction)):
+        step.watch("kg_acquire")
     for at, target in enumerate(targets):
         step.set((data + at * WARP * size).load(kind, WARP), target)
 

@@ -10,10 +10,11 @@ from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.affine import ones
 from kernelgate.emulator.codegen.forms import Agreement, instruction
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
-from kernelgate.emulator.codegen.isa.warps import meet
+from kernelgate.emulator.codegen.isa.warps import meet, own_taint
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Operand
+from kernelgate.emulator.sanitizer.spreading import as_bytes, nonzero_bytes
 
 _SIDE, _PAIRS = 8, 4
 
@@ -54,13 +55,25 @@ def _rows(step: Step, which: int, matrices: int) -> Access:
     return access
 
 
+def _finish_together(step: Step) -> None:
+    """A row counts as the access of the lane that names it, though all lanes take part."""
+    step.watch("kg_met", ALL_LANES, 0, step.number)
+
+
 @instruction("ldmatrix", agreement=Agreement.NEVER)
 def load_matrices(step: Step) -> None:
     targets, transposes = _registers(step, 0), step.take("trans")
-    pairs = _rows(step, 1, len(targets)).load()
+    rows = _rows(step, 1, len(targets))
+    taints, pairs = [as_bytes(each) for each in rows.taints() if each is not None], rows.load()
+    _finish_together(step)
+
+    def matrix(at: int, words: Sequence[Value]) -> Value:
+        found = _gathered(words, [(n % _PAIRS, at * _SIDE + n // _PAIRS) for n in range(WARP)])
+        return _transposed(found) if transposes else found
+
     for at, target in enumerate(targets):
-        matrix = _gathered(pairs, [(n % _PAIRS, at * _SIDE + n // _PAIRS) for n in range(WARP)])
-        step.set(_transposed(matrix) if transposes else matrix, target)
+        step.set(matrix(at, pairs), target)
+        step.set_taint(nonzero_bytes(matrix(at, taints)) if taints else None, target)
 
 
 @instruction("stmatrix", writes=False)
@@ -70,10 +83,13 @@ def store_matrices(step: Step) -> None:
     places = [divmod(lane % (len(matrices) * _SIDE), _SIDE) for lane in range(WARP)]
     sources = ([(at, row * _PAIRS + pair) for at, row in places] for pair in range(_PAIRS))
     pairs = [_gathered(matrices, each) for each in sources]
-    _rows(step, 0, len(matrices)).store(pairs)
+    _rows(step, 0, len(matrices)).store(pairs, [])
+    _finish_together(step)
 
 
 @instruction("movmatrix", agreement=Agreement.NEVER)
 def transpose_matrix(step: Step) -> None:
     step.ignore(("sync", "aligned", "m8n8", "trans", "b16"))
     step.set(_transposed(_of_all_lanes(step, step.get(1, "b32"))))
+    taint = own_taint(step, 1)
+    step.set_taint(taint if taint is None else nonzero_bytes(_transposed(as_bytes(taint))))

@@ -1,5 +1,6 @@
 """Loads, stores and fences."""
 
+from kernelgate.emulator.codegen.abi import Strength
 from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.forms import instruction
 from kernelgate.emulator.codegen.packing import pack, unpack
@@ -26,6 +27,10 @@ def take_order(step: Step) -> str:
     return step.take(*_ORDERS)
 
 
+def release(step: Step) -> None:
+    step.watch("kg_release", int("cta" not in step.instruction.modifiers))
+
+
 def take_count(step: Step) -> int:
     return int(step.take("v2", "v4", "v8")[1:] or 1)
 
@@ -38,11 +43,14 @@ def load(step: Step) -> None:
         raise step.damaged()
     halves = 2 if bits == 128 else 1
     access = Access(step, 1, bits // 8 // halves, count * halves)
-    values = access.load(volatile=order not in ("", "weak"))
+    taints, values = access.taints(), access.load(volatile=order not in ("", "weak"))
     if order == "acquire":
         step.ir.line("fence acquire")
+    if access.watch.strength is not Strength.PLAIN:
+        step.watch("kg_acquire")
     for at, target in enumerate(targets):
         step.set(pack(values[at * halves : (at + 1) * halves]).view(kind_of(type_)), target)
+        step.set_taint(taints[at] if halves == 1 else None, target)
 
 
 @instruction("st", writes=False)
@@ -56,7 +64,9 @@ def store(step: Step) -> None:
     values = [part for each in sources for part in unpack(step.get(each, type_), f"u{bits}")]
     if order == "release":
         step.ir.line("fence release")
-    Access(step, 0, bits // 8, len(values)).store(values)
+        release(step)
+    taints = [step.taint(each) for each in sources] if len(values) == count else []
+    Access(step, 0, bits // 8, len(values)).store(values, taints)
 
 
 @instruction("membar", "fence", writes=False)
@@ -64,6 +74,8 @@ def fence(step: Step) -> None:
     """The threads of a block share one thread of the host, and need no fence among them."""
     if "cta" not in step.instruction.modifiers:
         step.ir.line("fence seq_cst")
+    if "proxy" not in step.instruction.modifiers:
+        release(step)
     step.ignore(step.instruction.modifiers)
     step.ignore_operands()
 

@@ -1,6 +1,7 @@
 """The instructions by which the threads of a warp wait for one another and exchange values."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from kernelgate.emulator.codegen.abi import Meeting
@@ -10,6 +11,7 @@ from kernelgate.emulator.codegen.ir import WARP, Slot, Value
 from kernelgate.emulator.codegen.isa.atomics import UPDATES
 from kernelgate.emulator.codegen.isa.floats import extreme_of
 from kernelgate.emulator.codegen.step import Step
+from kernelgate.emulator.ptx.model import Operand
 
 
 def meet(
@@ -34,6 +36,11 @@ def meet(
         present.set(ir.call("kg_meet", "u32", step.warp, step.mask, named, meeting, step.number))
         values.set(step.scratch().load("u64", WARP).to(value.kind))
         step.function.drop_lost_lanes()
+    if step.function.plan.watches:
+        named_too = (
+            (members >> step.lane_ids & 1).differs(0).as_mask() if members.lanes > 1 else named
+        )
+        step.watch("kg_met", named, step.mask & ~named_too, step.number)
     return members & present.get(), values.get()
 
 
@@ -68,17 +75,33 @@ def shuffle(step: Step) -> None:
     _, values = meet(step, Meeting.SHUFFLE, value)
     if b is not None and c is not None:
         pairs = [_source_lane(mode, lane, b, c) for lane in range(WARP)]
-        result = values.permuted([at if ok else lane for lane, (at, ok) in enumerate(pairs)])
-        inside = step.ir.vector("u1", [ok for _, ok in pairs])
+        order = [at if ok else lane for lane, (at, ok) in enumerate(pairs)]
+        inside, move = step.ir.vector("u1", [ok for _, ok in pairs]), partial(_reordered, order)
     else:
         lanes = step.lane_ids.signed
         sources, inside = _source_lane(mode, lanes, step.get(2, "s32"), step.get(3, "s32"))
-        start = step.spill(values, inside.pick(sources, lanes))
-        step.ir.call("kg_permute", "void", start)
-        result = start.load("u32", WARP)
-    step.set(result, targets[0])
+        move = partial(_fetched, step, inside.pick(sources, lanes))
+    step.set(move(values), targets[0])
+    taint = own_taint(step, 1)
+    step.set_taint(taint if taint is None else move(taint), targets[0])
     if targets[1:]:
         step.set(inside, targets[1])
+
+
+def _reordered(order: list[int], values: Value) -> Value:
+    return values.permuted(order)
+
+
+def _fetched(step: Step, sources: Value, values: Value) -> Value:
+    start = step.spill(values.to("u32"), sources)
+    step.ir.call("kg_permute", "void", start)
+    return start.load("u32", WARP).to(values.kind)
+
+
+def own_taint(step: Step, which: int | Operand) -> Value | None:
+    """That of the lanes which are running. The others' is stale, and counts as none."""
+    taint = step.taint(which)
+    return taint if taint is None else step.mask.as_lanes().pick(taint, 0)
 
 
 @instruction("vote", agreement=Agreement.BY_MEMBERS)

@@ -11,6 +11,7 @@
 #include "errors.h"
 #include "messages.h"
 #include "nvidia.h"
+#include "storages.h"
 #include "support.h"
 #include "values.h"
 
@@ -19,7 +20,10 @@ typedef struct Entry {
   Allocation allocation;
 } Entry;
 
+enum { QUARANTINED = 64 };
+
 static Entry *entries;
+static Region freed[QUARANTINED];
 static size_t used[MOST_DEVICES];
 
 int out_of_memory(void) {
@@ -59,7 +63,10 @@ static void remember(Allocation allocation) {
   allocation.device = current_device();
   Entry entry = {.next = entries, .allocation = allocation};
   entries = duplicate(&entry, sizeof entry);
-  forget_values(region_at(allocation.start, allocation.size));
+  Region region = region_at(allocation.start, allocation.size);
+  forget_values(region);
+  /* The host, or another process, writes to the other kinds with no call that could be seen. */
+  if (!allocation.is_reserved) add_storage(region, !allocation.counted || kernelgate_captures);
 }
 
 void adopt_memory(void *start, size_t size, int type) {
@@ -147,13 +154,42 @@ void give_to_graph(void *start) {
   }
 }
 
+bool make_pool(const void *address) {
+  LOCKED;
+  for (Entry *entry = entries; entry; entry = entry->next) {
+    Allocation *each = &entry->allocation;
+    if ((uintptr_t)address - (uintptr_t)each->start >= each->size) continue;
+    each->is_pool = true;
+    return each->type == cudaMemoryTypeDevice;
+  }
+  return false;
+}
+
+static void quarantine(Region region) {
+  static size_t next;
+  Region *oldest = &freed[next++ % QUARANTINED];
+  if (oldest->size) munmap((void *)oldest->start, oldest->size);
+  *oldest = region;
+  mmap((void *)region.start, region.size, PROT_NONE,
+       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+}
+
+Region freed_at(uint64_t address) {
+  LOCKED;
+  for (const Region *each = freed; each < freed + QUARANTINED; each++) {
+    if (address - each->start < each->size) return *each;
+  }
+  return (Region){0};
+}
+
 int release_allocation(void *start) {
   LOCKED;
   for (Entry **link = &entries; *link; link = &(*link)->next) {
     Entry *entry = *link;
     if (entry->allocation.start != start) continue;
     unmap_blocks(region_at(start, entry->allocation.size));
-    if (entry->allocation.ours) munmap(start, entry->allocation.size);
+    if (entry->allocation.ours) quarantine(region_at(start, entry->allocation.size));
+    remove_storages(region_at(start, entry->allocation.size));
     forget_values(region_at(start, entry->allocation.size));
     give_back_memory(entry->allocation.device, entry->allocation.counted);
     *link = entry->next;

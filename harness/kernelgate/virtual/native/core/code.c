@@ -49,6 +49,9 @@ static bool open_library(Code *code, CodeReply reply) {
       .find = reach_for,
       .output = stdout,
       .budget = reply.budget,
+      .watcher = reply.is_checked ? &WATCHER : NULL,
+      .is_seeded = reply.seed >= 0,
+      .seed = reply.seed >= 0 ? reply.seed : 0,
   };
   return true;
 }

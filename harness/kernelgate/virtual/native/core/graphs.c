@@ -21,7 +21,7 @@ typedef struct Saved {
   long allocation;
 } Saved;
 
-static void widen(Progress *progress, size_t streams) {
+void widen(Progress *progress, size_t streams) {
   if (streams <= progress->streams) return;
   progress->nodes = realloc(progress->nodes, streams * sizeof(size_t));
   while (progress->streams < streams) progress->nodes[progress->streams++] = 0;

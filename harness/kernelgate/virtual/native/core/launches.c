@@ -79,14 +79,20 @@ static void set_axes(uint32_t axes[3], Extent extent) {
   axes[0] = extent.x, axes[1] = extent.y, axes[2] = extent.z;
 }
 
-static Launch *new_launch(Kernel *kernel, Shape shape, LaunchReply reply, Arguments arguments) {
+static Launch *new_launch(Kernel *kernel, Shape shape, LaunchReply reply, Arguments arguments,
+                          bool is_captured) {
   Code *code = code_of(kernel, reply.code);
-  size_t size = (sizeof(Launch) + code->parameter_bytes) / PARAMETER_ALIGNMENT + 1;
+  size_t words = code->parameter_bytes / sizeof(uint64_t) + 1;
+  size_t word_size = sizeof(uint64_t) + (is_captured ? sizeof(Home) : 0);
+  size_t size = (sizeof(Launch) + words * word_size) / PARAMETER_ALIGNMENT + 1;
   Launch *launch = aligned_alloc(PARAMETER_ALIGNMENT, size * PARAMETER_ALIGNMENT);
   launch->code = code;
   launch->ruling = reply.decision.ruling;
   launch->death = reply.death;
   launch->has_arguments = copy_arguments(launch, arguments);
+  launch->homes = (Home *)(launch->parameters + words * sizeof(uint64_t));
+  launch->home_count = 0;
+  if (is_captured && launch->has_arguments) remember_homes(launch);
   launch->grid = code->grid;
   set_axes(launch->grid.grid, shape.grid);
   set_axes(launch->grid.block, shape.block);
@@ -106,7 +112,7 @@ static Did event_of(const Launch *launch, Fate fate) {
 static void replay_launch(const Work *work) {
   Launch *launch = work->owned;
   launch->site.test = getenv("PYTEST_CURRENT_TEST");
-  Did event = event_of(launch, run_launch(launch, NULL));
+  Did event = event_of(launch, run_launch(launch, NULL, true));
   event.is_replay = true;
   if (event.fate != FATE_RAN) tell_did(event, GO_ON);
 }
@@ -115,7 +121,8 @@ static void start(Launch *launch, void *stream) {
   Graph *capture = capture_of(stream);
   launch->site = locate(HOOK_LAUNCHED, 0, &launch->buffer);
   launch->cover = launch->buffer.answer;
-  Fate fate = run_launch(launch, capture);
+  WORKING_ON(stream);
+  Fate fate = run_launch(launch, capture, false);
   bool cpu_stands_in = launch->cover != COVER_NONE && fate != FATE_RAN;
   if (cpu_stands_in) notify_python(HOOK_NOT_RUN, 0);
   tell_did(event_of(launch, fate), GO_ON);
@@ -146,6 +153,6 @@ int launch(const void *key, const cudaLaunchConfig_t *config, Arguments argument
     if (capture && code != cudaErrorInvalidConfiguration) capture->invalidated = true;
     return code;
   }
-  start(new_launch(kernel, question.shape, reply, arguments), config->stream);
+  start(new_launch(kernel, question.shape, reply, arguments, capture), config->stream);
   return CUDA_SUCCESS;
 }

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "blocks.h"
+#include "storages.h"
 #include "support.h"
 #include "values.h"
 
@@ -25,8 +26,9 @@ const Mapping *mapping_in(Region region) {
 void share_block(Block *block) {
   LOCKED;
   for (const Mapping *each = mappings; each; each = each->next) {
-    if (each->block == block && kernelgate_is_unknown(each->region))
-      block->header->is_unknown = true;
+    if (each->block != block) continue;
+    if (kernelgate_is_unknown(each->region)) block->header->is_unknown = true;
+    note_written(each->region);
   }
   block->header->is_shared = has_shared = true;
   kernelgate_any_unknown = true;

@@ -3,6 +3,7 @@
 
 #include "allocations.h"
 #include "blocks.h"
+#include "nvidia.h"
 #include "running.h"
 #include "support.h"
 #include "values.h"
@@ -35,6 +36,8 @@ Region reach_for(void *context, uint64_t address, bool writes) {
   Reach *reach = context;
   LOCKED;
   Region region = storage_at(address);
+  reach->met_others_memory |= allocation_at((const void *)address).type != cudaMemoryTypeDevice ||
+                              mapping_in((Region){address, 1});
   if (!region.size) {
     if (!device_reads_any_memory()) return region;
     /* The host goes on using such memory, so none of it can be undone after a capture. */

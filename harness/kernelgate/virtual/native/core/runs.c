@@ -22,23 +22,42 @@ static int64_t now(void) {
 static int error_of(Ending ending) {
   if (ending == ENDING_ILLEGAL_ADDRESS) return CUDA_ERROR_ILLEGAL_ADDRESS;
   if (ending == ENDING_MISALIGNED_ADDRESS) return CUDA_ERROR_MISALIGNED_ADDRESS;
+  if (ending == ENDING_HANG) return CUDA_ERROR_LAUNCH_TIMEOUT;
   return ending == ENDING_ASSERT ? CUDA_ERROR_ASSERT : CUDA_ERROR_LAUNCH_FAILED;
 }
 
-static void report_fault(const Launch *launch, const GridResult *result) {
-  Faulted fault = {
+static Culprit culprit_of(Actor actor) {
+  const uint32_t *block = actor.block, *thread = actor.thread;
+  return (Culprit){
+      actor.instruction, {block[0], block[1], block[2]}, {thread[0], thread[1], thread[2]}};
+}
+
+/* `error` is zero for one that the kernel went on from. */
+static void report_fault(const Launch *launch, const Fault *fault, int error) {
+  SiteBuffer name;
+  Faulted message = {
       .ruling = launch->ruling,
       .code = launch->code->id,
-      .ending = result->ending,
-      .error = error_of(result->ending),
-      .instruction = result->instruction,
-      .block = {result->block[0], result->block[1], result->block[2]},
-      .thread = {result->thread[0], result->thread[1], result->thread[2]},
-      .deed = result->deed,
+      .kind = fault->kind,
+      .error = error,
+      .actor = culprit_of(fault->actor),
+      .other = culprit_of(fault->other),
+      .parameter = fault->parameter,
+      .is_shared = fault->is_shared,
+      .accessed = {fault->accessed.start, fault->accessed.size},
+      .storage = {fault->storage.start, fault->storage.size},
+      .tensor = name_tensor(fault->is_shared ? 0 : fault->storage.start, &name),
+      .deed = fault->deed,
       .site = launch->site,
   };
-  tell_faulted(fault, WAIT);
-  note_kernel_death(fault.error);
+  tell_faulted(message, WAIT);
+  if (error) note_kernel_death(error);
+}
+
+/* Whether what a run has found is the kernel's own doing. What a graph's inputs hold during its
+ * capture means nothing, and nor do values that no kernel computed. */
+static bool is_sound(const Reach *reach) {
+  return reach->launch->code->fate == FATE_RAN && !reach->capture && !reach->met_unknown;
 }
 
 /* FATE_RAN if it is to be run. */
@@ -55,6 +74,11 @@ static Fate fate_before(const Launch *launch) {
 
 static Fate fate_after(const Launch *launch, const GridResult *result, const Reach *reach) {
   Code *code = launch->code;
+  bool is_blamed = (result->finding_count || result->ending > ENDING_NO_MEMORY) &&
+                   is_sound(reach) && !notify_python(HOOK_HAS_READ_UNKNOWN, 0);
+  for (uint32_t at = 0; is_blamed && at < result->finding_count; at++) {
+    report_fault(launch, &result->findings[at], CUDA_SUCCESS);
+  }
   if (result->ending == ENDING_TOO_LARGE || result->ending == ENDING_OVER_BUDGET) {
     code->attempts = code->too_large == launch->ruling ? code->attempts + 1 : 1;
     code->too_large = launch->ruling;
@@ -62,23 +86,29 @@ static Fate fate_after(const Launch *launch, const GridResult *result, const Rea
   }
   code->attempts = 0;
   if (result->ending == ENDING_NO_MEMORY) return FATE_NO_MEMORY;
-  /* What a graph's inputs hold during its capture means nothing. */
   if (result->ending == ENDING_DONE || code->fate != FATE_RAN || reach->capture) return code->fate;
-  if (reach->met_unknown || notify_python(HOOK_HAS_READ_UNKNOWN, 0)) return FATE_ON_UNKNOWN_VALUES;
-  report_fault(launch, result);
+  if (!is_blamed) return FATE_ON_UNKNOWN_VALUES;
+  report_fault(launch, &result->fault, error_of(result->ending));
   return FATE_RAN;
 }
 
-static Fate emulate(const Launch *launch, Graph *capture) {
-  Reach reach = {.capture = capture};
+static Fate emulate(const Launch *launch, Graph *capture, bool is_replay) {
+  Reach reach = {launch, capture, is_replay, .stream = working_stream()};
   GridResult result;
   Grid grid = launch->grid;
   grid.context = &reach;
   if (capture) grid.covered = NULL, grid.output = NULL;
   int64_t start = now();
+  count_running(+1);
   launch->code->run(&grid, &result);
+  count_running(-1);
   time_spent += now() - start;
   Fate fate = fate_after(launch, &result, &reach);
+  leave_footprints(&reach, is_sound(&reach) && !result.finding_count);
+  /* A kernel that has stopped halfway is not to blame for what it has left unwritten. */
+  for (size_t at = 0; result.ending != ENDING_DONE && at < reach.written.count; at++) {
+    note_written(reach.written.each[at]);
+  }
   if (fate == FATE_RAN ? reach.met_unknown : launch->cover == COVER_NONE) {
     for (size_t at = 0; at < reach.written.count; at++) lose_values(reach.written.each[at]);
   }
@@ -99,9 +129,9 @@ static void lose_outputs(const Launch *launch) {
   lose_variables(code->module);
 }
 
-Fate run_launch(const Launch *launch, Graph *capture) {
+Fate run_launch(const Launch *launch, Graph *capture, bool is_replay) {
   Fate fate = fate_before(launch);
-  if (fate == FATE_RAN) fate = emulate(launch, capture);
+  if (fate == FATE_RAN) fate = emulate(launch, capture, is_replay);
   if (fate == FATE_RAN || fate == FATE_AFTER_FAULT) return fate;
   if (launch->death && !capture) note_kernel_death(launch->death);
   if (launch->cover == COVER_NONE) lose_outputs(launch);

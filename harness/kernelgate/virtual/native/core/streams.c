@@ -15,13 +15,25 @@ bool is_legacy_stream(void *stream) {
   return stream ? (uintptr_t)stream == CU_STREAM_LEGACY : !null_stream_is_per_thread();
 }
 
+static const Stream *newest;
+static _Atomic size_t stream_count;
+
+Stream *new_stream(Stream stream) {
+  Stream *made = duplicate(&stream, sizeof stream);
+  stream_count++;
+  newest = made;
+  return made;
+}
+
+bool has_other_streams(const Stream *stream) { return stream_count > (stream == newest); }
+
 Stream *stream_of(void *stream) {
   static Stream legacy[MOST_DEVICES];
   /* A capture may outlive the thread. */
   static __thread Stream *per_thread;
   if (is_legacy_stream(stream)) return &legacy[current_device()];
   if (stream && (uintptr_t)stream != CU_STREAM_PER_THREAD) return stream;
-  if (!per_thread) per_thread = calloc(1, sizeof(Stream));
+  if (!per_thread) per_thread = new_stream((Stream){0});
   return per_thread;
 }
 
@@ -58,11 +70,13 @@ void kernelgate_record(void *stream, long step) {
 }
 
 void submit(void *stream, Work work) {
+  WORKING_ON(stream);
   if (!capture_work(stream, work)) work.run(&work);
 }
 
 int submit_write(void *stream, Work work, void *written, size_t size) {
   if (current_fault()) return current_fault();
+  WORKING_ON(stream);
   if (capture_work(stream, work)) kernelgate_preserve(stream, written, size);
   work.run(&work);
   return CUDA_SUCCESS;

@@ -6,6 +6,7 @@
 #include "hook.h"
 #include "nvidia.h"
 #include "regions.h"
+#include "storages.h"
 #include "support.h"
 #include "values.h"
 
@@ -29,6 +30,7 @@ void forget_values(Region region) {
 void kernelgate_mark(Region region, bool is_unknown) {
   LOCKED;
   if (is_unknown) {
+    note_written(region);
     add_region(&unknown, region);
     lose_shared_values(region);
     kernelgate_any_unknown |= unknown.count > 0;

@@ -9,6 +9,7 @@
 #include "device.h"
 #include "errors.h"
 #include "nvidia.h"
+#include "storages.h"
 #include "support.h"
 #include "values.h"
 
@@ -141,6 +142,7 @@ static void run_product(const Work *work) {
   bool unknown = reads_unknown(p);
   bool dense = written.size == p->batches * p->d.rows * p->d.columns * size_of_element(p->d.type);
   if (unknown || dense) kernelgate_mark(written, unknown);
+  note_touch(written, dense ? TOUCH_WRITES : TOUCH_WRITES | TOUCH_SPARSE, "cuBLAS");
   double *a = calloc(p->a.rows * depth + 1, sizeof *a);
   for (int64_t batch = 0; batch < p->batches; batch++) {
     for (int64_t i = 0; i < p->a.rows; i++) {

@@ -86,5 +86,6 @@ int cuDevicePrimaryCtxGetState(UNUSED int device, unsigned *flags, int *active) 
 
 int cuCtxSynchronize(void) {
   int code = check_device_wait();
+  if (!code) host_waits_for_all();
   return code ? code : notice_fault();
 }

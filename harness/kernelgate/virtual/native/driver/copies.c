@@ -8,6 +8,7 @@
 #include "errors.h"
 #include "hook.h"
 #include "nvidia.h"
+#include "storages.h"
 #include "support.h"
 #include "values.h"
 
@@ -29,6 +30,8 @@ static void run_copy(const Work *work) {
   } else {
     kernelgate_mark(region_at(work->copy.to, work->copy.size), unknown);
   }
+  note_touch(region_at(work->copy.from, work->copy.size), TOUCH_READS, "a copy");
+  note_touch(region_at(work->copy.to, work->copy.size), TOUCH_WRITES, "a copy");
   memmove(work->copy.to, work->copy.from, work->copy.size);
 }
 
@@ -51,6 +54,8 @@ int copy_rows(char *to, const char *from, Rows rows, int kind, void *stream) {
                  .copy = {to + row * rows.to_pitch, from + row * rows.from_pitch, rows.width}};
     code = submit_write(stream, work, work.copy.to, rows.width);
   }
+  /* CUDA may wait for the stream where it cannot reach the host's memory by itself. */
+  if (!code && !(allocation_at(to).size && allocation_at(from).size)) kernelgate_wait_for(stream);
   return code;
 }
 
@@ -60,7 +65,9 @@ int copy_async(void *to, const void *from, size_t size, int kind, void *stream) 
 
 int copy_and_wait(void *to, const void *from, size_t size, int kind) {
   notice_fault();
-  return copy_async(to, from, size, kind, NULL);
+  int code = copy_async(to, from, size, kind, NULL);
+  if (!code) kernelgate_wait_for(NULL);
+  return code;
 }
 
 int cuMemcpy(void *to, const void *from, size_t size) {
@@ -101,6 +108,7 @@ static void run_fill(const Work *work) {
   char *to = work->fill.to;
   size_t width = work->fill.width;
   kernelgate_mark(region_at(to, work->fill.count * width), false);
+  note_touch(region_at(to, work->fill.count * width), TOUCH_WRITES, "a memset");
   if (!work->fill.value) {
     clear_memory(to, work->fill.count * width);
     return;

@@ -15,7 +15,9 @@ struct Event {
   /* The capture that it was last recorded in, or NULL, and the work that came before it there. */
   Graph *graph;
   Progress point;
-  /* A graph records it at each replay, so it is never freed. */
+  /* The work outside captures that came before it. */
+  Progress known;
+  /* A graph uses it at each replay, so it is never freed. */
   bool in_a_graph;
 };
 
@@ -25,6 +27,9 @@ static void record_now(Event *event) {
   event->milliseconds = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
   event->recorded = true;
   event->graph = NULL;
+  LOCKED;
+  clear_progress(&event->known);
+  if (working_stream()) advance(&event->known, working_stream()->known);
 }
 
 int cuEventCreate(Event **out, unsigned flags) {
@@ -38,7 +43,9 @@ unsigned flags_of(const Event *event) { return event->flags; }
 int cuEventDestroy_v2(Event *event) {
   if (!event) return CUDA_ERROR_INVALID_HANDLE;
   clear_progress(&event->point);
-  if (!event->in_a_graph) free(event);
+  if (event->in_a_graph) return CUDA_SUCCESS;
+  clear_progress(&event->known);
+  free(event);
   return CUDA_SUCCESS;
 }
 
@@ -47,6 +54,7 @@ static void run_record(const Work *work) { record_now(work->event); }
 int cuEventRecordWithFlags(Event *event, void *stream, unsigned flags) {
   int code = event ? check_stream(stream) : CUDA_ERROR_INVALID_HANDLE;
   if (code) return code;
+  WORKING_ON(stream);
   LOCKED;
   if (flags & CU_EVENT_RECORD_EXTERNAL) {
     if (!capture_work(stream, (Work){.run = run_record, .event = event}))
@@ -91,16 +99,23 @@ int cuEventSynchronize(Event *event) {
     return invalidate(event->graph, code, "asks about an event that was recorded in a capture");
   }
   if (!code) code = check_unsafe_call();
+  if (!code) host_waits_for(&event->known);
   return code ? code : notice_fault();
 }
 
-int cuStreamWaitEvent(void *stream, const Event *event, unsigned flags) {
+static void run_wait(const Work *work) { stream_waits_for(&work->event->known); }
+
+int cuStreamWaitEvent(void *stream, Event *event, unsigned flags) {
   int code = event ? check_stream(stream) : CUDA_ERROR_INVALID_HANDLE;
   if (code) return code;
   if (flags & CU_EVENT_WAIT_EXTERNAL) {
-    return capture_work(stream, (Work){.run = run_nothing}) ? CUDA_SUCCESS
-                                                            : CUDA_ERROR_ILLEGAL_STATE;
+    if (!capture_work(stream, (Work){.run = run_wait, .event = event}))
+      return CUDA_ERROR_ILLEGAL_STATE;
+    event->in_a_graph = true;
+    return CUDA_SUCCESS;
   }
+  WORKING_ON(stream);
+  stream_waits_for(&event->known);
   code = check_outside_capture(event);
   if (code == CUDA_ERROR_CAPTURED_EVENT)
     return wait_for_capture(stream, event->graph, event->point);

@@ -64,6 +64,7 @@ int cuGraphUpload(const Graph *graph, void *stream) {
 int cuGraphLaunch(const Graph *graph, void *stream) {
   int code = cuGraphUpload(graph, stream);
   if (code) return code;
+  WORKING_ON(stream);
   replay(graph);
   return current_fault();
 }

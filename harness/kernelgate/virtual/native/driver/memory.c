@@ -34,6 +34,7 @@ int cuMemAllocAsync(void **out, size_t size, void *stream) {
 static int free_now(void *start, bool of_host) {
   int code = check_unsafe_call();
   if (code || !start) return code;
+  host_waits_for_all();
   Allocation allocation = allocation_at(start);
   bool fits = allocation.ours && !allocation.is_reserved &&
               (allocation.type == cudaMemoryTypeHost) == of_host;

@@ -10,7 +10,7 @@ enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
 
 int cuStreamCreateWithPriority(void **out, unsigned flags, int priority) {
   Stream stream = {.flags = flags, .priority = priority, .device = current_device()};
-  *out = duplicate(&stream, sizeof stream);
+  *out = new_stream(stream);
   return CUDA_SUCCESS;
 }
 
@@ -63,10 +63,15 @@ int cuStreamSynchronize(void *stream) {
   int code = check_not_captured(stream);
   if (!code) code = check_stream(stream);
   if (!code) code = check_unsafe_call();
+  if (!code) kernelgate_wait_for(stream);
   return code ? code : notice_fault();
 }
 
-static void run_host_function(const Work *work) { work->host.function(work->host.data); }
+/* It may tell the rest of the program that the stream has come this far. */
+static void run_host_function(const Work *work) {
+  host_waits_for(&working_stream()->known);
+  work->host.function(work->host.data);
+}
 
 int cuLaunchHostFunc(void *stream, void (*function)(void *), void *data) {
   int code = check_stream(stream);
@@ -78,6 +83,7 @@ int cuLaunchHostFunc(void *stream, void (*function)(void *), void *data) {
 int cuStreamAddCallback(void *stream, void (*callback)(void *, int, void *), void *data) {
   int code = check_not_captured(stream);
   if (!code) code = check_stream(stream);
+  if (!code) kernelgate_wait_for(stream);
   if (!code) callback(stream, current_fault(), data);
   return code;
 }

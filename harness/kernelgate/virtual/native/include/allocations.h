@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "emulator.h"
+
 typedef struct {
   /* No other has had it. */
   long id;
@@ -21,6 +23,8 @@ typedef struct {
   bool ours;
   /* It was allocated in a capture, where only such memory may be freed. */
   bool of_a_graph;
+  /* torch cuts storages from it. */
+  bool is_pool;
 } Allocation;
 
 /* All zeros, and so of type cudaMemoryTypeUnregistered, where there is none. */
@@ -35,7 +39,11 @@ void set_device_of(void *start, int device);
 /* Takes note of memory that someone else owns. */
 void adopt_memory(void *start, size_t size, int type);
 void give_to_graph(void *start);
+/* For the allocation around this address. Returns whether it is the device's own memory. */
+bool make_pool(const void *address);
 int release_allocation(void *start);
+/* The addresses of the last few that were released are not used again. Empty if it is in none. */
+Region freed_at(uint64_t address);
 
 /* A GPU that shares the host's memory may take any pointer where another needs CUDA's own. */
 bool device_reads_any_memory(void);

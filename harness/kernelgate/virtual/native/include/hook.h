@@ -1,6 +1,8 @@
 /* The hook into this process's Python. Never call it under the lock. */
 #pragma once
 
+#include <stdint.h>
+
 #include "messages.h"
 
 /* How many graphs are being captured. Python reads it before it asks torch, which is slower. */
@@ -15,6 +17,9 @@ typedef struct {
 
 /* The running test, and where Python is. The event is HOOK_LOCATE or HOOK_LAUNCHED. */
 Site locate(HookEvent event, long argument, SiteBuffer *buffer);
+
+/* What the running op calls the tensor whose storage starts here. Empty if it is not known. */
+const char *name_tensor(uint64_t start, SiteBuffer *buffer);
 
 /* Returns the hook's answer, or zero where there is no Python. */
 int notify_python(HookEvent event, long argument);

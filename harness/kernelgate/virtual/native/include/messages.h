@@ -13,6 +13,7 @@ typedef enum {
   HOOK_REPLAY = 3,
   HOOK_NOT_RUN = 4,
   HOOK_HAS_READ_UNKNOWN = 5,
+  HOOK_NAME_TENSOR = 6,
 } HookEvent;
 
 typedef enum {
@@ -191,6 +192,8 @@ typedef struct {
   long long knows_parameters;
   long long budget;
   long long seconds;
+  long long is_checked;
+  long long seed;
 } CodeReply;
 
 typedef struct {
@@ -223,16 +226,48 @@ typedef struct {
 } Did;
 
 typedef struct {
-  long long ruling;
-  long long code;
-  long long ending;
-  long long error;
   long long instruction;
   Extent block;
   Extent thread;
+} Culprit;
+
+typedef struct {
+  unsigned long long start;
+  unsigned long long size;
+} Span;
+
+typedef struct {
+  long long ruling;
+  long long code;
+  long long kind;
+  long long error;
+  Culprit actor;
+  Culprit other;
+  long long parameter;
+  long long is_shared;
+  Span accessed;
+  Span storage;
+  const char *tensor;
   const char *deed;
   Site site;
 } Faulted;
+
+typedef struct {
+  long long ruling;
+  long long code;
+  long long instruction;
+  const char *call;
+  long long writes;
+  long long stream;
+  Site site;
+} Toucher;
+
+typedef struct {
+  Toucher first;
+  Toucher second;
+  long long offset;
+  const char *tensor;
+} Raced;
 
 typedef struct {
   const char *call;
@@ -350,7 +385,7 @@ static inline LaunchReply ask_try_launch(TryLaunch message) {
 
 static inline CodeReply ask_get_code(GetCode message) {
   CodeReply reply;
-  ask_once((Message){"get_code", "i", &message}, "iisssiii", &reply);
+  ask_once((Message){"get_code", "i", &message}, "iisssiiiii", &reply);
   return reply;
 }
 
@@ -365,7 +400,11 @@ static inline void tell_did(Did message, Delivery delivery) {
 }
 
 static inline void tell_faulted(Faulted message, Delivery delivery) {
-  tell((Message){"faulted", "iiiiiiiiiiisssssss", &message}, delivery);
+  tell((Message){"faulted", "iiiiiiiiiiiiiiiiiiiiuuuussssssss", &message}, delivery);
+}
+
+static inline void tell_raced(Raced message, Delivery delivery) {
+  tell((Message){"raced", "iiisiissssssiiisiissssssis", &message}, delivery);
 }
 
 static inline void tell_noticed(Delivery delivery) {

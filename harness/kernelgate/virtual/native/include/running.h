@@ -4,7 +4,7 @@
 #include "hook.h"
 #include "kernels.h"
 #include "regions.h"
-#include "streams.h"
+#include "storages.h"
 
 typedef struct {
   uint32_t offset, size;
@@ -34,6 +34,12 @@ typedef struct Code {
 
 enum { PARAMETER_ALIGNMENT = 128 };
 
+/* A storage that an argument pointed into when a graph was captured. */
+typedef struct {
+  long id;
+  Region block, exact;
+} Home;
+
 /* One accepted launch. A graph keeps it, and so it holds all that it points to. */
 typedef struct {
   Code *code;
@@ -45,6 +51,9 @@ typedef struct {
   Cover cover;
   Site site;
   SiteBuffer buffer;
+  /* They lie after the parameters. */
+  Home *homes;
+  size_t home_count;
   _Alignas(PARAMETER_ALIGNMENT) char parameters[];
 } Launch;
 
@@ -52,16 +61,35 @@ typedef struct {
 Code *code_of(Kernel *kernel, long id);
 
 /* core/runs.c. During a capture it runs too, for the host code that follows, and is then undone. */
-Fate run_launch(const Launch *launch, Graph *capture);
+Fate run_launch(const Launch *launch, Graph *capture, bool is_replay);
 
 /* core/reach.c */
 
+typedef struct {
+  long storage;
+  Footprint *footprint;
+} Print;
+
 /* What one run has reached so far. */
 typedef struct {
+  const Launch *launch;
   Graph *capture;
+  bool is_replay;
+  /* NULL during a capture. */
+  const Stream *stream;
   Regions written;
-  bool met_unknown;
+  Print *prints;
+  size_t print_count;
+  /* The second is for memory that the host or another process writes to. */
+  bool met_unknown, met_others_memory;
 } Reach;
 
 /* A Grid's `find`, whose context is a Reach. */
 Region reach_for(void *context, uint64_t address, bool writes);
+
+/* core/watcher.c */
+
+extern const Watcher WATCHER;
+/* After the run. They are dropped unless `are_sound`. */
+void leave_footprints(Reach *reach, bool are_sound);
+void remember_homes(Launch *launch);

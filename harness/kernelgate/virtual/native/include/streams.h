@@ -41,7 +41,7 @@ typedef struct Work {
 
 void run_nothing(const Work *work);
 
-/* A point in a capture: for each of its streams, how many of that stream's nodes come before. */
+/* A point in time, or in a capture: for each stream, how much of its work comes before. */
 typedef struct {
   size_t *nodes, streams;
 } Progress;
@@ -53,6 +53,9 @@ typedef struct {
   Graph *graph;
   size_t number;
   Progress progress;
+  /* Outside captures: its place in such a count, from its first use on, and what it comes after. */
+  size_t slot;
+  Progress known;
 } Stream;
 
 struct Graph {
@@ -82,6 +85,10 @@ int device_of_stream(void *stream);
 /* The graph that it is capturing into, or NULL. */
 Graph *capture_of(void *stream);
 
+Stream *new_stream(Stream stream);
+/* Whether the program has made any that is not this one. */
+bool has_other_streams(const Stream *stream);
+
 /* Adds the work to the stream's capture, and returns false if there is none. */
 bool capture_work(void *stream, Work work);
 /* Does the work, unless it is captured. */
@@ -101,6 +108,27 @@ void save_until_end(Graph *graph, void *start, size_t size);
 void replay(const Graph *graph);
 void release_graph(Graph *graph);
 
+void widen(Progress *progress, size_t streams);
 void advance(Progress *progress, Progress to);
 bool has_reached(Progress progress, Progress point);
 void clear_progress(Progress *progress);
+
+/* core/clocks.c */
+
+/* To the end of the block, what this thread does is one piece of that stream's work. */
+#define WORKING_ON(stream) \
+  Stream *outer_stream __attribute__((cleanup(end_work), unused)) = begin_work(stream)
+Stream *begin_work(void *stream);
+void end_work(Stream **outer);
+/* NULL during a capture. */
+Stream *working_stream(void);
+
+/* Whether this work of the stream in that slot comes before the working stream's, or the host's. */
+bool stream_has_seen(size_t slot, size_t time);
+bool host_has_seen(size_t slot, size_t time);
+
+/* The first is for the working stream. Python calls the last too. */
+void stream_waits_for(const Progress *point);
+void host_waits_for(const Progress *point);
+void host_waits_for_all(void);
+void kernelgate_wait_for(void *stream);

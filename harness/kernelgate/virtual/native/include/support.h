@@ -21,6 +21,6 @@ size_t whole_pages(size_t size);
 
 /* Holds the lock to the end of the block. It is recursive, and guards all shared state.
  * Python must not be called under it, since that needs the GIL. */
-#define LOCKED int held __attribute__((cleanup(release_lock), unused)) = take_lock()
+#define LOCKED int lock_held __attribute__((cleanup(release_lock), unused)) = take_lock()
 int take_lock(void);
 void release_lock(int *held);

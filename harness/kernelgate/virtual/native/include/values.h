@@ -7,7 +7,7 @@ static inline Region region_at(const void *start, size_t size) {
   return (Region){(uintptr_t)start, size};
 }
 
-/* core/tensors.c */
+/* core/storages.c */
 
 /* The tensor's storage that holds this address. Where torch has none there, all of its allocation
  * up to the next storages. Empty outside the allocations. */

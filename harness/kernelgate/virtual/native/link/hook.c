@@ -19,6 +19,12 @@ Site locate(HookEvent event, long argument, SiteBuffer *buffer) {
   return site;
 }
 
+const char *name_tensor(uint64_t start, SiteBuffer *buffer) {
+  buffer->text[0] = '\0';
+  if (hook && start) hook(HOOK_NAME_TENSOR, start, buffer->text, sizeof buffer->text);
+  return buffer->text;
+}
+
 int notify_python(HookEvent event, long argument) {
   return hook ? hook(event, argument, NULL, 0) : 0;
 }

@@ -9,6 +9,7 @@
 #include "errors.h"
 #include "nvidia.h"
 #include "ranks.h"
+#include "storages.h"
 #include "support.h"
 #include "values.h"
 
@@ -109,12 +110,17 @@ static void run_receives(const Work *work) {
     }
     discard_letter(letter);
   }
-  kernelgate_mark(region_at(op->output, size_of_side(op, op->from, GATHERS)), unknown);
+  Region written = region_at(op->output, size_of_side(op, op->from, GATHERS));
+  kernelgate_mark(written, unknown);
+  note_touch(written, TOUCH_WRITES, "NCCL");
 }
 
 /* A capture does not run them, since the other ranks need not be there until a replay. */
 static void put_on_stream(Operation *op, void (*run)(const Work *)) {
   void *kept = capture_of(op->stream) ? duplicate(op, sizeof *op) : op;
+  /* What follows in the capture goes on as if they had run. */
+  if (kept != op && run == run_receives)
+    note_written(region_at(op->output, size_of_side(op, op->from, GATHERS)));
   submit(op->stream, (Work){.run = run, .owned = kept});
 }
 

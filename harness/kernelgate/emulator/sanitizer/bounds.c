@@ -1,0 +1,115 @@
+/* Holds each access to the tensor, or the shared variable, that its address was derived from.
+
+   A GPU notices nothing while an access stays within the device's memory. So such a one is a
+   finding and is made all the same, and only one that would leave that memory ends the launch. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "sanitizer.h"
+
+typedef struct {
+  Region region;
+  int32_t parameter;
+} Home;
+
+uint64_t parameter_at(const Run *run, int32_t offset) {
+  uint64_t value;
+  if (offset >= FIRST_VARIABLE) return run->grid->variables[offset - FIRST_VARIABLE];
+  memcpy(&value, (const char *)run->grid->parameters + offset, sizeof value);
+  return value;
+}
+
+static uint64_t bit_of(int32_t parameter) { return UINT64_C(1) << parameter / 8 % 64; }
+
+static Storage storage_at(const Run *run, uint64_t address) {
+  return run->grid->watcher->storage_at(run->grid->context, address);
+}
+
+static uint64_t distance(Region region, uint64_t address) {
+  if (address < region.start) return region.start - address;
+  return holds(region, address, 1) ? 0 : address - region.start - region.size + 1;
+}
+
+/* The nearest storage that the address may be derived from. None if it may come from elsewhere. */
+static Home home_of(const Run *run, const Root *root, uint64_t address) {
+  Home none = {{0}, -1}, home = none;
+  uint32_t ways = 0;
+  for (; root && root->offset >= 0; root++) {
+    Storage storage = storage_at(run, parameter_at(run, root->offset));
+    if (!storage.region.size || storage.is_vacant) continue;
+    ways |= root->ways;
+    if (!home.region.size || distance(storage.region, address) < distance(home.region, address))
+      home = (Home){storage.region, root->offset};
+  }
+  return root && ways == root->ways ? home : none;
+}
+
+static Fault stray(Warp *warp, uint32_t lane, const Access *access, Home home, bool writes) {
+  const char *deed = writes ? "writes {access}" : "reads {access}";
+  Fault fault = fault_of(warp, 1u << lane, access->number, ENDING_ILLEGAL_ADDRESS, deed);
+  fault.accessed = (Region){warp->scratch->addresses[lane], access->size};
+  fault.storage = home.region;
+  fault.parameter = home.parameter;
+  fault.is_shared = access->space == SPACE_SHARED;
+  return fault;
+}
+
+/* A pointer to the start of one storage is also the end of the one before. It was meant as that, if
+   the launch never follows it forwards. */
+static void doubt(Run *run, const Fault *fault) {
+  pthread_mutex_lock(&run->watch->lock);
+  if (!run->watch->doubted && (run->watch->doubted = malloc(sizeof *fault)))
+    *run->watch->doubted = *fault;
+  pthread_mutex_unlock(&run->watch->lock);
+}
+
+void settle_doubt(Run *run) {
+  Fault *fault = run->watch->doubted;
+  if (fault && run->watch->followed & bit_of(fault->parameter)) add_finding(run, fault);
+  free(fault);
+}
+
+static Region within(Region one, Region other) {
+  uint64_t start = one.start > other.start ? one.start : other.start;
+  uint64_t end = one.start + one.size, other_end = other.start + other.size;
+  return (Region){start, (end < other_end ? end : other_end) - start};
+}
+
+static Region check_global(Warp *warp, uint32_t lane, const Access *access, Region reachable,
+                           bool writes) {
+  Run *run = warp->worker->run;
+  uint64_t address = warp->scratch->addresses[lane];
+  Storage there = storage_at(run, address);
+  Home home = home_of(run, access->roots, address);
+  bool is_reachable = holds(reachable, address, access->size);
+  if (!home.region.size && !there.is_vacant) home.region = there.region;
+  if (!home.region.size && !there.is_vacant) return reachable;
+  /* An atomic on a half is made on the word around it. */
+  bool is_widened = access->strength == STRENGTH_SIGNAL && holds(home.region, address, 1);
+  if (is_reachable && is_widened && !holds(home.region, address, access->size))
+    return (Region){address, access->size};
+  if (holds(home.region, address, access->size)) {
+    if (home.parameter >= 0)
+      __atomic_fetch_or(&run->watch->followed, bit_of(home.parameter), __ATOMIC_RELAXED);
+    return is_reachable ? within(reachable, home.region) : reachable;
+  }
+  Fault fault = stray(warp, lane, access, home, writes);
+  if (!is_reachable || !there.region.size) die_of(warp, &fault);
+  bool may_be_an_end = home.parameter >= 0 && !there.is_vacant &&
+                       parameter_at(run, home.parameter) == there.region.start + there.region.size;
+  (may_be_an_end ? doubt : add_finding)(run, &fault);
+  return reachable;
+}
+
+Region check_bounds(Warp *warp, uint32_t lane, const Access *access, Region reachable,
+                    bool writes) {
+  if (access->space == SPACE_GLOBAL) return check_global(warp, lane, access, reachable, writes);
+  if (!access->shared_start) return reachable;
+  Run *run = warp->worker->run;
+  bool is_reachable = holds(reachable, warp->scratch->addresses[lane], access->size);
+  if (is_reachable && !is_news(run, ENDING_ILLEGAL_ADDRESS, access->number)) return reachable;
+  Fault fault = stray(warp, lane, access, (Home){likely_region(warp, access), -1}, writes);
+  if (!is_reachable) die_of(warp, &fault);
+  add_finding(run, &fault);
+  return reachable;
+}

@@ -1,0 +1,113 @@
+/* Tells a launch that will never end from one that is slow.
+
+   A worker that has long been at the same blocks opens a window, which the next change to memory
+   closes. While it is open, each fragment's state is sampled whenever it gives way. One that comes
+   back to an earlier state will go round for ever, unless another lets it out. So if every fragment
+   of every worker is going round or waiting, in two windows in a row, nothing will ever change. */
+#include <string.h>
+
+#include "sanitizer.h"
+
+enum { PATIENCE = 1 << 20 };
+
+void note_change(Run *run) {
+  if (suspects_hang(run)) run->watch->window = 0;
+}
+
+static void open_window(RunWatch *watch, bool is_confirming) {
+  watch->is_confirming = is_confirming;
+  watch->stuck = 0;
+  watch->window = ++watch->last_window;
+}
+
+void note_spent(Worker *worker, int64_t spent) {
+  RunWatch *watch = worker->run->watch;
+  /* What a loop that waits for a time has read of the clock may be in no register. */
+  if ((worker->watch->spent += spent) < PATIENCE || worker->run->grid->program->reads_clock) return;
+  worker->watch->spent = 0;
+  pthread_mutex_lock(&watch->lock);
+  if (!watch->window && !watch->has_company) open_window(watch, false);
+  pthread_mutex_unlock(&watch->lock);
+}
+
+static uint64_t hash_into(uint64_t hash, const char *start, size_t size) {
+  for (uint64_t at = 0, word; at + sizeof word <= size; at += sizeof word) {
+    memcpy(&word, start + at, sizeof word);
+    hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
+    hash ^= hash >> 29;
+  }
+  return hash;
+}
+
+/* All registers are on its stack while it gives way. */
+static uint64_t state_of(const Fragment *fragment) {
+  Region local = window(fragment->warp, SPACE_LOCAL);
+  uint64_t hash = hash_into(fragment->lanes, (const char *)local.start, local.size);
+  return hash_into(hash, fragment->pointer, fragment->stack->top - fragment->pointer);
+}
+
+/* Brent's method. `strides` counts the turns of fragments that are not known to go round. */
+void observe(Worker *worker, Fragment *fragment) {
+  WorkerWatch *watch = worker->watch;
+  if (worker->ended) return note_change(worker->run);
+  Cycle *cycle = &fragment->cycle;
+  uint32_t window = worker->run->watch->window;
+  uint64_t state = state_of(fragment);
+  if (cycle->window != window) *cycle = (Cycle){.window = window, .anchor = ~state};
+  if (state == cycle->anchor) {
+    cycle->closed_at = cycle->anchored_at;
+    cycle->anchored_at = watch->strides;
+  } else if (!cycle->closed_at) {
+    watch->strides++;
+    cycle->samples++;
+    if (cycle->samples & (cycle->samples - 1)) return;
+    cycle->anchor = state;
+    cycle->anchored_at = watch->strides;
+  }
+}
+
+/* One that goes round, if all others do too or wait. */
+static const Fragment *find_stuck(const Worker *worker, uint32_t window) {
+  const Fragment *found = NULL;
+  for (const Block *block = worker->resident; block; block = block->next) {
+    if (block->started < worker->run->warps) return NULL;
+    for (uint32_t index = worker->run->warps; index--;) {
+      const Fragment *first = block->warps[index].turn, *each = first;
+      for (bool more = first; more; more = (each = each->next) != first) {
+        bool goes_round = each->cycle.window == window && each->cycle.closed_at;
+        if (goes_round ? each->cycle.closed_at != worker->watch->strides : each->waiting == READY)
+          return NULL;
+        if (goes_round) found = each;
+      }
+    }
+  }
+  return found;
+}
+
+static void report(Run *run, const Fragment *stuck) {
+  const Grid *grid = run->grid;
+  run->watch->window = 0;
+  run->watch->has_company = grid->program->polls && grid->watcher->has_company(grid->context);
+  if (run->watch->has_company) return;
+  uint32_t lanes = stuck->named & stuck->lanes ? stuck->named & stuck->lanes : stuck->lanes;
+  Fault fault = fault_of(stuck->warp, lanes, stuck->number, ENDING_HANG,
+                         "is in a loop that never ends: no thread changes anything any more");
+  blame(run, &fault);
+}
+
+void look_for_hang(Worker *worker) {
+  Run *run = worker->run;
+  RunWatch *watch = run->watch;
+  uint32_t window = watch->window;
+  bool awaits_blocks = worker->fruitless_polls && run->claimed < run->blocks && has_room(worker);
+  if (awaits_blocks || worker->watch->stuck_in == window) return;
+  const Fragment *stuck = find_stuck(worker, window);
+  if (!stuck) return;
+  worker->watch->stuck_in = window;
+  pthread_mutex_lock(&watch->lock);
+  if (watch->window == window && ++watch->stuck == watch->working) {
+    /* A worker may have been found stuck just before another's last store arrived. */
+    watch->is_confirming ? report(run, stuck) : open_window(watch, true);
+  }
+  pthread_mutex_unlock(&watch->lock);
+}

@@ -1,0 +1,208 @@
+/* The cells of global memory, and the events that all cells name.
+
+   Cells lie in mappings that cost nothing until they are touched. They are kept from launch to
+   launch, and need no clearing, since each launch's events are newer than all that they name. */
+#define _GNU_SOURCE
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "sanitizer.h"
+
+enum {
+  EVENTS_PER_CLAIM = 256,
+  KEPT_MAPPINGS = 8,
+  LARGEST_KEPT = 1 << 30,
+  /* A block that makes this many with no barrier for all its threads forgets them. */
+  MOST_SHARED_EVENTS = 1 << 20,
+};
+
+typedef struct {
+  void *start;
+  size_t size;
+} Cells;
+
+typedef struct {
+  Shadow shadow;
+  Cells cells;
+} GlobalShadow;
+
+static History history;
+static atomic_uint next_event = 1;
+static Cells kept[KEPT_MAPPINGS];
+
+static void *map_zeros(size_t size) {
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+  return start == MAP_FAILED ? NULL : start;
+}
+
+static void unmap(Cells *cells) {
+  if (cells->size) munmap(cells->start, cells->size);
+  *cells = (Cells){0};
+}
+
+bool begin_history(void) {
+  if (!history.events) history.events = map_zeros((size_t)MOST_EVENTS * sizeof(Event));
+  if (next_event > MOST_EVENTS / 2) {
+    for (Cells *each = kept; each < kept + KEPT_MAPPINGS; each++) unmap(each);
+    next_event = 1;
+  }
+  history.floor = next_event;
+  return history.events;
+}
+
+/* The smallest that will do. */
+static Cells take_cells(size_t size) {
+  Cells *best = NULL;
+  for (Cells *each = kept; each < kept + KEPT_MAPPINGS; each++) {
+    if (each->size >= size && (!best || each->size < best->size)) best = each;
+  }
+  Cells taken = best ? *best : (Cells){map_zeros(size), size};
+  if (best) *best = (Cells){0};
+  return taken.start ? taken : (Cells){0};
+}
+
+/* The largest are kept, while their sum stays within the limit. */
+static void free_shadow(void *node) {
+  GlobalShadow *global = node;
+  Cells *smallest = kept, cells = global->cells;
+  size_t total = cells.size;
+  for (Cells *each = kept; each < kept + KEPT_MAPPINGS; each++) {
+    total += each->size;
+    if (each->size < smallest->size) smallest = each;
+  }
+  if (smallest->size < cells.size && total - smallest->size <= LARGEST_KEPT) {
+    global->cells = *smallest;
+    *smallest = cells;
+  }
+  unmap(&global->cells);
+  free(global);
+}
+
+void drop_shadows(Run *run) { tdestroy(run->watch->shadows, free_shadow); }
+
+static int compare(const void *left, const void *right) {
+  const Region *a = left, *b = right;
+  return a->start < b->start ? -1 : a->start > b->start;
+}
+
+static bool is_an_output(const Run *run, Region region) {
+  for (const int32_t *each = run->grid->program->outputs; *each >= 0; each++) {
+    if (holds(region, parameter_at(run, *each), 1)) return true;
+  }
+  return false;
+}
+
+static bool add_cells(GlobalShadow *global) {
+  Shadow *shadow = &global->shadow;
+  size_t count = ((shadow->region.size + WIDEST_ACCESS) >> shadow->grain) + WARP;
+  global->cells = take_cells(3 * count * sizeof(Cell));
+  Cell *cells = global->cells.start;
+  if (!cells) return false;
+  shadow->first_readers = cells + count;
+  shadow->last_readers = cells + 2 * count;
+  shadow->writers = cells;
+  return true;
+}
+
+static Shadow *shadow_of(Run *run, Storage storage, bool writes) {
+  GlobalShadow **found = tfind(&storage.region, &run->watch->shadows, compare), *global;
+  if (found) {
+    global = *found;
+  } else {
+    if (!(global = calloc(1, sizeof *global))) return NULL;
+    global->shadow = (Shadow){
+        .region = storage.region,
+        .base = storage.region.start & -(uint64_t)WIDEST_ACCESS,
+        .written = storage.written,
+        .grain = run->grid->program->global_grain,
+        .history = &history,
+    };
+    if (!tsearch(global, &run->watch->shadows, compare)) return free(global), NULL;
+    writes |= is_an_output(run, storage.region);
+  }
+  return !writes || global->shadow.writers || add_cells(global) ? &global->shadow : NULL;
+}
+
+static _Noreturn void give_up(Warp *warp, Ending ending) {
+  stop(warp->worker->run, ending);
+  for (;;) suspend(warp->worker);
+}
+
+Shadow *shadow_at(Warp *warp, uint64_t address, bool writes) {
+  Run *run = warp->worker->run;
+  Shadow *shared = &warp->block->watch->shadow;
+  if (holds(shared->region, address, 1)) return shared;
+  Region parameters = {(uintptr_t)run->grid->parameters, run->grid->program->parameter_bytes};
+  if (holds(window(warp, SPACE_LOCAL), address, 1) || holds(parameters, address, 1)) return NULL;
+  Storage storage = run->grid->watcher->storage_at(run->grid->context, address);
+  if (storage.is_vacant || !holds(storage.region, address, 1)) return NULL;
+  pthread_mutex_lock(&run->watch->lock);
+  Shadow *shadow = shadow_of(run, storage, writes);
+  pthread_mutex_unlock(&run->watch->lock);
+  if (!shadow) give_up(warp, ENDING_NO_MEMORY);
+  return shadow;
+}
+
+static uint32_t next_global(Warp *warp) {
+  WorkerWatch *watch = warp->worker->watch;
+  if (watch->next_event == watch->last_event) {
+    watch->next_event = atomic_fetch_add(&next_event, EVENTS_PER_CLAIM);
+    watch->last_event = watch->next_event + EVENTS_PER_CLAIM;
+    if (watch->last_event > MOST_EVENTS) give_up(warp, ENDING_OVER_BUDGET);
+  }
+  return watch->next_event++;
+}
+
+static __attribute__((noinline)) void make_room(Warp *warp, BlockWatch *watch) {
+  if (watch->next_event == MOST_EVENTS) {
+    memset(watch->shadow.writers, 0, watch->cell_room);
+    watch->first_event = watch->history.floor = watch->next_event = 1;
+  } else if (watch->event_room == MOST_SHARED_EVENTS) {
+    watch->history.floor = watch->next_event;
+  } else {
+    uint32_t room = watch->event_room ? 2 * watch->event_room : EVENTS_PER_CLAIM;
+    Event *events = realloc(watch->history.events, room * sizeof(Event));
+    if (!events) give_up(warp, ENDING_NO_MEMORY);
+    watch->history.events = events;
+    watch->event_room = room;
+  }
+}
+
+static uint32_t next_shared(Warp *warp) {
+  BlockWatch *watch = warp->block->watch;
+  while (watch->next_event - watch->history.floor == watch->event_room ||
+         watch->next_event == MOST_EVENTS)
+    make_room(warp, watch);
+  return watch->next_event++;
+}
+
+/* A loop makes the same event again and again. */
+Cell event_of(const Visit *visit, bool writes) {
+  Warp *warp = visit->warp;
+  const BlockWatch *block = warp->block->watch;
+  const History *past = visit->shadow->history;
+  bool is_shared = visit->shadow->is_shared;
+  uint32_t number = visit->spot->cell >> EVENT_SHIFT;
+  if (number >= past->floor && (!is_shared || number < block->next_event)) {
+    const Event *last = &past->events[number - past->floor];
+    if (last->warp == warp->index && last->time == block->now && last->lanes == visit->mask &&
+        last->block == (uint32_t)warp->block->number && last->instruction == visit->access->number)
+      return visit->spot->cell;
+  }
+  number = is_shared ? next_shared(warp) : next_global(warp);
+  past->events[number - past->floor] = (Event){
+      .block = warp->block->number,
+      .lanes = visit->mask,
+      .time = block->now,
+      .fences = atomic_load_explicit(&warp->worker->run->watch->fences, memory_order_relaxed),
+      .instruction = visit->access->number,
+      .warp = warp->index,
+      .strength = visit->access->strength,
+      .writes = writes,
+  };
+  atomic_thread_fence(memory_order_release);
+  return visit->spot->cell = number << EVENT_SHIFT;
+}

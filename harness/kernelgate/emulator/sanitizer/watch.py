@@ -1,0 +1,69 @@
+"""The sanitizer's part of one access: what generated code does for it, and what it tells C."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kernelgate.emulator.codegen.abi import Space, Use
+from kernelgate.emulator.codegen.forms import inputs_of
+from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
+from kernelgate.emulator.codegen.step import Step
+from kernelgate.emulator.ptx.model import Address
+from kernelgate.emulator.sanitizer.plan import ANYWHERE
+
+
+class Watch:
+    """`named` is the state space that the instruction names, which is empty for a generic one."""
+
+    def __init__(
+        self, step: Step, address: Address, space: Space, named: str, size: int, count: int
+    ) -> None:
+        self._step, self._address, self._size, self._count = step, address, size, count
+        self._spaces = [space] if named else [Space.GLOBAL, Space.SHARED]
+        plan = step.function.plan
+        is_own = space is Space.LOCAL or named.startswith(("param", "const"))
+        self.is_on = plan.watches and not is_own
+        self.strength = plan.strength(step.instruction)
+        self.shared_part = plan.shared_behind(address) if space is Space.SHARED else ANYWHERE
+        self._roots = plan.parameters_behind(address) if space is Space.GLOBAL else []
+        self._sources, self._beyond = 0, "null"
+
+    def check_address(self, mask: Value) -> None:
+        step = self._step
+        step.function.taints.forbid(
+            self._address.base, Use.ADDRESS, step.instruction, step.warp, mask
+        )
+
+    def prepare_store(self, taints: Sequence[Value | None], mask: Value) -> None:
+        self.check_address(mask)
+        if not self.is_on:
+            return
+        step, function, tables = self._step, self._step.function, self._step.function.tables
+        for space in self._spaces:
+            tables.grains[space] = min(tables.grains[space], self._size)
+        tables.outputs.update(offset for offset, _ in self._roots[:-1])
+        if waits := function.plan.bypassed(function.block):
+            self._beyond = tables.array("i32", [*map(tables.number_of, waits), -1])
+        if any(each is not None for each in taints):
+            self._sources = function.taints.sources(inputs_of(step.instruction))
+            for at, taint in enumerate(taints):
+                known = step.ir.constant("u8", 0) if taint is None else taint
+                (step.scratch("taints") + at * WARP).store(known.spread())
+
+    def fields(self, offsets: Sequence[int]) -> list[tuple[str, object]]:
+        """The end of an Access of `warp.h`. `offsets` are the lanes', where they are known."""
+        step, tables = self._step, self._step.function.tables
+        lanes = [(offset, 1 << lane) for lane, offset in enumerate(offsets)]
+        first, last = (sum(dict(each).values()) or ALL_LANES for each in (lanes[::-1], lanes))
+        roots = [number for root in self._roots for number in root]
+        words = (step.ir.constant("u32", each).text for each in (*self.shared_part, first, last))
+        return [
+            ("i8", int(self.is_on)),
+            ("i8", self.strength.value),
+            ("i8", self._count),
+            ("i8", step.function.taints.origin_of(step.instruction)),
+            ("i64", step.ir.constant("u64", self._sources).text),
+            ("ptr", tables.array("i32", roots) if roots else "null"),
+            *(("i32", each) for each in words),
+            ("ptr", self._beyond),
+        ]

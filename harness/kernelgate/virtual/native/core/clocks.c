@@ -1,0 +1,71 @@
+/* The order that a GPU would keep between the work of its streams, and the host. */
+#include "nvidia.h"
+#include "streams.h"
+#include "support.h"
+
+/* What the host has waited for, all work so far, and that of the streams which wait for the legacy
+ * one, and which it waits for. */
+static Progress host, all, blocking;
+static __thread Stream *working;
+
+static bool includes(Progress progress, size_t slot, size_t time) {
+  return slot < progress.streams && progress.nodes[slot] >= time;
+}
+
+/* Takes in all that its next work comes after. */
+static Stream *catch_up(void *handle) {
+  static size_t last_slot;
+  Stream *stream = stream_of(handle);
+  if (!stream->slot) stream->slot = ++last_slot;
+  widen(&stream->known, stream->slot + 1);
+  advance(&stream->known, host);
+  if (is_legacy_stream(handle)) {
+    advance(&stream->known, blocking);
+  } else if (!(stream->flags & CU_STREAM_NON_BLOCKING)) {
+    advance(&stream->known, stream_of((void *)CU_STREAM_LEGACY)->known);
+  }
+  return stream;
+}
+
+static void announce(const Stream *stream) {
+  advance(&all, stream->known);
+  if (!(stream->flags & CU_STREAM_NON_BLOCKING)) advance(&blocking, stream->known);
+}
+
+Stream *begin_work(void *handle) {
+  LOCKED;
+  Stream *outer = working;
+  working = capture_of(handle) ? NULL : catch_up(handle);
+  if (!working) return outer;
+  working->known.nodes[working->slot]++;
+  announce(working);
+  return outer;
+}
+
+void end_work(Stream **outer) { working = *outer; }
+Stream *working_stream(void) { return working; }
+
+bool stream_has_seen(size_t slot, size_t time) { return includes(working->known, slot, time); }
+bool host_has_seen(size_t slot, size_t time) { return includes(host, slot, time); }
+
+void stream_waits_for(const Progress *point) {
+  LOCKED;
+  if (!working) return;
+  advance(&working->known, *point);
+  announce(working);
+}
+
+void host_waits_for(const Progress *point) {
+  LOCKED;
+  advance(&host, *point);
+}
+
+void host_waits_for_all(void) {
+  LOCKED;
+  advance(&host, all);
+}
+
+void kernelgate_wait_for(void *stream) {
+  LOCKED;
+  if (!capture_of(stream)) advance(&host, catch_up(stream)->known);
+}

@@ -1,0 +1,131 @@
+/* Races between streams: two touches of the same bytes, one of them a kernel's, with no event. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "storages.h"
+#include "support.h"
+
+/* Of reads, and of writes, for each storage. */
+enum { MOST_KEPT = 3 };
+
+static const char *keep_text(char **end, const char *text) {
+  char *start = *end;
+  *end = stpcpy(start, text ? text : "") + 1;
+  return start;
+}
+
+static Footprint *footprint_by(Toucher by) {
+  const char *texts[] = {by.call, by.site.op, by.site.file, by.site.line};
+  size_t size = sizeof(Footprint);
+  for (size_t at = 0; at < sizeof texts / sizeof *texts; at++)
+    size += texts[at] ? strlen(texts[at]) + 1 : 1;
+  Footprint *made = calloc(size, 1);
+  char *end = made->texts;
+  made->by = by;
+  made->by.call = keep_text(&end, by.call);
+  made->by.site = (Site){.op = keep_text(&end, by.site.op)};
+  made->by.site.file = keep_text(&end, by.site.file);
+  made->by.site.line = keep_text(&end, by.site.line);
+  return made;
+}
+
+Footprint *new_footprint(const Stream *stream, Toucher by) {
+  LOCKED;
+  Footprint *made = footprint_by(by);
+  made->by.stream = stream->slot;
+  made->time = stream->known.nodes[stream->slot];
+  return made;
+}
+
+static void drop(Footprint **link) {
+  Footprint *footprint = *link;
+  *link = footprint->next;
+  free(footprint->bits);
+  free(footprint);
+}
+
+void drop_footprints(Held *held) {
+  while (held->footprints) drop(&held->footprints);
+}
+
+static uint8_t byte_of(const Footprint *footprint, uint64_t at) {
+  return footprint->bits ? footprint->bits[at] : 0xFF;
+}
+
+/* The offset of a byte that both have, or -1. */
+static int64_t first_in_both(const Held *held, const Footprint *one, const Footprint *other) {
+  Region a = one->range, b = other->range;
+  uint64_t from = (a.start > b.start ? a.start : b.start) - held->exact.start;
+  uint64_t end = a.start + a.size < b.start + b.size ? a.start + a.size : b.start + b.size;
+  for (uint64_t at = from; at + held->exact.start < end && at < held->exact.size; at++) {
+    uint8_t both = byte_of(one, at / 8) & byte_of(other, at / 8);
+    if (both >> at % 8 & 1) return at;
+    if (!both) at |= 7;
+  }
+  return -1;
+}
+
+static bool could_race(const Footprint *old, const Footprint *new) {
+  return (old->by.writes || new->by.writes) && (old->by.code || new->by.code) &&
+         !(old->polls && new->polls) && !stream_has_seen(old->by.stream, old->time);
+}
+
+/* Returns a copy of the one that it races with, if any. */
+static Footprint *compare_and_keep(uint64_t address, long storage, Footprint *new, Raced *race) {
+  LOCKED;
+  Held *held = storage_holding(address);
+  if (!held || held->id != storage) return drop(&new), NULL;
+  Footprint *rival = NULL;
+  int alike = 1;
+  for (Footprint **link = &held->footprints, *old; (old = *link);) {
+    if (!rival && could_race(old, new) && (race->offset = first_in_both(held, old, new)) >= 0)
+      rival = footprint_by(old->by);
+    if (host_has_seen(old->by.stream, old->time) ||
+        (old->by.writes == new->by.writes && ++alike > MOST_KEPT)) {
+      drop(link);
+    } else {
+      link = &old->next;
+    }
+  }
+  new->next = held->footprints;
+  held->footprints = new;
+  return rival;
+}
+
+void add_footprint(uint64_t address, long storage, Footprint *footprint) {
+  Raced race;
+  Footprint *own = footprint_by(footprint->by);
+  Footprint *rival = compare_and_keep(address, storage, footprint, &race);
+  if (rival) {
+    SiteBuffer where, name;
+    race.first = rival->by;
+    race.second = own->by;
+    race.second.site = locate(HOOK_LOCATE, 0, &where);
+    race.tensor = name_tensor(address, &name);
+    tell_raced(race, WAIT);
+  }
+  free(rival);
+  free(own);
+}
+
+static bool find_storage(uint64_t address, Held *copy) {
+  LOCKED;
+  const Held *held = storage_holding(address);
+  if (held) *copy = *held;
+  return held;
+}
+
+void note_touch(Region region, int how, const char *name) {
+  Held held;
+  if (how & TOUCH_WRITES) note_written(region);
+  if (how & TOUCH_SPARSE || !working_stream() || !find_storage(region.start, &held)) return;
+  Toucher by = {.call = name, .writes = how & TOUCH_WRITES};
+  Footprint *footprint = new_footprint(working_stream(), by);
+  footprint->range = region;
+  add_footprint(held.exact.start, held.id, footprint);
+}
+
+void kernelgate_touch(uint64_t start, uint64_t size, int how, const char *name, void *stream) {
+  WORKING_ON(stream);
+  note_touch((Region){start, size}, how, name);
+}
