@@ -198,5 +198,5 @@ def attempt(*arguments, **options):
 
 def launch(*arguments, **options):
     ended = attempt(*arguments, **options)
-    assert (ended.how, ended.findings) == ("done", []), ended.deed
+    assert (ended.how, ended.findings) == ("done", []), ended.findings or ended.deed
     return ended

@@ -23,7 +23,7 @@ STANDINGS = (*STATES[:2], "too new", *STATES[2:])
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class QuotedLine:
     """One line of source."""
 
     file: str
@@ -53,7 +53,7 @@ class Finding:
     # A saved call that shows the fault, relative to the report.
     reproducer: str = ""
     # Of a fault in a kernel: its line, and that of the other side.
-    excerpts: tuple[Excerpt, ...] = ()
+    excerpts: tuple[QuotedLine, ...] = ()
 
 
 def unchecked(code: str, message: str, hint: str = "", subject: str = "") -> Finding:

@@ -11,7 +11,7 @@ from kernelgate.binary.names import demangle, qualified_name
 from kernelgate.checks.common import emulated
 from kernelgate.errors import InputError
 from kernelgate.report.evidence import PROOFS
-from kernelgate.report.model import Excerpt, Finding, unchecked
+from kernelgate.report.model import Finding, QuotedLine, unchecked
 from kernelgate.support.files import read_text
 from kernelgate.support.process import describe_exit
 from kernelgate.support.text import count, listing
@@ -126,12 +126,12 @@ def _more_hints(fault: KernelFault) -> str:
     return f"{lines} {SEED_VARIABLE}={fault.seed} repeats this schedule."
 
 
-def _excerpts(fault: KernelFault) -> Iterator[Excerpt]:
+def _excerpts(fault: KernelFault) -> Iterator[QuotedLine]:
     """A wheel that was built elsewhere names files that are not here."""
     for file, line in filter(None, [fault.source, fault.other]):
         with contextlib.suppress(InputError, IndexError):
             lines = read_text(Path(file)).split("\n") if os.path.isfile(file) else []
-            yield Excerpt(file, line, lines[line - 1].strip()[:_LONGEST_LINE])
+            yield QuotedLine(file, line, lines[line - 1].strip()[:_LONGEST_LINE])
 
 
 def gaps(record: Record) -> Iterator[Finding]:

@@ -17,7 +17,7 @@ from kernelgate.emulator.codegen.registers import Held
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.errors import LackingError
 from kernelgate.emulator.ptx.model import Address, Named, Operand
-from kernelgate.emulator.sanitizer.watch import Watch
+from kernelgate.emulator.sanitizer.watch import AccessWatch
 
 _SPACES = {
     **dict.fromkeys(("global", "const", "param", "param::entry", "param::func"), Space.GLOBAL),
@@ -44,7 +44,7 @@ class Access:
             self._address, self._offsets = Held(None, self._address.whole), ()
         self._low = min(self._offsets, default=0)
         self._span = max(self._offsets, default=0) - self._low + size * count
-        self.watch = Watch(step, operand, self.space, space, size * count, count)
+        self.watch = AccessWatch(step, operand, self.space, space, size * count, count)
         tables = step.function.tables
         self._slot = tables.ranges
         tables.ranges += self.space is Space.GLOBAL or self.watch.is_on

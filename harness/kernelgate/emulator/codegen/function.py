@@ -15,7 +15,7 @@ from kernelgate.emulator.codegen.registers import RegisterFile, Symbols
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Instruction
-from kernelgate.emulator.sanitizer.plan import Plan
+from kernelgate.emulator.sanitizer.plan import AccessPlan
 from kernelgate.emulator.sanitizer.spreading import spread
 from kernelgate.emulator.sanitizer.taints import Taints
 
@@ -49,7 +49,7 @@ class FunctionWriter:
         self.symbols = Symbols(layout, name, tiling)
         self._divergence = Divergence(self._blocks, self.symbols.form)
         self.registers = RegisterFile(self.ir, self._divergence)
-        self.plan = Plan(layout, self.symbols, self._blocks, tables.checks)
+        self.plan = AccessPlan(layout, self.symbols, self._blocks, tables.checks)
         watched = [i for each in self._blocks for i in each.instructions if self.plan.watches]
         self.taints = Taints(self.ir, tables, watched, self._divergence)
         self.block, self.read = self._blocks[0], self._divergence.read

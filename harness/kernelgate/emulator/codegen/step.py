@@ -24,7 +24,7 @@ from kernelgate.emulator.ptx.model import (
     leaves,
 )
 from kernelgate.emulator.ptx.numbers import bits_of
-from kernelgate.emulator.sanitizer.plan import Plan
+from kernelgate.emulator.sanitizer.plan import AccessPlan
 from kernelgate.emulator.sanitizer.taints import Taints
 
 UNSIGNED, SIGNED, BITS = ({f"{kind}{bits}" for bits in (16, 32, 64)} for kind in "usb")
@@ -52,7 +52,7 @@ class Surroundings(Protocol):
     # The block that is being written, and the registers that anything reads.
     block: BasicBlock
     read: set[str]
-    plan: Plan
+    plan: AccessPlan
     taints: Taints
 
     def drop_lost_lanes(self) -> Value:

@@ -107,9 +107,20 @@ bool open_barriers(Block *block, uint32_t warps) {
   return opened;
 }
 
+/* A warp must come to an aligned barrier by one instruction. If it does not, a GPU hangs. */
+static void check_aligned(const Fragment *self) {
+  for (const Fragment *other = self->next; other != self; other = other->next) {
+    if (other->waiting != AT_BARRIER || other->number == self->number) continue;
+    Fault fault = fault_of(other->warp, other->lanes, other->number, ENDING_DIVERGENCE,
+                           "waits at a barrier, and {other} of the same warp at another");
+    fault.other = fault_of(self->warp, self->lanes, self->number, ENDING_DIVERGENCE, "").actor;
+    die_of(self->warp, &fault);
+  }
+}
+
 /* Returns the threads that voted yes, and in the upper half those that voted no. */
 EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t threads,
-                             uint32_t votes, uint32_t waits, uint32_t number) {
+                             uint32_t votes, uint32_t waits, uint32_t is_aligned, uint32_t number) {
   if (id >= BARRIERS)
     fail(warp, mask, number, ENDING_TRAP, "names barrier %u, and the last is 15", id);
   if (waits && part(warp, mask)) return 0;
@@ -121,6 +132,7 @@ EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t th
   barrier->votes[warp->index] |= votes & mask;
   Fragment *self = begin_wait(warp, waits ? AT_BARRIER : READY, id, number);
   self->named = mask;
+  if (waits && is_aligned) check_aligned(self);
   if (threads && warp->worker->run->is_watched) note_arrival(warp, id);
   /* One that all threads use is opened by the scheduler, after its round. */
   if (threads) open_barrier(block, warp->worker->run->warps, id);

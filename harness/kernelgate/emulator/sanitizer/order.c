@@ -44,10 +44,7 @@ void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps) {
 EXPORTED void kg_met(Warp *warp, uint32_t lanes, uint32_t strays, uint32_t number) {
   WarpWatch *own = watch_of(warp);
   uint32_t now = ++warp->block->watch->now, row[WARP] = {0};
-  if (strays && is_news(warp->worker->run, ENDING_DIVERGENCE, number)) {
-    Fault fault = fault_of(warp, strays, number, ENDING_DIVERGENCE, "is not in its own mask");
-    add_finding(warp->worker->run, &fault);
-  }
+  if (strays) fail(warp, strays, number, ENDING_DIVERGENCE, "is not in its own mask");
   if (!~lanes) {
     own->clock.of[warp->index] = now;
     own->has_rows = false;

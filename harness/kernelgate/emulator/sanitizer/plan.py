@@ -30,7 +30,7 @@ _WAITS = ("bar", "barrier", "shfl", "vote", "match", "redux")
 _MOST_BYPASSED = 32
 
 
-class Plan:
+class AccessPlan:
     def __init__(
         self, layout: KernelLayout, symbols: Symbols, blocks: Sequence[BasicBlock], checks: Checks
     ) -> None:

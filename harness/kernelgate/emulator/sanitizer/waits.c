@@ -17,7 +17,7 @@ static void check_warp(const Fragment *waiter, const Warp *warp, uint32_t lanes,
 }
 
 void check_absent_lanes(const Fragment *waiter) {
-  check_warp(waiter, waiter->warp, waiter->named,
+  check_warp(waiter, waiter->warp, waiter->named & ~waiter->answer,
              "names a lane in its mask that has gone past it: {other}");
 }
 

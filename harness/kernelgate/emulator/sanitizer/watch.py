@@ -12,7 +12,7 @@ from kernelgate.emulator.ptx.model import Address
 from kernelgate.emulator.sanitizer.plan import ANYWHERE
 
 
-class Watch:
+class AccessWatch:
     """`named` is the state space that the instruction names, which is empty for a generic one."""
 
     def __init__(

@@ -10,16 +10,17 @@ from kernelgate.emulator.ptx.model import Named, Operand, Operands, Variable
 @instruction("bar", "barrier", writes=False)
 @instruction("bar.red", "barrier.red", agreement=Agreement.ALWAYS)
 def barrier(step: Step) -> None:
-    step.ignore(("cta", "aligned", "u32", "pred"))
+    step.ignore(("cta", "u32", "pred"))
+    is_aligned = int(bool(step.take("aligned")) or step.opcode == "bar")
     how = step.need("sync", "arrive", "red")
     first, last = (1, step.count - 1) if how == "red" else (0, step.count)
     lane = step.mask.intrinsic("cttz", flag=True)
     number = step.get(first, "u32").lane(lane)
     threads = step.get(first + 1, "u32").lane(lane) if last - first > 1 else 0
     votes = step.get(-1, "pred").as_mask() if how == "red" else 0
-    arguments = step.warp, step.mask, number, threads, votes, int(how != "arrive"), step.number
+    arguments = step.warp, step.mask, number, threads, votes, int(how != "arrive"), is_aligned
     # In its low half are the threads that voted yes, and in its high half those that voted no.
-    tally = step.ir.call("kg_barrier", "u32", *arguments)
+    tally = step.ir.call("kg_barrier", "u32", *arguments, step.number)
     step.function.drop_lost_lanes()
     if how == "red":
         yes = tally & 0xFFFF
