@@ -58,7 +58,7 @@ def slow(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Times and memory, each beside its peer. Name some after `--`, and their options."""
     session.env["PYTHONPATH"] = str(ROOT / "tests")
-    known = ("audit", "page", "virtual", "emulator", "fast", "vllm_source", "accuracy")
+    known = ("audit", "page", "virtual", "emulator", "sanitizer", "fast", "vllm_source", "accuracy")
     options = [word for word in session.posargs if word not in known]
     for name in [word for word in session.posargs if word in known] or known:
         python_module(session, f"benchmarks.{name}", *options)
@@ -69,7 +69,7 @@ def hardware(session: nox.Session) -> None:
     """The virtual sm90 beside this machine's SM90 GPU, whose recordings it makes anew."""
     session.env["PYTHONPATH"] = str(ROOT / "tests")
     shared_python(session, [*requirements("build"), "torchvision", "expecttest"])
-    for module in ("hardware.compare", "hardware.mixing", "isa.record"):
+    for module in ("hardware.compare", "hardware.mixing", "hardware.sanitizer", "isa.record"):
         python_module(session, module)
     python_module(session, *PYTEST, "tests/emulator/test_instructions.py")
 

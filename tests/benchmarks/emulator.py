@@ -60,8 +60,8 @@ def measure_triton(device):
     return found
 
 
-def in_child(env, function, *arguments):
-    call = f"import json, benchmarks.emulator as b; print(json.dumps(b.{function}(*{arguments})))"
+def in_child(env, function, *arguments, module="emulator"):
+    call = f"import json, benchmarks.{module} as b; print(json.dumps(b.{function}(*{arguments})))"
     paths = {"PYTHONPATH": f"{env['PYTHONPATH']}:{FOLDER}", "PYTHONDONTWRITEBYTECODE": "1"}
     return json.loads(subprocess.check_output([sys.executable, "-c", call], env=env | paths))
 
@@ -70,6 +70,7 @@ def main(folder):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     library = Workshop(folder).nvcc((FOLDER / "kernels.cu").read_text(), ["compute_90"])
     os.environ["KERNELGATE_CACHE"] = str(folder / "cache")
+    os.environ["KERNELGATE_SANITIZE"] = "none"
     print(f"The emulator's own library builds in {seconds(runtime_library):.1f} s.\n")
     with open_session(Target(90), os.environ) as session:
         found, tiny = in_child(session.env, "measure_cuda", str(library), sys.argv[1:])

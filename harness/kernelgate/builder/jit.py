@@ -18,13 +18,13 @@ def _entry(fingerprint: str) -> Path:
     return cache_dir("objects") / f"{fingerprint}-jit.o"
 
 
-def ptx_of(fingerprint: str) -> list[bytes]:
+def ptx_of(fingerprint: str, with_lines: bool = False) -> list[bytes]:
     """Of the fatbin or cubin with this SHA-256."""
     if not _entry(fingerprint).exists():
         return []
     with scratch_dir() as scratch:
         archive = scratch / "ptx.zip"
-        return ptx.read(archive) if objects.fetch(_entry(fingerprint), archive) else []
+        return ptx.read(archive, with_lines) if objects.fetch(_entry(fingerprint), archive) else []
 
 
 def main() -> int:
@@ -35,7 +35,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder, output = Path(scratch), Path(command.output)
         status = subprocess.run(ptx.keeping(command, folder).words).returncode
-        if not status and ptx.pack(folder, archive := folder / "ptx.zip", None):
+        if not status and ptx.pack(folder, archive := folder / "ptx.zip", command):
             is_bare = output.suffix in (".cubin", ".fatbin") and output.is_file()
             for file in [output] if is_bare else folder.glob("*.fatbin"):
                 objects.keep(archive, _entry(file_digest(file)))

@@ -202,10 +202,9 @@ class _Compile:
 
         if not self._invocation.ptx:
             return run(command)
-        deferred = command if fast.SYNTAX_ONLY in command.words else None
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            return run(ptx.keeping(command, folder)) and ptx.pack(folder, self._archive, deferred)
+            return run(ptx.keeping(command, folder)) and ptx.pack(folder, self._archive, command)
 
     def _host_steps(self, command: Command, trimmed: Command) -> bool:
         with tempfile.TemporaryDirectory(dir=f"{self._workspace}/tmp") as scratch:

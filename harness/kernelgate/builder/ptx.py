@@ -1,7 +1,8 @@
 """The PTX of each .cu, kept beside its object as a zip. Part of the launcher.
 
 A full build keeps what nvcc has made on the way. Under --fast it keeps the preprocessed source and
-the step of `nvcc --dryrun` that makes PTX of it, to be run if one of its kernels is launched.
+the step of `nvcc --dryrun` that makes PTX of it, to be run if one of its kernels is launched. A
+full build with no -lineinfo keeps those too, to be run if a finding needs its source line.
 """
 
 import os
@@ -18,6 +19,7 @@ from kernelgate.errors import CannotCheckError
 from kernelgate.support.files import cache_dir, digest, file_digest, locked
 
 _STEP = "make-ptx.sh"
+_LINE_FLAGS = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
 _STEP_VARIABLES = ("CICC_PATH", "NVVMIR_LIBRARY_DIR", "LD_LIBRARY_PATH")
 
 
@@ -31,34 +33,45 @@ def keeping(command: Command, folder: Path) -> Command:
     return command.plus("--keep", f"--keep-dir={folder}")
 
 
-def pack(folder: Path, archive: Path, deferred: Command | None) -> bool:
-    """`deferred` is the command, if it has made no PTX yet. False if that has no step for it."""
-    wanted = ("*.cpp1.ii", "*.module_id") if deferred else ("*.ptx",)
+def pack(folder: Path, archive: Path, command: Command | None) -> bool:
+    """`command` has filled the folder. False if it has made no PTX yet, and has no step for it."""
+    is_deferred = bool(command and fast.SYNTAX_ONLY in command.words)
+    script = _script(command, folder) if command and (is_deferred or _lacks_lines(command)) else ""
+    wanted = [
+        *(["*.cpp1.ii", "*.module_id"] if script else []),
+        *([] if is_deferred else ["*.ptx"]),
+    ]
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
         for file in (file for pattern in wanted for file in sorted(folder.glob(pattern))):
             packed.write(file, file.name)
-        if deferred and (script := _script(deferred, folder)):
+        if script:
             packed.writestr(_STEP, os.fsencode(script))
-        return not deferred or _STEP in packed.namelist()
+    return bool(script) or not is_deferred
+
+
+def _lacks_lines(command: Command) -> bool:
+    return _LINE_FLAGS.isdisjoint(command.words)
 
 
 def _script(command: Command, folder: Path) -> str:
-    steps = fast.dry_run(keeping(command, folder), folder)
+    lined = command.plus("-lineinfo") if _lacks_lines(command) else command
+    steps = fast.dry_run(keeping(lined, folder), folder)
     settings = dict(step.split("=", 1) for step in steps if re.match(r"\w+=", step))
     exports = [f"export {n}={shlex.quote(settings[n])}" for n in _STEP_VARIABLES if n in settings]
     own = [
         step.replace(" --device-syntax-only", "").replace(f"{folder}/", "")
         for step in steps
-        if re.match(r'(".*/)?cicc"? .* --device-syntax-only', step)
+        if re.match(r'(".*/)?cicc"? ', step)
     ]
     return "\n".join(["set -e", *exports, *own]) if own else ""
 
 
-def read(archive: Path) -> list[bytes]:
+def read(archive: Path, with_lines: bool = False) -> list[bytes]:
     """It may take as long as a compile."""
     with zipfile.ZipFile(archive) as packed:
-        if _STEP not in packed.namelist():
-            return list(map(packed.read, packed.namelist()))
+        kept = [name for name in packed.namelist() if name.endswith(".ptx")]
+        if _STEP not in packed.namelist() or (kept and not with_lines):
+            return list(map(packed.read, kept))
         entry = cache_dir("objects") / f"{file_digest(archive)}.o"
         with tempfile.TemporaryDirectory() as scratch, locked(entry):
             made = Path(scratch, "made.zip")

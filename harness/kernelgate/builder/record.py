@@ -74,10 +74,10 @@ class Build:
             for container in read_containers(elf)
         }
 
-    def ptx_of(self, fingerprint: str) -> list[bytes]:
+    def ptx_of(self, fingerprint: str, with_lines: bool = False) -> list[bytes]:
         """Of the container with this fingerprint. Under --fast this compiles it."""
         invocation = self._by_fingerprint.get(fingerprint)
-        return ptx.read(Path(invocation.ptx)) if invocation and invocation.ptx else []
+        return ptx.read(Path(invocation.ptx), with_lines) if invocation and invocation.ptx else []
 
     def all_ptx(self) -> Iterator[bytes]:
         """Of a wheel for one target. That for all of them has other targets' too."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kernelgate.binary.names import demangle, qualified_name, stable_name
 from kernelgate.checks import images
-from kernelgate.checks.common import commands, devices, emulated, excuses, launch_findings
+from kernelgate.checks.common import commands, devices, emulated, excuses, launch_findings, varying
 from kernelgate.checks.common.check import Check, Outcome
 from kernelgate.checks.common.context import Context, Facts, NotRunError
 from kernelgate.config.matrix import Launch
@@ -30,7 +30,11 @@ def run(context: Context) -> Outcome:
         for kernel in own
     }
     gpu = devices.real_gpu(context, settings.devices)
-    record, status, output = _run_command(context, settings)
+    with scratch_dir() as calls:
+        env = _variables(context, settings)
+        recording = {"KERNELGATE_CALLS": str(calls)} if settings.vary else {}
+        record, status, output = _run_command(context, settings, env | recording)
+        variations = varying.vary(context, env, calls, record) if settings.vary else None
 
     root = f"{os.path.realpath(context.installed.package.root)}/"
     launched, reached = devices.own_launches(context, record), set()
@@ -65,14 +69,22 @@ def run(context: Context) -> Outcome:
         said.append(f"{len(runnable & reached):,} of {count(len(runnable), 'kernel')}")
     summary = launch_findings.summary(record, launched, gpu.name if gpu else "")
     summary += f"; reached {' and '.join(said)}"
+    if variations:
+        summary += f"; {variations.summary}"
+        findings += variations.findings
     findings = devices.relative(context, findings)
     evidence = "gpu" if gpu else emulated.evidence_of([record])
     return Outcome(evidence, summary, findings, (), facts, devices.coverage(context, [record]))
 
 
-def _run_command(context: Context, settings: Launch) -> tuple[Record, int | None, str]:
+def _variables(context: Context, settings: Launch) -> dict[str, str]:
     requires = [*settings.requires, *commands.implied_requirements(settings.command)]
-    env = commands.variables(context, requires, settings.env)
+    return commands.variables(context, requires, settings.env)
+
+
+def _run_command(
+    context: Context, settings: Launch, env: dict[str, str]
+) -> tuple[Record, int | None, str]:
     command = commands.words(context, settings.command, env)
     with scratch_dir() as scratch:
         env["PYTEST_ADDOPTS"] = f"-o cache_dir='{scratch}' {env.get('PYTEST_ADDOPTS', '')}"

@@ -62,6 +62,7 @@ class Launch:
     env: dict[str, str] = field(default_factory=dict)
     timeout: int = 3600
     devices: int = 1
+    vary: bool = False
 
 
 @dataclass(frozen=True)
@@ -215,12 +216,13 @@ def _on_gpu(top: Table) -> tuple[Target, ...]:
 
 
 def _launch(top: Table) -> Launch:
-    table = top.table("launch", ("command", "requires", "env", "timeout", "devices"))
+    table = top.table("launch", ("command", "requires", "env", "timeout", "devices", "vary"))
     if not (command := table.command("command")):
         table.fail("command", 'is missing. Add what calls your ops, such as "pytest tests".')
     timeout = table.number("timeout", Launch.timeout)
     devices = table.number("devices", 1, most=MOST_DEVICES)
-    return Launch(command, table.texts("requires"), table.variables("env"), timeout, devices)
+    requires, env = table.texts("requires"), table.variables("env")
+    return Launch(command, requires, env, timeout, devices, table.flag("vary", False))
 
 
 def _allowance(table: Table) -> Allowance:

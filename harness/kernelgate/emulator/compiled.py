@@ -2,11 +2,14 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import msgspec
 
+from kernelgate.binary.ptx import image_of_ptx
+from kernelgate.cuda.targets import Image
 from kernelgate.emulator.codegen.kernel import write_module
 from kernelgate.emulator.codegen.layout import (
     MAX_PARAMETER_BYTES,
@@ -49,6 +52,10 @@ class PtxFile:
     def module(self) -> PtxModule:
         return PtxModule(self._data)
 
+    @property
+    def image(self) -> Image | None:
+        return image_of_ptx(self._data)
+
     def compile(self, kernel: str, block: tuple[int, ...], checks: Checks) -> CompiledKernel:
         """The result serves every launch whose threads fall into warps as this block's do."""
         tiling, runtime = Tiling.of(block), runtime_library()
@@ -67,6 +74,19 @@ class PtxFile:
         key = digest(self._digest, kernel, tiling, checks.value, runtime, _translator())
         folder = kept_folder(cache_dir("kernels") / key, fill)
         return msgspec.msgpack.decode((folder / _TABLES).read_bytes(), type=CompiledKernel)
+
+    def lend_lines(
+        self, bare: Sequence[Located], kernel: str, tiling: Tiling, checks: Checks
+    ) -> list[Located]:
+        """To the instructions of the same source, compiled with no -lineinfo. Most are the same."""
+        own = write_module(KernelLayout(self.module, kernel), tiling, checks)[1].blamed
+        theirs, ours = ([each.mnemonic for each in side] for side in (bare, own))
+        if theirs == ours:
+            return own
+        found = list(bare)
+        for to, start, size in SequenceMatcher(None, theirs, ours).get_matching_blocks():
+            found[to : to + size] = own[start : start + size]
+        return found
 
     def parameters(self, kernel: str) -> list[tuple[int, int]]:
         """The offset and the size of each. This reads no instruction."""

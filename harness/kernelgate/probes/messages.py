@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from kernelgate.config.accuracy import Accuracy
 from kernelgate.config.platforms import Platforms
+from kernelgate.probes.op_calls import OpCall
 from kernelgate.probes.tallies import Tally
 from kernelgate.report.model import Op, Score
 
@@ -262,6 +263,42 @@ class AccuracyAnswer(ModelAnswer):
     cases: dict[str, CaseAnswer] = field(default_factory=dict)
 
 
+# vary
+
+
+class VaryRequest(Struct, frozen=True):
+    wheel: Wheel
+    calls: tuple[OpCall, ...]
+    # The faults that the command itself has shown.
+    known: tuple[str, ...]
+    timeout: int
+
+
+class Shown(Struct, frozen=True):
+    """A call that shows a fault. `test` is its name for the judge."""
+
+    call: OpCall
+    test: str
+    fault: str
+
+
+class Varied(Struct, tag=True):
+    """Of one recorded call. The last that was tried is kept, in case it ends the process."""
+
+    # The modules that define its op.
+    imports: tuple[str, ...] = ()
+    tried: int = 0
+    last: OpCall | None = None
+    shown: list[Shown] = field(default_factory=list)
+    # Why it could not be varied, or not to the end.
+    obstacle: str = ""
+    crash: int | None = None
+
+
+class VaryAnswer(Answer):
+    varied: list[Varied] = field(default_factory=list)
+
+
 RequestT = TypeVar("RequestT")
 AnswerT = TypeVar("AnswerT", bound=Answer)
 
@@ -279,3 +316,4 @@ SCENARIO = Probe("scenario", ScenarioRequest, ScenarioAnswer)
 PLATFORMS = Probe("platforms", PlatformsRequest, PlatformsAnswer)
 ENGINE = Probe("engine", EngineRequest, EngineAnswer)
 ACCURACY = Probe("accuracy", AccuracyRequest, AccuracyAnswer)
+VARY = Probe("vary", VaryRequest, VaryAnswer)

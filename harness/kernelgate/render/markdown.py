@@ -91,7 +91,7 @@ def _finding(shown: text.Shown, with_log: bool) -> str:
     if with_log and shown.log and finding.severity != "note":
         lines.append(f"  - [Log]({quote(shown.log, errors='replace')})")
     if with_log and finding.reproducer:
-        lines.append(f"  - [Saved inputs]({quote(finding.reproducer, errors='replace')})")
+        lines.append(f"  - [Reproducer]({quote(finding.reproducer, errors='replace')})")
     if finding.items:
         rest = len(finding.items) - _MOST_ITEMS
         items = ", ".join(escape(shorten(item)) for item in finding.items[:_MOST_ITEMS])

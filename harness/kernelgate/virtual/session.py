@@ -82,6 +82,8 @@ def open_session(
         own["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
         judge = Judge(device, file, codes)
         judge.record.is_virtual = not gpu
+        if codes.settings.checks is not Checks.ALL:
+            judge.record.fewer_checks = f"{CHECKS_VARIABLE}={codes.settings.checks.value}"
         with serving(judge, own[_JUDGE]):
             try:
                 yield Session({**env, **own}, judge.record)

@@ -27,14 +27,16 @@ def session(
     timeout: int = 0,
     log: Path = Path(os.devnull),
     devices: int = 1,
+    must_be_virtual: bool = False,
 ) -> AbstractContextManager[Session]:
     build = context.facts.build
 
-    def ptx_of(fingerprint: str) -> list[bytes]:
-        return (build.ptx_of(fingerprint) if build else []) or jit.ptx_of(fingerprint)
+    def ptx_of(fingerprint: str, with_lines: bool) -> list[bytes]:
+        own = build.ptx_of(fingerprint, with_lines) if build else []
+        return own or jit.ptx_of(fingerprint, with_lines)
 
     emulation = Emulation(context.matrix.emulate, timeout, ptx_of)
-    gpu, more = real_gpu(context, devices), _driver_symbols(context)
+    gpu, more = None if must_be_virtual else real_gpu(context, devices), _driver_symbols(context)
     return open_session(context.target, env, log, gpu, more, emulation, devices)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -71,7 +71,12 @@ def relative(findings: Sequence[Finding], short: Callable[[str], str]) -> list[F
 
 def obstacles(record: Record) -> list[Finding]:
     """What the GPU refused, what faulted, and what could not be modelled, traced or run."""
-    return [*_refusals(record), *gaps(record), *_cpu_errors(record), *emulated.notes(record)]
+    return [
+        *refusals(record.problems.values()),
+        *gaps(record),
+        *_cpu_errors(record),
+        *emulated.notes(record),
+    ]
 
 
 def _cpu_errors(record: Record) -> Iterator[Finding]:
@@ -81,13 +86,12 @@ def _cpu_errors(record: Record) -> Iterator[Finding]:
         yield Finding("not-judged", "note", message, op, hint=hint)
 
 
-def _refusals(record: Record) -> list[Finding]:
+def refusals(problems: Iterable[Problem]) -> list[Finding]:
     """One for each kernel template, op and kind of fault, and for each line within a kernel."""
     groups: dict[tuple[str, str, Hashable], list[Problem]] = {}
-    for problem in record.problems.values():
+    for problem in problems:
         function = qualified_name(demangle(problem.kernel))
-        lines = problem.lines if isinstance(problem, KernelFault) else None
-        rest = problem.severity, problem.library, problem.site.op, lines
+        rest = problem.severity, problem.library, problem.site.op, problem.lines
         groups.setdefault((function, problem.refusal.code, rest), []).append(problem)
     findings = []
     for (function, code, _), (first, *more) in groups.items():
@@ -193,6 +197,11 @@ def _command_failed(record: Record, status: int, said: str) -> Finding:
 
 
 def summary(record: Record, launched: int, gpu: str = "") -> str:
+    fewer = f", with {record.fewer_checks}" if record.fewer_checks and record.ran else ""
+    return _launches(record, launched, gpu) + fewer
+
+
+def _launches(record: Record, launched: int, gpu: str) -> str:
     if not launched:
         return "nothing was launched"
     launches = count(launched, "launch")

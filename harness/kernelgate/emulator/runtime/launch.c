@@ -73,8 +73,8 @@ void account(Worker *worker, int64_t *fuel) {
 }
 
 EXPORTED void kg_refuel(Warp *warp, uint32_t mask, uint32_t number) {
-  warp->worker->current->number = number;
-  warp->worker->current->named = mask;
+  warp->worker->current->loop = number;
+  warp->worker->current->looping = mask;
   account(warp->worker, &warp->fuel);
   call_helpers(warp->worker->run);
   /* A loop may be waiting for another warp in a way that the compiler did not recognise. */

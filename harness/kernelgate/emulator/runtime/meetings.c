@@ -131,7 +131,6 @@ EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t th
   barrier->arrived[warp->index] |= mask;
   barrier->votes[warp->index] |= votes & mask;
   Fragment *self = begin_wait(warp, waits ? AT_BARRIER : READY, id, number);
-  self->named = mask;
   if (waits && is_aligned) check_aligned(self);
   if (threads && warp->worker->run->is_watched) note_arrival(warp, id);
   /* One that all threads use is opened by the scheduler, after its round. */
@@ -148,8 +147,8 @@ EXPORTED void kg_poll(Warp *warp, uint32_t mask, uint32_t number) {
   self->lone_lanes = mask;
   if (self->lone_polls == POLLS_BEFORE_PARTING && part(warp, mask)) return;
   if (++self->polls % POLLS_PER_TURN) return;
-  self->number = number;
-  self->named = mask;
+  self->loop = number;
+  self->looping = mask;
   worker->fruitless_polls++;
   suspend(worker);
 }

@@ -57,13 +57,15 @@ typedef struct Fragment {
   uint32_t lanes;
   Waiting waiting;
   /* The instruction at which it waits, the kind of meeting or the barrier, and the lanes it names.
-     In a loop, those are the lanes that go round. */
+   */
   uint32_t number, place, named;
   /* What the wait gave: the lanes that were present, or a barrier's tally. */
   uint32_t answer;
   /* How often it has polled, and how often in a row these lanes alone have. */
   uint32_t polls, lone_polls, lone_lanes;
   Cycle cycle;
+  /* The loop in which it last gave way, and the lanes that went round. */
+  uint32_t loop, looping;
   uint64_t values[WARP];
 } Fragment;
 

@@ -77,7 +77,7 @@ static const Fragment *find_stuck(const Worker *worker, uint32_t window) {
         bool goes_round = each->cycle.window == window && each->cycle.closed_at;
         if (goes_round ? each->cycle.closed_at != worker->watch->strides : each->waiting == READY)
           return NULL;
-        if (goes_round) found = each;
+        if (goes_round && each->looping & each->lanes) found = each;
       }
     }
   }
@@ -89,8 +89,7 @@ static void report(Run *run, const Fragment *stuck) {
   run->watch->window = 0;
   run->watch->has_company = grid->program->polls && grid->watcher->has_company(grid->context);
   if (run->watch->has_company) return;
-  uint32_t lanes = stuck->named & stuck->lanes ? stuck->named & stuck->lanes : stuck->lanes;
-  Fault fault = fault_of(stuck->warp, lanes, stuck->number, ENDING_HANG,
+  Fault fault = fault_of(stuck->warp, stuck->looping & stuck->lanes, stuck->loop, ENDING_HANG,
                          "is in a loop that never ends: no thread changes anything any more");
   blame(run, &fault);
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import os
 import sys
@@ -14,6 +15,8 @@ from . import link
 from .messages import Called, ReadUnknown, Site
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+# The folder in which calls are kept, for `vary`.
+RECORDS = os.environ.get("KERNELGATE_CALLS")
 _serials = itertools.count(1)
 _told: set[tuple[type, tuple[str, ...]]] = set()
 # Files in these folders are passed over in the search for the calling line.
@@ -59,6 +62,8 @@ class Call:
 
     def __enter__(self) -> Call:
         tell_once(Called(self.op))
+        if RECORDS and self.given and not self.setup and not self._outer:
+            importlib.import_module(f"{__package__}.recording").record(self.op, *self.given)
         current.call = self
         return self
 

@@ -261,6 +261,13 @@ class ReviewReply(NamedTuple):
     refused: tuple[str, ...]
 
 
+class FaultsReply(NamedTuple):
+    """Each is a finding's code, and then what tells it from others with that code."""
+
+    error: int
+    faults: tuple[str, ...]
+
+
 # Questions about the device. The reply to a question never changes, so C asks each once.
 
 
@@ -536,6 +543,11 @@ class Review(NamedTuple):
 
     test: str
     passed: bool = False
+
+
+@_sent(FROM_GUEST, FaultsReply)
+class FaultsOf(NamedTuple):
+    test: str
 
 
 @_sent(FROM_GUEST)

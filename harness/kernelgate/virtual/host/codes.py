@@ -1,5 +1,6 @@
 """Compiles each kernel that is launched, or says why it cannot be run."""
 
+import contextlib
 import functools
 import re
 import time
@@ -7,14 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace as replace_fields
+
 from kernelgate.binary.bounds import cubin_parameters
 from kernelgate.binary.names import demangle, parameter_types
+from kernelgate.emulator.codegen.program import Located
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.compiled import CompiledKernel, PtxFile
 from kernelgate.emulator.errors import NotEmulatedError
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.emulator.sanitizer import Checks
-from kernelgate.errors import InputError
+from kernelgate.errors import InputError, KernelgateError
 from kernelgate.virtual.guest.messages import CodeReply, Fate, VariableReply
 from kernelgate.virtual.guest.wire import Size
 from kernelgate.virtual.host.faults import Scene
@@ -34,8 +38,8 @@ class Emulation:
     is_on: bool = True
     # The command's timeout, or zero. Compiling may take a third of it, and so may the kernels.
     timeout: int = 0
-    # The PTX that a build has kept of a fatbin, by the fatbin's SHA-256.
-    built_ptx: Callable[[str], Sequence[bytes]] = lambda _: ()
+    # The PTX that a build has kept of a fatbin, by the fatbin's SHA-256. With True, it has lines.
+    built_ptx: Callable[[str, bool], Sequence[bytes]] = lambda *_: ()
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Codes:
     folder: Path
     _ids: dict[tuple[Module, str, Tiling], int] = field(default_factory=dict)
     _codes: list[tuple[Function, _Code]] = field(default_factory=list)
+    _located: dict[int, list[Located]] = field(default_factory=dict)
     _seconds: float = 0
 
     def __post_init__(self) -> None:
@@ -135,7 +140,22 @@ class Codes:
         """Of a code that has run."""
         function, code = self._codes[number - 1]
         assert code.compiled
-        return Scene(function, code.compiled, code.parameters or (), self.settings.seed or 0)
+        if number not in self._located:
+            module, _, tiling = list(self._ids)[number - 1]
+            self._located[number] = self._with_lines(module, function, tiling, code.compiled)
+        compiled = replace_fields(code.compiled, instructions=self._located[number])
+        return Scene(function, compiled, code.parameters or (), self.settings.seed or 0)
+
+    def _with_lines(
+        self, module: Module, function: Function, tiling: Tiling, compiled: CompiledKernel
+    ) -> list[Located]:
+        own, ptx = compiled.instructions, self._ptx(module)[0]
+        if ptx and not compiled.block_lines:
+            with contextlib.suppress(KernelgateError):
+                for twin in map(PtxFile, module.ptx_with_lines):
+                    if twin.image == ptx.image:
+                        return twin.lend_lines(own, function.name, tiling, self.settings.checks)
+        return own
 
     def variable(self, module: Module | None, name: str) -> VariableReply:
         try:

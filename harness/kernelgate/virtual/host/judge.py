@@ -240,6 +240,10 @@ class Judge:
         for problem in self.record.of_test(event.test):
             problem.forgiven = True
 
+    def on_faults_of(self, question: messages.FaultsOf) -> messages.FaultsReply:
+        errors = (p for p in self.record.of_test(question.test) if p.severity == "error")
+        return messages.FaultsReply(0, tuple(problem.identity for problem in errors))
+
     def on_review(self, question: messages.Review) -> messages.ReviewReply:
         """A library's own runtime fails once, and remembers that, so it spoils later tests too."""
         test, gaps = question.test, self.record.gaps

@@ -44,7 +44,7 @@ class Module:
         data: bytes,
         library: str,
         target: Target,
-        built_ptx: Callable[[], Sequence[bytes]] = tuple,
+        built_ptx: Callable[[bool], Sequence[bytes]] = lambda _: (),
         triton_cache: str = "",
     ) -> None:
         self.library, self.triton_cache, self._built_ptx = library, triton_cache, built_ptx
@@ -67,7 +67,12 @@ class Module:
 
     @cached_property
     def built_ptx(self) -> Sequence[bytes]:
-        return self._built_ptx()
+        return self._built_ptx(False)
+
+    @cached_property
+    def ptx_with_lines(self) -> Sequence[bytes]:
+        """The same, made again with -lineinfo if need be."""
+        return self._built_ptx(True)
 
     @property
     def ptx_image(self) -> bytes:

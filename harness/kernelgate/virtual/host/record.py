@@ -6,10 +6,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelgate.binary.names import demangle, shorten
+from kernelgate.binary.names import demangle, qualified_name, shorten
 from kernelgate.cuda.error_names import error_name
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.report.model import Severity
+from kernelgate.support.files import digest
 from kernelgate.virtual.guest.messages import Site
 from kernelgate.virtual.host.reasons import Reason
 from kernelgate.virtual.host.rules import Refusal
@@ -48,6 +49,17 @@ class Problem:
     @property
     def place(self) -> tuple[str, int]:
         return self.site.file, int(self.site.line or 0)
+
+    @property
+    def lines(self) -> frozenset[SourceLine]:
+        """What tells two faults of one kind in a kernel apart."""
+        return frozenset()
+
+    @property
+    def identity(self) -> str:
+        """The same for each launch with this fault, whatever its sizes and types."""
+        template = qualified_name(demangle(self.kernel))
+        return f"{self.refusal.code} {digest(template, sorted(self.lines))}"
 
     @property
     def name(self) -> str:
@@ -103,7 +115,6 @@ class KernelFault(Problem):
 
     @property
     def lines(self) -> frozenset[SourceLine]:
-        """What tells two faults of one kind in a kernel apart."""
         both = self.refusal.code == "data-race"
         return frozenset(filter(None, [self.source, self.other if both else None]))
 
@@ -156,6 +167,8 @@ _NVIDIAS = (
 @dataclass
 class Record:
     is_virtual: bool = True
+    # The setting by which the kernels ran with fewer checks than all.
+    fewer_checks: str = ""
     # Whether any process asked what the device is.
     asked: bool = False
     # By library and mangled name: all launches, accepted or not.

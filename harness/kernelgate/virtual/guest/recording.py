@@ -1,0 +1,76 @@
+"""Keeps the shapes of each op's calls, for `[launch] vary`. `probes/op_calls.py` reads them."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from . import capture, link
+from .calls import RECORDS
+from .on_cpu import Quietly, view_on_cpu
+
+# Of a longer index tensor, this many values are kept, evenly spread.
+_MOST_VALUES = 4096
+_seen: set[str] = set()
+
+
+def record(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if capture.stream():
+        return
+    given = [*((None, each) for each in args), *kwargs.items()]
+    with Quietly():
+        key = repr((op, [(name, _described(each, False)) for name, each in given]))
+        if key in _seen:
+            return
+        _seen.add(key)
+        described = [_described(each, True) | {"keyword": name} for name, each in given]
+    call = {"op": op, "arguments": described, "modules": list(_modules())}
+    with open(f"{RECORDS}/{os.getpid()}.jsonl", "a") as file:
+        print(json.dumps(call), file=file)
+
+
+def _modules() -> Iterator[str]:
+    """Those of the wheel. One of them has defined the op."""
+    site = os.environ["KERNELGATE_WHEEL"].partition(":")[2]
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(site):
+            yield name
+
+
+def _described(value: Any, with_values: bool) -> dict[str, Any]:
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested:
+        order = sorted(range(value.dim()), key=lambda at: -value.stride(at))
+        return {
+            "type": "tensor",
+            "dtype": str(value.dtype).removeprefix("torch."),
+            "shape": list(value.shape),
+            "order": sorted(order) if value.is_contiguous() else order,
+            "device": value.device.type,
+            "values": _values(value) if with_values else [],
+        }
+    if isinstance(value, (list, tuple)):
+        return {"type": "list", "items": [_described(each, with_values) for each in value]}
+    if type(value) is int:
+        return {"type": "number", "value": value}
+    if isinstance(value, torch.device):
+        return {"type": "text", "source": f"torch.device({value.type!r})"}
+    if isinstance(value, float):
+        return {
+            "type": "text",
+            "source": repr(value) if value - value == 0 else f"float('{value}')",
+        }
+    is_plain = value is None or type(value) in (bool, str) or isinstance(value, torch.dtype)
+    return {"type": "text", "source": repr(value) if is_plain else ""}
+
+
+def _values(tensor: Any) -> list[int]:
+    if tensor.dtype not in (torch.int32, torch.int64) or not tensor.numel():
+        return []
+    on_host = view_on_cpu(tensor) if link.IS_VIRTUAL and tensor.is_cuda else tensor.cpu()
+    kept: list[int] = on_host.flatten()[:: -(-tensor.numel() // _MOST_VALUES)].tolist()
+    return kept

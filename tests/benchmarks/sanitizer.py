@@ -1,0 +1,88 @@
+"""What the checks inside kernels cost, beside the emulator without them. Prints Markdown tables."""
+
+import ctypes
+import os
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from benchmarks.emulator import FOLDER, MATMUL, ROWS, WIDTH, in_child, medians, seconds
+from kernelgate.cuda.targets import Target
+from kernelgate.virtual.session import open_session
+from workshop import Workshop
+
+LEVELS, TURNS = ("none", "addresses", "all"), 3
+MIB = 2**20
+
+
+def measure(library, names):
+    from cases import TORCH, Case
+
+    library, found = ctypes.CDLL(library), {}
+    for name in names or TORCH:
+        first = seconds(Case(name, 32, 32).cuda(library))
+        case = Case(name, *((MATMUL, MATMUL) if "matmul" in name else (ROWS, WIDTH)))
+        found[name] = first, *medians(case.cuda(library))
+        case.check()
+    return found
+
+
+def growth(library, reserved, touched):
+    """The MiB that the process gains when `add` writes so many of a torch.empty of so many."""
+    import torch
+
+    out = torch.empty(reserved * MIB // 4, device="cuda")
+    given = torch.ones(touched * MIB // 4, device="cuda")
+    pointers = [ctypes.c_void_p(each.data_ptr()) for each in (out, given, given)]
+    add, resident = ctypes.CDLL(library).launch_add, []
+    for count in (1, given.numel()):
+        add(*pointers, 1, count)
+        resident.append(psutil.Process().memory_info().rss)
+    return (resident[1] - resident[0]) / MIB - touched
+
+
+def with_checks(level, function, *arguments):
+    os.environ["KERNELGATE_SANITIZE"] = level
+    with open_session(Target(90), os.environ) as session:
+        found = in_child(session.env, function, *arguments, module="sanitizer")
+    if not session.record.is_emulated or session.record.problems:
+        raise SystemExit(
+            f"{session.record.not_run} {list(map(str, session.record.problems.values()))}"
+        )
+    return found
+
+
+def main(folder):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    library = str(Workshop(folder).nvcc((FOLDER / "kernels.cu").read_text(), ["compute_90"]))
+    os.environ["KERNELGATE_CACHE"] = str(folder / "cache")
+    turns = [
+        [with_checks(each, "measure", library, sys.argv[1:]) for each in LEVELS]
+        for _ in range(TURNS)
+    ]
+    times = {
+        name: [statistics.median(turn[at][name][1] for turn in turns) for at in range(len(LEVELS))]
+        for name in turns[0][0]
+    }
+    print(
+        "| kernel | no checks | addresses, times as long | all checks, times as long |\n|---|---|---|---|"
+    )
+    for name, (bare, *others) in times.items():
+        print(f"| `{name}` | {bare * 1e3:.1f} ms |", *(f"{each / bare:.1f} |" for each in others))
+    bare, *others = map(statistics.geometric_mean, zip(*times.values(), strict=True))
+    print("| geometric mean | |", *(f"{each / bare:.2f} |" for each in others))
+    firsts = (statistics.median(first for first, _ in level.values()) for level in turns[0])
+    print("\nThe median first launch takes {:.2f}, {:.2f} and {:.2f} s.\n".format(*firsts))
+
+    print("| reserved | touched | shadow memory |\n|---|---|---|")
+    for reserved, touched in ((16, 16), (4096, 16), (4096, 256)):
+        gained = with_checks("all", "growth", library, reserved, touched)
+        print(f"| {reserved:,} MiB | {touched} MiB | {gained:.0f} MiB |")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
