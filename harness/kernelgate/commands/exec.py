@@ -81,7 +81,7 @@ def run_command(
         evidence=emulated.evidence_of([record]),
         seconds=round(time.monotonic() - start, 2),
         summary=launch_findings.summary(record, launched),
-        findings=tuple(launch_findings.relative(findings, short)),
+        findings=tuple(launch_findings.relative(findings, short, Path.cwd())),
         command=shlex.join(["kernelgate", "exec", *flags, "--", *command]),
         coverage=emulated.coverage_of([record], short),
     )

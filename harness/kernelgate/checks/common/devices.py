@@ -84,7 +84,7 @@ def _short(context: Context, text: str) -> str:
 
 
 def relative(context: Context, findings: Sequence[Finding]) -> list[Finding]:
-    return launch_findings.relative(findings, partial(_short, context))
+    return launch_findings.relative(findings, partial(_short, context), context.matrix.project)
 
 
 def coverage(context: Context, records: Sequence[Record]) -> Coverage | None:

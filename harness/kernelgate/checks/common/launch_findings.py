@@ -56,14 +56,26 @@ def shortened(text: str, folders: Sequence[Path]) -> str:
     return text
 
 
-def relative(findings: Sequence[Finding], short: Callable[[str], str]) -> list[Finding]:
+def relative(
+    findings: Sequence[Finding], short: Callable[[str], str], project: Path
+) -> list[Finding]:
+    """With short paths, and with the text of the lines that they quote."""
+
+    def quote(place: QuotedLine) -> Iterator[QuotedLine]:
+        """A cached object names a copy that is gone, and a wheel files of another machine."""
+        name = short(place.file)
+        file = next(filter(os.path.isfile, [project / name, Path(place.file)]), None)
+        with contextlib.suppress(InputError, IndexError):
+            lines = read_text(file).split("\n") if file else []
+            yield QuotedLine(name, place.line, lines[place.line - 1].strip()[:_LONGEST_LINE])
+
     return [
         replace(
             f,
             message=short(f.message),
             library=short(f.library),
             file=short(f.file),
-            excerpts=tuple(replace(each, file=short(each.file)) for each in f.excerpts),
+            excerpts=tuple(line for each in f.excerpts for line in quote(each)),
         )
         for f in findings
     ]
@@ -106,6 +118,7 @@ def refusals(problems: Iterable[Problem]) -> list[Finding]:
             message += " Its test expected that."
         elif first.forgiven:
             message += " Host code went on to one that fits, or the test was expected to fail."
+        places = (fault.source, fault.other) if fault else ()
         findings.append(
             Finding(
                 code,
@@ -117,7 +130,7 @@ def refusals(problems: Iterable[Problem]) -> list[Finding]:
                 file=shown.place[0],
                 line=shown.place[1],
                 items=tuple(dict.fromkeys(demangle(p.kernel) for p in (first, *more))),
-                excerpts=tuple(_excerpts(fault)) if fault else (),
+                excerpts=tuple(QuotedLine(*each, "") for each in places if each),
             )
         )
     return findings
@@ -128,14 +141,6 @@ def _more_hints(fault: KernelFault) -> str:
     if fault.seed is None:
         return lines
     return f"{lines} {SEED_VARIABLE}={fault.seed} repeats this schedule."
-
-
-def _excerpts(fault: KernelFault) -> Iterator[QuotedLine]:
-    """A wheel that was built elsewhere names files that are not here."""
-    for file, line in filter(None, [fault.source, fault.other]):
-        with contextlib.suppress(InputError, IndexError):
-            lines = read_text(Path(file)).split("\n") if os.path.isfile(file) else []
-            yield QuotedLine(file, line, lines[line - 1].strip()[:_LONGEST_LINE])
 
 
 def gaps(record: Record) -> Iterator[Finding]:

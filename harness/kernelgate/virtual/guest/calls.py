@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -59,16 +59,20 @@ class Call:
         # Of a cover: its launches, those that were not run, and whether host code read after one.
         self.launches = self.not_run = 0
         self.read = False
+        self._keep: Callable[[], None] | None = None
 
     def __enter__(self) -> Call:
         tell_once(Called(self.op))
         if RECORDS and self.given and not self.setup and not self._outer:
-            importlib.import_module(f"{__package__}.recording").record(self.op, *self.given)
+            recording = importlib.import_module(f"{__package__}.recording")
+            self._keep = recording.prepare(self.op, *self.given)
         current.call = self
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         current.call = self._outer
+        if self._keep and not error:
+            self._keep()
 
 
 class Values:

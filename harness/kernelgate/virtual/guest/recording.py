@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,17 +20,21 @@ _MOST_VALUES = 4096
 _seen: set[str] = set()
 
 
-def record(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def prepare(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], None] | None:
+    """Before a call. Returns what keeps it, for when the op has not refused it."""
     if capture.stream():
-        return
+        return None
     given = [*((None, each) for each in args), *kwargs.items()]
     with Quietly():
         key = repr((op, [(name, _described(each, False)) for name, each in given]))
         if key in _seen:
-            return
-        _seen.add(key)
+            return None
         described = [_described(each, True) | {"keyword": name} for name, each in given]
-    call = {"op": op, "arguments": described, "modules": list(_modules())}
+    return partial(_keep, key, {"op": op, "arguments": described, "modules": list(_modules())})
+
+
+def _keep(key: str, call: dict[str, Any]) -> None:
+    _seen.add(key)
     with open(f"{RECORDS}/{os.getpid()}.jsonl", "a") as file:
         print(json.dumps(call), file=file)
 
