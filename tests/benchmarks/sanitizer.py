@@ -2,12 +2,11 @@
 
 import ctypes
 import os
+import re
 import statistics
 import sys
 import tempfile
 from pathlib import Path
-
-import psutil
 
 from benchmarks.emulator import FOLDER, MATMUL, ROWS, WIDTH, in_child, medians, seconds
 from kernelgate.cuda.targets import Target
@@ -31,17 +30,19 @@ def measure(library, names):
 
 
 def growth(library, reserved, touched):
-    """The MiB that the process gains when `add` writes so many of a torch.empty of so many."""
+    """The MiB that the peak gains, beyond the data, when `add` fills part of a torch.empty."""
     import torch
 
     out = torch.empty(reserved * MIB // 4, device="cuda")
     given = torch.ones(touched * MIB // 4, device="cuda")
     pointers = [ctypes.c_void_p(each.data_ptr()) for each in (out, given, given)]
-    add, resident = ctypes.CDLL(library).launch_add, []
+    add, peaks = ctypes.CDLL(library).launch_add, []
     for count in (1, given.numel()):
+        # This makes the kernel forget the peak so far.
+        Path("/proc/self/clear_refs").write_text("5")
         add(*pointers, 1, count)
-        resident.append(psutil.Process().memory_info().rss)
-    return (resident[1] - resident[0]) / MIB - touched
+        peaks.append(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]))
+    return (peaks[1] - peaks[0]) / 1024 - touched
 
 
 def with_checks(level, function, *arguments):

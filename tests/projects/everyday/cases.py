@@ -62,9 +62,9 @@ class Case:
 
     def cuda(self, library):
         pointers = [ctypes.c_void_p(each.data_ptr()) for each in (*self.tensors, self.tensors[0])]
-        return functools.partial(
-            getattr(library, f"launch_{self.name}"), *pointers[:3], *self.shape
-        )
+        launch = getattr(library, f"launch_{self.name}")
+        # It keeps the tensors alive.
+        return lambda: launch(*pointers[:3], *self.shape)
 
     def triton(self):
         return functools.partial(TRITON[self.name][self.shape[:1]], *self.tensors, self.shape[1])
