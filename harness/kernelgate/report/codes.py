@@ -65,6 +65,7 @@ CODES: dict[str, tuple[str, ...]] = {
         "not-varied",
         "nothing-launched",
         "shared-memory",
+        "tensor-memory-leak",
         "timeout",
         "uninitialised-read",
         "unmodelled-api",

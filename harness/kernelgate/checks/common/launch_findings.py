@@ -38,6 +38,7 @@ _HINTS = {
     "kernel-trap": "Correct the kernel's inputs, or the condition that it tests.",
     "barrier-divergence": "Make every thread that the barrier or the mask names reach it.",
     "kernel-hang": "Check the loop's condition, and that what it waits for is ever written.",
+    "tensor-memory-leak": "Free it with tcgen05.dealloc on every path, before the block ends.",
     "data-race": "Put a barrier, an atomic with a fence, or an event between the two.",
     "uninitialised-read": "Write that memory first, or leave the value out with a select.",
 }

@@ -16,6 +16,8 @@ WIDEST_ACCESS = 32
 MOST_ELEMENTS = 8
 # How many loads the sanitizer tells apart as the origins of a value.
 ORIGINS = 64
+# The registers that fit in the scratch memory, and how far apart a cluster's shared memories lie.
+MOST_WORDS, RANK_STRIDE = 136, 2**24
 # Among the roots of addresses, the module's variables count from here on.
 FIRST_VARIABLE = 2**20
 # The start of shared memory, which CUDA keeps for itself.
@@ -61,6 +63,15 @@ class Use(IntEnum):
     BRANCH = 2
 
 
+# Each counts from zero, as its twin in `warp.h` does.
+Format = IntEnum(
+    "Format", "F16 BF16 TF32 E4M3 E5M2 E3M2 E2M3 E2M1_IN_A_BYTE E2M1 S8 U8 S4 U4", start=0
+)
+Reduction = IntEnum("Reduction", "NONE ADD MIN MAX INC DEC AND OR XOR", start=0)
+Pending = IntEnum("Pending", "COPY STORE PRODUCT", start=0)
+Kind = IntEnum("Kind", "F16 TF32 F8F6F4 I8 F4", start=0)
+
+
 class Rounded(IntEnum):
     ADD = 0
     MUL = 1
@@ -80,6 +91,7 @@ class Scratch(ctypes.Structure):
         ("data", c_uint8 * (WARP * WIDEST_ACCESS)),
         ("addresses", c_uint64 * WARP),
         ("taints", c_uint8 * (WARP * MOST_ELEMENTS)),
+        ("words", c_uint32 * (WARP * MOST_WORDS)),
     )
 
 
@@ -102,18 +114,29 @@ class Warp(ctypes.Structure):
         *((name, c_void_p) for name in ("scratch", "shared", "local", "parameters", "variables")),
         *((name, c_void_p) for name in ("known", "covered", "specials", "tid")),
         ("fuel", c_int64),
-        *((name, c_uint32) for name in ("mine", "alive", "shared_size", "index")),
+        *((name, c_uint32) for name in ("mine", "alive", "shared_size", "index", "rank_offset")),
+    )
+
+
+class TensorMap(ctypes.Structure):
+    _fields_ = (
+        *((name, c_uint64) for name in ("address", "unused")),
+        ("strides", c_uint64 * 4),
+        *((name, c_uint32 * 5) for name in ("sizes", "box", "steps")),
+        *((name, c_uint8) for name in ("last_axis", "type", "interleave", "swizzle", "fills_nans")),
     )
 
 
 def assertions() -> Iterator[str]:
     """Conditions in C."""
-    for record in (Scratch, Specials, KnownRange, Warp):
+    for record in (Scratch, Specials, KnownRange, Warp, TensorMap):
         for name, *_ in record._fields_:
             yield f"offsetof({record.__name__}, {name}) == {getattr(record, name).offset}"
     yield f"sizeof(KnownRange) == {ctypes.sizeof(KnownRange)}"
     yield f"MAX_THREADS == {MAX_THREADS} && ORIGINS == {ORIGINS}"
-    yield f"FIRST_VARIABLE == {FIRST_VARIABLE}"
-    for numbers in (Space, Wrapping, Meeting, Strength, Use, Rounded, Direction):
+    yield f"FIRST_VARIABLE == {FIRST_VARIABLE} && sizeof(TensorMap) == 128"
+    yield f"MOST_WORDS == {MOST_WORDS} && RANK_STRIDE == {RANK_STRIDE}"
+    of_products = Format, Reduction, Pending, Kind
+    for numbers in (Space, Wrapping, Meeting, Strength, Use, Rounded, Direction, *of_products):
         for number in numbers:
             yield f"{numbers.__name__.upper()}_{number.name} == {number.value}"

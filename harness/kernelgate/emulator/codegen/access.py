@@ -10,7 +10,7 @@ import ctypes
 from collections.abc import Sequence
 
 from kernelgate.emulator.codegen import abi, affine
-from kernelgate.emulator.codegen.abi import Space, Wrapping
+from kernelgate.emulator.codegen.abi import Space, Use, Wrapping
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Slot, Value
 from kernelgate.emulator.codegen.program import struct
 from kernelgate.emulator.codegen.registers import Held
@@ -28,16 +28,43 @@ _SPACES = {
 _WIDEST_SPAN = 2 * WARP
 
 
+def generic_of_shared(step: Step, address: Value) -> Value:
+    """Of any block of the cluster."""
+    start = step.field("shared", "u64")
+    if step.function.tables.layout.uses_clusters:
+        start -= step.field("rank_offset", "u32").to("u64")
+    return address.to("u64") + start
+
+
+def generic_address(step: Step, which: int | Operand, space: str) -> Value:
+    """For an instruction whose addresses the runtime checks."""
+    operand = step.operand(which)
+    if not isinstance(operand, Address) or not operand.base:
+        raise step.damaged()
+    step.function.taints.forbid(operand.base, Use.ADDRESS, step.instruction, step.warp, step.mask)
+    address = step.held(operand.base).whole + operand.offset
+    named = step.function.symbols.variable(operand.base.name)
+    if _SPACES.get(space) is Space.SHARED or (named and named.space == "shared"):
+        return generic_of_shared(step, address.to("u32"))
+    return address.to("u64")
+
+
 class Access:
     """Each thread reaches `count` elements of `size` bytes."""
 
-    def __init__(self, step: Step, which: int | Operand, size: int, count: int = 1) -> None:
+    def __init__(
+        self, step: Step, which: int | Operand, size: int, count: int = 1, space: str | None = None
+    ) -> None:
+        """`space` is for an instruction that names more than one."""
         self._step, self._ir, self._size, self._count = step, step.ir, size, count
         self._mask = step.mask
-        operand, space = step.operand(which), step.take(*_SPACES)
+        operand, space = step.operand(which), step.take(*_SPACES) if space is None else space
         if not isinstance(operand, Address) or size * count > abi.WIDEST_ACCESS:
             raise step.damaged()
         self.space, self._address = self._resolve(operand, space)
+        if self.space is Space.SHARED and step.function.tables.layout.uses_clusters:
+            self._leave_rank_out(reaches_others=space == "shared::cluster")
+            space = space if self.space is Space.SHARED else ""
         form = self._address.form
         self._offsets = form.offsets * (WARP // len(form.lanes)) if form else ()
         if form and not all(abs(offset) < 2**30 for offset in self._offsets):
@@ -68,6 +95,18 @@ class Access:
             raise LackingError(f"{step.instruction.mnemonic} with a short address")
         return found, held.truncated(64 if found is Space.GLOBAL else 32).plus(operand.offset)
 
+    def _leave_rank_out(self, reaches_others: bool) -> None:
+        step, address = self._step, self._address
+        if reaches_others:
+            self.space, self._address = (
+                Space.GLOBAL,
+                Held(None, generic_of_shared(step, address.whole)),
+            )
+        else:
+            form = affine.add(address.form, affine.uniform(32, -abi.RANK_STRIDE))
+            value = address.value if form else address.whole
+            self._address = Held(form, value - step.field("rank_offset", "u32"))
+
     def _is_within_parameters(self, operand: Address, space: str) -> bool:
         symbols, base = self._step.function.symbols, operand.base
         if not (space and isinstance(base, Named) and symbols.is_kernel_parameter(base.name)):
@@ -89,7 +128,7 @@ class Access:
     def addresses(self) -> Value:
         return self._address.whole
 
-    def redirect(self, addresses: Value, lanes: int) -> None:
+    def redirect(self, addresses: Value, lanes: int | Value) -> None:
         """For an access that these lanes make on behalf of the warp, whichever are active."""
         self._address, self._offsets, self._low = Held(None, addresses), (), 0
         self._span, self._mask = self._size * self._count, self._mask.like(lanes)
@@ -146,6 +185,14 @@ class Access:
         self._call(f"kg_store_{self._size}x{self._count}", "void")
         ir.jump(after)
         ir.place(after)
+
+    def copy_to(self, target: Access, sizes: Value) -> None:
+        """Each lane reads so many bytes, and the rest are zeros."""
+        self.watch.check_address(self._mask)
+        self._step.spill(sizes)
+        self._call("kg_fetch_rows", "void")
+        target.watch.prepare_copy(self._mask)
+        target._call("kg_put_rows", "void")
 
     def prepare_atomic(self, taints: Sequence[Value | None], replaces: bool) -> Value:
         """Returns where the runtime has put each active lane's address."""

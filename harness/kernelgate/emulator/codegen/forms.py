@@ -34,18 +34,23 @@ class Form(NamedTuple):
     # Whether its first operand is its result.
     writes: bool
     agreement: Agreement
+    # Whether it reads that operand too.
+    accumulates: bool
 
 
 _FORMS: dict[str, Form] = {}
 
 
 def instruction(
-    *names: str, writes: bool = True, agreement: Agreement = Agreement.BY_INPUTS
+    *names: str,
+    writes: bool = True,
+    agreement: Agreement = Agreement.BY_INPUTS,
+    accumulates: bool = False,
 ) -> Callable[[T], T]:
     """A name is an opcode, alone or with the one modifier that makes it another instruction."""
 
     def register(translate: T) -> T:
-        _FORMS.update(dict.fromkeys(names, Form(translate, writes, agreement)))
+        _FORMS.update(dict.fromkeys(names, Form(translate, writes, agreement, accumulates)))
         return translate
 
     return register
@@ -71,7 +76,8 @@ def _find(opcode: str, modifiers: tuple[str, ...]) -> Form:
 
 
 def inputs_of(instruction: Instruction) -> list[Register | Named]:
-    operands = instruction.operands[form_of(instruction).writes :]
+    form = form_of(instruction)
+    operands = instruction.operands[form.writes and not form.accumulates :]
     found = [leaf for each in operands for leaf in leaves(each) if not isinstance(leaf, Immediate)]
     return [*found, CARRY] if instruction.opcode in _TAKE_CARRY else found
 

@@ -19,22 +19,15 @@ from kernelgate.emulator.sanitizer.plan import AccessPlan
 from kernelgate.emulator.sanitizer.spreading import spread
 from kernelgate.emulator.sanitizer.taints import Taints
 
-_SEES_OTHER_THREADS = {
-    "volatile",
-    "acquire",
-    "relaxed",
-    "mmio",
-    "cv",
-    "cg",
-    "try_wait",
-    "test_wait",
-}
+_SEES_OTHER_THREADS = {"volatile", "acquire", "relaxed", "mmio", "cv", "cg"}
 
 
 def may_poll(instruction: Instruction) -> bool:
-    """Whether a loop with this in it could be waiting for another thread."""
-    if instruction.opcode in ("ld", "mbarrier"):
+    """Whether a loop with this in it could be waiting for a thread of another block."""
+    if instruction.opcode == "ld":
         return not _SEES_OTHER_THREADS.isdisjoint(instruction.modifiers)
+    if {"proxy", "mbarrier_init"} & set(instruction.modifiers):
+        return False
     return instruction.opcode in ("atom", "nanosleep", "membar", "fence")
 
 
@@ -53,6 +46,7 @@ class FunctionWriter:
         watched = [i for each in self._blocks for i in each.instructions if self.plan.watches]
         self.taints = Taints(self.ir, tables, watched, self._divergence)
         self.block, self.read = self._blocks[0], self._divergence.read
+        self._has_parted = False
         self.bare_nans = bare_nans(list(self._routine.instructions))
         self.warp, self.mask = Value(self.ir, "%warp", "ptr"), Value(self.ir, "%mask", "u32")
         self.frame = Value(self.ir, "%frame", "u32")
@@ -73,7 +67,7 @@ class FunctionWriter:
         ir, facts = self.ir, self._divergence.facts[block.number]
         ir.place(f"b{block.number}")
         self.mask, self._frontier = self._waiting[block.number].get(), facts.frontier
-        self.block = block
+        self.block, self._has_parted = block, False
         self._note_covered(block)
         for instruction in block.instructions:
             step = Step(instruction, self, self._divergence.results[instruction])
@@ -141,6 +135,12 @@ class FunctionWriter:
         self._go_on([])
         self.ir.place(kept)
         return left
+
+    def note_parting(self) -> None:
+        """After a call that parts the warp if some lanes are elsewhere. A block needs it once."""
+        if not self._has_parted:
+            self.drop_lost_lanes()
+        self._has_parted = True
 
     def _go_on(self, arrivals: Iterable[tuple[BasicBlock, Value]]) -> None:
         """Sends these lanes to these blocks, and runs the first block that any lane waits at."""

@@ -25,6 +25,7 @@ def write_module(layout: KernelLayout, tiling: Tiling, checks: Checks) -> tuple[
         ("i32", tables.ranges),
         ("i32", len(tables.block_lines)),
         ("i32", int(any(map(may_poll, layout.instructions)))),
+        ("i32", int(layout.uses_clusters)),
         ("i32", int(checks is Checks.ALL)),
         *(("i32", size.bit_length() - 1) for size in tables.grains.values()),
         ("i32", int("kg_nanoseconds" in tables.declared)),

@@ -40,6 +40,16 @@ def callee_of(call: Instruction) -> Named | None:
     return first if isinstance(first, Named) else None
 
 
+def _reaches_other_blocks(instruction: Instruction) -> bool:
+    """A tensor copy names the cluster's memory also where it means its own block's."""
+    modifiers = set(instruction.modifiers)
+    return (
+        instruction.opcode in ("mapa", "getctarank")
+        or (instruction.opcode == "barrier" and "cluster" in modifiers)
+        or any(each.startswith("multicast") or each == "cta_group::2" for each in modifiers)
+    )
+
+
 @dataclass(frozen=True)
 class Frame:
     """A function's part of a thread's local memory. Its results and parameters come first."""
@@ -74,6 +84,7 @@ class KernelLayout:
             v.name: at for v, at in zip(self.kernel.parameters, offsets, strict=True)
         }
         check_size("bytes of parameters", self.parameter_bytes, MAX_PARAMETER_BYTES)
+        self.uses_clusters = any(map(_reaches_other_blocks, self.instructions))
         self._place_shared()
         self._place_frames()
 

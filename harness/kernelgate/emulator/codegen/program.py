@@ -10,6 +10,8 @@ from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.ptx.model import Instruction, SourceLine
 from kernelgate.emulator.sanitizer import Checks
 
+_BULK_UNIT = 16
+
 
 class Located(NamedTuple):
     mnemonic: str
@@ -26,7 +28,7 @@ class ProgramTables:
         # How many accesses remember the allocation that they last reached.
         self.ranges = 0
         # The bytes of its narrowest store to each space, and the parameters that it stores through.
-        self.grains = dict.fromkeys((Space.GLOBAL, Space.SHARED), WIDEST_ACCESS)
+        self.grains = {Space.GLOBAL: WIDEST_ACCESS, Space.SHARED: _BULK_UNIT}
         self.outputs: set[int] = set()
         self._numbers: dict[Instruction, int] = {}
         self._constants: dict[str, str] = {}
@@ -48,6 +50,10 @@ class ProgramTables:
     def array(self, element: str, values: Sequence[object]) -> str:
         listed = ", ".join(f"{element} {value}" for value in values)
         return self.constant(f"[{len(values)} x {element}] [{listed}]")
+
+    def record(self, *numbers: int) -> str:
+        """The name of a struct of 32-bit numbers."""
+        return self.array("i32", list(map(int, numbers)))
 
     def text(self, text: str) -> str:
         return self.array("i8", [*text.encode(), 0])

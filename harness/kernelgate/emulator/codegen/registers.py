@@ -14,6 +14,9 @@ from kernelgate.emulator.codegen.specials import Tiling, special_affine, special
 from kernelgate.emulator.errors import BadPtxError
 from kernelgate.emulator.ptx.model import Named, Register, Variable
 
+# The bits of an address of shared memory that say which block of the cluster it is in.
+RANKS = 15 * abi.RANK_STRIDE
+
 
 @dataclass(frozen=True)
 class Held:
@@ -72,7 +75,8 @@ class Symbols:
             is_special = named.name.startswith("%")
             return special_affine(named.name, self._tiling) if is_special else affine.uniform(64)
         if variable.space == "shared":
-            return affine.constant(64, layout.shared_offset(variable) + named.offset)
+            start = layout.shared_offset(variable) + named.offset
+            return affine.affine(64, RANKS if layout.uses_clusters else 0, [start] * WARP)
         if named.name not in self.frame.offsets:
             return affine.uniform(64)
         start = self.frame.offsets[named.name] + named.offset
@@ -86,7 +90,10 @@ class Symbols:
             return Held(form, special_value(name, self._tiling, warp))
         if form and not form.unknown:
             return Held(form, warp.ir.constant("u64", form.lanes[0]))
-        if name in self.frame.offsets:
+        if variable and variable.space == "shared":
+            rank = (warp + abi.Warp.rank_offset.offset).load("u32")
+            start = rank.to("u64") + layout.shared_offset(variable)
+        elif name in self.frame.offsets:
             start = frame.to("u64") + self.frame.offsets[name]
         elif self.is_kernel_parameter(name):
             start = (warp + abi.Warp.parameters.offset).load("u64") + layout.parameters[name]

@@ -58,6 +58,8 @@ class Surroundings(Protocol):
     def drop_lost_lanes(self) -> Value:
         """After the runtime may have taken lanes away. Returns what is left of the mask."""
 
+    def note_parting(self) -> None: ...
+
 
 class Step:
     """A modifier or an operand that no one asks for makes the instruction one that we lack."""
@@ -182,6 +184,10 @@ class Step:
         )
         self._writes.append((register, Held(form, value.lane(0) if form else value, narrow)))
 
+    @property
+    def lanes_agree(self) -> bool:
+        return self._agreed
+
     def shows_nans(self) -> bool:
         """Whether anything can tell which NaN its result is."""
         result = self.instruction.operands[0]
@@ -223,6 +229,31 @@ class Step:
 
     def scratch(self, name: str = "data") -> Value:
         return self.field("scratch") + int(getattr(abi.Scratch, name).offset)
+
+    def hand_over(self, *values: Value | int, kind: str = "u32") -> Value:
+        """Puts a vector of each in the scratch memory's `words`, or as "u64" in its `operands`."""
+        start = self.scratch("words")
+        for at, each in enumerate(values):
+            value = (
+                self.ir.constant(kind, each) if isinstance(each, int) else each.unsigned.to(kind)
+            )
+            (start + at * WARP * value.bits // 8).store(value.spread())
+        return start
+
+    def call(self, function: str, *arguments: Value | int, result: str = "void") -> Value:
+        """One of the runtime's that start with the warp, its mask and the instruction's number."""
+        return self.ir.call(function, result, self.warp, self.mask, self.number, *arguments)
+
+    def record(self, *numbers: int) -> Value:
+        return Value(self.ir, self.function.tables.record(*numbers), "ptr")
+
+    def of_first_lane(self, value: Value) -> Value:
+        return value.lane(self.mask.intrinsic("cttz", flag=True)) if value.lanes > 1 else value
+
+    def immediate(self, which: int | Operand) -> int:
+        if (value := self.constant(which)) is None:
+            raise self.damaged()
+        return value
 
     def spill(self, *values: Value) -> Value:
         """Puts one vector after another in the scratch memory, for the runtime."""

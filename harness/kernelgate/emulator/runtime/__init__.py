@@ -21,15 +21,17 @@ class GridEnding(IntEnum):
     DONE = 0
     TOO_LARGE = 1
     OVER_BUDGET = 2
-    NO_MEMORY = 3
-    ILLEGAL_ADDRESS = 4
-    MISALIGNED_ADDRESS = 5
-    TRAP = 6
-    ASSERT = 7
-    DIVERGENCE = 8
-    HANG = 9
-    RACE = 10
-    UNWRITTEN = 11
+    LACKING = 3
+    NO_MEMORY = 4
+    ILLEGAL_ADDRESS = 5
+    MISALIGNED_ADDRESS = 6
+    TRAP = 7
+    ASSERT = 8
+    DIVERGENCE = 9
+    HANG = 10
+    LEAK = 11
+    RACE = 12
+    UNWRITTEN = 13
 
 
 def runtime_library() -> Path:

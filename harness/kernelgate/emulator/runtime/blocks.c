@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "sanitizer.h"
 
@@ -14,23 +15,47 @@ enum {
   /* How long each resident block polls, before more are started beside them. */
   PATIENCE = 256,
   KEPT_BLOCKS = 2,
+  CLUSTER_BYTES = LARGEST_CLUSTER * RANK_STRIDE,
 };
 
 static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
-/* Makes it the next block of the grid. False if there is none. */
-static bool take_next(Worker *worker, Block *block) {
+/* The position of the next block among all, or the end of the grid. */
+static uint64_t claim(Worker *worker) {
   Run *run = worker->run;
   if (worker->next_block == worker->last_block) {
     uint64_t first = atomic_fetch_add(&run->claimed, run->blocks_per_claim);
     uint64_t last = first + run->blocks_per_claim;
-    if (first >= run->blocks) return false;
+    if (first >= run->blocks) return run->blocks;
     worker->next_block = first;
     worker->last_block = last < run->blocks ? last : run->blocks;
   }
+  return worker->next_block++;
+}
+
+/* Positions go through one cluster after another. */
+static uint64_t number_at(const Run *run, uint64_t position) {
+  const Grid *grid = run->grid;
+  uint32_t size = run->cluster_size, seed = grid->program->polls ? 0 : grid->seed;
+  if (size == 1) return shuffled(position, run->blocks, seed);
+  uint64_t cluster = shuffled(position / size, run->blocks / size, seed), number = 0, step = 1;
+  for (uint32_t axis = 0, rank = position % size; axis < 3; step *= grid->grid[axis++]) {
+    uint32_t width = grid->cluster[axis], count = grid->grid[axis] / width;
+    number += (cluster % count * width + rank % width) * step;
+    cluster /= count, rank /= width;
+  }
+  return number;
+}
+
+/* Makes it the next block of the grid. False if there is none. */
+static bool take_next(Worker *worker, Block *block) {
+  Run *run = worker->run;
+  uint64_t position = claim(worker);
+  if (position == run->blocks) return false;
   const uint32_t *extent = run->grid->grid;
-  uint32_t seed = run->grid->program->polls ? 0 : run->grid->seed;
-  uint64_t number = block->number = shuffled(worker->next_block++, run->blocks, seed);
+  uint64_t number = block->number = number_at(run, position);
+  memset(block->committed, 0, sizeof block->committed);
+  block->tensor_units = 0;
   uint64_t row = number < extent[0] ? 0 : number / extent[0];
   Specials *specials = &block->specials;
   specials->ctaid[0] = number - row * extent[0];
@@ -44,19 +69,23 @@ static bool take_next(Worker *worker, Block *block) {
   return true;
 }
 
-static bool prepare(Worker *worker, Block *block) {
+static bool prepare(Worker *worker, Block *block, Cluster *cluster, uint32_t rank) {
   const Run *run = worker->run;
   const Grid *grid = run->grid;
   size_t shared = round_up(run->shared_size, MEMORY_ALIGNMENT);
   size_t local = (size_t)WARP * grid->program->local;
   size_t size = round_up(shared + run->warps * local, MEMORY_ALIGNMENT);
-  if (block->capacity < size) {
-    free(block->memory);
-    block->memory = aligned_alloc(MEMORY_ALIGNMENT, size);
-    block->capacity = block->memory ? size : 0;
-    if (!block->memory) return false;
-    memset(block->memory, 0, shared);
+  if (cluster && size > RANK_STRIDE) return false;
+  if (!cluster && block->capacity < size) {
+    free(block->owned);
+    block->owned = aligned_alloc(MEMORY_ALIGNMENT, size);
+    block->capacity = block->owned ? size : 0;
+    if (!block->owned) return false;
+    memset(block->owned, 0, shared);
   }
+  block->memory = cluster ? cluster->memory + rank * RANK_STRIDE : block->owned;
+  block->cluster = cluster;
+  block->rank = rank;
   block->specials = run->specials;
   for (uint32_t index = 0; index < run->warps; index++) {
     block->warps[index] = (Warp){
@@ -71,6 +100,7 @@ static bool prepare(Worker *worker, Block *block) {
         .tid = &run->tid[0][index * WARP],
         .shared_size = run->shared_size,
         .index = index,
+        .rank_offset = rank * RANK_STRIDE,
         .worker = worker,
         .block = block,
     };
@@ -78,15 +108,46 @@ static bool prepare(Worker *worker, Block *block) {
   return !run->is_watched || watch_block(run, block);
 }
 
-static bool admit(Worker *worker) {
+static bool admit_block(Worker *worker, Cluster *cluster, uint32_t rank) {
   Block *block = worker->free_blocks ? worker->free_blocks : calloc(1, sizeof *block);
   if (block && !worker->free_blocks) worker->free_blocks = block;
-  if (!block || !prepare(worker, block)) return stop(worker->run, ENDING_NO_MEMORY), false;
+  if (!block || !prepare(worker, block, cluster, rank))
+    return stop(worker->run, ENDING_NO_MEMORY), false;
   if (!take_next(worker, block)) return false;
   worker->free_blocks = block->next;
   block->next = worker->resident;
   worker->resident = block;
   worker->resident_count++;
+  if (cluster) cluster->blocks[rank] = block, cluster->resident++, cluster->running++;
+  return true;
+}
+
+static void free_cluster(Worker *worker, Cluster *cluster) {
+  if (worker->free_cluster) munmap(worker->free_cluster->memory, CLUSTER_BYTES);
+  free(worker->free_cluster);
+  worker->free_cluster = cluster;
+}
+
+static Cluster *new_cluster(Worker *worker) {
+  Cluster *cluster = worker->free_cluster ? worker->free_cluster : malloc(sizeof *cluster);
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  char *memory = worker->free_cluster
+                     ? cluster->memory
+                     : mmap(NULL, CLUSTER_BYTES, PROT_READ | PROT_WRITE, flags, -1, 0);
+  worker->free_cluster = NULL;
+  if (!cluster || memory == MAP_FAILED) return free(cluster), NULL;
+  *cluster = (Cluster){.memory = memory};
+  return cluster;
+}
+
+static bool admit(Worker *worker) {
+  Run *run = worker->run;
+  if (!run->grid->program->uses_clusters) return admit_block(worker, NULL, 0);
+  Cluster *cluster = new_cluster(worker);
+  if (!cluster) return stop(run, ENDING_NO_MEMORY), false;
+  while (cluster->resident < run->cluster_size && admit_block(worker, cluster, cluster->resident))
+    continue;
+  if (!cluster->resident) return free_cluster(worker, cluster), false;
   return true;
 }
 
@@ -96,6 +157,7 @@ static void retire(Worker *worker, Block **link) {
   block->next = worker->free_blocks;
   worker->free_blocks = block;
   worker->resident_count--;
+  if (block->cluster && !--block->cluster->resident) free_cluster(worker, block->cluster);
 }
 
 static Warp *start_warp(const Run *run, Block *block) {
@@ -117,9 +179,11 @@ static void run_warps(Worker *worker) {
     Fragment *self = worker->current;
     if (self->next != self) break;
     if (!--block->unfinished) {
+      if (block->tensor_units) check_tensor_memory_is_free(warp);
+      if (block->cluster) block->cluster->running--;
       worker->finished++;
       if (warp->fuel < 0) account(worker, &warp->fuel), call_helpers(worker->run);
-      if (run->stopped || !take_next(worker, block)) break;
+      if (run->stopped || block->cluster || !take_next(worker, block)) break;
     }
     if (block->started == run->warps) break;
     int64_t fuel = warp->fuel;
@@ -154,6 +218,9 @@ static void report_deadlock(const Block *block) {
   if (chosen->waiting == AT_MEETING) {
     snprintf(deed, sizeof deed, "waits for the lanes 0x%08x of its warp, which never all come",
              chosen->named & chosen->warp->alive & ~chosen->lanes);
+  } else if (chosen->waiting != AT_BARRIER) {
+    snprintf(deed, sizeof deed, "waits for the rest of its %s, which never all come",
+             chosen->waiting == AT_CLUSTER ? "cluster" : "warpgroup");
   } else {
     snprintf(deed, sizeof deed, "waits at barrier %u, which other threads never reach",
              chosen->place);
@@ -179,8 +246,10 @@ static void run_round(Worker *worker, Block *block, int64_t *fuel) {
     *fuel = fragment->warp->fuel;
     if (run->is_watched && suspects_hang(run)) observe(worker, fragment);
   }
-  if (run->stopped || !block->unfinished) return;
-  if (!open_barriers(block, run->warps) && !moved) report_deadlock(block);
+  if (block->cluster && moved) block->cluster->idle_rounds = 0;
+  if (run->stopped || !block->unfinished || open_barriers(block, run->warps) || moved) return;
+  if (!block->cluster || ++block->cluster->idle_rounds > 3 * run->cluster_size)
+    report_deadlock(block);
 }
 
 bool has_room(const Worker *worker) {
@@ -204,7 +273,7 @@ static void schedule(Worker *worker) {
     uint32_t polls = worker->fruitless_polls;
     for (Block **link = &worker->resident; *link;) {
       run_round(worker, *link, &fuel);
-      if ((*link)->unfinished) {
+      if ((*link)->unfinished || ((*link)->cluster && (*link)->cluster->running)) {
         link = &(*link)->next;
       } else {
         retire(worker, link);
@@ -230,7 +299,8 @@ static void clear_up(Worker *worker) {
   for (int kept = 0; *link && kept < KEPT_BLOCKS; kept++) link = &(*link)->next;
   for (Block *block; (block = *link); free(block)) {
     *link = block->next;
-    free(block->memory);
+    free(block->owned);
+    free(block->tensor_memory);
     free_block_watch(block);
   }
   trim_stacks(worker);

@@ -20,6 +20,8 @@ typedef struct {
   uint32_t ranges, covered;
   /* Whether one of its threads could be waiting in a loop for another. */
   uint32_t polls;
+  /* Whether the blocks of a cluster must run side by side. */
+  uint32_t uses_clusters;
 
   /* Whether it was compiled with all checks. The rest matters only then. */
   uint32_t is_watched;
@@ -33,6 +35,18 @@ typedef struct {
 typedef struct {
   uint64_t start, size;
 } Region;
+
+enum { TENSOR_RANKS = 5 };
+
+/* What a CUtensorMap holds here. Its numbers are those of the driver's enums. */
+typedef struct {
+  /* CUTLASS and Triton clear a bit of the second word, to work around old drivers. */
+  uint64_t address, unused;
+  /* In bytes, from the second axis on. The rest are in elements. */
+  uint64_t strides[TENSOR_RANKS - 1];
+  uint32_t sizes[TENSOR_RANKS], box[TENSOR_RANKS], steps[TENSOR_RANKS];
+  uint8_t last_axis, type, interleave, swizzle, fills_nans, is_im2col, spare[14];
+} TensorMap;
 
 /* A tensor's storage, or an allocation. In each bitmap, bit n stands for the byte that lies n past
    its start, rounded down to a multiple of 32. */
@@ -82,8 +96,10 @@ typedef enum {
   ENDING_DONE,
   /* It was refused, and has written nothing. */
   ENDING_TOO_LARGE,
-  /* These two, like the faults after them, leave its work half done. */
+  /* These three, like the faults after them, leave its work half done. */
   ENDING_OVER_BUDGET,
+  /* A descriptor or a tensor map asks for something that the emulator lacks. */
+  ENDING_LACKING,
   ENDING_NO_MEMORY,
   ENDING_ILLEGAL_ADDRESS,
   ENDING_MISALIGNED_ADDRESS,
@@ -91,7 +107,7 @@ typedef enum {
   ENDING_ASSERT,
   ENDING_DIVERGENCE,
   ENDING_HANG,
-  /* These two never end a launch. */
+  ENDING_LEAK,
   ENDING_RACE,
   ENDING_UNWRITTEN,
 } Ending;

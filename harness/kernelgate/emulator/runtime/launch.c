@@ -45,6 +45,11 @@ void blame(Run *run, const Fault *fault) {
   if (stop(run, fault->kind)) run->result->fault = *fault;
 }
 
+void give_up(Warp *warp, Ending ending) {
+  stop(warp->worker->run, ending);
+  for (;;) suspend(warp->worker);
+}
+
 void die_of(Warp *warp, const Fault *fault) {
   blame(warp->worker->run, fault);
   for (;;) suspend(warp->worker);
@@ -130,6 +135,7 @@ static void run_within_budget(Run *run) {
   uint64_t share = run->blocks / (worker_count() * 16) + 1,
            most = TANK / run->warps / run->warp_cost;
   run->blocks_per_claim = grid->program->polls ? 1 : share < most ? share : most;
+  if (grid->program->uses_clusters) run->blocks_per_claim = run->cluster_size;
   run->tid = thread_ids(grid->block);
   set_specials(run);
   for (uint32_t turn = 0; turn < run->warps; turn++) {
@@ -154,6 +160,8 @@ EXPORTED void kg_run(const Grid *grid, GridResult *result) {
       .warp_cost = program->instructions < DEAREST_WARP ? program->instructions + 1 : DEAREST_WARP,
       .blocks = (uint64_t)grid->grid[0] * grid->grid[1] * grid->grid[2],
   };
+  uint32_t cluster_size = grid->cluster[0] * grid->cluster[1] * grid->cluster[2];
+  run.cluster_size = program->uses_clusters && cluster_size ? cluster_size : 1;
   memset(result, 0, offsetof(GridResult, fault));
   if ((double)run.blocks * run.warps * run.warp_cost > grid->budget) {
     result->ending = ENDING_TOO_LARGE;

@@ -37,11 +37,23 @@ static bool hold_meeting(Fragment *self) {
   return true;
 }
 
+/* A `wgmma` is one operation of four warps, so none has ended before all have begun it. */
+static bool has_warpgroup_committed(const Fragment *waiter) {
+  const Warp *warp = waiter->warp;
+  for (uint32_t index = warp->index & ~3; index <= (warp->index | 3); index++) {
+    if (index < warp->worker->run->warps && warp->block->committed[index] < waiter->place)
+      return false;
+  }
+  return true;
+}
+
 bool can_go_on(Fragment *fragment) {
+  if (fragment->waiting == AT_CLUSTER) return cluster_has_arrived(fragment);
+  if (fragment->waiting == AT_WARPGROUP) return has_warpgroup_committed(fragment);
   return fragment->waiting == READY || (fragment->waiting == AT_MEETING && hold_meeting(fragment));
 }
 
-static Fragment *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t number) {
+Fragment *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t number) {
   Fragment *self = warp->worker->current;
   self->lanes = warp->mine;
   self->waiting = waiting;
@@ -61,6 +73,36 @@ EXPORTED uint32_t kg_meet(Warp *warp, uint32_t mask, uint32_t named, uint32_t me
   memcpy(warp->scratch->data, self->values, sizeof self->values);
   if (warp->worker->run->is_watched) check_absent_lanes(self);
   return self->answer;
+}
+
+bool converge(Warp *warp, uint32_t mask, uint32_t count, uint32_t number) {
+  if (!(warp->alive & ~mask)) return true;
+  if (part(warp, mask)) return false;
+  uint32_t words[count][WARP];
+  memcpy(words, warp->scratch->words, sizeof words);
+  for (uint32_t at = 0; at < count; at++) {
+    uint64_t *values = (uint64_t *)warp->scratch->data;
+    for (int lane = 0; lane < WARP; lane++) values[lane] = words[at][lane];
+    kg_meet(warp, mask, ~0u, MEETING_SHUFFLE, number);
+    for (int lane = 0; lane < WARP; lane++) words[at][lane] = values[lane];
+  }
+  memcpy(warp->scratch->words, words, sizeof words);
+  return true;
+}
+
+EXPORTED void kg_commit_products(Warp *warp, uint32_t mask) {
+  if (!speaks_for_warp(warp, mask)) return;
+  warp->block->committed[warp->index]++;
+  if (warp->worker->run->is_watched) kg_commit_group(warp, PENDING_PRODUCT);
+}
+
+EXPORTED void kg_wait_for_products(Warp *warp, uint32_t mask, uint32_t left, uint32_t number) {
+  uint32_t committed = warp->block->committed[warp->index];
+  if (committed <= left || part(warp, mask)) return;
+  Fragment *self = begin_wait(warp, AT_WARPGROUP, committed - left, number);
+  if (!has_warpgroup_committed(self)) suspend(warp->worker);
+  self->waiting = READY;
+  kg_wait_group(warp, PENDING_PRODUCT, left, false);
 }
 
 /* Returns one that has waited, if any has. */

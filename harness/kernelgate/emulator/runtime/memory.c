@@ -6,7 +6,7 @@
 
 static const char *const SPACES[] = {"global", "shared", "local"};
 
-static Region region_of(const Warp *warp, uint64_t address, bool writes) {
+Region region_of(const Warp *warp, uint64_t address, bool writes) {
   const Run *run = warp->worker->run;
   const Grid *grid = run->grid;
   const Region own[] = {
@@ -18,6 +18,8 @@ static Region region_of(const Warp *warp, uint64_t address, bool writes) {
   for (size_t at = 0; at < sizeof own / sizeof *own; at++) {
     if (holds(own[at], address, 1)) return own[at];
   }
+  const Block *peer = run->cluster_size > 1 ? block_holding(warp, address) : NULL;
+  if (peer) return (Region){(uintptr_t)peer->memory, warp->shared_size};
   Region found = grid->find(grid->context, address, writes);
   return found.size ? found : heap_region(address);
 }
@@ -197,6 +199,40 @@ UP_TO_FOUR(8, 64)
 LOAD_AND_STORE(1, 8, 8)
 LOAD_AND_STORE(2, 16, 8)
 LOAD_AND_STORE(4, 32, 8)
+
+/* The first half of `cp.async`. The scratch memory has how many bytes each lane reads. */
+EXPORTED void kg_fetch_rows(ACCESS) {
+  Scratch *scratch = warp->scratch;
+  const uint32_t *sizes = (const uint32_t *)scratch->data;
+  uint32_t size = access->size, whole = 0, some = 0;
+  for (uint32_t lane = 0; lane < WARP; lane++) {
+    whole |= (uint32_t)(sizes[lane] >= size) << lane;
+    some |= (uint32_t)(sizes[lane] != 0) << lane;
+  }
+  if (~(whole &= mask)) memset(scratch->rows, 0, WARP * size);
+  if (some & mask & ~whole) spread_addresses(warp, access, first, narrow);
+  EACH_LANE(lane, some & mask & ~whole) {
+    for (uint32_t at = 0; at < sizes[lane]; at++) {
+      const void *byte = readable(warp, lane, access->number, scratch->addresses[lane] + at, 1);
+      scratch->rows[lane * size + at] = *(const uint8_t *)byte;
+    }
+  }
+  bool is_clean = !whole || !access->is_watched ||
+                  kg_watch_load(warp, access, first, narrow, whole) != scratch->taints;
+  if (is_clean) memset(scratch->taints, 0, sizeof scratch->taints);
+  const uint64_t *addresses = whole ? resolve(warp, access, first, narrow, whole, false) : NULL;
+  EACH_LANE(lane, whole) {
+    const void *from = (const void *)addresses[lane];
+    size == 16 ? memcpy(scratch->rows + lane * 16, from, 16)
+               : memcpy(scratch->rows + lane * size, from, size);
+  }
+}
+
+EXPORTED void kg_put_rows(ACCESS) {
+  char *start = whole_warp(warp, access, first, narrow);
+  if (access->size == 16) return store_rows(PASSED, start, warp->scratch->rows, 16);
+  store_rows(PASSED, start, warp->scratch->rows, access->size);
+}
 
 /* For the arguments and results of a call. kg_enter has checked both ends. */
 EXPORTED void kg_copy_local(Warp *warp, uint32_t mask, uint32_t to, uint32_t from, uint32_t size) {

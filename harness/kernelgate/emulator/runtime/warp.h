@@ -12,12 +12,49 @@
   for (uint32_t left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1); left_ &= left_ - 1)
 
 enum { WARP = 32, MAX_THREADS = 1024, WIDEST_ACCESS = 32, MOST_ELEMENTS = 8, ORIGINS = 64 };
+enum { MOST_WORDS = 136, RANK_STRIDE = 1 << 24 };
 enum { SPACE_GLOBAL, SPACE_SHARED, SPACE_LOCAL };
 enum { WRAPPING_NONE, WRAPPING_UNSIGNED, WRAPPING_SIGNED };
 enum { MEETING_SYNC, MEETING_SHUFFLE, MEETING_VOTE, MEETING_MATCH, MEETING_REDUCE };
 enum { ROUNDED_ADD, ROUNDED_MUL, ROUNDED_FMA, ROUNDED_DIV, ROUNDED_SQRT };
 enum { STRENGTH_PLAIN, STRENGTH_VOLATILE, STRENGTH_ATOMIC, STRENGTH_SIGNAL };
 enum { USE_RESULT, USE_ADDRESS, USE_BRANCH };
+enum {
+  FORMAT_F16,
+  FORMAT_BF16,
+  FORMAT_TF32,
+  FORMAT_E4M3,
+  FORMAT_E5M2,
+  FORMAT_E3M2,
+  FORMAT_E2M3,
+  FORMAT_E2M1_IN_A_BYTE,
+  FORMAT_E2M1,
+  FORMAT_S8,
+  FORMAT_U8,
+  FORMAT_S4,
+  FORMAT_U4
+};
+enum {
+  REDUCTION_NONE,
+  REDUCTION_ADD,
+  REDUCTION_MIN,
+  REDUCTION_MAX,
+  REDUCTION_INC,
+  REDUCTION_DEC,
+  REDUCTION_AND,
+  REDUCTION_OR,
+  REDUCTION_XOR
+};
+enum {
+  PENDING_COPY,
+  PENDING_STORE,
+  PENDING_PRODUCT,
+  PENDING_LOAD,
+  PENDING_TENSOR,
+  PENDING_GROUPS = PENDING_LOAD
+};
+enum { SHAPE_32X32B, SHAPE_16X64B, SHAPE_16X128B, SHAPE_16X256B, SHAPE_16X32BX2 };
+enum { KIND_F16, KIND_TF32, KIND_F8F6F4, KIND_I8, KIND_F4 };
 enum { DIRECTION_RZ, DIRECTION_RM, DIRECTION_RP };
 
 /* Vectors pass through here. `data` holds one element for each lane, then the next for each. */
@@ -26,6 +63,11 @@ typedef struct {
   uint64_t addresses[WARP];
   /* For each element and lane, one bit for each byte that nothing has written. */
   uint8_t taints[MOST_ELEMENTS][WARP];
+  /* For an instruction with many registers, and for one that each thread makes by itself. */
+  union {
+    uint32_t words[MOST_WORDS][WARP];
+    uint64_t operands[MOST_WORDS / 2][WARP];
+  };
   /* The same as `data`, with each lane's elements side by side, as they are in memory. */
   uint8_t rows[WARP * WIDEST_ACCESS];
 } Scratch;
@@ -58,6 +100,8 @@ typedef struct Warp {
   /* The lanes of the fragment that is running, and all that have not exited. */
   uint32_t mine, alive;
   uint32_t shared_size, index;
+  /* Its block's addresses of shared memory count from here, which has its rank in the cluster. */
+  uint32_t rank_offset;
 
   /* The rest is the runtime's own. */
   struct Worker *worker;
@@ -86,7 +130,7 @@ typedef struct {
   bool regular, contiguous;
 
   /* The rest is for the sanitizer. `sanitizer/plan.py` explains the strengths. */
-  bool is_watched;
+  bool is_watched, is_asynchronous;
   uint8_t strength, count;
   /* A load's bit in `sources`, which has those of the loads that a stored value may come from. */
   uint8_t origin;
@@ -100,3 +144,22 @@ typedef struct {
   /* Of a store: the numbers of the waits that lie behind it for good, and then -1. */
   const int32_t *beyond;
 } Access;
+
+/* An `mma.sync` or a `wgmma`. */
+typedef struct {
+  /* Of 16 by 8 sums, and of A for each 8 rows: none if that is in shared memory. */
+  uint32_t tiles, registers;
+  uint32_t a_format, b_format, saturates, negates, transposes_a, transposes_b;
+  /* How many scales each row has, and whether they are ue8m0 and not ue4m3. */
+  uint32_t blocks, scales_are_powers;
+} Product;
+
+/* What a `tcgen05.mma` says outside its descriptor. The old sums are halved so many times. */
+typedef struct {
+  uint32_t kind, is_paired, has_left_in_tensor_memory, blocks, halvings;
+} TensorProduct;
+
+/* A bulk copy. It has a `rank` if it is of a tensor, and else a `type` if it reduces. */
+typedef struct {
+  uint32_t rank, stores, is_within_shared, reduction, type, multicasts, is_paired, picks_rows;
+} Bulk;

@@ -8,14 +8,14 @@
 
 #include "warp.h"
 
-enum { MAX_WARPS = MAX_THREADS / WARP, BARRIERS = 16 };
+enum { MAX_WARPS = MAX_THREADS / WARP, BARRIERS = 16, LARGEST_CLUSTER = 16 };
 
 /* A launch that is under way. */
 typedef struct {
   const Grid *grid;
   GridResult *result;
   Specials specials;
-  uint32_t threads, warps, shared_size;
+  uint32_t threads, warps, shared_size, cluster_size;
   /* What starting a warp takes from the budget. */
   uint32_t warp_cost;
   uint64_t blocks, blocks_per_claim;
@@ -39,7 +39,7 @@ typedef struct Stack {
   struct Stack *next_free;
 } Stack;
 
-typedef enum { READY, AT_MEETING, AT_BARRIER } Waiting;
+typedef enum { READY, AT_MEETING, AT_BARRIER, AT_CLUSTER, AT_WARPGROUP } Waiting;
 
 /* The search for a state that a fragment comes back to. `sanitizer/hangs.c` explains it. */
 typedef struct {
@@ -66,6 +66,9 @@ typedef struct Fragment {
   Cycle cycle;
   /* The loop in which it last gave way, and the lanes that went round. */
   uint32_t loop, looping;
+  /* The mbarrier that it has just tested in vain, and its worker's `signals` then. */
+  const char *awaited;
+  uint32_t signals;
   uint64_t values[WARP];
 } Fragment;
 
@@ -75,6 +78,16 @@ typedef struct {
   uint32_t arrived[MAX_WARPS], votes[MAX_WARPS];
 } Barrier;
 
+typedef struct Cluster {
+  struct Block *blocks[LARGEST_CLUSTER];
+  /* The lanes of each warp of each block that have arrived at its barrier. */
+  uint32_t arrived[LARGEST_CLUSTER][MAX_WARPS];
+  /* Of its blocks. Each stays resident while any runs. */
+  uint32_t running, resident, idle_rounds;
+  /* RANK_STRIDE for each block. */
+  char *memory;
+} Cluster;
+
 typedef struct Block {
   Specials specials;
   struct Block *next;
@@ -82,7 +95,15 @@ typedef struct Block {
   uint64_t number;
   /* Its shared memory, and then each warp's local memory. */
   char *memory;
+  /* Where that lies, unless it is the cluster's. */
+  char *owned;
   size_t capacity;
+  Cluster *cluster;
+  uint32_t rank;
+  /* How many groups of `wgmma` each warp has committed. */
+  uint32_t committed[MAX_WARPS];
+  /* A bit for each 32 columns that are allocated, and the thread and instruction that last did. */
+  uint32_t *tensor_memory, tensor_units, allocator, allocated_at;
   uint32_t started, unfinished;
   /* One bit for each barrier at which threads have arrived. */
   uint32_t barriers_in_use;
@@ -101,6 +122,9 @@ typedef struct Worker {
   uint32_t parting;
   bool ended;
   Block *resident, *free_blocks;
+  Cluster *free_cluster;
+  /* How often an mbarrier has changed. */
+  uint32_t signals;
   Stack *free_stacks;
   Fragment *free_fragments;
   uint32_t resident_count, stack_count;
@@ -127,6 +151,8 @@ Actor actor_of(const Run *run, uint64_t block, uint32_t thread, uint32_t number)
 /* By the lowest of these lanes. */
 Fault fault_of(const Warp *warp, uint32_t mask, uint32_t number, Ending kind, const char *deed);
 void blame(Run *run, const Fault *fault);
+/* For an ending that is no fault. */
+_Noreturn void give_up(Warp *warp, Ending ending);
 _Noreturn void die_of(Warp *warp, const Fault *fault);
 _Noreturn void fail(Warp *warp, uint32_t mask, uint32_t number, Ending ending, const char *format,
                     ...) __attribute__((format(printf, 5, 6)));
@@ -151,11 +177,22 @@ void drop_fragments(Worker *worker, Warp *warp);
 void trim_stacks(Worker *worker);
 
 /* meetings.c */
+Fragment *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t number);
 bool can_go_on(Fragment *fragment);
+/* Fetches so many of the scratch memory's `words` from the lanes that are not here. It returns
+   false in a fragment that was parted from this one, as `part` does. */
+bool converge(Warp *warp, uint32_t mask, uint32_t count, uint32_t number);
+/* For what is done once, by whichever fragment has the lowest lane. */
+static inline bool speaks_for_warp(const Warp *warp, uint32_t mask) {
+  return mask & warp->alive & -warp->alive;
+}
 bool open_barriers(Block *block, uint32_t warps);
 
 /* memory.c. The host's pointer for a generic address that one lane reads. */
 const void *readable(Warp *warp, uint32_t lane, uint32_t number, uint64_t address, size_t size);
+
+/* The memory around a generic address that the kernel may reach. */
+Region region_of(const Warp *warp, uint64_t address, bool writes);
 
 /* heap.c */
 Region heap_region(uint64_t address);

@@ -18,7 +18,8 @@ static __attribute__((noinline)) void move_spot(Warp *warp, const Access *access
 INLINE Shadow *shadow_for(Visit *visit, uint64_t address, bool writes) {
   Spot *spot = visit->spot;
   if (visit->access->space == SPACE_SHARED) return &visit->warp->block->watch->shadow;
-  if (!spot->shadow || !holds(spot->shadow->region, address, 1))
+  /* A block's memory has one Shadow for itself, and another for the rest of its cluster. */
+  if (!spot->shadow || spot->shadow->is_shared || !holds(spot->shadow->region, address, 1))
     move_spot(visit->warp, visit->access, spot, address, writes);
   return spot->shadow;
 }
@@ -145,11 +146,12 @@ void store_watched(ACCESS, char *start, const uint8_t *rows) {
   note_store(warp, access, mask);
   for (uint32_t left = begin_visit(&visit, PASSED, start, true);;
        mask = left, left = take_part(&visit, left, true)) {
-    uint32_t agreeing = visit.mask ? check_write(&visit, rows) : 0;
+    bool has_cells = visit.mask && visit.shadow->writers;
+    uint32_t agreeing = has_cells ? check_write(&visit, rows) : 0;
     if (visit.mask) store_taints(&visit);
     put(&visit, mask & ~left, rows);
     atomic_thread_fence(memory_order_release);
-    if (visit.mask) record_write(&visit, rows, agreeing);
+    if (has_cells) record_write(&visit, rows, agreeing);
     if (visit.spot->footprint) set_bits(&visit, visit.spot->footprint, false);
     if (!left) return;
   }
@@ -163,13 +165,14 @@ EXPORTED void kg_watch_atomic(ACCESS, uint32_t replaces) {
        left = take_part(&visit, left, true)) {
     if (visit.mask) {
       uint32_t unwritten = visit.shadow->written && !replaces ? unwritten_lanes(&visit) : 0;
-      if (access->strength != STRENGTH_SIGNAL) check_write(&visit, NULL);
+      bool can_race = access->strength != STRENGTH_SIGNAL && visit.shadow->writers;
+      if (can_race) check_write(&visit, NULL);
       if (unwritten) {
         note_origin(&visit, unwritten, NULL);
         kg_undefined(warp, unwritten, access->number, USE_RESULT, UINT64_C(1) << access->origin);
       }
       store_taints(&visit);
-      if (access->strength != STRENGTH_SIGNAL) record_write(&visit, NULL, 0);
+      if (can_race) record_write(&visit, NULL, 0);
     }
     if (!left) return;
   }

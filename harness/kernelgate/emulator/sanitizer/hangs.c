@@ -66,6 +66,11 @@ void observe(Worker *worker, Fragment *fragment) {
   }
 }
 
+/* What waits for flags may be waiting for the host, and other waits follow from one for bytes. */
+static int rank_of(const Fragment *fragment) {
+  return !fragment->awaited ? 2 : awaits_only_bytes(fragment->awaited);
+}
+
 /* One that goes round, if all others do too or wait. */
 static const Fragment *find_stuck(const Worker *worker, uint32_t window) {
   const Fragment *found = NULL;
@@ -77,7 +82,9 @@ static const Fragment *find_stuck(const Worker *worker, uint32_t window) {
         bool goes_round = each->cycle.window == window && each->cycle.closed_at;
         if (goes_round ? each->cycle.closed_at != worker->watch->strides : each->waiting == READY)
           return NULL;
-        if (goes_round && each->looping & each->lanes) found = each;
+        if (goes_round && each->looping & each->lanes &&
+            (!found || rank_of(each) >= rank_of(found)))
+          found = each;
       }
     }
   }
@@ -87,10 +94,15 @@ static const Fragment *find_stuck(const Worker *worker, uint32_t window) {
 static void report(Run *run, const Fragment *stuck) {
   const Grid *grid = run->grid;
   run->watch->window = 0;
-  run->watch->has_company = grid->program->polls && grid->watcher->has_company(grid->context);
+  run->watch->has_company =
+      grid->program->polls && !stuck->awaited && grid->watcher->has_company(grid->context);
   if (run->watch->has_company) return;
   Fault fault = fault_of(stuck->warp, stuck->looping & stuck->lanes, stuck->loop, ENDING_HANG,
                          "is in a loop that never ends: no thread changes anything any more");
+  if (stuck->awaited) {
+    size_t length = sprintf(fault.deed, "waits for ever at an mbarrier, which ");
+    describe_mbarrier(stuck->awaited, fault.deed + length, sizeof fault.deed - length);
+  }
   blame(run, &fault);
 }
 

@@ -9,12 +9,12 @@
 
 INLINE uint32_t later(uint32_t one, uint32_t other) { return one > other ? one : other; }
 
-static void join(Clock *restrict into, const Clock *restrict from) {
+void join(Clock *restrict into, const Clock *restrict from) {
   for (int at = 0; at < MAX_WARPS; at++) into->of[at] = later(into->of[at], from->of[at]);
   into->fences = later(into->fences, from->fences);
 }
 
-static void hand_over(Warp *warp, Clock *into) {
+void hand_over(Warp *warp, Clock *into) {
   join(into, &watch_of(warp)->clock);
   into->of[warp->index] = ++warp->block->watch->now;
 }
@@ -36,8 +36,8 @@ void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps) {
     watch->fences = later(watch->fences, watch->warps[index].clock.fences);
   }
   watch->settled = ++watch->now;
-  watch->history.floor = watch->next_event;
-  watch->shadow.has_readers = false;
+  forget_ended(watch);
+  watch->shadow.has_readers &= watch->history.floor < watch->next_event;
 }
 
 /* After each meeting within a warp. `strays` have come although their own mask leaves them out. */
@@ -105,5 +105,6 @@ bool precedes_warp(const Warp *warp, const Event *event) {
 bool precedes_lane(const Warp *warp, const Event *event, uint32_t from, uint32_t to) {
   const WarpWatch *own = watch_of(warp);
   if (event->block != (uint32_t)warp->block->number || event->warp != warp->index) return false;
+  if (event->is_of_no_thread || event->time == STILL_RUNNING) return false;
   return from == to || (own->has_rows && event->time < own->rows[to][from]);
 }

@@ -75,7 +75,7 @@ class AccessPlan:
             )
             if decides or "acquire" in modifiers or instruction.operands[1] in self._retried:
                 return Strength.SIGNAL
-        elif modifiers & {"cg", "wt"}:
+        elif instruction.opcode == "st" and modifiers & {"cg", "wt"}:
             return Strength.VOLATILE
         if modifiers & _ATOMIC:
             return Strength.ATOMIC

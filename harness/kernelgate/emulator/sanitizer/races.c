@@ -115,16 +115,27 @@ static Actor actor_in(const Visit *visit, const Rival *rival) {
   return actor_of(visit->warp->worker->run, event->block, thread, event->instruction);
 }
 
+void word_race(Fault *fault, const char *what, bool writes, const Event *other) {
+  const char *own = writes ? "writes" : "reads";
+  if (other->time == STILL_RUNNING) {
+    snprintf(fault->deed, sizeof fault->deed,
+             "%s %s while the asynchronous %s of {other} may still be under way", own, what,
+             other->writes || *what != '{' ? "write" : "read");
+  } else {
+    snprintf(fault->deed, sizeof fault->deed, "%s %s, which {other} %s with no order between them",
+             own, what,
+             !other->writes && *what == '{' ? "reads"
+             : writes                       ? "writes too"
+                                            : "writes");
+  }
+}
+
 static bool report(const Visit *visit, const Rival *rival, bool writes) {
   Run *run = visit->warp->worker->run;
   const Access *access = visit->access;
   if (!is_news(run, ENDING_RACE, access->number)) return false;
   Fault fault = fault_of(visit->warp, 1u << rival->lane, access->number, ENDING_RACE, "");
-  snprintf(fault.deed, sizeof fault.deed,
-           "%s {access}, which {other} %s with no order between them", writes ? "writes" : "reads",
-           !rival->event->writes ? "reads"
-           : writes              ? "writes too"
-                                 : "writes");
+  word_race(&fault, "{access}", writes, rival->event);
   fault.other = actor_in(visit, rival);
   locate_fault(&fault, run, access, visit->shadow, offset_of(visit, rival->lane));
   add_finding(run, &fault);

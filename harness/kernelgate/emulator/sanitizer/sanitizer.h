@@ -3,19 +3,24 @@
 
 #include <pthread.h>
 
-#include "addresses.h"
+#include "asynchrony.h"
 
 /* Who last touched some bytes: the number of an Event, the flag below, and a lane. */
 typedef uint32_t Cell;
 /* The flag is for an atomic, and for a value that several threads have stored alike. */
 enum { CELL_AGREED = WARP, EVENT_SHIFT = 6, MOST_EVENTS = 1 << 26 };
 
+/* The time of an asynchronous access that no thread has seen end. */
+#define STILL_RUNNING UINT32_MAX
+
 /* One instruction's access by one warp. */
 typedef struct {
   uint32_t block, lanes;
   /* Its block's clock, and how many fences the whole grid had made. */
   uint32_t time, fences;
-  uint32_t instruction : 24, warp : 5, strength : 2, writes : 1;
+  uint32_t instruction : 23, warp : 5, strength : 2, writes : 1;
+  /* The work of a unit that copies or multiplies, which follows no thread's order. */
+  uint32_t is_of_no_thread : 1;
 } Event;
 
 /* Those before `floor` are ordered before all that is to come, so a cell never needs clearing. */
@@ -86,6 +91,8 @@ typedef struct {
 
 typedef struct {
   Clock clock;
+  /* How many groups of each kind it has committed. */
+  uint32_t groups[PENDING_GROUPS];
   /* Its last store, and the lanes that made it. */
   const Access *last_store;
   uint32_t last_lanes;
@@ -94,8 +101,36 @@ typedef struct {
   uint32_t rows[WARP][WARP];
 } WarpWatch;
 
+typedef struct {
+  uint32_t event, warp, kind, group;
+} Pending;
+
+/* That phase of that mbarrier ends what is pending of this warp and kind, within these events. */
+typedef struct {
+  uint32_t offset, phase, warp, kind, first, last;
+} Tie;
+
+/* An mbarrier: how many of its phases have completed, and what has arrived. */
+typedef struct {
+  uint32_t offset, count;
+  Clock gathering, completed;
+  bool hears_others;
+} Phases;
+
+typedef struct {
+  Pending *pending;
+  Tie *ties;
+  Phases *barriers;
+  uint32_t pending_room, tie_room, barrier_room;
+  /* All from here on starts as zeros in each block. There is one cell for 8 columns. */
+  uint32_t pending_count, tie_count, barrier_count;
+  Cell tensor_writers[TENSOR_COLUMNS / 8];
+} Asynchrony;
+
 typedef struct BlockWatch {
-  Shadow shadow;
+  /* The second is for the other blocks of its cluster, and has no cells. */
+  Shadow shadow, remote;
+  Asynchrony asynchrony;
   History history;
   uint32_t first_event, next_event, event_room;
   /* All before `settled` is ordered before all that follows, as are the `fences` of a Clock. */
@@ -112,6 +147,8 @@ typedef struct WorkerWatch {
   uint32_t next_event, last_event;
   uint64_t stamp;
   Origin origins[ORIGINS];
+  /* An event that is known to come before the asynchronous access in hand. */
+  uint32_t harmless;
   /* For `hangs.c`. */
   int64_t spent;
   uint64_t strides;
@@ -163,10 +200,12 @@ uint64_t parameter_at(const Run *run, int32_t offset);
 Shadow *shadow_at(Warp *warp, uint64_t address, bool writes);
 bool begin_history(void);
 void drop_shadows(Run *run);
+uint32_t next_shared(Warp *warp, BlockWatch *watch);
 /* The cell for this access, less its lane. */
 Cell event_of(const Visit *visit, bool writes);
 
 /* accesses.c. `start` is what whole_warp gave. */
+const void *kg_watch_load(ACCESS);
 void store_watched(ACCESS, char *start, const uint8_t *rows);
 
 /* races.c. `rows` has the values of a store, and is NULL for an atomic. */
@@ -176,7 +215,14 @@ uint32_t check_read(const Visit *visit, Actor *writer);
 uint32_t check_write(const Visit *visit, const uint8_t *rows);
 void record_write(const Visit *visit, const uint8_t *rows, uint32_t agreeing);
 
+/* Fills in the deed. `what` is that which both have touched. */
+void word_race(Fault *fault, const char *what, bool writes, const Event *other);
+
 /* order.c */
+void join(Clock *restrict into, const Clock *restrict from);
+/* All that this warp has done, or knows of, comes before whoever takes that clock. */
+void hand_over(Warp *warp, Clock *into);
+void kg_release(Warp *warp, uint32_t to_the_grid);
 void note_arrival(Warp *warp, uint32_t id);
 void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps);
 /* Whether all lanes of this event come before all of this warp, and whether these two lanes do. */
@@ -193,6 +239,32 @@ void taint_lanes(const Visit *visit, uint32_t lanes, bool wholly);
 void note_origin(const Visit *visit, uint32_t lanes, const Actor *writer);
 void store_taints(const Visit *visit);
 void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t use, uint64_t sources);
+
+/* pending.c. The first three do nothing unless all checks are on. */
+/* Returns its event in that block, or else zero. */
+uint32_t begin_asynchronous(Warp *warp, Block *block, uint32_t lanes, uint32_t number,
+                            uint32_t kind, bool writes);
+/* Its current phase ends this event, or with zero all of this kind that the warp has begun. */
+void end_at_mbarrier(const Issuer *by, Place place, uint32_t kind, uint32_t only);
+void kg_wait_group(Warp *warp, uint32_t kind, uint32_t left, uint32_t takes_all);
+void kg_commit_group(Warp *warp, uint32_t kind);
+void note_new_mbarrier(const Issuer *by, Place place);
+void note_signal(const Issuer *by, Place place);
+void note_phase(const Issuer *by, Place place);
+void note_phase_seen(const Issuer *by, Place place);
+/* At a barrier of all threads. */
+void forget_ended(BlockWatch *watch);
+
+/* ranges.c */
+void watch_stretch(Stretch *stretch, uint64_t address, uint64_t size);
+void mark_shared(Place place, uint32_t size);
+void read_range(Warp *warp, uint32_t reader, uint32_t offset, uint32_t size);
+/* Tiles are written whole, so a matrix instruction has only the first cell of each 16 bytes
+ * watched. */
+void read_piece(Warp *warp, uint32_t reader, uint32_t offset);
+void write_asynchronously(const Issuer *by, Place to, uint32_t size, Place barrier);
+void write_tensor_columns(Block *block, uint32_t writer, uint32_t first, uint32_t count);
+void read_tensor_columns(const Issuer *by, uint32_t first, uint32_t count);
 
 /* waits.c */
 void check_absent_lanes(const Fragment *waiter);

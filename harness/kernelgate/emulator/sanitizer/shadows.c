@@ -126,15 +126,12 @@ static Shadow *shadow_of(Run *run, Storage storage, bool writes) {
   return !writes || global->shadow.writers || add_cells(global) ? &global->shadow : NULL;
 }
 
-static _Noreturn void give_up(Warp *warp, Ending ending) {
-  stop(warp->worker->run, ending);
-  for (;;) suspend(warp->worker);
-}
-
 Shadow *shadow_at(Warp *warp, uint64_t address, bool writes) {
   Run *run = warp->worker->run;
   Shadow *shared = &warp->block->watch->shadow;
   if (holds(shared->region, address, 1)) return shared;
+  Block *peer = run->cluster_size > 1 ? block_holding(warp, address) : NULL;
+  if (peer) return &peer->watch->remote;
   Region parameters = {(uintptr_t)run->grid->parameters, run->grid->program->parameter_bytes};
   if (holds(window(warp, SPACE_LOCAL), address, 1) || holds(parameters, address, 1)) return NULL;
   Storage storage = run->grid->watcher->storage_at(run->grid->context, address);
@@ -159,6 +156,8 @@ static uint32_t next_global(Warp *warp) {
 static __attribute__((noinline)) void make_room(Warp *warp, BlockWatch *watch) {
   if (watch->next_event == MOST_EVENTS) {
     memset(watch->shadow.writers, 0, watch->cell_room);
+    memset(watch->asynchrony.tensor_writers, 0, sizeof watch->asynchrony.tensor_writers);
+    watch->asynchrony.pending_count = watch->asynchrony.tie_count = 0;
     watch->first_event = watch->history.floor = watch->next_event = 1;
   } else if (watch->event_room == MOST_SHARED_EVENTS) {
     watch->history.floor = watch->next_event;
@@ -171,8 +170,7 @@ static __attribute__((noinline)) void make_room(Warp *warp, BlockWatch *watch) {
   }
 }
 
-static uint32_t next_shared(Warp *warp) {
-  BlockWatch *watch = warp->block->watch;
+uint32_t next_shared(Warp *warp, BlockWatch *watch) {
   while (watch->next_event - watch->history.floor == watch->event_room ||
          watch->next_event == MOST_EVENTS)
     make_room(warp, watch);
@@ -185,6 +183,10 @@ Cell event_of(const Visit *visit, bool writes) {
   const BlockWatch *block = warp->block->watch;
   const History *past = visit->shadow->history;
   bool is_shared = visit->shadow->is_shared;
+  if (visit->access->is_asynchronous)
+    return begin_asynchronous(warp, warp->block, visit->mask, visit->access->number, PENDING_COPY,
+                              true)
+           << EVENT_SHIFT;
   uint32_t number = visit->spot->cell >> EVENT_SHIFT;
   if (number >= past->floor && (!is_shared || number < block->next_event)) {
     const Event *last = &past->events[number - past->floor];
@@ -192,7 +194,7 @@ Cell event_of(const Visit *visit, bool writes) {
         last->block == (uint32_t)warp->block->number && last->instruction == visit->access->number)
       return visit->spot->cell;
   }
-  number = is_shared ? next_shared(warp) : next_global(warp);
+  number = is_shared ? next_shared(warp, warp->block->watch) : next_global(warp);
   past->events[number - past->floor] = (Event){
       .block = warp->block->number,
       .lanes = visit->mask,

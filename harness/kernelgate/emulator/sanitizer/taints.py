@@ -20,7 +20,9 @@ from kernelgate.emulator.sanitizer.dataflow import settle
 _LOADS = ("ld", "ldu", "ldmatrix")
 _UNWATCHED = ("param", "param::entry", "param::func", "const", "local")
 # These pack a bit of each lane into one word, where a taint by bytes would spread too far.
-_CLEANSING = ("atom", "bar", "barrier", "vote", "match", "redux")
+_CLEANSING: tuple[str, ...] = ("atom", "bar", "barrier", "vote", "match", "redux")
+# A product of padding is padding again, and which part of it is not followed.
+_CLEANSING += ("mma", "wmma", "wgmma", "tcgen05", "mbarrier")
 
 
 class Taints:

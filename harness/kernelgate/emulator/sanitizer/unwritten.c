@@ -55,8 +55,9 @@ uint32_t unwritten_lanes(const Visit *visit) {
 /* Then its taint was stored there, and the origin is that of the value. */
 static bool was_stored_to(const Visit *visit, uint32_t lane) {
   const Shadow *shadow = visit->shadow;
-  return shadow->is_shared && shadow->writers[offset_of(visit, lane) >> shadow->grain] >>
-                                  EVENT_SHIFT >= visit->warp->block->watch->first_event;
+  return shadow->is_shared && shadow->writers &&
+         shadow->writers[offset_of(visit, lane) >> shadow->grain] >> EVENT_SHIFT >=
+             visit->warp->block->watch->first_event;
 }
 
 void taint_lanes(const Visit *visit, uint32_t lanes, bool wholly) {

@@ -26,7 +26,7 @@ class AccessWatch:
         self.strength = plan.strength(step.instruction)
         self.shared_part = plan.shared_behind(address) if space is Space.SHARED else ANYWHERE
         self._roots = plan.parameters_behind(address) if space is Space.GLOBAL else []
-        self._sources, self._beyond = 0, "null"
+        self._sources, self._beyond, self._is_asynchronous = 0, "null", False
 
     def check_address(self, mask: Value) -> None:
         step = self._step
@@ -50,6 +50,12 @@ class AccessWatch:
                 known = step.ir.constant("u8", 0) if taint is None else taint
                 (step.scratch("taints") + at * WARP).store(known.spread())
 
+    def prepare_copy(self, mask: Value) -> None:
+        """Of `cp.async`, whose load has left its taints in place."""
+        self.prepare_store([], mask)
+        self._is_asynchronous = True
+        self._sources = 1 << self._step.function.taints.origin_of(self._step.instruction)
+
     def fields(self, offsets: Sequence[int]) -> list[tuple[str, object]]:
         """The end of an Access of `warp.h`. `offsets` are the lanes', where they are known."""
         step, tables = self._step, self._step.function.tables
@@ -59,6 +65,7 @@ class AccessWatch:
         words = (step.ir.constant("u32", each).text for each in (*self.shared_part, first, last))
         return [
             ("i8", int(self.is_on)),
+            ("i8", int(self._is_asynchronous)),
             ("i8", self.strength.value),
             ("i8", self._count),
             ("i8", step.function.taints.origin_of(step.instruction)),

@@ -70,6 +70,7 @@ bool watch_block(const Run *run, Block *block) {
       .is_shared = true,
       .history = &watch->history,
   };
+  watch->remote = (Shadow){shadow->region, shadow->base, shadow->written, .is_shared = true};
   watch->warps = with_room(watch->warps, &watch->warp_room, run->warps * sizeof(WarpWatch));
   return cells && shadow->written && watch->warps;
 }
@@ -79,6 +80,8 @@ void begin_block(Worker *worker, Block *block) {
   watch->first_event = watch->history.floor = watch->next_event;
   watch->now = watch->settled = watch->fences = watch->barriers_in_use = 0;
   watch->fenced = (Clock){0};
+  memset(&watch->asynchrony.pending_count, 0,
+         sizeof(Asynchrony) - offsetof(Asynchrony, pending_count));
   watch->shadow.has_readers = false;
   memset(watch->shadow.written, 0, worker->run->shared_size / 8 + 1);
   for (uint32_t index = 0; index < worker->run->warps; index++) {
@@ -94,5 +97,8 @@ void free_block_watch(Block *block) {
   free(block->watch->shadow.written);
   free(block->watch->history.events);
   free(block->watch->warps);
+  free(block->watch->asynchrony.pending);
+  free(block->watch->asynchrony.ties);
+  free(block->watch->asynchrony.barriers);
   free(block->watch);
 }

@@ -60,6 +60,8 @@ class Fate(IntEnum):
     AFTER_UNRUN = 9
     # A GPU would not have run it either.
     AFTER_FAULT = 10
+    # It stopped at a descriptor or a tensor map.
+    LACKING = 11
 
 
 # The messages that each side sends, each with the type of its reply.

@@ -25,6 +25,7 @@ _CODES = {
     GridEnding.ASSERT: "kernel-trap",
     GridEnding.DIVERGENCE: "barrier-divergence",
     GridEnding.HANG: "kernel-hang",
+    GridEnding.LEAK: "tensor-memory-leak",
     GridEnding.RACE: "data-race",
     GridEnding.UNWRITTEN: "uninitialised-read",
 }

@@ -35,6 +35,10 @@ REASONS: dict[Fate | str, Reason] = {
         "it stopped on values from an earlier kernel that was not run", _CAUSE
     ),
     Fate.AFTER_UNRUN: Reason("an earlier kernel of the same op was not run", _CAUSE),
+    Fate.LACKING: Reason(
+        "the emulator lacks what one of its tensor maps or matrix descriptors asks for",
+        "Run it on a real GPU.",
+    ),
     Fate.AFTER_FAULT: Reason("an earlier kernel has faulted"),
 }
 

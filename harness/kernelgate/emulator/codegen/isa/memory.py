@@ -72,9 +72,9 @@ def store(step: Step) -> None:
 @instruction("membar", "fence", writes=False)
 def fence(step: Step) -> None:
     """The threads of a block share one thread of the host, and need no fence among them."""
-    if "cta" not in step.instruction.modifiers:
-        step.ir.line("fence seq_cst")
     if "proxy" not in step.instruction.modifiers:
+        if "cta" not in step.instruction.modifiers:
+            step.ir.line("fence seq_cst")
         release(step)
     step.ignore(step.instruction.modifiers)
     step.ignore_operands()

@@ -1,5 +1,7 @@
 """Moves between registers, and addresses from one state space to another."""
 
+from kernelgate.emulator.codegen.abi import RANK_STRIDE
+from kernelgate.emulator.codegen.access import generic_of_shared
 from kernelgate.emulator.codegen.forms import instruction
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.packing import pack, unpack
@@ -33,7 +35,8 @@ def convert_address(step: Step) -> None:
     space = step.need(*_WINDOWS, "global", "const", "param", "param::entry")
     to_space, address = step.take("to"), step.get(1, step.need("u64"))
     if space in _WINDOWS:
-        start = step.field(_WINDOWS[space], "u64")
+        zero, is_local = address.like(0), space == "local"
+        start = step.field("local", "u64") if is_local else generic_of_shared(step, zero)
         address = address - start if to_space else address + start
     step.set(address)
 
@@ -48,6 +51,8 @@ def is_within(step: Step, window: str, address: Value) -> Value:
 def is_in_space(step: Step) -> None:
     space, address = step.need(*_WINDOWS, "global"), step.get(1, "u64")
     inside = {window: is_within(step, window, address) for window in ("shared", "local")}
+    if space == "shared::cluster" and step.function.tables.layout.uses_clusters:
+        inside["shared"] = address - generic_of_shared(step, address.like(0)) < 16 * RANK_STRIDE
     step.set(
         inside[_WINDOWS[space]] if space in _WINDOWS else ~(inside["shared"] | inside["local"])
     )

@@ -23,6 +23,7 @@ static int error_of(Ending ending) {
   if (ending == ENDING_ILLEGAL_ADDRESS) return CUDA_ERROR_ILLEGAL_ADDRESS;
   if (ending == ENDING_MISALIGNED_ADDRESS) return CUDA_ERROR_MISALIGNED_ADDRESS;
   if (ending == ENDING_DIVERGENCE) return CUDA_ERROR_ILLEGAL_INSTRUCTION;
+  if (ending == ENDING_LEAK) return CUDA_ERROR_TENSOR_MEMORY_LEAK;
   if (ending == ENDING_HANG) return CUDA_ERROR_LAUNCH_TIMEOUT;
   return ending == ENDING_ASSERT ? CUDA_ERROR_ASSERT : CUDA_ERROR_LAUNCH_FAILED;
 }
@@ -86,6 +87,7 @@ static Fate fate_after(const Launch *launch, const GridResult *result, const Rea
     return FATE_OVER_BUDGET;
   }
   code->attempts = 0;
+  if (result->ending == ENDING_LACKING) return FATE_LACKING;
   if (result->ending == ENDING_NO_MEMORY) return FATE_NO_MEMORY;
   if (result->ending == ENDING_DONE || code->fate != FATE_RAN || reach->capture) return code->fate;
   if (!is_blamed) return FATE_ON_UNKNOWN_VALUES;

@@ -34,6 +34,7 @@ typedef enum {
   FATE_ON_UNKNOWN_VALUES = 8,
   FATE_AFTER_UNRUN = 9,
   FATE_AFTER_FAULT = 10,
+  FATE_LACKING = 11,
 } Fate;
 
 typedef struct {

@@ -1,0 +1,139 @@
+"""`wmma`. PTX leaves the layout of its fragments open, and here they have that of `mma.sync`."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernelgate.emulator.codegen.abi import Format
+from kernelgate.emulator.codegen.access import Access
+from kernelgate.emulator.codegen.forms import Agreement, instruction
+from kernelgate.emulator.codegen.ir import WARP, Value
+from kernelgate.emulator.codegen.isa.products import (
+    INPUTS,
+    SUMS,
+    Product,
+    multiply,
+    set_sums,
+    sums_of,
+    take_shape,
+    words_of,
+)
+from kernelgate.emulator.codegen.packing import pack, unpack
+from kernelgate.emulator.codegen.step import Step
+
+_BITS = {
+    "f32": 32,
+    "s32": 32,
+    **{name: INPUTS[name] for name in ("tf32", "f16", "bf16", "s8", "u8")},
+}
+_SHAPES = ((16, 16, 16), (32, 8, 16), (8, 32, 16), (16, 16, 8))
+_SPACES = ("global", "shared", "shared::cta")
+# An operand of halves always has so many registers, and repeats itself to fill them.
+_OF_HALVES = 8
+
+
+class Tile(NamedTuple):
+    """One of a product's three matrices."""
+
+    name: str
+    shape: tuple[int, int, int]
+    bits: int
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        m, n, k = self.shape
+        return {"a": (m, k), "b": (k, n)}.get(self.name, (m, n))
+
+    def places(self) -> Iterator[list[tuple[int, int]]]:
+        """For each element of a thread's fragment: each lane's row and column."""
+        (m, n, k), each = self.shape, 32 // self.bits
+        lanes, halves = [divmod(lane, 4) for lane in range(WARP)], range(0, min(m, 16), 8)
+        steps = range(0, k, 4 * each)
+        if self.name == "b":
+            for left, step, at in (
+                (x, s, p) for x in range(0, n, 8) for s in steps for p in range(each)
+            ):
+                yield [(step + t * each + at, left + g) for g, t in lanes]
+            return
+        for top in range(0, m, 16):
+            if self.name == "a":
+                for step, half, at in (
+                    (s, h, p) for s in steps for h in halves for p in range(each)
+                ):
+                    yield [(top + half + g, step + t * each + at) for g, t in lanes]
+            else:
+                for left, half, at in (
+                    (x, h, p) for x in range(0, n, 8) for h in halves for p in (0, 1)
+                ):
+                    yield [(top + half + g, left + 2 * t + at) for g, t in lanes]
+
+
+def _shape(step: Step) -> tuple[int, int, int]:
+    step.ignore(("sync", "aligned"))
+    if (shape := take_shape(step)) not in _SHAPES:
+        raise step.lacking()
+    return shape
+
+
+def _accesses(step: Step, which: int) -> tuple[Tile, list[Access]]:
+    tile = Tile(step.need("a", "b", "c", "d"), _shape(step), _BITS[step.need(*_BITS)])
+    by_rows, space, found = step.need("row", "col") == "row", step.take(*_SPACES), []
+    for places in tile.places():
+        access = Access(step, which, tile.bits // 8, space=space)
+        start = access.addresses
+        stride = step.get(2, "u32").to(start.kind) if step.count > 2 else tile.extent[by_rows]
+        outer, inner = (
+            step.ir.vector(start.kind, each)
+            for each in zip(*(p if by_rows else p[::-1] for p in places), strict=True)
+        )
+        access.redirect(start + (outer * stride + inner) * (tile.bits // 8), step.mask)
+        found.append(access)
+    return tile, found
+
+
+def _finish_together(step: Step) -> None:
+    step.watch("kg_met", -1, 0, step.number)
+
+
+@instruction("wmma.load", agreement=Agreement.NEVER)
+def load_fragment(step: Step) -> None:
+    step.need("load")
+    _finish_together(step)
+    tile, accesses = _accesses(step, 1)
+    parts, each = [(access.taints(), access.load())[1][0] for access in accesses], 32 // tile.bits
+    words = [pack(parts[at : at + each]) for at in range(0, len(parts), each)]
+    for at, target in enumerate(step.items(0)):
+        step.set(words[at % len(words)], target)
+    _finish_together(step)
+
+
+@instruction("wmma.store", writes=False)
+def store_fragment(step: Step) -> None:
+    step.need("store")
+    _finish_together(step)
+    tile, accesses = _accesses(step, 0)
+    words = words_of(step, 1, len(accesses) * tile.bits // 32)
+    parts = (part for word in words for part in unpack(word, f"u{tile.bits}"))
+    for access, part in zip(accesses, parts, strict=True):
+        access.store([part], [])
+    _finish_together(step)
+
+
+@instruction("wmma.mma", agreement=Agreement.NEVER)
+def multiply_fragments(step: Step) -> None:
+    step.ignore(("mma", "row", "col"))
+    (m, n, k), result = _shape(step), step.need(*SUMS)
+    a = step.take("tf32", "bf16", "s8", "u8")
+    b, given = step.need(a) if a else "f16", step.need(*SUMS)
+    registers, saturates = k * INPUTS[b] // 128, bool(step.take("satfinite"))
+    if registers not in (1, 2) or (saturates and result != "s32"):
+        raise step.lacking()
+    how = Product(n // 8, registers, Format[b.upper()], Format[b.upper()], saturates)
+    counts = registers * m // 8, registers * n // 8
+    left, right = (
+        words_of(step, at + 1, c if a else _OF_HALVES)[:c] for at, c in enumerate(counts)
+    )
+    sums, parts, made = sums_of(step, 3, given, 8), -(-m // 16), list[Value]()
+    for part in range(parts):
+        own = [each[part * len(each) // parts :][: len(each) // parts] for each in (sums, left)]
+        made += multiply(step, how, own[0], own[1], right)
+    set_sums(step, result, made)

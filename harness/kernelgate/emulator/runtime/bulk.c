@@ -1,0 +1,166 @@
+/* `cp.async.bulk` and `cp.reduce.async.bulk`, and what the tensor forms share with them. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "sanitizer.h"
+
+enum { PIECE = 16 };
+
+char *reach(Stretch *stretch, uint64_t address, uint64_t size) {
+  const Issuer *by = stretch->by;
+  const Run *run = by->warp->worker->run;
+  /* A capture hands out large storages in parts. */
+  for (uint64_t at = address; at < address + size;
+       at = stretch->known.start + stretch->known.size) {
+    if (!holds(stretch->known, at, 1)) stretch->known = region_of(by->warp, at, stretch->writes);
+    if (!holds(stretch->known, at, 1)) {
+      FAIL(by, ENDING_ILLEGAL_ADDRESS,
+           "%s %" PRIu64 " bytes of global memory at 0x%" PRIx64 ", which no allocation holds",
+           stretch->writes ? "writes" : "reads", size, address);
+    }
+  }
+  if (run->watch) watch_stretch(stretch, address, size);
+  return (char *)address;
+}
+
+static double from_half(uint32_t bits, int mantissa) {
+  int top = 0x7FFF >> mantissa, exponent = (bits & 0x7FFF) >> mantissa,
+      digits = bits & ((1 << mantissa) - 1);
+  double value = exponent ? ldexp(digits + (1 << mantissa), exponent - top / 2 - mantissa)
+                          : ldexp(digits, 1 - top / 2 - mantissa);
+  if (exponent == top) value = digits ? NAN : INFINITY;
+  return bits >> 15 ? -value : value;
+}
+
+static uint32_t to_half(double value, int mantissa) {
+  int top = 0x7FFF >> mantissa, lowest = 1 - top / 2;
+  if (isnan(value)) return 0x7FFF;
+  int exponent = isinf(value) ? top : value == 0 || ilogb(value) < lowest ? lowest : ilogb(value);
+  double bits = ldexp(exponent - lowest, mantissa) + rint(ldexp(fabs(value), mantissa - exponent));
+  return (signbit(value) ? 0x8000 : 0) | (uint32_t)fmin(bits, top << mantissa);
+}
+
+static double combine_reals(double old, double new, uint32_t how) {
+  return how == REDUCTION_ADD ? old + new : how == REDUCTION_MIN ? fmin(old, new) : fmax(old, new);
+}
+
+static uint64_t combine(uint64_t old, uint64_t new, uint32_t how, uint32_t type) {
+  union {
+    uint64_t bits;
+    float single;
+    double twice;
+  } a = {old}, b = {new};
+  int mantissa = type == TYPE_F16 ? 10 : 7;
+  if (type == TYPE_F16 || type == TYPE_BF16)
+    return to_half(combine_reals(from_half(old, mantissa), from_half(new, mantissa), how),
+                   mantissa);
+  if (type == TYPE_F64) return a.twice = combine_reals(a.twice, b.twice, how), a.bits;
+  if (type >= TYPE_F32) return a.single = combine_reals(a.single, b.single, how), a.bits;
+  uint64_t sign = type == TYPE_S32 ? UINT64_C(1) << 31 : type == TYPE_S64 ? UINT64_C(1) << 63 : 0;
+  switch (how) {
+    case REDUCTION_ADD:
+      return old + new;
+    case REDUCTION_MIN:
+    case REDUCTION_MAX:
+      return ((old ^ sign) < (new ^ sign)) == (how == REDUCTION_MIN) ? old : new;
+    case REDUCTION_INC:
+      return old >= new ? 0 : old + 1;
+    case REDUCTION_DEC:
+      return !old || old > new ? new : old - 1;
+  }
+  return how == REDUCTION_AND ? old & new : how == REDUCTION_OR ? old | new : old ^ new;
+}
+
+#define REDUCE_AS(Word)                                                                 \
+  for (Word *each = (Word *)to, new, old; each < (Word *)(to + size);                   \
+       each++, from += sizeof new) {                                                    \
+    memcpy(&new, from, sizeof new), old = *each;                                        \
+    while (!__atomic_compare_exchange_n(each, &old, combine(old, new, how, type), true, \
+                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED))            \
+      continue;                                                                         \
+  }
+
+void reduce_into(const Issuer *by, char *to, const char *from, size_t size, uint32_t how,
+                 uint32_t type) {
+  if (how == REDUCTION_NONE) {
+    memcpy(to, from, size);
+  } else if (type == TYPE_F16 || type == TYPE_BF16) {
+    REDUCE_AS(uint16_t)
+  } else if (type == TYPE_U64 || type == TYPE_S64 || type == TYPE_F64) {
+    REDUCE_AS(uint64_t)
+  } else if (type > TYPE_U16 && type < TYPE_4_BITS) {
+    REDUCE_AS(uint32_t)
+  } else {
+    FAIL(by, ENDING_TRAP, "reduces a tensor of a type that cannot be reduced");
+  }
+}
+
+static void put_swizzled(Place to, const char *bytes, uint32_t size, uint32_t swizzle,
+                         uint32_t atom) {
+  for (uint32_t at = 0; at < size; at += PIECE) {
+    uint32_t address = to.offset + at;
+    memcpy(to.block->memory + (address ^ (address / 128 * atom & (swizzle - 1))), bytes + at,
+           PIECE);
+  }
+}
+
+void deliver(const Issuer *by, const Bulk *how, const char *bytes, uint32_t size, uint32_t counted,
+             uint32_t swizzle, uint32_t atom) {
+  Place to = place_of(by, operand(by, BULK_SHARED), size, how->rank ? 128 : PIECE);
+  Place named = place_of(by, operand(by, BULK_BARRIER), 8, 8);
+  uint32_t ranks = how->multicasts ? operand(by, BULK_BLOCKS) & 0xFFFF : 1u << to.block->rank;
+  EACH_LANE(rank, ranks) {
+    Place barrier = named;
+    to.block = block_of_rank(by, rank);
+    /* In a pair, each block's bytes count at whichever of the two the address names. */
+    if (how->multicasts)
+      barrier.block =
+          block_of_rank(by, how->is_paired ? (rank & ~1) | (named.block->rank & 1) : rank);
+    if (by->warp->worker->run->is_watched) write_asynchronously(by, to, size, barrier);
+    if (swizzle) {
+      put_swizzled(to, bytes, size, swizzle, atom);
+    } else {
+      reduce_into(by, memory_at(to), bytes, size, how->reduction, how->type);
+    }
+    complete_bytes(by, barrier, counted);
+  }
+}
+
+void watch_source(const Issuer *by, Place from, uint32_t size) {
+  if (from.block != by->warp->block) return;
+  uint32_t reader =
+      begin_asynchronous(by->warp, from.block, 1u << by->lane, by->number, PENDING_STORE, false);
+  if (reader) read_range(by->warp, reader, from.offset, size);
+}
+
+EXPORTED void kg_bulk_copy(Warp *warp, uint32_t mask, uint32_t number, const Bulk *how) {
+  EACH_ISSUER(by) {
+    uint64_t other = operand(by, BULK_OTHER);
+    uint32_t size = operand(by, BULK_SIZE);
+    if ((other | size) % PIECE) {
+      FAIL(by, ENDING_MISALIGNED_ADDRESS,
+           "copies %u bytes at 0x%" PRIx64 ", and both must be multiples of 16", size, other);
+    }
+    Stretch stretch = {by, other, .writes = how->stores};
+    if (how->stores) {
+      Place from = place_of(by, operand(by, BULK_SHARED), size, PIECE);
+      watch_source(by, from, size);
+      reduce_into(by, reach(&stretch, other, size), memory_at(from), size, how->reduction,
+                  how->type);
+    } else {
+      const char *from = how->is_within_shared ? memory_at(place_of(by, other, size, PIECE))
+                                               : reach(&stretch, other, size);
+      deliver(by, how, from, size, size, 0, 0);
+    }
+  }
+}
+
+/* No cluster is ever cancelled, so the answer is all zeros. */
+EXPORTED void kg_try_cancel(Warp *warp, uint32_t mask, uint32_t number, const Bulk *how) {
+  static const char refusal[PIECE];
+  EACH_ISSUER(by) {
+    warp->scratch->operands[BULK_BLOCKS][by->lane] = (1u << warp->worker->run->cluster_size) - 1;
+    deliver(by, how, refusal, PIECE, PIECE, 0, 0);
+  }
+}

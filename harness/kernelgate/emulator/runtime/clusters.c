@@ -1,0 +1,68 @@
+/* The blocks of a cluster. One worker runs them all, and their shared memories lie 16 MiB apart. */
+#include <inttypes.h>
+
+#include "sanitizer.h"
+
+Block *block_holding(const Warp *warp, uint64_t address) {
+  const Cluster *cluster = warp->block->cluster;
+  uint64_t offset = address - ((uintptr_t)warp->shared - warp->rank_offset);
+  if (offset % RANK_STRIDE >= warp->shared_size) return NULL;
+  if (!cluster) return offset < RANK_STRIDE ? warp->block : NULL;
+  return offset / RANK_STRIDE < warp->worker->run->cluster_size
+             ? cluster->blocks[offset / RANK_STRIDE]
+             : NULL;
+}
+
+Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t alignment) {
+  Block *block = block_holding(by->warp, address);
+  uint32_t seen = address - (uintptr_t)by->warp->shared + by->warp->rank_offset;
+  if (!block || size > by->warp->shared_size - seen % RANK_STRIDE) {
+    FAIL(by, ENDING_ILLEGAL_ADDRESS,
+         "names %" PRIu64 " bytes of shared memory at 0x%x, and a block's ends at 0x%x", size, seen,
+         by->warp->shared_size);
+  }
+  if (seen % alignment) {
+    FAIL(by, ENDING_MISALIGNED_ADDRESS, "names shared memory at 0x%x, which is no multiple of %u",
+         seen, alignment);
+  }
+  return (Place){block, seen % RANK_STRIDE};
+}
+
+Block *block_of_rank(const Issuer *by, uint32_t rank) {
+  uint32_t size = by->warp->worker->run->cluster_size;
+  if (rank >= size)
+    FAIL(by, ENDING_ILLEGAL_ADDRESS, "names block %u of a cluster of %u", rank, size);
+  return by->warp->block->cluster ? by->warp->block->cluster->blocks[rank] : by->warp->block;
+}
+
+/* Threads that have exited count as arrived. */
+static void try_to_complete(Cluster *cluster, const Run *run) {
+  for (uint32_t rank = 0; rank < run->cluster_size; rank++) {
+    const Block *block = cluster->blocks[rank];
+    if (block->started < run->warps) return;
+    for (uint32_t index = 0; index < run->warps; index++) {
+      if (block->warps[index].alive & ~cluster->arrived[rank][index]) return;
+    }
+  }
+  __builtin_memset(cluster->arrived, 0, sizeof cluster->arrived);
+}
+
+bool cluster_has_arrived(const Fragment *waiter) {
+  const Warp *warp = waiter->warp;
+  Cluster *cluster = warp->block->cluster;
+  const uint32_t *own = &cluster->arrived[warp->rank_offset / RANK_STRIDE][warp->index];
+  if (*own & waiter->lanes) try_to_complete(cluster, warp->worker->run);
+  return !(*own & waiter->lanes);
+}
+
+EXPORTED void kg_cluster_arrive(Warp *warp, uint32_t mask) {
+  if (warp->worker->run->is_watched) kg_release(warp, true);
+  warp->block->cluster->arrived[warp->rank_offset / RANK_STRIDE][warp->index] |= mask;
+}
+
+EXPORTED void kg_cluster_wait(Warp *warp, uint32_t mask, uint32_t number) {
+  if (part(warp, mask)) return;
+  if (!cluster_has_arrived(begin_wait(warp, AT_CLUSTER, 0, number))) suspend(warp->worker);
+  warp->worker->current->waiting = READY;
+  if (warp->worker->run->is_watched) kg_acquire(warp);
+}

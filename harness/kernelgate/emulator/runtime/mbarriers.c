@@ -1,0 +1,132 @@
+/* mbarriers. The first operand is the address, and a result takes its place. */
+#include <string.h>
+
+#include "sanitizer.h"
+
+typedef struct {
+  int64_t bytes : 22;
+  uint64_t pending : 20, expected : 20, parity : 1;
+} Mbarrier;
+
+enum { MOST_ARRIVALS = (1 << 20) - 1, FAILURES_BEFORE_PARTING = 64 };
+
+INLINE Place barrier_of(const Issuer *by) {
+  return place_of(by, operand(by, 0), sizeof(Mbarrier), sizeof(Mbarrier));
+}
+
+INLINE Mbarrier *state_at(Place place) { return (Mbarrier *)memory_at(place); }
+
+static void settle(const Issuer *by, Place place) {
+  Mbarrier *barrier = state_at(place);
+  Run *run = by->warp->worker->run;
+  by->warp->worker->signals++;
+  if (run->is_watched) note_change(run);
+  if (barrier->pending || barrier->bytes) return;
+  barrier->pending = barrier->expected;
+  barrier->parity ^= 1;
+  if (run->is_watched) note_phase(by, place);
+}
+
+void complete_bytes(const Issuer *by, Place barrier, int32_t bytes) {
+  if (by->warp->worker->run->is_watched) note_signal(by, barrier);
+  state_at(barrier)->bytes -= bytes;
+  settle(by, barrier);
+}
+
+void arrive(const Issuer *by, Place place, uint32_t count) {
+  Mbarrier *barrier = state_at(place);
+  if (by->warp->worker->run->is_watched) note_signal(by, place);
+  if (count > barrier->pending) {
+    FAIL(by, ENDING_TRAP,
+         "arrives %u times at an mbarrier that awaits %u more arrivals and %d bytes", count,
+         (uint32_t)barrier->pending, (int32_t)barrier->bytes);
+  }
+  barrier->pending -= count;
+  settle(by, place);
+}
+
+bool awaits_only_bytes(const char *memory) { return !((const Mbarrier *)memory)->pending; }
+
+void describe_mbarrier(const char *memory, char *out, size_t room) {
+  const Mbarrier *barrier = (const Mbarrier *)memory;
+  uint32_t pending = barrier->pending;
+  int32_t bytes = barrier->bytes;
+  if (pending)
+    return (void)snprintf(out, room, "lacks %u of its %u arrivals", pending,
+                          (uint32_t)barrier->expected);
+  snprintf(out, room, "was told to expect %d bytes %s than have come", bytes < 0 ? -bytes : bytes,
+           bytes < 0 ? "fewer" : "more");
+}
+
+EXPORTED void kg_mbarrier_init(Warp *warp, uint32_t mask, uint32_t number) {
+  EACH_ISSUER(by) {
+    uint32_t count = operand(by, 1) & MOST_ARRIVALS;
+    Place place = barrier_of(by);
+    *state_at(place) = (Mbarrier){.pending = count, .expected = count};
+    if (warp->worker->run->is_watched) note_new_mbarrier(by, place);
+  }
+}
+
+/* Its operands are the arrivals, and the bytes to expect from now on. */
+EXPORTED void kg_mbarrier_arrive(Warp *warp, uint32_t mask, uint32_t number, uint32_t drops) {
+  EACH_ISSUER(by) {
+    Place place = barrier_of(by);
+    Mbarrier *barrier = state_at(place);
+    uint32_t count = operand(by, 1);
+    memcpy(&warp->scratch->operands[0][by->lane], barrier, sizeof *barrier);
+    barrier->bytes += (int32_t)operand(by, 2);
+    if (drops) barrier->expected -= count;
+    arrive(by, place, count);
+  }
+}
+
+/* The thread's earlier `cp.async` have ended already. */
+EXPORTED void kg_mbarrier_after_copies(Warp *warp, uint32_t mask, uint32_t number,
+                                       uint32_t arrivals) {
+  EACH_ISSUER(by) {
+    Place place = barrier_of(by);
+    if (by->lane == (uint32_t)__builtin_ctz(mask)) end_at_mbarrier(by, place, PENDING_COPY, 0);
+    arrive(by, place, arrivals);
+  }
+}
+
+/* Its operand is a parity, or else a state. Returns the lanes whose phase has completed. */
+EXPORTED uint32_t kg_mbarrier_test(Warp *warp, uint32_t mask, uint32_t number, uint32_t by_parity) {
+  Worker *worker = warp->worker;
+  const Scratch *scratch = warp->scratch;
+  uint32_t passed = 0;
+  for (uint32_t left = mask, alike; left; left &= ~alike) {
+    Issuer by = {warp, __builtin_ctz(left), number};
+    alike = 0;
+    for (uint32_t lane = 0; lane < WARP; lane++) {
+      alike |= (uint32_t)((scratch->operands[0][lane] == operand(&by, 0)) &
+                          (scratch->operands[1][lane] == operand(&by, 1)))
+               << lane;
+    }
+    Place place = barrier_of(&by);
+    uint32_t parity = by_parity ? operand(&by, 1) & 1
+                                : ((const Mbarrier *)&scratch->operands[1][by.lane])->parity;
+    if (state_at(place)->parity == parity) {
+      worker->current->awaited = memory_at(place);
+    } else {
+      passed |= alike & left;
+      if (worker->run->is_watched) note_phase_seen(&by, place);
+    }
+  }
+  Fragment *self = worker->current;
+  if (passed == mask) return self->awaited = NULL, self->lone_polls = 0, passed;
+  /* Its other lanes are let go only when nothing else can move, since parted lanes are slow. */
+  if (self->signals != worker->signals) self->lone_polls = 0;
+  self->lone_polls += self->lone_polls < FAILURES_BEFORE_PARTING;
+  self->signals = worker->signals;
+  self->loop = number;
+  self->looping = mask & ~passed;
+  if (self->lone_polls >= FAILURES_BEFORE_PARTING && part(warp, mask)) return 0;
+  suspend(worker);
+  return passed;
+}
+
+/* After `st.async` or `red.async`. */
+EXPORTED void kg_mbarrier_complete(Warp *warp, uint32_t mask, uint32_t number, uint32_t bytes) {
+  EACH_ISSUER(by) complete_bytes(by, barrier_of(by), bytes);
+}

@@ -1,0 +1,119 @@
+/* The matrices that `wgmma` and `tcgen05` read from shared memory, through descriptors. */
+#include <string.h>
+
+#include "sanitizer.h"
+#include "tiles.h"
+
+enum { PIECE = 16 };
+
+Operand operand_of(Block *block, uint64_t descriptor, bool is_fifth_generation) {
+  static const uint8_t SWIZZLES[] = {0, 128, 128, 0, 64, 0, 32, 0};
+  uint32_t mode = descriptor >> 61 & (is_fifth_generation ? 7 : 6);
+  return (Operand){
+      .block = block,
+      .start = (descriptor & 0x3FFF) * PIECE,
+      .leading = (descriptor >> 16 & 0x3FFF) * PIECE,
+      .stride = (descriptor >> 32 & 0x3FFF) * PIECE,
+      .phase = descriptor >> 49 & 7,
+      .swizzle = SWIZZLES[mode],
+      .atom = mode == 1 ? 2 * PIECE : PIECE,
+  };
+}
+
+INLINE const char *piece_at(Warp *warp, const Operand *operand, uint32_t offset) {
+  uint32_t address = operand->start + offset;
+  if (operand->swizzle)
+    address ^= (address / 128 - operand->phase) * operand->atom & (operand->swizzle - 1);
+  if (address + PIECE > warp->shared_size) {
+    fail(warp, warp->mine, operand->number, ENDING_ILLEGAL_ADDRESS,
+         "has a descriptor that leads to 0x%x of shared memory, and the block's ends at 0x%x",
+         address, warp->shared_size);
+  }
+  if (operand->reader) read_piece(warp, operand->reader, address);
+  return operand->block->memory + address;
+}
+
+INLINE const char *along_the_sum(Warp *warp, const Operand *operand, uint32_t row, uint32_t byte) {
+  uint32_t within = operand->swizzle ? row % 8 * operand->swizzle + byte
+                                     : row % 8 * PIECE + byte / PIECE * operand->leading;
+  return piece_at(warp, operand, row / 8 * operand->stride + within);
+}
+
+const char *piece_of_row(Warp *warp, const Operand *operand, uint32_t row, uint32_t byte) {
+  return along_the_sum(warp, operand, row, byte);
+}
+
+INLINE const char *across_the_sum(Warp *warp, const Operand *operand, uint32_t step,
+                                  uint32_t byte) {
+  uint32_t width = operand->swizzle, group = operand->atom == PIECE ? 8 : 4;
+  if (!width)
+    return piece_at(
+        warp, operand,
+        byte / PIECE * operand->stride + step % 8 * PIECE + step / 8 * operand->leading);
+  uint32_t down = step % group * width + step / group * operand->stride;
+  return piece_at(warp, operand,
+                  (byte & (width - 1)) + (byte >> __builtin_ctz(width)) * operand->leading + down);
+}
+
+/* Gives each of 16 packed numbers a byte, where `mma.sync` would have it. */
+static const char *widened(const Operand *operand, const char *piece, char out[PIECE]) {
+  if (!operand->is_padded) return piece;
+  uint32_t bits = operand->format == FORMAT_E2M1_IN_A_BYTE ? 4 : 6;
+  unsigned __int128 packed;
+  memcpy(&packed, piece, sizeof packed);
+  for (uint32_t at = 0; at < PIECE; at++) out[at] = (uint8_t)(packed >> at * bits) << (6 - bits);
+  return out;
+}
+
+INLINE void read_transposed(Warp *warp, const Operand *operand, uint32_t first, uint32_t count,
+                            char *out, uint32_t size) {
+  char bytes[PIECE];
+  uint32_t each = PIECE / size;
+  for (uint32_t row = 0; row < count; row += each) {
+    for (uint32_t step = 0; step < ROW_BYTES / size; step++) {
+      const char *piece = across_the_sum(warp, operand, step, (first + row) * size);
+      piece = widened(operand, piece, bytes);
+      for (uint32_t at = 0; at < each; at++)
+        memcpy(out + (row + at) * ROW_BYTES + step * size, piece + at * size, size);
+    }
+  }
+}
+
+void read_operand(Warp *warp, const Operand *given, uint32_t first, uint32_t count,
+                  uint32_t (*out)[8]) {
+  const Operand copy = *given, *operand = &copy;
+  uint32_t size = bits_in(operand->format) / 8;
+  char bytes[PIECE];
+  if (operand->is_transposed) {
+    if (size == 2) return read_transposed(warp, operand, first, count, (char *)out, 2);
+    if (size == 4) return read_transposed(warp, operand, first, count, (char *)out, 4);
+    return read_transposed(warp, operand, first, count, (char *)out, 1);
+  }
+  for (uint32_t row = 0; row < count; row++) {
+    for (uint32_t byte = 0; byte < ROW_BYTES; byte += PIECE) {
+      const char *piece = along_the_sum(warp, operand, first + row, byte);
+      memcpy((char *)out[row] + byte, widened(operand, piece, bytes), PIECE);
+    }
+  }
+}
+
+uint32_t decode_rows(Floats *a, uint32_t (*rows)[8], uint32_t format) {
+  _Alignas(64) Words registers[4];
+  for (int at = 0; at < 4; at++) {
+    for (int row = 0; row < 8; row++)
+      memcpy(registers[at] + 4 * row, rows[at / 2 * 8 + row] + at % 2 * 4, PIECE);
+  }
+  return decode(a, registers, 4, format) / 2;
+}
+
+uint32_t decode_columns(Floats *b, uint32_t (*columns)[8], uint32_t count, uint32_t format) {
+  _Alignas(64) Words registers[2 * MOST_COLUMNS / TILE_COLUMNS];
+  for (uint32_t tile = 0; tile < count / TILE_COLUMNS; tile++) {
+    uint32_t *out = registers[2 * tile];
+#pragma GCC unroll 64
+    for (int at = 0; at < 64; at++)
+      out[B_ORDER(at / 8, at % 8)] = columns[tile * 8 + at / 8][at % 8];
+  }
+  decode(b, registers, 2 * count / TILE_COLUMNS, format);
+  return 64 / bits_in(format);
+}

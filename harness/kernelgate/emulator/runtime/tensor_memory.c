@@ -1,0 +1,145 @@
+/* SM100's tensor memory. An address has a lane in its upper half, and a column in its lower. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "sanitizer.h"
+#include "tiles.h"
+
+enum { UNIT = 32, BYTES = TENSOR_LANES * TENSOR_COLUMNS * sizeof(uint32_t) };
+
+/* A bit for each 32 columns. */
+static uint32_t units_of(uint32_t first, uint32_t count) {
+  return (2u << (first + count - 1) / UNIT) - (1u << first / UNIT);
+}
+
+void check_columns(const Issuer *by, const Block *block, uint32_t first, uint32_t count) {
+  if (first + count <= TENSOR_COLUMNS && !(units_of(first, count) & ~block->tensor_units)) return;
+  FAIL(by, ENDING_ILLEGAL_ADDRESS,
+       "reaches columns %u to %u of tensor memory, which are not all allocated", first,
+       first + count - 1);
+}
+
+EXPORTED void kg_tensor_allocate(Warp *warp, uint32_t mask, uint32_t number) {
+  const Issuer *by = &(Issuer){warp, __builtin_ctz(mask), number};
+  if (!speaks_for_warp(warp, mask)) return;
+  Block *block = warp->block;
+  uint32_t count = operand(by, 1), first = 0;
+  if (count < UNIT || count > TENSOR_COLUMNS || count & (count - 1))
+    FAIL(by, ENDING_TRAP,
+         "allocates %u columns of tensor memory, and may ask for 32, 64, 128, 256 or 512", count);
+  while (first < TENSOR_COLUMNS && units_of(first, count) & block->tensor_units) first += count;
+  if (first == TENSOR_COLUMNS)
+    FAIL(by, ENDING_HANG, "waits for %u columns of tensor memory, which its own block holds",
+         count);
+  if (!block->tensor_memory && !(block->tensor_memory = aligned_alloc(64, BYTES)))
+    give_up(warp, ENDING_NO_MEMORY);
+  block->tensor_units |= units_of(first, count);
+  block->allocator = warp->index * WARP + by->lane;
+  block->allocated_at = number;
+  Place place = place_of(by, operand(by, 0), sizeof first, sizeof first);
+  memcpy(memory_at(place), &first, sizeof first);
+  if (warp->worker->run->is_watched) mark_shared(place, sizeof first);
+}
+
+EXPORTED void kg_tensor_free(Warp *warp, uint32_t mask, uint32_t number) {
+  const Issuer *by = &(Issuer){warp, __builtin_ctz(mask), number};
+  if (!speaks_for_warp(warp, mask)) return;
+  uint32_t first = operand(by, 0) & 0xFFFF, count = (uint32_t)(operand(by, 1) - 1) % 0x10000 + 1;
+  check_columns(by, warp->block, first, count);
+  warp->block->tensor_units &= ~units_of(first, count);
+}
+
+void check_tensor_memory_is_free(Warp *warp) {
+  const Block *block = warp->block;
+  fail(warp->block->warps + block->allocator / WARP, 1u << block->allocator % WARP,
+       block->allocated_at, ENDING_LEAK,
+       "allocates tensor memory, and its block ends with %u columns not freed",
+       UNIT * __builtin_popcount(block->tensor_units));
+}
+
+/* Where one register of one thread lies, from the instruction's address. */
+INLINE void locate(uint32_t shape, uint32_t thread, uint32_t at, uint32_t *lane, uint32_t *column) {
+  switch (shape) {
+    case SHAPE_32X32B:
+      *lane = thread, *column = at;
+      return;
+    case SHAPE_16X64B:
+      *lane = thread / 4 + thread % 2 * 8, *column = thread / 2 % 2 + 2 * at;
+      return;
+    case SHAPE_16X128B:
+      *lane = thread / 4 + at % 2 * 8, *column = thread % 4 + at / 2 * 4;
+      return;
+    case SHAPE_16X256B:
+      *lane = thread / 4 + at / 2 % 2 * 8, *column = thread % 4 * 2 + at % 2 + at / 4 * 8;
+      return;
+  }
+  *lane = thread % 16, *column = at;
+}
+
+/* `tcgen05.ld` and `.st`. A warp reaches its own quarter of the lanes, whichever the address names.
+   With `packs`, a register stands for the low halves of two columns. */
+EXPORTED void kg_tensor_move(Warp *warp, uint32_t mask, uint32_t number, uint32_t address,
+                             uint32_t shape, uint32_t count, uint32_t second_half, uint32_t packs,
+                             uint32_t stores) {
+  const Issuer *by = &(Issuer){warp, __builtin_ctz(mask), number};
+  uint32_t first = address & 0xFFFF, lane, column;
+  locate(shape, WARP - 1, count - 1, &lane, &column);
+  uint32_t width = ((column + 1) << packs) + second_half;
+  check_columns(by, warp->block, first, width);
+  if (!stores && warp->worker->run->is_watched) read_tensor_columns(by, first, width);
+  for (uint32_t at = 0; at < count; at++) {
+    EACH_LANE(thread, mask) {
+      locate(shape, thread, at, &lane, &column);
+      lane = warp->index % 4 * WARP + ((address >> 16) + lane) % WARP;
+      column = first + (column << packs) + thread / 16 * second_half;
+      uint32_t *own = &warp->scratch->words[at][thread],
+               *cell = tensor_cell(warp->block, lane, column);
+      uint32_t *next = tensor_cell(warp->block, lane, column + packs);
+      if (!stores) {
+        *own = packs ? (*cell & 0xFFFF) | *next << 16 : *cell;
+      } else if (packs) {
+        *cell = *own & 0xFFFF, *next = *own >> 16;
+      } else {
+        *cell = *own;
+      }
+    }
+  }
+}
+
+/* `tcgen05.cp`. Each lane gets the row of its own number, less the bits that `repeats` has. */
+EXPORTED void kg_tensor_fill(Warp *warp, uint32_t mask, uint32_t number, uint32_t bytes,
+                             uint32_t repeats, uint32_t is_paired) {
+  EACH_ISSUER(by) {
+    uint32_t first = operand(by, 0) & 0xFFFF;
+    for (uint32_t peer = 0; peer <= is_paired; peer++) {
+      Block *block = block_of_rank(by, warp->block->rank ^ peer);
+      Operand from = operand_of(block, operand(by, 1), true);
+      from.number = number;
+      from.reader =
+          peer ? 0 : begin_asynchronous(warp, block, 1u << by->lane, number, PENDING_TENSOR, false);
+      check_columns(by, block, first, bytes / 4);
+      for (uint32_t lane = 0; lane < TENSOR_LANES; lane++) {
+        uint32_t row = repeats == 32 ? lane % 32 + lane / 64 * 32 : lane & ~repeats, words[4];
+        for (uint32_t byte = 0; byte < bytes; byte += sizeof words) {
+          memcpy(words, piece_of_row(warp, &from, row, byte), sizeof words);
+          for (uint32_t at = 0; at < 4; at++)
+            *tensor_cell(block, lane, first + byte / 4 + at) = words[at];
+        }
+      }
+    }
+  }
+}
+
+/* `tcgen05.commit`. Its operands are the mbarrier, and the blocks to signal, or else zero. */
+EXPORTED void kg_tensor_commit(Warp *warp, uint32_t mask, uint32_t number) {
+  EACH_ISSUER(by) {
+    Place barrier = place_of(by, operand(by, 0), 8, 8);
+    uint32_t ranks = operand(by, 1) ? operand(by, 1) & 0xFFFF : 1u << barrier.block->rank;
+    if (!(ranks >> warp->block->rank & 1)) kg_wait_group(warp, PENDING_TENSOR, 0, true);
+    EACH_LANE(rank, ranks) {
+      barrier.block = block_of_rank(by, rank);
+      if (barrier.block == warp->block) end_at_mbarrier(by, barrier, PENDING_TENSOR, 0);
+      arrive(by, barrier, 1);
+    }
+  }
+}
