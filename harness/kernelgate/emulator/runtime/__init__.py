@@ -30,8 +30,10 @@ class GridEnding(IntEnum):
     DIVERGENCE = 9
     HANG = 10
     LEAK = 11
-    RACE = 12
-    UNWRITTEN = 13
+    BAD_BOX = 12
+    NO_SUCH_BLOCK = 13
+    RACE = 14
+    UNWRITTEN = 15
 
 
 def runtime_library() -> Path:

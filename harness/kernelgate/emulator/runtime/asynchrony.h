@@ -31,6 +31,8 @@ INLINE char *memory_at(Place place) { return place.block->memory + place.offset;
 /* clusters.c */
 /* The block whose shared memory holds this address, or NULL. */
 Block *block_holding(const Warp *warp, uint64_t address);
+/* Fails if the address is in a block that the cluster does not have. */
+void check_rank(const Issuer *by, uint64_t address);
 Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t alignment);
 Block *block_of_rank(const Issuer *by, uint32_t rank);
 bool cluster_has_arrived(const Fragment *waiter);
@@ -55,13 +57,22 @@ typedef struct {
   uint8_t *footprint;
 } Stretch;
 
+/* The bytes that a copy spans in shared memory, and those that its mbarrier counts. With a swizzle,
+   `width` of each row's bytes are used. */
+typedef struct {
+  uint32_t size, counted, swizzle, atom, width;
+} Cargo;
+
+INLINE uint32_t swizzled(uint32_t address, uint32_t swizzle, uint32_t atom) {
+  return swizzle ? address ^ (address / 128 * atom & (swizzle - 1)) : address;
+}
+
 char *reach(Stretch *stretch, uint64_t address, uint64_t size);
 /* `how` is a REDUCTION, and `type` an element type of a TensorMap. */
 void reduce_into(const Issuer *by, char *to, const char *from, size_t size, uint32_t how,
                  uint32_t type);
 /* Gives these bytes to each block that the copy goes to, and signals its mbarrier. */
-void deliver(const Issuer *by, const Bulk *how, const char *bytes, uint32_t size, uint32_t counted,
-             uint32_t swizzle, uint32_t atom);
+void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo);
 void watch_source(const Issuer *by, Place from, uint32_t size);
 
 /* The operands of a bulk copy. A tensor's coordinates follow. */

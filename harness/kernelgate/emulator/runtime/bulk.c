@@ -96,17 +96,17 @@ void reduce_into(const Issuer *by, char *to, const char *from, size_t size, uint
   }
 }
 
-static void put_swizzled(Place to, const char *bytes, uint32_t size, uint32_t swizzle,
-                         uint32_t atom) {
-  for (uint32_t at = 0; at < size; at += PIECE) {
-    uint32_t address = to.offset + at;
-    memcpy(to.block->memory + (address ^ (address / 128 * atom & (swizzle - 1))), bytes + at,
-           PIECE);
+/* The gaps between rows that are narrower than the swizzle keep what they hold. */
+static void put_swizzled(Place to, const char *bytes, Cargo cargo) {
+  for (uint32_t at = 0; at < cargo.size; at += PIECE) {
+    if ((at & (cargo.swizzle - 1)) < cargo.width)
+      memcpy(to.block->memory + swizzled(to.offset + at, cargo.swizzle, cargo.atom), bytes + at,
+             PIECE);
   }
 }
 
-void deliver(const Issuer *by, const Bulk *how, const char *bytes, uint32_t size, uint32_t counted,
-             uint32_t swizzle, uint32_t atom) {
+void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo) {
+  uint32_t size = cargo.size;
   Place to = place_of(by, operand(by, BULK_SHARED), size, how->rank ? 128 : PIECE);
   Place named = place_of(by, operand(by, BULK_BARRIER), 8, 8);
   uint32_t ranks = how->multicasts ? operand(by, BULK_BLOCKS) & 0xFFFF : 1u << to.block->rank;
@@ -118,12 +118,12 @@ void deliver(const Issuer *by, const Bulk *how, const char *bytes, uint32_t size
       barrier.block =
           block_of_rank(by, how->is_paired ? (rank & ~1) | (named.block->rank & 1) : rank);
     if (by->warp->worker->run->is_watched) write_asynchronously(by, to, size, barrier);
-    if (swizzle) {
-      put_swizzled(to, bytes, size, swizzle, atom);
+    if (cargo.swizzle) {
+      put_swizzled(to, bytes, cargo);
     } else {
       reduce_into(by, memory_at(to), bytes, size, how->reduction, how->type);
     }
-    complete_bytes(by, barrier, counted);
+    complete_bytes(by, barrier, cargo.counted);
   }
 }
 
@@ -151,7 +151,7 @@ EXPORTED void kg_bulk_copy(Warp *warp, uint32_t mask, uint32_t number, const Bul
     } else {
       const char *from = how->is_within_shared ? memory_at(place_of(by, other, size, PIECE))
                                                : reach(&stretch, other, size);
-      deliver(by, how, from, size, size, 0, 0);
+      deliver(by, how, from, (Cargo){.size = size, .counted = size});
     }
   }
 }
@@ -161,6 +161,6 @@ EXPORTED void kg_try_cancel(Warp *warp, uint32_t mask, uint32_t number, const Bu
   static const char refusal[PIECE];
   EACH_ISSUER(by) {
     warp->scratch->operands[BULK_BLOCKS][by->lane] = (1u << warp->worker->run->cluster_size) - 1;
-    deliver(by, how, refusal, PIECE, PIECE, 0, 0);
+    deliver(by, how, refusal, (Cargo){.size = PIECE, .counted = PIECE});
   }
 }

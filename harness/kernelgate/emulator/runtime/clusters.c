@@ -13,9 +13,16 @@ Block *block_holding(const Warp *warp, uint64_t address) {
              : NULL;
 }
 
+void check_rank(const Issuer *by, uint64_t address) {
+  uint64_t offset = address - ((uintptr_t)by->warp->shared - by->warp->rank_offset);
+  if (by->warp->block->cluster && offset / RANK_STRIDE < LARGEST_CLUSTER)
+    block_of_rank(by, offset / RANK_STRIDE);
+}
+
 Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t alignment) {
   Block *block = block_holding(by->warp, address);
   uint32_t seen = address - (uintptr_t)by->warp->shared + by->warp->rank_offset;
+  if (!block) check_rank(by, address);
   if (!block || size > by->warp->shared_size - seen % RANK_STRIDE) {
     FAIL(by, ENDING_ILLEGAL_ADDRESS,
          "names %" PRIu64 " bytes of shared memory at 0x%x, and a block's ends at 0x%x", size, seen,
@@ -30,8 +37,7 @@ Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t align
 
 Block *block_of_rank(const Issuer *by, uint32_t rank) {
   uint32_t size = by->warp->worker->run->cluster_size;
-  if (rank >= size)
-    FAIL(by, ENDING_ILLEGAL_ADDRESS, "names block %u of a cluster of %u", rank, size);
+  if (rank >= size) FAIL(by, ENDING_NO_SUCH_BLOCK, "names block %u of a cluster of %u", rank, size);
   return by->warp->block->cluster ? by->warp->block->cluster->blocks[rank] : by->warp->block;
 }
 

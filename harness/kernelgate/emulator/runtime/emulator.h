@@ -108,6 +108,9 @@ typedef enum {
   ENDING_DIVERGENCE,
   ENDING_HANG,
   ENDING_LEAK,
+  /* Illegal addresses for which a GPU has other errors: of a tensor copy, and in a cluster. */
+  ENDING_BAD_BOX,
+  ENDING_NO_SUCH_BLOCK,
   ENDING_RACE,
   ENDING_UNWRITTEN,
 } Ending;

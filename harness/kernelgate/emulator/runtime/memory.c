@@ -28,6 +28,7 @@ static _Noreturn void refuse(Warp *warp, uint32_t lane, const Access *access, ui
                              Region region, bool writes) {
   char where[100] = "which is in no allocation";
   bool misaligned = address % access->size;
+  if (access->space == SPACE_GLOBAL) check_rank(&(Issuer){warp, lane, access->number}, address);
   if (misaligned) {
     snprintf(where, sizeof where, "which is no multiple of %u", access->size);
   } else if (access->space == SPACE_SHARED) {

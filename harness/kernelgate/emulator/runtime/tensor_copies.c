@@ -120,13 +120,12 @@ static void store_row(Box *box, uint32_t number, Place from, char *plain) {
   uint32_t bits = SIZES[box->map.type][0];
   if (bits != SIZES[box->map.type][1]) give_up(box->by->warp, ENDING_LACKING);
   for (uint32_t at = 0; at < box->width; at += PIECE) {
-    uint32_t address = from.offset + number * box->pitch + at;
-    if (box->swizzle) address ^= address / 128 * box->atom & (box->swizzle - 1);
+    uint32_t address = swizzled(from.offset + number * box->pitch + at, box->swizzle, box->atom);
     memcpy(plain + at, from.block->memory + address, PIECE);
   }
-  if (row.count)
-    reduce_into(box->by, row.start, plain + row.before * bits / 8, row.count * bits / 8,
-                box->how->reduction, box->map.type);
+  /* A GPU writes whole pieces, also where the tensor's row ends within one. */
+  uint32_t size = (row.count * bits / 8 + PIECE - 1) / PIECE * PIECE;
+  if (size) reduce_into(box->by, row.start, plain, size, box->how->reduction, box->map.type);
 }
 
 EXPORTED void kg_tensor_copy(Warp *warp, uint32_t mask, uint32_t number, const Bulk *how) {
@@ -136,15 +135,20 @@ EXPORTED void kg_tensor_copy(Warp *warp, uint32_t mask, uint32_t number, const B
     Box box = box_of(by, how);
     uint32_t size = box.rows * box.pitch, bits = SIZES[box.map.type][0];
     if (coordinate(&box, 0) * bits % (8 * PIECE))
-      FAIL(by, ENDING_MISALIGNED_ADDRESS,
-           "copies a box whose rows start at no multiple of 16 bytes");
+      FAIL(by, ENDING_BAD_BOX, "copies a box whose rows start at no multiple of 16 bytes");
+    for (uint32_t axis = 0; how->stores && !how->picks_rows && axis < how->rank; axis++) {
+      if (coordinate(&box, axis) < 0)
+        FAIL(by, ENDING_BAD_BOX, "stores a box that starts before its tensor");
+    }
+    if (how->stores && how->picks_rows && coordinate(&box, 0) < 0) give_up(warp, ENDING_LACKING);
     if (how->stores) {
       Place from = place_of(by, operand(by, BULK_SHARED), size, 128);
       watch_source(by, from, size);
       for (uint32_t row = 0; row < box.rows; row++) store_row(&box, row, from, staged);
     } else {
       for (uint32_t row = 0; row < box.rows; row++) load_row(&box, row, staged + row * box.pitch);
-      deliver(by, how, staged, size, box.rows * box.map.box[0] * bits / 8, box.swizzle, box.atom);
+      uint32_t counted = box.rows * box.map.box[0] * bits / 8;
+      deliver(by, how, staged, (Cargo){size, counted, box.swizzle, box.atom, box.width});
     }
   }
 }

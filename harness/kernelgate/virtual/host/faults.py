@@ -26,6 +26,8 @@ _CODES = {
     GridEnding.DIVERGENCE: "barrier-divergence",
     GridEnding.HANG: "kernel-hang",
     GridEnding.LEAK: "tensor-memory-leak",
+    GridEnding.BAD_BOX: "illegal-address",
+    GridEnding.NO_SUCH_BLOCK: "illegal-address",
     GridEnding.RACE: "data-race",
     GridEnding.UNWRITTEN: "uninitialised-read",
 }

@@ -22,7 +22,8 @@ static int64_t now(void) {
 static int error_of(Ending ending) {
   if (ending == ENDING_ILLEGAL_ADDRESS) return CUDA_ERROR_ILLEGAL_ADDRESS;
   if (ending == ENDING_MISALIGNED_ADDRESS) return CUDA_ERROR_MISALIGNED_ADDRESS;
-  if (ending == ENDING_DIVERGENCE) return CUDA_ERROR_ILLEGAL_INSTRUCTION;
+  if (ending == ENDING_DIVERGENCE || ending == ENDING_BAD_BOX)
+    return CUDA_ERROR_ILLEGAL_INSTRUCTION;
   if (ending == ENDING_LEAK) return CUDA_ERROR_TENSOR_MEMORY_LEAK;
   if (ending == ENDING_HANG) return CUDA_ERROR_LAUNCH_TIMEOUT;
   return ending == ENDING_ASSERT ? CUDA_ERROR_ASSERT : CUDA_ERROR_LAUNCH_FAILED;
