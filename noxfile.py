@@ -58,7 +58,17 @@ def slow(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Times and memory, each beside its peer. Name some after `--`, and their options."""
     session.env["PYTHONPATH"] = str(ROOT / "tests")
-    known = ("audit", "page", "virtual", "emulator", "sanitizer", "fast", "vllm_source", "accuracy")
+    known = (
+        "audit",
+        "page",
+        "virtual",
+        "emulator",
+        "sanitizer",
+        "products",
+        "fast",
+        "vllm_source",
+        "accuracy",
+    )
     options = [word for word in session.posargs if word not in known]
     for name in [word for word in session.posargs if word in known] or known:
         python_module(session, f"benchmarks.{name}", *options)

@@ -5,6 +5,14 @@ from typing import Any, NamedTuple
 
 from kernelgate.emulator.errors import NotEmulatedError
 
+# They take up to half of a large kernel's compile, and gain little in code that NVVM has ordered.
+_PASSES_LEFT_OUT = (
+    "-disable-machine-sink",
+    "-disable-post-ra",
+    "-enable-misched=false",
+    "-disable-cgp",
+)
+
 
 class Processor(NamedTuple):
     triple: str
@@ -19,6 +27,8 @@ def _llvm() -> Any:
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    for option in _PASSES_LEFT_OUT:
+        llvm.set_option("", option)
     return llvm
 
 
