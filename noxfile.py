@@ -81,7 +81,10 @@ def hardware(session: nox.Session) -> None:
     shared_python(session, [*requirements("build"), "torchvision", "expecttest"])
     for module in ("hardware.compare", "hardware.mixing", "hardware.sanitizer", "isa.record"):
         python_module(session, module)
-    python_module(session, *PYTEST, "tests/emulator/test_instructions.py")
+    with (ROOT / "tests/hardware/sm90/isa-asynchronous.tsv").open("w") as table:
+        python = development_python(session)
+        session.run(python, "-m", "isa.asynchronous", external=True, stdout=table, stderr=None)
+    python_module(session, *PYTEST, "tests/emulator", "tests/sanitizer")
 
 
 @nox.session(python=False, default=False)

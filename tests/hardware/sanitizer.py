@@ -19,11 +19,11 @@ ON_TENSORS = re.findall(r"^def (\w+)\(\):", (FOLDER / "on_tensors.py").read_text
 PATIENCE = 30
 
 
-def marked_lines(name):
+def marked_lines(name, source=SOURCE):
     """The number of each line of that kernel that ends in a comment, by that comment."""
-    start = SOURCE.index(f"KERNEL({name})")
-    lines = SOURCE[start : SOURCE.index("\n}\n", start)].splitlines()
-    found = enumerate(lines, SOURCE[:start].count("\n") + 1)
+    start = source.index(f"KERNEL({name})")
+    lines = source[start : source.index("\n}\n", start)].splitlines()
+    found = enumerate(lines, source[:start].count("\n") + 1)
     return {line.rpartition("  // ")[2]: number for number, line in found if "  // " in line}
 
 

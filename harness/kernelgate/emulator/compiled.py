@@ -21,7 +21,8 @@ from kernelgate.emulator.codegen.native import llvm_version, object_code, this_p
 from kernelgate.emulator.codegen.program import Located
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.errors import LackingError, check_size
-from kernelgate.emulator.ptx.model import Pointer, SourceLine, Variable
+from kernelgate.emulator.ptx.availability import needed_by
+from kernelgate.emulator.ptx.model import Instruction, Pointer, SourceLine, Variable
 from kernelgate.emulator.ptx.module import PtxModule
 from kernelgate.emulator.runtime import runtime_library
 from kernelgate.emulator.sanitizer import Checks
@@ -74,6 +75,12 @@ class PtxFile:
         key = digest(self._digest, kernel, tiling, checks.value, runtime, _translator())
         folder = kept_folder(cache_dir("kernels") / key, fill)
         return msgspec.msgpack.decode((folder / _TABLES).read_bytes(), type=CompiledKernel)
+
+    def foreign_instruction(self, kernel: str) -> tuple[Instruction, str] | None:
+        """One that its own target lacks, with the targets that have it."""
+        image, text = self.image, self.module.routine(kernel)
+        found = ((each, needed_by(each, image)) for each in text.instructions if image)
+        return next((each for each in found if each[1]), None)
 
     def lend_lines(
         self, bare: Sequence[Located], kernel: str, tiling: Tiling, checks: Checks

@@ -69,6 +69,7 @@ CODES: dict[str, tuple[str, ...]] = {
         "timeout",
         "uninitialised-read",
         "unmodelled-api",
+        "unsupported-instruction",
     ),
     "scenarios": ("infer-failed", "load-failed", "not-refused"),
     "platforms": (

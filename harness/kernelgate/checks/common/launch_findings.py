@@ -39,6 +39,7 @@ _HINTS = {
     "barrier-divergence": "Make every thread that the barrier or the mask names reach it.",
     "kernel-hang": "Check the loop's condition, and that what it waits for is ever written.",
     "tensor-memory-leak": "Free it with tcgen05.dealloc on every path, before the block ends.",
+    "unsupported-instruction": "Guard it with #if __CUDA_ARCH__, or build for such a target.",
     "data-race": "Put a barrier, an atomic with a fence, or an event between the two.",
     "uninitialised-read": "Write that memory first, or leave the value out with a select.",
 }

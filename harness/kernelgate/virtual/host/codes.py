@@ -24,10 +24,11 @@ from kernelgate.virtual.guest.wire import Size
 from kernelgate.virtual.host.faults import Scene
 from kernelgate.virtual.host.modules import Function, Module
 from kernelgate.virtual.host.reasons import REASONS, Reason, no_ptx, other_arch
-from kernelgate.virtual.host.rules import Error
+from kernelgate.virtual.host.rules import Error, Refusal
 from kernelgate.virtual.host.settings import read_settings
 from kernelgate.virtual.host.sources import find_ptx
 
+_FOREIGN = "unsupported-instruction"
 _POINTER_TO_CONST = re.compile(r"[^*]* const\*( restrict| const)*")
 
 
@@ -48,6 +49,7 @@ class _Code:
     parameters: Sequence[tuple[int, int]] | None
     compiled: CompiledKernel | None = None
     reason: Reason | None = None
+    refusal: Refusal | None = None
 
 
 @dataclass
@@ -101,6 +103,11 @@ class Codes:
             # Under another arch's macros, a struct may be another struct.
             if other and [s for _, s in ptx.parameters(name)] != [s for _, s in parameters or ()]:
                 return _Code(parameters, reason=no_ptx(function))
+            # Under --fast, and for an image that is PTX, ptxas has not seen it.
+            if not cubin and not other and (foreign := ptx.foreign_instruction(name)):
+                uses = f"uses {foreign[0].mnemonic}, which ptxas refuses for {ptx.image}"
+                reason = f"{uses}: it needs {foreign[1]}"
+                return _Code(parameters, refusal=Refusal(Error.InvalidPtx, _FOREIGN, reason))
             # What another arch's PTX does wrong is no finding, but what it writes is written.
             compiled = ptx.compile(name, block, self.settings.checks)
             return _Code(ptx.parameters(name), compiled, other)
@@ -131,6 +138,9 @@ class Codes:
             is_checked=self.settings.checks is not Checks.NONE,
             seed=-1 if self.settings.seed is None else self.settings.seed,
         )
+
+    def refusal(self, number: int) -> Refusal | None:
+        return self._codes[number - 1][1].refusal
 
     def reason(self, number: int, fate: Fate) -> Reason:
         own = self._codes[number - 1][1].reason

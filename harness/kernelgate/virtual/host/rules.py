@@ -42,6 +42,7 @@ class Error(IntEnum):
     InvalidConfiguration = 9
     InvalidKernelImage = 200
     NoKernelImageForDevice = 209
+    InvalidPtx = 218
     InvalidResourceHandle = 400
     SymbolNotFound = 500
     LaunchOutOfResources = 701

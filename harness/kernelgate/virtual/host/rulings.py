@@ -115,11 +115,12 @@ class Rulings:
     def try_launch(self, question: messages.TryLaunch) -> messages.LaunchReply:
         kernel, config = self._kernel(question.kernel), _config(question.shape)
         refusal = kernel.refuse_launch(config)
-        line = log_line(kernel.function, config, refusal.error if refusal else 0)
         death = _DEATHS[kernel.function.bounds.dies_by]
         module = self._functions[question.kernel.id - 1][1]
         runs = kernel.function.image and not refusal
         code = self._codes.id_of(module, kernel.function, config.block) if module and runs else 0
+        refusal = self._codes.refusal(code) if code else refusal
+        line = log_line(kernel.function, config, refusal.error if refusal else 0)
         cluster = config.cluster or kernel.cluster or (0, 0, 0)
         decision = self._decide(kernel, refusal, line, code)
         return messages.LaunchReply(decision, death, code, messages.Extent(*cluster))

@@ -1,0 +1,134 @@
+// CUTLASS's GEMMs for one TARGET, as its builders choose them, each beside a plain loop.
+#include <cstdio>
+#include <cutlass/cutlass.h>
+#include <cute/tensor.hpp>
+#include <cutlass/epilogue/collective/collective_builder.hpp>
+#include <cutlass/gemm/collective/collective_builder.hpp>
+#include <cutlass/gemm/device/gemm_universal.h>
+#include <cutlass/gemm/device/gemm_universal_adapter.h>
+#include <cutlass/gemm/kernel/gemm_universal.hpp>
+#include <cutlass/util/packed_stride.hpp>
+#include <vector>
+
+using namespace cute;
+using Rows = cutlass::layout::RowMajor;
+using Columns = cutlass::layout::ColumnMajor;
+using bf16 = cutlass::bfloat16_t;
+using e4m3 = cutlass::float_e4m3_t;
+using e2m1 = cutlass::float_e2m1_t;
+// No tile divides the first two.
+const int M = 328, N = 264, K = 768;
+
+int drawn(int at, int seed, int range) { return (at * 2654435761u + seed * 40503u >> 13) % range; }
+float input(int row, int step, int seed) { return drawn(row * K + step, seed, 7) - 3; }
+float power(int row, int block, int seed) { return ldexpf(1, drawn(row * K + block, seed + 2, 3) - 1); }
+
+template <class T, class Value> T* on_device(int count, Value value) {
+  std::vector<uint8_t> host(count * sizeof_bits_v<T> / 8);
+  value(recast_ptr<T>(host.data()));
+  void* made;
+  cudaMalloc(&made, host.size());
+  cudaMemcpy(made, host.data(), host.size(), cudaMemcpyHostToDevice);
+  return (T*)made;
+}
+
+template <class T> T* matrix(int rows, int seed, bool is_transposed = false) {
+  return on_device<T>(rows * K, [=](auto items) {
+    for (int at = 0; at < rows * K; at++)
+      items[at] = T(is_transposed ? input(at % rows, at / rows, seed) : input(at / K, at % K, seed));
+  });
+}
+
+template <class T, class Layout> T* scales(Layout layout, int rows, int block, int seed) {
+  return on_device<T>(size(filter_zeros(layout)), [=](auto items) {
+    for (int at = 0; at < rows * K; at += block)
+      items[layout(at / K, at % K, 0)] = T(power(at / K, at % K / block, seed));
+  });
+}
+
+// `block` is zero with no scales.
+template <class Gemm> void check(const char* name, typename Gemm::Arguments arguments, float* sums, int block) {
+  void* workspace;
+  cudaMalloc(&workspace, Gemm::get_workspace_size(arguments) + 1);
+  bool agrees = Gemm::can_implement(arguments) == cutlass::Status::kSuccess && Gemm()(arguments, workspace) == cutlass::Status::kSuccess;
+  std::vector<float> found(M * N);
+  agrees &= !cudaMemcpy(found.data(), sums, M * N * sizeof(float), cudaMemcpyDeviceToHost);
+  for (int at = 0; at < M * N; at++) {
+    float sum = 0;
+    for (int step = 0; step < K; step++) {
+      float scale = block ? power(at / N, step / block, 0) * power(at % N, step / block, 1) : 1;
+      sum += input(at / N, step, 0) * input(at % N, step, 1) * scale;
+    }
+    agrees &= sum == found[at];
+  }
+  printf("%s %s\n", agrees ? "PASSED" : "FAILED", name);
+}
+
+float* room_for_sums() {
+  float* made;
+  cudaMalloc(&made, M * N * sizeof(float));
+  return made;
+}
+
+using Automatic = cutlass::gemm::collective::KernelScheduleAuto;
+
+template <class Arch, class Element, class Tile, class Cluster, class Schedule = Automatic, class Order = Columns,
+          class Ending = cutlass::epilogue::collective::EpilogueScheduleAuto, int block = 0>
+void built(const char* name) {
+  using Class = conditional_t<block != 0, cutlass::arch::OpClassBlockScaledTensorOp, cutlass::arch::OpClassTensorOp>;
+  using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
+      Arch, Class, Tile, Cluster, cutlass::epilogue::collective::EpilogueTileAuto, float, float, void, Rows, 4, float, Rows, 4, Ending>::CollectiveOp;
+  using Stages = cutlass::gemm::collective::StageCountAutoCarveout<sizeof(typename Epilogue::SharedStorage)>;
+  constexpr int alignment = block ? 128 : 16 / sizeof(Element);
+  using Loop = typename cutlass::gemm::collective::CollectiveBuilder<
+      Arch, Class, Element, Rows, alignment, Element, Order, alignment, float, Tile, Cluster, Stages, Schedule>::CollectiveOp;
+  using Kernel = cutlass::gemm::kernel::GemmUniversal<Shape<int, int, int, int>, Loop, Epilogue>;
+  using Gemm = cutlass::gemm::device::GemmUniversalAdapter<Kernel>;
+  using T = typename Loop::ElementA;
+  typename Gemm::Arguments arguments{cutlass::gemm::GemmUniversalMode::kGemm, {M, N, K, 1}};
+  auto& loop = arguments.mainloop;
+  loop.ptr_A = matrix<T>(M, 0), loop.ptr_B = matrix<T>(N, 1, is_same_v<Order, Rows>);
+  loop.dA = cutlass::make_cute_packed_stride(loop.dA, {M, K, 1});
+  loop.dB = cutlass::make_cute_packed_stride(loop.dB, {N, K, 1});
+  if constexpr (block != 0) {
+    using Scale = typename Element::ScaleFactorType;
+    loop.layout_SFA = Loop::Sm1xxBlkScaledConfig::tile_atom_to_shape_SFA(make_shape(M, N, K, 1));
+    loop.layout_SFB = Loop::Sm1xxBlkScaledConfig::tile_atom_to_shape_SFB(make_shape(M, N, K, 1));
+    loop.ptr_SFA = scales<Scale>(loop.layout_SFA, M, block, 0);
+    loop.ptr_SFB = scales<Scale>(loop.layout_SFB, N, block, 1);
+  }
+  arguments.epilogue.ptr_D = room_for_sums();
+  arguments.epilogue.dD = cutlass::make_cute_packed_stride(arguments.epilogue.dD, {M, N, 1});
+  check<Gemm>(name, arguments, arguments.epilogue.ptr_D, block);
+}
+
+// SM120's builders have no bf16, and its users take SM80's kernels.
+template <class T> void with_mma_sync(const char* name) {
+  using cutlass::gemm::GemmShape;
+  using Gemm = cutlass::gemm::device::GemmUniversal<T, Rows, T, Columns, float, Rows, float, cutlass::arch::OpClassTensorOp, cutlass::arch::Sm80, GemmShape<128, 128, 32>, GemmShape<64, 64, 32>, GemmShape<16, 8, 16>>;
+  float* sums = room_for_sums();
+  check<Gemm>(name, {cutlass::gemm::GemmUniversalMode::kGemm, {M, N, K}, 1, {1, 0}, matrix<T>(M, 0), matrix<T>(N, 1), sums, sums, 0, 0, 0, 0, K, K, N, N}, sums, 0);
+}
+
+template <int... sizes> using Of = Shape<Int<sizes>...>;
+using Usual = cutlass::epilogue::collective::EpilogueScheduleAuto;
+using namespace cutlass::arch;
+using namespace cutlass::gemm;
+
+int main() {
+#if TARGET == 90
+  built<Sm90, bf16, Of<128, 128, 64>, Of<2, 1, 1>, KernelTmaWarpSpecializedCooperative, Rows, cutlass::epilogue::TmaWarpSpecializedCooperative>("bf16, multicast");
+  built<Sm90, e4m3, Of<64, 128, 128>, Of<1, 2, 1>, KernelTmaWarpSpecializedPingpongFP8FastAccum, Columns, cutlass::epilogue::TmaWarpSpecialized>("fp8, ping-pong");
+#elif TARGET == 100
+  built<Sm100, bf16, Of<256, 128, 64>, Of<2, 2, 1>, Automatic, Rows>("bf16, in pairs");
+  built<Sm100, bf16, Of<128, 128, 64>, Of<2, 1, 1>, KernelTmaWarpSpecialized2SmSm100>("bf16, in pairs of 64 rows");
+  built<Sm100, e4m3, Of<64, 128, 128>, Of<1, 1, 1>>("fp8");
+  built<Sm100, cutlass::nv_float4_t<e2m1>, Of<256, 256, 256>, Of<2, 1, 1>, Automatic, Columns, Usual, 16>("nvfp4, in pairs");
+  built<Sm100, cutlass::mx_float8_t<e4m3>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 32>("mxfp8");
+#else
+  with_mma_sync<bf16>("bf16");
+  built<Sm120, e4m3, Of<128, 64, 128>, Of<1, 1, 1>>("fp8");
+  built<Sm120, cutlass::nv_float4_t<e2m1>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 16>("nvfp4");
+  built<Sm120, cutlass::mx_float6_t<cutlass::float_e3m2_t>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 32>("mxfp6");
+#endif
+}

@@ -1,0 +1,163 @@
+// Faults of asynchronous instructions, marked as in faults.cu. `pipelines 0|1` runs each of its
+// target's kernels in a process of its own.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+
+// `in` has 8 KiB of zeros.
+#define KERNEL(name) extern "C" __global__ void name(int* out, const int* in, int bad)
+#define T threadIdx.x
+#define PTX(...) asm volatile(__VA_ARGS__ : "memory")
+
+// nvcc blames a macro's instruction on the line that uses it.
+#define AT(variable) "r"((unsigned)__cvta_generic_to_shared(variable))
+#define EXPECT(size) PTX("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::AT(&bar), "r"(size))
+#define FETCH(to, size) \
+  PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::AT(to), "l"(in), "r"(size), AT(&bar))
+#define AWAIT(parity) \
+  PTX("{ .reg .pred p; L: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra L; }" ::AT(&bar), "r"(parity))
+#define DESCRIPTOR "l"(__cvta_generic_to_shared(tile) >> 4 | 8ull << 16 | 16ull << 32 | (__CUDA_ARCH_LIST__ == 1000 ? 1ull << 46 : 0))
+
+__shared__ __align__(1024) int tile[1024];
+__shared__ uint64_t bar;
+
+__device__ void set_up() {
+  for (int at = T; at < 1024; at += 128) tile[at] = 0;
+  if (T == 0) PTX("mbarrier.init.shared.b64 [%0], 1;" ::AT(&bar));
+  PTX("fence.proxy.async;" ::);
+  __syncthreads();
+}
+
+#if __CUDA_ARCH_LIST__ == 900
+
+KERNEL(reads_before_its_group_ends) {
+  for (int group = 0; group < 2; group++) {
+    PTX("cp.async.ca.shared.global [%0], [%1], 4; cp.async.commit_group;" ::AT(tile + 128 * group + T), "l"(in + T));  // other
+  }
+  PTX("cp.async.wait_group 1;" ::);
+  __syncthreads();
+  out[T] = tile[128 * bad + 127 - T];  // data-race
+}
+KERNEL(reads_before_the_phase_completes) {
+  set_up();
+  if (T == 0) EXPECT(512);
+  if (T == 0) FETCH(tile, 512);  // other
+  AWAIT(bad);
+  out[T] = tile[T];  // data-race
+}
+KERNEL(expects_one_of_two_tiles) {
+  set_up();
+  if (T == 0) EXPECT(bad ? 512 : 1024);
+  if (T == 0) FETCH(tile, 512);
+  if (T == 0) FETCH(tile + 128, 512);  // other
+  AWAIT(0);
+  out[T] = tile[T] + tile[128 + T];  // data-race
+}
+KERNEL(expects_too_many_bytes) {
+  set_up();
+  if (T == 0) EXPECT(512 + 16 * bad);
+  if (T == 0) FETCH(tile, 512);
+  AWAIT(0);  // kernel-hang
+}
+KERNEL(refills_a_tile_that_is_being_read) {
+  set_up();
+  out[T] = tile[T];  // other
+  if (!bad) __syncthreads();
+  if (T == 127) EXPECT(512);
+  if (T == 127) FETCH(tile, 512);  // data-race
+  AWAIT(0);
+}
+KERNEL(overwrites_what_wgmma_reads) {
+  float sums[4] = {};
+  set_up();
+  PTX("wgmma.fence.sync.aligned;" ::);
+  PTX("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;" : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : DESCRIPTOR);  // other
+  PTX("wgmma.commit_group.sync.aligned;" ::);
+  if (!bad) PTX("wgmma.wait_group.sync.aligned 0;" ::);
+  __syncthreads();
+  tile[T] = 1;  // data-race
+  PTX("wgmma.wait_group.sync.aligned 0;" ::);
+  out[T] = sums[0];
+}
+KERNEL(overwrites_what_a_store_reads) {
+  set_up();
+  if (T == 0) PTX("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 512;" ::"l"(out), AT(tile));  // other
+  if (T == 0) PTX("cp.async.bulk.commit_group;" ::);
+  if (T == 0 && !bad) PTX("cp.async.bulk.wait_group.read 0;" ::);
+  __syncthreads();
+  ((volatile int*)tile)[T] = 1;  // data-race
+}
+KERNEL(copies_past_the_end) {
+  set_up();
+  in += 1920 + 4 * bad;
+  if (T == 0) EXPECT(512);
+  if (T == 0) FETCH(tile, 512);  // illegal-address
+  AWAIT(0);
+}
+KERNEL(forgets_to_initialise_an_mbarrier) {
+  if (!bad) set_up();
+  if (T == 0) EXPECT(0);  // uninitialised-read
+}
+
+#define CASES(X) X(reads_before_its_group_ends) X(reads_before_the_phase_completes) X(expects_one_of_two_tiles) X(expects_too_many_bytes) X(refills_a_tile_that_is_being_read) X(overwrites_what_wgmma_reads) X(overwrites_what_a_store_reads) X(copies_past_the_end) X(forgets_to_initialise_an_mbarrier)
+
+#else
+
+__shared__ unsigned columns;
+#define ALLOCATE if (T < 32) PTX("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], 32;" ::AT(&columns))
+#define FREE if (T < 32) PTX("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, 32;" ::"r"(columns))
+// 128 rows by 8 columns, of halves.
+#define MULTIPLY if (T == 0) PTX("tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %1, 0x8020010, 0;" ::"r"(columns), DESCRIPTOR)
+#define COMMIT if (T == 0) PTX("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::AT(&bar))
+#define LOAD(column) PTX("tcgen05.ld.sync.aligned.32x32b.x1.b32 {%0}, [%1]; tcgen05.wait::ld.sync.aligned;" : "=r"(out[T]) : "r"(columns + column + (T / 32 << 21)))
+
+KERNEL(leaks_tensor_memory) {
+  ALLOCATE;  // tensor-memory-leak
+  __syncthreads();
+  if (!bad) FREE;
+}
+KERNEL(reads_sums_too_early) {
+  ALLOCATE;
+  set_up();
+  MULTIPLY;  // other
+  COMMIT;
+  if (!bad) AWAIT(0);
+  LOAD(0);  // data-race
+  __syncthreads();
+  FREE;
+}
+KERNEL(overwrites_what_tcgen05_reads) {
+  ALLOCATE;
+  set_up();
+  MULTIPLY;  // other
+  COMMIT;
+  if (!bad) AWAIT(0);
+  ((volatile int*)tile)[T] = 1;  // data-race
+  __syncthreads();
+  FREE;
+}
+KERNEL(reads_past_its_columns) {
+  ALLOCATE;
+  set_up();
+  LOAD(31 + bad);  // illegal-address
+  __syncthreads();
+  FREE;
+}
+
+#define CASES(X) X(leaks_tensor_memory) X(reads_sums_too_early) X(overwrites_what_tcgen05_reads) X(reads_past_its_columns)
+
+#endif
+
+#define RUN(kernel)                                                              \
+  if (!fork()) {                                                                 \
+    int *out, *in;                                                               \
+    cudaMalloc(&out, 8192), cudaMalloc(&in, 8192), cudaMemset(in, 0, 8192);      \
+    kernel<<<1, 128>>>(out, in, atoi(words[1]));                                 \
+    return !printf("%s\t%s\n", #kernel, cudaGetErrorName(cudaDeviceSynchronize())); \
+  }                                                                              \
+  wait(nullptr);
+
+int main(int, char** words) { CASES(RUN) }
