@@ -97,9 +97,10 @@ void built(const char* name) {
     loop.ptr_SFA = scales<Scale>(loop.layout_SFA, M, block, 0);
     loop.ptr_SFB = scales<Scale>(loop.layout_SFB, N, block, 1);
   }
-  arguments.epilogue.ptr_D = room_for_sums();
+  float* sums = room_for_sums();
+  arguments.epilogue.ptr_D = sums;
   arguments.epilogue.dD = cutlass::make_cute_packed_stride(arguments.epilogue.dD, {M, N, 1});
-  check<Gemm>(name, arguments, arguments.epilogue.ptr_D, block);
+  check<Gemm>(name, arguments, sums, block);
 }
 
 // SM120's builders have no bf16, and its users take SM80's kernels.

@@ -45,7 +45,7 @@ KERNEL(reads_before_the_phase_completes) {
   set_up();
   if (T == 0) EXPECT(512);
   if (T == 0) FETCH(tile, 512);  // other
-  AWAIT(bad);
+  if (!bad) AWAIT(0);
   out[T] = tile[T];  // data-race
 }
 KERNEL(expects_one_of_two_tiles) {

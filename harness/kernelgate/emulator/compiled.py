@@ -22,6 +22,7 @@ from kernelgate.emulator.codegen.program import Located
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.errors import LackingError, check_size
 from kernelgate.emulator.ptx.availability import needed_by
+from kernelgate.emulator.ptx.families import families_of
 from kernelgate.emulator.ptx.model import Instruction, Pointer, SourceLine, Variable
 from kernelgate.emulator.ptx.module import PtxModule
 from kernelgate.emulator.runtime import runtime_library
@@ -41,6 +42,7 @@ class CompiledKernel(msgspec.Struct, frozen=True):
     block_lines: list[list[SourceLine]]
     shared: list[SharedVariable]
     variables: list[str]
+    families: dict[str, bool]
 
 
 class PtxFile:
@@ -67,8 +69,10 @@ class PtxFile:
             linked = ["-Wl,--no-as-needed", str(runtime), "-Wl,--as-needed", "-lm", "-Wl,-z,defs"]
             run_compiler(["-shared", *code, *linked, "-o", str(folder / _LIBRARY)], code)
             variables = tables.layout.shared_variables(), tables.layout.globals
+            routines = tables.layout.routines.values()
+            families = families_of(each for own in routines for each in own.instructions)
             made = CompiledKernel(
-                str(folder / _LIBRARY), tables.blamed, tables.block_lines, *variables
+                str(folder / _LIBRARY), tables.blamed, tables.block_lines, *variables, families
             )
             (folder / _TABLES).write_bytes(msgspec.msgpack.encode(made))
 

@@ -274,7 +274,7 @@ class VaryRequest(Struct, frozen=True):
     timeout: int
 
 
-class Shown(Struct, frozen=True):
+class FaultyCall(Struct, frozen=True):
     """A call that shows a fault. `test` is its name for the judge."""
 
     call: OpCall
@@ -289,7 +289,7 @@ class Varied(Struct, tag=True):
     imports: tuple[str, ...] = ()
     tried: int = 0
     last: OpCall | None = None
-    shown: list[Shown] = field(default_factory=list)
+    shown: list[FaultyCall] = field(default_factory=list)
     # Why it could not be varied, or not to the end.
     obstacle: str = ""
     crash: int | None = None

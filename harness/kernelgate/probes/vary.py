@@ -14,7 +14,7 @@ from kernelgate_guest import link, messages  # type: ignore[import-not-found]
 
 from kernelgate.probes.common import Exchange, enter_wheel, leave, preload
 from kernelgate.probes.forks import in_a_fork
-from kernelgate.probes.messages import VARY, Failure, Shown, Varied, decode, encode
+from kernelgate.probes.messages import VARY, Failure, FaultyCall, Varied, decode, encode
 from kernelgate.probes.op_calls import HELPERS, OpCall
 from kernelgate.probes.sizes import Sizes
 from kernelgate.support.files import write_text
@@ -89,10 +89,10 @@ class Trials:
         while self._unshrunk:
             self._shrink(*self._unshrunk.pop(), unaligned)
 
-    def _try(self, free: dict[int, int], unaligned: int | None) -> dict[str, Shown]:
+    def _try(self, free: dict[int, int], unaligned: int | None) -> dict[str, FaultyCall]:
         if not (call := self._sizes.call_with(free, unaligned)):
             return {}
-        found = {each: Shown(call, self._test, each) for each in sorted(self._faults_of(call))}
+        found = {each: FaultyCall(call, self._test, each) for each in sorted(self._faults_of(call))}
         for fault in (each for each in found if each not in self._known):
             self._known.add(fault)
             self._unshrunk.append((len(self._varied.shown), free))

@@ -10,6 +10,7 @@ from kernelgate.report.model import Coverage, Report, SourceCoverage
 
 Rows = list[tuple[str, ...]]
 _MOST_ROWS, _MOST_RUNS = 200, 12
+_PROOFS = {True: "compared with an SM90", False: "not compared with hardware", None: ""}
 
 
 def by_target(report: Report) -> dict[str, Coverage]:
@@ -29,7 +30,9 @@ def _merged(parts: Sequence[Coverage]) -> Coverage:
     files = (
         SourceCoverage(f, (*sorted(ran[f]),), (*sorted(missed[f] - ran[f]),)) for f in sorted(ran)
     )
-    return Coverage(sum((Counter(part.kernels) for part in parts), Counter()), tuple(files))
+    kernels = sum((Counter(part.kernels) for part in parts), Counter[str]())
+    families = dict(each for part in parts for each in part.instructions.items())
+    return Coverage(kernels, tuple(files), families)
 
 
 def _runs(lines: Sequence[int]) -> str:
@@ -48,7 +51,7 @@ def _describe(file: SourceCoverage | None) -> str:
 
 
 def tables(report: Report) -> Iterator[tuple[tuple[str, ...], Rows]]:
-    """Each with its header: the lines of each file, and the launches of each kernel."""
+    """Each with its header: the lines of each file, the launches, and the instructions."""
     targets = by_target(report)
     files = [{each.file: each for each in own.files} for own in targets.values()]
     lines: Rows = [
@@ -59,7 +62,12 @@ def tables(report: Report) -> Iterator[tuple[tuple[str, ...], Rows]]:
         (shorten(name), *(f"{own.kernels.get(name, 0):,}" for own in targets.values()))
         for name in sorted({name for own in targets.values() for name in own.kernels})
     ]
-    for title, rows in (("lines that ran", lines), ("launches that ran", launches)):
+    instructions: Rows = [
+        (name, *(_PROOFS[own.instructions.get(name)] for own in targets.values()))
+        for name in sorted({name for own in targets.values() for name in own.instructions})
+    ]
+    titles = "lines that ran", "launches that ran", "tensor-core and asynchronous instructions"
+    for title, rows in zip(titles, (lines, launches, instructions), strict=True):
         more = [(f"and {len(rows) - _MOST_ROWS:,} more in report.json", *[""] * len(targets))]
         if rows:
             yield (title, *targets), rows[:_MOST_ROWS] + (more if rows[_MOST_ROWS:] else [])

@@ -66,7 +66,7 @@ def _tables(report: Report, suffix: str, with_kernels: bool) -> Iterator[str]:
             ["library", "file", *report.targets], ([*key, *row] for key, row in files.items())
         )
     # The second lists the kernels.
-    if ran := list(coverage_tables(report))[: 2 if with_kernels else 1]:
+    if ran := list(coverage_tables(report))[: None if with_kernels else 1]:
         yield f"## Coverage of device code{suffix}"
         yield from (_table(*each) for each in ran)
     if platforms := list(tables.platform_tables(report)):

@@ -139,6 +139,9 @@ class Coverage:
     # By readable name: how many of its launches ran.
     kernels: dict[str, int] = field(default_factory=dict)
     files: tuple[SourceCoverage, ...] = ()
+    # By family, the tensor-core and asynchronous instructions of those kernels: whether the
+    # emulator's forms of them have been compared with a real GPU.
+    instructions: dict[str, bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

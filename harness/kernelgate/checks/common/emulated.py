@@ -59,4 +59,5 @@ def coverage_of(
         )
         for file, own in sorted(files.items())
     )
-    return Coverage(dict(sorted(kernels.items())), tuple(covered))
+    families = sorted(each for record in records for each in record.families.items())
+    return Coverage(dict(sorted(kernels.items())), tuple(covered), dict(families))

@@ -23,6 +23,10 @@ _RULES: list[tuple[str, str, Callable[[Image], bool], str]] = [
     ("mma", _NARROW, _specific(12), "sm_120a, sm_121a or sm_120f"),
     ("mma", "e4m3 e5m2", _since(89), "sm_89 or newer"),
     ("mma", "bf16 tf32 m16n8k16 m16n8k32", _since(80), "sm_80 or newer"),
+    *(
+        (name, "b8 b8x16", _specific(10, 11, 12), "sm_100a or a newer `a` or `f` target")
+        for name in ("ldmatrix", "stmatrix")
+    ),
     ("setmaxnreg", "", _specific(9, 10, 11, 12), "sm_90a or a newer `a` or `f` target"),
     ("tensormap", "replace", _specific(9, 10, 11, 12), "sm_90a or a newer `a` or `f` target"),
     ("clusterlaunchcontrol", "", _since(100), "sm_100 or newer"),

@@ -142,6 +142,10 @@ class Codes:
     def refusal(self, number: int) -> Refusal | None:
         return self._codes[number - 1][1].refusal
 
+    def families(self, number: int) -> dict[str, bool]:
+        compiled = self._codes[number - 1][1].compiled
+        return compiled.families if compiled else {}
+
     def reason(self, number: int, fate: Fate) -> Reason:
         own = self._codes[number - 1][1].reason
         return own if own and fate in (Fate.NO_CODE, Fate.OTHER_ARCH) else REASONS[fate]

@@ -124,6 +124,7 @@ class Judge:
         key, site = (function.library, function.name), event.site
         if event.fate == Fate.RAN:
             self.record.ran[key] += 1
+            self.record.families |= self._codes.families(code)
             return None
         reason = self._codes.reason(code, Fate(event.fate))
         if event.fate != Fate.AFTER_FAULT:

@@ -179,6 +179,8 @@ class Record:
     not_run: Counter[tuple[str, str, Reason]] = field(default_factory=Counter)
     # Whether each source line ran. It is filled in when the session ends.
     lines: dict[SourceLine, bool] = field(default_factory=dict)
+    # The families of instructions in the kernels that ran, as `Coverage` has them.
+    families: dict[str, bool] = field(default_factory=dict)
     # Where each was first launched.
     sites: dict[tuple[str, str], Site] = field(default_factory=dict)
     ops: set[str] = field(default_factory=set)

@@ -1,6 +1,6 @@
-"""Moves of 8x8 matrices of 16-bit elements, by which Triton changes a tensor's layout.
+"""Moves of small matrices between shared memory and a warp's registers.
 
-In memory, each of eight lanes names one row. In registers, lane n holds pair n % 4 of row n / 4.
+In memory, a lane names one row of 16 bytes. In registers, lane n holds word n % 4 of row n / 4.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,9 @@ from kernelgate.emulator.ptx.model import Operand
 from kernelgate.emulator.sanitizer.spreading import as_bytes, nonzero_bytes
 
 _SIDE, _PAIRS = 8, 4
+_PLACES = [divmod(lane, _PAIRS) for lane in range(WARP)]
+# Rows of 16 narrow elements, with padding behind them.
+_PACKED = {"b4x16_p64": 4, "b6x16_p32": 6}
 
 
 def _of_all_lanes(step: Step, value: Value) -> Value:
@@ -33,18 +36,39 @@ def _gathered(vectors: Sequence[Value], sources: Sequence[tuple[int, int]]) -> V
 
 
 def _transposed(matrix: Value) -> Value:
-    places = [divmod(lane, _PAIRS) for lane in range(WARP)]
     halves = unpack(matrix, "u16")
     sources = (
-        [(row % 2, (2 * pair + n) * _PAIRS + row // 2) for row, pair in places] for n in (0, 1)
+        [(row % 2, (2 * pair + n) * _PAIRS + row // 2) for row, pair in _PLACES] for n in (0, 1)
     )
     return pack([_gathered(halves, each) for each in sources])
 
 
-def _registers(step: Step, which: int) -> Sequence[Operand]:
-    for modifier in ("sync", "aligned", "m8n8", "b16"):
-        step.need(modifier)
-    if len(step.items(which)) != int(step.need("x1", "x2", "x4")[1]):
+def _byte(words: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:
+    """Each lane's source is a byte of the words, and a lane."""
+    word = _gathered(words, [(byte // 4, lane) for byte, lane in sources])
+    return (word >> word.ir.vector("u32", [byte % 4 * 8 for byte, _ in sources])).to("u8")
+
+
+def _transposed_bytes(matrix: Value) -> Value:
+    """From 16 rows of 8, which lie as the sums of an `mma` do."""
+    columns = ([(row, 4 * word + n) for row, word in _PLACES] for n in range(4))
+    sources = ([(r % 2 + c // 8 * 2, c % 8 * 4 + r // 2) for r, c in each] for each in columns)
+    return pack([_byte([matrix], each) for each in sources])
+
+
+def _widened(words: Sequence[Value], bits: int) -> list[Value]:
+    """A row with each of its elements in the low bits of a byte."""
+    parts = []
+    for word, at in (divmod(each * bits, 32) for each in range(16)):
+        part = words[word] >> at
+        part = part | words[word + 1] << 32 - at if at + bits > 32 else part
+        parts.append((part & (1 << bits) - 1).to("u8"))
+    return [pack(parts[at : at + 4]) for at in range(0, 16, 4)]
+
+
+def _registers(step: Step, which: int, each: int = 1) -> Sequence[Operand]:
+    step.ignore(("sync", "aligned"))
+    if len(step.items(which)) != each * int(step.need("x1", "x2", "x4")[1]):
         raise step.damaged()
     return step.items(which)
 
@@ -62,13 +86,21 @@ def _finish_together(step: Step) -> None:
 
 @instruction("ldmatrix", agreement=Agreement.NEVER)
 def load_matrices(step: Step) -> None:
-    targets, transposes = _registers(step, 0), step.take("trans")
+    of_bytes = step.need("m8n8", "m8n16", "m16n16") == "m16n16"
+    bits = _PACKED[step.need(*_PACKED)] if step.need("b16", "b8", "b8x16") == "b8x16" else 0
+    targets, transposes = _registers(step, 0, 1 + of_bytes), step.take("trans")
     rows = _rows(step, 1, len(targets))
-    taints, pairs = [as_bytes(each) for each in rows.taints() if each is not None], rows.load()
+    taints = [as_bytes(each) for each in rows.taints() if each is not None]
+    pairs = [each.unsigned for each in rows.load()]
     _finish_together(step)
+    if bits:
+        pairs, taints = _widened(pairs, bits), taints and _widened([t * 255 for t in taints], bits)
 
     def matrix(at: int, words: Sequence[Value]) -> Value:
-        found = _gathered(words, [(n % _PAIRS, at * _SIDE + n // _PAIRS) for n in range(WARP)])
+        if of_bytes:
+            columns = [(g + at % 2 * _SIDE, at // 2 * 16 + 4 * t) for g, t in _PLACES]
+            return pack([_byte(words, [(c, top + n) for c, top in columns]) for n in range(4)])
+        found = _gathered(words, [(pair, at * _SIDE + row) for row, pair in _PLACES])
         return _transposed(found) if transposes else found
 
     for at, target in enumerate(targets):
@@ -79,7 +111,12 @@ def load_matrices(step: Step) -> None:
 @instruction("stmatrix", writes=False)
 def store_matrices(step: Step) -> None:
     matrices = [_of_all_lanes(step, step.get(each, "b32")) for each in _registers(step, 1)]
-    matrices = list(map(_transposed, matrices)) if step.take("trans") else matrices
+    transposes = step.take("trans")
+    step.need("m8n8", "m16n8")
+    if step.need("b16", "b8") == "b8":
+        matrices = [_transposed_bytes(each.unsigned) for each in matrices]
+    elif transposes:
+        matrices = list(map(_transposed, matrices))
     places = [divmod(lane % (len(matrices) * _SIDE), _SIDE) for lane in range(WARP)]
     sources = ([(at, row * _PAIRS + pair) for at, row in places] for pair in range(_PAIRS))
     pairs = [_gathered(matrices, each) for each in sources]

@@ -1,0 +1,36 @@
+"""Families of tensor-core and asynchronous instructions, and which were compared with a GPU."""
+
+import re
+from collections.abc import Iterable
+
+from kernelgate.emulator.ptx.model import Instruction
+
+# The first pattern that starts a mnemonic gives its family.
+_NOT_COMPARED = {
+    r"tcgen05": "tcgen05",
+    r"mma\..*kind::": "mma.sync of fp8, fp6 and fp4, with a kind",
+    r"(ld|st)matrix.*\.b8": "ldmatrix and stmatrix of bytes",
+    r"cp\..*(cta_group|gather4|scatter4)": "tensor copies by pairs of blocks, or of chosen rows",
+    r"clusterlaunchcontrol": "clusterlaunchcontrol",
+    r"tensormap": "tensormap.replace",
+}
+_COMPARED = {
+    r"wgmma": "wgmma",
+    r"wmma": "wmma",
+    r"mma\.": "mma.sync",
+    r"(ld|st)matrix": "ldmatrix and stmatrix",
+    r"cp\..*bulk.*\.tensor": "tensor copies",
+    r"cp\..*bulk\.(shared|global)": "bulk copies",
+    r"cp\.async\.c[ag]": "cp.async",
+    r"mbarrier": "mbarrier",
+    r"mapa|barrier\.cluster|(st|red)\.async": "barriers and shared memory of clusters",
+}
+
+
+def families_of(instructions: Iterable[Instruction]) -> dict[str, bool]:
+    """For each: whether an SM90 has been recorded running it."""
+    found, rows = {}, _NOT_COMPARED | _COMPARED
+    for mnemonic in {each.mnemonic for each in instructions}:
+        if pattern := next((each for each in rows if re.match(each, mnemonic)), None):
+            found[rows[pattern]] = pattern in _COMPARED
+    return found
