@@ -1,6 +1,8 @@
 // Arithmetic that the CPU implementations of both libraries use.
 #pragma once
 
+#include <algorithm>
+
 #include "common.h"
 
 namespace llm_kernels {
@@ -30,6 +32,22 @@ void gemm_cpu(const Tensor& x, const Tensor& weight, const Tensor& result) {
       y[row * n + column] = Out(dot(rows + row * k, columns + column * k, k));
     }
   }
+}
+
+// One query over `length` keys. Keys and values are `width` apart, and y takes the first `latent`.
+template <typename T>
+void attend(T* y, const T* query, const T* keys, const T* values, int64_t length, int64_t width,
+            int64_t latent, float scale) {
+  std::vector<float> scores(length), sum(latent);
+  for (int64_t t = 0; t < length; ++t) scores[t] = dot(query, keys + t * width, width) * scale;
+  const float peak = *std::max_element(scores.begin(), scores.end());
+  float total = 0;
+  for (int64_t t = 0; t < length; ++t) {
+    const float weight = std::exp(scores[t] - peak);
+    total += weight;
+    for (int64_t i = 0; i < latent; ++i) sum[i] += weight * float(values[t * width + i]);
+  }
+  for (int64_t i = 0; i < latent; ++i) y[i] = T(sum[i] / total);
 }
 
 }  // namespace llm_kernels

@@ -22,6 +22,10 @@ _OUTPUTS: dict[str, Callable[..., Any]] = {
         logits.new_empty(logits.shape[0], k, dtype=torch.int64),
     ),
     "router_gemm": lambda x, weight: x.new_empty(x.shape[0], weight.shape[0], dtype=torch.float32),
+    "attention": lambda query, key, value, scale: query.new_empty(query.shape),
+    "scaled_gemm": lambda x, weight, x_scales, weight_scales: x_scales.new_empty(
+        x.shape[0], weight.shape[0]
+    ),
 }
 
 for _name, _output in _OUTPUTS.items():

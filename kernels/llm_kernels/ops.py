@@ -11,12 +11,14 @@ from llm_kernels import reference
 
 importlib.import_module("llm_kernels._C")
 importlib.import_module("llm_kernels._moe_C")
+importlib.import_module("llm_kernels._mma_C")
 importlib.import_module("llm_kernels._shapes")
 
 _ops = torch.ops.llm_kernels
 
 # The major compute capabilities that each arch-only op is for. A wheel may hold several archs.
 _MAJORS = {"low_latency_gemm": (9, 10), "router_gemm": (9, 10), "mla_decode": (10,)}
+_MAJORS |= {"attention": (9, 10, 12), "scaled_gemm": (9, 10, 12)}
 _DECODE_TOKENS = 16
 
 
@@ -84,3 +86,15 @@ def router_gemm(x: Tensor, weight: Tensor) -> Tensor:
     """x @ weight.T, in fp32."""
     op = _ops.router_gemm if is_available("router_gemm", x.device) else reference.router_gemm
     return op(x, weight)
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """Causal, on [heads, tokens, width] in 16 bits. A head is at most 64 wide."""
+    op = _ops.attention if is_available("attention", query.device) else reference.attention
+    return op(query, key, value, scale)
+
+
+def scaled_gemm(x: Tensor, weight: Tensor, x_scales: Tensor, weight_scales: Tensor) -> Tensor:
+    """x @ weight.T in fp32, from e4m3 matrices with an fp32 scale for each row."""
+    op = _ops.scaled_gemm if is_available("scaled_gemm", x.device) else reference.scaled_gemm
+    return op(x, weight, x_scales, weight_scales)

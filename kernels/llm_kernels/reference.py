@@ -60,3 +60,13 @@ def topk_softmax(logits: Tensor, k: int, renormalize: bool) -> tuple[Tensor, Ten
 
 def router_gemm(x: Tensor, weight: Tensor) -> Tensor:
     return x.float() @ weight.float().T
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    scores = query.float() @ key.float().mT * scale
+    later = torch.ones_like(scores, dtype=torch.bool).triu(1)
+    return (scores.masked_fill(later, -torch.inf).softmax(-1) @ value.float()).to(query.dtype)
+
+
+def scaled_gemm(x: Tensor, weight: Tensor, x_scales: Tensor, weight_scales: Tensor) -> Tensor:
+    return router_gemm(x, weight) * x_scales.outer(weight_scales)

@@ -116,19 +116,9 @@ Tensor mla_decode_cpu(const Tensor& query, const Tensor& cache, const Tensor& le
     for (int64_t row = 0; row < query.size(0) * heads; ++row) {
       const int64_t length = in<int64_t>(lengths)[row / heads];
       STD_TORCH_CHECK(length > 0 && length <= capacity, "a length is out of range");
-      const T* q = in<T>(query) + row * width;
       const T* keys = in<T>(cache) + row / heads * capacity * width;
-      std::vector<float> scores(length), sum(latent);
-      for (int64_t t = 0; t < length; ++t) scores[t] = dot(q, keys + t * width, width) * float(scale);
-      const float peak = *std::max_element(scores.begin(), scores.end());
-      float total = 0;
-      for (int64_t t = 0; t < length; ++t) {
-        const float weight = std::exp(scores[t] - peak);
-        total += weight;
-        for (int64_t i = 0; i < latent; ++i) sum[i] += weight * float(keys[t * width + i]);
-      }
-      T* y = out<T>(result) + row * latent;
-      for (int64_t i = 0; i < latent; ++i) y[i] = T(sum[i] / total);
+      attend(out<T>(result) + row * latent, in<T>(query) + row * width, keys, keys, length, width,
+             latent, float(scale));
     }
   });
   return result;
