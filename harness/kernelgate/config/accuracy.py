@@ -1,6 +1,7 @@
 """The [accuracy] table of a matrix file, and its variants."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,14 +25,18 @@ _ENGINES = ("backend", "scenario", "config")
 _KEYS = (
     *("model", "patch", "options", "reference", "op-references", "dtypes", "kv-cache-dtypes"),
     *("limit", "answers", "shots", "max-tokens", "batch-size", "expected", "tolerance"),
-    *(*_ENGINES, "args", "env", "requires", "timeout"),
+    *(*_ENGINES, "args", "attention-backends", "compare", "env", "requires", "timeout"),
 )
 # A key, and the keys that mean nothing beside it.
 _CLASHES = {
-    "scenario": ("patch", "backend", "dtypes", "kv-cache-dtypes", "options", "reference"),
-    "backend": ("reference", "op-references"),
-    "config": ("reference", "op-references"),
+    "scenario": (
+        *("patch", "backend", "dtypes", "kv-cache-dtypes", "options", "reference"),
+        *("attention-backends", "compare"),
+    ),
+    "backend": ("reference",),
+    "config": ("reference",),
 }
+_COMPARED = 4
 
 
 class Case(NamedTuple):
@@ -74,6 +79,9 @@ class Accuracy:
     config: str = ""
     env: dict[str, str] = field(default_factory=dict)
     requires: tuple[str, ...] = ()
+    attention_backend: str = ""
+    # On how many questions an engine's log-probabilities are compared with transformers'.
+    compare: int = 0
     # The keys that the file has. They override a config's.
     given: tuple[str, ...] = ()
     # With any, they run in place of this one.
@@ -109,17 +117,20 @@ def read_accuracy(top: Table, folder: Path, scenarios: Sequence[Scenario]) -> Ac
     for own in table.tables("variant", (*_KEYS, "name")) or [table]:
         # What a variant's own engine cannot use is not handed down to it.
         unfit = {key for each in _CLASHES if each in own.data for key in _CLASHES[each]}
+        unfit |= {"op-references"} if own.data.keys() & {"backend", "config"} else set()
         data = {key: value for key, value in shared.items() if key not in unfit} | own.data
         merged = Table(data, table.file, own.name, None)
         base = table.variables("env") if isinstance(shared.get("env"), dict | str) else {}
         envs = [base | each.variables("env") for each in merged.alternatives("env")]
-        for env in envs:
+        attentions = merged.words("attention-backends") or ("",)
+        for env, attention in itertools.product(envs, attentions):
             evaluation = _evaluation(merged, folder, scenarios)
             place = "" if own is table else own.name.removeprefix("accuracy.")
             name = evaluation.name or _engine_name(evaluation) or place
             said = " ".join(f"{key}={value}" for key, value in env.items())
             name = f"{name} [{said}]".strip() if said and envs[1:] else name
-            found.append(replace(evaluation, name=name, env=env))
+            name = f"{name} [{attention}]" if attentions[1:] else name
+            found.append(replace(evaluation, name=name, env=env, attention_backend=attention))
     names = [each.name for each in found]
     for number, each in enumerate(found):
         if names.count(each.name) > 1:
@@ -166,10 +177,35 @@ def _evaluation(table: Table, folder: Path, scenarios: Sequence[Scenario]) -> Ac
         args=args if isinstance(args, dict) else ",".join(table.texts("args")),
         scenario=_server(table, scenarios),
         config=config and str(table.path("config", config, folder)),
+        compare=_compare(table),
         requires=table.texts("requires"),
         timeout=table.number("timeout", Accuracy.timeout),
         given=tuple(table.data),
     )
+
+
+def _compare(table: Table) -> int:
+    """By default, only where nothing else is the gate and the engine should match the model."""
+    is_vllm = table.text("backend") == "vllm" or (
+        table.text("config") and not (table.text("backend") or table.text("patch"))
+    )
+    for key in filter(
+        table.data.__contains__, () if is_vllm else ("compare", "attention-backends")
+    ):
+        table.fail(key, 'needs backend = "vllm". Name that, or remove it.')
+    unknown = [name for name in table.words("kv-cache-dtypes") if name not in KV_CACHES]
+    differs = unknown or re.search("quantization|kv_cache_dtype", str(table.data.get("args")))
+    is_usual = is_vllm and not differs and not table.data.keys() & {"config", "expected"}
+    questions = table.number("compare", _COMPARED if is_usual else 0, least=0)
+    if questions and unknown:
+        table.fail("compare", f"cannot round the reference's cache as {unknown[0]}. Set it to 0.")
+    if (
+        not questions
+        and "op-references" in table.data
+        and table.data.keys() & {"backend", "config"}
+    ):
+        table.fail("op-references", "means nothing beside an engine with no `compare`. Remove it.")
+    return questions
 
 
 def _dtypes(table: Table) -> tuple[str, ...]:

@@ -32,8 +32,6 @@ from kernelgate.report.model import Score
 from kernelgate.support.cache import recall, remember
 from kernelgate.support.files import digest, file_digest, locked, replacing
 
-_EXPERT_KEYS = ("num_experts_per_tok", "num_local_experts", "num_experts", "n_routed_experts")
-
 
 def _device(capability: str) -> Any:
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
@@ -58,7 +56,7 @@ class _Evaluation:
         exchange.stage(f"loading {name}")
         config = transformers.AutoConfig.from_pretrained(name)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        exchange.answer.routes = any(getattr(config.get_text_config(), k, 0) for k in _EXPERT_KEYS)
+        exchange.answer.routes = logits.routes(config)
         files = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in Path(name).glob("*")]
         snapshot = Path(transformers.utils.cached_file(name, "config.json")).parent.name
         versions = [metadata.version(each) for each in ("torch", "transformers", "lm_eval")]

@@ -63,6 +63,12 @@ def _evaluate(exchange: Exchange[EngineRequest, EngineAnswer]) -> None:
     exchange.stage(f"{request.backend} answers", subject=True)
     scores = gsm8k.score(model, tasks, request.options)
     settle()
+    if asked := request.comparison:
+        from kernelgate.probes.log_probs import compare
+
+        exchange.stage("reading the questions to compare on")
+        texts = data.questions(asked.questions)
+        exchange.answer.compared = compare(model, asked, texts, calls, exchange.stage)
     exchange.answer.scores, exchange.answer.calls = scores, dict(calls.counts)
     exchange.save()
 

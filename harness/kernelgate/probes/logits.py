@@ -13,6 +13,7 @@ _KEPT = 256
 _DECODE_STEPS = 4
 # It differs by the model, and by the release of transformers.
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+_EXPERT_KEYS = ("num_experts_per_tok", "num_local_experts", "num_experts", "n_routed_experts")
 
 
 class Question(NamedTuple):
@@ -24,6 +25,11 @@ class Question(NamedTuple):
     @property
     def steps(self) -> int:
         return min(_DECODE_STEPS, self.scored // 2)
+
+
+def routes(config: Any) -> bool:
+    """Whether the model is a mixture of experts."""
+    return any(getattr(config.get_text_config(), key, 0) for key in _EXPERT_KEYS)
 
 
 def encode(tokenizer: Any, prompt: str, target: str) -> Question:

@@ -184,6 +184,14 @@ class Server(Struct, frozen=True):
     tokenizer: str
 
 
+class Comparison(Struct, frozen=True):
+    """Of an engine with transformers, on so many questions."""
+
+    questions: int
+    op_references: dict[str, str]
+    ops: tuple[str, ...]
+
+
 class EngineRequest(Struct, frozen=True):
     model: ModelRequest
     backend: str
@@ -197,11 +205,7 @@ class EngineRequest(Struct, frozen=True):
     patch: str
     patch_options: dict[str, Any]
     server: Server | None = None
-
-
-class EngineAnswer(ModelAnswer):
-    scores: list[Score] | None = None
-    calls: dict[str, int] = field(default_factory=dict)
+    comparison: Comparison | None = None
 
 
 class AccuracyRequest(Struct, frozen=True):
@@ -243,6 +247,19 @@ class Measured(Struct, frozen=True):
     # By op: why its reference was of no use, and the file of a call that departs.
     refusals: dict[str, str]
     examples: dict[str, Path]
+
+
+class EngineCompared(Struct, frozen=True):
+    dtype: str
+    routes: bool
+    reference: Reference
+    measured: Measured
+
+
+class EngineAnswer(ModelAnswer):
+    scores: list[Score] | None = None
+    calls: dict[str, int] = field(default_factory=dict)
+    compared: EngineCompared | None = None
 
 
 class CaseAnswer(Answer):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from kernelgate.checks.accuracy import answers, runs
+from kernelgate.checks.accuracy import answers, comparison, runs
 from kernelgate.checks.accuracy.plans import Plan, plan
 from kernelgate.checks.common import commands, devices, emulated
 from kernelgate.checks.common.completions import Endpoint
@@ -15,7 +15,7 @@ from kernelgate.config.accuracy import HEADLINE, Accuracy, Case
 from kernelgate.config.scenarios import Scenario, Setting
 from kernelgate.errors import CannotCheckError
 from kernelgate.probes.client import run_probe
-from kernelgate.probes.messages import ENGINE, EngineAnswer, EngineRequest, Server
+from kernelgate.probes.messages import ENGINE, Comparison, EngineAnswer, EngineRequest, Server
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import Variant, status_of
 from kernelgate.support.process import last_line
@@ -44,8 +44,10 @@ def _ask(
     server: Server | None = None,
 ) -> EngineAnswer | runs.Ending:
     modules = [*context.installed.own_packages, *context.matrix.modules]
+    model = runs.request_for(context, "gsm8k" in asked.tasks or bool(settings.compare))
+    compared = Comparison(settings.compare, settings.op_references, model.ops)
     request = EngineRequest(
-        model=runs.request_for(context, "gsm8k" in asked.tasks),
+        model=model,
         backend=asked.backend,
         tasks=asked.tasks,
         args=asked.args,
@@ -55,6 +57,7 @@ def _ask(
         patch=settings.patch,
         patch_options=settings.options | case.cache_options,
         server=server,
+        comparison=compared if settings.compare else None,
     )
     probed = run_probe(ENGINE, request, env, context.log, settings.timeout, context.say)
     return runs.ending(probed) if probed.answer.scores is None else probed.answer
@@ -148,6 +151,21 @@ def _as_run(
     findings += found if calls or launched else [runs.not_used(case.name, settings)]
     headline = [score.value for score in scores if score.metric == HEADLINE]
     metrics = {"exact_match": headline[0]} if headline else {}
-    summary = answers.describe(scores)
-    variant = Variant(case.name, status_of(findings), summary, metrics, calls=calls, scores=scores)
+    variant = Variant(case.name, "pass", answers.describe(scores), metrics, "", calls, (), scores)
+    if own := answer.compared:
+        judged = comparison.judge(
+            context,
+            case._replace(dtype=own.dtype),
+            own.reference,
+            own.measured,
+            own.routes,
+            record.is_emulated,
+            is_engine=True,
+        )
+        findings += judged.findings
+        summary = f"{judged.summary}; {variant.summary}"
+        variant = replace(
+            variant, summary=summary, metrics=judged.metrics | metrics, ops=judged.ops
+        )
+    variant = replace(variant, status=status_of(findings))
     return runs.Run(evidence, findings, [variant], answer.built_in, gpu, record)

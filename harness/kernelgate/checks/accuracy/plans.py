@@ -1,7 +1,7 @@
 """What lm-eval is asked of an engine: from the matrix file, and from a YAML file like vLLM's."""
 
 import importlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ def plan(settings: Accuracy, case: Case) -> Plan:
         "gen_kwargs": {"max_gen_toks": settings.max_tokens},
     }
     expected = {("gsm8k", metric): value for metric, value in settings.expected.items()}
-    gate = Gate(expected, settings.tolerance)
+    gate = Gate(expected, settings.tolerance, is_only_gate=not settings.compare)
     args: dict[str, Any] = {"batch_size": settings.batch_size}
     made = Plan(settings.backend, settings.model, ["gsm8k"], args, own, gate)
     if settings.config:
@@ -53,6 +53,12 @@ def plan(settings: Accuracy, case: Case) -> Plan:
         made.args["dtype"] = LONG_NAMES[case.dtype]
     if not settings.patch:
         made.args.update(case.cache_options)
+    if settings.attention_backend:
+        made.args["attention_backend"] = settings.attention_backend
+    if settings.compare and settings.op_references:
+        # Ops can be watched only where Python calls them, in the probe's own process.
+        made.args["enforce_eager"] = True
+        made.env["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     return made
 
 
@@ -104,7 +110,7 @@ def _from_config(settings: Accuracy, own: Plan) -> Plan:
         tasks,
         args | {"batch_size": batch},
         options,
-        Gate({**expected, **own.gate.expected}, settings.tolerance, relative),
+        replace(own.gate, expected={**expected, **own.gate.expected}, relative=relative),
         top.variables("env_vars"),
         bool(data["apply_chat_template"]) if "apply_chat_template" in data else None,
     )
