@@ -37,7 +37,7 @@ def python():
     folder = Downloads.folder / f"vllm-{VERSION}-env"
     if not (folder / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        wanted = [f"vllm=={VERSION}", *requirements("build"), *TEST_TOOLS]
+        wanted = [f"vllm=={VERSION}", *requirements("build", "eval"), *TEST_TOOLS]
         subprocess.run([folder / "bin" / "pip", "install", "--quiet", *wanted], check=True)
         (folder / "installed").touch()
     return folder.resolve() / "bin" / "python"
@@ -71,14 +71,19 @@ def gcc_13():
     return compilers | {"LD_LIBRARY_PATH": str(folder / "lib")}
 
 
-def cutlass():
-    """Headers of 4.8, which vLLM's wheel ships. The generators and examples are NVIDIA's 4.2."""
+def cutlass_package():
     wheel = Downloads().wheel("nvidia-cutlass", "4.2.0.0")
     folder = wheel.parent / "cutlass"
     if not (folder / "examples").exists():
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(folder / "python")
         (folder / "examples").symlink_to("python/cutlass_library/source/examples")
+    return folder
+
+
+def cutlass():
+    """Headers of 4.8, which vLLM's wheel ships. The generators and examples are NVIDIA's 4.2."""
+    folder = cutlass_package()
     headers = installed() / "third_party" / "fmha_sm100" / "cutlass"
     return {
         "VLLM_CUTLASS_SRC_DIR": str(folder),
@@ -92,6 +97,9 @@ def source():
     folder = CACHE.with_name(f"vllm-{VERSION}")
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(Downloads().source("vllm", VERSION), folder)
+    shutil.copy(MATRIX.with_name("vllm_references.py"), folder)
+    # vLLM's layers refuse to load without FlashAttention, which is left out. Nothing here calls it.
+    (folder / "vllm/vllm_flash_attn/_vllm_fa2_C.py").touch()
     left_out = "".join(
         f'"cmake/external_projects/{name}.cmake" = {json.dumps(targets)}\n'
         for name, targets in NO_SOURCES.items()

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -59,6 +60,11 @@ def edit(file, old, new):
     text = file.read_text()
     assert old in text
     file.write_text(text.replace(old, new))
+
+
+def pytest_outcomes(text):
+    """By test, from what `pytest -v` has printed."""
+    return dict(re.findall(r"::(test_.*?) (PASSED|FAILED|ERROR|NOT JUDGED|SKIPPED|XFAIL)", text))
 
 
 def contains(new, old):

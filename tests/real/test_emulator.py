@@ -1,13 +1,14 @@
 """Other people's kernels on the emulator, by other people's checks. `-s` shows the counts."""
 
 import json
-import re
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
+
+from workshop import pytest_outcomes
 
 pytestmark = pytest.mark.real
 HERE = Path(__file__).parent
@@ -17,10 +18,6 @@ EVERY_FEW = """
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if "race_condition" not in item.name][::23]
 """
-
-
-def outcomes(text):
-    return dict(re.findall(r"::(test_.*?) (PASSED|FAILED|ERROR|NOT JUDGED|SKIPPED)", text))
 
 
 def tell(name, results):
@@ -50,7 +47,7 @@ def test_causal_conv1d_passes_its_own_tests_under_fast(shop, downloads):
     run = shop.kernelgate(
         "run", shop.write("m.toml", matrix), "--target=sm121", "--fast", "--check=launch"
     )
-    results = outcomes((run.out / "logs/sm121-launch.log").read_text())
+    results = pytest_outcomes((run.out / "logs/sm121-launch.log").read_text())
     assert tell("causal-conv1d", results) == {}, run.stdout
     assert Counter(results.values())["PASSED"] > 100
     assert (run.code, run.report.cell("sm121", "launch").evidence) == (0, "emulated")
@@ -58,7 +55,7 @@ def test_causal_conv1d_passes_its_own_tests_under_fast(shop, downloads):
 
 def test_torchvisions_ops_agree_with_their_cpu_forms(shop, downloads):
     run = run_suite(shop, downloads, "sm121", "vision_ops.py", "torchvision==0.29.1", "pillow")
-    assert tell("torchvision", outcomes(run.stdout)) == {}, run.stdout
+    assert tell("torchvision", pytest_outcomes(run.stdout)) == {}, run.stdout
     assert (run.code, run.report.cells[0].evidence) == (0, "emulated")
 
 
@@ -78,7 +75,7 @@ def test_compiled_ops_agree_with_eager(shop, downloads):
     env = {"EVERY": 2, "TORCHINDUCTOR_COMPILE_THREADS": 1}
     run = run_suite(shop, downloads, "sm121", "compiled_ops.py", "expecttest", **env)
     launching = {each["test"].partition("::")[2] for each in run.launches if "test" in each}
-    results = outcomes(run.stdout)
+    results = pytest_outcomes(run.stdout)
     tell("OpInfo ops with no kernel", {k: v for k, v in results.items() if k not in launching})
     results = {test: result for test, result in results.items() if test in launching}
     assert tell("OpInfo ops", results) == {}, run.stdout

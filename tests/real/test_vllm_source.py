@@ -4,13 +4,12 @@ The cases share one copy and one cache, so the first takes some 20 minutes and t
 """
 
 import json
-import re
 from collections import Counter
 
 import pytest
 
 import vllm_inputs
-from workshop import edit
+from workshop import edit, pytest_outcomes
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("vllm")]
 CHECKS = ("build", "symbols", "import", "ops")
@@ -25,12 +24,6 @@ def pytest_collection_modifyitems(items):
             groups[item.function].append(item)
     items[:] = [each[at * len(each) // 4 + at % max(1, len(each) // 4)] for each in groups.values() for at in range(4) if len(each) >= 4]
     items += [item for each in groups.values() if len(each) < 4 for item in each]
-"""
-# vLLM's layers refuse to load without FlashAttention, which is left out. No test here calls it.
-FLASH_ATTENTION = """
-import importlib.util, sys, torch
-spec = importlib.util.spec_from_file_location("vllm.vllm_flash_attn._vllm_fa2_C", {library!r})
-sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 """
 
 
@@ -117,8 +110,7 @@ def test_an_op_with_no_tensor_that_is_registered_under_cuda(shop, source):
 
 def kernel_tests(shop, source, *options, only=""):
     """With the sample, which a file of ours in vLLM's folder chooses."""
-    library = vllm_inputs.installed() / "vllm_flash_attn" / "_vllm_fa2_C.abi3.so"
-    (source / "sample.py").write_text(FLASH_ATTENTION.format(library=str(library)) + SAMPLE)
+    (source / "sample.py").write_text(SAMPLE)
     edit(
         source / "kernelgate.toml",
         '    "pytest",\n',
@@ -129,7 +121,7 @@ def kernel_tests(shop, source, *options, only=""):
 
 def outcomes(run, target):
     log = (run.out / f"logs/{target}-launch.log").read_text()
-    return dict(re.findall(r"::(test_.*?) (PASSED|FAILED|ERROR|NOT JUDGED|SKIPPED|XFAIL)", log))
+    return pytest_outcomes(log)
 
 
 @pytest.mark.parametrize("target", ["sm90", "sm100", "sm121"])

@@ -39,6 +39,16 @@ def by_descriptors(c, a, b, k, BK: tl.constexpr, SPECIALISED: tl.constexpr):
 
 
 @triton.jit
+def by_specialised_warps(c, a, b, m, n, k):
+    """On SM90, Triton can share out only the descriptors that the kernel makes."""
+    left = tl.make_tensor_descriptor(a, [m, k], [k, 1], [128, 64])
+    right = tl.make_tensor_descriptor(b, [n, k], [k, 1], [128, 64])
+    by_descriptors(
+        tl.make_tensor_descriptor(c, [m, n], [n, 1], [128, 128]), left, right, k, 64, True
+    )
+
+
+@triton.jit
 def by_own_descriptors(c, a, b, m, n, k):
     left = tl.make_tensor_descriptor(a, [m, k], [k, 1], [64, 64])
     right = tl.make_tensor_descriptor(b, [n, k], [k, 1], [64, 64])
@@ -137,16 +147,13 @@ def test_descriptors(dtype, specialised, blocks):
     m, n, k = 300, 200, 400
     a, b = whole_numbers(m, k, dtype), whole_numbers(n, k, dtype)
     c = torch.empty(m, n, dtype=torch.float16, device="cuda")
-    described = [TensorDescriptor.from_tensor(each, [128, 64]) for each in (a.cuda(), b.cuda())]
-    by_descriptors[3, 2](
-        TensorDescriptor.from_tensor(c, [128, 128]),
-        *described,
-        k,
-        64,
-        specialised,
-        num_stages=2,
-        num_ctas=blocks,
-    )
+    if specialised:
+        kernel = by_specialised_warps[3, 2](c, a.cuda(), b.cuda(), m, n, k, num_stages=2)
+        assert MAJOR == 12 or kernel.metadata.num_warps > 4
+    else:
+        described = [TensorDescriptor.from_tensor(each, [128, 64]) for each in (a.cuda(), b.cuda())]
+        sums = TensorDescriptor.from_tensor(c, [128, 128])
+        by_descriptors[3, 2](sums, *described, k, 64, False, num_stages=2, num_ctas=blocks)
     assert torch.equal(c.cpu().float(), a.float() @ b.float().T)
 
 

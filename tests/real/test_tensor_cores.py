@@ -1,0 +1,48 @@
+"""Triton's and CUTLASS's kernels for each target's tensor cores. `-s` shows the counts."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import vllm_inputs
+from workshop import pytest_outcomes
+
+pytestmark = pytest.mark.real
+HERE = Path(__file__).parent
+OWN = {"sm90": "wgmma", "sm100": "tcgen05", "sm121": "mma.sync of fp8, fp6 and fp4, with a kind"}
+
+
+def assert_ran_on_its_own_tensor_cores(run, target):
+    run.assert_clean()
+    (cell,) = run.report.cells
+    assert (cell.evidence, cell.findings) == ("emulated", ())
+    assert cell.coverage.instructions[OWN[target]] == (target == "sm90")
+
+
+@pytest.mark.parametrize(("target", "passed"), [("sm90", 16), ("sm100", 19), ("sm121", 18)])
+def test_tritons_products_and_attention(shop, target, passed):
+    suite = shop.write("products.py", (HERE / "triton_products.py").read_text())
+    run = shop.execute(target, sys.executable, "-m", "pytest", "-v", "--tb=short", suite)
+    counts = Counter(pytest_outcomes(run.stdout).values())
+    print(f"\nTriton on {target}: {dict(counts)}")
+    assert counts["PASSED"] == passed, run.stdout
+    assert_ran_on_its_own_tensor_cores(run, target)
+
+
+@pytest.mark.parametrize(("target", "passed"), [("sm90", 2), ("sm100", 5), ("sm121", 4)])
+def test_cutlass_gemms(shop, target, passed):
+    """GCC 12 gives SM120's block-scaled kernels other names than nvcc, so no launch finds them."""
+    source = vllm_inputs.cutlass_package() / "python/cutlass_library/source"
+    program = shop.program(
+        (HERE / "cutlass.cu").read_text(),
+        [f"compute_{target[2:]}a"],
+        *("-std=c++17", "-O1", "--expt-relaxed-constexpr", "-w", "-DNDEBUG"),
+        *(f"-DTARGET={target[2:]}", f"-ccbin={vllm_inputs.gcc_13()['CXX']}"),
+        *(f"-I{source}/include", f"-I{source}/tools/util/include"),
+    )
+    run = shop.execute(target, program)
+    print(f"\nCUTLASS on {target}:\n{run.stdout}")
+    assert [line[:6] for line in run.stdout.splitlines()] == ["PASSED"] * passed, run.stderr
+    assert_ran_on_its_own_tensor_cores(run, target)
