@@ -38,7 +38,8 @@ def python():
     if not (folder / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         wanted = [f"vllm=={VERSION}", *requirements("build", "eval"), *TEST_TOOLS]
-        subprocess.run([folder / "bin" / "pip", "install", "--quiet", *wanted], check=True)
+        install = [folder / "bin" / "pip", "install", "--quiet", "--no-compile"]
+        subprocess.run([*install, *wanted], check=True)
         (folder / "installed").touch()
     return folder.resolve() / "bin" / "python"
 
