@@ -11,7 +11,7 @@ from kernelgate.config.accuracy import KV_CACHES
 from kernelgate.probes import logits
 from kernelgate.probes.calls import Calls
 from kernelgate.probes.common import settle
-from kernelgate.probes.messages import Comparison, EngineCompared, Measured, Reference
+from kernelgate.probes.messages import EngineCompared, Measured, Reference, ToCompare
 from kernelgate.probes.tensors import DTYPES
 from kernelgate.probes.watch import Watch, find_references
 
@@ -67,7 +67,7 @@ def _kl(exact: Sequence[Any], others: Sequence[Any]) -> list[list[float]]:
 
 def compare(
     backend: Any,
-    asked: Comparison,
+    asked: ToCompare,
     texts: Sequence[tuple[str, str]],
     calls: Calls,
     stage: Callable[[str, bool], None],

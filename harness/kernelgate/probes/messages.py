@@ -184,7 +184,7 @@ class Server(Struct, frozen=True):
     tokenizer: str
 
 
-class Comparison(Struct, frozen=True):
+class ToCompare(Struct, frozen=True):
     """Of an engine with transformers, on so many questions."""
 
     questions: int
@@ -205,7 +205,7 @@ class EngineRequest(Struct, frozen=True):
     patch: str
     patch_options: dict[str, Any]
     server: Server | None = None
-    comparison: Comparison | None = None
+    comparison: ToCompare | None = None
 
 
 class AccuracyRequest(Struct, frozen=True):

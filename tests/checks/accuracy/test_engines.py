@@ -172,3 +172,36 @@ def test_a_config_asks_what_vllm_would_and_the_matrix_overrides_it(shop):
 def test_a_malformed_config_could_not_be_checked(shop, config, said):
     with pytest.raises(CannotCheckError, match=rf"big.yaml.*{said}"):
         planned(shop, config)
+
+
+@pytest.mark.parametrize(
+    ("keys", "questions"),
+    [
+        ("", 4),
+        ('expected = "30%"', 0),
+        ('expected = "30%"\ncompare = 2', 2),
+        ('args = { quantization = "fp8" }', 0),
+        ('kv-cache-dtypes = ["nvfp4"]', 0),
+    ],
+)
+def test_vllm_is_compared_by_default_only_where_it_should_match_the_model(shop, keys, questions):
+    settings = load_matrix(shop.write("m.toml", f'[accuracy]\nbackend = "vllm"\n{keys}')).accuracy
+    assert settings.compare == questions
+    assert plan(settings, settings.cases[0]).gate.is_only_gate == (not questions)
+
+
+def test_each_attention_backend_and_cache_is_a_run_of_its_own(shop):
+    text = """[accuracy]
+        backend = "vllm"
+        attention-backends = ["TRITON_ATTN", "FLASH_ATTN"]
+        kv-cache-dtypes = ["auto", "fp8"]"""
+    evaluations = load_matrix(shop.write("m.toml", text)).accuracy.evaluations
+    asked = {case.name: plan(each, case).args for each in evaluations for case in each.cases}
+    assert {
+        name: (a["attention_backend"], a.get("kv_cache_dtype")) for name, a in asked.items()
+    } == {
+        "vllm [TRITON_ATTN]": ("TRITON_ATTN", None),
+        "vllm [TRITON_ATTN]: fp8 cache": ("TRITON_ATTN", "fp8"),
+        "vllm [FLASH_ATTN]": ("FLASH_ATTN", None),
+        "vllm [FLASH_ATTN]: fp8 cache": ("FLASH_ATTN", "fp8"),
+    }

@@ -133,6 +133,10 @@ def test_one_huge_row_hides_no_other(x):
         ('scenario = "chat"', "no .*scenario.* with a server"),
         ('backend = "hf"\nreference = "a:b"', "reference means nothing beside backend"),
         ('[[accuracy.variant]]\nbacken = "hf"', r"variant\[1\].backen .* Did you mean backend"),
+        ('backend = "hf"\ncompare = 2', 'compare needs backend = "vllm"'),
+        ('patch = "a:b"\nattention-backends = ["X"]', 'attention-backends needs backend = "vllm"'),
+        ('backend = "vllm"\ncompare = 2\nkv-cache-dtypes = ["nvfp4"]', "cannot round .* nvfp4"),
+        ('backend = "vllm"\ncompare = 0\nop-references = "a"', "engine with no `compare`"),
     ],
 )
 def test_a_wrong_table_is_refused(shop, text, said):

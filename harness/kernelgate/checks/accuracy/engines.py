@@ -15,7 +15,7 @@ from kernelgate.config.accuracy import HEADLINE, Accuracy, Case
 from kernelgate.config.scenarios import Scenario, Setting
 from kernelgate.errors import CannotCheckError
 from kernelgate.probes.client import run_probe
-from kernelgate.probes.messages import ENGINE, Comparison, EngineAnswer, EngineRequest, Server
+from kernelgate.probes.messages import ENGINE, EngineAnswer, EngineRequest, Server, ToCompare
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import Variant, status_of
 from kernelgate.support.process import last_line
@@ -45,7 +45,7 @@ def _ask(
 ) -> EngineAnswer | runs.Ending:
     modules = [*context.installed.own_packages, *context.matrix.modules]
     model = runs.request_for(context, "gsm8k" in asked.tasks or bool(settings.compare))
-    compared = Comparison(settings.compare, settings.op_references, model.ops)
+    compared = ToCompare(settings.compare, settings.op_references, model.ops)
     request = EngineRequest(
         model=model,
         backend=asked.backend,

@@ -12,7 +12,6 @@ _NOT_COMPARED = {
     r"(ld|st)matrix.*\.b8": "ldmatrix and stmatrix of bytes",
     r"cp\..*(cta_group|gather4|scatter4)": "tensor copies by pairs of blocks, or of chosen rows",
     r"clusterlaunchcontrol": "clusterlaunchcontrol",
-    r"tensormap": "tensormap.replace",
 }
 _COMPARED = {
     r"wgmma": "wgmma",
@@ -20,6 +19,7 @@ _COMPARED = {
     r"mma\.": "mma.sync",
     r"(ld|st)matrix": "ldmatrix and stmatrix",
     r"cp\..*bulk.*\.tensor": "tensor copies",
+    r"tensormap\.replace": "tensormap.replace",
     r"cp\..*bulk\.(shared|global)": "bulk copies",
     r"cp\.async\.c[ag]": "cp.async",
     r"mbarrier": "mbarrier",
