@@ -67,6 +67,7 @@ def bench(session: nox.Session) -> None:
         "products",
         "fast",
         "vllm_source",
+        "vllm_tokens",
         "accuracy",
     )
     options = [word for word in session.posargs if word not in known]

@@ -46,6 +46,14 @@ class Downloads:
         file.chmod(0o755)
         return file
 
+    def conda(self, name, package):
+        folder = self.folder / name
+        if not folder.exists():
+            assert shutil.which("micromamba"), f"Install micromamba, to fetch {package}."
+            create = ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", package]
+            subprocess.run(create, check=True)
+        return folder
+
     def actionlint(self):
         """conda-forge's, since PyPI has none from its makers. Off x86-64, put one on PATH."""
         file = self.folder / ACTIONLINT

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import zipfile
 
 from downloads import Downloads
 from kernelgate.nox import requirements
-from workshop import ROOT
+from workshop import ROOT, edit
 
 VERSION = "0.33.0"
 MATRIX = ROOT / "matrices" / "vllm.toml"
@@ -61,30 +62,20 @@ def variables():
 
 def gcc_13():
     """The variables that choose conda-forge's. They need its libstdc++ when they run, too."""
-    folder = Downloads.folder / "gcc-13"
+    folder = Downloads().conda("gcc-13", f"gxx_linux-{platform.machine().removeprefix('x86_')}=13")
     prefix = folder / "bin" / f"{platform.machine()}-conda-linux-gnu-"
-    if not folder.exists():
-        assert shutil.which("micromamba"), "vLLM needs GCC 13. Install micromamba, to fetch it."
-        package = f"gxx_linux-{platform.machine().removeprefix('x86_')}=13"
-        create = ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", package]
-        subprocess.run(create, check=True)
     compilers = {"CC": f"{prefix}gcc", "CXX": f"{prefix}g++"}
     return compilers | {"LD_LIBRARY_PATH": str(folder / "lib")}
 
 
-def cutlass_package():
+def cutlass():
+    """Headers of 4.8, which vLLM's wheel ships. The generators and examples are NVIDIA's 4.2."""
     wheel = Downloads().wheel("nvidia-cutlass", "4.2.0.0")
     folder = wheel.parent / "cutlass"
     if not (folder / "examples").exists():
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(folder / "python")
         (folder / "examples").symlink_to("python/cutlass_library/source/examples")
-    return folder
-
-
-def cutlass():
-    """Headers of 4.8, which vLLM's wheel ships. The generators and examples are NVIDIA's 4.2."""
-    folder = cutlass_package()
     headers = installed() / "third_party" / "fmha_sm100" / "cutlass"
     return {
         "VLLM_CUTLASS_SRC_DIR": str(folder),
@@ -113,3 +104,22 @@ def source_variables():
     triton_kernels = installed() / "third_party" / "triton_kernels"
     own = {"TRITON_KERNELS_SRC_DIR": str(triton_kernels), "KERNELGATE_CACHE": str(CACHE)}
     return variables() | gcc_13() | cutlass() | own
+
+
+def gate(shop, source, *options):
+    program = [python(), "-m", "kernelgate"]
+    return shop.kernelgate(
+        "run", source, "--fast", *options, env=source_variables(), program=program
+    )
+
+
+def set_command(source, *words):
+    """In place of the matrix file's own, for `launch`."""
+    file, command = source / "kernelgate.toml", f"command = {json.dumps(list(map(str, words)))}"
+    file.write_text(re.sub(r"(?ms)^command = .*?^]", lambda _: command, file.read_text()))
+
+
+def spoil_silu_on_sm121(source):
+    right = "  fval.y = fval.y / (1.0f + expf(-fval.y * alpha));\n"
+    wrong = f"{right}#if __CUDA_ARCH__ >= 1200\n  fval.x *= 1.01f, fval.y *= 1.01f;\n#endif\n"
+    edit(source / "csrc/activation_kernels.cu", right, wrong)

@@ -111,6 +111,13 @@ template <class T> void with_mma_sync(const char* name) {
   check<Gemm>(name, {cutlass::gemm::GemmUniversalMode::kGemm, {M, N, K}, 1, {1, 0}, matrix<T>(M, 0), matrix<T>(N, 1), sums, sums, 0, 0, 0, 0, K, K, N, N}, sums, 0);
 }
 
+// SM120's builder passes an unsigned size as an Int<>. GCC and nvcc then name the kernel differently, and no launch finds it.
+template <class Pair> struct WithSignedSize : Pair {};
+template <class Tag, class Pair>
+struct cutlass::gemm::collective::detail::blockscaled::blockscaled_type<Tag, WithSignedSize<Pair>> : blockscaled_type<Tag, Pair> {
+  static constexpr int SfVectorSize = blockscaled_type<Tag, Pair>::SfVectorSize;
+};
+
 template <int... sizes> using Of = Shape<Int<sizes>...>;
 using Usual = cutlass::epilogue::collective::EpilogueScheduleAuto;
 using namespace cutlass::arch;
@@ -129,7 +136,7 @@ int main() {
 #else
   with_mma_sync<bf16>("bf16");
   built<Sm120, e4m3, Of<128, 64, 128>, Of<1, 1, 1>>("fp8");
-  built<Sm120, cutlass::nv_float4_t<e2m1>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 16>("nvfp4");
-  built<Sm120, cutlass::mx_float6_t<cutlass::float_e3m2_t>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 32>("mxfp6");
+  built<Sm120, WithSignedSize<cutlass::nv_float4_t<e2m1>>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 16>("nvfp4");
+  built<Sm120, WithSignedSize<cutlass::mx_float6_t<cutlass::float_e3m2_t>>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 32>("mxfp6");
 #endif
 }

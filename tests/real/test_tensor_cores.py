@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import vllm_inputs
 from workshop import pytest_outcomes
 
 pytestmark = pytest.mark.real
@@ -32,15 +31,13 @@ def test_tritons_products_and_attention(shop, target, passed):
 
 
 @pytest.mark.parametrize(("target", "passed"), [("sm90", 2), ("sm100", 5), ("sm121", 4)])
-def test_cutlass_gemms(shop, target, passed):
-    """GCC 12 gives SM120's block-scaled kernels other names than nvcc, so no launch finds them."""
-    source = vllm_inputs.cutlass_package() / "python/cutlass_library/source"
+def test_cutlass_gemms(shop, downloads, target, passed):
+    headers = downloads.conda("cutlass-4.3.5", "cutlass=4.3.5") / "include"
     program = shop.program(
         (HERE / "cutlass.cu").read_text(),
         [f"compute_{target[2:]}a"],
         *("-std=c++17", "-O1", "--expt-relaxed-constexpr", "-w", "-DNDEBUG"),
-        *(f"-DTARGET={target[2:]}", f"-ccbin={vllm_inputs.gcc_13()['CXX']}"),
-        *(f"-I{source}/include", f"-I{source}/tools/util/include"),
+        *(f"-DTARGET={target[2:]}", f"-I{headers}"),
     )
     run = shop.execute(target, program)
     print(f"\nCUTLASS on {target}:\n{run.stdout}")

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 import vllm_inputs
+from vllm_inputs import gate
 from workshop import edit, pytest_outcomes
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("vllm")]
@@ -30,12 +31,6 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def source():
     return vllm_inputs.source()
-
-
-def gate(shop, source, *options, **env):
-    program = [vllm_inputs.python(), "-m", "kernelgate"]
-    variables = vllm_inputs.source_variables() | env
-    return shop.kernelgate("run", source, "--fast", *options, env=variables, program=program)
 
 
 def errors(run, target):
@@ -136,9 +131,7 @@ def test_its_own_kernel_tests_pass_on_the_emulator(shop, source, target):
 
 def test_a_kernel_that_is_one_percent_wrong_on_sm121_fails_there_alone(shop, source):
     """test_act_and_mul cannot see it: by vLLM's default config, it compares torch with torch."""
-    right = "  fval.x = fval.x / (1.0f + expf(-fval.x * alpha));\n"
-    wrong = f"{right}#if __CUDA_ARCH__ >= 1200\n  fval.x *= 1.01f;\n#endif\n"
-    edit(source / "csrc/activation_kernels.cu", right, wrong)
+    vllm_inputs.spoil_silu_on_sm121(source)
     run = kernel_tests(shop, source, only="test_silu_and_mul_with_clamp")
     assert run.row("launch") == ["pass", "pass", "fail"], run.stdout
     assert "Tensor-likes are not close" in run.only("sm121", "launch", "command-failed").message

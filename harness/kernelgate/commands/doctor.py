@@ -136,4 +136,4 @@ def _gsm8k() -> str:
 def _real_gpus() -> str:
     if gpus := visible_gpus(os.environ):
         return ", ".join(f"{gpu.name} (sm{gpu.capability.replace('.', '')})" for gpu in gpus)
-    raise CannotCheckError("None is needed, but without one no cell shows what a kernel computes.")
+    raise CannotCheckError("None is needed: the emulator runs the kernels that have PTX.")
