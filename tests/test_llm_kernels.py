@@ -55,7 +55,7 @@ def test_the_engine_under_each_setting_and_platform(healthy):
 
 
 def test_the_tracked_baseline_is_of_these_kernels(healthy):
-    """To refresh it: nox -s pr, and copy reports/report.json over it."""
+    """To refresh it, copy the report of `kernelgate run matrices/default.toml --fast` over it."""
     stored, now = (
         {i.target: (i.sources, [(op.name, op.keys) for op in i.ops]) for i in report.inventories}
         for report in (read_report(ROOT / "reports/baseline.json"), healthy.report)
