@@ -13,6 +13,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 collect_ignore = ["projects"]
+_GSM8K = pytest.StashKey()
 _TRIPWIRE = pytest.StashKey[caches.Tripwire]()
 
 
@@ -32,7 +33,13 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="kernelgate-tests-")
     config.add_cleanup(folder.cleanup)
     config.stash[_TRIPWIRE] = caches.Tripwire(Path(folder.name))
-    os.environ.pop("KERNELGATE_GSM8K", None)
+    config.stash[_GSM8K] = os.environ.pop("KERNELGATE_GSM8K", "")
+
+
+@pytest.fixture
+def with_gsm8k(pytestconfig, monkeypatch):
+    """The questions that this run was given. Other tests get the built-in ones."""
+    monkeypatch.setenv("KERNELGATE_GSM8K", pytestconfig.stash[_GSM8K])
 
 
 def _owns_the_cache(config):

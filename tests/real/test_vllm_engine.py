@@ -48,9 +48,13 @@ def test_cutlass_scaled_mm(shop, source, target):
 
 
 @on_each_target
+@pytest.mark.usefixtures("with_gsm8k")
 def test_gsm8k_runs_and_its_log_probabilities_are_the_models(shop, source, target):
     run = gate(shop, source, "--check=accuracy", f"--target={target}")
-    for variant in emulated_cell(run, target, "accuracy").variants:
+    cell = emulated_cell(run, target, "accuracy")
+    assert "not gsm8k" not in cell.summary, "Name its data in KERNELGATE_GSM8K."
+    assert len(cell.variants) == 2
+    for variant in cell.variants:
         assert "exact_match" in variant.metrics
         assert 0 < variant.metrics["kl"] < variant.metrics["kl_limit"]
         assert "_C::silu_and_mul" in [each.op for each in variant.ops]
@@ -77,6 +81,7 @@ def test_the_server_gives_the_greedy_answer_of_transformers(shop, source, target
 def test_a_kernel_that_is_one_percent_wrong_on_sm121_is_named_there_alone(shop, source):
     vllm_inputs.spoil_silu_on_sm121(source)
     edit(source / "kernelgate.toml", "limit = 4\n", "limit = 1\ncompare = 2\n")
+    edit(source / "kernelgate.toml", '["auto", "fp8"]', '["auto"]')
     run = gate(shop, source, "--check=accuracy")
     assert run.row("accuracy") == ["pass", "pass", "fail"], run.stdout
     finding = run.only("sm121", "accuracy", "accuracy-drop")
