@@ -53,6 +53,12 @@ def test_takes_a_lock(ptx):
     assert total == 6 * 96
 
 
+def test_a_lock_whose_holder_waits_for_its_own_warp_is_no_hang(ptx):
+    """It runs for long enough to be searched for one, again and again."""
+    launch(ptx, "takes_a_lock", 1, 1024, zeros(1), total := zeros(1), seed=0)
+    assert total == 1024
+
+
 def test_passes_a_baton(ptx):
     launch(ptx, "passes_a_baton", 1, 64, out := zeros(65))
     assert (out[:64] == THREADS[::-1]).all()

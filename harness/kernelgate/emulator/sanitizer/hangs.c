@@ -39,10 +39,12 @@ static uint64_t hash_into(uint64_t hash, const char *start, size_t size) {
   return hash;
 }
 
-/* All registers are on its stack while it gives way. */
+/* All registers are on its stack while it gives way. Lanes that it holds back are let go after so
+   many polls, so that count belongs to its state. */
 static uint64_t state_of(const Fragment *fragment) {
   Region local = window(fragment->warp, SPACE_LOCAL);
-  uint64_t hash = hash_into(fragment->lanes, (const char *)local.start, local.size);
+  uint64_t hash = (uint64_t)fragment->lone_polls << 32 | fragment->lanes;
+  hash = hash_into(hash, (const char *)local.start, local.size);
   return hash_into(hash, fragment->pointer, fragment->stack->top - fragment->pointer);
 }
 
