@@ -68,9 +68,9 @@ TRITON = """
     a = torch.zeros(2**16, device="cuda", dtype=torch.half)
     if sys.argv[1:]:
         tiles = [triton.Config({"tile": tile}, num_stages=3) for tile in (128, 16)]
-        triton.autotune(tiles, [], do_bench=lambda f, **_: f() or [1.0] * 3)(product)[(3,)](a, a, 4)
+        triton.autotune(tiles, [], do_bench=lambda f, **_: f() or [1.0] * 3)(product)[(3,)](a.clone(), a, 4)
     else:
-        product[(3,)](a, a, 4, 128, num_stages=3)
+        product[(3,)](a.clone(), a, 4, 128, num_stages=3)
 """
 
 
