@@ -59,6 +59,10 @@ def main():
     env, out = vllm_inputs.source_variables(), source.with_name("reports")
     sampler = ("env", "VLLM_USE_FLASHINFER_SAMPLER=0")
     vllm_inputs.set_command(source, *sampler, "python", this, "vllm", "bfloat16")
+    peers = [
+        rates_in(subprocess.check_output([python, this, "transformers", dtype], text=True))
+        for dtype in ("bfloat16", "float32")
+    ]
     print("| target | sequences | vLLM | transformers, bf16 | share | transformers, fp32 | share |")
     print("|---|---|---|---|---|---|---|")
     for target in ("sm90", "sm100", "sm121"):
@@ -67,10 +71,6 @@ def main():
         subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
         assert read_report(out / "report.json").cell(target, "launch").evidence == "emulated"
         ours = rates_in((out / f"logs/{target}-launch.log").read_text())
-        peers = [
-            rates_in(subprocess.check_output([python, this, "transformers", dtype], text=True))
-            for dtype in ("bfloat16", "float32")
-        ]
         for batch, rate, *others in zip(BATCHES, ours, *peers, strict=True):
             shares = (f"{each:.1f} | {rate / each:.2f} |" for each in others)
             print(f"| `{target}` | {batch} | {rate:.1f} |", *shares, flush=True)
