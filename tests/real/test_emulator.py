@@ -53,8 +53,18 @@ def test_causal_conv1d_passes_its_own_tests_under_fast(shop, downloads):
     assert (run.code, run.report.cell("sm121", "launch").evidence) == (0, "emulated")
 
 
+VISION = "sm121", "vision_ops.py", "torchvision==0.29.1", "pillow"
+
+
+def test_torchvisions_one_finding_is_the_barrier_that_nms_lacks(shop, downloads):
+    """All threads read a word of `removed`, and one adds to it in the next pass."""
+    run = run_suite(shop, downloads, *VISION)
+    (finding,) = run.report.cells[0].findings
+    assert (finding.code, "gather_keep_from_mask" in finding.message) == ("data-race", True)
+
+
 def test_torchvisions_ops_agree_with_their_cpu_forms(shop, downloads):
-    run = run_suite(shop, downloads, "sm121", "vision_ops.py", "torchvision==0.29.1", "pillow")
+    run = run_suite(shop, downloads, *VISION, KERNELGATE_SANITIZE="addresses")
     assert tell("torchvision", pytest_outcomes(run.stdout)) == {}, run.stdout
     assert (run.code, run.report.cells[0].evidence) == (0, "emulated")
 
