@@ -189,10 +189,9 @@ def _compare(table: Table) -> int:
     is_vllm = table.text("backend") == "vllm" or (
         table.text("config") and not (table.text("backend") or table.text("patch"))
     )
-    for key in filter(
-        table.data.__contains__, () if is_vllm else ("compare", "attention-backends")
-    ):
-        table.fail(key, 'needs backend = "vllm". Name that, or remove it.')
+    for key in ("compare", "attention-backends"):
+        if key in table.data and not is_vllm:
+            table.fail(key, 'needs backend = "vllm". Name that, or remove it.')
     unknown = [name for name in table.words("kv-cache-dtypes") if name not in KV_CACHES]
     differs = unknown or re.search("quantization|kv_cache_dtype", str(table.data.get("args")))
     is_usual = is_vllm and not differs and not table.data.keys() & {"config", "expected"}

@@ -17,7 +17,7 @@ from kernelgate.errors import CannotCheckError
 from kernelgate.probes.client import run_probe
 from kernelgate.probes.messages import ENGINE, EngineAnswer, EngineRequest, Server, ToCompare
 from kernelgate.report.evidence import Evidence
-from kernelgate.report.model import Variant, status_of
+from kernelgate.report.model import Departure, Variant, status_of
 from kernelgate.support.process import last_line
 from kernelgate.virtual.host.record import Record
 
@@ -151,7 +151,8 @@ def _as_run(
     findings += found if calls or launched else [runs.not_used(case.name, settings)]
     headline = [score.value for score in scores if score.metric == HEADLINE]
     metrics = {"exact_match": headline[0]} if headline else {}
-    variant = Variant(case.name, "pass", answers.describe(scores), metrics, "", calls, (), scores)
+    summary = answers.describe(scores)
+    ops: tuple[Departure, ...] = ()
     if own := answer.compared:
         judged = comparison.judge(
             context,
@@ -163,9 +164,7 @@ def _as_run(
             is_engine=True,
         )
         findings += judged.findings
-        summary = f"{judged.summary}; {variant.summary}"
-        variant = replace(
-            variant, summary=summary, metrics=judged.metrics | metrics, ops=judged.ops
-        )
-    variant = replace(variant, status=status_of(findings))
+        summary, metrics, ops = f"{judged.summary}; {summary}", judged.metrics | metrics, judged.ops
+    status = status_of(findings)
+    variant = Variant(case.name, status, summary, metrics, calls=calls, ops=ops, scores=scores)
     return runs.Run(evidence, findings, [variant], answer.built_in, gpu, record)

@@ -6,6 +6,9 @@
 
 #include "addresses.h"
 
+/* The bytes that copies and matrix descriptors move as one. */
+enum { PIECE = 16 };
+
 /* Some bytes of the shared memory of a block of the cluster. */
 typedef struct {
   Block *block;

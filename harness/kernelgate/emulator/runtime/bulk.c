@@ -5,8 +5,6 @@
 
 #include "sanitizer.h"
 
-enum { PIECE = 16 };
-
 char *reach(Stretch *stretch, uint64_t address, uint64_t size) {
   const Issuer *by = stretch->by;
   const Run *run = by->warp->worker->run;

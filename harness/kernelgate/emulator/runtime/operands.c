@@ -4,8 +4,6 @@
 #include "sanitizer.h"
 #include "tiles.h"
 
-enum { PIECE = 16 };
-
 Operand operand_of(Block *block, uint64_t descriptor, bool is_fifth_generation) {
   static const uint8_t SWIZZLES[] = {0, 128, 128, 0, 64, 0, 32, 0};
   uint32_t mode = descriptor >> 61 & (is_fifth_generation ? 7 : 6);

@@ -3,7 +3,7 @@
 
 #include "sanitizer.h"
 
-enum { PIECE = 16, MOST_BYTES = 1 << 18 };
+enum { MOST_BYTES = 1 << 18 };
 
 /* In bits for each element: in global memory, and in shared memory. */
 static const uint8_t SIZES[][2] = {
