@@ -134,6 +134,10 @@ class Run:
         )
         return found[0]
 
+    def test_outcomes(self, target):
+        """Of the `pytest -v` that was this target's launch command."""
+        return pytest_outcomes((self.out / f"logs/{target}-launch.log").read_text())
+
     def assert_clean(self):
         loud = [f for cell in self.report.cells for f in cell.findings if f.severity != "note"]
         assert (self.code, loud) == (0, []), self.stdout + self.stderr

@@ -47,7 +47,7 @@ def test_causal_conv1d_passes_its_own_tests_under_fast(shop, downloads):
     run = shop.kernelgate(
         "run", shop.write("m.toml", matrix), "--target=sm121", "--fast", "--check=launch"
     )
-    results = pytest_outcomes((run.out / "logs/sm121-launch.log").read_text())
+    results = run.test_outcomes("sm121")
     assert tell("causal-conv1d", results) == {}, run.stdout
     assert Counter(results.values())["PASSED"] > 100
     assert (run.code, run.report.cell("sm121", "launch").evidence) == (0, "emulated")

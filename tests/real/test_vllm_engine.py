@@ -8,7 +8,7 @@ import pytest
 
 import vllm_inputs
 from vllm_inputs import gate
-from workshop import edit, pytest_outcomes
+from workshop import edit
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("vllm")]
 on_each_target = pytest.mark.parametrize("target", ["sm90", "sm100", "sm121"])
@@ -25,11 +25,6 @@ timeout = 3600
 """
 
 
-@pytest.fixture
-def source():
-    return vllm_inputs.source()
-
-
 def emulated_cell(run, target, check):
     cell = run.report.cell(target, check)
     print(f"\n{target}, {cell.seconds:.0f} s:", cell.summary, *(v.summary for v in cell.variants))
@@ -43,8 +38,7 @@ def test_cutlass_scaled_mm(shop, source, target):
     vllm_inputs.set_command(source, "pytest", "-v", "--tb=short", suite)
     run = gate(shop, source, "--check=launch", f"--target={target}")
     emulated_cell(run, target, "launch")
-    log = (run.out / f"logs/{target}-launch.log").read_text()
-    assert list(pytest_outcomes(log).values()) == ["PASSED"] * 8
+    assert list(run.test_outcomes(target).values()) == ["PASSED"] * 8
 
 
 @on_each_target

@@ -10,7 +10,7 @@ import pytest
 
 import vllm_inputs
 from vllm_inputs import gate
-from workshop import edit, pytest_outcomes
+from workshop import edit
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("vllm")]
 CHECKS = ("build", "symbols", "import", "ops")
@@ -26,11 +26,6 @@ def pytest_collection_modifyitems(items):
     items[:] = [each[at * len(each) // 4 + at % max(1, len(each) // 4)] for each in groups.values() for at in range(4) if len(each) >= 4]
     items += [item for each in groups.values() if len(each) < 4 for item in each]
 """
-
-
-@pytest.fixture
-def source():
-    return vllm_inputs.source()
 
 
 def errors(run, target):
@@ -114,15 +109,10 @@ def kernel_tests(shop, source, *options, only=""):
     return gate(shop, source, "--check=launch", *options)
 
 
-def outcomes(run, target):
-    log = (run.out / f"logs/{target}-launch.log").read_text()
-    return pytest_outcomes(log)
-
-
 @pytest.mark.parametrize("target", ["sm90", "sm100", "sm121"])
 def test_its_own_kernel_tests_pass_on_the_emulator(shop, source, target):
     run = kernel_tests(shop, source, f"--target={target}")
-    counts = Counter(outcomes(run, target).values())
+    counts = Counter(run.test_outcomes(target).values())
     print(f"\n{target}: {dict(counts)}; {run.report.cell(target, 'launch').summary}")
     assert (run.code, run.report.cell(target, "launch").evidence) == (0, "emulated"), run.stdout
     assert counts["PASSED"] > 80
