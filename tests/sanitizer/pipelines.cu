@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 // `in` has 8 KiB of zeros.
 #define KERNEL(name) extern "C" __global__ void name(int* out, const int* in, int bad)
@@ -90,6 +91,41 @@ KERNEL(overwrites_what_a_store_reads) {
   __syncthreads();
   ((volatile int*)tile)[T] = 1;  // data-race
 }
+// These have two blocks, and each sends the start of its tile to the other.
+#define MEET PTX("barrier.cluster.arrive; barrier.cluster.wait;" ::)
+#define OVER_THERE(variable) "r"(in_the_other_block(variable))
+#define SEND \
+  PTX("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], 512, [%2];" ::OVER_THERE(tile + 128), AT(tile), OVER_THERE(&bar))
+__device__ unsigned in_the_other_block(void* variable) {
+  unsigned address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : AT(variable), "r"(blockIdx.x ^ 1));
+  return address;
+}
+KERNEL(cluster_overwrites_what_it_sends) {
+  __shared__ uint64_t received;
+  if (T == 0) PTX("mbarrier.init.shared.b64 [%0], 1;" ::AT(&received));
+  set_up();
+  MEET;
+  if (T == 0) EXPECT(512);
+  if (T == 0) SEND;  // other
+  AWAIT(0);
+  if (T == 0) PTX("mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%0];" ::OVER_THERE(&received));
+  if (!bad) PTX("{ .reg .pred p; L: mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%0], 0; @!p bra L; }" ::AT(&received));
+  ((volatile int*)tile)[T] = 1;  // data-race
+  MEET;
+}
+KERNEL(cluster_sends_what_is_being_written) {
+  set_up();
+  MEET;
+  ((volatile int*)tile)[T] = 1;  // other
+  PTX("fence.proxy.async;" ::);
+  if (!bad) __syncthreads();
+  if (T == 0) EXPECT(512);
+  if (T == 0) SEND;  // data-race
+  AWAIT(0);
+  MEET;
+  ((volatile int*)tile)[T] = 2;
+}
 KERNEL(copies_past_the_end) {
   set_up();
   in += 1920 + 4 * bad;
@@ -102,7 +138,7 @@ KERNEL(forgets_to_initialise_an_mbarrier) {
   if (T == 0) EXPECT(0);  // uninitialised-read
 }
 
-#define CASES(X) X(reads_before_its_group_ends) X(reads_before_the_phase_completes) X(expects_one_of_two_tiles) X(expects_too_many_bytes) X(refills_a_tile_that_is_being_read) X(overwrites_what_wgmma_reads) X(overwrites_what_a_store_reads) X(copies_past_the_end) X(forgets_to_initialise_an_mbarrier)
+#define CASES(X) X(reads_before_its_group_ends) X(reads_before_the_phase_completes) X(expects_one_of_two_tiles) X(expects_too_many_bytes) X(refills_a_tile_that_is_being_read) X(overwrites_what_wgmma_reads) X(overwrites_what_a_store_reads) X(cluster_overwrites_what_it_sends) X(cluster_sends_what_is_being_written) X(copies_past_the_end) X(forgets_to_initialise_an_mbarrier)
 
 #else
 
@@ -155,7 +191,11 @@ KERNEL(reads_past_its_columns) {
   if (!fork()) {                                                                 \
     int *out, *in;                                                               \
     cudaMalloc(&out, 8192), cudaMalloc(&in, 8192), cudaMemset(in, 0, 8192);      \
-    kernel<<<1, 128>>>(out, in, atoi(words[1]));                                 \
+    unsigned blocks = strstr(#kernel, "cluster") ? 2 : 1;                        \
+    cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};         \
+    cluster.val.clusterDim = {blocks, 1, 1};                                     \
+    cudaLaunchConfig_t config = {blocks, 128, 0, 0, &cluster, blocks - 1};       \
+    cudaLaunchKernelEx(&config, kernel, out, in, atoi(words[1]));                \
     return !printf("%s\t%s\n", #kernel, cudaGetErrorName(cudaDeviceSynchronize())); \
   }                                                                              \
   wait(nullptr);

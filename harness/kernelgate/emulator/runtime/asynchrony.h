@@ -76,7 +76,8 @@ void reduce_into(const Issuer *by, char *to, const char *from, size_t size, uint
                  uint32_t type);
 /* Gives these bytes to each block that the copy goes to, and signals its mbarrier. */
 void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo);
-void watch_source(const Issuer *by, Place from, uint32_t size);
+/* `kind` is a PENDING. Returns the event of the read, or zero if it is not watched. */
+uint32_t watch_source(const Issuer *by, Place from, uint32_t size, uint32_t kind);
 
 /* The operands of a bulk copy. A tensor's coordinates follow. */
 enum {

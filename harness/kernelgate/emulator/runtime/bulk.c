@@ -125,11 +125,21 @@ void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo) 
   }
 }
 
-void watch_source(const Issuer *by, Place from, uint32_t size) {
-  if (from.block != by->warp->block) return;
+uint32_t watch_source(const Issuer *by, Place from, uint32_t size, uint32_t kind) {
+  if (from.block != by->warp->block) return 0;
   uint32_t reader =
-      begin_asynchronous(by->warp, from.block, 1u << by->lane, by->number, PENDING_STORE, false);
+      begin_asynchronous(by->warp, from.block, 1u << by->lane, by->number, kind, false);
   if (reader) read_range(by->warp, reader, from.offset, size);
+  return reader;
+}
+
+/* The source of a copy within a cluster is being read until the receiver's phase completes. */
+static const char *send_from(const Issuer *by, uint64_t address, uint32_t size) {
+  Place from = place_of(by, address, size, PIECE);
+  uint32_t reader = watch_source(by, from, size, PENDING_SEND);
+  if (reader)
+    end_at_mbarrier(by, place_of(by, operand(by, BULK_BARRIER), 8, 8), PENDING_SEND, reader);
+  return memory_at(from);
 }
 
 EXPORTED void kg_bulk_copy(Warp *warp, uint32_t mask, uint32_t number, const Bulk *how) {
@@ -143,12 +153,12 @@ EXPORTED void kg_bulk_copy(Warp *warp, uint32_t mask, uint32_t number, const Bul
     Stretch stretch = {by, other, .writes = how->stores};
     if (how->stores) {
       Place from = place_of(by, operand(by, BULK_SHARED), size, PIECE);
-      watch_source(by, from, size);
+      watch_source(by, from, size, PENDING_STORE);
       reduce_into(by, reach(&stretch, other, size), memory_at(from), size, how->reduction,
                   how->type);
     } else {
-      const char *from = how->is_within_shared ? memory_at(place_of(by, other, size, PIECE))
-                                               : reach(&stretch, other, size);
+      const char *from =
+          how->is_within_shared ? send_from(by, other, size) : reach(&stretch, other, size);
       deliver(by, how, from, (Cargo){.size = size, .counted = size});
     }
   }

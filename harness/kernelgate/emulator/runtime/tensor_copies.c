@@ -143,7 +143,7 @@ EXPORTED void kg_tensor_copy(Warp *warp, uint32_t mask, uint32_t number, const B
     if (how->stores && how->picks_rows && coordinate(&box, 0) < 0) give_up(warp, ENDING_LACKING);
     if (how->stores) {
       Place from = place_of(by, operand(by, BULK_SHARED), size, 128);
-      watch_source(by, from, size);
+      watch_source(by, from, size, PENDING_STORE);
       for (uint32_t row = 0; row < box.rows; row++) store_row(&box, row, from, staged);
     } else {
       for (uint32_t row = 0; row < box.rows; row++) load_row(&box, row, staged + row * box.pitch);

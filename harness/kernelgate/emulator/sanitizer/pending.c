@@ -2,7 +2,7 @@
 
    Its event has no time until a thread sees it end, by waiting for its group or for a phase of an
    mbarrier. Until then it races with everything, and from then on it is like that thread's own
-   access. What crosses from one block of a cluster to another is watched only by its receiver. */
+   access. Of a copy between two blocks of a cluster, each watches its own memory. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -89,7 +89,7 @@ void note_new_mbarrier(const Issuer *by, Place place) {
   for (Tie *tie = all->ties; tie < all->ties + all->tie_count; tie++) {
     if (tie->offset != place.offset) all->ties[kept++] = *tie;
     if (tie->offset == place.offset)
-      end_pending(place.block->watch, tie->warp, tie->kind, UINT32_MAX, tie->first, tie->last);
+      end_pending(tie->owner, tie->warp, tie->kind, UINT32_MAX, tie->first, tie->last);
   }
   all->tie_count = kept;
   mark_shared(place, sizeof(uint64_t));
@@ -110,10 +110,10 @@ void note_phase(const Issuer *by, Place place) {
 
 void end_at_mbarrier(const Issuer *by, Place place, uint32_t kind, uint32_t only) {
   if (!by->warp->worker->run->is_watched) return;
-  BlockWatch *watch = place.block->watch;
-  Asynchrony *all = &watch->asynchrony;
-  Tie tie = {place.offset, phases_of(by, place)->count, by->warp->index, kind,
-             only,         watch->next_event - 1};
+  BlockWatch *owner = (kind == PENDING_SEND ? by->warp->block : place.block)->watch;
+  Asynchrony *all = &place.block->watch->asynchrony;
+  uint32_t phase = phases_of(by, place)->count;
+  Tie tie = {place.offset, phase, by->warp->index, kind, only, owner->next_event - 1, owner};
   all->ties = grown(by->warp, all->ties, all->tie_count, &all->tie_room, sizeof(Tie));
   all->ties[all->tie_count++] = tie;
 }
@@ -128,8 +128,10 @@ void note_phase_seen(const Issuer *by, Place place) {
       all->ties[kept++] = *tie;
       continue;
     }
-    end_pending(watch, tie->warp, tie->kind, UINT32_MAX, tie->first, tie->last);
-    phases->completed.of[tie->warp] = ++watch->now;
+    end_pending(tie->owner, tie->warp, tie->kind, UINT32_MAX, tie->first, tie->last);
+    /* The sender learns of it when it next acquires anything. */
+    Clock *told = tie->owner == watch ? &phases->completed : &tie->owner->fenced;
+    told->of[tie->warp] = ++tie->owner->now;
   }
   all->tie_count = kept;
   if (place.block == by->warp->block) join(&watch_of(by->warp)->clock, &phases->completed);

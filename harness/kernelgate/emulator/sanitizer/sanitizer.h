@@ -108,6 +108,8 @@ typedef struct {
 /* That phase of that mbarrier ends what is pending of this warp and kind, within these events. */
 typedef struct {
   uint32_t offset, phase, warp, kind, first, last;
+  /* The block that has the events. Only a PENDING_SEND is another's than the mbarrier's. */
+  struct BlockWatch *owner;
 } Tie;
 
 /* An mbarrier: how many of its phases have completed, and what has arrived. */
