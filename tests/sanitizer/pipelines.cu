@@ -1,20 +1,5 @@
-// Faults of asynchronous instructions, marked as in faults.cu. `pipelines 0|1` runs each of its
-// target's kernels in a process of its own.
-#include <sys/wait.h>
-#include <unistd.h>
+// Faults of asynchronous instructions, to follow twins.cuh.
 
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-
-// `in` has 8 KiB of zeros.
-#define KERNEL(name) extern "C" __global__ void name(int* out, const int* in, int bad)
-#define T threadIdx.x
-#define PTX(...) asm volatile(__VA_ARGS__ : "memory")
-
-// nvcc blames a macro's instruction on the line that uses it.
-#define AT(variable) "r"((unsigned)__cvta_generic_to_shared(variable))
 #define EXPECT(size) PTX("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::AT(&bar), "r"(size))
 #define FETCH(to, size) \
   PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::AT(to), "l"(in), "r"(size), AT(&bar))
@@ -93,14 +78,8 @@ KERNEL(overwrites_what_a_store_reads) {
 }
 // These have two blocks, and each sends the start of its tile to the other.
 #define MEET PTX("barrier.cluster.arrive; barrier.cluster.wait;" ::)
-#define OVER_THERE(variable) "r"(in_the_other_block(variable))
 #define SEND \
   PTX("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], 512, [%2];" ::OVER_THERE(tile + 128), AT(tile), OVER_THERE(&bar))
-__device__ unsigned in_the_other_block(void* variable) {
-  unsigned address;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : AT(variable), "r"(blockIdx.x ^ 1));
-  return address;
-}
 KERNEL(cluster_overwrites_what_it_sends) {
   __shared__ uint64_t received;
   if (T == 0) PTX("mbarrier.init.shared.b64 [%0], 1;" ::AT(&received));
@@ -137,8 +116,6 @@ KERNEL(forgets_to_initialise_an_mbarrier) {
   if (!bad) set_up();
   if (T == 0) EXPECT(0);  // uninitialised-read
 }
-
-#define CASES(X) X(reads_before_its_group_ends) X(reads_before_the_phase_completes) X(expects_one_of_two_tiles) X(expects_too_many_bytes) X(refills_a_tile_that_is_being_read) X(overwrites_what_wgmma_reads) X(overwrites_what_a_store_reads) X(cluster_overwrites_what_it_sends) X(cluster_sends_what_is_being_written) X(copies_past_the_end) X(forgets_to_initialise_an_mbarrier)
 
 #else
 
@@ -183,21 +160,4 @@ KERNEL(reads_past_its_columns) {
   FREE;
 }
 
-#define CASES(X) X(leaks_tensor_memory) X(reads_sums_too_early) X(overwrites_what_tcgen05_reads) X(reads_past_its_columns)
-
 #endif
-
-#define RUN(kernel)                                                              \
-  if (!fork()) {                                                                 \
-    int *out, *in;                                                               \
-    cudaMalloc(&out, 8192), cudaMalloc(&in, 8192), cudaMemset(in, 0, 8192);      \
-    unsigned blocks = strstr(#kernel, "cluster") ? 2 : 1;                        \
-    cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};         \
-    cluster.val.clusterDim = {blocks, 1, 1};                                     \
-    cudaLaunchConfig_t config = {blocks, 128, 0, 0, &cluster, blocks - 1};       \
-    cudaLaunchKernelEx(&config, kernel, out, in, atoi(words[1]));                \
-    return !printf("%s\t%s\n", #kernel, cudaGetErrorName(cudaDeviceSynchronize())); \
-  }                                                                              \
-  wait(nullptr);
-
-int main(int, char** words) { CASES(RUN) }

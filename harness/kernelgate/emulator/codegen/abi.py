@@ -15,7 +15,9 @@ MAX_THREADS = 1024
 WIDEST_ACCESS = 32
 MOST_ELEMENTS = 8
 # How many loads the sanitizer tells apart as the origins of a value.
-ORIGINS = 64
+ORIGINS = 63
+# After a bit for each of those comes one for a value that has been through arithmetic.
+COMPUTED = ORIGINS
 # The registers that fit in the scratch memory, and how far apart a cluster's shared memories lie.
 MOST_WORDS, RANK_STRIDE = 136, 2**24
 # Among the roots of addresses, the module's variables count from here on.

@@ -34,8 +34,8 @@ INLINE char *memory_at(Place place) { return place.block->memory + place.offset;
 /* clusters.c */
 /* The block whose shared memory holds this address, or NULL. */
 Block *block_holding(const Warp *warp, uint64_t address);
-/* Fails if the address is in a block that the cluster does not have. */
-void check_rank(const Issuer *by, uint64_t address);
+/* The block within whose 16 MiB the address lies, or NULL. Fails if the cluster lacks that one. */
+Block *check_rank(const Issuer *by, uint64_t address);
 Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t alignment);
 Block *block_of_rank(const Issuer *by, uint32_t rank);
 bool cluster_has_arrived(const Fragment *waiter);

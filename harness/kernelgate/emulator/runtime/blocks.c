@@ -181,6 +181,7 @@ static void run_warps(Worker *worker) {
     if (!--block->unfinished) {
       if (block->tensor_units) check_tensor_memory_is_free(warp);
       if (block->cluster) block->cluster->running--;
+      if (block->cluster && run->is_watched) check_last_visitor(block);
       worker->finished++;
       if (warp->fuel < 0) account(worker, &warp->fuel), call_helpers(worker->run);
       if (run->stopped || block->cluster || !take_next(worker, block)) break;

@@ -13,10 +13,9 @@ Block *block_holding(const Warp *warp, uint64_t address) {
              : NULL;
 }
 
-void check_rank(const Issuer *by, uint64_t address) {
-  uint64_t offset = address - ((uintptr_t)by->warp->shared - by->warp->rank_offset);
-  if (by->warp->block->cluster && offset / RANK_STRIDE < LARGEST_CLUSTER)
-    block_of_rank(by, offset / RANK_STRIDE);
+Block *check_rank(const Issuer *by, uint64_t address) {
+  uint64_t rank = (address - ((uintptr_t)by->warp->shared - by->warp->rank_offset)) / RANK_STRIDE;
+  return by->warp->block->cluster && rank < LARGEST_CLUSTER ? block_of_rank(by, rank) : NULL;
 }
 
 Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t alignment) {
@@ -51,6 +50,7 @@ static void try_to_complete(Cluster *cluster, const Run *run) {
     }
   }
   __builtin_memset(cluster->arrived, 0, sizeof cluster->arrived);
+  if (run->is_watched) order_by_cluster(cluster, run);
 }
 
 bool cluster_has_arrived(const Fragment *waiter) {
@@ -70,5 +70,5 @@ EXPORTED void kg_cluster_wait(Warp *warp, uint32_t mask, uint32_t number) {
   if (part(warp, mask)) return;
   if (!cluster_has_arrived(begin_wait(warp, AT_CLUSTER, 0, number))) suspend(warp->worker);
   warp->worker->current->waiting = READY;
-  if (warp->worker->run->is_watched) kg_acquire(warp);
+  if (warp->worker->run->is_watched) join(&watch_of(warp)->clock, &warp->block->watch->met);
 }

@@ -28,7 +28,9 @@ static _Noreturn void refuse(Warp *warp, uint32_t lane, const Access *access, ui
                              Region region, bool writes) {
   char where[100] = "which is in no allocation";
   bool misaligned = address % access->size;
-  if (access->space == SPACE_GLOBAL) check_rank(&(Issuer){warp, lane, access->number}, address);
+  const Issuer *by = &(Issuer){warp, lane, access->number};
+  const Block *peer = access->space == SPACE_GLOBAL ? check_rank(by, address) : NULL;
+  if (peer && peer != warp->block) place_of(by, address, access->size, access->size);
   if (misaligned) {
     snprintf(where, sizeof where, "which is no multiple of %u", access->size);
   } else if (access->space == SPACE_SHARED) {

@@ -11,7 +11,9 @@
 #define EACH_LANE(lane, mask) \
   for (uint32_t left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1); left_ &= left_ - 1)
 
-enum { WARP = 32, MAX_THREADS = 1024, WIDEST_ACCESS = 32, MOST_ELEMENTS = 8, ORIGINS = 64 };
+enum { WARP = 32, MAX_THREADS = 1024, WIDEST_ACCESS = 32, MOST_ELEMENTS = 8 };
+/* The bits of an access's `sources`: one for each origin, and then a flag. */
+enum { ORIGINS = 63, COMPUTED = ORIGINS };
 enum { MOST_WORDS = 136, RANK_STRIDE = 1 << 24 };
 enum { SPACE_GLOBAL, SPACE_SHARED, SPACE_LOCAL };
 enum { WRAPPING_NONE, WRAPPING_UNSIGNED, WRAPPING_SIGNED };

@@ -18,7 +18,7 @@ static __attribute__((noinline)) void move_spot(Warp *warp, const Access *access
 INLINE Shadow *shadow_for(Visit *visit, uint64_t address, bool writes) {
   Spot *spot = visit->spot;
   if (visit->access->space == SPACE_SHARED) return &visit->warp->block->watch->shadow;
-  /* A block's memory has one Shadow for itself, and another for the rest of its cluster. */
+  /* The same shared memory may be another block's by now. */
   if (!spot->shadow || spot->shadow->is_shared || !holds(spot->shadow->region, address, 1))
     move_spot(visit->warp, visit->access, spot, address, writes);
   return spot->shadow;

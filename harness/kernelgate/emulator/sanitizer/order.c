@@ -28,6 +28,7 @@ void note_arrival(Warp *warp, uint32_t id) {
 
 void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps) {
   BlockWatch *watch = block->watch;
+  const Run *run = block->warps->worker->run;
   if (block->barriers[id].threads) {
     EACH_LANE(index, waiting_warps) join(&watch->warps[index].clock, &watch->barriers[id]);
     return;
@@ -36,7 +37,8 @@ void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps) {
     watch->fences = later(watch->fences, watch->warps[index].clock.fences);
   }
   watch->settled = ++watch->now;
-  forget_ended(watch);
+  if (run->cluster_size == 1) forget_ended(watch);
+  if (run->cluster_size > 1) watch->history.recent = watch->next_event;
   watch->shadow.has_readers &= watch->history.floor < watch->next_event;
 }
 
@@ -83,10 +85,23 @@ EXPORTED void kg_release(Warp *warp, uint32_t to_the_grid) {
   run->watch->fences++;
 }
 
-EXPORTED void kg_acquire(Warp *warp) {
-  Clock *clock = &watch_of(warp)->clock;
-  join(clock, &warp->block->watch->fenced);
-  clock->fences = warp->worker->run->watch->fences + 1;
+void acquire_into(Clock *clock, const Block *block) {
+  join(clock, &block->watch->fenced);
+  clock->fences = block->warps->worker->run->watch->fences + 1;
+}
+
+EXPORTED void kg_acquire(Warp *warp) { acquire_into(&watch_of(warp)->clock, warp->block); }
+
+/* A warp that has exited counts as arrived. */
+void order_by_cluster(const Cluster *cluster, const Run *run) {
+  Block *const *blocks = cluster->blocks;
+  for (uint32_t rank = 0; rank < run->cluster_size; rank++) {
+    for (Warp *warp = blocks[rank]->warps; warp < blocks[rank]->warps + run->warps; warp++) {
+      if (!warp->alive) kg_release(warp, true);
+    }
+  }
+  for (uint32_t rank = 0; rank < run->cluster_size; rank++)
+    acquire_into(&blocks[rank]->watch->met, blocks[rank]);
 }
 
 bool precedes_warp(const Warp *warp, const Event *event) {

@@ -98,13 +98,14 @@ void note_new_mbarrier(const Issuer *by, Place place) {
 void note_signal(const Issuer *by, Place place) {
   Phases *phases = phases_of(by, place);
   if (place.block == by->warp->block) return hand_over(by->warp, &phases->gathering);
-  kg_release(by->warp, false);
+  kg_release(by->warp, true);
   phases->hears_others = true;
 }
 
 void note_phase(const Issuer *by, Place place) {
   Phases *phases = phases_of(by, place);
   join(&phases->completed, &phases->gathering);
+  if (phases->hears_others) acquire_into(&phases->completed, place.block);
   phases->count++;
 }
 
@@ -135,7 +136,6 @@ void note_phase_seen(const Issuer *by, Place place) {
   }
   all->tie_count = kept;
   if (place.block == by->warp->block) join(&watch_of(by->warp)->clock, &phases->completed);
-  if (phases->hears_others) kg_acquire(by->warp);
 }
 
 void forget_ended(BlockWatch *watch) {

@@ -211,8 +211,9 @@ uint32_t check_read(const Visit *visit, Actor *writer) {
     doubtful = meet_rivals(visit, shadow->writers, false, read_after_write, writer);
   Cell cell = event_of(visit, false);
   if (!shadow->has_readers) shadow->has_readers = true;
-  fill(visit, shadow->first_readers, visit->first_lanes, cell,
-       shadow->history->floor << EVENT_SHIFT);
+  const History *past = shadow->history;
+  uint32_t stale = past->recent > past->floor ? past->recent : past->floor;
+  fill(visit, shadow->first_readers, visit->first_lanes, cell, stale << EVENT_SHIFT);
   fill(visit, shadow->last_readers, visit->last_lanes, cell, ~0u);
   return doubtful;
 }

@@ -46,8 +46,8 @@ static __attribute__((noinline)) void look_closer(Warp *warp, const Event *own, 
   Run *run = warp->worker->run;
   uint32_t lane = __builtin_ctz(own->lanes);
   /* An instruction that a whole warp makes is where its lanes meet. */
-  bool is_own = event->warp == warp->index && !event->is_of_no_thread &&
-                event->time != STILL_RUNNING && !~own->lanes;
+  bool is_own = event->block == (uint32_t)warp->block->number && event->warp == warp->index &&
+                !event->is_of_no_thread && event->time != STILL_RUNNING && !~own->lanes;
   if (is_own || precedes_warp(warp, event) || precedes_lane(warp, event, cell % WARP, lane)) {
     warp->worker->watch->harmless = cell >> EVENT_SHIFT;
     return;

@@ -27,6 +27,8 @@ typedef struct {
 typedef struct {
   Event *events;
   uint32_t floor;
+  /* Those before this are ordered within their block, and kept for the rest of its cluster. */
+  uint32_t recent;
 } History;
 
 /* What is known of one storage during a launch, or of a block's shared memory. */
@@ -81,6 +83,8 @@ typedef struct {
   /* For values that another thread of the block has written, with no order: that thread. */
   bool is_race;
   Actor writer;
+  /* In shared memory, if each lane's first byte was written. The rest may be a struct's padding. */
+  bool may_be_padding;
 } Origin;
 
 /* A warp's accesses before `of[warp]` are ordered before what its holder does next. So are those
@@ -130,8 +134,8 @@ typedef struct {
 } Asynchrony;
 
 typedef struct BlockWatch {
-  /* The second is for the other blocks of its cluster, and has no cells. */
-  Shadow shadow, remote;
+  /* It comes first, for `owner_of`. */
+  Shadow shadow;
   Asynchrony asynchrony;
   History history;
   uint32_t first_event, next_event, event_room;
@@ -139,10 +143,16 @@ typedef struct BlockWatch {
   uint32_t now, settled, fences;
   /* What fences have released within the block, and what has arrived at each named barrier. */
   Clock fenced, barriers[BARRIERS];
+  /* What had been released when its cluster's barrier last completed. */
+  Clock met;
   uint32_t barriers_in_use;
   size_t cell_room, bit_room, warp_room;
   WarpWatch *warps;
+  /* The last access to its memory by another block of the cluster. It has no lanes if none. */
+  Event visitor;
 } BlockWatch;
+
+INLINE BlockWatch *owner_of(const Shadow *shared) { return (BlockWatch *)shared; }
 
 typedef struct WorkerWatch {
   Spot *spots;
@@ -230,7 +240,14 @@ void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps);
 /* Whether all lanes of this event come before all of this warp, and whether these two lanes do. */
 bool precedes_warp(const Warp *warp, const Event *event);
 bool precedes_lane(const Warp *warp, const Event *event, uint32_t from, uint32_t to);
+/* Adds all that has been released by now, as this block sees it. */
+void acquire_into(Clock *clock, const Block *block);
 void kg_acquire(Warp *warp);
+void order_by_cluster(const Cluster *cluster, const Run *run);
+
+/* visitors.c. A block's shared memory must outlast all that the rest of its cluster does to it. */
+void note_visitor(Warp *warp, const Shadow *shared, const Event *event);
+void check_last_visitor(Block *block);
 
 /* unwritten.c. Taints are those of the Scratch. */
 void set_bits(const Visit *visit, uint8_t *bits, bool atomically);

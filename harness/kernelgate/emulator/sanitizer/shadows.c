@@ -131,7 +131,7 @@ Shadow *shadow_at(Warp *warp, uint64_t address, bool writes) {
   Shadow *shared = &warp->block->watch->shadow;
   if (holds(shared->region, address, 1)) return shared;
   Block *peer = run->cluster_size > 1 ? block_holding(warp, address) : NULL;
-  if (peer) return &peer->watch->remote;
+  if (peer) return &peer->watch->shadow;
   Region parameters = {(uintptr_t)run->grid->parameters, run->grid->program->parameter_bytes};
   if (holds(window(warp, SPACE_LOCAL), address, 1) || holds(parameters, address, 1)) return NULL;
   Storage storage = run->grid->watcher->storage_at(run->grid->context, address);
@@ -159,6 +159,7 @@ static __attribute__((noinline)) void make_room(Warp *warp, BlockWatch *watch) {
     memset(watch->asynchrony.tensor_writers, 0, sizeof watch->asynchrony.tensor_writers);
     watch->asynchrony.pending_count = watch->asynchrony.tie_count = 0;
     watch->first_event = watch->history.floor = watch->next_event = 1;
+    watch->history.recent = 0;
   } else if (watch->event_room == MOST_SHARED_EVENTS) {
     watch->history.floor = watch->next_event;
   } else {
@@ -188,13 +189,13 @@ Cell event_of(const Visit *visit, bool writes) {
                               true)
            << EVENT_SHIFT;
   uint32_t number = visit->spot->cell >> EVENT_SHIFT;
-  if (number >= past->floor && (!is_shared || number < block->next_event)) {
+  if (number >= past->floor && (!is_shared || number < owner_of(visit->shadow)->next_event)) {
     const Event *last = &past->events[number - past->floor];
     if (last->warp == warp->index && last->time == block->now && last->lanes == visit->mask &&
         last->block == (uint32_t)warp->block->number && last->instruction == visit->access->number)
       return visit->spot->cell;
   }
-  number = is_shared ? next_shared(warp, warp->block->watch) : next_global(warp);
+  number = is_shared ? next_shared(warp, owner_of(visit->shadow)) : next_global(warp);
   past->events[number - past->floor] = (Event){
       .block = warp->block->number,
       .lanes = visit->mask,
@@ -205,6 +206,8 @@ Cell event_of(const Visit *visit, bool writes) {
       .strength = visit->access->strength,
       .writes = writes,
   };
+  if (is_shared && visit->shadow != &block->shadow)
+    note_visitor(warp, visit->shadow, &past->events[number - past->floor]);
   atomic_thread_fence(memory_order_release);
   return visit->spot->cell = number << EVENT_SHIFT;
 }

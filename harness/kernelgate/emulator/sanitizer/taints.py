@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from kernelgate.emulator.codegen.abi import ORIGINS, Use
+from kernelgate.emulator.codegen.abi import COMPUTED, ORIGINS, Use
 from kernelgate.emulator.codegen.divergence import BlockFacts, Divergence
 from kernelgate.emulator.codegen.forms import inputs_of, outputs_of
 from kernelgate.emulator.codegen.ir import WARP, Emitter, Slot, Value
@@ -18,9 +18,10 @@ from kernelgate.emulator.ptx.model import Instruction, Operand, Register, leaves
 from kernelgate.emulator.sanitizer.dataflow import settle
 
 _LOADS = ("ld", "ldu", "ldmatrix")
+_MOVES = ("mov", "selp", "shfl", "prmt", "cvt", "bfe", "bfi", "shl", "shr", "and", "or")
 _UNWATCHED = ("param", "param::entry", "param::func", "const", "local")
 # These pack a bit of each lane into one word, where a taint by bytes would spread too far.
-_CLEANSING: tuple[str, ...] = ("atom", "bar", "barrier", "vote", "match", "redux")
+_CLEANSING: tuple[str, ...] = ("atom", "bar", "barrier", "vote", "match")
 # A product of padding is padding again, and which part of it is not followed.
 _CLEANSING += ("mma", "wmma", "wgmma", "tcgen05", "mbarrier")
 
@@ -56,6 +57,7 @@ class Taints:
                 found = 1 << self.origin_of(instruction)
         elif instruction.opcode not in _CLEANSING:
             found = self.sources(inputs_of(instruction))
+            found |= 1 << COMPUTED if found and instruction.opcode not in _MOVES else 0
         news = [each.name for each in outputs_of(instruction) if found & ~self._sources[each.name]]
         for name in news:
             self._sources[name] |= found

@@ -53,11 +53,8 @@ uint32_t unwritten_lanes(const Visit *visit) {
 }
 
 /* Then its taint was stored there, and the origin is that of the value. */
-static bool was_stored_to(const Visit *visit, uint32_t lane) {
-  const Shadow *shadow = visit->shadow;
-  return shadow->is_shared && shadow->writers &&
-         shadow->writers[offset_of(visit, lane) >> shadow->grain] >> EVENT_SHIFT >=
-             visit->warp->block->watch->first_event;
+static bool was_stored_to(const Shadow *shared, uint64_t offset) {
+  return shared->writers[offset >> shared->grain] >> EVENT_SHIFT >= owner_of(shared)->first_event;
 }
 
 void taint_lanes(const Visit *visit, uint32_t lanes, bool wholly) {
@@ -77,11 +74,18 @@ void note_origin(const Visit *visit, uint32_t lanes, const Actor *writer) {
   const Warp *warp = visit->warp;
   WorkerWatch *watch = warp->worker->watch;
   Origin *origin = &watch->origins[access->origin];
+  const Shadow *shadow = visit->shadow;
   uint32_t fresh = 0;
+  bool may_be_padding = shadow->is_shared;
   EACH_LANE(lane, lanes) {
-    if (was_stored_to(visit, lane)) continue;
+    uint64_t offset = offset_of(visit, lane);
+    if (shadow->is_shared) {
+      uint32_t written = __builtin_ctz(~bits_at(shadow->written, offset, access->size));
+      if (was_stored_to(shadow, offset + written)) continue;
+      may_be_padding &= written > 0;
+    }
     fresh |= 1u << lane;
-    origin->offsets[lane] = offset_of(visit, lane);
+    origin->offsets[lane] = offset;
   }
   if (!fresh) return;
   origin->stamp = ++watch->stamp;
@@ -89,7 +93,8 @@ void note_origin(const Visit *visit, uint32_t lanes, const Actor *writer) {
   origin->warp = warp->index;
   origin->lanes = fresh;
   origin->access = access;
-  origin->shadow = visit->shadow;
+  origin->shadow = shadow;
+  origin->may_be_padding = may_be_padding;
   origin->is_race = writer;
   if (writer) origin->writer = *writer;
 }
@@ -108,23 +113,6 @@ static uint32_t tainted_lanes(const Visit *visit) {
   return lanes;
 }
 
-/* Shared memory keeps a value's taint. What reaches global memory is a result. */
-void store_taints(const Visit *visit) {
-  const Access *access = visit->access;
-  Shadow *shadow = visit->shadow;
-  uint32_t lanes = tainted_lanes(visit), element = access->size / access->count;
-  if (shadow->written) set_bits(visit, shadow->written, !shadow->is_shared);
-  if (lanes && !shadow->is_shared)
-    kg_undefined(visit->warp, lanes, access->number, USE_RESULT, access->sources);
-  EACH_LANE(lane, shadow->is_shared ? lanes : 0) {
-    for (uint32_t byte = 0; byte < access->size; byte++) {
-      uint64_t offset = offset_of(visit, lane) + byte;
-      uint32_t bad = visit->warp->scratch->taints[byte / element][lane] >> byte % element % 8 & 1;
-      shadow->written[offset / 8] &= ~(bad << offset % 8);
-    }
-  }
-}
-
 /* The latest of this block's among `sources`. A value that came through shared memory has none. */
 static const Origin *origin_among(const Warp *warp, uint64_t sources) {
   const Origin *origins = warp->worker->watch->origins, *best = NULL;
@@ -135,6 +123,35 @@ static const Origin *origin_among(const Warp *warp, uint64_t sources) {
     if (origins[at].stamp && rank > best_rank) best = origins + at, best_rank = rank;
   }
   return best;
+}
+
+/* A struct is stored with its padding, which never comes first and is only moved. Padding that was
+   loaded by itself is told from a stray value by being in every lane. */
+static uint32_t less_padding(const Visit *visit, uint32_t lanes) {
+  uint64_t sources = visit->access->sources;
+  const Origin *origin = origin_among(visit->warp, sources);
+  if (!origin || !origin->shadow->is_shared) return lanes;
+  uint32_t leading = 0;
+  EACH_LANE(lane, lanes) leading |= (visit->warp->scratch->taints[0][lane] & 1u) << lane;
+  if (origin->may_be_padding) return sources >> COMPUTED ? leading : 0;
+  return leading || lanes != visit->mask ? lanes : 0;
+}
+
+/* Shared memory keeps a value's taint. What reaches global memory is a result. */
+void store_taints(const Visit *visit) {
+  const Access *access = visit->access;
+  Shadow *shadow = visit->shadow;
+  uint32_t lanes = tainted_lanes(visit), element = access->size / access->count;
+  if (shadow->written) set_bits(visit, shadow->written, !shadow->is_shared);
+  if (lanes && !shadow->is_shared && (lanes = less_padding(visit, lanes)))
+    kg_undefined(visit->warp, lanes, access->number, USE_RESULT, access->sources);
+  EACH_LANE(lane, shadow->is_shared ? lanes : 0) {
+    for (uint32_t byte = 0; byte < access->size; byte++) {
+      uint64_t offset = offset_of(visit, lane) + byte;
+      uint32_t bad = visit->warp->scratch->taints[byte / element][lane] >> byte % element % 8 & 1;
+      shadow->written[offset / 8] &= ~(bad << offset % 8);
+    }
+  }
 }
 
 EXPORTED void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t use,

@@ -70,7 +70,6 @@ bool watch_block(const Run *run, Block *block) {
       .is_shared = true,
       .history = &watch->history,
   };
-  watch->remote = (Shadow){shadow->region, shadow->base, shadow->written, .is_shared = true};
   watch->warps = with_room(watch->warps, &watch->warp_room, run->warps * sizeof(WarpWatch));
   return cells && shadow->written && watch->warps;
 }
@@ -79,7 +78,8 @@ void begin_block(Worker *worker, Block *block) {
   BlockWatch *watch = block->watch;
   watch->first_event = watch->history.floor = watch->next_event;
   watch->now = watch->settled = watch->fences = watch->barriers_in_use = 0;
-  watch->fenced = (Clock){0};
+  watch->fenced = watch->met = (Clock){0};
+  watch->visitor.lanes = watch->history.recent = 0;
   memset(&watch->asynchrony.pending_count, 0,
          sizeof(Asynchrony) - offsetof(Asynchrony, pending_count));
   watch->shadow.has_readers = false;

@@ -75,7 +75,9 @@ def atomic(step: Step) -> None:
     targets = step.items(0) if first else []
     if any(len(each) != count for each in (*lists, targets) if each):
         raise step.damaged()
-    addresses = access.prepare_atomic(list(map(step.taint, lists[-1])), replaces=how == "exch")
+    # Cooperative groups set up their barriers by clearing one bit at a time.
+    replaces = how in ("exch", "and")
+    addresses = access.prepare_atomic(list(map(step.taint, lists[-1])), replaces)
     data = step.spill(*(step.get(each, type_) for items in lists for each in items))
     with step.ir.each_lane(step.mask) as lane:
         start = (addresses + lane * 8).load("ptr")

@@ -163,6 +163,12 @@ def reduce(step: Step) -> None:
 
     total = _fold(step, values.view(own.kind), start.spread(), add)
     step.set(total.lane(step.mask.intrinsic("cttz", flag=True)) if members.lanes == 1 else total)
+    taint = own_taint(step, 1)
+    # The bitwise ones are used as votes are.
+    if taint is None or how in ("and", "or", "xor"):
+        step.set_taint(None)
+    else:
+        step.set_taint((members & taint.differs(0).as_mask()).differs(0).signed.to("u8") & 15)
 
 
 @instruction("elect", agreement=Agreement.NEVER)

@@ -1,0 +1,53 @@
+"""Asynchronous instructions, clusters and groups: each kernel with a fault and without."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from hardware.sanitizer import marked_lines
+
+pytestmark = pytest.mark.compiles
+WORDS = {
+    "reads_before_the_phase_completes": "of the shared variable `tile` while the asynchronous write of thread (0, 0, 0)",
+    "expects_too_many_bytes": "was told to expect 16 bytes more than have come",
+    "overwrites_what_wgmma_reads": "while the asynchronous read of",
+    "leaks_tensor_memory": "ends with 32 columns not freed",
+    "reads_sums_too_early": "reads tensor memory while",
+    "cluster_reads_too_early": "of the shared variable `tile`",
+    "cluster_reads_a_block_that_has_exited": "block 1 of its cluster, which may have exited",
+    "cluster_exits_while_it_is_read": "block 1 of its cluster, which may have exited",
+    "cluster_overruns_the_other_block": "4 bytes of shared memory",
+}
+
+
+def read(name):
+    return Path(__file__).with_name(name).read_text()
+
+
+SHARED, SM90, SM100, _ = re.split(r"(?m)^#(?:if|else|endif).*\n", read("pipelines.cu"))
+GROUPS = "#include <cooperative_groups.h>\n#include <cooperative_groups/reduce.h>\n"
+
+
+@pytest.mark.parametrize(
+    ("arch", "headers", "kernels"),
+    [("90", "", SHARED + SM90), ("100", "", SHARED + SM100), ("90", GROUPS, read("groups.cu"))],
+    ids=["sm90 pipelines", "sm100 pipelines", "groups"],
+)
+def test_each_fault_is_one_error_at_its_line_and_its_twin_is_clean(shop, arch, headers, kernels):
+    names = re.findall(r"(?m)^KERNEL\((\w+)\)", kernels)
+    calls = "".join(f'run({name}, "{name}", atoi(words[1]));' for name in names)
+    main = f"int main(int, char** words) {{{calls}}}"
+    source = f"{headers}{read('twins.cuh')}{kernels}{main}"
+    program = shop.program(source, [f"sm_{arch}a", f"compute_{arch}a"], "-lineinfo")
+    healthy, faulty = (shop.execute(f"sm{arch}", program, bad) for bad in (0, 1))
+    assert (healthy.report.cells[0].findings, healthy.report.cells[0].evidence) == ((), "emulated")
+    assert healthy.stdout == "".join(f"{name}\tcudaSuccess\n" for name in names)
+    findings = faulty.findings(f"sm{arch}", "launch")
+    assert [each.subject for each in findings] == names, faulty.stderr
+    for finding in findings:
+        marked = marked_lines(finding.subject, source)
+        named = {int(each) for each in re.findall(r"code\.cu:(\d+)", finding.message)}
+        assert finding.code in marked, finding.message
+        assert named >= set(marked.values()), finding.message
+        assert WORDS.get(finding.subject, "") in finding.message
