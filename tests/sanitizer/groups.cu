@@ -1,4 +1,4 @@
-// Faults of clusters, cooperative groups and loads of several values, to follow twins.cuh.
+// Faults of clusters, cooperative groups and copies of several values, to follow twins.cuh.
 
 #define B blockIdx.x
 #define CLUSTER cooperative_groups::this_cluster()
@@ -82,6 +82,9 @@ KERNEL(sums_a_vector_whose_end_is_unwritten) {
   __syncthreads();
   int4 four = ((int4*)tile)[T];  // uninitialised-read
   out[T] = four.x + four.y + four.z + four.w;
+}
+KERNEL(copies_a_byte_too_many) {
+  if (T == 0) memcpy(out + 1920, in, 512 + bad);  // illegal-address
 }
 struct __align__(16) Padded {
   int x, y, z;

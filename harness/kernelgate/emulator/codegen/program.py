@@ -37,7 +37,8 @@ class ProgramTables:
     def number_of(self, instruction: Instruction) -> int:
         if instruction not in self._numbers:
             self._numbers[instruction] = len(self.blamed)
-            self.blamed.append(Located(instruction.mnemonic, instruction.lines))
+            lines = instruction.lines or instruction.blamed_lines
+            self.blamed.append(Located(instruction.mnemonic, lines))
         return self._numbers[instruction]
 
     def function(self, routine: str) -> str:

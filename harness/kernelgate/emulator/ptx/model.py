@@ -88,6 +88,8 @@ class Instruction:
     guard: Register | None = None
     # Its own line, and then each call that it was inlined at. Empty without -lineinfo.
     lines: tuple[SourceLine, ...] = ()
+    # Code that the compiler made up or merged is at line 0. A fault there has the last lines given.
+    blamed_lines: tuple[SourceLine, ...] = ()
 
     @property
     def mnemonic(self) -> str:

@@ -62,10 +62,11 @@ class _Body:
     def __init__(self, files: Mapping[int, str]) -> None:
         self._files = files
         self._scopes = [BraceScope()]
-        self._statements: list[Label | tuple[str, BraceScope, Lines]] = []
+        self._statements: list[Label | tuple[str, BraceScope, Lines, Lines]] = []
         self._variables: dict[str, Variable] = {}
         self._targets: dict[str, tuple[str, BraceScope]] = {}
         self._lines: Lines = ()
+        self._last_given: Lines = ()
         self._lines_at: dict[tuple[str, ...], Lines] = {}
 
     def read(self, text: str) -> None:
@@ -92,7 +93,7 @@ class _Body:
 
     def _add(self, statement: str, scope: BraceScope) -> None:
         if statement[0] != ".":
-            self._statements.append((statement, scope, self._lines))
+            self._statements.append((statement, scope, self._lines, self._last_given))
         elif statement.startswith(".reg"):
             _declare_registers(statement, scope)
         elif statement.startswith(".branchtargets"):
@@ -118,6 +119,7 @@ class _Body:
         own, *callers = (self._line(*place[:2]) for place in places[:2])
         outer = self._lines_at.get(places[1], callers[0]) if callers else ()
         self._lines = self._lines_at[places[0]] = own + outer[-_DEEPEST_INLINING:]
+        self._last_given = self._lines or self._last_given
 
     def _line(self, file: str, line: str) -> Lines:
         known = int(file) in self._files and int(line)
@@ -148,7 +150,7 @@ def _declare_registers(text: str, scope: BraceScope) -> None:
             scope.registers[found[1]] = WIDTHS[words[-1]]
 
 
-def _instruction(text: str, scope: BraceScope, lines: Lines) -> Instruction:
+def _instruction(text: str, scope: BraceScope, lines: Lines, blamed: Lines) -> Instruction:
     found = _INSTRUCTION.fullmatch(text)
     if not found:
         raise BadPtxError("this is no instruction", text)
@@ -157,4 +159,4 @@ def _instruction(text: str, scope: BraceScope, lines: Lines) -> Instruction:
         raise BadPtxError("this guard is no predicate", text)
     modifiers = tuple("".join(found[3].split()).split(".")[1:])
     operands = tuple(map(scope.operand, split_list(found[4])))
-    return Instruction(found[2], modifiers, operands, guard, lines)
+    return Instruction(found[2], modifiers, operands, guard, lines, blamed)
