@@ -105,6 +105,13 @@ def test_a_launch_over_the_budget_is_named_and_the_command_finishes(shop, progra
     bad.assert_refused(2, "KERNELGATE_BUDGET is 'lots'")
 
 
+def test_a_large_launch_is_left_out_only_where_its_values_are_unknown(shop, program):
+    run = shop.execute("sm90", program, "unknown")
+    assert [each["ran"] for each in run.launches] == [False, True, *[False] * 4, True]
+    assert run.launches[2]["why"].startswith("it is large, and works on values from an earlier")
+    assert (run.code, cell(run).evidence) == (0, "virtual")
+
+
 @pytest.mark.parametrize(
     ("words", "code", "error", "line"),
     [

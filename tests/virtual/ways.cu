@@ -127,6 +127,13 @@ int main(int, char** words) {
   if (way == "arch") says_its_arch<<<1, 4>>>(x);
   if (way == "texture") reads_a_texture<<<1, 4>>>(x, 0);
   if (way == "long") works_long<<<1, 4>>>(x, 1000001);
+  if (way == "unknown") {
+    int* known;
+    cudaMalloc(&known, sizeof got);
+    reads_a_texture<<<1, 4>>>(x, 0);
+    works_long<<<1, 4>>>(x, 10);
+    for (int* each : {x, x, x, x, known}) works_long<<<1, 4>>>(each, 10000000);
+  }
   if (way == "huge") counts<<<dim3(1 << 30, 1000), 4>>>(x);
   if (way == "write") writes_at<<<1, 1>>>(x, atoi(words[2])), counts<<<1, 4>>>(x);
   if (way == "host") writes_at<<<1, 1>>>(got, 0);

@@ -62,6 +62,8 @@ class Fate(IntEnum):
     AFTER_FAULT = 10
     # It stopped at a descriptor or a tensor map.
     LACKING = 11
+    # It has passed the smaller budget of a launch that reads unknown values.
+    LARGE_AND_UNKNOWN = 12
 
 
 # The messages that each side sends, each with the type of its reply.

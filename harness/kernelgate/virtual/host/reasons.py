@@ -34,6 +34,9 @@ REASONS: dict[Fate | str, Reason] = {
     Fate.ON_UNKNOWN_VALUES: Reason(
         "it stopped on values from an earlier kernel that was not run", _CAUSE
     ),
+    Fate.LARGE_AND_UNKNOWN: Reason(
+        "it is large, and works on values from an earlier kernel that was not run", _CAUSE
+    ),
     Fate.AFTER_UNRUN: Reason("an earlier kernel of the same op was not run", _CAUSE),
     Fate.LACKING: Reason(
         "the emulator lacks what one of its tensor maps or matrix descriptors asks for",

@@ -32,6 +32,10 @@ static Region window_in(Region region, uint64_t address) {
   return (Region){start, end - start};
 }
 
+/* A run on unknown values proves nothing. A small one still gives the program something to go on
+   with, and a large one only costs time. */
+enum { UNKNOWN_BUDGET_DIVISOR = 1000 };
+
 Region reach_for(void *context, uint64_t address, bool writes) {
   Reach *reach = context;
   LOCKED;
@@ -44,7 +48,10 @@ Region reach_for(void *context, uint64_t address, bool writes) {
     return reach->capture && writes ? region : mapping_at(address, writes);
   }
   region = reachable_part(region, address);
-  reach->met_unknown |= kernelgate_is_unknown(region);
+  if (!reach->met_unknown && kernelgate_is_unknown(region)) {
+    reach->met_unknown = true;
+    *reach->budget /= UNKNOWN_BUDGET_DIVISOR;
+  }
   if (region.size && writes && reach->capture) region = window_in(region, address);
   if (writes && !overlaps(&reach->written, region)) {
     add_region(&reach->written, region);

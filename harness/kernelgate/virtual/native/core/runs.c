@@ -82,6 +82,7 @@ static Fate fate_after(const Launch *launch, const GridResult *result, const Rea
   for (uint32_t at = 0; is_blamed && at < result->finding_count; at++) {
     report_fault(launch, &result->findings[at], CUDA_SUCCESS);
   }
+  if (result->ending == ENDING_OVER_BUDGET && reach->met_unknown) return FATE_LARGE_AND_UNKNOWN;
   if (result->ending == ENDING_TOO_LARGE || result->ending == ENDING_OVER_BUDGET) {
     code->attempts = code->too_large == launch->ruling ? code->attempts + 1 : 1;
     code->too_large = launch->ruling;
@@ -97,9 +98,9 @@ static Fate fate_after(const Launch *launch, const GridResult *result, const Rea
 }
 
 static Fate emulate(const Launch *launch, Graph *capture, bool is_replay) {
-  Reach reach = {launch, capture, is_replay, .stream = working_stream()};
-  GridResult result;
   Grid grid = launch->grid;
+  Reach reach = {launch, capture, is_replay, .stream = working_stream(), .budget = &grid.budget};
+  GridResult result;
   grid.context = &reach;
   if (capture) grid.covered = NULL, grid.output = NULL;
   int64_t start = now();

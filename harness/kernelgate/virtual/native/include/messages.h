@@ -35,6 +35,7 @@ typedef enum {
   FATE_AFTER_UNRUN = 9,
   FATE_AFTER_FAULT = 10,
   FATE_LACKING = 11,
+  FATE_LARGE_AND_UNKNOWN = 12,
 } Fate;
 
 typedef struct {

@@ -77,6 +77,8 @@ typedef struct {
   bool is_replay;
   /* NULL during a capture. */
   const Stream *stream;
+  /* That of the running Grid. */
+  int64_t *budget;
   Regions written;
   Print *prints;
   size_t print_count;
