@@ -71,6 +71,14 @@ KERNEL(two_warps_do_not_meet) {
   out[T] = tile[T ^ 32];  // data-race
   out[128 + T] = cooperative_groups::reduce(pair, in[T], cooperative_groups::plus<int>());
 }
+// Triton fuses the product into the first sum, so the lanes' totals differ in their last bits.
+KERNEL(all_lanes_store_their_sum) {
+  float a = T & 16 ? 1000.1f : -1000.3f, b = 1.f / (T % 16 + 3 + in[T]);
+  float sum = fmaf(a, b, __shfl_xor_sync(~0u, a * b, 16));
+  for (int step = 8; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
+  ((float*)out)[0] = sum;
+  ((float*)out)[1 + T / 32] = bad ? __shfl_down_sync(~0u, (float)T, 1) : 0;  // data-race
+}
 KERNEL(reduces_an_unwritten_value) {
   if (T < 32 - bad) tile[T] = T;
   __syncthreads();

@@ -134,6 +134,8 @@ typedef struct {
 
   /* The rest is for the sanitizer. `sanitizer/plan.py` explains the strengths. */
   bool is_watched, is_asynchronous;
+  /* Lanes that store a warp's sum to one address agree, although they have rounded differently. */
+  bool is_warps_sum;
   uint8_t strength, count;
   /* A load's bit in `sources`, which has those of the loads that a stored value may come from. */
   uint8_t origin;

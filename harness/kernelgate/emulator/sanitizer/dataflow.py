@@ -32,3 +32,19 @@ def feeding(instructions: Sequence[Instruction], names: Iterable[str]) -> set[st
     for name in found:
         found += sources.pop(name, ())
     return set(found)
+
+
+def fed_by(instructions: Sequence[Instruction], starts: Iterable[Instruction]) -> set[str]:
+    """The results of these, and all that is computed from them in registers."""
+    found = {result.name for each in starts for result in outputs_of(each)}
+
+    def update(instruction: Instruction) -> bool:
+        if instruction.opcode == "ld" or found.isdisjoint(e.name for e in inputs_of(instruction)):
+            return False
+        before = len(found)
+        found.update(each.name for each in outputs_of(instruction))
+        return len(found) > before
+
+    if found:
+        settle(instructions, update)
+    return found

@@ -19,9 +19,9 @@ from kernelgate.emulator.codegen.flow import BasicBlock
 from kernelgate.emulator.codegen.forms import inputs_of, outputs_of
 from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.codegen.registers import Symbols
-from kernelgate.emulator.ptx.model import Address, Instruction
+from kernelgate.emulator.ptx.model import Address, Instruction, Register, leaves
 from kernelgate.emulator.sanitizer import Checks
-from kernelgate.emulator.sanitizer.dataflow import feeding
+from kernelgate.emulator.sanitizer.dataflow import fed_by, feeding
 from kernelgate.emulator.sanitizer.roots import Roots
 
 ANYWHERE = 0, ones(32)
@@ -100,6 +100,24 @@ class AccessPlan:
             for operand in each.operands
             if isinstance(operand, Address)
         }
+
+    def stores_a_warps_sum(self, instruction: Instruction) -> bool:
+        """A butterfly gives every lane the sum. Its last bits differ if a product was fused in."""
+        stored = leaves(instruction.operands[1]) if instruction.opcode == "st" else ()
+        return any(isinstance(each, Register) and each.name in self._warp_sums for each in stored)
+
+    @cached_property
+    def _warp_sums(self) -> set[str]:
+        all_ = self._instructions
+        swapped = fed_by(all_, (each for each in all_ if "bfly" in each.modifiers))
+        sums = (
+            each
+            for each in all_
+            if each.opcode in ("add", "fma")
+            and each.modifiers[-1].startswith(("f", "bf"))
+            and any(term.name in swapped for term in inputs_of(each))
+        )
+        return fed_by(all_, sums)
 
     def bypassed(self, block: BasicBlock) -> list[Instruction]:
         """The waits that only some paths to this block pass, and that never follow it."""

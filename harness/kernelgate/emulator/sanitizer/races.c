@@ -164,8 +164,13 @@ static bool changes_nothing(const Visit *visit, const Rival *rival, const uint8_
   if (!rows) return false;
   const Shadow *shadow = visit->shadow;
   uint64_t offset = rival->index << shadow->grain;
-  const uint8_t *value =
-      rows + rival->lane * visit->access->size + (offset - offset_of(visit, rival->lane));
+  uint64_t start = offset_of(visit, rival->lane);
+  /* The highest lane's value is the one that stays. */
+  uint32_t last = rival->lane;
+  EACH_LANE(lane, visit->access->is_warps_sum ? visit->mask : 0) {
+    if (offset_of(visit, lane) == start) last = lane;
+  }
+  const uint8_t *value = rows + last * visit->access->size + (offset - start);
   return !memcmp(value, (const void *)(shadow->base + offset), 1u << shadow->grain);
 }
 
@@ -238,7 +243,8 @@ static uint32_t check_twins(const Visit *visit, const uint8_t *rows, Cell cell) 
     uint64_t index = offset_of(visit, lane) >> visit->shadow->grain;
     Cell last = visit->shadow->writers[index];
     if (last == (cell | lane) || last >> EVENT_SHIFT != cell >> EVENT_SHIFT) continue;
-    if (!memcmp(rows + lane * size, rows + lane_in(last) * size, size)) {
+    if (visit->access->is_warps_sum ||
+        !memcmp(rows + lane * size, rows + lane_in(last) * size, size)) {
       agreeing |= 1u << lane_in(last);
     } else if (visit->access->strength == STRENGTH_PLAIN) {
       report(visit, &(Rival){lane, index, last, event_in(visit, last)}, true);

@@ -66,6 +66,7 @@ class AccessWatch:
         return [
             ("i8", int(self.is_on)),
             ("i8", int(self._is_asynchronous)),
+            ("i8", int(self.is_on and step.function.plan.stores_a_warps_sum(step.instruction))),
             ("i8", self.strength.value),
             ("i8", self._count),
             ("i8", step.function.taints.origin_of(step.instruction)),
