@@ -65,10 +65,12 @@ def _evaluate(exchange: Exchange[EngineRequest, EngineAnswer]) -> None:
     settle()
     if asked := request.comparison:
         from kernelgate.probes.log_probs import compare
+        from kernelgate.probes.watch import find_references
 
         exchange.stage("reading the questions to compare on")
         texts = data.questions(asked.questions)
-        exchange.answer.compared = compare(model, asked, texts, calls, exchange.stage)
+        references = find_references(asked.op_references, request.model.ops)
+        exchange.answer.compared = compare(model, references, texts, calls, exchange.stage)
     exchange.answer.scores, exchange.answer.calls = scores, dict(calls.counts)
     exchange.save()
 

@@ -11,9 +11,9 @@ from kernelgate.config.accuracy import KV_CACHES
 from kernelgate.probes import logits
 from kernelgate.probes.calls import Calls
 from kernelgate.probes.common import settle
-from kernelgate.probes.messages import EngineCompared, Measured, Reference, ToCompare
+from kernelgate.probes.messages import EngineCompared, Measured, Reference
 from kernelgate.probes.tensors import DTYPES
-from kernelgate.probes.watch import Watch, find_references
+from kernelgate.probes.watch import Watch
 
 # The most that the engine gives, unless it is told otherwise.
 _LIKELIEST = 20
@@ -67,7 +67,7 @@ def _kl(exact: Sequence[Any], others: Sequence[Any]) -> list[list[float]]:
 
 def compare(
     backend: Any,
-    asked: ToCompare,
+    references: dict[str, str],
     texts: Sequence[tuple[str, str]],
     calls: Calls,
     stage: Callable[[str, bool], None],
@@ -78,7 +78,6 @@ def compare(
     dtype = next(name for name, each in DTYPES.items() if each == config.model_config.dtype)
     if cache not in KV_CACHES:
         raise ValueError(f"the rounding of a {cache} cache is not known here. Set compare = 0.")
-    references = find_references(asked.op_references, asked.ops)
     watch = Watch(calls, references, dtype, None)
     watch.phase = "inference"
     stage("the engine gives its log-probabilities", True)

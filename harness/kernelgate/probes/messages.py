@@ -189,7 +189,6 @@ class ToCompare(Struct, frozen=True):
 
     questions: int
     op_references: dict[str, str]
-    ops: tuple[str, ...]
 
 
 class EngineRequest(Struct, frozen=True):

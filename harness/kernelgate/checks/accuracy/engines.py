@@ -45,7 +45,7 @@ def _ask(
 ) -> EngineAnswer | runs.Ending:
     modules = [*context.installed.own_packages, *context.matrix.modules]
     model = runs.request_for(context, "gsm8k" in asked.tasks or bool(settings.compare))
-    compared = ToCompare(settings.compare, settings.op_references, model.ops)
+    compared = ToCompare(settings.compare, settings.op_references)
     request = EngineRequest(
         model=model,
         backend=asked.backend,
