@@ -83,13 +83,13 @@ KERNEL(reduces_an_unwritten_value) {
   if (T < 32 - bad) tile[T] = T;
   __syncthreads();
   int most = __reduce_max_sync(~0u, tile[T]);  // uninitialised-read
-  if (T == 0) *out = most;
+  if (T == 0) *out = most;  // other
 }
 KERNEL(sums_a_vector_whose_end_is_unwritten) {
   for (int at = T; at < 512 - bad; at += 128) tile[at] = at;
   __syncthreads();
   int4 four = ((int4*)tile)[T];  // uninitialised-read
-  out[T] = four.x + four.y + four.z + four.w;
+  out[T] = four.x + four.y + four.z + four.w;  // other
 }
 KERNEL(copies_a_byte_too_many) {
   if (T == 0) memcpy(out + 1920, in, 512 + bad);  // illegal-address
@@ -104,5 +104,5 @@ KERNEL(copies_a_struct_with_its_padding) {
   __syncthreads();
   Padded own = all[127 - T];  // uninitialised-read
   ((Padded*)out)[T] = own;
-  out[512 + T] = own.z * 3;
+  out[512 + T] = own.z * 3;  // other
 }

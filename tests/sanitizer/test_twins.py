@@ -48,6 +48,5 @@ def test_each_fault_is_one_error_at_its_line_and_its_twin_is_clean(shop, arch, h
     for finding in findings:
         marked = marked_lines(finding.subject, source)
         named = {int(each) for each in re.findall(r"code\.cu:(\d+)", finding.message)}
-        assert finding.code in marked, finding.message
-        assert named >= set(marked.values()), finding.message
+        assert (finding.code in marked, named) == (True, set(marked.values())), finding.message
         assert WORDS.get(finding.subject, "") in finding.message
