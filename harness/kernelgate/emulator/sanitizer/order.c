@@ -37,8 +37,11 @@ void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps) {
     watch->fences = later(watch->fences, watch->warps[index].clock.fences);
   }
   watch->settled = ++watch->now;
-  if (run->cluster_size == 1) forget_ended(watch);
-  if (run->cluster_size > 1) watch->history.recent = watch->next_event;
+  if (run->cluster_size > 1) {
+    watch->history.recent = watch->next_event;
+  } else {
+    forget_ended(watch);
+  }
   watch->shadow.has_readers &= watch->history.floor < watch->next_event;
 }
 
