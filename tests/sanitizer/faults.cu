@@ -143,6 +143,32 @@ KERNEL(stages_fresh_in_shared) {
   __syncthreads();
   out[T] = tile[255 - T] + 1;
 }
+// In these, only the first 50 values of `in` are written, and the healthy twin uses no others.
+KERNEL(stages_fresh_on_the_stack) {
+  int own[64];
+  for (int at = 0; at < 64; at++) own[at ^ out[T]] = in[at];  // uninitialised-read
+  out[T] = own[T % (bad ? 64 : 50)];
+}
+__device__ __noinline__ int doubled(int value) { return 2 * value; }
+KERNEL(passes_fresh_to_a_function) {
+  int twice = doubled(in[T % 64]);  // uninitialised-read
+  out[T] = bad || T % 64 < 50 ? twice : 0;
+}
+__device__ __noinline__ void exchange(int* one, int* other) {
+  int kept = *one;
+  *one = *other, *other = kept;
+}
+KERNEL(swaps_fresh_through_pointers) {
+  int first = in[T % 64];  // uninitialised-read
+  int second = T;
+  exchange(&first, &second);
+  __syncthreads();
+  exchange(out + T, bad ? &second : &first);
+}
+KERNEL(votes_on_fresh) {
+  bool is_set = in[T % 64] != 0;  // uninitialised-read
+  out[T] = __any_sync(ALL, is_set | (!bad && T % 32 == 0));
+}
 KERNEL(counts_in_unwritten_shared) {
   __shared__ int bins[8];
   if (T < 8 - bad) bins[T] = 0;
@@ -423,6 +449,10 @@ const struct {
     CASE(sums_unwritten_shared, one_block),
     CASE(masks_by_multiplying, one_block),
     CASE(stages_fresh_in_shared, on_fresh),
+    CASE(stages_fresh_on_the_stack, on_half_fresh),
+    CASE(passes_fresh_to_a_function, on_half_fresh),
+    CASE(swaps_fresh_through_pointers, on_half_fresh),
+    CASE(votes_on_fresh, on_half_fresh),
     CASE(counts_in_unwritten_shared, one_block),
     CASE(reads_before_the_barrier, one_block),
     CASE(refills_before_the_barrier, one_block),

@@ -43,6 +43,22 @@ KERNEL(masks_padding_in_every_way) {
   if (valid && value > 3) own[3] = __shfl_sync(__activemask(), value, T % 32);
 }
 
+__device__ __noinline__ int tripled(int value) {
+  asm volatile("" ::: "memory");
+  return 3 * value;
+}
+KERNEL(drops_padding_after_calls_and_votes) {
+  int own[8], at = 0;
+  for (; at < 8; at++) own[at ^ in[0]] = fresh[96 + at];
+  for (at = in[4]; at < in[8]; at++) own[at] = at;
+  int padded = tripled(fresh[T]);
+  int* made = T == 100 ? (int*)malloc(4) : nullptr;
+  if (made) *made = 1, free(made);
+  int has_none = __all_sync(~0u, T % 32 && fresh[T]);
+  int first = __ballot_sync(~0u, fresh[96 + T % 32]) & 15;
+  out[blockIdx.x * 256 + T] = own[T % 8] + (T < 100 ? padded : tripled(T)) + has_none + first;
+}
+
 KERNEL(adds_pairs_of_which_one_is_padding) {
   __shared__ __align__(4) half tile[512];
   tile[2 * T] = in[T];
@@ -147,6 +163,7 @@ int main() {
   RUN(spare_threads_return_early);
   RUN(threads_leave_a_loop_at_different_times);
   RUN(masks_padding_in_every_way);
+  RUN(drops_padding_after_calls_and_votes);
   RUN(adds_pairs_of_which_one_is_padding);
   RUN(retries_a_compare_and_swap);
   RUN(the_last_block_sums);

@@ -137,9 +137,9 @@ class Access:
     def taints(self) -> list[Value | None]:
         """Of each element that `load` is about to give."""
         self.watch.check_address(self._mask)
-        if not self.watch.is_on:
+        if not (self.watch.is_on or self.watch.is_on_the_stack):
             return [None] * self._count
-        start = self._call("kg_watch_load", "ptr")
+        start = self._call("kg_watch_load" if self.watch.is_on else "kg_watch_stack_load", "ptr")
         if affine.is_uniform(self._address.form):
             start += self._mask.intrinsic("cttz", flag=True)
         lanes = 1 if affine.is_uniform(self._address.form) else WARP
@@ -172,6 +172,8 @@ class Access:
 
     def store(self, values: Sequence[Value], taints: Sequence[Value | None]) -> None:
         self.watch.prepare_store(taints, self._mask)
+        if self.watch.is_on_the_stack:
+            self._call("kg_watch_stack_store", "void")
         ir, after = self._ir, self._ir.fresh("l")
         if self._count == 1 and self._is_contiguous and not self.watch.is_on:
             fits, direct = self._test()

@@ -44,7 +44,7 @@ class FunctionWriter:
         self.registers = RegisterFile(self.ir, self._divergence)
         self.plan = AccessPlan(layout, self.symbols, self._blocks, tables.checks)
         watched = [i for each in self._blocks for i in each.instructions if self.plan.watches]
-        self.taints = Taints(self.ir, tables, watched, self._divergence)
+        self.taints = Taints(self.ir, tables, watched, self._divergence, self.plan)
         self.block, self.read = self._blocks[0], self._divergence.read
         self._has_parted = False
         self.bare_nans = bare_nans(list(self._routine.instructions))

@@ -3,8 +3,6 @@
 
 #include "sanitizer.h"
 
-static const uint8_t NO_TAINTS[MOST_ELEMENTS][WARP];
-
 static __attribute__((noinline)) void move_spot(Warp *warp, const Access *access, Spot *spot,
                                                 uint64_t address, bool writes) {
   const Grid *grid = warp->worker->run->grid;
@@ -88,13 +86,15 @@ EXPORTED const void *kg_watch_load(ACCESS) {
   Actor writer;
   bool is_tainted = false;
   uint32_t left = begin_visit(&visit, PASSED, whole_warp(warp, access, first, narrow), false);
-  for (;; left = take_part(&visit, left, false)) {
+  for (;; mask = left, left = take_part(&visit, left, false)) {
     if (visit.mask) {
       if (visit.spot->footprint) set_bits(&visit, visit.spot->footprint, false);
       if (visit.shadow->written)
         is_tainted = add_taints(&visit, unwritten_lanes(&visit), NULL, is_tainted);
       if (visit.shadow->writers && access->strength != STRENGTH_SIGNAL)
         is_tainted = add_taints(&visit, check_read(&visit, &writer), &writer, is_tainted);
+    } else {
+      is_tainted = load_stack_taints(warp, access, mask & ~left, is_tainted);
     }
     if (!left) return is_tainted ? warp->scratch->taints : NO_TAINTS;
   }
@@ -148,7 +148,7 @@ void store_watched(ACCESS, char *start, const uint8_t *rows) {
        mask = left, left = take_part(&visit, left, true)) {
     bool has_cells = visit.mask && visit.shadow->writers;
     uint32_t agreeing = has_cells ? check_write(&visit, rows) : 0;
-    if (visit.mask) store_taints(&visit);
+    visit.mask ? store_taints(&visit) : store_stack_taints(warp, access, mask & ~left);
     put(&visit, mask & ~left, rows);
     atomic_thread_fence(memory_order_release);
     if (has_cells) record_write(&visit, rows, agreeing);

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from kernelgate.emulator.codegen.forms import inputs_of, outputs_of
 from kernelgate.emulator.ptx.model import Instruction
 
+LOADS = ("ld", "ldu", "ldmatrix")
+
 
 def settle(instructions: Sequence[Instruction], update: Callable[[Instruction], bool]) -> None:
     """`update` says whether it has learnt more of the results. Their readers then come again."""
@@ -39,7 +41,7 @@ def fed_by(instructions: Sequence[Instruction], starts: Iterable[Instruction]) -
     found = {result.name for each in starts for result in outputs_of(each)}
 
     def update(instruction: Instruction) -> bool:
-        if instruction.opcode == "ld" or found.isdisjoint(e.name for e in inputs_of(instruction)):
+        if instruction.opcode in LOADS or found.isdisjoint(e.name for e in inputs_of(instruction)):
             return False
         before = len(found)
         found.update(each.name for each in outputs_of(instruction))

@@ -65,6 +65,13 @@ class AccessPlan:
         ends = (ANYWHERE[1] if each.external else start + each.size for start, each in spans)
         return min(start for start, _ in spans), max(ends)
 
+    def reads_the_launchs_constants(self, load: Instruction) -> bool:
+        """Constant memory, or a kernel's parameter. What a call passes is on the stack."""
+        if self._symbols.in_kernel and any(each.startswith("param") for each in load.modifiers):
+            bases = (each.base for each in load.operands if isinstance(each, Address))
+            return not any(base and base.name in self._symbols.frame.offsets for base in bases)
+        return "const" in load.modifiers
+
     def strength(self, instruction: Instruction) -> Strength:
         modifiers = set(instruction.modifiers)
         if instruction.opcode in ("atom", "red"):

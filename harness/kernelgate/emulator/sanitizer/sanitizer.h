@@ -100,6 +100,7 @@ typedef struct {
   /* Its last store, and the lanes that made it. */
   const Access *last_store;
   uint32_t last_lanes;
+  bool has_stack_taints;
   /* The same as a Clock, for each lane. It is set up when only some lanes first meet. */
   bool has_rows;
   uint32_t rows[WARP][WARP];
@@ -146,8 +147,9 @@ typedef struct BlockWatch {
   /* What had been released when its cluster's barrier last completed. */
   Clock met;
   uint32_t barriers_in_use;
-  size_t cell_room, bit_room, warp_room;
+  size_t cell_room, bit_room, warp_room, stack_room;
   WarpWatch *warps;
+  uint8_t *stack_taints;
   /* The last access to its memory by another block of the cluster. It has no lanes if none. */
   Event visitor;
 } BlockWatch;
@@ -250,14 +252,22 @@ void note_visitor(Warp *warp, const Shadow *shared, const Event *event);
 void check_last_visitor(Block *block);
 
 /* unwritten.c. Taints are those of the Scratch. */
+extern const uint8_t NO_TAINTS[MOST_ELEMENTS][WARP];
 void set_bits(const Visit *visit, uint8_t *bits, bool atomically);
 /* The lanes that read a byte which nothing has written. */
 uint32_t unwritten_lanes(const Visit *visit);
 void taint_lanes(const Visit *visit, uint32_t lanes, bool wholly);
 /* With a `writer`, it is a race. */
 void note_origin(const Visit *visit, uint32_t lanes, const Actor *writer);
+/* Those of `mask` whose values are about to be stored with a taint. */
+uint32_t tainted_lanes(const Warp *warp, const Access *access, uint32_t mask);
 void store_taints(const Visit *visit);
 void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t use, uint64_t sources);
+
+/* stacks.c. The lanes' addresses are in the Scratch, and any outside the stacks is passed over.
+   `has_some` and the result say whether the Scratch holds this load's taints yet. */
+bool load_stack_taints(Warp *warp, const Access *access, uint32_t lanes, bool has_some);
+void store_stack_taints(Warp *warp, const Access *access, uint32_t lanes);
 
 /* pending.c. The first three do nothing unless all checks are on. */
 /* Returns its event in that block, or else zero. */

@@ -15,15 +15,18 @@ from kernelgate.emulator.codegen.forms import inputs_of, outputs_of
 from kernelgate.emulator.codegen.ir import WARP, Emitter, Slot, Value
 from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.ptx.model import Instruction, Operand, Register, leaves
-from kernelgate.emulator.sanitizer.dataflow import settle
+from kernelgate.emulator.sanitizer.dataflow import LOADS, settle
+from kernelgate.emulator.sanitizer.plan import AccessPlan
 
-_LOADS = ("ld", "ldu", "ldmatrix")
 _MOVES = ("mov", "selp", "shfl", "prmt", "cvt", "bfe", "bfi", "shl", "shr", "and", "or")
-_UNWATCHED = ("param", "param::entry", "param::func", "const", "local")
-# These pack a bit of each lane into one word, where a taint by bytes would spread too far.
-_CLEANSING: tuple[str, ...] = ("atom", "bar", "barrier", "vote", "match")
+# These and a ballot pack a bit of each lane into one word, where a taint would spread too far.
+_CLEANSING: tuple[str, ...] = ("atom", "bar", "barrier", "match")
 # A product of padding is padding again, and which part of it is not followed.
 _CLEANSING += ("mma", "wmma", "wgmma", "tcgen05", "mbarrier")
+
+
+def _cleanses(instruction: Instruction) -> bool:
+    return instruction.opcode in _CLEANSING or "ballot" in instruction.modifiers
 
 
 class Taints:
@@ -33,8 +36,9 @@ class Taints:
         tables: ProgramTables,
         instructions: Sequence[Instruction],
         divergence: Divergence,
+        plan: AccessPlan,
     ) -> None:
-        self._ir, self._tables = ir, tables
+        self._ir, self._tables, self._plan = ir, tables, plan
         # For each register, a bit for each load that it may come from.
         self._sources: dict[str, int] = defaultdict(int)
         settle(instructions, self._update)
@@ -52,10 +56,10 @@ class Taints:
 
     def _update(self, instruction: Instruction) -> bool:
         found = 0
-        if instruction.opcode in _LOADS:
-            if not any(each in _UNWATCHED for each in instruction.modifiers):
+        if instruction.opcode in LOADS:
+            if not self._plan.reads_the_launchs_constants(instruction):
                 found = 1 << self.origin_of(instruction)
-        elif instruction.opcode not in _CLEANSING:
+        elif not _cleanses(instruction):
             found = self.sources(inputs_of(instruction))
             found |= 1 << COMPUTED if found and instruction.opcode not in _MOVES else 0
         news = [each.name for each in outputs_of(instruction) if found & ~self._sources[each.name]]
@@ -70,7 +74,7 @@ class Taints:
         return found
 
     def passes_through(self, instruction: Instruction) -> bool:
-        return instruction.opcode not in (*_LOADS, *_CLEANSING)
+        return instruction.opcode not in LOADS and not _cleanses(instruction)
 
     def get(self, operand: Operand | None) -> Value | None:
         register = next(leaves(operand), None)

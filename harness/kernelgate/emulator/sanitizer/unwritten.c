@@ -7,6 +7,8 @@
 
 enum { WIDEST_SWEEP = 256 };
 
+const uint8_t NO_TAINTS[MOST_ELEMENTS][WARP];
+
 INLINE uint32_t low_bits(uint32_t count) { return ~0u >> (32 - count); }
 
 /* An access is aligned, so its bits lie in one byte or fill whole ones. */
@@ -99,21 +101,22 @@ void note_origin(const Visit *visit, uint32_t lanes, const Actor *writer) {
   if (writer) origin->writer = *writer;
 }
 
-static uint32_t tainted_lanes(const Visit *visit) {
-  const Scratch *scratch = visit->warp->scratch;
+uint32_t tainted_lanes(const Warp *warp, const Access *access, uint32_t mask) {
+  const Scratch *scratch = warp->scratch;
   uint64_t words[WARP / 8], any = 0;
   uint32_t lanes = 0;
-  for (uint32_t at = 0; visit->access->sources && at < visit->access->count; at++) {
+  for (uint32_t at = 0; access->sources && at < access->count; at++) {
     memcpy(words, scratch->taints[at], sizeof words);
     any |= words[0] | words[1] | words[2] | words[3];
   }
-  for (uint32_t at = 0; any && at < visit->access->count; at++) {
-    EACH_LANE(lane, visit->mask) lanes |= (uint32_t)(scratch->taints[at][lane] != 0) << lane;
+  for (uint32_t at = 0; any && at < access->count; at++) {
+    EACH_LANE(lane, mask) lanes |= (uint32_t)(scratch->taints[at][lane] != 0) << lane;
   }
   return lanes;
 }
 
-/* The latest of this block's among `sources`. A value that came through shared memory has none. */
+/* The latest of this block's among `sources`. A value that came through shared or local memory has
+ * none. */
 static const Origin *origin_among(const Warp *warp, uint64_t sources) {
   const Origin *origins = warp->worker->watch->origins, *best = NULL;
   uint64_t best_rank = 0;
@@ -141,7 +144,8 @@ static uint32_t less_padding(const Visit *visit, uint32_t lanes) {
 void store_taints(const Visit *visit) {
   const Access *access = visit->access;
   Shadow *shadow = visit->shadow;
-  uint32_t lanes = tainted_lanes(visit), element = access->size / access->count;
+  uint32_t lanes = tainted_lanes(visit->warp, access, visit->mask);
+  uint32_t element = access->size / access->count;
   if (shadow->written) set_bits(visit, shadow->written, !shadow->is_shared);
   if (lanes && !shadow->is_shared && (lanes = less_padding(visit, lanes)))
     kg_undefined(visit->warp, lanes, access->number, USE_RESULT, access->sources);

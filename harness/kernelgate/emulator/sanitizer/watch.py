@@ -23,6 +23,7 @@ class AccessWatch:
         plan = step.function.plan
         is_own = space is Space.LOCAL or named.startswith(("param", "const"))
         self.is_on = plan.watches and not is_own
+        self.is_on_the_stack = plan.watches and space is Space.LOCAL
         self.strength = plan.strength(step.instruction)
         self.shared_part = plan.shared_behind(address) if space is Space.SHARED else ANYWHERE
         self._roots = plan.parameters_behind(address) if space is Space.GLOBAL else []
@@ -36,16 +37,21 @@ class AccessWatch:
 
     def prepare_store(self, taints: Sequence[Value | None], mask: Value) -> None:
         self.check_address(mask)
+        if self.is_on or self.is_on_the_stack:
+            self._hand_over(taints)
         if not self.is_on:
             return
-        step, function, tables = self._step, self._step.function, self._step.function.tables
+        function, tables = self._step.function, self._step.function.tables
         for space in self._spaces:
             tables.grains[space] = min(tables.grains[space], self._size)
         tables.outputs.update(offset for offset, _ in self._roots[:-1])
         if waits := function.plan.bypassed(function.block):
             self._beyond = tables.array("i32", [*map(tables.number_of, waits), -1])
+
+    def _hand_over(self, taints: Sequence[Value | None]) -> None:
+        step = self._step
         if any(each is not None for each in taints):
-            self._sources = function.taints.sources(inputs_of(step.instruction))
+            self._sources = step.function.taints.sources(inputs_of(step.instruction))
             for at, taint in enumerate(taints):
                 known = step.ir.constant("u8", 0) if taint is None else taint
                 (step.scratch("taints") + at * WARP).store(known.spread())

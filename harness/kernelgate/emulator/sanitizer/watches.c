@@ -71,7 +71,9 @@ bool watch_block(const Run *run, Block *block) {
       .history = &watch->history,
   };
   watch->warps = with_room(watch->warps, &watch->warp_room, run->warps * sizeof(WarpWatch));
-  return cells && shadow->written && watch->warps;
+  size_t stacks = (size_t)run->warps * WARP * run->grid->program->local;
+  watch->stack_taints = with_room(watch->stack_taints, &watch->stack_room, stacks + 1);
+  return cells && shadow->written && watch->warps && watch->stack_taints;
 }
 
 void begin_block(Worker *worker, Block *block) {
@@ -97,6 +99,7 @@ void free_block_watch(Block *block) {
   free(block->watch->shadow.written);
   free(block->watch->history.events);
   free(block->watch->warps);
+  free(block->watch->stack_taints);
   free(block->watch->asynchrony.pending);
   free(block->watch->asynchrony.ties);
   free(block->watch->asynchrony.barriers);

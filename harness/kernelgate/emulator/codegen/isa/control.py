@@ -59,11 +59,13 @@ def call(step: Step) -> None:
         raise step.damaged()
     needed = max([end, *(layout.frames[name].size for name in callees if name in layout.frames)])
     step.ir.call("kg_enter", "void", step.warp, step.mask, frame + needed, step.number)
+    step.watch("kg_watch_new_frame", step.mask, frame, needed)
 
     def copy(variable: Variable, offset: int, back: bool) -> None:
         ends = frame + offset, function.frame + own.offsets[variable.name]
         to, source = ends[::-1] if back else ends
         step.ir.call("kg_copy_local", "void", step.warp, function.mask, to, source, variable.size)
+        step.watch("kg_watch_copy_local", function.mask, to, source, variable.size)
 
     for variable, offset in list(zip(passed, offsets, strict=True))[len(results) :]:
         copy(variable, offset, back=False)

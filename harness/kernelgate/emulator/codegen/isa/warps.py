@@ -109,10 +109,18 @@ def vote(step: Step) -> None:
     step.ignore(("pred", "b32"))
     step.need("sync")
     voters, votes = meet(step, Meeting.VOTE, step.get(1, "pred"))
-    yes = voters & votes.as_mask()
-    results = {"ballot": yes, "all": yes.equals(voters), "any": yes.differs(0)}
-    results["uni"] = results["all"] | ~results["any"]
-    step.set(results[step.need(*results)])
+    mode, yes = step.need("ballot", "all", "any", "uni"), votes.as_mask()
+
+    def result(lanes: Value) -> Value:
+        lanes &= voters
+        every, none = lanes.equals(voters), lanes.equals(0)
+        return {"ballot": lanes, "all": every, "any": ~none, "uni": every | none}[mode]
+
+    step.set(result(yes))
+    if mode != "ballot" and (taint := own_taint(step, 1)) is not None:
+        # The written votes may decide it alone.
+        unknown = taint.differs(0).as_mask()
+        step.set_taint((result(yes | unknown) ^ result(yes & ~unknown)).to("u8"))
 
 
 def _fold(
