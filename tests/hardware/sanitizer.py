@@ -14,6 +14,7 @@ FOLDER, TABLE = (
     Path(__file__).parent / "sm90/sanitizer.tsv",
 )
 SOURCE = (FOLDER / "faults.cu").read_text()
+GROUPS = "#include <cooperative_groups.h>\n#include <cooperative_groups/reduce.h>\n"
 TOOLS = ("memcheck", "initcheck", "racecheck", "synccheck")
 ON_TENSORS = re.findall(r"^def (\w+)\(\):", (FOLDER / "on_tensors.py").read_text(), re.M)
 PATIENCE = 30
@@ -27,11 +28,52 @@ def marked_lines(name, source=SOURCE):
     return {line.rpartition("  // ")[2]: number for number, line in found if "  // " in line}
 
 
-# Each case, and the code of its finding.
-CASES = {
-    name: next(code for code in marked_lines(name) if code != "other")
-    for name in re.findall(r"^    CASE\((\w+)", SOURCE, re.M)
+def cases_of(source):
+    """Each case that the program runs, and the code of its finding."""
+    return {
+        name: next(code for code in marked_lines(name, source) if code != "other")
+        for name in re.findall(r"^ +(?:CASE|run)\((\w+)", source, re.M)
+    }
+
+
+def twins(kernels, headers=""):
+    """A whole program of these kernels."""
+    names = re.findall(r"^KERNEL\((\w+)\)", kernels, re.M)
+    calls = "".join(f'  run({name}, "{name}", words);\n' for name in names)
+    main = f"int main(int, char** words) {{\n{calls}}}\n"
+    return headers + (FOLDER / "twins.cuh").read_text() + kernels + main
+
+
+def pipelines(arch):
+    text = (FOLDER / "pipelines.cu").read_text()
+    shared, sm90, sm100, _ = re.split(r"(?m)^#(?:if|else|endif).*\n", text)
+    return twins(shared + {"90": sm90, "100": sm100}[arch])
+
+
+CASES = cases_of(SOURCE)
+ON_SM90 = {
+    "faults": SOURCE,
+    "pipelines": pipelines("90"),
+    "groups": twins((FOLDER / "groups.cu").read_text(), GROUPS),
 }
+CODES = {name: code for source in ON_SM90.values() for name, code in cases_of(source).items()}
+
+
+def recorded():
+    rows = (line.split("\t") for line in TABLE.read_text().splitlines()[1:])
+    return {name: rest for name, *rest in rows}
+
+
+def with_another_error(printed):
+    """Whether a GPU notices an address just outside an allocation depends on what lies there."""
+    table, differing = recorded(), set()
+    for name, ours in (line.split("\t") for line in printed.splitlines()):
+        real = table[name][0]
+        agrees = ours == real if real.startswith("cuda") else ours != "cudaSuccess"
+        unnoticed = "cudaSuccess", "cudaErrorIllegalAddress", "illegal-address"
+        if not agrees and (real, ours, CODES[name]) != unnoticed:
+            differing.add(name)
+    return differing
 
 
 def output(*command, seconds=PATIENCE):
@@ -50,7 +92,7 @@ def complaints(tool, *command, seconds=PATIENCE):
 
 def plain_row(program, name):
     """A kernel that is known to hang is not given to a GPU."""
-    if CASES[name] == "kernel-hang":
+    if CODES[name] == "kernel-hang":
         return name, "not run", "not run", "not run"
     error = output(program, 1, name).partition("\t")[2].strip() or "hangs"
     said = {
@@ -79,11 +121,14 @@ def tensor_rows(ptx, pool):
 def main(folder):
     if not all(map(shutil.which, ("nvcc", "compute-sanitizer"))):
         sys.exit("This needs a CUDA toolkit's nvcc and compute-sanitizer on PATH.")
-    nvcc = ["nvcc", "-arch=sm_90", "-lineinfo", FOLDER / "faults.cu", "-o"]
-    subprocess.run([*nvcc, folder / "faults"], check=True)
-    subprocess.run([*nvcc, folder / "faults.ptx", "-ptx"], check=True)
+    nvcc, cases = ["nvcc", "-gencode=arch=compute_90a,code=sm_90a", "-lineinfo"], []
+    for program, source in ON_SM90.items():
+        (folder / f"{program}.cu").write_text(source)
+        subprocess.run([*nvcc, f"{program}.cu", "-o", program], cwd=folder, check=True)
+        cases += ((folder / program, name) for name in cases_of(source))
+    subprocess.run([*nvcc, "faults.cu", "-ptx"], cwd=folder, check=True)
     with ThreadPoolExecutor(min(8, os.cpu_count())) as pool:
-        rows = list(pool.map(lambda name: plain_row(folder / "faults", name), CASES))
+        rows = list(pool.map(lambda case: plain_row(*case), cases))
         rows += tensor_rows(folder / "faults.ptx", pool)
     head = "case", "the GPU's error", "tools that report it", "tools that report its healthy twin"
     TABLE.write_text("".join("\t".join(row) + "\n" for row in (head, *rows)))

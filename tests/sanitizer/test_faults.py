@@ -6,13 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from hardware.sanitizer import CASES, FOLDER, ON_TENSORS, SOURCE, TABLE, marked_lines
+from hardware.sanitizer import (
+    CASES,
+    CODES,
+    FOLDER,
+    ON_TENSORS,
+    SOURCE,
+    marked_lines,
+    recorded,
+    with_another_error,
+)
 from workshop import ROOT
 
 pytestmark = [pytest.mark.compiles, pytest.mark.xdist_group("faults")]
-RECORDED = {
-    name: rest for name, *rest in (n.split("\t") for n in TABLE.read_text().splitlines()[1:])
-}
+RECORDED = recorded()
 
 
 @pytest.fixture(scope="module")
@@ -72,23 +79,15 @@ def test_a_finding_says_what_happened(faulty, name, words):
 
 
 def test_the_caller_gets_the_error_that_the_gpu_gave(faulty):
-    """Whether a GPU notices an address just outside an allocation depends on what lies there."""
-    for name, ours in errors(faulty).items():
-        real = RECORDED[name][0]
-        if real == "cudaSuccess":
-            assert ours == real or (ours, CASES[name]) == (
-                "cudaErrorIllegalAddress",
-                "illegal-address",
-            )
-        else:
-            assert ours == real if real.startswith("cuda") else ours != "cudaSuccess"
+    assert errors(faulty).keys() == CASES.keys()
+    assert with_another_error(faulty.stdout) == set()
 
 
 def test_the_manual_has_the_table_of_compute_sanitizer():
-    assert RECORDED.keys() == {*CASES, *(f"{name}, on tensors" for name in ON_TENSORS)}
+    assert RECORDED.keys() == {*CODES, *(f"{name}, on tensors" for name in ON_TENSORS)}
     manual = (ROOT / "docs/figures.md").read_text()
-    for code in set(CASES.values()) - {"kernel-hang"}:
-        rows = [RECORDED[name] for name in CASES if CASES[name] == code]
+    for code in set(CODES.values()) - {"kernel-hang"}:
+        rows = [RECORDED[name] for name in CODES if CODES[name] == code]
         caught = sum(tools != "none" for _, tools, _ in rows)
         assert f"| `{code}` | {len(rows)} | {len(rows)} | {caught} |" in manual
 

@@ -1,11 +1,10 @@
 """Asynchronous instructions, clusters and groups: each kernel with a fault and without."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-from hardware.sanitizer import marked_lines
+from hardware.sanitizer import ON_SM90, cases_of, marked_lines, pipelines, with_another_error
 
 pytestmark = pytest.mark.compiles
 WORDS = {
@@ -20,25 +19,21 @@ WORDS = {
     "cluster_overruns_the_other_block": "4 bytes of shared memory",
 }
 
-
-def read(name):
-    return Path(__file__).with_name(name).read_text()
-
-
-SHARED, SM90, SM100, _ = re.split(r"(?m)^#(?:if|else|endif).*\n", read("pipelines.cu"))
-GROUPS = "#include <cooperative_groups.h>\n#include <cooperative_groups/reduce.h>\n"
+# What a GPU makes of these depends on its timing, or on what its shared memory held before.
+UP_TO_CHANCE = {
+    "expects_one_of_two_tiles",
+    "forgets_to_initialise_an_mbarrier",
+    "cluster_reads_a_block_that_has_exited",
+}
 
 
 @pytest.mark.parametrize(
-    ("arch", "headers", "kernels"),
-    [("90", "", SHARED + SM90), ("100", "", SHARED + SM100), ("90", GROUPS, read("groups.cu"))],
+    ("arch", "source"),
+    [("90", ON_SM90["pipelines"]), ("100", pipelines("100")), ("90", ON_SM90["groups"])],
     ids=["sm90 pipelines", "sm100 pipelines", "groups"],
 )
-def test_each_fault_is_one_error_at_its_line_and_its_twin_is_clean(shop, arch, headers, kernels):
-    names = re.findall(r"(?m)^KERNEL\((\w+)\)", kernels)
-    calls = "".join(f'run({name}, "{name}", atoi(words[1]));' for name in names)
-    main = f"int main(int, char** words) {{{calls}}}"
-    source = f"{headers}{read('twins.cuh')}{kernels}{main}"
+def test_each_fault_is_one_error_at_its_line_and_its_twin_is_clean(shop, arch, source):
+    names = list(cases_of(source))
     program = shop.program(source, [f"sm_{arch}a", f"compute_{arch}a"], "-lineinfo")
     healthy, faulty = (shop.execute(f"sm{arch}", program, bad) for bad in (0, 1))
     assert (healthy.report.cells[0].findings, healthy.report.cells[0].evidence) == ((), "emulated")
@@ -50,3 +45,5 @@ def test_each_fault_is_one_error_at_its_line_and_its_twin_is_clean(shop, arch, h
         named = {int(each) for each in re.findall(r"code\.cu:(\d+)", finding.message)}
         assert (finding.code in marked, named) == (True, set(marked.values())), finding.message
         assert WORDS.get(finding.subject, "") in finding.message
+    if arch == "90":
+        assert with_another_error(faulty.stdout) == UP_TO_CHANCE.intersection(names)

@@ -1,5 +1,5 @@
-// The start of a file of kernels, which are marked as in faults.cu. `program 0|1` runs each in a
-// process of its own, healthy or not. One with "cluster" in its name has a cluster of two blocks.
+// The start of a file of kernels, which are marked as in faults.cu. `program 0|1 [NAME]` runs
+// each in a process of its own, healthy or not. A name with "cluster" gets a cluster of two blocks.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,15 +22,16 @@ __device__ unsigned in_the_other_block(void* variable) {
   return address;
 }
 
-void run(void (*kernel)(int*, const int*, int), const char* name, int bad) {
-  if (fork()) return (void)wait(nullptr);
+void run(void (*kernel)(int*, const int*, int), const char* name, char** words) {
+  if (words[2] && strcmp(words[2], name)) return;
+  if (!words[2] && fork()) return (void)wait(nullptr);
   int *out, *in;
   cudaMalloc(&out, 8192), cudaMalloc(&in, 8192), cudaMemset(in, 0, 8192);
   unsigned blocks = strstr(name, "cluster") ? 2 : 1;
   cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};
   cluster.val.clusterDim = {blocks, 1, 1};
   cudaLaunchConfig_t config = {blocks, 128, 0, 0, &cluster, blocks - 1};
-  cudaLaunchKernelEx(&config, kernel, out, in, bad);
+  cudaLaunchKernelEx(&config, kernel, out, in, atoi(words[1]));
   printf("%s\t%s\n", name, cudaGetErrorName(cudaDeviceSynchronize()));
   exit(0);
 }

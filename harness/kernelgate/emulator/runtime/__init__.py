@@ -31,7 +31,7 @@ class GridEnding(IntEnum):
     HANG = 10
     LEAK = 11
     BAD_BOX = 12
-    NO_SUCH_BLOCK = 13
+    OUTSIDE_CLUSTER = 13
     RACE = 14
     UNWRITTEN = 15
 

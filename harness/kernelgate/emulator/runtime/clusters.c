@@ -23,7 +23,9 @@ Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t align
   uint32_t seen = address - (uintptr_t)by->warp->shared + by->warp->rank_offset;
   if (!block) check_rank(by, address);
   if (!block || size > by->warp->shared_size - seen % RANK_STRIDE) {
-    FAIL(by, ENDING_ILLEGAL_ADDRESS,
+    uint32_t rank = seen / RANK_STRIDE;
+    bool is_a_peers = rank < by->warp->worker->run->cluster_size && rank != by->warp->block->rank;
+    FAIL(by, is_a_peers ? ENDING_OUTSIDE_CLUSTER : ENDING_ILLEGAL_ADDRESS,
          "names %" PRIu64 " bytes of shared memory at 0x%x, and a block's ends at 0x%x", size, seen,
          by->warp->shared_size);
   }
@@ -36,7 +38,8 @@ Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t align
 
 Block *block_of_rank(const Issuer *by, uint32_t rank) {
   uint32_t size = by->warp->worker->run->cluster_size;
-  if (rank >= size) FAIL(by, ENDING_NO_SUCH_BLOCK, "names block %u of a cluster of %u", rank, size);
+  if (rank >= size)
+    FAIL(by, ENDING_OUTSIDE_CLUSTER, "names block %u of a cluster of %u", rank, size);
   return by->warp->block->cluster ? by->warp->block->cluster->blocks[rank] : by->warp->block;
 }
 

@@ -110,7 +110,7 @@ typedef enum {
   ENDING_LEAK,
   /* Illegal addresses for which a GPU has other errors: of a tensor copy, and in a cluster. */
   ENDING_BAD_BOX,
-  ENDING_NO_SUCH_BLOCK,
+  ENDING_OUTSIDE_CLUSTER,
   ENDING_RACE,
   ENDING_UNWRITTEN,
 } Ending;

@@ -27,7 +27,7 @@ _CODES = {
     GridEnding.HANG: "kernel-hang",
     GridEnding.LEAK: "tensor-memory-leak",
     GridEnding.BAD_BOX: "illegal-address",
-    GridEnding.NO_SUCH_BLOCK: "illegal-address",
+    GridEnding.OUTSIDE_CLUSTER: "illegal-address",
     GridEnding.RACE: "data-race",
     GridEnding.UNWRITTEN: "uninitialised-read",
 }
