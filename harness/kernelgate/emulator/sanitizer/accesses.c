@@ -80,12 +80,11 @@ INLINE bool add_taints(const Visit *visit, uint32_t lanes, const Actor *writer, 
   return true;
 }
 
-/* Before the load. Returns the taints of its result. */
-EXPORTED const void *kg_watch_load(ACCESS) {
+static __attribute__((noinline)) const void *visit_load(ACCESS, const char *start) {
   Visit visit;
   Actor writer;
   bool is_tainted = false;
-  uint32_t left = begin_visit(&visit, PASSED, whole_warp(warp, access, first, narrow), false);
+  uint32_t left = begin_visit(&visit, PASSED, start, false);
   for (;; mask = left, left = take_part(&visit, left, false)) {
     if (visit.mask) {
       if (visit.spot->footprint) set_bits(&visit, visit.spot->footprint, false);
@@ -98,6 +97,20 @@ EXPORTED const void *kg_watch_load(ACCESS) {
     }
     if (!left) return is_tainted ? warp->scratch->taints : NO_TAINTS;
   }
+}
+
+/* Before the load. Returns the taints of its result. Most loads read a run of an input, which is
+   wholly written and has no cells, so there is only the footprint to note. */
+EXPORTED const void *kg_watch_load(ACCESS) {
+  const char *start = whole_warp(warp, access, first, narrow);
+  const Spot *spot = &warp->worker->watch->spots[access->slot];
+  const Shadow *shadow = spot->shadow;
+  bool is_a_run = start && access->contiguous && !~mask && (uintptr_t)start % 8 == 0;
+  if (!is_a_run || !shadow || shadow->writers || shadow->written ||
+      !holds(shadow->region, (uintptr_t)start, access->span))
+    return visit_load(PASSED, start);
+  if (spot->footprint) set_run(spot->footprint, (uintptr_t)start - shadow->base, access->size);
+  return NO_TAINTS;
 }
 
 INLINE char *address_of(const Visit *visit, uint32_t lane) {

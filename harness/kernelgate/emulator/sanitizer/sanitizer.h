@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <string.h>
 
 #include "asynchrony.h"
 
@@ -253,6 +254,15 @@ void check_last_visitor(Block *block);
 
 /* unwritten.c. Taints are those of the Scratch. */
 extern const uint8_t NO_TAINTS[MOST_ELEMENTS][WARP];
+/* For a whole warp's adjacent accesses of `size` bytes each, from a multiple of 8. */
+INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
+  uint8_t *start = bits + offset / 8;
+  if (size < 4) {
+    memset(start, 0xFF, 4);
+    memset(start + 4 * size - 4, 0xFF, 4);
+  }
+  for (uint32_t at = 0; at < size / 4; at++) memset(start + 16 * at, 0xFF, 16);
+}
 void set_bits(const Visit *visit, uint8_t *bits, bool atomically);
 /* The lanes that read a byte which nothing has written. */
 uint32_t unwritten_lanes(const Visit *visit);

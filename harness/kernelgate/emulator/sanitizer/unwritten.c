@@ -21,10 +21,7 @@ INLINE uint32_t bits_at(const uint8_t *bits, uint64_t offset, uint32_t size) {
 
 void set_bits(const Visit *visit, uint8_t *bits, bool atomically) {
   uint32_t size = visit->access->size;
-  if (visit->is_dense && visit->low % 8 == 0) {
-    for (uint32_t at = 0; at < size; at++) memset(bits + visit->low / 8 + 4 * at, 0xFF, 4);
-    return;
-  }
+  if (visit->is_dense && visit->low % 8 == 0) return set_run(bits, visit->low, size);
   const Visit copy = *visit;
   EACH_LANE(lane, copy.first_lanes) {
     uint64_t offset = offset_of(&copy, lane);
