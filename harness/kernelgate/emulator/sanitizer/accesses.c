@@ -161,7 +161,11 @@ void store_watched(ACCESS, char *start, const uint8_t *rows) {
        mask = left, left = take_part(&visit, left, true)) {
     bool has_cells = visit.mask && visit.shadow->writers;
     uint32_t agreeing = has_cells ? check_write(&visit, rows) : 0;
-    visit.mask ? store_taints(&visit) : store_stack_taints(warp, access, mask & ~left);
+    if (visit.mask) {
+      store_taints(&visit);
+    } else {
+      store_stack_taints(warp, access, mask & ~left);
+    }
     put(&visit, mask & ~left, rows);
     atomic_thread_fence(memory_order_release);
     if (has_cells) record_write(&visit, rows, agreeing);

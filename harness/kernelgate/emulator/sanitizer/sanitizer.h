@@ -254,7 +254,8 @@ void check_last_visitor(Block *block);
 
 /* unwritten.c. Taints are those of the Scratch. */
 extern const uint8_t NO_TAINTS[MOST_ELEMENTS][WARP];
-/* For a whole warp's adjacent accesses of `size` bytes each, from a multiple of 8. */
+/* For a whole warp's adjacent accesses of `size` bytes each, from a multiple of 8. One loop of
+   4-byte stores would do, but it makes all checks about 4% slower. */
 INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
   uint8_t *start = bits + offset / 8;
   if (size < 4) {
