@@ -49,6 +49,7 @@ CODES: dict[str, tuple[str, ...]] = {
         "barrier-divergence",
         "capture-broken",
         "command-failed",
+        "configs-disagree",
         "cuda-after-fork",
         "data-race",
         "hollow-kernel",

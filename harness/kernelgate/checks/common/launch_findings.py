@@ -42,6 +42,7 @@ _HINTS = {
     "unsupported-instruction": "Guard it with #if __CUDA_ARCH__, or build for such a target.",
     "data-race": "Put a barrier, an atomic with a fence, or an event between the two.",
     "uninitialised-read": "Write that memory first, or leave the value out with a select.",
+    "configs-disagree": "Correct the configuration that differs, or remove it from the list.",
 }
 
 

@@ -466,6 +466,16 @@ class Unmodelled(NamedTuple):
 
 
 @_sent(FROM_C)
+@_sent(FROM_GUEST)
+class InternalError(NamedTuple):
+    """kernelgate's own code has failed. `traceback` is a JSON string, or empty from C."""
+
+    what: str
+    site: Site = Site()
+    traceback: str = ""
+
+
+@_sent(FROM_C)
 class Exhausted(NamedTuple):
     """An allocation did not fit."""
 
@@ -492,6 +502,15 @@ class Lacks(NamedTuple):
     unit: str
     asked: int
     allowed: int
+    site: Site
+
+
+@_sent(FROM_GUEST)
+class ConfigsDisagree(NamedTuple):
+    """An autotuned kernel's configurations gave different results. `reason` follows its name."""
+
+    kernel: str
+    reason: str
     site: Site
 
 

@@ -195,6 +195,14 @@ class Judge:
         if gap not in self.record.gaps and not Path(event.library).name.startswith(_PROBES):
             self.record.gaps.append(gap)
 
+    def on_configs_disagree(self, event: messages.ConfigsDisagree) -> None:
+        refusal = Refusal(0, "configs-disagree", event.reason)
+        problem = Problem(event.kernel, "", refusal, _without_phase(event.site))
+        self.record.add(problem, self._process)
+
+    def on_internal_error(self, event: messages.InternalError) -> None:
+        self.record.gaps.append(Gap(event.what, site=_without_phase(event.site)))
+
     def on_exhausted(self, _: messages.Exhausted) -> None:
         self.record.out_of_memory = True
 

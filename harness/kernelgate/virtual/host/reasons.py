@@ -1,5 +1,6 @@
 """Why a launch was not run, and what to do about that."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from kernelgate.cuda.targets import Image
@@ -8,18 +9,32 @@ from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.settings import BUDGET_VARIABLE
 
 _GET_PTX = "Build it with `kernelgate run`, which keeps the PTX, or with -lineinfo or +PTX."
-_CAUSE = "See the note on that kernel."
+_CAUSE = "See the finding on that kernel."
+
+
+class Cause(Enum):
+    """What the verdict needs to know of a reason. The verdict never reads a reason's words."""
+
+    # The user has turned emulation off.
+    TURNED_OFF = auto()
+    # A GPU would not have run the launch either, and a finding says why.
+    PROJECT = auto()
+    # kernelgate could not run this kernel: it has no PTX, lacks an instruction, or ran out.
+    LIMIT = auto()
+    # An earlier kernel was not run, so this one had no real inputs.
+    EARLIER_KERNEL = auto()
 
 
 class Reason(NamedTuple):
     # It completes "The kernel was not run: ...".
     why: str
     hint: str = ""
+    cause: Cause = Cause.LIMIT
 
 
 REASONS: dict[Fate | str, Reason] = {
-    "off": Reason("emulation is off"),
-    "refused": Reason("the launch was refused"),
+    "off": Reason("emulation is off", cause=Cause.TURNED_OFF),
+    "refused": Reason("the launch was refused", cause=Cause.PROJECT),
     Fate.NOT_LOADED: Reason(
         "its compiled code did not load", "Put KERNELGATE_CACHE where programs may be run."
     ),
@@ -32,17 +47,21 @@ REASONS: dict[Fate | str, Reason] = {
     ),
     Fate.NO_MEMORY: Reason("this machine ran out of memory for it", "Launch fewer threads."),
     Fate.ON_UNKNOWN_VALUES: Reason(
-        "it stopped on values from an earlier kernel that was not run", _CAUSE
+        "it stopped on values from an earlier kernel that was not run", _CAUSE, Cause.EARLIER_KERNEL
     ),
     Fate.LARGE_AND_UNKNOWN: Reason(
-        "it is large, and works on values from an earlier kernel that was not run", _CAUSE
+        "it is large, and works on values from an earlier kernel that was not run",
+        _CAUSE,
+        Cause.EARLIER_KERNEL,
     ),
-    Fate.AFTER_UNRUN: Reason("an earlier kernel of the same op was not run", _CAUSE),
+    Fate.AFTER_UNRUN: Reason(
+        "an earlier kernel of the same op was not run", _CAUSE, Cause.EARLIER_KERNEL
+    ),
     Fate.LACKING: Reason(
         "the emulator lacks what one of its tensor maps or matrix descriptors asks for",
         "Run it on a real GPU.",
     ),
-    Fate.AFTER_FAULT: Reason("an earlier kernel has faulted"),
+    Fate.AFTER_FAULT: Reason("an earlier kernel has faulted", cause=Cause.PROJECT),
 }
 
 

@@ -1,4 +1,6 @@
 /* What stands in for the functions that exports.toml does not list as modelled. */
+#include <stdlib.h>
+
 #include "callers.h"
 #include "errors.h"
 #include "hook.h"
@@ -14,6 +16,11 @@ void report_gap(const char *name) {
   Site site = locate(HOOK_LOCATE, 0, &buffer);
   tell_unmodelled((Unmodelled){.name = name, .library = library, .entry = entry, .site = site},
                   WAIT);
+}
+
+void report_internal_error(const char *what) {
+  Site site = {.test = getenv("PYTEST_CURRENT_TEST")};
+  tell_internal_error((InternalError){.what = what, .site = site}, WAIT);
 }
 
 void report_unregistered(void) { report_gap("a kernel or variable that was never registered"); }

@@ -22,6 +22,9 @@ void kernelgate_recover(void);
 /* core/gaps.c. These call Python, so the lock must not be held. */
 
 void report_gap(const char *name);
+/* For a failure of kernelgate's own, such as a check that could not be set up. `what` follows the
+ * words "kernelgate failed to". This one does not call Python, so the lock may be held. */
+void report_internal_error(const char *what);
 /* For a kernel or variable whose fatbin went to another runtime, or that was built with --fast. */
 void report_unregistered(void);
 

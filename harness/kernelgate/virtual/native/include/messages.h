@@ -298,6 +298,12 @@ typedef struct {
   Site site;
 } Unmodelled;
 
+typedef struct {
+  const char *what;
+  Site site;
+  const char *traceback;
+} InternalError;
+
 #define SITE_LAYOUT "ssssss"
 
 static inline ErrorCode ask_hello(void) {
@@ -423,6 +429,10 @@ static inline void tell_saw(Saw message, Delivery delivery) {
 
 static inline void tell_unmodelled(Unmodelled message, Delivery delivery) {
   tell((Message){"unmodelled", "sssssssss", &message}, delivery);
+}
+
+static inline void tell_internal_error(InternalError message, Delivery delivery) {
+  tell((Message){"internal_error", "ssssssss", &message}, delivery);
 }
 
 static inline void tell_exhausted(Delivery delivery) {
