@@ -142,6 +142,34 @@ KERNEL(reads_sums_too_early) {
   __syncthreads();
   FREE;
 }
+// 64 rows take the first 16 lanes of each 32, or else the other 16.
+#define MULTIPLY_64_ROWS(lane) if (T == 0) PTX("tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %1, 0x4020010, 0;" ::"r"(columns + (lane << 16)), DESCRIPTOR)
+#define LOAD_16_LANES(lane) PTX("tcgen05.ld.sync.aligned.16x64b.x1.b32 {%0}, [%1]; tcgen05.wait::ld.sync.aligned;" : "=r"(out[T]) : "r"(columns + (T / 32 * 32 + lane << 16)))
+KERNEL(reads_the_lanes_of_the_running_product) {
+  ALLOCATE;
+  set_up();
+  MULTIPLY_64_ROWS(0);
+  COMMIT;
+  AWAIT(0);
+  __syncthreads();
+  MULTIPLY_64_ROWS(16);  // other
+  COMMIT;
+  __syncthreads();
+  LOAD_16_LANES(16 * bad);  // data-race
+  AWAIT(1);
+  __syncthreads();
+  FREE;
+}
+KERNEL(reads_all_lanes_while_half_are_written) {
+  ALLOCATE;
+  set_up();
+  MULTIPLY_64_ROWS(16);  // other
+  COMMIT;
+  if (!bad) AWAIT(0);
+  LOAD(0);  // data-race
+  __syncthreads();
+  FREE;
+}
 KERNEL(overwrites_what_tcgen05_reads) {
   ALLOCATE;
   set_up();

@@ -76,21 +76,30 @@ INLINE void locate(uint32_t shape, uint32_t thread, uint32_t at, uint32_t *lane,
   *lane = thread % 16, *column = at;
 }
 
-/* `tcgen05.ld` and `.st`. A warp reaches its own quarter of the lanes, whichever the address names.
-   With `packs`, a register stands for the low halves of two columns. */
+/* A warp reaches its own quarter of the lanes, whichever the address names. */
+INLINE uint32_t lane_at(const Warp *warp, uint32_t address, uint32_t offset) {
+  return warp->index % 4 * WARP + ((address >> 16) + offset) % WARP;
+}
+
+/* `tcgen05.ld` and `.st`. With `packs`, a register stands for the low halves of two columns. */
 EXPORTED void kg_tensor_move(Warp *warp, uint32_t mask, uint32_t number, uint32_t address,
                              uint32_t shape, uint32_t count, uint32_t second_half, uint32_t packs,
                              uint32_t stores) {
   const Issuer *by = &(Issuer){warp, __builtin_ctz(mask), number};
   uint32_t first = address & 0xFFFF, lane, column;
   locate(shape, WARP - 1, count - 1, &lane, &column);
-  uint32_t width = ((column + 1) << packs) + second_half;
-  check_columns(by, warp->block, first, width);
-  if (!stores && warp->worker->run->is_watched) read_tensor_columns(by, first, width);
+  uint32_t width = (column + 1) << packs;
+  check_columns(by, warp->block, first, width + second_half);
+  if (!stores && warp->worker->run->is_watched) {
+    for (uint32_t half = 0; half < 2; half++) {
+      uint32_t offset = shape == SHAPE_32X32B ? 16 * half : 0;
+      read_tensor_columns(by, lane_at(warp, address, offset), first + half * second_half, width);
+    }
+  }
   for (uint32_t at = 0; at < count; at++) {
     EACH_LANE(thread, mask) {
       locate(shape, thread, at, &lane, &column);
-      lane = warp->index % 4 * WARP + ((address >> 16) + lane) % WARP;
+      lane = lane_at(warp, address, lane);
       column = first + (column << packs) + thread / 16 * second_half;
       uint32_t *own = &warp->scratch->words[at][thread],
                *cell = tensor_cell(warp->block, lane, column);

@@ -120,16 +120,17 @@ static void multiply_for(const Job *job, Block *block, const Floats *b, uint32_t
   uint32_t first = operand(job->by, SUMS) & 0xFFFF, folds = job->rows == 64 && job->how->is_paired;
   uint32_t tiles = job->columns / TILE_COLUMNS >> folds;
   check_columns(job->by, block, first, tiles * TILE_COLUMNS);
-  if (job->reader && block == job->by->warp->block)
-    write_tensor_columns(block, job->reader, first, tiles * TILE_COLUMNS);
   for (uint32_t row = 0; row < job->rows; row += TILE_ROWS) {
     bool is_spread = job->rows == 64 && !folds;
     uint32_t lane = is_spread ? 2 * row : row;
     read_left(job, block, row, lane + (is_spread ? operand(job->by, LEFT) >> 16 & 16 : 0), a);
     lane += is_spread ? operand(job->by, SUMS) >> 16 & 16 : 0;
-    for (uint32_t fold = 0; fold <= folds; fold++)
+    for (uint32_t fold = 0; fold <= folds; fold++) {
+      if (job->reader && block == job->by->warp->block)
+        write_tensor_columns(block, job->reader, lane + 64 * fold, first, tiles * TILE_COLUMNS);
       add_into(job, tensor_cell(block, lane + 64 * fold, first), a, b + fold * tiles * depth, depth,
                tiles);
+    }
   }
 }
 

@@ -2,7 +2,6 @@
 
    A GPU notices nothing while an access stays within the device's memory. So such a one is a
    finding and is made all the same, and only one that would leave that memory ends the launch. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "sanitizer.h"
@@ -58,15 +57,13 @@ static Fault stray(Warp *warp, uint32_t lane, const Access *access, Home home, b
    the launch never follows it forwards. */
 static void doubt(Run *run, const Fault *fault) {
   pthread_mutex_lock(&run->watch->lock);
-  if (!run->watch->doubted && (run->watch->doubted = malloc(sizeof *fault)))
-    *run->watch->doubted = *fault;
+  if (!run->watch->doubted.kind) run->watch->doubted = *fault;
   pthread_mutex_unlock(&run->watch->lock);
 }
 
 void settle_doubt(Run *run) {
-  Fault *fault = run->watch->doubted;
-  if (fault && run->watch->followed & bit_of(fault->parameter)) add_finding(run, fault);
-  free(fault);
+  const Fault *fault = &run->watch->doubted;
+  if (fault->kind && run->watch->followed & bit_of(fault->parameter)) add_finding(run, fault);
 }
 
 static Region within(Region one, Region other) {

@@ -128,13 +128,14 @@ void write_asynchronously(const Issuer *by, Place to, uint32_t size, Place barri
   memset(shadow->last_readers + first, 0, count * sizeof(Cell));
 }
 
-void write_tensor_columns(Block *block, uint32_t writer, uint32_t first, uint32_t count) {
+void write_tensor_columns(Block *block, uint32_t writer, uint32_t lane, uint32_t first,
+                          uint32_t count) {
   for (uint32_t at = first / 8; at < (first + count) / 8; at++)
-    block->watch->asynchrony.tensor_writers[at] = writer << EVENT_SHIFT;
+    block->watch->asynchrony.tensor_writers[lane / 16][at] = writer << EVENT_SHIFT;
 }
 
-void read_tensor_columns(const Issuer *by, uint32_t first, uint32_t count) {
-  const Cell *writers = by->warp->block->watch->asynchrony.tensor_writers;
+void read_tensor_columns(const Issuer *by, uint32_t lane, uint32_t first, uint32_t count) {
+  const Cell *writers = by->warp->block->watch->asynchrony.tensor_writers[lane / 16];
   Event own = {.lanes = ~0u, .instruction = by->number};
   by->warp->worker->watch->harmless = 0;
   for (uint32_t at = first / 8; at <= (first + count - 1) / 8; at++)

@@ -130,9 +130,10 @@ typedef struct {
   Tie *ties;
   Phases *barriers;
   uint32_t pending_room, tie_room, barrier_room;
-  /* All from here on starts as zeros in each block. There is one cell for 8 columns. */
+  /* The last product into each 16 lanes by 8 columns of tensor memory. */
+  Cell tensor_writers[TENSOR_LANES / 16][TENSOR_COLUMNS / 8];
+  /* All from here on starts as zeros in each block. */
   uint32_t pending_count, tie_count, barrier_count;
-  Cell tensor_writers[TENSOR_COLUMNS / 8];
 } Asynchrony;
 
 typedef struct BlockWatch {
@@ -178,7 +179,7 @@ typedef struct RunWatch {
   uint32_t *_Atomic released;
   /* For `bounds.c`: a bit for each parameter that has led into its own storage. */
   uint64_t followed;
-  Fault *doubted;
+  Fault doubted;
   /* For `hangs.c`. */
   uint32_t last_window, working, stuck;
   bool is_confirming, has_company;
@@ -303,8 +304,10 @@ void read_range(Warp *warp, uint32_t reader, uint32_t offset, uint32_t size);
  * watched. */
 void read_piece(Warp *warp, uint32_t reader, uint32_t offset);
 void write_asynchronously(const Issuer *by, Place to, uint32_t size, Place barrier);
-void write_tensor_columns(Block *block, uint32_t writer, uint32_t first, uint32_t count);
-void read_tensor_columns(const Issuer *by, uint32_t first, uint32_t count);
+/* These two watch some columns of the group of 16 lanes that `lane` is in. */
+void write_tensor_columns(Block *block, uint32_t writer, uint32_t lane, uint32_t first,
+                          uint32_t count);
+void read_tensor_columns(const Issuer *by, uint32_t lane, uint32_t first, uint32_t count);
 
 /* waits.c */
 void check_absent_lanes(const Fragment *waiter);
