@@ -55,11 +55,12 @@ static uint8_t byte_of(const Footprint *footprint, uint64_t at) {
 /* The offset of a byte that both have, or -1. */
 static int64_t first_in_both(const Held *held, const Footprint *one, const Footprint *other) {
   Region a = one->range, b = other->range;
-  uint64_t from = (a.start > b.start ? a.start : b.start) - held->exact.start;
+  uint64_t start = bitmap_start(held), from = (a.start > b.start ? a.start : b.start) - start;
   uint64_t end = a.start + a.size < b.start + b.size ? a.start + a.size : b.start + b.size;
-  for (uint64_t at = from; at + held->exact.start < end && at < held->exact.size; at++) {
+  if (end > held->exact.start + held->exact.size) end = held->exact.start + held->exact.size;
+  for (uint64_t at = from; start + at < end; at++) {
     uint8_t both = byte_of(one, at / 8) & byte_of(other, at / 8);
-    if (both >> at % 8 & 1) return at;
+    if (both >> at % 8 & 1) return start + at - held->exact.start;
     if (!both) at |= 7;
   }
   return -1;

@@ -1,4 +1,4 @@
-/* The list of storages, and the bytes of each that anything has written. */
+/* The list of storages. */
 #include "storages.h"
 
 #include <stdlib.h>
@@ -7,9 +7,6 @@
 #include "allocations.h"
 #include "support.h"
 #include "values.h"
-
-/* The emulator reads and writes a little past a storage's last bit. */
-enum { SPARE_BYTES = 16 };
 
 /* In the same order. */
 static Regions blocks;
@@ -80,44 +77,4 @@ Region storage_at(uint64_t address) {
   }
   if (at && end_of(blocks.each[at - 1]) > start) start = end_of(blocks.each[at - 1]);
   return (Region){start, end - start};
-}
-
-size_t bitmap_size(const Held *held) { return held->exact.size / 8 + SPARE_BYTES; }
-
-static void set_bits(uint8_t *bits, uint64_t from, uint64_t to) {
-  for (; from < to && from % 8; from++) bits[from / 8] |= 1 << from % 8;
-  for (; from < to && to % 8; to--) bits[(to - 1) / 8] |= 1 << (to - 1) % 8;
-  memset(bits + from / 8, 0xFF, (to - from) / 8);
-}
-
-static void write_all(Held *held) {
-  discard(held->written);
-  held->written = NULL;
-  held->is_written = true;
-}
-
-uint8_t *written_bits(Held *held) {
-  size_t size = bitmap_size(held);
-  if (!held->is_written && !held->written && (held->written = calloc(size, 1)))
-    set_bits(held->written, held->exact.size, 8 * size);
-  if (!held->written) return write_all(held), NULL;
-  const uint64_t all = UINT64_MAX;
-  while (held->full + sizeof all <= size && !memcmp(held->written + held->full, &all, sizeof all))
-    held->full += sizeof all;
-  if (held->full + sizeof all > size) write_all(held);
-  return held->written;
-}
-
-void note_written(Region region) {
-  LOCKED;
-  uint64_t end = end_of(region);
-  for (size_t at = first_after(&blocks, region.start);
-       region.size && at < blocks.count && blocks.each[at].start < end; at++) {
-    Held *held = storages[at];
-    Region own = held->exact;
-    uint64_t from = region.start > own.start ? region.start - own.start : 0;
-    uint64_t to = end < end_of(own) ? end - own.start : own.size;
-    if (!from && to == own.size) write_all(held);
-    if (from < to && written_bits(held)) set_bits(held->written, from, to);
-  }
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "allocations.h"
+#include "errors.h"
 #include "running.h"
 #include "support.h"
 #include "values.h"
@@ -29,7 +30,6 @@ static Storage storage_for(void *context, uint64_t address) {
   LOCKED;
   Region gone = {0};
   Held *held = held_for(reach, address, &gone);
-  if (held && held->exact.start % 32) return (Storage){.region = held->exact};
   if (held)
     return (Storage){held->exact,
                      reach->launch->grid.program->is_watched ? written_bits(held) : NULL, false};
@@ -47,7 +47,7 @@ static uint8_t *footprint_for(void *context, Region storage, bool writes, uint32
   LOCKED;
   Region gone;
   const Held *held = held_for(reach, storage.start, &gone);
-  if (!held || !reach->stream || held->exact.start % 32) return NULL;
+  if (!held || !reach->stream) return NULL;
   for (const Print *each = reach->prints; each < reach->prints + reach->print_count; each++) {
     if (each->storage == held->id && each->footprint->by.writes == writes)
       return each->footprint->bits;
@@ -58,7 +58,12 @@ static uint8_t *footprint_for(void *context, Region storage, bool writes, uint32
   Footprint *footprint = new_footprint(reach->stream, by);
   footprint->range = held->exact;
   footprint->polls = launch->grid.program->polls;
-  if (!(footprint->bits = calloc(bitmap_size(held), 1))) return free(footprint), NULL;
+  footprint->bits = calloc(bitmap_size(held), 1);
+  if (!footprint->bits) {
+    report_internal_error("keep track of races between streams, for lack of memory");
+    free(footprint);
+    return NULL;
+  }
   reach->prints = realloc(reach->prints, ++reach->print_count * sizeof(Print));
   reach->prints[reach->print_count - 1] = (Print){held->id, footprint};
   return footprint->bits;

@@ -38,13 +38,18 @@ void remove_storages(Region region);
 /* The first that ends after this address, or NULL. */
 Held *storage_after(uint64_t address);
 Held *storage_holding(uint64_t address);
-size_t bitmap_size(const Held *held);
-/* NULL if all of it is written. */
-uint8_t *written_bits(Held *held);
-void note_written(Region region);
 /* A running kernel may still use a bitmap, so it is freed only when none runs. */
 void discard(void *memory);
 void count_running(int change);
+
+/* core/written.c. The caller holds the lock, for as long as it uses a Held. */
+
+/* The address that the first bit of a storage's bitmap stands for, and the bitmap's bytes. */
+uint64_t bitmap_start(const Held *held);
+size_t bitmap_size(const Held *held);
+/* NULL if the whole storage is written. */
+uint8_t *written_bits(Held *held);
+void note_written(Region region);
 
 /* core/footprints.c. None of it may be called under the lock, but for `new` and `drop`. */
 
