@@ -6,6 +6,7 @@
 #include "errors.h"
 #include "running.h"
 #include "support.h"
+#include "trials.h"
 
 /* The attributes up to this one either have a rule, or cannot get a launch refused. */
 enum { LAST_KNOWN_ATTRIBUTE = cudaLaunchAttributeNvlinkUtilCentricScheduling };
@@ -122,7 +123,7 @@ static void start(Launch *launch, void *stream) {
   launch->site = locate(HOOK_LAUNCHED, 0, &launch->buffer);
   launch->cover = launch->buffer.answer;
   WORKING_ON(stream);
-  Fate fate = run_launch(launch, capture, false);
+  Fate fate = run_or_try_launch(launch, capture);
   bool cpu_stands_in = launch->cover != COVER_NONE && fate != FATE_RAN;
   if (cpu_stands_in) notify_python(HOOK_NOT_RUN, 0);
   tell_did(event_of(launch, fate), GO_ON);

@@ -1,0 +1,145 @@
+"""Replaces the timing in Triton's autotuner, and in torch.compile's, with one checked trial.
+
+The host's time says nothing about a GPU's, and would choose another configuration in each run.
+`tuning.py` and `trials.py` need torch, so they are imported only when a kernel is first tuned.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import json
+import os
+import traceback
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+from . import arithmetic, calls, link, messages
+
+_COMPARE = "compare the configurations of an autotuned kernel"
+
+
+@contextlib.contextmanager
+def ours(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        link.tell(messages.InternalError(what, calls.site(), json.dumps(traceback.format_exc())))
+
+
+class _Arguments(dict):  # type: ignore[type-arg]
+    """An Autotuner's `nargs`, which lasts for one call, with the tuning of that call."""
+
+    tuning: Any = None
+
+
+def install(module: Any) -> None:
+    """For `triton.runtime.autotuner`."""
+    with ours("hook Triton's autotuner"):
+        tuner, timed = module.Autotuner, module.Autotuner._bench
+
+        @functools.wraps(timed)
+        def bench(self: Any, *args: Any, config: Any, **meta: Any) -> Any:
+            # Triton's interpreter launches nothing.
+            if os.environ.get("TRITON_INTERPRET") == "1":
+                return timed(self, *args, config=config, **meta)
+            return timed(_untimed(self, config, meta), *args, config=config, **meta)
+
+        tuner._bench = bench
+        tuner.check_disk_cache = _without_disk_cache
+
+
+def _without_disk_cache(_tuner: Any, _key: Any, _configs: Any, tune: Callable[[], None]) -> bool:
+    """A stored choice would skip the trials, and a real GPU must not pick up ours."""
+    tune()
+    return False
+
+
+def _untimed(tuner: Any, config: Any, meta: dict[str, Any]) -> Any:
+    """A copy of the autotuner that tries the configuration once, with its hooks, and ranks it."""
+    import torch
+
+    from . import trials, tuning
+
+    if not isinstance(tuner.nargs, _Arguments):
+        tuner.nargs = _Arguments(tuner.nargs)
+        with ours(_COMPARE):
+            tuner.nargs.tuning = tuning.Tuning(tuner.base_fn.__name__, {**tuner.nargs, **meta})
+    call, rank = tuner.nargs.tuning, tuning.NOT_RUN
+    undone = contextlib.ExitStack()
+
+    def run(*args: Any, **kwargs: Any) -> None:
+        nonlocal rank
+        # This trial starts after the hooks, and so tells the kernel's writes from theirs.
+        undone.enter_context(trials.trial())
+        kernel = tuner.fn.run(*args, **kwargs)
+        with ours(_COMPARE):
+            rank = call.rank(config, _arithmetic_of(kernel)) if call else rank
+
+    def try_once(run_with_hooks: Callable[[], None], **_: Any) -> list[float]:
+        has_hooks = config.pre_hook or tuner.user_defined_pre_hook or tuner.user_defined_post_hook
+        with trials.trial(call.arguments.values() if call and has_hooks else ()), undone:
+            run_with_hooks()
+            # Triton's timing waits for the device too, which orders streams and breaks a capture.
+            torch.cuda.synchronize()
+        return [rank] * 3
+
+    untimed = copy.copy(tuner)
+    untimed.fn, untimed.do_bench = SimpleNamespace(run=run), try_once
+    return untimed
+
+
+def _arithmetic_of(kernel: Any) -> arithmetic.Arithmetic:
+    """Gluon has no `ttir`, and a wrapper around the kernel may return nothing."""
+    stages = getattr(kernel, "asm", {})
+    ir = stages.get("ttir") or stages.get("source")
+    return arithmetic.read(ir) if ir else arithmetic.UNKNOWN
+
+
+def install_in_inductor(module: Any) -> None:
+    """For `torch._inductor.runtime.triton_heuristics`, which tunes inside torch.compile."""
+    with ours("hook torch.compile's autotuner"):
+        tuner, tune = module.CachingAutotuner, module.CachingAutotuner.benchmark_all_configs
+
+        @functools.wraps(tune)
+        def tune_and_compare(self: Any, *args: Any, **kwargs: Any) -> Any:
+            self.kernelgate_tuning = _tuning_in_inductor(self, args, kwargs)
+            try:
+                return tune(self, *args, **kwargs)
+            finally:
+                del self.kernelgate_tuning
+
+        tuner.benchmark_all_configs, tuner.bench = tune_and_compare, _rank_in_inductor
+        module.check_autotune_cache = lambda configs, *_, **__: (configs, None, {})
+
+
+def _tuning_in_inductor(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """None for a kernel that torch.compile has written, whose configurations are torch's affair."""
+    from . import tuning
+
+    with ours(_COMPARE):
+        if tuner.custom_kernel:
+            tuned = {name for each in tuner.launchers for name in each.config.kwargs}
+            names = [name for name in tuner.fn.arg_names if name not in tuned]
+            return tuning.Tuning(tuner.fn.__name__, {**dict(zip(names, args)), **kwargs})
+    return None
+
+
+def _rank_in_inductor(
+    tuner: Any, launcher: Any, *args: Any, with_profiler: bool = False, **kwargs: Any
+) -> float:
+    import torch
+
+    from . import trials, tuning
+
+    call, rank = getattr(tuner, "kernelgate_tuning", None), tuning.NOT_RUN
+    if call:
+        tuner.reset_to_zero_args(*args, **kwargs)
+        with trials.trial():
+            launcher(*args, **kwargs, stream=torch.cuda.current_stream().cuda_stream)
+            with ours(_COMPARE):
+                rank = call.rank(launcher.config, arithmetic.UNKNOWN)
+            torch.cuda.synchronize()
+    return rank

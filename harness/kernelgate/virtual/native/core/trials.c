@@ -1,0 +1,188 @@
+/* A trial copies each storage just before its kernel first writes there, and copies it back. */
+#include "trials.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "allocations.h"
+#include "errors.h"
+#include "support.h"
+#include "values.h"
+
+/* Memory is compared in pieces of this size, so that untouched pages of zeros stay unallocated. */
+enum { PIECE = 1024 };
+
+typedef struct Backup {
+  struct Backup *next;
+  Region region;
+  char *contents;
+  /* Either may be freed before the trial ends. `storage.id` is zero outside every storage. */
+  long allocation;
+  Held storage;
+} Backup;
+
+typedef struct Trial {
+  /* The trial around this one, and the next of any thread whose kernel is running. */
+  struct Trial *outer, *next_running;
+  const Launch *running;
+  Backup *backups;
+  bool is_incomplete;
+  /* Of the last launch. Its stream's slot and count tell its footprints from older ones. */
+  uint32_t grid[3];
+  size_t slot, time;
+  bool is_watched;
+} Trial;
+
+static __thread Trial *current;
+static Trial *running_trials;
+
+void kernelgate_begin_trial(void) {
+  Trial trial = {.outer = current};
+  current = duplicate(&trial, sizeof trial);
+}
+
+static void copy_differences(char *to, const char *from, size_t size) {
+  for (size_t at = 0; at < size; at += PIECE) {
+    size_t piece = size - at < PIECE ? size - at : PIECE;
+    if (memcmp(to + at, from + at, piece)) memcpy(to + at, from + at, piece);
+  }
+}
+
+static const Backup *backup_at(const Trial *trial, uint64_t address) {
+  const Backup *backup = trial->backups;
+  while (backup && address - backup->region.start >= backup->region.size) backup = backup->next;
+  return backup;
+}
+
+/* `region` is what to save where no storage holds the address. */
+static void save(Trial *trial, uint64_t address, Region region) {
+  LOCKED;
+  const Held *held = storage_holding(address);
+  Backup backup = {
+      .next = trial->backups,
+      .region = held ? held->block : region,
+      .allocation = allocation_at((const void *)address).id,
+  };
+  /* Outside the allocations lies the host's own memory, which its threads go on using. */
+  if (!backup.allocation || !backup.region.size || backup_at(trial, address)) return;
+  if (!(backup.contents = calloc(backup.region.size, 1))) {
+    trial->is_incomplete = true;
+    report_internal_error("get the memory to undo an autotuner's trial launch");
+    return;
+  }
+  copy_differences(backup.contents, (const char *)backup.region.start, backup.region.size);
+  if (held) backup.storage = *held;
+  if (held && held->written) backup.storage.written = duplicate(held->written, bitmap_size(held));
+  trial->backups = duplicate(&backup, sizeof backup);
+}
+
+void kernelgate_save_for_trial(uint64_t address) { save(current, address, (Region){0}); }
+bool kernelgate_trial_has_saved(uint64_t address) { return backup_at(current, address); }
+
+static void restore(Backup *backup) {
+  Held *held = storage_holding(backup->region.start);
+  if (allocation_at((const void *)backup->region.start).id != backup->allocation) return;
+  if ((held ? held->id : 0) != backup->storage.id) return;
+  copy_differences((char *)backup->region.start, backup->contents, backup->region.size);
+  if (!held) return;
+  discard(held->written);
+  held->written = backup->storage.written;
+  held->full = backup->storage.full;
+  held->is_written = backup->storage.is_written;
+  backup->storage.written = NULL;
+}
+
+void kernelgate_end_trial(void) {
+  LOCKED;
+  Trial *trial = current;
+  while (trial->backups) {
+    Backup *backup = trial->backups;
+    trial->backups = backup->next;
+    restore(backup);
+    free(backup->storage.written);
+    free(backup->contents);
+    free(backup);
+  }
+  current = trial->outer;
+  free(trial);
+}
+
+/* A Grid's `find`. The emulator's own threads call it, so `current` is of no use here. */
+static Region reach_and_save(void *context, uint64_t address, bool writes) {
+  const Reach *reach = context;
+  LOCKED;
+  Region region = reach_for(context, address, writes);
+  Trial *trial = running_trials;
+  while (trial->running != reach->launch) trial = trial->next_running;
+  if (writes) save(trial, address, region);
+  return region;
+}
+
+static void note_start(Trial *trial, const Launch *launch) {
+  LOCKED;
+  const Stream *stream = working_stream();
+  memcpy(trial->grid, launch->grid.grid, sizeof trial->grid);
+  trial->slot = stream->slot;
+  trial->time = stream->known.nodes[stream->slot];
+  trial->is_watched = launch->grid.program && launch->grid.program->is_watched;
+  trial->running = launch;
+  trial->next_running = running_trials;
+  running_trials = trial;
+}
+
+static void note_end(Trial *trial, Fate fate) {
+  LOCKED;
+  Trial **link = &running_trials;
+  while (*link != trial) link = &(*link)->next_running;
+  *link = trial->next_running;
+  trial->is_incomplete |= fate != FATE_RAN || has_kernel_died();
+}
+
+Fate run_or_try_launch(Launch *launch, Graph *capture) {
+  if (!current || capture) return run_launch(launch, capture, false);
+  Cover cover = launch->cover;
+  /* A launch that is undone leaves no unknown values if it is not run, as under a cover. */
+  if (cover == COVER_NONE) launch->cover = COVER_READY;
+  launch->grid.find = reach_and_save;
+  note_start(current, launch);
+  Fate fate = run_launch(launch, NULL, false);
+  note_end(current, fate);
+  launch->cover = cover;
+  return fate;
+}
+
+bool kernelgate_trial_ran(uint32_t grid[3]) {
+  memcpy(grid, current->grid, sizeof current->grid);
+  return !current->is_incomplete;
+}
+
+static const uint8_t *stores_of(const Trial *trial, const Held *held) {
+  for (const Footprint *each = held->footprints; each; each = each->next) {
+    if (each->by.writes && (size_t)each->by.stream == trial->slot && each->time == trial->time)
+      return each->bits;
+  }
+  return NULL;
+}
+
+static bool has_bit(const uint8_t *bits, uint64_t at) { return bits[at / 8] >> at % 8 & 1; }
+
+void kernelgate_trial_writes(uint64_t start, size_t count, size_t width, uint8_t *flags) {
+  LOCKED;
+  const Backup *backup = backup_at(current, start);
+  const Held *held = storage_holding(start);
+  const uint8_t *stores = held ? stores_of(current, held) : NULL;
+  /* core/watcher.c gives a kernel the bitmap under the same conditions. */
+  bool follows_unwritten = held && current->is_watched && held->exact.start % 32 == 0;
+  const uint8_t *written = follows_unwritten ? held->written : NULL;
+  const char *now = (const char *)backup->region.start;
+  size_t size = held ? held->exact.size : backup->region.size;
+  size_t offset = start - backup->region.start;
+  for (size_t at = 0; at < count && offset + width <= size; at++, offset += width) {
+    if (written && !has_bit(written, offset)) continue;
+    if (stores && has_bit(stores, offset)) {
+      flags[at] = TRIAL_STORED;
+    } else if (memcmp(now + offset, backup->contents + offset, width)) {
+      flags[at] = TRIAL_CHANGED;
+    }
+  }
+}
