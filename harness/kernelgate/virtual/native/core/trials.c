@@ -171,15 +171,14 @@ void kernelgate_trial_writes(uint64_t start, size_t count, size_t width, uint8_t
   const Backup *backup = backup_at(current, start);
   const Held *held = storage_holding(start);
   const uint8_t *stores = held ? stores_of(current, held) : NULL;
-  /* core/watcher.c gives a kernel the bitmap under the same conditions. */
-  bool follows_unwritten = held && current->is_watched && held->exact.start % 32 == 0;
-  const uint8_t *written = follows_unwritten ? held->written : NULL;
+  const uint8_t *written = held && current->is_watched ? held->written : NULL;
+  uint64_t lead = held ? held->block.start - bitmap_start(held) : 0;
   const char *now = (const char *)backup->region.start;
   size_t size = held ? held->exact.size : backup->region.size;
   size_t offset = start - backup->region.start;
   for (size_t at = 0; at < count && offset + width <= size; at++, offset += width) {
-    if (written && !has_bit(written, offset)) continue;
-    if (stores && has_bit(stores, offset)) {
+    if (written && !has_bit(written, lead + offset)) continue;
+    if (stores && has_bit(stores, lead + offset)) {
       flags[at] = TRIAL_STORED;
     } else if (memcmp(now + offset, backup->contents + offset, width)) {
       flags[at] = TRIAL_CHANGED;

@@ -48,6 +48,7 @@ int rtGetDeviceProperties(void *out, int device) {
 }
 
 int rtDeviceReset(void) {
+  host_waits_for_all();
   kernelgate_recover();
   return cudaSuccess;
 }

@@ -1,4 +1,5 @@
 /* The runtime: launches, and how many of their blocks fit at once. */
+#include "driver.h"
 #include "errors.h"
 #include "kernels.h"
 #include "real_runtime.h"
@@ -10,7 +11,8 @@ static cudaLaunchConfig_t config_of(dim3 grid, dim3 block, size_t shared, void *
 }
 
 int rtLaunchKernelExC(const cudaLaunchConfig_t *config, const void *key, void **arguments) {
-  return launch(key, config, (Arguments){.each = arguments}, runtime_version() / VERSION_PER_MAJOR);
+  int major = runtime_version() / VERSION_PER_MAJOR;
+  return launch_with_events(key, config, (Arguments){.each = arguments}, major);
 }
 
 int rtLaunchKernel(const void *key, dim3 grid, dim3 block, void **arguments, size_t shared,

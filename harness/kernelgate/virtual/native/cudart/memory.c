@@ -55,5 +55,7 @@ int rtMemcpy2DAsync(char *to, size_t to_pitch, const char *from, size_t from_pit
 
 int rtMemcpy2D(char *to, size_t to_pitch, const char *from, size_t from_pitch, size_t width,
                size_t height, int kind) {
-  return rtMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind, NULL);
+  if (width > to_pitch || width > from_pitch) return cudaErrorInvalidPitchValue;
+  Rows rows = {.width = width, .count = height, .to_pitch = to_pitch, .from_pitch = from_pitch};
+  return copy_rows_and_wait(to, from, rows, kind);
 }

@@ -92,9 +92,15 @@ int rtMemcpyFromSymbolAsync(void *to, const void *symbol, size_t size, size_t of
 }
 
 int rtMemcpyToSymbol(const void *symbol, const void *from, size_t size, size_t offset) {
-  return rtMemcpyToSymbolAsync(symbol, from, size, offset, cudaMemcpyDefault, NULL);
+  const Variable *variable;
+  Rows row = {.width = size, .count = 1};
+  int code = find_variable(symbol, offset + size, &variable);
+  return code ? code : copy_rows_and_wait(variable->address + offset, from, row, cudaMemcpyDefault);
 }
 
 int rtMemcpyFromSymbol(void *to, const void *symbol, size_t size, size_t offset) {
-  return rtMemcpyFromSymbolAsync(to, symbol, size, offset, cudaMemcpyDefault, NULL);
+  const Variable *variable;
+  Rows row = {.width = size, .count = 1};
+  int code = find_variable(symbol, offset + size, &variable);
+  return code ? code : copy_rows_and_wait(to, variable->address + offset, row, cudaMemcpyDefault);
 }

@@ -23,6 +23,8 @@ int cuCtxGetLimit(size_t *out, unsigned limit) {
 
 int cuCtxSetLimit(unsigned limit, size_t value) {
   if (limit >= CU_LIMIT_MAX) return CUDA_ERROR_INVALID_VALUE;
+  /* The device must be idle for its stacks to be made anew. */
+  if (limit == CU_LIMIT_STACK_SIZE && value != limits[limit]) host_waits_for_all();
   limits[limit] = value;
   return CUDA_SUCCESS;
 }

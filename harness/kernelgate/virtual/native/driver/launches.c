@@ -1,4 +1,7 @@
 /* The driver: launches, and how many of their blocks fit at once. */
+#include <string.h>
+
+#include "driver.h"
 #include "kernels.h"
 
 _Static_assert(sizeof(CUlaunchAttribute) == sizeof(cudaLaunchAttribute) &&
@@ -16,9 +19,32 @@ static cudaLaunchConfig_t runtime_form(const CUlaunchConfig *config) {
   };
 }
 
+/* The value of either kind of attribute starts with its event. */
+static void record_events(const cudaLaunchConfig_t *config, int id) {
+  for (unsigned at = 0; at < config->numAttrs; at++) {
+    Event *event;
+    memcpy(&event, &config->attrs[at].val, sizeof event);
+    if (config->attrs[at].id == id && event) cuEventRecord(event, config->stream);
+  }
+}
+
+/* A launch completion event fires once the kernel has begun, so it orders only the work before it.
+ * In a capture it stands for the kernel's node. A programmatic event counts as the kernel's end,
+ * which the dependent kernel waits for with cudaGridDependencySynchronize. */
+int launch_with_events(const void *key, const cudaLaunchConfig_t *config, Arguments arguments,
+                       int runtime) {
+  bool is_captured = capture_of(config->stream);
+  if (!is_captured) record_events(config, cudaLaunchAttributeLaunchCompletionEvent);
+  int code = launch(key, config, arguments, runtime);
+  if (code) return code;
+  if (is_captured) record_events(config, cudaLaunchAttributeLaunchCompletionEvent);
+  record_events(config, cudaLaunchAttributeProgrammaticEvent);
+  return CUDA_SUCCESS;
+}
+
 int cuLaunchKernelEx(const CUlaunchConfig *given, const void *key, void **arguments, void **extra) {
   cudaLaunchConfig_t config = runtime_form(given);
-  return launch(key, &config, (Arguments){arguments, extra}, THROUGH_DRIVER);
+  return launch_with_events(key, &config, (Arguments){arguments, extra}, THROUGH_DRIVER);
 }
 
 int cuLaunchKernel(const void *key, unsigned grid_x, unsigned grid_y, unsigned grid_z,

@@ -31,24 +31,24 @@ int cuMemAllocAsync(void **out, size_t size, void *stream) {
   return code;
 }
 
-static int free_now(void *start, bool of_host) {
+static int free_now(void *start, bool of_host, bool waits) {
   int code = check_unsafe_call();
   if (code || !start) return code;
-  host_waits_for_all();
+  if (waits) host_waits_for_all();
   Allocation allocation = allocation_at(start);
   bool fits = allocation.ours && !allocation.is_reserved &&
               (allocation.type == cudaMemoryTypeHost) == of_host;
   return fits ? release_allocation(start) : CUDA_ERROR_INVALID_VALUE;
 }
 
-int cuMemFree_v2(void *start) { return free_now(start, false); }
-int cuMemFreeHost(void *start) { return free_now(start, true); }
+int cuMemFree_v2(void *start) { return free_now(start, false, true); }
+int cuMemFreeHost(void *start) { return free_now(start, true, true); }
 
 /* A graph goes on using what it frees while it is captured. */
 int cuMemFreeAsync(void *start, void *stream) {
   int code = check_stream(stream);
   if (code) return code;
-  if (!capture_of(stream)) return cuMemFree_v2(start);
+  if (!capture_of(stream)) return free_now(start, false, false);
   return !start || allocation_at(start).of_a_graph ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -62,7 +62,9 @@ int cuMemHostRegister_v2(void *start, size_t size) {
 int cuMemHostUnregister(void *start) {
   Allocation allocation = allocation_at(start);
   bool registered = allocation.type == cudaMemoryTypeHost && !allocation.ours;
-  return registered ? release_allocation(start) : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+  if (!registered) return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+  host_waits_for_all();
+  return release_allocation(start);
 }
 
 int cuMemHostGetDevicePointer_v2(void **out, void *host) {

@@ -7,6 +7,7 @@
 #include "callers.h"
 #include "errors.h"
 #include "kernels.h"
+#include "streams.h"
 #include "support.h"
 
 int cuModuleLoadData(Module **out, const void *image) {
@@ -43,6 +44,7 @@ int cuModuleLoad(Module **out, const char *path) {
 }
 
 int cuModuleUnload(Module *module) {
+  host_waits_for_all();
   module->unloaded = true;
   return CUDA_SUCCESS;
 }

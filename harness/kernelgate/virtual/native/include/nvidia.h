@@ -266,7 +266,9 @@ typedef struct {
 enum {
   cudaLaunchAttributeCooperative = 2,
   cudaLaunchAttributeClusterDimension = 4,
+  cudaLaunchAttributeProgrammaticEvent = 7,
   cudaLaunchAttributePreferredClusterDimension = 11,
+  cudaLaunchAttributeLaunchCompletionEvent = 12,
   cudaLaunchAttributeNvlinkUtilCentricScheduling = 16,
 };
 
