@@ -63,7 +63,9 @@ def test_the_libraries_export_cudas_names_and_nothing_of_their_insides():
     own, cuda, nvml = (set(Elf(file).exports) for file in (core, *drivers))
     assert {"cudaMalloc", "cudaLaunchKernel_ptsz", "cudaMallocArray", "kernelgate_cuInit"} <= own
     assert {name for name in own if not re.match("cuda|__cuda|cublas|nccl|kernelgate_", name)} == {
-        "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+        "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
+        "_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator10raw_deleteEPv",
+        "_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator8allocateEm",
     }
     assert {"cuInit", "cuFromTheFuture", "cuMemcpy_ptds"} <= cuda
     assert {name[:4] for name in nvml} == {"nvml"}

@@ -122,6 +122,7 @@ static void start(Launch *launch, void *stream) {
   Graph *capture = capture_of(stream);
   launch->site = locate(HOOK_LAUNCHED, 0, &launch->buffer);
   launch->cover = launch->buffer.answer;
+  if (launch->grid.watcher) check_allocator_hook();
   WORKING_ON(stream);
   Fate fate = run_or_try_launch(launch, capture);
   bool cpu_stands_in = launch->cover != COVER_NONE && fate != FATE_RAN;

@@ -80,6 +80,11 @@ int query_occupancy(const void *key, int threads, size_t dynamic_shared, int *bl
 int query_active_clusters(const void *key, const cudaLaunchConfig_t *config, int *out);
 int query_largest_cluster(const void *key, const cudaLaunchConfig_t *config, int *out);
 
+/* core/tensors.c */
+
+/* Before a launch whose addresses are checked. Reports it if tensors' bounds are not known. */
+void check_allocator_hook(void);
+
 /* core/launches.c */
 
 /* `runtime` is the CUDA major of the runtime that a launch came through, or else this. */
