@@ -8,7 +8,7 @@ import pytest
 
 import messages_header
 from kernelgate.binary.elf import Elf
-from kernelgate.emulator.runtime import PUBLIC_HEADER
+from kernelgate.emulator.runtime import PUBLIC_HEADER, runtime_library
 from kernelgate.errors import CannotCheckError
 from kernelgate.virtual.host import libraries
 from kernelgate.virtual.host.exports import NATIVE, Exports
@@ -36,16 +36,23 @@ def test_each_file_compiles_alone_with_no_warning():
 
 
 @pytest.mark.compiles
-def test_a_warning_stops_the_build_and_the_message_has_a_way_past(tmp_path, monkeypatch):
+def test_our_libraries_build_with_no_warning(monkeypatch):
+    """Some warnings come only from the optimiser."""
+    monkeypatch.setenv("CC", "cc -Werror")
+    core, _ = libraries.virtual()
+    assert all(each.exists() for each in (core, libraries.tracer(), runtime_library()))
+
+
+@pytest.mark.compiles
+def test_only_an_error_stops_a_users_build(tmp_path, monkeypatch):
     native = shutil.copytree(NATIVE, tmp_path / "native")
     monkeypatch.setattr(libraries, "NATIVE", native)
     monkeypatch.setenv("KERNELGATE_CACHE", str(tmp_path))
-    healthy = libraries.tracer()
     (native / "tracer/more.c").write_text(UNUSED_PARAMETER)
-    with pytest.raises(CannotCheckError, match=r"unused.*CC='cc -w'"):
+    assert libraries.tracer().exists()
+    monkeypatch.setenv("CC", "cc -Werror")
+    with pytest.raises(CannotCheckError, match=r"unused.*GCC or Clang in CC"):
         libraries.tracer()
-    monkeypatch.setenv("CC", "cc -w")
-    assert libraries.tracer() != healthy
 
 
 @pytest.mark.compiles

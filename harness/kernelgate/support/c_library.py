@@ -14,7 +14,8 @@ from kernelgate.errors import CannotCheckError
 from kernelgate.support.cache import kept_folder
 from kernelgate.support.files import cache_dir, digest
 
-STRICT_C = ("-std=gnu11", "-fPIC", "-Wall", "-Wextra", "-Werror")
+# A newer compiler has new warnings, so only the tests make errors of them.
+STRICT_C = ("-std=gnu11", "-fPIC", "-Wall", "-Wextra")
 
 
 def c_library(
@@ -53,10 +54,10 @@ def run_compiler(arguments: Sequence[str], made: Mapping[str, str | bytes]) -> N
             )
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        cause = re.search(r".*error.*", done.stderr)
+        cause = re.search(r".*\berror: .*", done.stderr)
         raise CannotCheckError(
             f"The virtual GPU does not compile ({cause[0] if cause else done.stderr.strip()}). "
-            "Name a working C compiler in CC. If the cause is a warning, CC='cc -w' ignores it."
+            "Name a working GCC or Clang in CC, with the C library's headers installed."
         )
 
 
