@@ -5,12 +5,13 @@ The guard is a process that reads a pipe. Whatever ends kernelgate closes that p
 
 import contextlib
 import functools
+import json
 import os
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 _starting = threading.Lock()
 
@@ -33,22 +34,57 @@ def kill_session(leader: int) -> None:
                     groups.add(os.getpgid(pid))
 
 
+def kill_tree(root: int) -> None:
+    """Ends a process and its descendants. Each is stopped first, so that it starts no more."""
+    import psutil
+
+    stopped = set[psutil.Process]()
+    with contextlib.suppress(psutil.Error):
+        top = psutil.Process(root)
+        while new := {top, *top.children(recursive=True)} - stopped:
+            stopped |= new
+            for process in new:
+                with contextlib.suppress(psutil.Error):
+                    process.suspend()
+    for process in stopped:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+def kill_marked(variable: str, value: str) -> int:
+    """Ends the processes that were started with this variable, wherever they have moved to.
+
+    Their descendants end too. Returns how many had the variable.
+    """
+    import psutil
+
+    marked = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(variable) == value:
+                marked.append(process.pid)
+    for pid in marked:
+        kill_tree(pid)
+    return len(marked)
+
+
 @contextlib.contextmanager
-def guarded(leader: int) -> Iterator[None]:
-    """Should this process die meanwhile, the session that `leader` leads is ended."""
-    _tell(leader)
+def guarded(kill: Callable[..., object], *arguments: int | str) -> Iterator[None]:
+    """Should this process die meanwhile, the guard calls `kill`, a function of this file."""
+    call = json.dumps([kill.__name__, *arguments])
+    _tell(f"+{call}")
     try:
         yield
     finally:
-        _tell(-leader)
+        _tell(f"-{call}")
 
 
-def _tell(number: int) -> None:
+def _tell(line: str) -> None:
     with _starting:
         pipe = _guard(os.getpid()).stdin
     assert pipe is not None
     with contextlib.suppress(BrokenPipeError):  # Someone has ended the guard.
-        pipe.write(b"%d\n" % number)
+        pipe.write(f"{line}\n".encode())
 
 
 @functools.cache
@@ -65,15 +101,15 @@ def _guard(_owner: int) -> "subprocess.Popen[bytes]":
 
 
 def _watch() -> None:
-    leaders = set()
-    for number in map(int, sys.stdin):
-        if number > 0:
-            leaders.add(number)
+    calls = set()
+    for line in sys.stdin:
+        if line.startswith("+"):
+            calls.add(line[1:])
         else:
-            leaders.discard(-number)
+            calls.discard(line[1:])
     sys.path += sys.argv[1:]
-    for leader in leaders:
-        kill_session(leader)
+    for name, *arguments in map(json.loads, calls):
+        globals()[name](*arguments)
 
 
 if __name__ == "__main__":

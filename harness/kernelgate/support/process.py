@@ -6,12 +6,16 @@ import shlex
 import signal
 import subprocess
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kernelgate.errors import InputError
-from kernelgate.support.guard import guarded, kill_session
+from kernelgate.support.guard import guarded, kill_session, kill_tree
+from kernelgate.support.guard import kill_marked as kill_marked
 from kernelgate.support.parallel import is_stopped
+
+_COMMAND = "KERNELGATE_COMMAND_ID"
 
 
 class Running:
@@ -51,7 +55,7 @@ def started(
             stderr=file,
             start_new_session=True,
         )
-    with guarded(child.pid):
+    with guarded(kill_session, child.pid):
         try:
             yield Running(child, log, start)
         finally:
@@ -87,35 +91,28 @@ def run_logged(
     return code, running.output()
 
 
-def kill_marked(variable: str, value: str) -> int:
-    """Ends the processes that were started with this variable, wherever they have moved to.
-
-    Returns how many there were.
-    """
-    import psutil
-
-    ended = 0
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process.environ().get(variable) == value:
-                process.kill()
-                ended += 1
-    return ended
-
-
 def run_attached(command: Sequence[str], env: Mapping[str, str]) -> int:
-    """With this process's terminal and streams. Ctrl-C reaches it, and it has a moment to end."""
-    try:
-        child = subprocess.Popen(command, env=env)
-    except OSError as error:
-        raise InputError(f"Cannot run {command[0]}: {error.strerror}. Check the command.") from None
-    try:
-        return child.wait()
-    finally:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(2)
-        child.kill()
-        child.wait()
+    """With this process's terminal and streams. Ctrl-C reaches it, and it has a moment to end.
+
+    A session of its own would lose the terminal, so a variable marks its processes for the guard.
+    """
+    mark = uuid.uuid4().hex
+    with guarded(kill_marked, _COMMAND, mark):
+        try:
+            child = subprocess.Popen(command, env={**env, _COMMAND: mark})
+        except OSError as error:
+            message = f"Cannot run {command[0]}: {error.strerror}. Check the command."
+            raise InputError(message) from None
+        # The command itself may drop its variables, as `env -i` does.
+        with guarded(kill_tree, child.pid):
+            try:
+                return child.wait()
+            finally:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    child.wait(2)
+                if child.returncode is None:
+                    kill_tree(child.pid)
+                child.wait()
 
 
 def describe_exit(code: int) -> str:
