@@ -55,6 +55,23 @@ def test_a_real_fault_from_sentence_to_command_by_keyboard_alone(shop, browser):
     assert browser.texts(".coverage tbody tr") == ["tiny/_C.so 1 native 1 absent"]
 
 
+def test_a_page_whose_address_names_a_cell_opens_that_cell_and_works(shop, browser):
+    shop.write("logs/a.log", "line\n" * 300 + "error: it broke\n" + "line\n" * 50)
+    finding = Finding("build-failed", "error", "error: it broke")
+    cell = Cell(target="sm 90", check="build", status="fail", log="logs/a.log", findings=(finding,))
+    browser.show(shop, replace(STORED, cells=(*STORED.cells, replace(cell, command="make"))))
+    browser.all(".grid a[aria-label^='build on sm 90']")[0].click()
+    address = browser.driver.current_url
+    for arrive in (browser.driver.refresh, lambda: browser.driver.get(address)):
+        arrive()
+        browser.until(lambda: browser.focus == "build on sm 90")
+        assert browser.texts(".cell:target .command button") == ["Copy"]
+        assert browser.all(".cell:target .log")[0].get_property("scrollTop") > 0
+        browser.press(Keys.ESCAPE)
+        browser.until(lambda: browser.texts(".cell") == [])
+        browser.driver.get("about:blank")
+
+
 def test_names_and_logs_stay_text(shop, browser):
     shop.write("logs/a.log", f"1%\r\x1b[31m{NAME}\x1b[0m\n")
     finding = Finding(

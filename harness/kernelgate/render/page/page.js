@@ -21,7 +21,7 @@ function enableGrid() {
     opener = links.find((link) => link.getAttribute("href") === location.hash) ?? null;
     for (const link of links) link.setAttribute("aria-expanded", link === opener);
     if (opener) {
-      const cell = document.querySelector(".cell:target");
+      const cell = document.getElementById(location.hash.slice(1));
       cell.focus({ preventScroll: true });
       const error = cell.querySelector(".log mark");
       if (error) error.parentElement.scrollTop = error.offsetTop - error.parentElement.clientHeight / 3;
@@ -30,7 +30,8 @@ function enableGrid() {
       clicked = null;
     }
   }
-  follow();
+  // The browser opens the cell that the address names only once the page has loaded.
+  addEventListener("load", follow);
   addEventListener("hashchange", follow);
   addEventListener("click", (event) => {
     clicked = event.target.closest("#sentences a, .grid a") ?? clicked;
