@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from kernelgate.install import pip_commands
 from kernelgate.report.storage import read_report
 from workshop import ROOT, commit_all, edit
 
@@ -40,6 +41,22 @@ def test_installed_outside_the_checkout(shop, source):
     needs = run(python, "-c", "from kernelgate.nox import requirements as r; print(*r('build'))")
     assert "cuda-toolkit" in needs.stdout
     assert "lm-eval" not in needs.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_needed"),
+    [
+        ("", True),
+        ("--fast", False),
+        ("--fast --check launch", False),
+        ("--fast --check accuracy", True),
+        ("--fast --check=symbols,Accuracy --check ops", True),
+        ("--release --check accuracy", True),
+    ],
+)
+def test_the_action_installs_lm_eval_whenever_accuracy_runs(arguments, is_needed):
+    commands = pip_commands([str(ROOT / "matrices/default.toml"), *arguments.split()])
+    assert any(word.startswith("lm-eval") for each in commands for word in each) == is_needed
 
 
 def test_a_fresh_clone_lists_its_sessions_with_nox_alone(shop):

@@ -14,15 +14,18 @@ from kernelgate.errors import KernelgateError
 
 
 def pip_commands(arguments: list[str]) -> list[list[str]]:
-    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser = argparse.ArgumentParser()
     parser.add_argument("path", type=Path)
     parser.add_argument("--environment")
     parser.add_argument("--fast", "--release", action="store_true", dest="no_model")
+    parser.add_argument("--check", action="append", default=[])
     options, _ = parser.parse_known_args(arguments)
     matrix = load_matrix(options.path)
     listed = matrix.environments or (Wanted(),)
     wanted = choose(listed, options.environment or listed[0].name)
-    extras = ["build", "eval"] if matrix.accuracy and not options.no_model else ["build"]
+    named = {name.strip().lower() for each in options.check for name in each.split(",")}
+    runs_model = matrix.accuracy and (not options.no_model or "accuracy" in named)
+    extras = ["build", "eval"] if runs_model else ["build"]
     # A hosted runner has no disk to spare for a second copy of torch.
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--no-cache-dir"]
     return [[*pip, *each] for each in wanted.installs(requirements(*extras))]
