@@ -13,8 +13,9 @@ inputs:
     default: ""
   baseline:
     description: >-
-      A report in the repository. In a pull request it is read from the base branch, which needs a
-      checkout with fetch-depth 2.
+      A report in the repository. It is read from the base branch, and never from the change. In a
+      private repository the checkout must hold that branch: fetch-depth 2 for a pull request's
+      merge, and 0 otherwise.
     default: ""
   python:
     description: The version of Python to set up
@@ -87,14 +88,8 @@ runs:
           exit
         fi
         if [ -n "$BASELINE" ]; then
-          # A pull request is checked out as a merge, whose first parent is the base branch. So it
-          # cannot excuse its own faults by editing the baseline.
-          base=HEAD
-          if [ "$GITHUB_EVENT_NAME" = pull_request ]; then base='HEAD^1'; fi
-          if ! git rev-parse --verify --quiet "$base" > /dev/null; then
-            echo "::error::The base branch is not in the checkout. Give actions/checkout fetch-depth: 2."
-            exit 2
-          fi
+          # A change must not excuse its own faults by editing the baseline.
+          base="$("$RUNNER_TEMP/kernelgate/bin/python" -P -m kernelgate.ci.base)"
           if git show "$base:$BASELINE" > "$RUNNER_TEMP/baseline.json" 2> /dev/null; then
             arguments+=(--baseline "$RUNNER_TEMP/baseline.json")
           else

@@ -66,8 +66,18 @@ class Ran:
 class GitHub:
     """One run of a workflow, with its artifacts. Without `install`, this Python's packages serve."""
 
-    def __init__(self, shop, workflow, repository, event, install=False):
-        self.shop, self.repository, self.event, self.install = shop, repository, event, install
+    is_private = False
+
+    def __init__(self, shop, workflow, repository, event, install=False, payload=None, **variables):
+        """The event is about the repository's HEAD. `variables` are more of GitHub's own."""
+        self.variables = variables | {
+            "GITHUB_EVENT_NAME": event,
+            "GITHUB_EVENT_PATH": shop.write(
+                shop.new_folder("event") / "e", json.dumps(payload or {})
+            ),
+            "GITHUB_SHA": git(repository, "rev-parse", "HEAD").strip(),
+        }
+        self.shop, self.repository, self.install = shop, repository, install
         self.jobs = yaml.safe_load((ROOT / ".github/workflows" / workflow).read_text())["jobs"]
         self.artifacts, self.context = {}, {"vars.KERNELGATE_GPU_RUNNERS": ""}
 
@@ -135,7 +145,7 @@ class _Job:
         output, summary = (self.github.shop.write(self.temp / name, "") for name in "os")
         env = self.variables | {name: self.fill(value) for name, value in step["env"].items()}
         env |= {"GITHUB_OUTPUT": output, "GITHUB_STEP_SUMMARY": summary, "RUNNER_TEMP": self.temp}
-        env |= {"GITHUB_ACTION_PATH": ROOT, "GITHUB_EVENT_NAME": self.github.event}
+        env |= {"GITHUB_ACTION_PATH": ROOT, **self.github.variables}
         shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
         done = subprocess.run(
             shell,
@@ -161,8 +171,17 @@ class _Job:
         return self.ran.outputs
 
     def checkout(self, given):
-        depth = given.get("fetch-depth", "1")
-        git(self.folder, "clone", "-q", f"--depth={depth}", f"file://{self.github.repository}", ".")
+        """One commit and its parents, or with a depth of 0 every branch too."""
+        depth, commit = given.get("fetch-depth", "1"), self.github.variables["GITHUB_SHA"]
+        commit = given.get("ref", commit)
+        more = "+refs/heads/*:refs/remotes/origin/*" if depth == "0" else f"--depth={depth}"
+        git(self.folder, "init", "-q")
+        git(self.folder, "remote", "add", "origin", f"file://{self.github.repository}")
+        git(self.folder, "fetch", "-q", "origin", commit, more)
+        git(self.folder, "checkout", "-q", commit)
+        # A private repository answers no later step, since the workflows keep no credentials.
+        if self.github.is_private:
+            git(self.folder, "remote", "set-url", "origin", self.temp / "refused")
 
     def setup_python(self, given):
         prefix = self.temp / "tool-cache"

@@ -3,6 +3,7 @@ name: kernelgate
 # The push keeps a cache on main, from which every pull request may start.
 on:
   pull_request:
+  merge_group:
   push:
     branches: [main]
 

@@ -67,8 +67,81 @@ def test_a_pull_request_with_a_planted_fault(shop, repository, install):
     assert "## Since baseline.json" in pull.summary
 
     del github.jobs["gate"]["steps"][0]["with"]["fetch-depth"]
+    github.is_private = True
     shallow = github.run("gate")
     assert (shallow.code, "fetch-depth: 2" in shallow.commands[0]) == (2, True)
+
+
+def baseline_read(shop, github, **checkout):
+    """Each commit's baseline is its name, and no report. So the run ends as soon as it has read it."""
+    github.jobs["gate"]["steps"][0]["with"] |= checkout
+    ran = github.run("gate")
+    read = [file.read_text() for file in shop.folder.glob("temp*/baseline.json")]
+    return read[0] if read else (ran.code, ran.commands)
+
+
+@pytest.fixture
+def commits(shop, repository):
+    """`main` has moved on since a change of two commits left it, and each has edited the baseline."""
+
+    def commit(name):
+        shop.write("repository/reports/baseline.json", name)
+        commit_all(repository)
+        return git(repository, "rev-parse", "HEAD").strip()
+
+    git(repository, "checkout", "-qB", "main")
+    found = {"old base": commit("old base"), "base": commit("base")}
+    git(repository, "checkout", "-qb", "change", "HEAD^")
+    found |= {"first": commit("first"), "head": commit("head")}
+    git(repository, "checkout", "-qb", "merge", "main")
+    git(repository, "merge", "-q", "--no-ff", "-Xtheirs", "change")
+    return found
+
+
+def test_a_pull_request_gets_the_baseline_that_it_was_merged_with(shop, repository, commits):
+    payload = {"pull_request": {"base": {"sha": commits["old base"]}}}
+    github = GitHub(shop, "pr.yml", repository, "pull_request", payload=payload)
+    github.is_private = True
+    assert baseline_read(shop, github) == "base"
+
+
+@pytest.mark.parametrize("event", ["pull_request", "pull_request_target", "merge_group"])
+@pytest.mark.parametrize(("is_private", "depth"), [(False, 2), (True, 0)])
+def test_a_checked_out_head_gets_its_bases_baseline(
+    shop, repository, commits, event, is_private, depth
+):
+    base = commits["base"]
+    payload = {"pull_request": {"base": {"sha": base}}}
+    payload = {"merge_group": {"base_sha": base}} if event == "merge_group" else payload
+    github = GitHub(shop, "pr.yml", repository, event, payload=payload)
+    github.is_private = is_private
+    assert baseline_read(shop, github, ref=commits["head"], **{"fetch-depth": depth}) == "base"
+
+
+def test_a_base_that_cannot_be_had_stops_the_job(shop, repository, commits):
+    payload = {"pull_request": {"base": {"sha": commits["base"]}}}
+    github = GitHub(shop, "pr.yml", repository, "pull_request", payload=payload)
+    github.is_private = True
+    code, (error,) = baseline_read(shop, github, ref=commits["head"])
+    assert (code, "fetch-depth: 0" in error) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("branch", "is_protected", "expected"),
+    [("change", "false", "base"), ("change", "true", "head"), ("main", "false", "base")],
+)
+def test_a_push_uses_its_own_baseline_only_on_a_default_or_protected_branch(
+    shop, repository, commits, branch, is_protected, expected
+):
+    git(repository, "checkout", "-q", branch)
+    github = GitHub(
+        *(shop, "pr.yml", repository, "push"),
+        payload={"repository": {"default_branch": "main"}},
+        GITHUB_REF_TYPE="branch",
+        GITHUB_REF_NAME=branch,
+        GITHUB_REF_PROTECTED=is_protected,
+    )
+    assert baseline_read(shop, github) == expected
 
 
 @pytest.mark.compiles
