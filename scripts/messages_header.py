@@ -82,6 +82,7 @@ def header() -> str:
         _enum(messages.HookEvent, "HOOK"),
         _enum(messages.Cover, "COVER"),
         _enum(messages.Fate, "FATE"),
+        _enum(messages.GapKind, "GAP"),
         *map(_struct, dict.fromkeys(_records(kinds))),
         f'#define SITE_LAYOUT "{_layout(messages.Site)}"',
         *(_sender(message, reply) for message, reply in messages.FROM_C.items()),

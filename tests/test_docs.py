@@ -7,25 +7,28 @@ import sys
 
 import pytest
 
+import findings_page
 from kernelgate.checks import CHECKS
 from kernelgate.cli.arguments import parse
 from kernelgate.config.matrix import load_matrix
 from kernelgate.errors import InputError
-from kernelgate.report.codes import CODES, RUN_CODES
+from kernelgate.report.codes import REGISTRY
 from workshop import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "kernels/README.md"]
-ALL_CODES = {*RUN_CODES, *(code for codes in CODES.values() for code in codes)}
 
 
-def test_every_code_is_documented_and_given_by_the_source():
-    rows = re.findall(r"^\| [\w, ]+ \| (`.*?) \|", (ROOT / "docs/findings.md").read_text(), re.M)
-    assert {code for row in rows for code in re.findall(r"`(.+?)`", row)} == ALL_CODES
-    files = [file for file in (ROOT / "harness").rglob("*.py") if file.name != "codes.py"]
+def test_the_page_of_findings_is_made_from_the_registry():
+    assert findings_page.FILE.read_text() == findings_page.page(), "Run scripts/findings_page.py"
+
+
+def test_the_source_gives_every_code_of_the_registry_and_no_other():
+    files = [file for file in (ROOT / "harness").rglob("*.[pc]*") if file.suffix in (".py", ".c")]
     source = "".join(file.read_text() for file in files)
-    assert {code for code in ALL_CODES if f'"{code}"' not in source} == set()
-    assert set(re.findall(r'(?:Finding|unchecked|_finding)\(\s*"([\w-]+)"', source)) <= ALL_CODES
-    assert list(CODES) == list(CHECKS)
+    assert {code for code in REGISTRY if f'"{code}"' not in source} == set()
+    assert set(re.findall(r'(?:unchecked|_finding)\(\s*"([\w-]+)"', source)) <= set(REGISTRY)
+    assert len(re.findall(r"\bFinding\(", source)) == 1, "Only `make_finding` makes one."
+    assert {check for entry in REGISTRY.values() for check in entry.checks} == set(CHECKS)
 
 
 def examples(language):

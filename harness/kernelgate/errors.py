@@ -3,6 +3,10 @@
 import difflib
 from collections.abc import Iterable
 
+# What every report of an exception in kernelgate's own code says, and advises.
+OUR_FAULT = "This is an internal error in kernelgate's own code, and no fault of the project."
+REPORT_IT = "Report it to kernelgate's maintainers, with its traceback."
+
 
 class KernelgateError(Exception):
     exit_code = 2
@@ -27,6 +31,10 @@ class CannotCheckError(KernelgateError):
     """This machine lacks something. It says nothing about the subject."""
 
     exit_code = 3
+
+
+class ProbeError(Exception):
+    """kernelgate's own code has failed in a child process. The argument is its traceback."""
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

@@ -6,20 +6,35 @@ The virtual GPU must be there before torch loads, so pytest is started again on 
 
 import os
 import sys
+import traceback
 from pathlib import Path
 
 import pytest
 
 from kernelgate.cuda.targets import Target
-from kernelgate.errors import KernelgateError
+from kernelgate.errors import OUR_FAULT, REPORT_IT, CannotCheckError, KernelgateError
 
 _OPTION, _NO_EMULATE = "--kernelgate-target", "--kernelgate-no-emulate"
+_PATHS = {
+    "matrix": "take [[allow]] from this file; default: the project's kernelgate.toml",
+    "baseline": "fail only on what is new since this report",
+    "out": "write the report into this folder",
+}
+_RUNNING_NO_TEST = ("help", "collectonly", "version", "showfixtures", "markers", "setupplan")
+# pytest's own exit code stands where it did not get as far as a verdict.
+_NO_VERDICT = (
+    pytest.ExitCode.INTERRUPTED,
+    pytest.ExitCode.USAGE_ERROR,
+    pytest.ExitCode.NO_TESTS_COLLECTED,
+)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("kernelgate")
     group.addoption(_OPTION, metavar="T", help="run the tests on a virtual GPU, such as sm121")
     group.addoption(_NO_EMULATE, action="store_true", help="judge the launches, and run no kernel")
+    for name, meaning in _PATHS.items():
+        group.addoption(f"--kernelgate-{name}", metavar="PATH", help=meaning)
 
 
 def _wanted(name: str | None) -> Target | None:
@@ -42,6 +57,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         options.noconftest = True
         args[:] = [f"{_OPTION}={target}", "--noconftest"]
         args += [_NO_EMULATE] if options.kernelgate_no_emulate else []
+        given = {name: getattr(options, f"kernelgate_{name}") for name in _PATHS}
+        args += [f"--kernelgate-{name}={path}" for name, path in given.items() if path]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -49,26 +66,55 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
     target = _wanted(config.option.kernelgate_target)
     if target is None:
         return None
+    try:
+        return _run_on(target, config)
+    except KernelgateError as error:
+        print(f"kernelgate: {error}", file=sys.stderr)
+        return error.exit_code
+    except Exception:
+        print(f"{traceback.format_exc()}kernelgate: {OUR_FAULT} {REPORT_IT}", file=sys.stderr)
+        return CannotCheckError.exit_code
+
+
+def _run_on(target: Target, config: pytest.Config) -> int:
     from kernelgate.commands.exec import run_command
-    from kernelgate.render.text import one_line
+    from kernelgate.render import text
 
     # `python -m pytest` puts the current folder on the path, and `pytest` does not.
     flags = [] if sys.path[0] in ("", os.getcwd()) else ["-P"]
     command = [sys.executable, *flags, "-m", "pytest", *map(str, config.invocation_params.args)]
-    try:
-        cell, status = run_command(
-            command, target, Path(os.devnull), not config.option.kernelgate_no_emulate
-        )
-    except KernelgateError as error:
-        print(f"kernelgate: {error}", file=sys.stderr)
-        return error.exit_code
-    given = config.known_args_namespace
-    if any(getattr(given, name, None) for name in ("help", "collectonly", "version")):
+    options = config.option
+    report, status = run_command(
+        command,
+        str(target),
+        matrix=options.kernelgate_matrix or _matrix_file(config.rootpath),
+        out=options.kernelgate_out,
+        emulate=not options.kernelgate_no_emulate,
+        devices=1,
+        baseline=options.kernelgate_baseline,
+    )
+    if any(getattr(config.known_args_namespace, name, None) for name in _RUNNING_NO_TEST):
         return status if status >= 0 else 1
-    for finding in cell.findings:
-        # pytest has said why it failed.
-        if (finding.severity != "note" and not status) or finding.code == "not-emulated":
-            print(one_line(f"kernelgate: {finding.code}: {finding.message} {finding.hint}"))
-    if status:
-        return max(status, 1)
-    return {"fail": 1, "error": 3}.get(cell.status, 0)
+    (cell,) = report.cells
+    lines = [text.count_line(cell)] if cell.test_counts else []
+    lines += [f"since the baseline, {line}" for line in text.changes(report, most=2, width=40)]
+    for finding in (*cell.findings, *report.findings):
+        # pytest has said why a test failed.
+        is_shown = finding.severity == "error" and finding.tests and status
+        if (finding.severity != "note" and not is_shown) or finding.known:
+            after = f"({finding.known})" if finding.known else finding.hint
+            lines.append(f"{finding.code}: {finding.message} {after}")
+            print(text.printable(finding.traceback), end="")
+    for line in lines:
+        print(text.one_line(f"kernelgate: {line}"))
+    return status if report.exit_code and status in _NO_VERDICT else report.exit_code
+
+
+def _matrix_file(root: Path) -> Path | None:
+    """Returns the nearest kernelgate.toml from pytest's root folder up to the repository's."""
+    for folder in (root, *root.parents):
+        if (folder / "kernelgate.toml").is_file():
+            return folder / "kernelgate.toml"
+        if (folder / ".git").exists():
+            break
+    return None

@@ -7,16 +7,8 @@ from selenium.webdriver import Keys
 
 from kernelgate.render.kernels import tell_apart
 from kernelgate.render.output import prepare_output, write_report
-from kernelgate.report.model import (
-    Cell,
-    Finding,
-    Kernel,
-    Library,
-    Placement,
-    Report,
-    Variant,
-    unchecked,
-)
+from kernelgate.report.codes import unchecked
+from kernelgate.report.model import Cell, Finding, Kernel, Library, Placement, Report, Variant
 from workshop import KERNEL
 
 pytestmark = pytest.mark.xdist_group("browser")

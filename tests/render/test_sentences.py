@@ -1,7 +1,8 @@
 import pytest
 
 from kernelgate.render.sentences import sentences
-from kernelgate.report.model import Cell, Finding, Report, unchecked
+from kernelgate.report.codes import unchecked
+from kernelgate.report.model import Cell, Finding, Report
 
 KNOWN = Finding("no-image", "note", "Old.", known="allowed", original_severity="error")
 

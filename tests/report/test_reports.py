@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from kernelgate.errors import InputError
-from kernelgate.report.model import Allowance, Cell, Finding, Origin, Policy, Report, unchecked
+from kernelgate.report.codes import unchecked
+from kernelgate.report.model import Allowance, Cell, Finding, Origin, Policy, Report
 from kernelgate.report.storage import json_schema, read_report, to_json
 from kernelgate.verdict.gate import apply_policy
 from workshop import ROOT, SCHEMA, contains

@@ -76,7 +76,9 @@ class Process:
 
     def __init__(self, arch):
         self.log = io.StringIO()
-        self.judge = Judge(Device(Target(arch)), self.log, Codes(Emulation(False), Path()))
+        self.judge = Judge(
+            Device(Target(arch)), self.log, Codes(Emulation(False), Path()), lambda _: ""
+        )
         module = self.judge.handle(messages.LoadModule(len(PTX), "lib.so"), payload=PTX).module
         found = self.judge.handle(messages.FindKernel(module, "fill"))
         self.kernel = KernelState(found.value, -1, Extent(-1, -1, -1), -1)
@@ -125,8 +127,11 @@ def test_a_refused_opt_in_is_forgiven_only_if_the_same_call_then_launches(kind, 
 def test_a_test_is_told_of_its_own_refusal_once():
     process = Process(80)
     process.launch(Site("first (call)"))
-    reviews = [process.judge.handle(messages.Review(test)) for test in ("other", "first", "first")]
-    assert [len(review.refused) for review in reviews] == [0, 1, 0]
+    facts = "call", "passed", "", 0, messages.Thrown(), False, False, False, False
+    reviews = [
+        process.judge.handle(messages.Review(t, *facts)) for t in ("other", "first", "first")
+    ]
+    assert [len(review.faults) for review in reviews] == [0, 1, 0]
 
 
 @given(st.text(), st.integers(-(2**63), 2**63 - 1), st.booleans())

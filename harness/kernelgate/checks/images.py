@@ -14,7 +14,8 @@ from kernelgate.binary.package import Binary
 from kernelgate.builder.record import Build
 from kernelgate.checks.common.check import Check, Outcome
 from kernelgate.checks.common.context import Context, Facts
-from kernelgate.report.model import STANDINGS, Finding, Kernel, Severity, unchecked
+from kernelgate.report.codes import make_finding, unchecked
+from kernelgate.report.model import STANDINGS, Finding, Kernel, Severity
 from kernelgate.support.text import count, listing
 
 _WORDS = {"ptx": "from PTX", "too new": "with PTX too new for the driver"}
@@ -40,7 +41,7 @@ def run(context: Context) -> Outcome:
     findings += _ptx_too_new(context, binaries)
     if compilers:
         message = f"Kernels that are compiled at run time ({listing(compilers)}) are not checked."
-        findings.append(Finding("run-time-kernels", "note", message))
+        findings.append(make_finding("run-time-kernels", message))
     states = Counter(k.on[target].standing for binary in best for k in kernels[binary])
     parts = [f"{states[each]:,} {_WORDS.get(each, each)}" for each in STANDINGS if states[each]]
     summary = f"{count(states.total(), 'kernel')}: {', '.join(parts)}"
@@ -96,7 +97,7 @@ def _unreadable(context: Context, binaries: Sequence[Binary]) -> Iterator[Findin
                 "unknown kind, for this target. Whether those kernels run is not known."
             )
             if binary.is_bundled:
-                yield Finding("unknown-image", "note", message, binary.path)
+                yield make_finding("unknown-image", message, binary.path, level="note")
             else:
                 yield unchecked("unknown-image", message, "Ship a cubin or PTX too.", binary.path)
 
@@ -119,15 +120,15 @@ def _nothing_runs(context: Context, binaries: Sequence[Binary]) -> Iterator[Find
             continue
         built = ", ".join(count_images(binary.containers))
         why = "all are hollow" if hollow else f"it is built for {built}"
-        yield Finding(
+        yield make_finding(
             "hollow-kernel" if hollow else "no-image",
-            severity,
             f"{'Nothing in the package runs here. ' if whole else ''}"
             f"This library has {count(len(kernels), 'kernel')} and nothing for this GPU: {why}.",
             subject=binary.path,
             library=binary.path,
             hint="Add this GPU to its arch list, or make sure that Python never calls it here.",
             items=tuple(demangle_all(kernel.name for kernel in kernels)),
+            level=severity,
         )
 
 
@@ -141,9 +142,8 @@ def _hollow_by_mistake(context: Context, binary: Binary) -> Iterator[Finding]:
     hollow = [k for k in context.installed.kernels[binary] if k.on[str(target)].state == "hollow"]
     for (source, function), names in by_template(hollow).items():
         if not all(map(takes_nothing, names)):
-            yield Finding(
+            yield make_finding(
                 "hollow-kernel",
-                "warning",
                 f"{describe(source, function, names)} is hollow in a build made for this very GPU: "
                 "its body is compiled out, or only traps.",
                 subject=function,
@@ -151,6 +151,7 @@ def _hollow_by_mistake(context: Context, binary: Binary) -> Iterator[Finding]:
                 hint="Widen its #if __CUDA_ARCH__, or make sure that it is never launched here.",
                 file=source,
                 items=tuple(names),
+                level="warning",
             )
 
 
@@ -162,9 +163,8 @@ def _needless_suffix(context: Context, binary: Binary) -> Iterator[Finding]:
     ]
     if units:
         names = [u.source or qualified_name(demangle(u.kernels[0].name)) for u in units]
-        yield Finding(
+        yield make_finding(
             "needless-arch-suffix",
-            "warning",
             f"Built only for an `a` or `f` arch, and so absent here, although no instruction needs "
             f"that: {listing(names, 2)}.",
             subject=binary.path,
@@ -204,9 +204,8 @@ def _ptx_too_new(context: Context, binaries: Sequence[Binary]) -> Iterator[Findi
 def _too_new(binary: Binary, kernels: Sequence[Kernel], need: Need, driver: int) -> Finding:
     names = demangle_all(kernel.name for kernel in kernels)
     others = f" (and {len(names) - 1:,} more)" if names[1:] else ""
-    return Finding(
+    return make_finding(
         "ptx-too-new",
-        "error",
         f"{shorten(names[0])}{others} has only {need.cause} for this GPU, which needs "
         f"{'a ' if need.or_beyond else ''}driver {need.shown}; --driver is {driver}.",
         subject=binary.path,

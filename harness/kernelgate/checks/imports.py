@@ -13,8 +13,9 @@ from kernelgate.checks.common.check import Check, Outcome
 from kernelgate.checks.common.context import Context, Facts
 from kernelgate.errors import CannotCheckError
 from kernelgate.probes.messages import Failure
+from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import Evidence
-from kernelgate.report.model import Finding, Op, unchecked
+from kernelgate.report.model import Finding, Op
 from kernelgate.support.process import describe_exit
 from kernelgate.support.text import count, listing
 
@@ -63,7 +64,7 @@ def run(context: Context) -> Outcome:
         message = (
             f"With no such GPU here, it was loaded against the virtual GPU's {' and '.join(stubs)}."
         )
-        findings.append(Finding("driver-stub", "note", message))
+        findings.append(make_finding("driver-stub", message))
     evidence: Evidence = "virtual" if first.asked else "host"
     return Outcome(evidence, summary, [*findings, *first.seen], facts=facts)
 
@@ -109,7 +110,7 @@ def _failure(
     if failure.timed_out:
         message = f"{what} was still loading after {context.matrix.import_timeout} s."
         hint = "Move slow or blocking work out of load time, or raise [import] timeout."
-        return Finding("timeout", "error", message, subject=name, hint=hint)
+        return make_finding("timeout", message, subject=name, hint=hint, level="error")
     root = f"{context.installed.package.root}/"
     error = (failure.error or failure.output).replace(root, "")
     if excuse := _not_its_fault(context, failure, error):
@@ -121,7 +122,7 @@ def _failure(
         said = " ".join(error.partition("Fatal Python error")[0].split())[-300:]
         message = f"{what} {describe_exit(failure.exit)} while loading. {said}".strip()
         hint = "Look at its static initialisers and module init. The log has its output."
-        return Finding("import-crash", "error", message, subject=name, hint=hint)
+        return make_finding("import-crash", message, subject=name, hint=hint)
 
     symbol = _UNDEFINED.search(error)
     undefined = [
@@ -136,7 +137,7 @@ def _failure(
         message += f" {count(len(unrelated), 'unrelated op')} lost with it: {listing(unrelated)}."
     unlinked = symbol or (binary and "cannot open shared object" in error)
     hint = "The symbols check says what is missing." if unlinked else "The log has the traceback."
-    return Finding("import-error", "error", message, name, hint=hint, items=tuple(unrelated))
+    return make_finding("import-error", message, name, hint=hint, items=tuple(unrelated))
 
 
 def _short_name(op: Op) -> str:

@@ -2,14 +2,24 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kernelgate.binary.names import demangle, qualified_name, stable_name
 from kernelgate.checks import images
-from kernelgate.checks.common import commands, devices, emulated, excuses, launch_findings, varying
+from kernelgate.checks.common import (
+    command_findings,
+    commands,
+    devices,
+    emulated,
+    excuses,
+    launch_findings,
+    varying,
+)
 from kernelgate.checks.common.check import Check, Outcome
 from kernelgate.checks.common.context import Context, Facts, NotRunError
 from kernelgate.config.matrix import Launch
-from kernelgate.report.model import Finding, Reached, unchecked
+from kernelgate.report.codes import make_finding, unchecked
+from kernelgate.report.model import Finding, Reached
 from kernelgate.support.files import scratch_dir
 from kernelgate.support.process import last_line, run_logged
 from kernelgate.support.text import count, listing
@@ -52,29 +62,48 @@ def run(context: Context) -> Outcome:
         gpu=gpu.name if gpu else None,
     )
 
+    absent = _missing_requirements(context, record, status, last_line(output))
     if status is None:
         message = f"Stopped after {settings.timeout} s."
         late = unchecked("timeout", message, "Find the hang, or raise [launch] timeout.")
-        findings = [*launch_findings.obstacles(record), late]
+        findings = [*launch_findings.obstacles(record, must_run=True), late]
+        tests = list(map(command_findings.after_timeout, record.tests))
     else:
-        findings = launch_findings.verdict(record, status, last_line(output), launched)
-        errors = record.failed_tests.values() or [record.exception or last_line(output)]
-        absent, *others = (excuses.missing_requirement(context, error) for error in errors)
-        if absent and all(others):
-            findings = [absent if f.code == "command-failed" else f for f in findings]
+        findings = command_findings.of_command(record, status, last_line(output), launched)
+        tests = record.tests
+    if "" in absent:
+        findings = [absent[""] if f.code == "command-failed" else f for f in findings]
+    findings += [replace(each, tests=(test,)) for test, each in absent.items() if test]
+    tests = [
+        replace(each, own="not judged", cause="missing-requirement")
+        if each.name in absent
+        else each
+        for each in tests
+    ]
     runnable = {key for key, placement in kernels.items() if placement.runs}
     findings += _not_reached(sorted(ops - record.ops), sorted(n for _, n in runnable - reached))
     said = [f"{len(ops & record.ops)} of {count(len(ops), 'op')}"]
     if not context.is_fast:
         said.append(f"{len(runnable & reached):,} of {count(len(runnable), 'kernel')}")
-    summary = launch_findings.summary(record, launched, gpu.name if gpu else "")
+    summary = launch_findings.summary(record, launched.total(), gpu.name if gpu else "")
     summary += f"; reached {' and '.join(said)}"
     if variations:
         summary += f"; {variations.summary}"
         findings += variations.findings
     findings = devices.relative(context, findings)
     evidence = "gpu" if gpu else emulated.evidence_of([record])
-    return Outcome(evidence, summary, findings, (), facts, devices.coverage(context, [record]))
+    coverage = devices.coverage(context, [record])
+    return Outcome(evidence, summary, findings, (), facts, coverage, tests, not record.emulates)
+
+
+def _missing_requirements(
+    context: Context, record: Record, status: int | None, said: str
+) -> dict[str, Finding]:
+    """By test, the failures for lack of someone else's module. An empty name is the command."""
+    errors = {test.name: test.message for test in record.tests if test.own == "failed"}
+    errors |= {"": record.exception.text or said} if status else {}
+    found = {name: excuses.missing_requirement(context, error) for name, error in errors.items()}
+    return {name: finding for name, finding in found.items() if finding}
 
 
 def _variables(context: Context, settings: Launch) -> dict[str, str]:
@@ -108,7 +137,7 @@ def _not_reached(ops: list[str], kernels: list[str]) -> Iterator[Finding]:
         if names:
             message = f"The command did not reach {count(len(names), noun)}: {listing(shown, 4)}."
             hint = "Their launches were not judged. Call them in the command."
-            yield Finding("not-reached", "note", message, f"{noun}s", hint=hint, items=tuple(names))
+            yield make_finding("not-reached", message, f"{noun}s", hint=hint, items=tuple(names))
 
 
 CHECK = Check(

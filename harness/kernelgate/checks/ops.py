@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from kernelgate.checks.common.check import Check, Outcome
 from kernelgate.checks.common.context import Context, NotRunError
+from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Cell, Finding, Op, Report, Severity
 from kernelgate.support.text import count, listing
 
@@ -32,7 +33,7 @@ def run(context: Context) -> Outcome:
 
 
 def _finding(code: str, severity: Severity, op: Op, message: str, hint: str) -> Finding:
-    return Finding(code, severity, message, op.name, op.library, hint, op.file, op.line)
+    return make_finding(code, message, op.name, op.library, hint, op.file, op.line, level=severity)
 
 
 def _without_schema(context: Context, op: Op) -> Finding:
@@ -76,7 +77,7 @@ def review(report: Report, cell: Cell) -> Iterator[Finding]:
             where = f"{listing(others)} has it" if others else "no target checked here has it"
             message = f"{name} is required, and does not exist on {cell.target}; {where}."
             hint = "Build and register it for this target, or correct [ops] require."
-            yield Finding("op-missing", "error", message, subject=name, hint=hint)
+            yield make_finding("op-missing", message, subject=name, hint=hint)
     for name in _lost(report, cell, "ops"):
         others = [target for target, ops in tables.items() if name in ops]
         # Gone from every target, it was removed on purpose. With one target there is no telling.
@@ -84,7 +85,9 @@ def review(report: Report, cell: Cell) -> Iterator[Finding]:
             where = f"{listing(others)} still has it" if others else "no other target was checked"
             message = f"{name} existed on {cell.target} in the baseline, and is gone; {where}."
             hint = "Check the arch filter or the #if around its registration."
-            yield Finding("op-missing", "error" if others else "warning", message, name, hint=hint)
+            yield make_finding(
+                "op-missing", message, name, hint=hint, level="error" if others else "warning"
+            )
     had_impl = _lost(report, cell, "GPU impls")
     for op in here.values():
         others = [t for t, ops in tables.items() if op.name in ops and ops[op.name].runs_on_gpu]

@@ -26,7 +26,8 @@ from kernelgate.probes.messages import (
     NoHardware,
     PlatformsRequest,
 )
-from kernelgate.report.model import Finding, Variant, status_of, unchecked
+from kernelgate.report.codes import make_finding, unchecked
+from kernelgate.report.model import Finding, Variant, status_of
 from kernelgate.support.process import describe_exit, last_line
 from kernelgate.support.text import count, listing
 
@@ -100,11 +101,10 @@ def _base_findings(settings: Platforms, base: Claims | Failure) -> Iterator[Find
     if isinstance(base, Failure):
         message = f"The base class cannot be asked: {_error(base)}"
         hint = "Check base, hook and exercise in [platforms]."
-        yield Finding("plugin-error", "error", message, settings.base, hint=hint)
+        yield make_finding("plugin-error", message, settings.base, hint=hint)
     elif claimed := [value for value, answer in base.answers.items() if answer is True]:
-        yield Finding(
+        yield make_finding(
             "default-claims-support",
-            "error",
             f"{settings.base} answers yes for {listing(claimed)}, so every plugin that does not "
             "override it claims what it never implemented.",
             subject=settings.base,
@@ -128,11 +128,11 @@ def _variants(context: Context, platform: Asked) -> Iterator[tuple[Variant, list
         message = f"The plugin {name} says that its hardware is absent, so it was not asked."
         yield (
             Variant(name, "skipped", "its hardware is absent"),
-            [Finding("platform-absent", "note", message, name)],
+            [make_finding("platform-absent", message, name)],
         )
     elif isinstance(claims, Failure):
         message = f"The plugin {name} does not load: {_error(claims)}"
-        broken = Finding("plugin-error", "error", message, name, hint="The log has the traceback.")
+        broken = make_finding("plugin-error", message, name, hint="The log has the traceback.")
         found = [_lacking(context, platform, claims) or broken]
         yield Variant(name, status_of(found), "does not load"), found
     else:
@@ -146,7 +146,7 @@ def _variant(
     label, says = f"{name}: {value}", "says yes" if claim else "says no"
     if isinstance(claim, str):
         message = f"Asked about {value}, {name} raises {claim}"
-        found = [Finding("plugin-error", "error", message, label, hint="Make it answer no.")]
+        found = [make_finding("plugin-error", message, label, hint="Make it answer no.")]
         return Variant(label, "fail", "the hook raises"), found
     if value not in platform.tried:
         return Variant(label, "skipped", f"{says}; not tried"), []
@@ -162,12 +162,12 @@ def _compare(name: str, value: str, claim: bool, failure: Failure | None) -> Ite
     if claim and failure:
         message = f"{name} supports {value}, and the core refuses it or breaks: {_error(failure)}"
         hint = "Have the core ask the platform, and keep no list of its own."
-        yield Finding("claim-refused", "error", message, label, hint=hint)
+        yield make_finding("claim-refused", message, label, hint=hint)
     elif not claim and not (failure and failure.error):
         what = f"does not refuse it: {_error(failure)}" if failure else "runs it all the same"
         message = f"{name} does not support {value}, and the core {what}."
         hint = "Have the core ask the platform, and raise on a no."
-        yield Finding("claim-ignored", "warning", message, label, hint=hint)
+        yield make_finding("claim-ignored", message, label, hint=hint)
 
 
 CHECK = Check(

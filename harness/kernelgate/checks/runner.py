@@ -3,13 +3,12 @@
 import platform
 import tempfile
 import time
-import traceback
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from kernelgate.checks.common.check import Check, Outcome
+from kernelgate.checks.common.check import Check, Outcome, internal_error
 from kernelgate.checks.common.context import Context, Facts, NotRunError
 from kernelgate.errors import CannotCheckError, InputError
 from kernelgate.report.model import Cell
@@ -45,7 +44,7 @@ def run_checks(
             cell = replace(cell, summary=why)
         else:
             cell, facts = _run_cell(context, check, cell, progress)
-            progress.finished(cell)
+            progress.finished(context.environment.decide(cell))
         column = Column(context.knowing(facts), (*column.cells, cell))
     return column
 
@@ -80,11 +79,9 @@ def _run_cell(context: Context, check: Check, cell: Cell, progress: Progress) ->
     except Exception as error:
         if disk.is_full(error):
             raise
+        outcome = Outcome(None, "", [internal_error(f"finish the {check.name} check", error)])
         with context.log.open("a") as file:
-            traceback.print_exc(file=file)
-        outcome = Outcome.could_not_check(
-            f"kernelgate failed here ({error!r}). The log has the details to report."
-        )
+            file.write(outcome.findings[0].traceback)
     if outcome.status in ("fail", "error") and _lacked_room(context):
         outcome = Outcome.could_not_check(f"The disk ran full. {disk.REMEDY}", outcome.facts)
     cell = replace(
@@ -98,6 +95,8 @@ def _run_cell(context: Context, check: Check, cell: Cell, progress: Progress) ->
         log=str(log) if context.log.exists() else "",
         command=context.command(cell.check),
         coverage=outcome.coverage,
+        tests=tuple(outcome.tests),
+        emulation_off=outcome.emulation_off,
     )
     return cell, outcome.facts
 

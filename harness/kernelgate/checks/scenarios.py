@@ -13,9 +13,10 @@ from kernelgate.config.scenarios import Scenario, Setting, Unsupported
 from kernelgate.cuda.discovery import Gpu
 from kernelgate.errors import CannotCheckError
 from kernelgate.probes.client import run_probe
-from kernelgate.probes.messages import SCENARIO, ScenarioRequest
+from kernelgate.probes.messages import SCENARIO, ScenarioRequest, Stage
+from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import PROOFS, Evidence
-from kernelgate.report.model import Finding, Variant, status_of, unchecked
+from kernelgate.report.model import Finding, Variant, status_of
 from kernelgate.support.process import describe_exit, last_line
 from kernelgate.support.text import count
 from kernelgate.virtual.host.record import Record
@@ -32,7 +33,7 @@ def run(context: Context) -> Outcome:
     if not context.matrix.scenarios:
         raise NotRunError("no [[scenario]] in the matrix")
     context.require_the_package()
-    findings, variants, records = list[Finding](), [], []
+    findings, unrun, variants, records = list[Finding](), list[Finding](), [], []
     for scenario in context.matrix.scenarios:
         for setting in scenario.settings:
             name = scenario.name_of(setting)
@@ -41,6 +42,7 @@ def run(context: Context) -> Outcome:
                 attempt, record = _attempt(context, scenario, setting)
                 outcome, found = _outcome(context, scenario, setting, attempt, record)
                 records.append(record)
+                unrun += launch_findings.unrun_kernels(record, must_run=bool(scenario.expect))
             except CannotCheckError as error:
                 outcome, found = "could not check", [unchecked("could-not-check", str(error))]
             again = context.command("scenarios", f"--scenario={name}")
@@ -54,7 +56,7 @@ def run(context: Context) -> Outcome:
                 for f in found
             ]
             variants.append(Variant(name, status_of(found), outcome, command=again))
-    findings += dict.fromkeys(note for record in records for note in emulated.notes(record))
+    findings += dict.fromkeys(unrun)
     gpu = devices.real_gpu(context, max(each.devices for each in context.matrix.scenarios))
     evidence, where = _evidence(gpu, records)
     summary = f"{count(len(variants), 'setting')}{where}"
@@ -133,16 +135,38 @@ def _outcome(
 ) -> tuple[str, list[Finding]]:
     """The outcome in words, and the findings."""
     declared = scenario.declared(setting, context.target)
-    refused = [(n, p) for n, p in enumerate(record.problems.values()) if p.severity == "error"]
+    faults: dict[Stage, Finding] = {}
+    for number, problem in enumerate(record.problems.values()):
+        if problem.severity == "error" and not problem.doubted:
+            is_early = record.loaded_at is None or number < record.loaded_at
+            stage: Stage = "load" if is_early else "infer"
+            failure = _failure(stage, str(problem), declared)
+            faults.setdefault(stage, replace(failure, file=problem.place[0], line=problem.place[1]))
     gaps = list(launch_findings.gaps(record))
-    if refused:
-        number, problem = refused[0]
-        stage = "load" if record.loaded_at is None or number < record.loaded_at else "infer"
-        failure = _failure(stage, str(problem), declared)
-        place = replace(failure, file=problem.place[0], line=problem.place[1])
-        return f"fails on {stage}", [place, *gaps]
-    if gaps:
+    if not faults and gaps:
         return "could not check", gaps
+    if not faults:
+        return _ending(context, scenario, declared, attempt, record)
+    # The first fault may explain all that follows, but not once the user has accepted it.
+    stage, (first, *later) = next(iter(faults)), faults.values()
+    if not gaps and attempt.stage != "done":
+        later += _ending(context, scenario, declared, attempt, record)[1]
+    codes = {each.code: each for each in reversed(later) if each.code != first.code}
+    return f"fails on {stage}", [
+        first,
+        *(replace(f, may_follow=True) for f in codes.values()),
+        *gaps,
+    ]
+
+
+def _ending(
+    context: Context,
+    scenario: Scenario,
+    declared: Unsupported | None,
+    attempt: Attempt,
+    record: Record,
+) -> tuple[str, list[Finding]]:
+    """How the setting itself ended, in words, and the findings for that."""
     # Values that mean nothing may well end the text at once.
     is_empty = scenario.serve and attempt.about_values and not scenario.expect
     if attempt.stage == "done" or (is_empty and record.read_unknown):
@@ -154,7 +178,9 @@ def _outcome(
             f" Its log has: {last}" if last else ""
         )
         hint = "Find the hang, or raise the scenario's timeout."
-        return f"timed out on {attempt.stage}", [Finding("timeout", "error", message, hint=hint)]
+        return f"timed out on {attempt.stage}", [
+            make_finding("timeout", message, hint=hint, level="error")
+        ]
     inner = innermost_error(attempt.output)
     if not inner and scenario.serve and attempt.stage == "load":
         inner = last_line(attempt.output)
@@ -174,7 +200,7 @@ def _success(
 ) -> tuple[str, list[Finding]]:
     message = f"It is declared unsupported on {context.target}, and yet it loads and infers."
     hint = "Refuse it at load, or remove the declaration."
-    findings = [Finding("not-refused", "warning", message, hint=hint)] if declared else []
+    findings = [make_finding("not-refused", message, hint=hint)] if declared else []
     if record.read_unknown:
         return "loads and infers, and its answer means nothing", findings
     on_virtual = record.asked and record.is_virtual
@@ -186,8 +212,8 @@ def _failure(stage: str, error: str, declared: Unsupported | None) -> Finding:
     if declared:
         hint = "It is declared unsupported, so refuse it at load, with an error that says why."
     if stage == "load":
-        return Finding("load-failed", "error", f"It fails on load: {error}", hint=hint)
-    return Finding("infer-failed", "error", f"It loads, and fails on infer: {error}", hint=hint)
+        return make_finding("load-failed", f"It fails on load: {error}", hint=hint)
+    return make_finding("infer-failed", f"It loads, and fails on infer: {error}", hint=hint)
 
 
 def _excuse(context: Context, attempt: Attempt, record: Record, error: str) -> Finding | None:

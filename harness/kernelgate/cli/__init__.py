@@ -6,6 +6,7 @@ import contextlib
 import gc
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING
 import kernelgate
 from kernelgate.cli.arguments import parse
 from kernelgate.cuda.targets import Target
-from kernelgate.errors import InputError, KernelgateError
+from kernelgate.errors import OUR_FAULT, REPORT_IT, CannotCheckError, InputError, KernelgateError
 from kernelgate.support import disk
 
 if TYPE_CHECKING:
@@ -88,6 +89,7 @@ def _exec(options: argparse.Namespace) -> int:
         out=options.out,
         emulate=not options.no_emulate,
         devices=options.devices,
+        baseline=options.baseline,
     )
     from kernelgate.render.terminal import print_report
 
@@ -171,6 +173,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         remedy = disk.REMEDY if disk.is_full(error) else "Check the disk and the permissions."
         print(f"kernelgate: {error}. {remedy}", file=sys.stderr)
         return 3
+    except Exception:
+        print(f"{traceback.format_exc()}kernelgate: {OUR_FAULT} {REPORT_IT}", file=sys.stderr)
+        return CannotCheckError.exit_code
     except KeyboardInterrupt:
         print("kernelgate: interrupted.", file=sys.stderr)
         return 130

@@ -146,6 +146,7 @@ def _exec(to: argparse.ArgumentParser) -> None:
     to.add_argument("--target", required=True, action="append", metavar="T", help="as sm121")
     _out(to)
     to.add_argument("--matrix", metavar="FILE", help="take [[allow]] from this file")
+    to.add_argument("--baseline", metavar="REPORT", help="fail only on what is new since this")
     to.add_argument(_NO_EMULATE[0], action="store_true", help=_NO_EMULATE[1])
     to.add_argument("--devices", type=int, default=1, metavar="N", help="how many GPUs; default: 1")
     to.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")

@@ -21,7 +21,7 @@ from kernelgate.cuda.targets import DEFAULT_TARGETS, Target
 from kernelgate.drift import find_drift
 from kernelgate.drift.tree import Tree
 from kernelgate.errors import InputError
-from kernelgate.render.output import prepare_output
+from kernelgate.render.output import prepare_output, remove_report
 from kernelgate.report.model import Origin, Report
 from kernelgate.support.files import scratch_dir
 from kernelgate.support.text import listed
@@ -51,6 +51,7 @@ def audit(
     earlier = Baseline.open(baseline)
     plugins = [Path(each).expanduser() for each in listed(plugins)]
     folder = prepare_output(out)
+    remove_report(folder, earlier.path if earlier else None)
     with scratch_dir() as scratch, ThreadPoolExecutor(1) as background:
         named = open_torch(Path(torch).expanduser(), scratch / "torch") if torch else None
         given = {"torch": torch, "matrix": matrix, "baseline": baseline, "glibc": glibc}

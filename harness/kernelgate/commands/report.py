@@ -8,8 +8,9 @@ from typing import Any
 
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import InputError
+from kernelgate.report.codes import make_finding
 from kernelgate.report.evidence import on_real_gpu
-from kernelgate.report.model import Cell, Comparison, Finding, Origin, Policy, Report, status_of
+from kernelgate.report.model import Cell, Comparison, Origin, Policy, Report, status_of
 from kernelgate.report.storage import read_report
 from kernelgate.verdict.gate import apply_policy
 
@@ -132,6 +133,7 @@ def _comparison(reports: list[Report]) -> Comparison | None:
         changes=tuple(dict.fromkeys(change for part in parts for change in part.changes)),
         known=tuple(sorted({each for part in parts for each in part.known})),
         not_compared=tuple(dict.fromkeys([*without, *(t for p in parts for t in p.not_compared)])),
+        statuses=tuple(dict.fromkeys(each for part in parts for each in part.statuses)),
     )
 
 
@@ -145,9 +147,8 @@ def _origin(reports: list[Report]) -> Origin:
 
 
 def _missing(environment: str, target: str, check: str) -> Cell:
-    finding = Finding(
+    finding = make_finding(
         "missing-cell",
-        "error",
         f"No part has this result for {target}: its run died, or never started.",
         hint="Run that target, and merge again.",
     )

@@ -1,4 +1,4 @@
-"""What `run` and `audit` share: from checked columns to a report that is judged and written."""
+"""What the commands share: from checked columns to a report that is judged and written."""
 
 import platform
 from collections.abc import Callable, Sequence
@@ -37,12 +37,17 @@ class Baseline:
 def conclude(
     report: Report, out: Path, baseline: Baseline | None = None, sources: Sources | None = None
 ) -> Report:
+    """Gives the report its verdict, and writes it."""
+    report = judged(report, baseline, sources)
+    write_report(report, out)
+    return report
+
+
+def judged(report: Report, baseline: Baseline | None, sources: Sources | None = None) -> Report:
     """`sources` is the project, where it was built here."""
     if baseline and baseline.report:
         report = compare(report, baseline.report, baseline.path.name, sources)
-    report = apply_policy(report)
-    write_report(report, out)
-    return report
+    return apply_policy(report)
 
 
 def as_flags(**options: object) -> list[str]:

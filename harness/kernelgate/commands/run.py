@@ -24,11 +24,12 @@ from kernelgate.config.environments import identify, release_of
 from kernelgate.config.matrix import Matrix, load_matrix
 from kernelgate.cuda.targets import DEFAULT_TARGETS, Target
 from kernelgate.errors import InputError, suggest
-from kernelgate.render.output import prepare_output
+from kernelgate.render.output import prepare_output, remove_report
 from kernelgate.report.model import Origin, Report
 from kernelgate.support.files import cache_dir, digest, file_digest, holding, locked, scratch_dir
 from kernelgate.support.parallel import in_threads
 from kernelgate.support.text import listed
+from kernelgate.verdict.baseline import early_verdict
 from kernelgate.verdict.gate import apply_policy
 
 
@@ -100,7 +101,10 @@ def run(
     setting = Environment(torch, None if no_deps else layers, limits, command=command)
     plan = _Plan(matrix, chosen, wanted, setting, prepare_output(out), progress or Progress())
     with holding(plan.out):
+        remove_report(plan.out, earlier.path if earlier else None)
         earlier = earlier and earlier.checked(partial(_check_baseline, plan, name))
+        decide = early_verdict(matrix.allow, earlier.report if earlier else None, name)
+        plan = replace(plan, environment=replace(setting, decide=decide))
         sources = None
         if system:
             toolchain = find_toolchain(torch)

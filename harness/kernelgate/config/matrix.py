@@ -15,7 +15,7 @@ from kernelgate.config.scenarios import Scenario, read_scenarios
 from kernelgate.cuda.device import MOST_DEVICES
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import InputError, suggest
-from kernelgate.report.codes import CODES
+from kernelgate.report.codes import NOT_RUN_CODES, REGISTRY
 from kernelgate.report.model import Allowance
 
 FILE_NAME = "kernelgate.toml"
@@ -227,13 +227,16 @@ def _launch(top: Table) -> Launch:
 
 def _allowance(table: Table) -> Allowance:
     code = table.required_text("code", "the code of the finding to allow")
-    codes = sorted({code for codes in CODES.values() for code in codes})
+    codes = sorted(code for code, entry in REGISTRY.items() if entry.checks)
     if code not in codes:
         table.fail("code", f"has the unknown {code!r}. {suggest(code, codes)}")
+    library = table.text("library", "*")
+    # What was not run must be named, so for these codes an absent subject matches nothing.
+    unnamed = "" if code in NOT_RUN_CODES and library == "*" else "*"
     return Allowance(
         code=code,
         reason=table.required_text("reason", "why this finding is acceptable"),
-        subject=table.text("subject", "*"),
-        library=table.text("library", "*"),
+        subject=table.text("subject", unnamed),
+        library=library,
         targets=tuple(map(str, table.targets("targets"))),
     )

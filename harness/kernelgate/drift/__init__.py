@@ -8,7 +8,8 @@ from functools import cached_property
 from kernelgate.drift.names import Class, Names, Verdict, is_for_typing
 from kernelgate.drift.signatures import mismatch, read_signature, show
 from kernelgate.drift.tree import Tree
-from kernelgate.report.model import Finding, Severity, unchecked
+from kernelgate.report.codes import make_finding, unchecked
+from kernelgate.report.model import Finding, Severity
 
 _CATCHES_IMPORTS = ("ImportError", "ModuleNotFoundError", "Exception")
 # A subclass is made by code that knows it.
@@ -86,9 +87,7 @@ class _Plugin:
                 more = f" (and {len(others)} more)" if others else ""
                 message = f"{file}:{line}{more} imports {gone}, which the core does not have."
                 hint = "Follow the core's change, or pin the core that this plugin is for."
-                yield Finding(
-                    "plugin-drift", "error", message, gone, hint=hint, file=file, line=line
-                )
+                yield make_finding("plugin-drift", message, gone, hint=hint, file=file, line=line)
 
     def _missing(self, module: str, node: ast.Import | ast.ImportFrom) -> Iterator[str]:
         if isinstance(node, ast.Import):
@@ -150,9 +149,8 @@ class _Plugin:
                 severity: Severity = "warning" if fault.order_only else "error"
                 if not fault.loses_required and self._calls_it_itself(own.node.name, name):
                     severity = "note"
-                yield Finding(
+                yield make_finding(
                     "plugin-drift",
-                    severity,
                     f"{own.node.name}.{show(method)} overrides {base.node.name}.{show(theirs)} "
                     f"of {base.file}:{theirs.lineno}, and {fault.what}."
                     + (" The plugin makes and calls it itself." if severity == "note" else ""),
@@ -160,4 +158,5 @@ class _Plugin:
                     hint="Give the override the core's signature.",
                     file=own.file,
                     line=method.lineno,
+                    level=severity,
                 )

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic
 
+from kernelgate.errors import ProbeError
 from kernelgate.probes.messages import (
     ANSWER_FILE,
     REQUEST_FILE,
+    TRACEBACK_FILE,
     AnswerT,
     Probe,
     RequestT,
@@ -59,4 +61,6 @@ def run_probe(
             timeout=timeout,
             tick=lambda: say(read().stage or "starting"),
         )
+        if (scratch / TRACEBACK_FILE).exists():
+            raise ProbeError((scratch / TRACEBACK_FILE).read_text())
         return Probed(code, read(), output)

@@ -15,6 +15,7 @@ from typing import Any, Generic
 from kernelgate.probes.messages import (
     ANSWER_FILE,
     REQUEST_FILE,
+    TRACEBACK_FILE,
     AnswerT,
     Failure,
     Probe,
@@ -25,6 +26,11 @@ from kernelgate.probes.messages import (
 )
 from kernelgate.support.files import write_text
 from kernelgate.virtual.guest.wheel_only import OnlyTheWheel
+
+_START = Path.cwd()
+_PROBES = Path(__file__).parent
+# These call what the matrix file names, so a wrong name or signature raises in their own frames.
+_CALLING_BY_NAME = ("accuracy", "engine", "forks", "load", "platforms", "scenario", "vary")
 
 
 @contextmanager
@@ -40,9 +46,23 @@ def large_imports() -> Iterator[None]:
 
 def start(name: str) -> None:
     atexit.register(gc.freeze)
-    with large_imports():
-        probe = importlib.import_module(f"kernelgate.probes.{name}")
-    probe.main()
+    try:
+        with large_imports():
+            probe = importlib.import_module(f"kernelgate.probes.{name}")
+        probe.main()
+    except Exception as error:
+        _keep_if_ours(error)
+        raise
+
+
+def _keep_if_ours(error: BaseException) -> None:
+    """Saves the traceback of a mistake in a probe's own code, for `client.run_probe`."""
+    file = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    mistakes: tuple[type, ...] = (ArithmeticError, AssertionError, LookupError, NameError)
+    if file.stem not in _CALLING_BY_NAME:
+        mistakes += (AttributeError, TypeError)
+    if file.parent == _PROBES and isinstance(error, mistakes):
+        write_text(_START / TRACEBACK_FILE, "".join(traceback.format_exception(error)))
 
 
 class Exchange(Generic[RequestT, AnswerT]):
@@ -97,6 +117,7 @@ def preload(paths: Sequence[str], mode: int = ctypes.RTLD_LOCAL) -> None:
 def describe_error(error: BaseException) -> Failure:
     """Logs the traceback. The message holds the innermost cause, which wrappers hide."""
     traceback.print_exception(error)
+    _keep_if_ours(error)
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         if chain[-1].__suppress_context__ and not chain[-1].__cause__:

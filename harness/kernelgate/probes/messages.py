@@ -14,6 +14,8 @@ from kernelgate.probes.op_calls import OpCall
 from kernelgate.probes.tallies import Tally
 from kernelgate.report.model import Op, Score
 
+# The traceback of an exception in a probe's own code.
+TRACEBACK_FILE = "traceback.txt"
 REQUEST_FILE, ANSWER_FILE = "request.json", "answer.json"
 
 

@@ -35,7 +35,8 @@ def annotations(report: Report) -> Iterator[str]:
             properties = {**place, "title": f"kernelgate: {each.heading}"}
             listed = ",".join(f"{name}={_property(value)}" for name, value in properties.items())
             fix = f"%0AFix: {_data(finding.hint)}" if finding.hint else ""
-            yield f"::{finding.severity} {listed}::{_data(finding.message)}{fix}"
+            tests = f"%0A{_data(named)}" if (named := text.named_tests(finding)) else ""
+            yield f"::{finding.severity} {listed}::{_data(finding.message)}{tests}{fix}"
 
 
 def summary(report: Report) -> str:

@@ -1,10 +1,13 @@
-"""junit.xml: a suite for each environment and target, and a case for each cell."""
+"""junit.xml: a suite for each environment and target, and a case for each cell and test."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from xml.etree import ElementTree
 
 from kernelgate.render import text
-from kernelgate.report.model import Cell, Finding, Report
+from kernelgate.report.model import Cell, Finding, Report, TestResult
+from kernelgate.support.text import count
 
 _OUTCOMES = {"fail": "failure", "error": "error", "blocked": "error", "skipped": "skipped"}
 _COUNTS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
@@ -18,7 +21,13 @@ def _plain(value: str) -> str:
 def _describe(finding: Finding) -> str:
     where = f" At {finding.file}:{finding.line}." if finding.file and finding.line else ""
     after = f"Known, {finding.known}" if finding.known else finding.hint
-    return _plain(f"{finding.severity} {finding.code}: {finding.message}{where} {after}".strip())
+    said = (
+        f"{finding.severity} {finding.code}: {finding.message}{where}",
+        after,
+        text.named_tests(finding),
+    )
+    lines = " ".join(filter(None, said)), *finding.traceback.splitlines()
+    return "\n".join(map(_plain, lines))
 
 
 def _case(suite: ElementTree.Element, cell: Cell) -> None:
@@ -33,10 +42,43 @@ def _case(suite: ElementTree.Element, cell: Cell) -> None:
             outcome.set("type", _plain(causes[0].code))
     lines = [
         _plain(f"{text.label(cell)}: {cell.summary}"),
+        *filter(None, [text.count_line(cell)]),
         *(_plain(f"{each.name}: {each.status}; {each.summary}") for each in cell.variants),
         *map(_describe, cell.findings),
     ]
     ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
+
+
+def _test_cases(suite: ElementTree.Element, cell: Cell) -> None:
+    findings: dict[str, list[Finding]] = {}
+    for finding in cell.findings:
+        # The verdict's own findings repeat the test's message, beside those of other tests.
+        for name in () if finding.from_review else finding.tests:
+            findings.setdefault(name, []).append(replace(finding, tests=()))
+    for test in cell.tests:
+        names = {
+            "classname": _plain(f"{suite.get('name')}.{cell.check}"),
+            "name": _plain(test.name),
+        }
+        case = ElementTree.SubElement(suite, "testcase", names, time=f"{test.seconds:.2f}")
+        own = findings.get(test.name, [])
+        if test.outcome != "passed":
+            tag, message = _test_outcome(test, own)
+            ElementTree.SubElement(case, tag, message=_plain(message))
+        ran = f"{test.outcome}; {test.launches_run:,} of {count(test.launches, 'launch')} ran"
+        ElementTree.SubElement(case, "system-out").text = "\n".join([ran, *map(_describe, own)])
+
+
+def _test_outcome(test: TestResult, findings: Sequence[Finding]) -> tuple[str, str]:
+    """Returns the element and its message. What is accepted is skipped, as an xfail is."""
+    if test.known:
+        return "skipped", f"{test.outcome} ({test.known}): {test.message}"
+    if test.outcome == "failed":
+        faults = (each.message for each in findings if each.severity == "error")
+        return "failure", next(faults, test.message)
+    if test.outcome == "not judged":
+        return "error", f"not judged: {test.message}"
+    return "skipped", test.message
 
 
 def to_junit(report: Report) -> str:
@@ -47,6 +89,7 @@ def to_junit(report: Report) -> str:
         if name not in suites:
             suites[name] = ElementTree.SubElement(root, "testsuite", name=name)
         _case(suites[name], cell)
+        _test_cases(suites[name], cell)
     for element in (root, *suites.values()):
         element.set("tests", str(len(element.findall(".//testcase"))))
         for tag, attribute in _COUNTS.items():

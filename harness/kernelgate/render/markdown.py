@@ -84,6 +84,8 @@ def _finding(shown: text.Shown, with_log: bool) -> str:
         lines.append(f"  - Known, {escape(finding.known)}")
     elif finding.hint:
         lines.append(f"  - Fix: {escape(finding.hint)}")
+    if tests := text.named_tests(finding, _MOST_ITEMS):
+        lines.append(f"  - {escape(tests)}")
     if finding.file:
         lines.append(
             f"  - At {escape(finding.file)}" + (f":{finding.line}" if finding.line else "")
@@ -98,4 +100,7 @@ def _finding(shown: text.Shown, with_log: bool) -> str:
         lines.append(
             f"  - All: {items}" + (f", and {rest:,} more in report.json" if rest > 0 else "")
         )
+    if finding.traceback:
+        lines.append("  - Traceback:")
+        lines += (f"    - {escape(line.strip())}" for line in finding.traceback.splitlines()[1:])
     return "\n".join(lines)

@@ -22,6 +22,19 @@ def prepare_output(out: str | Path) -> Path:
     return make_dir(Path(out).expanduser().resolve() / "logs", _REMEDY).parent
 
 
+def remove_report(folder: Path, baseline: Path | None = None) -> None:
+    """Removes an earlier run's report, which must not pass for that of a run that is killed."""
+    old = folder / "report.json"
+    try:
+        if baseline and baseline.resolve() in (folder, old) and old.exists():
+            old.replace(folder / "previous.json")
+        for name in ("report.json", "report.md", "report.html", "junit.xml"):
+            (folder / name).unlink(missing_ok=True)
+        _remove_lcov(folder / "coverage")
+    except OSError as error:
+        raise InputError(f"Cannot write into {folder}: {error.strerror}. {_REMEDY}") from None
+
+
 def write_report(report: Report, folder: Path) -> None:
     kernels = (kernel.name for library in report.libraries for kernel in library.kernels or ())
     try:
@@ -41,9 +54,13 @@ def write_report(report: Report, folder: Path) -> None:
         raise InputError(f"Cannot write into {folder}: {error.strerror}. {_REMEDY}") from None
 
 
-def _write_lcov(report: Report, folder: Path) -> None:
+def _remove_lcov(folder: Path) -> None:
     for old in folder.glob("sm*.lcov"):
-        old.unlink()
+        old.unlink(missing_ok=True)
+
+
+def _write_lcov(report: Report, folder: Path) -> None:
+    _remove_lcov(folder)
     for target, text in to_lcov(report).items():
         # A stored report may call a target anything.
         if target.isalnum():

@@ -132,6 +132,10 @@ def _print_findings(report: Report, console: Console, out: Path) -> None:
         heading = plain(f"{shown.heading}: ", _SEVERITIES[finding.severity])
         known = f" ({finding.known})" if finding.known else ""
         console.print(heading + plain(finding.message + known), soft_wrap=True)
+        if tests := text.named_tests(finding):
+            console.print(plain(f"  {tests}"), soft_wrap=True)
+        for line in finding.traceback.splitlines():
+            console.print(plain(f"  {line}", "dim"), soft_wrap=True)
         if finding.hint and finding.severity != "note":
             once(f"  Fix: {finding.hint}")
         if shown.log and (finding.severity == "error" or finding.unchecked):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from kernelgate.binary.names import shorten
 from kernelgate.report import evidence
 from kernelgate.report.model import SEVERITIES, Cell, Finding, Report, Status
-from kernelgate.support.text import count, without_colour
+from kernelgate.support.text import count, listing, without_colour
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]+")
 
@@ -73,6 +73,21 @@ def label(cell: Cell) -> str:
     known = sum(bool(finding.known) for finding in cell.findings)
     text += f", {count(warnings, 'warning')}" if warnings else ""
     return text + (f", {known} known" if known else "")
+
+
+def count_line(cell: Cell) -> str:
+    """Such as `12 tests: 9 passed, 1 failed, 0 skipped, 2 not judged`. Empty with no tests."""
+    if not (counts := cell.test_counts):
+        return ""
+    each = (f"{number:,} {name.replace('_', ' ')}" for name, number in vars(counts).items())
+    return f"{count(len(cell.tests), 'test')}: {', '.join(each)}"
+
+
+def named_tests(finding: Finding, most: int = 3) -> str:
+    """Such as `Test: a.py::test_b`. Empty where no test is named, or the message names them."""
+    if not finding.tests or finding.tests == finding.items:
+        return ""
+    return f"{'Tests' if finding.tests[1:] else 'Test'}: {listing(finding.tests, most)}"
 
 
 def legend(report: Report) -> str:
@@ -142,7 +157,8 @@ def as_one(group: Sequence[Finding]) -> Finding:
     others = {each.library for each in group} - {first.library}
     items = tuple(dict.fromkeys(item for each in group for item in each.items))
     library = first.library + (f" and {len(others)} more" if others else "")
-    return replace(first, library=library, items=items) if group[1:] else first
+    tests = tuple(dict.fromkeys(test for each in group for test in each.tests))
+    return replace(first, library=library, items=items, tests=tests) if group[1:] else first
 
 
 def details(report: Report) -> Iterator[tuple[str, str]]:
@@ -153,7 +169,12 @@ def details(report: Report) -> Iterator[tuple[str, str]]:
             if cell.check == check and cell.summary not in ("", "missing", "not asked for"):
                 # A table shows those of `platforms`.
                 variants = () if check == "platforms" else cell.variants
-                for text in [cell.summary, *(f"{v.name}: {v.summary}" for v in variants)]:
+                texts = (
+                    cell.summary,
+                    count_line(cell),
+                    *(f"{v.name}: {v.summary}" for v in variants),
+                )
+                for text in filter(None, texts):
                     lines.setdefault((check, text), []).append(column(cell))
     for (check, text), targets in lines.items():
         everywhere = set(targets) == set(map(column, report.cells))
@@ -167,12 +188,13 @@ def changes(report: Report, most: int, width: int) -> Iterator[str]:
     lines: dict[str, list[str]] = {}
     for change in report.comparison.changes:
         sides = {"lost": change.lost, "gained": change.gained}
-        said = change.detail or "; ".join(
+        listed = (
             f"{len(names):,} {verb} ({', '.join(shorten(name, width) for name in names[:most])}"
             f"{', …' if len(names) > most else ''})"
             for verb, names in sides.items()
             if names
         )
+        said = "; ".join(filter(None, [change.detail, *listed]))
         lines.setdefault(f"{change.what}: {said}", []).append(change.target)
     yield from (f"{', '.join(targets)}: {line}" for line, targets in lines.items())
     if absent := report.comparison.not_compared:

@@ -1,98 +1,64 @@
-"""The names of the checks, and the finding codes that each can give."""
+"""The registry of finding codes, which is `data/findings.toml`, and how a finding is made."""
 
-CODES: dict[str, tuple[str, ...]] = {
-    "build": (
-        "arch-not-built",
-        "build-error",
-        "compile-error",
-        "compiler-killed",
-        "device-code-not-built",
-        "left-out",
-        "download-failed",
-        "environment-mismatch",
-        "host-differs",
-        "link-error",
-        "no-device-code",
-        "not-compiled",
-        "source-dropped",
-        "timeout",
-    ),
-    "symbols": (
-        "alternative-backend",
-        "driver-too-old",
-        "floor-raised",
-        "glibc-too-new",
-        "missing-library",
-        "sibling-symbol",
-        "torch-not-checked",
-        "undefined-symbol",
-    ),
-    "import": (
-        "driver-stub",
-        "import-crash",
-        "import-error",
-        "missing-requirement",
-        "needs-gpu",
-        "timeout",
-    ),
-    "ops": ("op-missing", "op-unreachable", "op-without-impl", "op-without-schema"),
-    "images": (
-        "hollow-kernel",
-        "needless-arch-suffix",
-        "no-image",
-        "ptx-too-new",
-        "run-time-kernels",
-        "unknown-image",
-    ),
-    "launch": (
-        "bad-copy",
-        "barrier-divergence",
-        "capture-broken",
-        "command-failed",
-        "configs-disagree",
-        "cuda-after-fork",
-        "data-race",
-        "hollow-kernel",
-        "host-crash",
-        "illegal-address",
-        "kernel-hang",
-        "kernel-trap",
-        "launch-limit",
-        "misaligned-address",
-        "no-image",
-        "not-emulated",
-        "not-judged",
-        "not-reached",
-        "not-varied",
-        "nothing-launched",
-        "shared-memory",
-        "tensor-memory-leak",
-        "timeout",
-        "uninitialised-read",
-        "unmodelled-api",
-        "unsupported-instruction",
-    ),
-    "scenarios": ("infer-failed", "load-failed", "not-refused"),
-    "platforms": (
-        "claim-ignored",
-        "claim-refused",
-        "default-claims-support",
-        "platform-absent",
-        "plugin-drift",
-        "plugin-error",
-    ),
-    "accuracy": (
-        "accuracy-drop",
-        "accuracy-error",
-        "gate-cannot-fail",
-        "kernels-not-used",
-        "needs-gpu",
-        "no-kernel-ran",
-        "not-gsm8k",
-        "op-not-compared",
-        "timeout",
-    ),
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from kernelgate.report.model import Finding, Severity
+
+# `unchecked` is a warning that makes its cell "could not check".
+Level = Literal[Severity, "unchecked"]
+
+
+@dataclass(frozen=True)
+class CodeEntry:
+    checks: list[str]
+    levels: list[Level]
+    cause: str
+    fix: str
+
+
+_FILE = Path(__file__).parents[1] / "data" / "findings.toml"
+REGISTRY = {
+    code: CodeEntry(**entry) for code, entry in tomllib.loads(_FILE.read_text("utf-8")).items()
 }
+# These codes are about the run and not about the project, so an [[allow]] cannot name them.
+RUN_CODES = tuple(code for code, entry in REGISTRY.items() if not entry.checks)
+# An [[allow]] for one of these codes accepts that a kernel was not run, or a test not judged.
+NOT_RUN_CODES = ("not-emulated", "not-judged")
 
-# Any cell can hold these, or the report itself. They are about the run, so none can be allowed.
-RUN_CODES = ("could-not-check", "gpu-required", "missing-cell", "stale-allowance")
+
+def make_finding(
+    code: str,
+    message: str,
+    subject: str = "",
+    library: str = "",
+    hint: str = "",
+    file: str = "",
+    line: int = 0,
+    *,
+    level: Level | None = None,
+    **more: Any,
+) -> Finding:
+    """Makes a finding with its code's usual level and fix, unless others are given."""
+    entry = REGISTRY[code]
+    level = level or entry.levels[0]
+    severity: Severity = "warning" if level == "unchecked" else level
+    return Finding(
+        code,
+        severity,
+        message,
+        subject,
+        library,
+        hint or entry.fix,
+        file,
+        line,
+        unchecked=level == "unchecked",
+        **more,
+    )
+
+
+def unchecked(code: str, message: str, hint: str = "", subject: str = "") -> Finding:
+    """Makes a finding for what could not be checked: neither a pass nor the project's fault."""
+    return make_finding(code, message, subject, hint=hint, level="unchecked")

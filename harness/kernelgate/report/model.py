@@ -12,7 +12,32 @@ Status = Literal["pass", "fail", "blocked", "skipped", "error"]
 # `ptx` is compiled at load, `hollow` has a body that does nothing, and `unknown` cannot be read.
 State = Literal["native", "ptx", "hollow", "unknown", "absent"]
 Changed = Literal[
-    "kernels", "ops", "op schemas", "GPU impls", "sources", "libraries", "floor", "size"
+    "kernels",
+    "ops",
+    "op schemas",
+    "GPU impls",
+    "sources",
+    "libraries",
+    "floor",
+    "size",
+    "status",
+    "evidence",
+    "judged tests",
+]
+Result = Literal["passed", "failed", "skipped", "not judged"]
+# Why a test failed. `finding` is the CUDA error that one of the test's findings gave it.
+FailureCause = Literal["assertion", "exception", "crash", "finding"]
+# Why a test was not judged. docs/verdict.md explains each.
+DoubtCause = Literal[
+    "unrun-kernel",
+    "cpu-stood-in",
+    "cpu-lacks",
+    "rounding",
+    "memory",
+    "unmodelled-api",
+    "missing-requirement",
+    "could-not-check",
+    "not-reached",
 ]
 
 SCHEMA = 1
@@ -45,24 +70,64 @@ class Finding:
     items: tuple[str, ...] = ()
     # The check could not be completed, which makes its cell `error`.
     unchecked: bool = False
-    # Made by comparing targets, and so made anew whenever parts are merged.
+    # Made by the verdict or by comparing targets, and so made anew whenever parts are merged.
     from_review: bool = False
-    # Why the gate let it through as a note, and the severity that it had before.
+    # Why the verdict let it through as a note, and what it was before.
     known: str = ""
     original_severity: Severity | None = None
+    was_unchecked: bool = False
     # A saved call that shows the fault, relative to the report.
     reproducer: str = ""
     # Of a fault in a kernel: its line, and that of the other side.
     excerpts: tuple[QuotedLine, ...] = ()
+    # The tests in which it arose, and whether it also arose while no test was running.
+    tests: tuple[str, ...] = ()
+    outside_tests: bool = False
+    # Another finding may have caused it, so it is a note for as long as such a finding stands.
+    may_follow: bool = False
+    # Of an exception in kernelgate's own code.
+    traceback: str = ""
 
 
-def unchecked(code: str, message: str, hint: str = "", subject: str = "") -> Finding:
-    """Something that could not be checked: neither a pass nor the subject's fault."""
-    return Finding(code, "warning", message, subject=subject, hint=hint, unchecked=True)
+@dataclass(frozen=True)
+class TestResult:
+    """One test of a command that runs pytest, or a file that pytest could not collect."""
+
+    # pytest must not take this class for a test.
+    __test__ = False
+
+    name: str
+    # What the test's own code came to, whatever its findings are.
+    own: Result
+    cause: FailureCause | DoubtCause | None = None
+    # Its error, or why it was skipped or not judged.
+    message: str = ""
+    seconds: float = 0.0
+    launches: int = 0
+    launches_run: int = 0
+    # The kernels that it launched and that were not run.
+    unrun: tuple[str, ...] = ()
+    # `same`: the baseline has it with this `own` and `cause`. `passed`: it passed there.
+    in_baseline: Literal["same", "passed"] | None = None
+    # The verdict sets these two: what it counts as with its findings, and why that is accepted.
+    outcome: Result = "not judged"
+    known: str = ""
+
+
+@dataclass(frozen=True)
+class TestCounts:
+    """How many of a cell's tests have each `outcome`."""
+
+    __test__ = False
+
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    not_judged: int = 0
 
 
 def status_of(findings: Iterable[Finding]) -> Status:
-    """The status of a check that ran."""
+    """The status that these findings give. `verdict.cells.decide` settles them first."""
     found = tuple(findings)
     if any(finding.severity == "error" for finding in found):
         return "fail"
@@ -161,6 +226,11 @@ class Cell:
     # What makes this cell again.
     command: str = ""
     coverage: Coverage | None = None
+    tests: tuple[TestResult, ...] = ()
+    # None where the cell ran no tests.
+    test_counts: TestCounts | None = None
+    # The user has turned emulation off, and so accepts that values are not judged.
+    emulation_off: bool = False
 
 
 @dataclass(frozen=True)
@@ -284,9 +354,19 @@ class Change:
     what: Changed
     lost: tuple[str, ...] = ()
     gained: tuple[str, ...] = ()
-    # For a floor or a size: from what, to what. Else why there was no comparing.
+    # From what to what, for a thing that is no list. Else why there was no comparing.
     detail: str = ""
     environment: str = "default"
+
+
+@dataclass(frozen=True)
+class EarlierStatus:
+    """The status of one of the baseline's cells."""
+
+    environment: str
+    target: str
+    check: str
+    status: Status
 
 
 @dataclass(frozen=True)
@@ -297,6 +377,8 @@ class Comparison:
     known: tuple[str, ...] = ()
     # The targets that the baseline has nothing on.
     not_compared: tuple[str, ...] = ()
+    # A merge may change a cell's status, and then compares it with these again.
+    statuses: tuple[EarlierStatus, ...] = ()
 
 
 @dataclass(frozen=True)

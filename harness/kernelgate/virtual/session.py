@@ -20,6 +20,7 @@ from kernelgate.support.process import kill_marked
 from kernelgate.virtual.host import libraries
 from kernelgate.virtual.host.codes import Codes, Emulation
 from kernelgate.virtual.host.judge import Judge
+from kernelgate.virtual.host.outcomes import Accepts
 from kernelgate.virtual.host.record import Record
 from kernelgate.virtual.host.server import serving
 from kernelgate.virtual.host.settings import CHECKS_VARIABLE
@@ -46,8 +47,11 @@ def open_session(
     more: Iterable[str] = (),
     emulation: Emulation | None = None,
     devices: int = 1,
+    accepts: Accepts = lambda _: "",
 ) -> Iterator[Session]:
     """Virtual, unless given a `gpu`. `log` gets the launches. It ends what is left running."""
+    # kernelgate may itself be running in a test, which is none of the command's.
+    env = {name: value for name, value in env.items() if name != "PYTEST_CURRENT_TEST"}
     device, emulation = Device(target, devices), emulation or Emulation()
     library, drivers = (libraries.tracer(), []) if gpu else libraries.virtual(more)
     with _plain_folder() as folder, log.open("w", buffering=1, errors="replace") as file:
@@ -80,7 +84,7 @@ def open_session(
         own |= {name: ":".join(filter(None, [new, known.get(name)])) for name, new in ahead.items()}
         plugins = [env.get("PYTEST_PLUGINS"), "kernelgate_guest.testing"]
         own["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
-        judge = Judge(device, file, codes)
+        judge = Judge(device, file, codes, accepts)
         judge.record.is_virtual = not gpu
         if codes.settings.checks is not Checks.ALL:
             judge.record.fewer_checks = f"{CHECKS_VARIABLE}={codes.settings.checks.value}"
@@ -89,6 +93,7 @@ def open_session(
                 yield Session({**env, **own}, judge.record)
             finally:
                 kill_marked(_JUDGE, own[_JUDGE])
+        judge.outcomes.finish()
         judge.record.lines = codes.coverage()
 
 

@@ -12,8 +12,9 @@ from kernelgate.checks.common.check import Check, Outcome
 from kernelgate.checks.common.context import Context, Facts, NotRunError
 from kernelgate.config.accuracy import Accuracy
 from kernelgate.errors import CannotCheckError
+from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import PROOFS, Evidence, on_real_gpu, weakest
-from kernelgate.report.model import Finding, unchecked
+from kernelgate.report.model import Finding
 
 __all__ = ["FP32_LIMIT", "NOISE_FACTOR", "run"]
 
@@ -73,11 +74,11 @@ def _caveats(runs: Sequence[Run]) -> Iterator[Finding]:
     ):
         message = f"{caveat.capitalize()}: this tested the CPU implementations."
         hint = "Run on a GPU of that capability to test what the kernels compute."
-        yield Finding("no-kernel-ran", "note", message, hint=hint)
+        yield make_finding("no-kernel-ran", message, hint=hint)
     if any(run.built_in for run in runs):
         message = "This is not gsm8k: the hub did not have it, so built-in word problems stood in."
         hint = "Point KERNELGATE_GSM8K at a folder with test.jsonl and train.jsonl."
-        yield Finding("not-gsm8k", "note", message, hint=hint)
+        yield make_finding("not-gsm8k", message, hint=hint)
 
 
 CHECK = Check(

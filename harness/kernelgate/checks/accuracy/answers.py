@@ -6,7 +6,8 @@ from pathlib import Path
 
 from kernelgate.checks.accuracy.scores import highest_failing, interval
 from kernelgate.config.accuracy import HEADLINE
-from kernelgate.report.model import Finding, Score, Severity, unchecked
+from kernelgate.report.codes import make_finding, unchecked
+from kernelgate.report.model import Finding, Score, Severity
 from kernelgate.support.text import count
 
 # vLLM's, for a metric that is not right or wrong, and so has no exact test.
@@ -57,7 +58,7 @@ def grade(
 def cannot_fail(name: str, why: str, severity: Severity) -> Finding:
     message = f"{name}: the gate on generated answers cannot fail. {why}."
     hint = "Give it `expected` or a baseline, and enough questions that the model gets right."
-    return Finding("gate-cannot-fail", severity, message, name, hint=hint)
+    return make_finding("gate-cannot-fail", message, name, hint=hint, level=severity)
 
 
 def _against(name: str, score: Score, expected: float, gate: Gate) -> tuple[Score, list[Finding]]:
@@ -77,7 +78,7 @@ def _against(name: str, score: Score, expected: float, gate: Gate) -> tuple[Scor
     score = replace(score, smallest_drop=least)
     message = f"{name}: {describe([score])}."
     hint = "Find what changed. If the new score is right, change the expected one."
-    finding = Finding("accuracy-drop", "error", message, name, hint=hint, items=(identity(score),))
+    finding = make_finding("accuracy-drop", message, name, hint=hint, items=(identity(score),))
     return score, [finding] if fails else []
 
 

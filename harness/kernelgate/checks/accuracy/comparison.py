@@ -11,7 +11,8 @@ from kernelgate.checks.accuracy.departures import Compared, Phase, compare_ops, 
 from kernelgate.checks.common.context import Context
 from kernelgate.config.accuracy import Case
 from kernelgate.probes.messages import Measured, Reference
-from kernelgate.report.model import Departure, Finding, unchecked
+from kernelgate.report.codes import make_finding, unchecked
+from kernelgate.report.model import Departure, Finding
 from kernelgate.support.files import make_dir
 from kernelgate.support.text import count, listing
 
@@ -51,7 +52,7 @@ def judge(
     elif case.kv_cache_dtype != "auto" and both[0].kl < both[0].noise / 10 and not is_engine:
         message = f"In {case.name} the model is too exact to have rounded its cache."
         hint = "Make the patch follow its kv_cache_dtype argument."
-        findings.append(Finding("kernels-not-used", "error", message, case.name, hint=hint))
+        findings.append(make_finding("kernels-not-used", message, case.name, hint=hint))
     metrics = {"questions": float(len(measured.kl)), "tokens": sum(p.tokens for p in both)}
     for phase, prefix in zip(both, ("", "decode_"), strict=False):
         values = {"kl": phase.kl, "noise": phase.noise, "kl_limit": phase.limit}
@@ -77,7 +78,7 @@ def _not_compared(case: Case, measured: Measured, done: Sequence[Compared]) -> I
     if rest := tuple(op for op in measured.calls if op not in {*covered, *measured.refusals}):
         message = f"Only the logits judge {listing(rest)}: there is no reference to compare with."
         hint = "Name one in [accuracy] op-references."
-        yield Finding("op-not-compared", "note", message, hint=hint, items=rest)
+        yield make_finding("op-not-compared", message, hint=hint, items=rest)
 
 
 def _drop(
@@ -96,7 +97,7 @@ def _drop(
         message = f"In {case.name} the {what} departs from its reference, with {logits}."
         agreed = "Each op that was compared agrees with its reference. " if compared else ""
         hint = f"{agreed}Check {others}, and {listing(sorted(measured.calls)) or 'the ops'}."
-        return Finding("accuracy-drop", "error", message, case.name, hint=hint)
+        return make_finding("accuracy-drop", message, case.name, hint=hint)
     first, names = departing[0], tuple(each.departure.op for each in departing)
     message = f"In {case.name}, {first}. " + (
         f"The logits have {logits}." if drops else "The logits do not show it."
@@ -111,6 +112,6 @@ def _drop(
         start = f"kernelgate exec --target {context.target} -- " if is_emulated else ""
         hint += f" With the wheel installed: {start}python -m kernelgate.probes.replay {saved}"
     reproducer = str(saved) if example else ""
-    return Finding(
-        "accuracy-drop", "error", message, case.name, hint=hint, items=names, reproducer=reproducer
+    return make_finding(
+        "accuracy-drop", message, case.name, hint=hint, items=names, reproducer=reproducer
     )

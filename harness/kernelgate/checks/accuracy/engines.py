@@ -133,14 +133,15 @@ def _as_run(
     answer: EngineAnswer | runs.Ending,
     record: Record,
 ) -> runs.Run:
-    launched = devices.own_launches(context, record)
+    launched = devices.own_launches(context, record).total()
     gpu = context.real_gpu.name if context.real_gpu and not record.is_virtual else ""
     evidence: Evidence = emulated.evidence_of([record]) if record.asked and not gpu else "host"
     evidence = "gpu" if gpu and launched else evidence
     findings = runs.obstacles(record)
-    if isinstance(answer, runs.Ending) and status_of(findings) == "pass":
+    are_spoilt = runs.are_spoilt(findings)
+    if isinstance(answer, runs.Ending) and not are_spoilt:
         findings.append(runs.failure(context, settings, case.name, record, answer))
-    if isinstance(answer, runs.Ending) or any(finding.unchecked for finding in findings):
+    if isinstance(answer, runs.Ending) or are_spoilt:
         return runs.Run(evidence, findings, gpu=gpu, record=record)
     # Calls in an engine's other processes are seen, and not counted.
     seen = {op.name for op in context.loaded_ops} & (record.ops | record.ops_on_cpu)

@@ -43,11 +43,10 @@ def evaluate(context: Context, settings: Accuracy) -> Iterator[runs.Run]:
             )
         record, answer = virtual or Record(), probed.answer
         findings, variants = runs.obstacles(record), []
-        spoilt, explained = any(f.unchecked for f in findings), status_of(findings) != "pass"
-        for case in () if spoilt else settings.cases:
+        for case in () if runs.are_spoilt(findings) else settings.cases:
             own = answer.cases.get(case.name, CaseAnswer())
             variant, found = _variant(context, settings, case, answer, own, record.is_emulated)
-            if own.scores is None and not explained:
+            if own.scores is None:
                 name = "" if answer.case is None else case.name
                 end = _ending(probed, case, own)
                 found.append(runs.failure(context, settings, name, record, end))

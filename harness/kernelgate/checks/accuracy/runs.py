@@ -11,8 +11,9 @@ from kernelgate.checks.common.context import Context
 from kernelgate.config.accuracy import Accuracy
 from kernelgate.probes.client import Probed
 from kernelgate.probes.messages import Answer, ModelRequest, Questions
+from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import Evidence
-from kernelgate.report.model import Finding, Variant, unchecked
+from kernelgate.report.model import Finding, Variant
 from kernelgate.support.process import describe_exit, last_line
 from kernelgate.support.text import listing
 from kernelgate.virtual.host.record import Record
@@ -46,18 +47,23 @@ def request_for(context: Context, reads_gsm8k: bool = True) -> ModelRequest:
 
 
 def obstacles(record: Record) -> list[Finding]:
-    """What the virtual GPU refused, or could not do. Values are spoilt by any unchecked one."""
-    findings = launch_findings.obstacles(record)
+    """What the virtual GPU refused, or could not do."""
+    findings = launch_findings.obstacles(record, must_run=True)
     if names := sorted(record.uncomputed):
         message = (
             f"Accuracy needs a GPU: {listing(names)} has no CPU implementation, and its kernels "
             "were not run."
         )
         findings.append(unchecked("needs-gpu", message, "Give it one, or run on a GPU."))
-    if record.out_of_memory:
+    if record.short_of_memory:
         message = "The model needs more memory than the virtual GPU has."
         findings.append(unchecked("could-not-check", message, "Raise KERNELGATE_VIRTUAL_GIB."))
     return findings
+
+
+def are_spoilt(findings: Sequence[Finding]) -> bool:
+    """Whether these obstacles leave no values to compare. The CPU may stand in for a kernel."""
+    return any(each.unchecked and each.code != "not-emulated" for each in findings)
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,9 @@ def ending(probed: Probed[Any]) -> Ending:
 def failure(
     context: Context, settings: Accuracy, name: str, record: Record, end: Ending
 ) -> Finding:
-    return replace(_failure(context, settings, record, end), subject=name)
+    """The finding for an evaluation that stopped short, which a fault in a kernel may explain."""
+    has_fault = any(problem.severity == "error" for problem in record.problems.values())
+    return replace(_failure(context, settings, record, end), subject=name, may_follow=has_fault)
 
 
 def _failure(context: Context, settings: Accuracy, record: Record, end: Ending) -> Finding:
@@ -101,7 +109,7 @@ def _failure(context: Context, settings: Accuracy, record: Record, end: Ending) 
         return excuse
     what = "engine" if settings.is_engine else "patched model"
     hint = "Check the matrix file's [accuracy]. The log has the traceback."
-    return Finding("accuracy-error", "error", f"The {what} fails, at {stage}: {error}", hint=hint)
+    return make_finding("accuracy-error", f"The {what} fails, at {stage}: {error}", hint=hint)
 
 
 def not_used(name: str, settings: Accuracy) -> Finding:
@@ -111,4 +119,4 @@ def not_used(name: str, settings: Accuracy) -> Finding:
     else:
         message = f"After {settings.patch} the model calls none of the wheel's ops."
         hint = "Make the patch swap the model's layers in place."
-    return Finding("kernels-not-used", "error", message, name, hint=hint)
+    return make_finding("kernels-not-used", message, name, hint=hint)

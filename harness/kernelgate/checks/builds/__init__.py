@@ -20,6 +20,7 @@ from kernelgate.checks.common.context import Context, Facts, NotRunError
 from kernelgate.checks.common.installation import Installation
 from kernelgate.cuda.targets import Image
 from kernelgate.errors import CannotCheckError, CorruptError, InputError
+from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding
 from kernelgate.support.files import empty_dir
 from kernelgate.support.text import count, listing
@@ -45,7 +46,7 @@ def run(context: Context) -> Outcome:
     try:
         package = install_wheel(build.wheel, empty_dir(context.workspace / "site"))
     except CorruptError as error:
-        finding = Finding("build-error", "error", str(error), hint="Check what the build packs.")
+        finding = make_finding("build-error", str(error), hint="Check what the build packs.")
         return Outcome("static", "no usable wheel", [finding])
     if not package.binaries and not _has_cuda_sources(build):
         raise InputError(
@@ -82,7 +83,7 @@ def _inspect(context: Context, build: Build) -> Outcome:
         summary += f"; left out: {listing([os.path.basename(name) for name in files], len(files))}"
         message = f"Nothing was built or checked that comes from {listing(files, 3)}."
         hint = "To check it too, take it out of [build.leave-out]."
-        findings.append(Finding("left-out", "note", message, hint=hint, items=files))
+        findings.append(make_finding("left-out", message, hint=hint, items=files))
     if build.reused:
         summary += "; reused, as nothing has changed"
     return Outcome("static", summary, findings)
@@ -102,7 +103,7 @@ def _fast_note(build: Build) -> Finding:
             f" {count(number, 'file')} had to be compiled in full: for -rdc, a launcher of the "
             "project's that could cache the object, or an nvcc with no quicker way."
         )
-    return Finding("device-code-not-built", "note", message, hint="Run without --fast too.")
+    return make_finding("device-code-not-built", message, hint="Run without --fast too.")
 
 
 def _host_code(context: Context, build: Build, compiles: list[Invocation]) -> Iterator[Finding]:
@@ -124,9 +125,8 @@ def _host_code(context: Context, build: Build, compiles: list[Invocation]) -> It
 
 def _not_compiled(build: Build, binary: Binary) -> Finding:
     names = switches(build.sources.project, FORCE_BUILD)
-    return Finding(
+    return make_finding(
         "not-compiled",
-        "error",
         "This build did not compile the device code in this library: it was copied or "
         "downloaded, so the sources were not tested.",
         subject=binary.path,
@@ -140,7 +140,7 @@ def _device_code(context: Context, build: Build) -> Iterator[Finding]:
     if stale := [binary.path for binary in context.binaries if binary.elf.find(MARK)]:
         message = "It holds an object of a --fast build, which a cache of the project's has kept."
         hint = "Empty that cache, and switch it off through [build] env."
-        yield from (Finding("not-compiled", "error", message, path, path, hint) for path in stale)
+        yield from (make_finding("not-compiled", message, path, path, hint) for path in stale)
         return
     with_code = [binary for binary in context.binaries if binary.containers]
     if not with_code:
@@ -170,12 +170,13 @@ def _only_default_arch(build: Build, binary: Binary) -> bool:
 def _no_device_code(context: Context, build: Build) -> Finding:
     if not _has_cuda_sources(build):
         message = "The project has no .cu file, so nothing in it depends on the target."
-        return Finding("no-device-code", "warning", message, hint="Check that this is intended.")
+        return make_finding(
+            "no-device-code", message, hint="Check that this is intended.", level="warning"
+        )
     names = dict.fromkeys([*switches(build.sources.project, "CUDA|GPU|DEVICE"), "FORCE_CUDA"])
     usual = [name for name in names if not name.endswith(("_HOME", "_LIST", "_PATH"))]
-    return Finding(
+    return make_finding(
         "no-device-code",
-        "error",
         f"The project has {count(len(build.sources.ending_in('.cu')), '.cu file')}, but its wheel "
         f"for {context.target} holds no device code. Builds often drop CUDA when they see no GPU.",
         hint=f"Switch CUDA on with {listing(usual)} or the project's like, as in [build] "
@@ -199,14 +200,14 @@ def _arch_not_built(
         hint = f"Take the archs from TORCH_CUDA_ARCH_LIST, or add sm_{target.arch}."
     default = not named if origins else set(built) in _DEFAULTS
     verdict = "That is only nvcc's default" if default else f"None of that is code for {target}"
-    return Finding(
+    return make_finding(
         "arch-not-built",
-        "error" if whole else "warning",
         f"Asked for {context.matrix.recipe(target).arch}, but the build made "
         f"{', '.join(built) or 'what nvcc makes with no arch'}. {verdict}.",
         subject=str(target),
         library=binaries[0].path if len(binaries) == 1 else "",
         hint=hint,
+        level="error" if whole else "warning",
     )
 
 
@@ -224,17 +225,15 @@ def _environment(context: Context, package: Package) -> Iterator[Finding]:
         except InvalidSpecifier:
             continue
         if not fits:
-            yield Finding(
+            yield make_finding(
                 "environment-mismatch",
-                "warning",
                 f"The project asks for {name} {wanted}, and was checked on {version}.",
                 subject=name,
                 hint=f"Run kernelgate on a {name} that its users have.",
             )
     if target.host not in ("", platform.machine()):
-        yield Finding(
+        yield make_finding(
             "host-differs",
-            "note",
             f"{target} ships with an {target.host} CPU; this was built on {platform.machine()}.",
             hint=f"Run it on an {target.host} runner too, if the build differs by CPU.",
         )

@@ -8,7 +8,8 @@ from pathlib import Path
 from kernelgate.builder.project import switches
 from kernelgate.builder.record import Build
 from kernelgate.config.matrix import Recipe
-from kernelgate.report.model import Finding, unchecked
+from kernelgate.report.codes import make_finding, unchecked
+from kernelgate.report.model import Finding
 from kernelgate.support.process import describe_exit, last_line
 from kernelgate.support.text import listing, without_colour
 
@@ -48,9 +49,7 @@ def explain_failure(build: Build, recipe: Recipe) -> Finding:
         return unchecked("timeout", message, "Raise [build] timeout.")
     if build.status == 0:
         hint = "Have the command write a wheel into {out}, or anywhere in the project."
-        return Finding(
-            "build-error", "error", "The build ended well, but made no wheel.", hint=hint
-        )
+        return make_finding("build-error", "The build ended well, but made no wheel.", hint=hint)
     statuses = {build.status, *(invocation.status for invocation in failed)}
     if _KILLED.search(output) or statuses & {-signal.SIGKILL, 128 + signal.SIGKILL}:
         message = "A compiler was killed, most likely for lack of memory."
@@ -62,7 +61,7 @@ def explain_failure(build: Build, recipe: Recipe) -> Finding:
         finding = _compile_error(error, sources)
     elif error := _LINK.search(output):
         hint = "Check that the build for this GPU links each definition exactly once."
-        finding = Finding("link-error", "error", f"The link failed: {error[0].strip()}", hint=hint)
+        finding = make_finding("link-error", f"The link failed: {error[0].strip()}", hint=hint)
     else:
         finding = _other_error(build, output, build.status)
     if build.not_installed:
@@ -77,7 +76,7 @@ def _compile_error(error: re.Match[str], sources: list[str]) -> Finding:
     hint = "Correct it, or leave the file out of the build for this GPU."
     if error["tool"]:
         file = sources[0] if sources else ""
-        return Finding("compile-error", "error", error["tool"], file, hint=hint, file=file)
+        return make_finding("compile-error", error["tool"], file, hint=hint, file=file)
     file, line = error["file"], int(error["line"] or error["row"])
     within = f" (while compiling {sources[0]})" if sources and file not in sources else ""
     if header := _INSTALLED_HEADER.fullmatch(file):
@@ -89,9 +88,9 @@ def _compile_error(error: re.Match[str], sources: list[str]) -> Finding:
         )
         message = f"{header[1]}:{line}: {error['text']}{within}"
         file = sources[0] if sources else header[1]
-        return Finding("compile-error", "error", message, file, hint=hint, file=file)
+        return make_finding("compile-error", message, file, hint=hint, file=file)
     message = f"{file}:{line}: {error['text']}{within}"
-    return Finding("compile-error", "error", message, file, hint=hint, file=file, line=line)
+    return make_finding("compile-error", message, file, hint=hint, file=file, line=line)
 
 
 def _other_error(build: Build, output: str, status: int) -> Finding:
@@ -107,6 +106,6 @@ def _other_error(build: Build, output: str, status: int) -> Finding:
     if absent := re.search(r"'([^']+)', needed by .* missing and no known rule", cause):
         message = f"The build names {absent[1]}, which is not among the project's files."
         hint = "Add the file, or its submodule. Files that git ignores are not copied."
-        return Finding("build-error", "error", message, subject=absent[1], hint=hint)
+        return make_finding("build-error", message, subject=absent[1], hint=hint)
     message = f"The build {describe_exit(status)}: {cause}"
-    return Finding("build-error", "error", message, hint="The log has the whole output.")
+    return make_finding("build-error", message, hint="The log has the whole output.")

@@ -1,10 +1,13 @@
 """What a check declares about itself, and what it gives back."""
 
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from kernelgate.checks.common.context import Context, Facts
 from kernelgate.config.matrix import Matrix
+from kernelgate.errors import OUR_FAULT, REPORT_IT, ProbeError
+from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import (
     Cell,
@@ -13,10 +16,20 @@ from kernelgate.report.model import (
     Policy,
     Report,
     Status,
+    TestResult,
     Variant,
     status_of,
-    unchecked,
 )
+from kernelgate.support.process import last_line
+
+
+def internal_error(what: str, error: Exception) -> Finding:
+    """Makes the finding for an exception of ours. `what` follows "kernelgate failed to"."""
+    is_remote = isinstance(error, ProbeError)
+    lines = str(error) if is_remote else "".join(traceback.format_exception(error))
+    cause = last_line(lines) if is_remote else f"{type(error).__name__}: {error}"
+    message = f"kernelgate failed to {what} ({cause[:300]}). {OUR_FAULT}"
+    return make_finding("could-not-check", message, "kernelgate", hint=REPORT_IT, traceback=lines)
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,8 @@ class Outcome:
     # What it has learnt, for the checks after it and for the report.
     facts: Facts = field(default_factory=Facts)
     coverage: Coverage | None = None
+    tests: Sequence[TestResult] = ()
+    emulation_off: bool = False
 
     @classmethod
     def could_not_check(cls, why: str, facts: Facts | None = None) -> "Outcome":
@@ -36,6 +51,7 @@ class Outcome:
 
     @property
     def status(self) -> Status:
+        """As the findings stand. The verdict then settles the cell of a check that ran."""
         return status_of(self.findings) if self.evidence or self.findings else "skipped"
 
 

@@ -2,14 +2,14 @@
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
 from kernelgate.binary import families
 from kernelgate.builder import jit
-from kernelgate.checks.common import emulated, launch_findings
+from kernelgate.checks.common import command_findings, emulated, launch_findings
 from kernelgate.checks.common.context import Context
 from kernelgate.cuda.discovery import Gpu
 from kernelgate.emulator.errors import NotEmulatedError
@@ -21,6 +21,7 @@ from kernelgate.virtual.host.record import Record
 from kernelgate.virtual.session import Session, open_session
 
 
+@contextlib.contextmanager
 def session(
     context: Context,
     env: Mapping[str, str],
@@ -28,7 +29,7 @@ def session(
     log: Path = Path(os.devnull),
     devices: int = 1,
     must_be_virtual: bool = False,
-) -> AbstractContextManager[Session]:
+) -> Iterator[Session]:
     build = context.facts.build
 
     def ptx_of(fingerprint: str, with_lines: bool) -> list[bytes]:
@@ -37,7 +38,11 @@ def session(
 
     emulation = Emulation(context.matrix.emulate, timeout, ptx_of)
     gpu, more = None if must_be_virtual else real_gpu(context, devices), _driver_symbols(context)
-    return open_session(context.target, env, log, gpu, more, emulation, devices)
+    decide, short = context.environment.decide, partial(relative, context)
+    accepts = partial(command_findings.why_accepted, decide, str(context.target), short)
+    with open_session(context.target, env, log, gpu, more, emulation, devices, accepts) as opened:
+        opened.record.wheel_root = os.path.realpath(context.installed.package.root)
+        yield opened
 
 
 def real_gpu(context: Context, devices: int) -> Gpu | None:
@@ -60,15 +65,18 @@ def on_a_gpu(
             yield opened.env, opened.record
 
 
-def own_launches(context: Context, record: Record) -> int:
+def own_launches(context: Context, record: Record) -> Counter[tuple[str, str]]:
     """A kernel that is compiled at run time is the subject's if its code launched it."""
     root = f"{os.path.realpath(context.installed.package.root)}/"
-    ops, total = {op.name for op in context.loaded_ops if op.runs_on_gpu}, 0
+    ops, found = (
+        {op.name for op in context.loaded_ops if op.runs_on_gpu},
+        Counter[tuple[str, str]](),
+    )
     for (library, name), site in record.sites.items():
         own = site.op in ops or os.path.realpath(site.file).startswith(root)
         if library.startswith(root) or (own and not launch_findings.is_torchs(library)):
-            total += record.launches[library, name]
-    return total
+            found[library, name] = record.launches[library, name]
+    return found
 
 
 def _driver_symbols(context: Context) -> set[str]:

@@ -1,15 +1,13 @@
-"""What the emulator did during a check: the evidence, the coverage, and what it left out."""
+"""What the emulator did during a check: the evidence, and the coverage."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from kernelgate.binary.names import demangle, demangle_all, qualified_name
+from kernelgate.binary.names import demangle_all
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.report.evidence import Evidence
-from kernelgate.report.model import Coverage, Finding, SourceCoverage
-from kernelgate.support.text import count, listing
+from kernelgate.report.model import Coverage, SourceCoverage
 from kernelgate.virtual.host.faults import is_a_tools
-from kernelgate.virtual.host.reasons import REASONS, Reason
 from kernelgate.virtual.host.record import Record
 
 
@@ -17,21 +15,6 @@ def evidence_of(records: Sequence[Record]) -> Evidence:
     """Of commands that used the virtual GPU. One that launched nothing takes nothing away."""
     launching = [record for record in records if record.ran or record.not_run]
     return "emulated" if launching and all(r.is_emulated for r in launching) else "virtual"
-
-
-def notes(record: Record) -> Iterator[Finding]:
-    """One for each library and reason."""
-    groups: dict[tuple[str, Reason], Counter[str]] = defaultdict(Counter)
-    for (library, name, reason), launches in record.not_run.items():
-        if reason != REASONS["off"]:
-            groups[library, reason][demangle(name)] += launches
-    for (library, reason), kernels in groups.items():
-        names = list(dict.fromkeys(map(qualified_name, kernels)))
-        what = f"{count(kernels.total(), 'launch')} of {listing(names, 3)}"
-        message = f"{what} {'was' if kernels.total() == 1 else 'were'} not run: {reason.why}."
-        yield Finding(
-            "not-emulated", "note", message, names[0], library, reason.hint, items=tuple(kernels)
-        )
 
 
 def coverage_of(

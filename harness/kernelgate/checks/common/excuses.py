@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from kernelgate.checks.common.context import Context
 from kernelgate.probes.messages import Failure
-from kernelgate.report.model import Finding, unchecked
+from kernelgate.report.codes import unchecked
+from kernelgate.report.model import Finding
 from kernelgate.virtual.host.record import Record
 
 NEEDS_GPU = re.compile(
@@ -13,7 +14,7 @@ NEEDS_GPU = re.compile(
     r"|NVML Shared Library Not Found|0 active drivers|libcuda\.so(\.1)?: cannot open"
 )
 _ELSEWHERE = re.compile(
-    r"that no kernel computed|computes for the virtual GPU|Address already in use|signal 9\b"
+    r"Address already in use|signal 9\b"
     r"|couldn't connect to|failure in name resolution|OfflineModeIsEnabled|GatedRepoError"
     r"|RepositoryNotFound|LocalEntryNotFound|is not a valid model identifier|in offline mode"
     r"|(Client|Server) [Ee]rror.* for url:? '?https://"
@@ -43,11 +44,13 @@ def missing_requirement(
 def for_error(
     context: Context, record: Record, error: str, own: Iterable[str] = ()
 ) -> Finding | None:
-    if record.out_of_memory and re.search("out of memory|OutOfMemory", error):
+    if record.short_of_memory and re.search("out of memory|OutOfMemory", error):
         message = "It needs more memory than the virtual GPU has."
         return unchecked("could-not-check", message, "Raise KERNELGATE_VIRTUAL_GIB.")
     if absent := missing_requirement(context, error, own):
         return absent
+    if record.values_explain(error) or any(text in error for text in record.cpu_lacks):
+        return unchecked("could-not-check", error, "Run it on a real GPU.")
     no_device = not record.asked and not context.real_gpu and NEEDS_GPU.search(error)
     if no_device or _ELSEWHERE.search(error):
         return unchecked("could-not-check", error, "Check the network, the memory and the GPU.")

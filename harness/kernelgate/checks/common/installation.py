@@ -4,7 +4,7 @@ import platform
 import re
 import sys
 import sysconfig
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ from kernelgate.cuda.targets import Target
 from kernelgate.drift import Drift
 from kernelgate.errors import InputError
 from kernelgate.probes.messages import Failure, Loaded
-from kernelgate.report.model import Finding, Kernel
+from kernelgate.report.model import Cell, Finding, Kernel
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ class Environment:
     drift: Drift | None = None
     # The command line that chose what is checked.
     command: tuple[str, ...] = ()
+    # Gives a cell the status that the report will, after the allowances and the baseline.
+    decide: Callable[[Cell], Cell] = lambda cell: cell
 
 
 @dataclass(frozen=True)

@@ -8,42 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.binary.names import demangle, qualified_name
-from kernelgate.checks.common import emulated
-from kernelgate.errors import InputError
+from kernelgate.errors import REPORT_IT, InputError
+from kernelgate.report.codes import REGISTRY, make_finding, unchecked
 from kernelgate.report.evidence import PROOFS
-from kernelgate.report.model import Finding, QuotedLine, unchecked
+from kernelgate.report.model import Finding, QuotedLine
 from kernelgate.support.files import read_text
-from kernelgate.support.process import describe_exit
-from kernelgate.support.text import count, listing
+from kernelgate.support.text import count
+from kernelgate.virtual.guest.messages import GapKind
+from kernelgate.virtual.host.gaps import Gap
+from kernelgate.virtual.host.reasons import Cause, Reason
 from kernelgate.virtual.host.record import KernelFault, Problem, Record
 from kernelgate.virtual.host.settings import SEED_VARIABLE
 
 _LONGEST_LINE = 300
-_HINTS = {
-    "no-image": "Build its file for this GPU, or dispatch to another kernel here.",
-    "hollow-kernel": "Widen its #if __CUDA_ARCH__, or dispatch to another kernel here.",
-    "shared-memory": (
-        "Opt in with cudaFuncSetAttribute, and choose the tile by the device's "
-        "sharedMemPerBlockOptin."
-    ),
-    "launch-limit": "Keep the launch within the limit on this GPU, or choose another kernel here.",
-    "capture-broken": (
-        "Allocate through torch, use its current stream, and do not wait for the GPU. Or keep "
-        "this op out of the graph."
-    ),
-    "cuda-after-fork": "Start the process with spawn, or fork before anything uses CUDA.",
-    "bad-copy": "Check the size, the two pointers, and the direction of the copy.",
-    "illegal-address": "Check the index against the size, and that the pointer is the device's.",
-    "misaligned-address": "Align the pointer, or use a narrower access where it is not aligned.",
-    "kernel-trap": "Correct the kernel's inputs, or the condition that it tests.",
-    "barrier-divergence": "Make every thread that the barrier or the mask names reach it.",
-    "kernel-hang": "Check the loop's condition, and that what it waits for is ever written.",
-    "tensor-memory-leak": "Free it with tcgen05.dealloc on every path, before the block ends.",
-    "unsupported-instruction": "Guard it with #if __CUDA_ARCH__, or build for such a target.",
-    "data-race": "Put a barrier, an atomic with a fence, or an event between the two.",
-    "uninitialised-read": "Write that memory first, or leave the value out with a select.",
-    "configs-disagree": "Correct the configuration that differs, or remove it from the list.",
-}
+_ACCEPT_KERNEL = "Or accept it with an [[allow]] for not-emulated whose subject is the kernel."
 
 
 def is_torchs(library: str) -> bool:
@@ -84,21 +62,52 @@ def relative(
     ]
 
 
-def obstacles(record: Record) -> list[Finding]:
-    """What the GPU refused, what faulted, and what could not be modelled, traced or run."""
+def obstacles(record: Record, must_run: bool = False) -> list[Finding]:
+    """What the GPU refused, what faulted, and what could not be modelled, traced or run.
+
+    With `must_run`, a kernel that was not run is unchecked. Otherwise it is a note.
+    """
     return [
         *refusals(record.problems.values()),
         *gaps(record),
         *_cpu_errors(record),
-        *emulated.notes(record),
+        *unrun_kernels(record, must_run),
     ]
+
+
+def _in_tests(finding: Finding, tests: Iterable[str]) -> Finding:
+    """Names the tests in which a finding arose. An empty name stands for no test."""
+    names = dict.fromkeys(tests)
+    return replace(finding, tests=tuple(filter(None, names)), outside_tests="" in names)
+
+
+def unrun_kernels(record: Record, must_run: bool) -> Iterator[Finding]:
+    """One for each kernel template and reason."""
+    groups: dict[tuple[str, str, Reason], list[str]] = {}
+    for library, name, reason in record.not_run:
+        if reason.cause is not Cause.TURNED_OFF:
+            groups.setdefault((library, qualified_name(demangle(name)), reason), []).append(name)
+    for (library, template, reason), names in groups.items():
+        launches = sum(record.not_run[library, name, reason] for name in names)
+        what = f"{count(launches, 'launch')} of {template} {'were' if launches > 1 else 'was'}"
+        is_unchecked = must_run and not is_torchs(library)
+        finding = make_finding(
+            "not-emulated",
+            f"{what} not run: {reason.why}.",
+            template,
+            library,
+            f"{reason.hint} {_ACCEPT_KERNEL}".strip() if is_unchecked else reason.hint,
+            level="unchecked" if is_unchecked else "note",
+            items=tuple(dict.fromkeys(map(demangle, names))),
+        )
+        yield _in_tests(finding, (t for n in names for t in record.not_run_in[library, n, reason]))
 
 
 def _cpu_errors(record: Record) -> Iterator[Finding]:
     for op, error in record.cpu_errors.items():
         message = f"{op} has no values here, because its CPU implementation raised {error}"
         hint = "Make the CPU implementation take the arguments that the CUDA one takes."
-        yield Finding("not-judged", "note", message, op, hint=hint)
+        yield make_finding("not-judged", message, op, hint=hint, level="note")
 
 
 def refusals(problems: Iterable[Problem]) -> list[Finding]:
@@ -106,7 +115,7 @@ def refusals(problems: Iterable[Problem]) -> list[Finding]:
     groups: dict[tuple[str, str, Hashable], list[Problem]] = {}
     for problem in problems:
         function = qualified_name(demangle(problem.kernel))
-        rest = problem.severity, problem.library, problem.site.op, problem.lines
+        rest = problem.severity, problem.library, problem.site.op, problem.lines, problem.doubted
         groups.setdefault((function, problem.refusal.code, rest), []).append(problem)
     findings = []
     for (function, code, _), (first, *more) in groups.items():
@@ -121,21 +130,23 @@ def refusals(problems: Iterable[Problem]) -> list[Finding]:
             message += " Its test expected that."
         elif first.forgiven:
             message += " Host code went on to one that fits, or the test was expected to fail."
+        is_doubted = first.doubted and first.severity == "error"
+        if is_doubted:
+            message += " kernelgate's own code had failed, which may have caused this."
         places = (fault.source, fault.other) if fault else ()
-        findings.append(
-            Finding(
-                code,
-                first.severity,
-                message,
-                subject=function,
-                library=first.library,
-                hint=_HINTS[code] + (_more_hints(fault) if fault else ""),
-                file=shown.place[0],
-                line=shown.place[1],
-                items=tuple(dict.fromkeys(demangle(p.kernel) for p in (first, *more))),
-                excerpts=tuple(QuotedLine(*each, "") for each in places if each),
-            )
+        finding = make_finding(
+            code,
+            message,
+            subject=function,
+            library=first.library,
+            hint=REGISTRY[code].fix + (_more_hints(fault) if fault else ""),
+            file=shown.place[0],
+            line=shown.place[1],
+            level="unchecked" if is_doubted else first.severity,
+            items=tuple(dict.fromkeys(demangle(p.kernel) for p in (first, *more))),
+            excerpts=tuple(QuotedLine(*each, "") for each in places if each),
         )
+        findings.append(_in_tests(finding, (each.site.test for each in (first, *more))))
     return findings
 
 
@@ -147,61 +158,45 @@ def _more_hints(fault: KernelFault) -> str:
 
 
 def gaps(record: Record) -> Iterator[Finding]:
-    for gap in {(gap.name, gap.library): gap for gap in reversed(record.gaps)}.values():
-        own = gap.is_own_runtime and not gap.is_nvidias
-        hint = "Link it with -cudart shared." if own else "Run this part on a real GPU."
-        if "never registered" in gap.name:
-            hint += " Under --fast, see that build.launchable covers its file."
-        finding = unchecked("unmodelled-api", str(gap), hint, gap.subject)
-        yield replace(finding, library=gap.library)
+    groups: dict[tuple[str, str], list[Gap]] = {}
+    for gap in record.gaps:
+        groups.setdefault((gap.name, gap.library), []).append(gap)
+    for first, *more in groups.values():
+        is_ours = first.kind in (GapKind.INTERNAL, GapKind.MACHINE)
+        finding = make_finding(
+            "could-not-check" if is_ours else "unmodelled-api",
+            str(first),
+            first.subject,
+            first.library,
+            _gap_hint(first, record.wheel_root),
+            traceback=first.traceback,
+        )
+        yield _in_tests(finding, (each.site.test for each in (first, *more)))
     if record.untraced:
         message = "A process used the GPU, and CUPTI could not trace its launches."
         yield unchecked("could-not-check", message, "Install CUPTI, and run no other profiler.")
 
 
-def verdict(record: Record, status: int, said: str, launched: int) -> list[Finding]:
-    """`said` is the command's last word, and `launched` counts the launches that matter."""
-    findings = obstacles(record)
-    explained = any(f.severity == "error" or f.unchecked for f in findings)
-    if status and record.out_of_memory and not record.failed_tests:
-        message = "The command needs more memory than the virtual GPU has."
-        hint = "Use smaller tensors, or raise KERNELGATE_VIRTUAL_GIB."
-        findings.append(unchecked("could-not-check", message, hint))
-    elif status and record.unjudged_exit and not record.failed_tests:
-        message = f"The command stopped for lack of real values: {record.unjudged_exit}"
-        hint = "Compare values on a real GPU alone, or run it through pytest."
-        findings.append(unchecked("not-judged", message, hint))
-    elif status and (record.failed_tests or not explained):
-        findings.append(_command_failed(record, status, said))
-    elif not launched and not explained:
-        message = "The command launched none of the project's kernels, so it proves nothing."
-        findings.append(unchecked("nothing-launched", message, "Call the ops on CUDA tensors."))
-    if record.unfit_torch:
-        message = (
-            f"torch {record.unfit_torch} has no image for this GPU, so its own ops fail there."
+def _gap_hint(gap: Gap, wheel_root: str) -> str:
+    if gap.kind == GapKind.UNREGISTERED:
+        return (
+            "Run this part on a real GPU. Under --fast, see that build.launchable covers its file."
         )
-        findings.append(Finding("no-image", "warning", message, "torch", hint="Use a newer torch."))
-    if tests := tuple(record.unjudged_tests):
-        message = f"{count(len(tests), 'test')} could not be judged: {listing(tests, 3)}."
-        hint = "Their launches were judged. Their values need every kernel to run, or a real GPU."
-        findings.append(Finding("not-judged", "note", message, hint=hint, items=tests))
-    elif record.read_unknown and not record.unjudged_exit:
-        message = "What it printed or sent means nothing: it read values that no kernel computed."
-        hint = "Its launches were judged. Its values need every kernel to run, or a real GPU."
-        findings.append(Finding("not-judged", "note", message, hint=hint))
-    return findings
+    if gap.kind == GapKind.STATIC_RUNTIME:
+        if gap.is_nvidias or _is_someone_elses(Path(gap.library), wheel_root):
+            return (
+                "The library is another package's. Run the tests that use it on a real GPU, and "
+                "accept them here with an [[allow]] for not-judged."
+            )
+        return "Link it with -cudart shared."
+    return REPORT_IT if gap.kind == GapKind.INTERNAL else ""
 
 
-def _command_failed(record: Record, status: int, said: str) -> Finding:
-    tests = [f"{name} ({error})" for name, error in record.failed_tests.items()]
-    cause = listing(tests, 2) if tests else record.exception or said
-    return Finding(
-        "command-failed",
-        "error",
-        f"The command {describe_exit(status)}{f': {cause}' if cause else ''}",
-        hint="No refused launch explains this. Read its output.",
-        items=tuple(record.failed_tests),
-    )
+def _is_someone_elses(library: Path, wheel_root: str) -> bool:
+    """Whether the library lies in an installed package that is not the wheel under test."""
+    if wheel_root and library.is_relative_to(wheel_root):
+        return False
+    return any(any(folder.glob("*.dist-info")) for folder in library.parents)
 
 
 def summary(record: Record, launched: int, gpu: str = "") -> str:

@@ -23,10 +23,12 @@ from kernelgate.probes.messages import (
     from_plain,
     to_plain,
 )
-from kernelgate.report.model import Finding, Op, unchecked
+from kernelgate.report.codes import unchecked
+from kernelgate.report.model import Finding, Op
 from kernelgate.support import cache
 from kernelgate.support.files import cache_dir, digest
 from kernelgate.support.process import last_line
+from kernelgate.virtual.guest.messages import GapKind
 from kernelgate.virtual.host.record import Record
 
 
@@ -131,7 +133,7 @@ def _probe(context: Context, jobs: Sequence[LoadJob]) -> list[Load]:
 def _seen_by(context: Context, record: Record) -> list[Finding]:
     seen = launch_findings.obstacles(record)
     if context.is_fast and (
-        record.problems or any("never registered" in g.name for g in record.gaps)
+        record.problems or any(gap.kind == GapKind.UNREGISTERED for gap in record.gaps)
     ):
         message = "It uses its kernels while it loads, and --fast has not built them."
         return [unchecked("could-not-check", message, "Run without --fast.")]

@@ -12,6 +12,7 @@ from kernelgate.checks.common.context import Context
 from kernelgate.probes.client import run_probe
 from kernelgate.probes.messages import VARY, Varied, VaryRequest, decode
 from kernelgate.probes.op_calls import OpCall
+from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding
 from kernelgate.support.files import make_dir, write_text
 from kernelgate.support.process import describe_exit, last_line
@@ -44,10 +45,13 @@ def vary(context: Context, env: Mapping[str, str], recorded: Path, first: Record
     obstacles |= {calls[at].op: each.obstacle for at, each in enumerate(done) if each.obstacle}
     for library, name, reason in record.not_run:
         obstacles.setdefault(record.sites[library, name].op, f"a kernel was not run: {reason.why}")
+    for gap in record.gaps:
+        obstacles.setdefault(gap.site.op or "An op", str(gap).rstrip("."))
     for op, why in sorted(obstacles.items()):
         message = f"{op} was not varied in full: {why}."
         hint = "Add the odd sizes to its own tests."
-        findings.append(Finding("not-varied", "note", message, op, hint=hint))
+        findings.append(make_finding("not-varied", message, op, hint=hint))
+    findings += [replace(each, tests=()) for each in launch_findings.gaps(record) if each.traceback]
     ops = count(len({call.op for call in calls}), "op")
     summary = f"{count(sum(each.tried for each in done), 'varied call')} of {ops}"
     return Variations(summary, list({(f.code, f.message): f for f in findings}.values()))
@@ -79,11 +83,12 @@ def _findings(context: Context, record: Record, varied: Varied) -> Iterator[Find
     for shown in varied.shown:
         problem = next(p for p in record.of_test(shown.test) if p.identity == shown.fault)
         (finding,) = launch_findings.refusals([replace(problem, site=Site())])
-        yield _with_case(context, finding, shown.call, varied)
+        if not problem.doubted:
+            yield _with_case(context, finding, shown.call, varied)
     if varied.crash is not None and (call := varied.last):
         message = f"The process {describe_exit(varied.crash)} in its host code."
         hint = "Check the sizes before the launch, and raise an error for those that do not fit."
-        finding = Finding("host-crash", "warning", message, call.op, hint=hint)
+        finding = make_finding("host-crash", message, call.op, hint=hint)
         yield _with_case(context, finding, call, varied)
 
 

@@ -15,6 +15,7 @@ from kernelgate.checks.common.context import Context, Facts
 from kernelgate.checks.common.installation import Installation
 from kernelgate.checks.symbols import floors
 from kernelgate.checks.symbols.culprits import Culprits
+from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding
 from kernelgate.support.text import count, listing
 
@@ -32,12 +33,12 @@ def run(context: Context) -> Outcome:
     if context.environment.torch is None and any(binary.uses_torch for binary in binaries):
         message = f"torch's symbols were not checked: {context.environment.without_torch}."
         hint = "Pass --torch with the folder or wheel of the torch that it is for."
-        findings.append(Finding("torch-not-checked", "warning", message, hint=hint))
+        findings.append(make_finding("torch-not-checked", message, hint=hint))
     if alternatives:
         message = (
             f"Not checked, as made for another CUDA or accelerator: {listing(alternatives, 2)}."
         )
-        findings.append(Finding("alternative-backend", "note", message, items=alternatives))
+        findings.append(make_finding("alternative-backend", message, items=alternatives))
     symbols = sum(len(binary.elf.imports) for binary in binaries)
     torch = context.environment.torch
     against = f"against torch {torch.version}" if torch else "without torch"
@@ -61,9 +62,8 @@ def _libraries(installed: Installation, binary: Binary) -> Iterator[Finding]:
     majors = sorted({str(families.cuda_major(name)) for name in foreign})
     promised = any(re.match(rf"nvidia.*cu{m}\b", r) for m in majors for r in installed.lacking)
     if foreign and torch and not promised:
-        yield Finding(
+        yield make_finding(
             "missing-library",
-            "error",
             f"It needs {listing(foreign)} from CUDA {' and '.join(majors)}, but torch "
             f"{torch.version} brings CUDA {torch.cuda}.",
             subject=foreign[0],
@@ -75,9 +75,8 @@ def _libraries(installed: Installation, binary: Binary) -> Iterator[Finding]:
         if name in foreign or _is_users(installed, name):
             continue
         if file := closure.left_behind.get(name):
-            yield Finding(
+            yield make_finding(
                 "missing-library",
-                "error",
                 f"It needs {file.name}, which is not in the wheel. It is found here only by the "
                 f"absolute path {file.parent}, which a user's machine does not have.",
                 subject=file.name,
@@ -86,13 +85,13 @@ def _libraries(installed: Installation, binary: Binary) -> Iterator[Finding]:
             continue
         fatal = certain or families.is_torch_library(name)
         doubt = "" if fatal else " A requirement, or the user's system, may bring it."
-        yield Finding(
+        yield make_finding(
             "missing-library",
-            "error" if fatal else "warning",
             f"It needs {name}, which is not in the wheel, beside torch or on this machine.{doubt}",
             subject=name,
             hint="Bundle it, or require a package that has it. If users install it themselves, "
             "install it here too.",
+            level="error" if fatal else "warning",
         )
 
 
@@ -142,14 +141,14 @@ def _symbols(context: Context, binary: Binary, culprits: Culprits | None) -> Ite
     }
     if taken:
         siblings = sorted({sibling.path for sibling in taken.values()})
-        yield Finding(
+        yield make_finding(
             "sibling-symbol",
             # Python keeps a module's symbols to itself, unless it is told otherwise.
-            "warning" if any(sibling.module for sibling in taken.values()) else "note",
             f"It takes {count(len(taken), 'symbol')} from {listing(siblings)} "
             "without linking it, so the package must load that first, with RTLD_GLOBAL.",
             hint="Link that library, or build the defining file into this one too.",
             items=tuple(map(demangle, taken)),
+            level="warning" if any(sibling.module for sibling in taken.values()) else "note",
         )
 
 
@@ -174,9 +173,8 @@ def _another_torch(
         ]
         cause = f"against another torch{''.join(pins[:1])}, or without linking a library of torch"
     example = min(old or names, key=len)
-    return Finding(
+    return make_finding(
         "undefined-symbol",
-        "error",
         f"torch {torch.version} does not define {count(len(names), 'symbol')} that it needs, such "
         f"as {shorten(example)}. It was built {cause}.",
         subject=example,
@@ -213,9 +211,8 @@ def _undefined(context: Context, symbols: list[str], culprits: Culprits | None) 
         )
     else:
         hint = f"Link the file that defines it, or stop referring to it. {hint}"
-    return Finding(
+    return make_finding(
         "undefined-symbol",
-        "error",
         message,
         subject=names[0],
         hint=hint,

@@ -9,7 +9,8 @@ from kernelgate.binary.package import Binary
 from kernelgate.checks.common.context import Context
 from kernelgate.cuda import versions
 from kernelgate.cuda.versions import Version, show
-from kernelgate.report.model import Finding, Floor, Severity, unchecked
+from kernelgate.report.codes import make_finding, unchecked
+from kernelgate.report.model import Finding, Floor, Severity
 
 Needs = Callable[[Binary], list[Need]]
 _Ranked = list[tuple[Binary, list[Need]]]
@@ -86,9 +87,8 @@ def _driver(binary: Binary, needs: Sequence[Need], driver: int) -> Iterator[Find
     if over := [need for need in needs if need.is_met_by((driver,)) is False]:
         first = over[0]
         wanted = f"a driver {first.shown}" if first.or_beyond else f"driver {first.shown} or newer"
-        yield Finding(
+        yield make_finding(
             "driver-too-old",
-            "error",
             f"{first.cause} needs {wanted}, and --driver is {driver}.",
             subject=first.cause,
             library=binary.path,
@@ -111,12 +111,12 @@ def _items(needs: Sequence[Need]) -> tuple[str, ...]:
 def _glibc(
     binary: Binary, needs: list[Need], limit: Version, severity: Severity, source: str
 ) -> Finding:
-    return Finding(
+    return make_finding(
         "glibc-too-new",
-        severity,
         f"{needs[0].cause} needs glibc {needs[0].shown}, and {source} says {show(limit)}.",
         subject=needs[0].cause,
         library=binary.path,
         hint=f"Build on a system with glibc {show(limit)}, such as a manylinux image.",
         items=_items([need for need in needs if need.version > limit]),
+        level=severity,
     )

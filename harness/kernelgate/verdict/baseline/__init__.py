@@ -1,23 +1,27 @@
 """Compares a report with an earlier one."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kernelgate.builder.sources import Sources
 from kernelgate.checks.common.source_search import SourceSearch
 from kernelgate.config.environments import is_release
-from kernelgate.report.model import Cell, Change, Comparison, Finding, Report, Severity
+from kernelgate.report.model import (
+    Allowance,
+    Cell,
+    Change,
+    Comparison,
+    EarlierStatus,
+    Finding,
+    Report,
+)
+from kernelgate.verdict import fingerprints
 from kernelgate.verdict.baseline.answers import paired
+from kernelgate.verdict.baseline.cells import beside, cell_changes
 from kernelgate.verdict.baseline.changes import list_changes
 from kernelgate.verdict.baseline.pair import Pair, Side
 from kernelgate.verdict.baseline.regressions import dropped_sources, lost_kernels, raised_floors
-from kernelgate.verdict.gate import fingerprints
-
-# A warning in the baseline does not excuse an error now.
-_EXCUSES: dict[Severity, tuple[Severity, ...]] = {
-    "error": ("error", "warning"),
-    "warning": ("warning",),
-    "note": (),
-}
+from kernelgate.verdict.cells import Accepted, decide
 
 
 def compare(report: Report, baseline: Report, name: str, sources: Sources | None = None) -> Report:
@@ -35,21 +39,40 @@ def compare(report: Report, baseline: Report, name: str, sources: Sources | None
             added[now.target, "build"] = list(dropped_sources(pair, search))
             added[now.target, "symbols"] = list(raised_floors(pair))
             added[now.target, "images"] = list(lost_kernels(pair))
-    known = {
-        fingerprint
-        for cell in baseline.cells
-        for finding in cell.findings
-        if cell.target in report.targets and not finding.unchecked
-        for severity in _EXCUSES[finding.original_severity or finding.severity]
-        for fingerprint in fingerprints(cell, replace(finding, severity=severity))
-    }
-    cells = tuple(
-        _with(paired(cell, baseline), added.get((cell.target, cell.check), []))
-        for cell in report.cells
+    old_cells = {(c.target, c.check): c for c in baseline.cells if c.target in report.targets}
+    cells = []
+    for cell in report.cells:
+        if old := old_cells.get((cell.target, cell.check)):
+            changes += [replace(each, environment=environment) for each in cell_changes(cell, old)]
+            cell = beside(cell, old)
+        cells.append(_with(paired(cell, baseline), added.get((cell.target, cell.check), [])))
+    known = {each for old in old_cells.values() for each in fingerprints.of_baseline(old)}
+    # A report of `exec` has no inventory, and its one cell is all that there is to compare.
+    present = baseline.targets if report.origin.mode == "exec" else before
+    comparison = Comparison(
+        name,
+        tuple(changes),
+        tuple(sorted(known)),
+        not_compared=tuple(target for target in report.targets if target not in present),
+        statuses=tuple(EarlierStatus(environment, *key, c.status) for key, c in old_cells.items()),
     )
-    absent = tuple(target for target in report.targets if target not in before)
-    comparison = Comparison(name, tuple(changes), tuple(sorted(known)), absent)
-    return replace(report, cells=cells, comparison=comparison)
+    return replace(report, cells=tuple(cells), comparison=comparison)
+
+
+def early_verdict(
+    allow: Sequence[Allowance], baseline: Report | None, environment: str = "default"
+) -> Callable[[Cell], Cell]:
+    """Returns what decides a cell while the run goes on, as the whole report's verdict will."""
+    old_cells = (
+        {(c.target, c.check): c for c in _like(baseline, environment).cells} if baseline else {}
+    )
+    known = frozenset(each for old in old_cells.values() for each in fingerprints.of_baseline(old))
+
+    def decided(cell: Cell) -> Cell:
+        old, cell = old_cells.get((cell.target, cell.check)), replace(cell, environment=environment)
+        return decide(beside(cell, old) if old else cell, Accepted(allow, known))
+
+    return decided
 
 
 def _like(baseline: Report, environment: str) -> Report:

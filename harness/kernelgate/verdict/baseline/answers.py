@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from kernelgate.checks.accuracy import answers
 from kernelgate.checks.accuracy.scores import ALPHA, fewest_losses, paired_chance
+from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Cell, Finding, Report, Score, Variant
 
 
@@ -64,4 +65,4 @@ def _drop(name: str, score: Score, changes: str, chance: float) -> Finding:
     )
     hint = "Find what changed. If the new answers are right, renew the baseline."
     items = (answers.identity(score),)
-    return Finding("accuracy-drop", "error", message, name, hint=hint, items=items)
+    return make_finding("accuracy-drop", message, name, hint=hint, items=items)

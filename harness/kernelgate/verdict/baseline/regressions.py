@@ -6,6 +6,7 @@ from kernelgate.binary.names import base_name, demangle
 from kernelgate.checks.common.source_search import SourceSearch
 from kernelgate.checks.images import by_template, describe
 from kernelgate.cuda import versions
+from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding, Floor, Kernel
 from kernelgate.support.text import count
 from kernelgate.verdict.baseline.pair import Pair
@@ -27,7 +28,7 @@ def raised_floors(pair: Pair) -> Iterator[Finding]:
         if height(now) > height(was):
             message = f"The minimum {now.name} rose from {was.needs} to {now.needs}: {now.cause}."
             hint = "Check that this is meant: users with an older one cannot load it."
-            yield Finding("floor-raised", "warning", message, f"{now.name} {now.needs}", hint=hint)
+            yield make_finding("floor-raised", message, f"{now.name} {now.needs}", hint=hint)
 
 
 def lost_kernels(pair: Pair) -> Iterator[Finding]:
@@ -37,7 +38,7 @@ def lost_kernels(pair: Pair) -> Iterator[Finding]:
         message = (
             f"The baseline ran {count(len(old.running), 'kernel')} here; this has none at all."
         )
-        yield Finding("no-image", "error", message, pair.target, hint="Build it with CUDA.")
+        yield make_finding("no-image", message, pair.target, hint="Build it with CUDA.")
     stopped = old.running_names - new.running_names
     lost: dict[tuple[str, str], list[Kernel]] = {}
     for (path, name), kernel in new.kernels.items():
@@ -50,7 +51,9 @@ def lost_kernels(pair: Pair) -> Iterator[Finding]:
         for (source, function), names in by_template(kernels).items():
             message = f"{describe(source, function, names)} ran in the baseline; now {now}."
             library = new.libraries[path].path
-            yield Finding(code, "error", message, function, library, hint, source, items=(*names,))
+            yield make_finding(
+                code, message, function, library, hint, source, items=(*names,), level="error"
+            )
 
 
 def dropped_sources(pair: Pair, search: SourceSearch | None) -> Iterator[Finding]:
@@ -61,13 +64,13 @@ def dropped_sources(pair: Pair, search: SourceSearch | None) -> Iterator[Finding
     gone = _no_longer_built(pair, search)
     for name in sorted(gone.intersection(search.files)):
         message = f"The baseline built {name}, which is in the tree and no longer built."
-        yield Finding("source-dropped", "error", message, name, hint=hint, file=name)
+        yield make_finding("source-dropped", message, name, hint=hint, file=name)
     # A library can go while its sources stay in another. A new one may be the same, renamed.
     old, new = pair.old.libraries, pair.new.libraries
     if pair.both_built_here and not gone and new.keys() <= old.keys():
         for name in sorted(old[path].path for path in old.keys() - new.keys()):
             message = f"The baseline built {name}, which is no longer in the wheel."
-            yield Finding("source-dropped", "error", message, name, name, hint)
+            yield make_finding("source-dropped", message, name, name, hint)
 
 
 def _no_longer_built(pair: Pair, search: SourceSearch) -> set[str]:

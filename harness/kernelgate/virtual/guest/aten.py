@@ -16,9 +16,11 @@ from typing import Any
 import torch
 
 from . import capture, products, rounding, touches, unknown
-from .calls import CpuLacksError, values
+from .calls import CpuLacksError, tell_once, values
 from .devices import DeviceRule
+from .errors import for_the_caller, forward, ours
 from .link import SEVERAL, library
+from .messages import CpuLacks
 from .on_cpu import OnCpu, Quietly, device_of, map_tensors, tensors_in
 
 _C = torch._C
@@ -78,6 +80,15 @@ _ADAPTED: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("linalg_lu", "linalg_lu_factor_ex"), _lu),
     "_fused_rms_norm_backward": _decomposed,
 }
+
+
+def _adapt(name: str, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """torch refuses arguments with one of these classes. Any other is a fault in the adapter."""
+    try:
+        return _ADAPTED[name](op, *args, **kwargs)
+    except (IndexError, RuntimeError, ValueError) as error:
+        for_the_caller(error)
+        raise
 
 
 def install() -> None:
@@ -147,6 +158,7 @@ class _Kernel:
         number = bool(returns) and not any("Tensor" in each for each in returns)
         return number or bool(_SIZED_BY_VALUES.fullmatch(self._name.partition(".")[0]))
 
+    @ours("compute an op of aten's on the CPU")
     def run(self, *args: Any, **kwargs: Any) -> Any:
         with Quietly():
             self._devices.refuse_a_mix(args, kwargs)
@@ -160,13 +172,16 @@ class _Kernel:
                         return self._on_cpu(args, kwargs)
                 return self._on_cpu(args, kwargs)
             except NotImplementedError as error:
-                raise CpuLacksError(str(error)) from None
+                lack = CpuLacksError(str(error))
+                tell_once(CpuLacks(str(lack).partition("\n")[0]))
+                raise for_the_caller(lack) from None
             except (IndexError, RuntimeError) as error:
                 doubted = values.read or self._reads_unknown(args, kwargs)
                 if not doubted or not self._takes_other_values(args, kwargs):
                     raise
                 values.note_read(True)
-                raise IndexError(f"{error}, in values that no kernel computed") from None
+                by_values = IndexError(f"{error}, in values that no kernel computed")
+                raise for_the_caller(by_values) from None
             finally:
                 if waits:
                     touches.wait(device_of(args, kwargs))
@@ -181,7 +196,9 @@ class _Kernel:
     def _wait_as_a_gpu_would(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """The wait fails as it does there: during a capture, and after a kernel has trapped."""
         if self._name == "copy_":
-            reads, crosses = not args[0].is_cuda, args[0].is_cuda != args[1].is_cuda
+            # The dispatcher hands over a number in place of the CPU tensor that C++ made of it.
+            from_device = isinstance(args[1], torch.Tensor) and args[1].is_cuda
+            reads, crosses = not args[0].is_cuda, args[0].is_cuda != from_device
             waits = crosses and args[0].numel() and args[2:] != (True,)
         else:
             masked = self._name == "index.Tensor" and any(
@@ -206,7 +223,11 @@ class _Kernel:
         return False
 
     def _compute(self, *args: Any, **kwargs: Any) -> Any:
-        op = partial(_ADAPTED[self._name], self._op) if self._name in _ADAPTED else self._op
+        op = (
+            partial(_adapt, self._name, self._op)
+            if self._name in _ADAPTED
+            else partial(forward, self._op)
+        )
         args = self._numbers_as_tensors(args)
         try:
             return op(*args, **kwargs)
@@ -234,7 +255,7 @@ class _Kernel:
         saved, offset = cpu.get_state(), 0
         # torch refuses to touch it during a capture.
         if not capture.stream():
-            offset = source.get_offset()
+            offset = forward(source.get_offset)
             source.set_offset(offset + 4)
         cpu.manual_seed(hash((source.initial_seed(), offset)))
         try:

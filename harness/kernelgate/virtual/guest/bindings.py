@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 from types import ModuleType
 
+from .errors import ours
 from .link import library
 
 _MODULE = "cuda.bindings._internal.runtime"
@@ -17,6 +18,7 @@ _set_pointer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p
 )
 
 
+@ours("lead cuda-python to the virtual runtime", goes_on=True)
 def redirect(module: ModuleType) -> None:
     table = getattr(module, "__pyx_capi__", {}) if module.__name__ == _MODULE else {}
     for key, capsule in table.items():

@@ -39,6 +39,11 @@ def lack_behind(error: BaseException | None) -> CpuLacksError | None:
     return error if isinstance(error, CpuLacksError) else None
 
 
+def values_can_cause(error: BaseException | None) -> bool:
+    """Host code that goes on from wrong values may raise anything but an error in its own text."""
+    return not isinstance(error, (AttributeError, ImportError, NameError, SyntaxError, TypeError))
+
+
 class _Current(threading.local):
     call: Call | None = None
 
@@ -79,7 +84,9 @@ class Values:
     """Unknown values are followed by tensor. Once host code has read one, all is suspect."""
 
     read = False
-    # Whether any kernel was launched, and whether the CPU has ever stood in for one.
+    # Whether a test's comparison of unknown values was left out.
+    compared_unknown = False
+    # Whether any kernel was launched, and whether the CPU has stood in for one.
     launched = stood_in = False
     # Whether this test has used an aten op that rounds otherwise on a GPU, and has then made a
     # comparison that failed by no more than that.
@@ -91,7 +98,7 @@ class Values:
             files = (frame.f_code.co_filename for frame in stack())
             self.read = not any(file.endswith("/torch/_tensor_str.py") for file in files)
             if self.read:
-                tell_once(ReadUnknown())
+                tell_once(ReadUnknown(os.environ.get("PYTEST_CURRENT_TEST", "")))
         if current.call and current.call.cover:
             current.call.cover.read |= bool(current.call.cover.not_run)
 

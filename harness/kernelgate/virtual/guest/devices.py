@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from .errors import for_the_caller
 from .link import SEVERAL
 from .on_cpu import tensors_in
 
@@ -40,7 +41,8 @@ class DeviceRule:
                             self._refuse(name, other.device, "cpu")
 
     def _refuse(self, name: str, one: object, other: object) -> None:
-        raise RuntimeError(
+        message = (
             "Expected all tensors to be on the same device, but found at least two devices, "
             f"{one} and {other}! (when checking argument {name} of {self._op})"
         )
+        raise for_the_caller(RuntimeError(message))

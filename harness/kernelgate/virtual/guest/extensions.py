@@ -9,6 +9,7 @@ import torch
 
 from . import capture, link, unknown
 from .calls import Call, site, tell_once
+from .errors import forward, ours
 from .messages import CalledOnCpu, CpuFailed, Uncomputed, Unmodelled
 from .on_cpu import OnCpu, Quietly, tensors_in, view_on_cpu
 
@@ -35,6 +36,7 @@ def install() -> None:
     packet.__init__ = watching
 
 
+@ours("watch an op", goes_on=True)
 def _watch(name: str) -> None:
     namespace, _, rest = name.partition("::")
     has = partial(_C._dispatch_has_kernel_for_dispatch_key, name)
@@ -56,10 +58,11 @@ def _returns_a_list(name: str) -> bool:
     return any(str(each.type) == "List[Tensor]" for each in returns)
 
 
+@ours("pass on the call of an op")
 def call_op(name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     bare, _, overload = name.partition(".")
     handle = _C._dispatch_find_schema_or_throw(bare, overload)
-    go_on = partial(handle.redispatch_boxed, keys & _BELOW, *args, **kwargs)
+    go_on = partial(forward, handle.redispatch_boxed, keys & _BELOW, *args, **kwargs)
     if not keys.has(_CUDA):
         if keys.has(_C.DispatchKey.CPU) or keys.has(_C.DispatchKey.Meta):
             if keys.has(_C.DispatchKey.CPU):

@@ -10,11 +10,12 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
-from . import bindings, calls, capture, link, messages, names, wire
+from . import bindings, calls, capture, link, messages, names, thrown, wire
 from .calls import Call, values
+from .errors import forward, ours
 from .functions import native_functions
 from .messages import Cover, HookEvent
 from .wheel_only import OnlyTheWheel
@@ -22,9 +23,10 @@ from .wheel_only import OnlyTheWheel
 _TRITONS = ("__triton_launcher", "cuda_utils")
 # The real ones still answer what takes no handle.
 _PARTLY_OURS = ("libcublas.so", "libcublasLt.so", "libnccl.so")
-_dlopen = ctypes._dlopen  # type: ignore[attr-defined]
+_dlopen = functools.partial(forward, ctypes._dlopen)  # type: ignore[attr-defined]
 
 
+@ours("hook into Python", goes_on=True)
 def install() -> None:
     link.library.kernelgate_hook(_callback)
     atexit.register(link.library.kernelgate_hook, None)
@@ -41,6 +43,7 @@ def install() -> None:
         loader.exec_module = _then(loader.exec_module, bindings.redirect)
 
 
+@ours("answer the virtual GPU from Python", goes_on=True)
 def on_event(event: int, argument: int, out: int, room: int) -> int:
     cover = calls.current.call and calls.current.call.cover
     if event == HookEvent.READ:
@@ -69,9 +72,10 @@ _callback = ctypes.CFUNCTYPE(
 )(on_event)
 
 
+@ours("open a library")
 def _open_library(name: Any, *mode: int) -> Any:
     """A handle to the real runtime would lead past the virtual one."""
-    file = os.path.basename(os.fsdecode(name or ""))
+    file = os.path.basename(forward(os.fsdecode, name or ""))
     if file.startswith(_PARTLY_OURS):
         _dlopen(name, ctypes.RTLD_GLOBAL)
         return _dlopen(None, *mode)
@@ -84,10 +88,13 @@ def _open_library(name: Any, *mode: int) -> Any:
 
 
 def _report_exception(original: Callable[..., None], *exception: Any) -> None:
-    kind, error, _ = exception
-    text = f"{kind.__name__}: {error}".strip().partition("\n")[0][:500]
-    link.tell(messages.Raised(text, values.explain(error)))
+    _tell_exception(exception[1])
     original(*exception)
+
+
+@ours("describe an uncaught exception", goes_on=True)
+def _tell_exception(error: BaseException) -> None:
+    link.tell(messages.Raised(thrown.describe(error), os.environ.get("PYTEST_CURRENT_TEST", "")))
 
 
 def _then(execute: Callable[..., None], hook: Callable[[Any], None]) -> Callable[..., None]:
@@ -99,12 +106,13 @@ def _then(execute: Callable[..., None], hook: Callable[[Any], None]) -> Callable
 
 
 class _AfterImport:
+    @ours("watch an import")
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         if name not in _HOOKS:
             return None
         others = (each for each in sys.meta_path if not isinstance(each, _AfterImport))
         spec: Any = next(
-            filter(None, (each.find_spec(name, path, target) for each in others)), None
+            filter(None, (forward(each.find_spec, name, path, target) for each in others)), None
         )
         if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
             if "." not in name:
@@ -114,6 +122,7 @@ class _AfterImport:
         return spec
 
 
+@ours("watch the functions of an extension", goes_on=True)
 def _watch_functions(module: ModuleType) -> None:
     """No frame shows which C function is running, so those of a CUDA extension are wrapped."""
     file, name = getattr(module, "__file__", None), module.__name__
@@ -130,9 +139,10 @@ def _watched(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     tensor = getattr(sys.modules["torch"], "Tensor", ())
 
     @functools.wraps(function)
+    @ours(f"watch a call of {name}")
     def call(*args: Any, **kwargs: Any) -> Any:
         with Call(name, setup=not any(map(has_tensor, [*args, kwargs])), given=(args, kwargs)):
-            return function(*args, **kwargs)
+            return forward(function, *args, **kwargs)
 
     def has_tensor(value: Any) -> bool:
         inner = value.values() if isinstance(value, dict) else value
@@ -143,74 +153,76 @@ def _watched(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     return call
 
 
+@ours("hook into torch", goes_on=True)
 def _after_torch(torch: Any) -> None:
-    """Where this torch does not fit, the fault is ours, and the command goes on without us."""
-    try:
-        if not torch.version.cuda:
-            raise RuntimeError("it has no CUDA")
-        from . import extensions
-
-        extensions.install()
-        if link.IS_VIRTUAL:
-            from . import aten
-
-            aten.install()
-            link.library.kernelgate_watch_allocator()
-            # Asking for the flags any earlier would keep a forked child from using CUDA.
-            flags = torch._C._cuda_getArchFlags
-            version = str(torch.__version__)
-            torch.cuda._lazy_call(lambda: link.tell(messages.TorchStarted(version, flags() or "")))
-    except Exception as error:
-        link.tell(messages.Unmodelled(f"torch {torch.__version__}: {error}"))
-
-
-def _after_dynamo(_module: Any) -> None:
-    """torch.compile must not take our kernels for the user's code."""
+    if not torch.version.cuda:
+        link.tell(messages.Unmodelled(f"torch {torch.__version__}: it has no CUDA"))
+        return
     from . import extensions
 
-    codes = [on_event.__code__, extensions.call_op.__code__]
+    extensions.install()
     if link.IS_VIRTUAL:
         from . import aten
 
-        codes.append(aten._Kernel.run.__code__)
+        aten.install()
+        link.library.kernelgate_watch_allocator()
+        # Asking for the flags any earlier would keep a forked child from using CUDA.
+        torch.cuda._lazy_call(functools.partial(_after_cuda_start, torch))
+
+
+@ours("ask torch for its architectures", goes_on=True)
+def _after_cuda_start(torch: Any) -> None:
+    link.tell(messages.TorchStarted(str(torch.__version__), torch._C._cuda_getArchFlags() or ""))
+
+
+@ours("hook into torch.compile", goes_on=True)
+def _after_dynamo(_module: Any) -> None:
+    """torch.compile must not take our kernels for the user's code."""
     frames = sys.modules["torch"]._C._dynamo.eval_frame
     if hasattr(frames, "set_code_exec_strategy"):
+        # Every hook starts in this one code object, which is that of `ours`.
         skip = frames._FrameAction.SKIP
-        for code in codes:
-            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+        frames.set_code_exec_strategy(on_event.__code__, frames._FrameExecStrategy(skip, skip))
 
 
+@ours("hook into Triton", goes_on=True)
 def _after_triton(_module: Any) -> None:
     errors = sys.modules.get("triton.runtime.errors")
     if errors is None:
         return
 
-    def report(error: Any) -> None:
-        kernel = sys._getframe(2).f_locals.get("self")
-        unit = "bytes of shared memory" if error.name == "shared memory" else error.name
+    @ours("report a Triton kernel that does not fit", goes_on=True)
+    def report(error: Any, raiser: FrameType) -> None:
+        is_shared = error.name == "shared memory"
+        unit = "bytes of shared memory" if is_shared else error.name
         # It is made again when it is copied or unpickled.
-        if name := getattr(kernel, "name", None):
-            link.ask(messages.Lacks(name, unit, error.required, error.limit, calls.site()))
+        if name := getattr(raiser.f_locals.get("self"), "name", None):
+            asked, allowed = error.required, error.limit
+            link.ask(messages.Lacks(name, is_shared, unit, asked, allowed, calls.site()))
 
     initialise = errors.OutOfResources.__init__
 
     def reporting(self: Any, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
-        report(self)
+        report(self, sys._getframe(1))
 
     errors.OutOfResources.__init__ = reporting
 
 
+@ours("hook into psutil", goes_on=True)
 def _after_psutil(psutil: Any) -> None:
     """Where the GPU shares the host's memory, engines ask the host how much of it is free."""
     hosts, total = psutil.virtual_memory, int(os.environ["KERNELGATE_VIRTUAL"])
     link.library.kernelgate_used_memory.restype = ctypes.c_size_t
 
     @functools.wraps(hosts)
+    @ours("give psutil the device's memory")
     def virtual_memory() -> Any:
         used = link.library.kernelgate_used_memory(0)
         left, percent = total - used, round(100 * used / total, 1)
-        return hosts()._replace(total=total, available=left, free=left, used=used, percent=percent)
+        return forward(hosts)._replace(
+            total=total, available=left, free=left, used=used, percent=percent
+        )
 
     psutil.virtual_memory = virtual_memory
 

@@ -66,6 +66,21 @@ class Fate(IntEnum):
     LARGE_AND_UNKNOWN = 12
 
 
+class GapKind(IntEnum):
+    """What the virtual GPU could not do."""
+
+    # A call, or a use of one, that is not modelled.
+    API = 0
+    # A kernel or variable whose device code never reached the virtual runtime.
+    UNREGISTERED = 1
+    # A library has its own copy of the CUDA runtime.
+    STATIC_RUNTIME = 2
+    # This machine lacks something, such as room in the cache.
+    MACHINE = 3
+    # kernelgate's own code has failed.
+    INTERNAL = 4
+
+
 # The messages that each side sends, each with the type of its reply.
 FROM_C: dict[Any, Any] = {}
 FROM_GUEST: dict[Any, Any] = {}
@@ -97,6 +112,25 @@ class Site(NamedTuple):
     def __str__(self) -> str:
         parts = [self.op and f"in {self.op}", self.file and f"at {self.file}:{self.line}"]
         return ", ".join(filter(None, parts))
+
+
+class Thrown(NamedTuple):
+    """An exception in Python. All is empty where there was none."""
+
+    # Its class, and the first line of its message.
+    text: str = ""
+    is_assertion: bool = False
+    # Wrong values could have caused one of its class.
+    may_be_by_values: bool = False
+    is_out_of_memory: bool = False
+    # It is what torch or Triton raise for a CUDA error, or for a kernel that does not fit.
+    is_cuda_error: bool = False
+    # The `file:line` whose call raised it, if it is a RuntimeError from native code.
+    native_call: str = ""
+    # What the CPU lacks, if that is its cause.
+    cpu_lacks: str = ""
+    # The test that met it first. pytest raises a fixture's exception in each test that uses it.
+    first_test: str = ""
 
 
 class Extent(NamedTuple):
@@ -257,12 +291,15 @@ class VariableReply(NamedTuple):
 
 
 class ReviewReply(NamedTuple):
-    """`gap` is the test's first. `lasting_gap` is one of any test, which spoils the later ones."""
+    """What pytest is to show in place of a phase's own outcome. At most one of these is given."""
 
     error: int
-    gap: str
-    lasting_gap: str
-    refused: tuple[str, ...]
+    # Why the test is not judged.
+    doubt: str = ""
+    # Why its failure is accepted.
+    known: str = ""
+    # Its findings, which fail it.
+    faults: tuple[str, ...] = ()
 
 
 class FaultsReply(NamedTuple):
@@ -463,6 +500,8 @@ class Unmodelled(NamedTuple):
     library: str = ""
     entry: str = ""
     site: Site = Site()
+    # A GapKind.
+    kind: int = 0
 
 
 @_sent(FROM_C)
@@ -477,7 +516,18 @@ class InternalError(NamedTuple):
 
 @_sent(FROM_C)
 class Exhausted(NamedTuple):
-    """An allocation did not fit."""
+    """An allocation did not fit. `needed` is with the device's others, or zero for the host's."""
+
+    needed: Size
+    test: str
+
+
+@_sent(FROM_C)
+@_sent(FROM_GUEST)
+class ReadUnknown(NamedTuple):
+    """Host code has read values that no kernel computed."""
+
+    test: str
 
 
 @_sent(FROM_C)
@@ -499,6 +549,7 @@ class Lacks(NamedTuple):
     """Triton found by itself that a kernel needs more of something than the device has."""
 
     kernel: str
+    is_shared_memory: bool
     unit: str
     asked: int
     allowed: int
@@ -537,8 +588,10 @@ class Uncomputed(NamedTuple):
 
 
 @_sent(FROM_GUEST)
-class ReadUnknown(NamedTuple):
-    """Host code has read values that no kernel computed."""
+class CpuLacks(NamedTuple):
+    """An op of aten's has raised an error with this text, because the CPU lacks it."""
+
+    text: str
 
 
 @_sent(FROM_GUEST)
@@ -551,41 +604,58 @@ class CpuFailed(NamedTuple):
 
 @_sent(FROM_GUEST)
 class Raised(NamedTuple):
-    """Nothing caught this exception. `by_values`: wrong values could have caused it."""
+    """Nothing caught this exception."""
 
-    text: str
-    by_values: bool
+    error: Thrown
+    test: str
 
 
 # Tests.
 
 
+@_sent(FROM_GUEST)
+class PytestStarted(NamedTuple):
+    """A pytest that a test has started is nested, and that test answers for its failures."""
+
+    is_nested: bool
+
+
+@_sent(FROM_GUEST)
+class Collected(NamedTuple):
+    tests: tuple[str, ...]
+
+
+@_sent(FROM_GUEST)
+class CaseStarted(NamedTuple):
+    test: str
+
+
 @_sent(FROM_GUEST, ReviewReply)
 class Review(NamedTuple):
-    """Asks what the GPU refused, or did not model, during a test."""
+    """The facts of one phase of a test: `collect`, `setup`, `call` or `teardown`."""
 
     test: str
-    passed: bool = False
+    phase: str
+    # `passed`, `failed`, `skipped` or `xfailed`, as pytest has it.
+    outcome: str
+    # Why it was skipped, or failed with no exception.
+    reason: str
+    milliseconds: int
+    error: Thrown
+    # In the test, its fixtures or its module: host code has read unknown values, a comparison of
+    # such values was left out, or the CPU stood in for a kernel.
+    read_unknown: bool
+    compared_unknown: bool
+    stood_in: bool
+    # A comparison failed by no more than the rounding of an aten op.
+    differs_by_rounding: bool
+
+
+@_sent(FROM_GUEST)
+class PytestEnded(NamedTuple):
+    status: int
 
 
 @_sent(FROM_GUEST, FaultsReply)
 class FaultsOf(NamedTuple):
-    test: str
-
-
-@_sent(FROM_GUEST)
-class Failed(NamedTuple):
-    test: str
-    error: str
-
-
-@_sent(FROM_GUEST)
-class Unjudged(NamedTuple):
-    test: str
-
-
-@_sent(FROM_GUEST)
-class Forgive(NamedTuple):
-    """It was expected to fail, and did."""
-
     test: str

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from . import capture, touches, unknown
+from .errors import forward
 from .link import IS_WATCHED
 
 _C = torch._C
@@ -54,7 +55,7 @@ def view_on_cpu(tensor: Any) -> Any:
 def _resizable(tensor: Any) -> Any:
     """A copy on the CPU that differs from a view in nothing else."""
     made = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_CPU)
-    return made.copy_(view_on_cpu(tensor))
+    return forward(made.copy_, view_on_cpu(tensor))
 
 
 def _copy_to_gpu(tensor: Any, device: Any) -> Any:
@@ -159,8 +160,8 @@ class OnCpu:
             if tensor.shape != source.shape:
                 is_new = not tensor.untyped_storage().nbytes()
                 fresh = _copy_to_gpu(source, tensor.device) if is_new else None
-                tensor.resize_(source.shape) if fresh is None else tensor.set_(fresh)
-            view_on_cpu(tensor).copy_(source)
+                forward(tensor.resize_, source.shape) if fresh is None else tensor.set_(fresh)
+            forward(view_on_cpu(tensor).copy_, source)
 
         def restore(output: Any) -> Any:
             for tensor, stand_in in pairs.values():

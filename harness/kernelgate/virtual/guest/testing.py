@@ -1,38 +1,93 @@
-"""The pytest plugin of a process that runs on a kernelgate GPU."""
+"""The pytest plugin of a process that runs on a kernelgate GPU.
+
+It sends the facts of each test to `host/outcomes.py`, and shows the outcome that it gets back.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections.abc import Generator
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
-from . import link, messages, unknown
-from .calls import lack_behind, values
+from . import link, messages, thrown, unknown
+from .calls import values
+from .errors import forward, ours
 
 NOT_JUDGED = "not judged"
-_NO_VALUES = "it reads values that no kernel computed"
-_ROUNDING = "it compares last bits with aten's, which computes on the CPU and rounds otherwise"
-# The fixtures and modules whose host code has read unknown values.
-_suspect: set[object] = set()
+
+
+class _Doubts(NamedTuple):
+    """What a fixture or a module has done that holds for each test that uses it."""
+
+    read_unknown: bool = False
+    compared_unknown: bool = False
+    stood_in: bool = False
+
+
+_doubts_of: dict[object, _Doubts] = {}
+
+
+def _take_doubts() -> _Doubts:
+    """Returns what host code has done so far, and starts anew."""
+    taken = _Doubts(values.read, values.compared_unknown, values.stood_in)
+    values.read = values.compared_unknown = values.stood_in = False
+    return taken
+
+
+def _add_doubts(*doubts: _Doubts) -> None:
+    for each in doubts:
+        values.read |= each.read_unknown
+        values.compared_unknown |= each.compared_unknown
+        values.stood_in |= each.stood_in
+
+
+def _watch(key: object) -> Generator[None, Any, Any]:
+    before = _take_doubts()
+    outcome = yield
+    _doubts_of[key] = _take_doubts()
+    _add_doubts(before, _doubts_of[key])
+    return outcome
+
+
+@ours("follow pytest's start")
+def pytest_configure() -> None:
+    link.tell(messages.PytestStarted(is_nested=bool(os.environ.get("PYTEST_CURRENT_TEST"))))
 
 
 def pytest_report_header() -> str:
     return f"kernelgate: {'virtual' if link.IS_VIRTUAL else 'real'} {link.TARGET}"
 
 
-def _watch(key: object) -> Generator[None, Any, None]:
-    before, values.read = values.read, False
-    yield
-    (_suspect.add if values.read else _suspect.discard)(key)
-    values.read |= before
-
-
 @pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
-    yield from _watch(collector)
+    outcome = yield from _watch(collector)
+    if not outcome.excinfo:
+        _review_collection(outcome.get_result(), _doubts_of[collector])
+
+
+@ours("judge a file that pytest could not collect", goes_on=True)
+def _review_collection(report: Any, doubts: _Doubts) -> None:
+    if report.passed:
+        return
+    raised = getattr(getattr(report, "call", None), "excinfo", None) if report.failed else None
+    # pytest wraps an error of the import in one of its own.
+    cause = raised and (raised.value.__cause__ or raised.value)
+    error = thrown.describe(cause) if cause else messages.Thrown()
+    facts = report.nodeid, "collect", report.outcome, _reason(report), 0, error
+    reply: messages.ReviewReply = link.ask(messages.Review(*facts, *doubts, False))
+    # One error of collection keeps pytest from running any test at all.
+    if reply.doubt or reply.known:
+        why = f"{NOT_JUDGED}: {reply.doubt}" if reply.doubt else f"kernelgate, {reply.known}"
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 1, why)
+
+
+@ours("list pytest's tests")
+def pytest_collection_finish(session: Any) -> None:
+    if not session.config.option.collectonly:
+        link.tell(messages.Collected(tuple(item.nodeid for item in session.items)))
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -40,25 +95,23 @@ def pytest_fixture_setup(fixturedef: Any) -> Generator[None, Any, None]:
     yield from _watch(fixturedef)
 
 
-def pytest_collectreport(report: Any) -> None:
-    if report.failed:
-        cause = report.longreprtext.strip().rpartition("\n")[2]
-        link.tell(messages.Failed(report.nodeid, cause.removeprefix("E ").strip()[:300]))
-
-
 @pytest.hookimpl(tryfirst=True)
+@ours("prepare for a test")
 def pytest_runtest_setup(item: Any) -> None:
-    values.read = values.rounded = values.differ_by_rounding = False
+    link.tell(messages.CaseStarted(item.nodeid))
+    _take_doubts()
+    values.rounded = values.differ_by_rounding = False
     if link.IS_VIRTUAL:
         # A kernel that faulted in one test does not take the rest down.
         link.library.kernelgate_recover()
 
 
 @pytest.hookimpl(tryfirst=True)
+@ours("watch a test's comparisons")
 def pytest_runtest_call(item: Any) -> None:
     fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
     sources = [*item.listchain(), *(each for group in fixtures for each in group)]
-    values.read |= any(source in _suspect for source in sources)
+    _add_doubts(*(_doubts_of[source] for source in sources if source in _doubts_of))
     comparison = sys.modules.get("torch.testing._comparison")
     if comparison and not hasattr(comparison.TensorLikePair._compare_values, "original"):
         _compare_only_real_values(comparison.TensorLikePair, comparison.ErrorMeta)
@@ -70,13 +123,15 @@ def _compare_only_real_values(pair: Any, mismatch: type[Exception]) -> None:
 
     original = pair._compare_values
 
+    @ours("compare two tensors")
     def compare(self: Any, actual: Any, expected: Any) -> None:
-        values.note_read(unknown.is_in(each for each in (actual, expected) if each.is_cuda))
+        if values.read or unknown.is_in(each for each in (actual, expected) if each.is_cuda):
+            values.compared_unknown = True
+            return
         # Asked first, since torch divides to word a mismatch.
         rounded = values.rounded
         try:
-            if not values.read:
-                original(self, actual, expected)
+            forward(original, self, actual, expected)
         except mismatch:
             if not (rounded and rounding.explains(actual, expected)):
                 raise
@@ -89,36 +144,50 @@ def _compare_only_real_values(pair: Any, mismatch: type[Exception]) -> None:
 # The outermost wrapper, so that `xfail` has been applied.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None]:
-    report = (yield).get_result()
-    review: messages.ReviewReply = link.ask(messages.Review(item.nodeid, report.passed))
-    error = call.excinfo.value if call.excinfo else None
-    judged = report.failed or (report.passed and report.when == "call")
-    if hasattr(report, "wasxfail") and report.skipped:
-        link.tell(messages.Forgive(item.nodeid))
-    elif review.refused:
-        said = "\n".join(f"kernelgate, {link.TARGET}: {text}" for text in review.refused)
+    _review(item, call, (yield).get_result())
+
+
+@ours("judge a test", goes_on=True)
+def _review(item: Any, call: Any, report: Any) -> None:
+    outcome = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
+    has_error = report.failed and call.excinfo
+    facts = messages.Review(
+        test=item.nodeid,
+        phase=report.when,
+        outcome=outcome,
+        reason=_reason(report),
+        milliseconds=round(1000 * report.duration),
+        error=thrown.describe(call.excinfo.value, item.nodeid) if has_error else messages.Thrown(),
+        read_unknown=values.read,
+        compared_unknown=values.compared_unknown,
+        stood_in=values.stood_in,
+        differs_by_rounding=values.differ_by_rounding,
+    )
+    reply: messages.ReviewReply = link.ask(facts)
+    if reply.faults:
+        said = "\n".join(f"kernelgate, {link.TARGET}: {text}" for text in reply.faults)
         if report.failed:
             report.sections.append(("the test's own failure", report.longreprtext))
+        # pytest does not count the failure of a test that has this attribute.
+        vars(report).pop("wasxfail", None)
         report.outcome, report.longrepr = "failed", said
-    elif judged and (why := _why_not_judged(review, error)):
-        link.tell(messages.Unjudged(item.nodeid))
+    elif reply.doubt:
+        line = (item.location[1] or 0) + 1
         report.outcome = "skipped"
-        report.longrepr = str(item.path), (item.location[1] or 0) + 1, f"{NOT_JUDGED}: {why}"
-    elif report.failed:
-        cause = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
-        link.tell(messages.Failed(item.nodeid, cause))
+        report.longrepr = str(item.path), line, f"{NOT_JUDGED}: {reply.doubt}"
+    elif reply.known:
+        report.outcome, report.wasxfail = "skipped", f"kernelgate, {reply.known}"
 
 
-def _why_not_judged(review: messages.ReviewReply, error: BaseException | None) -> str:
-    if gap := review.gap or (review.lasting_gap if error else ""):
-        return gap
-    if link.IS_VIRTUAL and type(error).__name__ == "OutOfMemoryError":
-        return "it needs more memory than the virtual GPU has"
-    if lack := lack_behind(error):
-        return str(lack).partition("\n")[0]
-    if values.read and (error is None or values.explain(error)):
-        return _NO_VALUES
-    return _ROUNDING if values.differ_by_rounding and error is None else ""
+def _reason(report: Any) -> str:
+    """Returns why the report is no pass, in one line."""
+    if report.passed:
+        return ""
+    if report.skipped and hasattr(report, "wasxfail"):
+        return f"expected to fail: {report.wasxfail}".removesuffix(": ")
+    if isinstance(report.longrepr, tuple):
+        return str(report.longrepr[2]).removeprefix("Skipped: ")[:300]
+    return str(report.longreprtext).strip().rpartition("\n")[2].removeprefix("E ").strip()[:300]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -129,6 +198,13 @@ def pytest_report_teststatus(report: Any) -> tuple[str, str, Any] | None:
     return None
 
 
+@pytest.hookimpl(trylast=True)
+@ours("follow pytest's end")
+def pytest_sessionfinish(session: Any) -> None:
+    link.ask(messages.PytestEnded(int(session.exitstatus)))
+
+
+@ours("sum up the tests", goes_on=True)
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     if link.IS_VIRTUAL:
         terminalreporter.section(f"kernelgate: virtual {link.TARGET}")

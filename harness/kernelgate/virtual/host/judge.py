@@ -1,8 +1,8 @@
 """Answers the runtime's questions, and records what it reports. `guest/messages.py` lists both."""
 
 import json
+import traceback
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -10,13 +10,17 @@ from kernelgate.binary.names import demangle, takes_nothing
 from kernelgate.cuda.device import Device
 from kernelgate.cuda.error_names import driver_error_name
 from kernelgate.cuda.targets import Image
+from kernelgate.errors import KernelgateError
+from kernelgate.support import disk
 from kernelgate.virtual.guest import messages, wire
-from kernelgate.virtual.guest.messages import ErrorCode, Fate, Number, Site, Text
+from kernelgate.virtual.guest.messages import ErrorCode, Fate, GapKind, Number, Site, Text
 from kernelgate.virtual.host.codes import Codes
 from kernelgate.virtual.host.faults import describe_fault, describe_race
+from kernelgate.virtual.host.gaps import Gap
 from kernelgate.virtual.host.modules import Function
+from kernelgate.virtual.host.outcomes import Accepts, Outcomes
 from kernelgate.virtual.host.reasons import REASONS, Reason
-from kernelgate.virtual.host.record import BadCall, Gap, KernelFault, Problem, Record
+from kernelgate.virtual.host.record import BadCall, KernelFault, Problem, Record
 from kernelgate.virtual.host.rules import Error, LaunchConfig, Refusal, explain
 from kernelgate.virtual.host.rulings import Rulings, log_line
 
@@ -30,16 +34,21 @@ def hollow_problem(name: str, library: str, site: Site) -> Problem | None:
     return None if takes_nothing(demangle(name)) else Problem(name, library, _HOLLOW, site)
 
 
-def _without_phase(site: Site) -> Site:
+def _test_name(running: str) -> str:
     """pytest ends the running test's name with its phase, such as " (call)"."""
-    return site._replace(test=site.test.rpartition(" (")[0]) if site.test else site
+    return running.rpartition(" (")[0]
+
+
+def _without_phase(site: Site) -> Site:
+    return site._replace(test=_test_name(site.test)) if site.test else site
 
 
 class Judge:
     """It handles a message in its method `on_KIND`. It is not thread-safe."""
 
-    def __init__(self, device: Device, log: TextIO, codes: Codes) -> None:
-        self.record, self._codes = Record(), codes
+    def __init__(self, device: Device, log: TextIO, codes: Codes, accepts: Accepts) -> None:
+        self.record, self._codes = Record(emulates=codes.emulation.is_on), codes
+        self.outcomes = Outcomes(self.record, accepts)
         self._device, self._target, self._log = device, device.target, log
         self._rulings = rulings = Rulings(device.target, codes)
         self._ends: dict[tuple[str, ...], str] = {}
@@ -64,6 +73,22 @@ class Judge:
         """Returns the reply. `process` is whatever tells the sender apart from the others."""
         self._process, self._payload = process, payload
         return self._handlers[type(message)](message) or ErrorCode()
+
+    def failed(self, kind: str, error: Exception, process: Hashable) -> None:
+        """Records an exception that a message of this kind caused in kernelgate's own process."""
+        site = Site(test=self.outcomes.running_in(process))
+        if isinstance(error, KernelgateError):
+            gap = Gap(str(error), site=site, kind=GapKind.MACHINE)
+        elif isinstance(error, OSError) and (error.filename or disk.is_full(error)):
+            remedy = disk.REMEDY if disk.is_full(error) else "Check KERNELGATE_CACHE, or delete it."
+            gap = Gap(
+                f"A file could not be used: {error}. {remedy}", site=site, kind=GapKind.MACHINE
+            )
+        else:
+            what = f"handle the message `{kind}` ({type(error).__name__}: {error})"
+            lines = "".join(traceback.format_exception(error))
+            gap = Gap(what, site=site, kind=GapKind.INTERNAL, is_lasting=True, traceback=lines)
+        self.record.add_gap(gap)
 
     # The device.
 
@@ -95,7 +120,8 @@ class Judge:
     def on_load_module(self, question: messages.LoadModule) -> messages.ModuleReply:
         reply, gap = self._rulings.load_module(question, self._payload)
         if gap:
-            self.record.gaps.append(Gap(gap, question.library))
+            site = Site(test=self.outcomes.running_in(self._process))
+            self.record.add_gap(Gap(gap, question.library, site=site, is_lasting=True))
         return reply
 
     def on_get_code(self, question: messages.GetCode) -> messages.CodeReply:
@@ -121,7 +147,7 @@ class Judge:
             self.record.accepted(name, site, self._process)
 
     def _note_fate(self, event: messages.Did, function: Function, code: int) -> Reason | None:
-        key, site = (function.library, function.name), event.site
+        key, site = (function.library, function.name), _without_phase(event.site)
         if event.fate == Fate.RAN:
             self.record.ran[key] += 1
             self.record.families |= self._codes.families(code)
@@ -129,6 +155,8 @@ class Judge:
         reason = self._codes.reason(code, Fate(event.fate))
         if event.fate != Fate.AFTER_FAULT:
             self.record.not_run[(*key, reason)] += 1
+            self.record.not_run_in.setdefault((*key, reason), {})[site.test] = None
+            self.outcomes.note_unrun(site.test, function.name, event.is_covered)
             if site.file and not event.is_covered:
                 self.record.uncomputed.add(site.op or f"{site.file}:{site.line}")
         return reason
@@ -162,6 +190,7 @@ class Judge:
         self._log.write(line + self._ends[key])
         self.record.launches[library, name] += 1
         self.record.total += 1
+        self.outcomes.note_launch(self._process, site.test, (library, name), ran=not why)
         self.record.sites.setdefault((library, name), site)
 
     def on_saw(self, event: messages.Saw) -> None:
@@ -184,16 +213,17 @@ class Judge:
     def on_lacks(self, event: messages.Lacks) -> None:
         """Triton compares with the device's limits itself, and so never asks the driver."""
         asks = f"asks for {event.asked:,} {event.unit}"
-        code = "shared-memory" if "shared" in event.unit else "launch-limit"
+        code = "shared-memory" if event.is_shared_memory else "launch-limit"
         refusal = Refusal(0, code, f"{asks}, and {self._target} allows {event.allowed:,}")
         problem = Problem(event.kernel, "", refusal, _without_phase(event.site), launched=False)
         self.record.add(problem, self._process)
 
     def on_unmodelled(self, event: messages.Unmodelled) -> None:
         site = _without_phase(event.site)._replace(call="")
-        gap = Gap(event.name, event.library, event.entry, site)
-        if gap not in self.record.gaps and not Path(event.library).name.startswith(_PROBES):
-            self.record.gaps.append(gap)
+        # Only a copy of the CUDA runtime asks the driver for its private tables.
+        kind = GapKind.STATIC_RUNTIME if event.name == "cuGetExportTable" else GapKind(event.kind)
+        if not Path(event.library).name.startswith(_PROBES):
+            self.record.add_gap(Gap(event.name, event.library, event.entry, site, kind))
 
     def on_configs_disagree(self, event: messages.ConfigsDisagree) -> None:
         refusal = Refusal(0, "configs-disagree", event.reason)
@@ -201,10 +231,16 @@ class Judge:
         self.record.add(problem, self._process)
 
     def on_internal_error(self, event: messages.InternalError) -> None:
-        self.record.gaps.append(Gap(event.what, site=_without_phase(event.site)))
+        site, lines = (
+            _without_phase(event.site)._replace(call=""),
+            json.loads(event.traceback or '""'),
+        )
+        self.record.add_gap(Gap(event.what, site=site, kind=GapKind.INTERNAL, traceback=lines))
 
-    def on_exhausted(self, _: messages.Exhausted) -> None:
-        self.record.out_of_memory = True
+    def on_exhausted(self, event: messages.Exhausted) -> None:
+        self.outcomes.note_exhausted(
+            _test_name(event.test), event.needed > self._target.chip.gib << 30
+        )
 
     def on_untraced(self, _: messages.Untraced) -> None:
         self.record.untraced = True
@@ -226,8 +262,11 @@ class Judge:
     def on_uncomputed(self, event: messages.Uncomputed) -> None:
         self.record.uncomputed.add(event.what)
 
-    def on_read_unknown(self, _: messages.ReadUnknown) -> None:
-        self.record.read_unknown = True
+    def on_read_unknown(self, event: messages.ReadUnknown) -> None:
+        self.outcomes.note_read(self._process, _test_name(event.test))
+
+    def on_cpu_lacks(self, event: messages.CpuLacks) -> None:
+        self.record.cpu_lacks.add(event.text)
 
     def on_cpu_failed(self, event: messages.CpuFailed) -> None:
         self.record.cpu_errors.setdefault(event.op, event.error)
@@ -235,34 +274,24 @@ class Judge:
     # Tests, and uncaught exceptions.
 
     def on_raised(self, event: messages.Raised) -> None:
-        self.record.exception = event.text
-        by_values = event.by_values or self.record.values_explain(event.text)
-        self.record.unjudged_exit = event.text if by_values else ""
+        if not event.test:
+            self.record.exception = event.error
 
-    def on_failed(self, event: messages.Failed) -> None:
-        self.record.failed_tests[event.test] = event.error
+    def on_pytest_started(self, event: messages.PytestStarted) -> None:
+        self.outcomes.pytest_started(self._process, event.is_nested)
 
-    def on_unjudged(self, event: messages.Unjudged) -> None:
-        self.record.unjudged_tests.append(event.test)
+    def on_collected(self, event: messages.Collected) -> None:
+        self.outcomes.collected(self._process, event.tests)
 
-    def on_forgive(self, event: messages.Forgive) -> None:
-        for problem in self.record.of_test(event.test):
-            problem.forgiven = True
+    def on_case_started(self, event: messages.CaseStarted) -> None:
+        self.outcomes.started(self._process, event.test)
+
+    def on_review(self, question: messages.Review) -> messages.ReviewReply:
+        return self.outcomes.review(self._process, question)
+
+    def on_pytest_ended(self, event: messages.PytestEnded) -> None:
+        self.outcomes.pytest_ended(self._process, event.status)
 
     def on_faults_of(self, question: messages.FaultsOf) -> messages.FaultsReply:
         errors = (p for p in self.record.of_test(question.test) if p.severity == "error")
         return messages.FaultsReply(0, tuple(problem.identity for problem in errors))
-
-    def on_review(self, question: messages.Review) -> messages.ReviewReply:
-        """A library's own runtime fails once, and remembers that, so it spoils later tests too."""
-        test, gaps = question.test, self.record.gaps
-        for problem in self.record.of_test(test) if question.passed else ():
-            problem.forgiven |= problem.may_be_expected
-        errors = [p for p in self.record.of_test(test) if p.severity == "error" and not p.claimed]
-        for problem in errors:
-            problem.claimed = True
-        own = (gap for gap in gaps if gap.site.test == test)
-        lasting = (replace(gap, site=Site()) for gap in gaps if gap.is_own_runtime)
-        return messages.ReviewReply(
-            0, str(next(own, "")), str(next(lasting, "")), tuple(map(str, errors))
-        )

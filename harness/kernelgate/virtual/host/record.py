@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from kernelgate.binary.names import demangle, qualified_name, shorten
 from kernelgate.cuda.error_names import error_name
 from kernelgate.emulator.ptx.model import SourceLine
-from kernelgate.report.model import Severity
+from kernelgate.report.model import Severity, TestResult
 from kernelgate.support.files import digest
-from kernelgate.virtual.guest.messages import Site
+from kernelgate.virtual.guest.messages import GapKind, Site, Thrown
+from kernelgate.virtual.host.gaps import Gap
 from kernelgate.virtual.host.reasons import Reason
 from kernelgate.virtual.host.rules import Refusal
 
@@ -34,6 +34,8 @@ class Problem:
     forgiven: bool = False
     # Its test has been told of it.
     claimed: bool = False
+    # kernelgate's own code had failed, which may have caused it.
+    doubted: bool = False
 
     @property
     def severity(self) -> Severity:
@@ -124,51 +126,15 @@ class KernelFault(Problem):
         return f"In {self.name}{line}, {self.culprit} {self.refusal.reason}.{launched}"
 
 
-@dataclass(frozen=True)
-class Gap:
-    """Something that the virtual GPU does not model."""
-
-    name: str
-    library: str = ""
-    # The library's function that was called from outside it.
-    entry: str = ""
-    site: Site = field(default_factory=Site)
-
-    @property
-    def is_own_runtime(self) -> bool:
-        """Only a copy of the CUDA runtime asks the driver for its private tables."""
-        return self.name == "cuGetExportTable"
-
-    @property
-    def is_nvidias(self) -> bool:
-        return Path(self.library).name.startswith(_NVIDIAS)
-
-    @property
-    def subject(self) -> str:
-        file = Path(self.library).name
-        return ((self.is_nvidias and self.entry) or file) if self.is_own_runtime else self.name
-
-    def __str__(self) -> str:
-        file, where = Path(self.library).name, f" Called {self.site}." if str(self.site) else ""
-        if self.is_own_runtime and not self.is_nvidias:
-            return (
-                f"{file} has the CUDA runtime linked statically, which no launch gets past.{where}"
-            )
-        inside = "" if file in ("", self.subject) else f" ({file})"
-        return f"The virtual GPU does not model {self.subject}{inside}.{where}"
-
-
-_NVIDIAS = (
-    *("libcublas", "libcudart", "libcudnn", "libcufft", "libcufile", "libcupti", "libcurand"),
-    *("libcusolver", "libcusparse", "libnccl", "libnvjpeg", "libnvshmem"),
-)
-
-
 @dataclass
 class Record:
     is_virtual: bool = True
     # The setting by which the kernels ran with fewer checks than all.
     fewer_checks: str = ""
+    # Whether the user has left emulation on.
+    emulates: bool = True
+    # The folder of the wheel under test, if there is one.
+    wheel_root: str = ""
     # Whether any process asked what the device is.
     asked: bool = False
     # By library and mangled name: all launches, accepted or not.
@@ -177,6 +143,10 @@ class Record:
     # The launches that were emulated, and the accepted ones that were not, with the reason.
     ran: Counter[tuple[str, str]] = field(default_factory=Counter)
     not_run: Counter[tuple[str, str, Reason]] = field(default_factory=Counter)
+    # For each entry of `not_run`, the tests that it arose in. An empty name is no test.
+    not_run_in: dict[tuple[str, str, Reason], dict[str, None]] = field(default_factory=dict)
+    # The launches that pytest made while no test was running, as at an import.
+    launches_between_tests: Counter[tuple[str, str]] = field(default_factory=Counter)
     # Whether each source line ran. It is filled in when the session ends.
     lines: dict[SourceLine, bool] = field(default_factory=dict)
     # The families of instructions in the kernels that ran, as `Coverage` has them.
@@ -187,21 +157,26 @@ class Record:
     ops_on_cpu: set[str] = field(default_factory=set)
     problems: dict[Hashable, Problem] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
-    out_of_memory: bool = False
+    # The tests whose last failed allocation the real GPU would have granted. Empty is no test.
+    short_of_memory: set[str] = field(default_factory=set)
     # The version of a torch that has no image for the target, which the CPU's standing in hides.
     unfit_torch: str = ""
     # The ops, or else the lines, whose results neither a kernel nor the CPU computed.
     uncomputed: set[str] = field(default_factory=set)
-    # Host code has read such a result.
-    read_unknown: bool = False
+    # The tests in which host code has read such a result. An empty name is no test.
+    read_unknown_in: set[str] = field(default_factory=set)
+    # The texts of the errors that aten's ops raised because the CPU lacks them.
+    cpu_lacks: set[str] = field(default_factory=set)
     # The ops whose CPU implementation raised, each with its first error.
     cpu_errors: dict[str, str] = field(default_factory=dict)
-    # Tests that failed for no reason that is known here, each with its error.
-    failed_tests: dict[str, str] = field(default_factory=dict)
-    unjudged_tests: list[str] = field(default_factory=list)
-    # The last uncaught exception, and the last that wrong values could have caused.
-    exception: str = ""
-    unjudged_exit: str = ""
+    # The results of pytest's tests, and the exit status of each pytest. These two are filled in
+    # when the session ends.
+    tests: list[TestResult] = field(default_factory=list)
+    pytest_statuses: set[int] = field(default_factory=set)
+    # A process ended in the middle of a test.
+    died_in_a_test: bool = False
+    # The last exception that nothing caught, outside the tests.
+    exception: Thrown = field(default_factory=Thrown)
     # A real GPU was used by a process whose launches could not be seen.
     untraced: bool = False
     # How many problems there were when a scenario had loaded.
@@ -212,6 +187,7 @@ class Record:
         site = problem.site
         key = problem.kernel, problem.library, problem.refusal, problem.launched
         place = site._replace(call="") if problem.launched else site
+        problem.doubted = self._may_be_ours(site.test)
         problem = self.problems.setdefault((key, place), problem)
         if not problem.launched:
             for each in _retries(process, site, problem.kernel):
@@ -226,8 +202,24 @@ class Record:
             fault.refusal.code,
             fault.site._replace(call=""),
         )
+        fault.doubted = self._may_be_ours(fault.site.test)
         kept = self.problems.setdefault(key, fault)
         return kept if isinstance(kept, KernelFault) else fault
+
+    def add_gap(self, gap: Gap) -> None:
+        if gap in self.gaps:
+            return
+        self.gaps.append(gap)
+        # What failed may have been about to forgive a problem that is on record already.
+        for problem in self.of_test(gap.site.test) if gap.kind == GapKind.INTERNAL else ():
+            problem.doubted |= bool(gap.site.test) or not problem.launched
+
+    def _may_be_ours(self, test: str) -> bool:
+        return any(gap.kind == GapKind.INTERNAL and gap.affects(test) for gap in self.gaps)
+
+    @property
+    def read_unknown(self) -> bool:
+        return bool(self.read_unknown_in)
 
     @property
     def is_emulated(self) -> bool:
@@ -235,7 +227,7 @@ class Record:
         return bool(self.ran) and not self.not_run and not self.gaps
 
     def values_explain(self, error: str) -> bool:
-        """They may have gone from the process that read them to the one that failed."""
+        """Whether unknown values may have caused an error that is known only from a log."""
         return self.read_unknown and bool(_BY_VALUES.search(error))
 
     def accepted(self, kernel: str, site: Site, process: Hashable) -> None:

@@ -12,7 +12,6 @@ from typing import Any
 
 from kernelgate.virtual.guest import messages, wire
 from kernelgate.virtual.host.judge import Judge
-from kernelgate.virtual.host.record import Gap
 from kernelgate.virtual.host.rules import Error
 
 _MESSAGES = {wire.kind_of(each): each for each in messages.FROM_C | messages.FROM_GUEST}
@@ -74,20 +73,26 @@ class _Process(socketserver.StreamRequestHandler):
             for line in self.rfile:
                 if line.endswith(b"\n"):
                     self._answer(os.fsdecode(line[:-1]))
+        with self.server.lock:
+            self.server.judge.outcomes.process_ended(self)
 
     def _answer(self, line: str) -> None:
         self._incoming.unawaited = 0 if line[0] == wire.WAITS else self._incoming.unawaited + 1
         kind, _, fields = line[1:].partition("\t")
-        message, judge = wire.decode(_MESSAGES[kind], fields), self.server.judge
-        payload = self.rfile.read(getattr(message, "payload_size", 0))
-        with self.server.lock:
-            try:
-                reply = judge.handle(message, self, payload)
-            except Exception as error:  # The process must not hang, nor the cell pass.
-                judge.record.gaps.append(Gap(f"this `{kind}`, on which it failed: {error!r}"))
-                reply = messages.ErrorCode(Error.NotSupported)
+        try:
+            message = wire.decode(_MESSAGES[kind], fields)
+            payload = self.rfile.read(getattr(message, "payload_size", 0))
+            with self.server.lock:
+                reply = self.server.judge.handle(message, self, payload)
+            answer = wire.encode(reply) if line[0] == wire.WAITS else ""
+        except ConnectionError:
+            raise
+        except Exception as error:  # The process must not hang, nor the cell pass.
+            with self.server.lock:
+                self.server.judge.failed(kind, error, self)
+            answer = wire.encode(messages.ErrorCode(Error.NotSupported))
         if line[0] == wire.WAITS:
-            self.wfile.write(os.fsencode(wire.encode(reply)) + b"\n")
+            self.wfile.write(os.fsencode(answer) + b"\n")
 
 
 @contextlib.contextmanager

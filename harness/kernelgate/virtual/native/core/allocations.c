@@ -9,6 +9,7 @@
 #include "blocks.h"
 #include "device.h"
 #include "errors.h"
+#include "hook.h"
 #include "messages.h"
 #include "nvidia.h"
 #include "storages.h"
@@ -26,16 +27,20 @@ static Entry *entries;
 static Region freed[QUARANTINED];
 static size_t used[MOST_DEVICES];
 
-int out_of_memory(void) {
-  tell_exhausted(WAIT);
+static int exhausted(size_t needed) {
+  tell_exhausted((Exhausted){.needed = needed, .test = running_test()}, WAIT);
   return CUDA_ERROR_OUT_OF_MEMORY;
 }
+
+int out_of_memory(void) { return exhausted(0); }
 
 int take_memory(int device, size_t size) {
   LOCKED;
   if (!size) return CUDA_SUCCESS;
   if (!is_visible(device)) return CUDA_ERROR_NO_DEVICE;
-  if (size > total_memory() - used[number_of(device)]) return out_of_memory();
+  size_t in_use = used[number_of(device)];
+  if (size > total_memory() - in_use)
+    return exhausted(size > SIZE_MAX - in_use ? size : size + in_use);
   used[number_of(device)] += size;
   return CUDA_SUCCESS;
 }

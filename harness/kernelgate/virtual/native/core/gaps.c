@@ -1,6 +1,4 @@
 /* What stands in for the functions that exports.toml does not list as modelled. */
-#include <stdlib.h>
-
 #include "callers.h"
 #include "errors.h"
 #include "hook.h"
@@ -8,22 +6,26 @@
 #include "real_runtime.h"
 #include "support.h"
 
-void report_gap(const char *name) {
+static void report(const char *name, GapKind kind) {
   static const char *const ctypes[] = {"libffi", NULL};
   const char *entry;
   AUTO_FREE char *library = calling_library(ctypes, &entry);
   SiteBuffer buffer;
   Site site = locate(HOOK_LOCATE, 0, &buffer);
-  tell_unmodelled((Unmodelled){.name = name, .library = library, .entry = entry, .site = site},
-                  WAIT);
+  Unmodelled gap = {.name = name, .library = library, .entry = entry, .site = site, .kind = kind};
+  tell_unmodelled(gap, WAIT);
 }
 
+void report_gap(const char *name) { report(name, GAP_API); }
+
 void report_internal_error(const char *what) {
-  Site site = {.test = getenv("PYTEST_CURRENT_TEST")};
+  Site site = {.test = running_test()};
   tell_internal_error((InternalError){.what = what, .site = site}, WAIT);
 }
 
-void report_unregistered(void) { report_gap("a kernel or variable that was never registered"); }
+void report_unregistered(void) {
+  report("a kernel or variable that was never registered", GAP_UNREGISTERED);
+}
 
 static int unmodelled(const char *name, int code) {
   if (!is_inside_real_runtime()) report_gap(name);

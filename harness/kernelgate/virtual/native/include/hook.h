@@ -15,11 +15,14 @@ typedef struct {
   int answer;
 } SiteBuffer;
 
+/* The test that pytest is running, in this process or the one that started it. NULL if none is. */
+const char *running_test(void);
+
 /* The running test, and where Python is. The event is HOOK_LOCATE or HOOK_LAUNCHED. */
 Site locate(HookEvent event, long argument, SiteBuffer *buffer);
 
 /* What the running op calls the tensor whose storage starts here. Empty if it is not known. */
 const char *name_tensor(uint64_t start, SiteBuffer *buffer);
 
-/* Returns the hook's answer, or zero where there is no Python. */
+/* Returns the hook's answer. With no Python, only the reads of unknown values are followed. */
 int notify_python(HookEvent event, long argument);

@@ -38,6 +38,14 @@ typedef enum {
   FATE_LARGE_AND_UNKNOWN = 12,
 } Fate;
 
+typedef enum {
+  GAP_API = 0,
+  GAP_UNREGISTERED = 1,
+  GAP_STATIC_RUNTIME = 2,
+  GAP_MACHINE = 3,
+  GAP_INTERNAL = 4,
+} GapKind;
+
 typedef struct {
   long long error;
 } ErrorCode;
@@ -296,6 +304,7 @@ typedef struct {
   const char *library;
   const char *entry;
   Site site;
+  long long kind;
 } Unmodelled;
 
 typedef struct {
@@ -303,6 +312,15 @@ typedef struct {
   Site site;
   const char *traceback;
 } InternalError;
+
+typedef struct {
+  unsigned long long needed;
+  const char *test;
+} Exhausted;
+
+typedef struct {
+  const char *test;
+} ReadUnknown;
 
 #define SITE_LAYOUT "ssssss"
 
@@ -428,15 +446,19 @@ static inline void tell_saw(Saw message, Delivery delivery) {
 }
 
 static inline void tell_unmodelled(Unmodelled message, Delivery delivery) {
-  tell((Message){"unmodelled", "sssssssss", &message}, delivery);
+  tell((Message){"unmodelled", "sssssssssi", &message}, delivery);
 }
 
 static inline void tell_internal_error(InternalError message, Delivery delivery) {
   tell((Message){"internal_error", "ssssssss", &message}, delivery);
 }
 
-static inline void tell_exhausted(Delivery delivery) {
-  tell((Message){"exhausted", "", NULL}, delivery);
+static inline void tell_exhausted(Exhausted message, Delivery delivery) {
+  tell((Message){"exhausted", "us", &message}, delivery);
+}
+
+static inline void tell_read_unknown(ReadUnknown message, Delivery delivery) {
+  tell((Message){"read_unknown", "s", &message}, delivery);
 }
 
 static inline void tell_untraced(Delivery delivery) {

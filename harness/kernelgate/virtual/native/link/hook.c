@@ -1,6 +1,7 @@
 /* The hook into this process's Python. `guest/hooks.py` sets it. */
 #include "hook.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 typedef int Hook(int event, long argument, char *site, int room);
@@ -10,12 +11,14 @@ int kernelgate_captures;
 
 void kernelgate_hook(Hook *function) { hook = function; }
 
+const char *running_test(void) { return getenv("PYTEST_CURRENT_TEST"); }
+
 Site locate(HookEvent event, long argument, SiteBuffer *buffer) {
   Site site;
   buffer->text[0] = '\0';
   buffer->answer = hook ? hook(event, argument, buffer->text, sizeof buffer->text) : 0;
   decode(buffer->text, SITE_LAYOUT, &site);
-  site.test = getenv("PYTEST_CURRENT_TEST");
+  site.test = running_test();
   return site;
 }
 
@@ -26,5 +29,12 @@ const char *name_tensor(uint64_t start, SiteBuffer *buffer) {
 }
 
 int notify_python(HookEvent event, long argument) {
-  return hook ? hook(event, argument, NULL, 0) : 0;
+  /* Python follows what its host code has read test by test. Any other program is one whole. */
+  static bool has_read_unknown;
+  if (hook) return hook(event, argument, NULL, 0);
+  if (event == HOOK_READ && argument && !has_read_unknown) {
+    has_read_unknown = true;
+    tell_read_unknown((ReadUnknown){.test = running_test()}, WAIT);
+  }
+  return event == HOOK_HAS_READ_UNKNOWN && has_read_unknown;
 }

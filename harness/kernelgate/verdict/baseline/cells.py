@@ -1,0 +1,56 @@
+"""One cell beside the baseline's: its tests, and its evidence."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kernelgate.report.model import Cell, Change, TestResult
+
+_JUDGED = ("passed", "failed")
+
+
+def beside(cell: Cell, old: Cell) -> Cell:
+    """Marks each test with what the baseline has of it."""
+    before = {test.name: test for test in old.tests}
+    # A baseline that lists no tests still names, in its findings, those that did not pass.
+    named = {
+        (own, item)
+        for own, code in (("failed", "command-failed"), ("not judged", "not-judged"))
+        for finding in (() if old.tests else old.findings)
+        if finding.code == code
+        for item in finding.items
+    }
+    # pytest reports a file that it skips as a whole, and none of the file's tests.
+    passed_files = {t.name.partition("::")[0] for t in old.tests if t.own == "passed"}
+
+    def marked(test: TestResult) -> TestResult:
+        was = before.get(test.name)
+        if (test.own, test.name) in named or (
+            was and (was.own, was.cause) == (test.own, test.cause)
+        ):
+            return replace(test, in_baseline="same")
+        has_passed = was.own == "passed" if was else test.name in passed_files
+        return replace(test, in_baseline="passed" if has_passed else None)
+
+    findings = cell.findings
+    if (old.evidence, cell.evidence) == ("emulated", "virtual"):
+        # A scenario may pass with kernels that were not run, unless they ran in the baseline.
+        findings = tuple(
+            replace(each, severity="warning", unchecked=True)
+            if each.code == "not-emulated"
+            else each
+            for each in findings
+        )
+    return replace(cell, tests=tuple(map(marked, cell.tests)), findings=findings)
+
+
+def cell_changes(cell: Cell, old: Cell) -> Iterator[Change]:
+    if cell.evidence and old.evidence and cell.evidence != old.evidence:
+        yield Change(
+            cell.target, "evidence", detail=f"{cell.check} from {old.evidence} to {cell.evidence}"
+        )
+    if old.tests and cell.evidence:
+        was, now = ({t.name for t in each.tests if t.own in _JUDGED} for each in (old, cell))
+        if was != now:
+            lost, gained = tuple(sorted(was - now)), tuple(sorted(now - was))
+            detail = f"from {len(was):,} to {len(now):,}"
+            yield Change(cell.target, "judged tests", lost, gained, detail)

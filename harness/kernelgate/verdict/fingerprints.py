@@ -1,0 +1,96 @@
+"""How a finding is recognised as one that the baseline has too."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from kernelgate.binary.names import stable_path
+from kernelgate.report.codes import NOT_RUN_CODES
+from kernelgate.report.model import Cell, Finding, Severity
+from kernelgate.support.files import digest
+from kernelgate.verdict.allowances import is_confined_to_tests
+
+# A warning in the baseline does not excuse an error now.
+_EXCUSES: dict[Severity, tuple[Severity, ...]] = {
+    "error": ("error", "warning"),
+    "warning": ("warning",),
+    "note": (),
+}
+
+
+def of_baseline(cell: Cell) -> Iterator[str]:
+    """Yields the fingerprints of all that a cell of the baseline excuses."""
+    for stored in cell.findings:
+        finding = replace(
+            stored,
+            severity=stored.original_severity or stored.severity,
+            unchecked=stored.unchecked or stored.was_unchecked,
+        )
+        # Each test is compared by itself, in `baseline.cells`.
+        if _can_be_known(finding) and not (finding.from_review and finding.tests):
+            # A kernel that was not run is the same fact as a note and as an unchecked warning.
+            for severity in _EXCUSES[
+                "warning" if finding.code == "not-emulated" else finding.severity
+            ]:
+                for each in _fingerprints(cell, replace(finding, severity=severity)):
+                    yield each
+                    if finding.excerpts:
+                        yield _refined(each, _source_text(finding))
+                        places = range(1, _places(cell, finding) + 1)
+                        yield from (_refined(each, number) for number in places)
+
+
+def is_known(cell: Cell, finding: Finding, known: Collection[str]) -> bool:
+    """Whether the baseline has the finding. A kernel may not gain a fault at another line."""
+    if not known or not _can_be_known(finding):
+        return False
+    if finding.code == "not-emulated":
+        finding = replace(finding, severity="warning")
+
+    def has(fingerprint: str) -> bool:
+        if fingerprint not in known:
+            return False
+        if not finding.excerpts or _refined(fingerprint, 1) not in known:
+            return True
+        # Lines move and are edited, so it is enough that there are no more places than there were.
+        refinements = _places(cell, finding), _source_text(finding)
+        return any(_refined(fingerprint, each) in known for each in refinements)
+
+    if all(map(has, _fingerprints(cell, finding))):
+        return True
+    # Some stored baselines do not say how their command failed.
+    is_ending = finding.code == "command-failed"
+    return is_ending and all(map(has, _fingerprints(cell, replace(finding, subject=""))))
+
+
+def _can_be_known(finding: Finding) -> bool:
+    return not finding.unchecked or finding.code in NOT_RUN_CODES or is_confined_to_tests(finding)
+
+
+def _fingerprints(cell: Cell, finding: Finding) -> set[str]:
+    """One for each item, so that a group is known only while it gains no member."""
+    library, subject = stable_path(finding.library), stable_path(finding.subject)
+    # These list what a fault takes with it. It is the same fault when that list grows.
+    consequences = finding.code == "import-error" or (
+        finding.code in ("no-image", "hollow-kernel") and subject == library
+    )
+    faults = (subject,) if consequences else finding.items or (subject,)
+    # The library of a kernel that is compiled at run time lies in a cache, under a changing name.
+    library = "" if finding.code == "not-emulated" else library
+    where: tuple[str, ...] = cell.target, cell.check, finding.code, finding.severity, library
+    if cell.environment != "default":
+        where += (cell.environment,)
+    return {digest(where, fault)[:16] for fault in faults}
+
+
+def _refined(fingerprint: str, detail: object) -> str:
+    return digest(fingerprint, detail)[:16]
+
+
+def _source_text(finding: Finding) -> list[str]:
+    return sorted(each.text for each in finding.excerpts)
+
+
+def _places(cell: Cell, finding: Finding) -> int:
+    """Counts the source lines at which the finding's kernel has a fault with this code."""
+    alike = (f for f in cell.findings if (f.code, f.subject) == (finding.code, finding.subject))
+    return len({(each.file, each.line) for each in alike})

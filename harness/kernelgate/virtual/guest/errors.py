@@ -1,0 +1,81 @@
+"""Tells an exception of kernelgate's own from one that a real GPU's torch would raise too."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from . import link
+from .messages import InternalError, Site
+
+F = TypeVar("F", bound=Callable[..., Any])
+E = TypeVar("E", bound=BaseException)
+_SETTLED = "_kernelgate_settled"
+# These are torch's and Triton's words for an error of CUDA's.
+_CUDA_ERROR = re.compile(r"(?i)cuda ?error|\[CUDA\]")
+_CUDA_CLASSES = ("AcceleratorError", "CudaError", "OutOfResources")
+
+
+def is_cuda_error(error: BaseException) -> bool:
+    is_worded_so = isinstance(error, RuntimeError) and _CUDA_ERROR.search(str(error))
+    return bool(is_worded_so) or type(error).__name__ in _CUDA_CLASSES
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return type(error).__name__ == "OutOfMemoryError"
+
+
+def for_the_caller(error: E) -> E:
+    """Marks an exception that is meant for the project's code, and is no failure of ours."""
+    # A frozen dataclass refuses an ordinary assignment.
+    vars(error)[_SETTLED] = True
+    return error
+
+
+def forward(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Makes a call on the project's behalf. Whatever it raises is meant for the project."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        for_the_caller(error)
+        raise
+
+
+def report(what: str, error: BaseException) -> None:
+    """Tells the judge of an exception, unless it is meant for the project or was told already."""
+    is_the_devices = is_cuda_error(error) or is_out_of_memory(error)
+    if _SETTLED in vars(error) or is_the_devices or isinstance(error, RecursionError):
+        return
+    for_the_caller(error)
+    cause = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    site = Site(os.environ.get("PYTEST_CURRENT_TEST", ""))
+    link.ask(InternalError(f"{what} ({cause})", site, json.dumps("".join(lines))))
+
+
+def ours(what: str, goes_on: bool = False) -> Callable[[F], F]:
+    """Decorates a hook, so that its failure is reported even where the project catches it.
+
+    `what` follows the words "kernelgate failed to". With `goes_on`, a hook that has failed
+    returns zero, and the project's code sees no exception.
+    """
+
+    def decorate(function: F) -> F:
+        @functools.wraps(function)
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return function(*args, **kwargs)
+            except Exception as error:
+                report(what, error)
+                if not goes_on:
+                    raise
+            return 0
+
+        return cast(F, guarded)
+
+    return decorate

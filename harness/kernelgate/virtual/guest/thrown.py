@@ -1,0 +1,40 @@
+"""Describes an exception of the project's to the judge."""
+
+from __future__ import annotations
+
+import dis
+import traceback
+
+from .calls import is_plumbing, lack_behind, values_can_cause
+from .errors import is_cuda_error, is_out_of_memory
+from .messages import Thrown
+
+_FIRST_TEST = "_kernelgate_first_test"
+_RAISE = dis.opmap["RAISE_VARARGS"]
+
+
+def describe(error: BaseException, test: str = "") -> Thrown:
+    lack = lack_behind(error)
+    return Thrown(
+        text=f"{type(error).__name__}: {error}".strip().partition("\n")[0][:300],
+        # `Failed` is pytest's, from `pytest.fail` and `pytest.raises`.
+        is_assertion=isinstance(error, AssertionError) or type(error).__name__ == "Failed",
+        may_be_by_values=values_can_cause(error),
+        is_out_of_memory=is_out_of_memory(error),
+        is_cuda_error=is_cuda_error(error),
+        native_call=_native_call(error) if type(error) is RuntimeError else "",
+        cpu_lacks=str(lack).partition("\n")[0] if lack else "",
+        first_test=vars(error).setdefault(_FIRST_TEST, test),
+    )
+
+
+def _native_call(error: BaseException) -> str:
+    """Returns the caller's line, as `calls.site` has it, unless a `raise` made the exception."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or last.tb_frame.f_code.co_code[last.tb_lasti] == _RAISE:
+        return ""
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [f"{frame.f_code.co_filename}:{n}" for frame, n in frames if not is_plumbing(frame)]
+    return lines[-1] if lines else ""
