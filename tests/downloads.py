@@ -35,6 +35,14 @@ class Downloads:
             subprocess.run([*pip, *platforms, f"{name}=={version}"], check=True)
         return next(folder.glob("*.whl"))
 
+    def site(self, name, version):
+        """A folder for PYTHONPATH, with this package and none of its requirements."""
+        folder = self.folder / f"{name}-{version}-site"
+        if not folder.exists():
+            pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
+            subprocess.run([*pip, f"{name}=={version}"], check=True)
+        return folder
+
     def tool(self, name, version="13.5.76"):
         """A program of the toolkit, as NVIDIA publishes it."""
         wheel = self.wheel(f"nvidia-cuda-{name}", version, platform.machine())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from workshop import pytest_outcomes
+from workshop import ROOT, pytest_outcomes
 
 pytestmark = pytest.mark.real
 HERE = Path(__file__).parent
@@ -21,11 +21,13 @@ def assert_ran_on_its_own_tensor_cores(run, target):
 
 
 @pytest.mark.parametrize(("target", "passed"), [("sm90", 16), ("sm100", 19), ("sm121", 18)])
-def test_tritons_products_and_attention(shop, target, passed):
+@pytest.mark.parametrize("version", ["3.6.0", "3.7.1", "3.8.0"])
+def test_tritons_products_and_attention(shop, downloads, version, target, passed):
     suite = shop.write("products.py", (HERE / "triton_products.py").read_text())
-    run = shop.execute(target, sys.executable, "-m", "pytest", "-v", "--tb=short", suite)
+    env = {"PYTHONPATH": f"{ROOT / 'harness'}:{downloads.site('triton', version)}"}
+    run = shop.execute(target, sys.executable, "-m", "pytest", "-v", "--tb=short", suite, env=env)
     counts = Counter(pytest_outcomes(run.stdout).values())
-    print(f"\nTriton on {target}: {dict(counts)}")
+    print(f"\nTriton {version} on {target}: {dict(counts)}")
     assert counts["PASSED"] == passed, run.stdout
     assert_ran_on_its_own_tensor_cores(run, target)
 

@@ -4,7 +4,7 @@ import functools
 import operator
 
 from kernelgate.emulator.codegen.abi import Kind
-from kernelgate.emulator.codegen.access import generic_address
+from kernelgate.emulator.codegen.access import generic_address, generic_of_shared
 from kernelgate.emulator.codegen.forms import Agreement, instruction
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.mbarriers import SHARED
@@ -39,6 +39,18 @@ def _address(step: Step, which: int) -> Value:
     return start + operand.offset
 
 
+def _shared_address(step: Step) -> Value:
+    """The generic address of what the first operand names in shared memory.
+
+    With no state space, the ISA asks for a generic address and leaves any other undefined. An SM100
+    takes an offset into shared memory too, and Triton 3.6 relies on that. An offset has 32 bits,
+    and lies below the generic address of the cluster's first byte.
+    """
+    address = generic_address(step, 0, step.take(*SHARED))
+    is_offset = address < generic_of_shared(step, step.ir.constant("u32", 0)).min(2**32)
+    return is_offset.pick(generic_of_shared(step, address), address)
+
+
 @instruction(
     "tcgen05.relinquish_alloc_permit", "tcgen05.wait::ld", "tcgen05.wait::st", writes=False
 )
@@ -53,7 +65,7 @@ def allocate(step: Step) -> None:
     step.ignore(("sync", "aligned", "b32"))
     _is_paired(step)
     frees = step.need("alloc", "dealloc") == "dealloc"
-    first = step.get(0, "u32") if frees else generic_address(step, 0, step.take(*SHARED))
+    first = step.get(0, "u32") if frees else _shared_address(step)
     step.hand_over(first, step.get(1, "u32"), kind="u64")
     step.call("kg_tensor_free" if frees else "kg_tensor_allocate")
 
@@ -98,7 +110,7 @@ def commit(step: Step) -> None:
     step.ignore(("commit", "mbarrier::arrive::one", "b64"))
     _is_paired(step)
     blocks = step.get(1, "u16") if step.take("multicast::cluster") else 0
-    step.hand_over(generic_address(step, 0, step.take(*SHARED)), blocks, kind="u64")
+    step.hand_over(_shared_address(step), blocks, kind="u64")
     step.call("kg_tensor_commit")
 
 
