@@ -1,5 +1,6 @@
 """Keeps a costly result for as long as nothing that went into it has changed."""
 
+import errno
 import functools
 import json
 import os
@@ -9,10 +10,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernelgate.support.files import digest, empty_dir, locked, write_text
+from kernelgate.errors import CannotCheckError
+from kernelgate.support import disk, seals
+from kernelgate.support.files import digest, empty_dir, locked, remove, write_text
 
 # A shell changes these by itself.
 _VOLATILE = ("_", "OLDPWD", "SHLVL")
+_SEAL_KEY = "contents"
 
 
 def stamp(name: str) -> list[int]:
@@ -84,25 +88,25 @@ def kept_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
 
     It is filled again if that was interrupted, or if one of its files has changed since.
     """
-    seal = folder.with_name(f"{folder.name}.seal")
+    file = folder.with_name(f"{folder.name}.seal")
     with locked(folder):
-        listed = recall(seal, "")
-        if listed is None or listed != _describe(folder, listed):
-            seal.unlink(missing_ok=True)
-            fill(empty_dir(folder))
-            names = (
-                os.path.relpath(os.path.join(parent, name), folder)
-                for parent, _, files in os.walk(folder)
-                for name in files
-                if not name.endswith(".pyc")
-            )
-            remember(seal, "", _describe(folder, [".", *names]))
+        listed = recall(file, _SEAL_KEY)
+        kept = listed and {name: seals.SealedFile(*each) for name, each in listed.items()}
+        seal = None if kept is None else seals.renewed(folder, kept)
+        if seal is None:
+            remove(file)
+            _fill(empty_dir(folder), fill)
+            remember(file, _SEAL_KEY, seals.seal_of(folder))
+        elif seal != kept:
+            remember(file, _SEAL_KEY, seal)
     return folder
 
 
-def _describe(folder: Path, names: Iterable[str]) -> dict[str, list[int]]:
-    """Size and date, which a copy of the cache keeps. Of the folder itself, that it is there."""
-    return {
-        name: [folder.is_dir()] if name == "." else stamp(os.path.join(folder, name))[:2]
-        for name in names
-    }
+def _fill(folder: Path, fill: Callable[[Path], object]) -> None:
+    """A tool that has failed for lack of room raises OSError, as Python's own write would."""
+    try:
+        fill(folder)
+    except CannotCheckError as error:
+        if disk.explains(os.fsencode(str(error)), [folder]):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from error
+        raise

@@ -28,6 +28,11 @@ def ran_out(log: Path, folders: Iterable[Path]) -> bool:
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _TAIL))
         tail = file.read()
-    sizes = [shutil.disk_usage(folder) for folder in (log.parent, *folders)]
+    return explains(tail, [log.parent, *folders])
+
+
+def explains(said: bytes, folders: Iterable[Path]) -> bool:
+    """Whether a program that wrote into these folders, and failed with these words, had no room."""
+    sizes = map(shutil.disk_usage, folders)
     # Some network file systems give no size at all.
-    return bool(_SAID.search(tail)) or any(each.total and each.free < _LEAST_FREE for each in sizes)
+    return bool(_SAID.search(said)) or any(each.total and each.free < _LEAST_FREE for each in sizes)
