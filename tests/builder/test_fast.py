@@ -41,6 +41,18 @@ done
 if [ -e "$kept" ]; then exec cp "$kept" "$out"; fi
 "$@" && cp "$out" "$kept"
 """
+REDUCES = """#include "ops.h"
+__global__ void largest(float* x) {
+  asm("redux.sync.max.f32 %0, %0, -1;" : "+f"(x[threadIdx.x]));
+}
+void fill(StableIValue* stack, uint64_t, uint64_t) { largest<<<1, 32>>>(first_tensor(stack)); }
+"""
+LAUNCHES = "import torch, tiny; torch.ops.tiny.fill(torch.zeros(32, device='cuda'))"
+MATRIX = """targets = ["sm100", "sm121"]
+target.sm100.arch = "10.0a"
+target.sm121.arch = "12.1a"
+launch.command = "python launch.py"
+"""
 
 
 def with_forms(shop, text=FORMS):
@@ -78,6 +90,18 @@ def test_it_says_what_it_left_out_and_targets_share_their_objects(shop):
     summaries = [run.report.cell(target, "build").summary for target in run.report.targets]
     assert sum("2 files compiled, 2 of them" in summary for summary in summaries) <= 1
     assert sum(int(summary.split()[-6]) for summary in summaries) >= 2
+
+
+def test_ptxas_is_asked_about_the_file_of_a_kernel_that_is_launched(shop):
+    project = shop.project()
+    shop.write("project/csrc/fill.cu", REDUCES)
+    shop.write("project/launch.py", LAUNCHES)
+    shop.write("project/kernelgate.toml", MATRIX)
+    run = shop.kernelgate("run", project, "--fast", "--check=launch")
+    assert (run.code, run.row("launch")) == (1, ["pass", "fail"]), run.stdout
+    message = run.only("sm121", "launch", "unsupported-instruction").message
+    assert "'redux.f32' not supported on .target 'sm_121a'" in message
+    assert "csrc/fill.cu:3" in message
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from emulated import three
+from emulated import HEAD, three
 from isa import forms, random_kernels
 from isa.candidates import FAMILIES
 
@@ -70,11 +70,11 @@ class Gpu:
             self.call("cuMemFree_v2", there)
 
 
-def accepted(candidates, ptxas):
+def accepted(candidates, ptxas, arch="sm_90a", head=HEAD):
     """ptxas names every line that it refuses, but for a syntax error, at which it stops."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "forms.ptx").write_text(forms.write(candidates)[0])
-        command = [ptxas, "-arch=sm_90a", "-O0", "forms.ptx"]
+        Path(folder, "forms.ptx").write_text(forms.write(candidates, head=head)[0])
+        command = [ptxas, f"-arch={arch}", "-O0", "forms.ptx"]
         said = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     refused = {
         int(line) - forms.FIRST_LINE
@@ -82,7 +82,7 @@ def accepted(candidates, ptxas):
     }
     assert refused or not said.returncode, said.stderr
     kept = [form for at, form in enumerate(candidates) if at not in refused]
-    return accepted(kept, ptxas) if refused else kept
+    return accepted(kept, ptxas, arch, head) if refused else kept
 
 
 def random_ptx(nvcc, seeds):

@@ -11,6 +11,7 @@ from workshop import ROOT, pytest_outcomes
 pytestmark = pytest.mark.real
 HERE = Path(__file__).parent
 OWN = {"sm90": "wgmma", "sm100": "tcgen05", "sm121": "mma.sync of fp8, fp6 and fp4, with a kind"}
+NAMES_TRITON = "import triton\ndef pytest_report_header(): return f'Triton {triton.__version__}'"
 
 
 def assert_ran_on_its_own_tensor_cores(run, target):
@@ -24,11 +25,14 @@ def assert_ran_on_its_own_tensor_cores(run, target):
 @pytest.mark.parametrize("version", ["3.6.0", "3.7.1", "3.8.0"])
 def test_tritons_products_and_attention(shop, downloads, version, target, passed):
     suite = shop.write("products.py", (HERE / "triton_products.py").read_text())
+    shop.write("conftest.py", NAMES_TRITON)
     env = {"PYTHONPATH": f"{ROOT / 'harness'}:{downloads.site('triton', version)}"}
     run = shop.execute(target, sys.executable, "-m", "pytest", "-v", "--tb=short", suite, env=env)
     counts = Counter(pytest_outcomes(run.stdout).values())
     print(f"\nTriton {version} on {target}: {dict(counts)}")
-    assert counts["PASSED"] == passed, run.stdout
+    assert f"Triton {version}\n" in run.stdout
+    # Before 3.8, Triton cannot compile NVFP4's scales for SM121.
+    assert counts["PASSED"] == passed - (target == "sm121" and version < "3.8"), run.stdout
     assert_ran_on_its_own_tensor_cores(run, target)
 
 

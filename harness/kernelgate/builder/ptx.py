@@ -11,11 +11,13 @@ import shlex
 import subprocess
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 
 from kernelgate.builder import fast, objects
 from kernelgate.builder.command import Command
 from kernelgate.errors import CannotCheckError
+from kernelgate.support import disk
 from kernelgate.support.files import cache_dir, digest, file_digest, locked
 
 _STEP = "make-ptx.sh"
@@ -68,6 +70,15 @@ def _script(command: Command, folder: Path) -> str:
 
 def read(archive: Path, with_lines: bool = False) -> list[bytes]:
     """It may take as long as a compile."""
+    try:
+        return _read(archive, with_lines)
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise CannotCheckError(
+            f"The cache has a damaged file, {archive}: {error}. Delete the cache {cache_dir()}."
+        ) from None
+
+
+def _read(archive: Path, with_lines: bool) -> list[bytes]:
     with zipfile.ZipFile(archive) as packed:
         kept = [name for name in packed.namelist() if name.endswith(".ptx")]
         if _STEP not in packed.namelist() or (kept and not with_lines):
@@ -87,7 +98,14 @@ def _run_step(folder: Path) -> None:
     done = subprocess.run(
         ["sh", _STEP], cwd=folder, capture_output=True, text=True, errors="replace"
     )
-    if done.returncode:
-        cause = re.search(".*error.*", done.stderr + done.stdout)
-        said = cause[0] if cause else done.stderr.strip()
-        raise CannotCheckError(f"its device code does not compile: {said}")
+    if not done.returncode:
+        return
+    output = done.stderr + done.stdout
+    if disk.explains(os.fsencode(output), [folder]):
+        raise CannotCheckError(f"The disk ran full while nvcc made PTX in {folder}. {disk.REMEDY}")
+    cause = re.search(".*error.*", output)
+    said = cause[0] if cause else done.stderr.strip() or f"status {done.returncode}"
+    raise CannotCheckError(
+        f"nvcc made no PTX of a file, since its device code does not compile: {said}. "
+        "Build it in full, with no --fast, to see all that nvcc says."
+    )

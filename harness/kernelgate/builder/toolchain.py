@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from kernelgate.binary.torch import Torch
 from kernelgate.builder import fast, shims
 from kernelgate.builder.compilers import host_compiler, run_tool
 from kernelgate.builder.cuda_home import assemble
+from kernelgate.cuda.toolkits import system_programs
 from kernelgate.errors import CannotCheckError, InputError
 from kernelgate.support.cache import kept_folder
 from kernelgate.support.files import cache_dir, digest, program_digest
@@ -73,9 +73,7 @@ def _candidates(torch: Torch) -> Iterator[Path]:
     if chosen := os.environ.get("KERNELGATE_NVCC"):
         yield Path(chosen).absolute()
         return
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
-    names = [f"{home}/bin/nvcc" for home in homes if home] + ["nvcc", "/usr/local/cuda/bin/nvcc"]
-    yield from (Path(found).absolute() for name in names if (found := shutil.which(name)))
+    yield from system_programs("nvcc")
     for site in (torch.site, *map(Path, sys.path)):
         yield from site.absolute().glob(f"nvidia/cu{torch.cuda_major}/bin/nvcc")
 

@@ -21,9 +21,8 @@ from kernelgate.emulator.codegen.native import llvm_version, object_code, this_p
 from kernelgate.emulator.codegen.program import Located
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.errors import LackingError, check_size
-from kernelgate.emulator.ptx.availability import needed_by
 from kernelgate.emulator.ptx.families import families_of
-from kernelgate.emulator.ptx.model import Instruction, Pointer, SourceLine, Variable
+from kernelgate.emulator.ptx.model import Pointer, SourceLine, Variable
 from kernelgate.emulator.ptx.module import PtxModule
 from kernelgate.emulator.runtime import runtime_library
 from kernelgate.emulator.sanitizer import Checks
@@ -49,15 +48,15 @@ class PtxFile:
     """Its methods raise NotEmulatedError for what cannot be run."""
 
     def __init__(self, data: bytes) -> None:
-        self._data, self._digest = data, hashlib.sha256(data).hexdigest()
+        self.data, self._digest = data, hashlib.sha256(data).hexdigest()
 
     @functools.cached_property
     def module(self) -> PtxModule:
-        return PtxModule(self._data)
+        return PtxModule(self.data)
 
     @property
     def image(self) -> Image | None:
-        return image_of_ptx(self._data)
+        return image_of_ptx(self.data)
 
     def compile(self, kernel: str, block: tuple[int, ...], checks: Checks) -> CompiledKernel:
         """The result serves every launch whose threads fall into warps as this block's do."""
@@ -80,11 +79,9 @@ class PtxFile:
         folder = kept_folder(cache_dir("kernels") / key, fill)
         return msgspec.msgpack.decode((folder / _TABLES).read_bytes(), type=CompiledKernel)
 
-    def foreign_instruction(self, kernel: str) -> tuple[Instruction, str] | None:
-        """One that its own target lacks, with the targets that have it."""
-        image, text = self.image, self.module.routine(kernel)
-        found = ((each, needed_by(each, image)) for each in text.instructions if image)
-        return next((each for each in found if each[1]), None)
+    def origin_of(self, line: int) -> tuple[str, tuple[SourceLine, ...]]:
+        """The routine that holds this line of the PTX, if any does, and the line's source lines."""
+        return self.module.origin_after(b"\n".join(self.data.split(b"\n", line)[:line]))
 
     def lend_lines(
         self, bare: Sequence[Located], kernel: str, tiling: Tiling, checks: Checks

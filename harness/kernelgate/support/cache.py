@@ -1,22 +1,24 @@
 """Keeps a costly result for as long as nothing that went into it has changed."""
 
+import contextlib
 import errno
 import functools
 import json
 import os
 import platform
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernelgate.errors import CannotCheckError
+from kernelgate.errors import CannotCheckError, InputError
 from kernelgate.support import disk, seals
-from kernelgate.support.files import digest, empty_dir, locked, remove, write_text
+from kernelgate.support.files import cache_dir, digest, empty_dir, locked, remove, write_text
 
 # A shell changes these by itself.
 _VOLATILE = ("_", "OLDPWD", "SHLVL")
 _SEAL_KEY = "contents"
+_REMEDY = "Delete it, or point KERNELGATE_CACHE at a writable folder."
 
 
 def stamp(name: str) -> list[int]:
@@ -100,6 +102,21 @@ def kept_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
         elif seal != kept:
             remember(file, _SEAL_KEY, seal)
     return folder
+
+
+@contextlib.contextmanager
+def using_the_cache() -> Iterator[None]:
+    """For work on behalf of a running command, where trouble with a file is never bad usage."""
+    try:
+        yield
+    except InputError as error:
+        raise CannotCheckError(str(error)) from error
+    except OSError as error:
+        remedy = disk.REMEDY if disk.is_full(error) else _REMEDY
+        raise CannotCheckError(
+            f"The cache {cache_dir()} cannot be used: {error.strerror}"
+            f"{f' ({error.filename})' if error.filename else ''}. {remedy}"
+        ) from error
 
 
 def _fill(folder: Path, fill: Callable[[Path], object]) -> None:

@@ -6,7 +6,7 @@ import re
 
 from kernelgate.emulator.errors import BadPtxError, LackingError, check_size
 from kernelgate.emulator.ptx.model import Routine, SourceLine, Variable
-from kernelgate.emulator.ptx.routines import HEADER, read_routine
+from kernelgate.emulator.ptx.routines import HEADER, Lines, last_lines, read_routine
 from kernelgate.emulator.ptx.syntax import NAME
 from kernelgate.emulator.ptx.variables import declared_names, read_variables
 
@@ -30,7 +30,7 @@ class PtxModule:
 
     def __init__(self, data: bytes) -> None:
         check_size("bytes of PTX", len(data), MAX_PTX_BYTES)
-        self._text = _COMMENT.sub(r"\1 ", data.rstrip(b"\0").decode(errors="replace")).rstrip()
+        self._text = _without_comments(data)
         self._files: dict[int, str] = {}
         self._heads: dict[str, str] = {}
         # Each routine's header, and where its body starts and ends.
@@ -74,6 +74,14 @@ class PtxModule:
     def signature(self, name: str) -> Routine:
         """With its body left out."""
         return read_routine(self._find(name)[0], "", {})
+
+    def origin_after(self, beginning: bytes) -> tuple[str, Lines]:
+        """The routine in which this beginning of the file ends, and the source lines there."""
+        at = len(_without_comments(beginning))
+        for name, (_, start, end) in self._routines.items():
+            if start <= at <= end + 1:
+                return name, last_lines(self._text[start:at], self._files)
+        return "", ()
 
     def _find(self, name: str) -> tuple[re.Match[str], int, int]:
         if not self.has_routine(name):
@@ -133,6 +141,10 @@ class PtxModule:
             raise LackingError(f"PTX {version[0]}")
         if self._heads.get("address_size") != "64":
             raise LackingError("addresses of 32 bits")
+
+
+def _without_comments(data: bytes) -> str:
+    return _COMMENT.sub(r"\1 ", data.rstrip(b"\0").decode(errors="replace")).rstrip()
 
 
 def _unescape(path: str) -> str:

@@ -56,6 +56,14 @@ def read_routine(header: re.Match[str], body: str, files: Mapping[int, str]) -> 
     )
 
 
+def last_lines(body: str, files: Mapping[int, str]) -> Lines:
+    """The source lines at the end of this part of a body. This reads no instruction."""
+    reader = _Body(files)
+    for text in re.findall(r"\.loc\s([^\n]*+)", body):
+        reader.locate(text)
+    return reader.last_given
+
+
 class _Body:
     """Operands are read last, since a label may be declared after its use."""
 
@@ -66,7 +74,7 @@ class _Body:
         self._variables: dict[str, Variable] = {}
         self._targets: dict[str, tuple[str, BraceScope]] = {}
         self._lines: Lines = ()
-        self._last_given: Lines = ()
+        self.last_given: Lines = ()
         self._lines_at: dict[tuple[str, ...], Lines] = {}
 
     def read(self, text: str) -> None:
@@ -87,13 +95,13 @@ class _Body:
                 scope.names.add(found["label"])
                 self._statements.append(Label(found["label"] + scope.suffix))
             elif found["loc"]:
-                self._locate(found["loc"])
+                self.locate(found["loc"])
             elif statement := (found["text"] or "").strip():
                 self._add(statement, scope)
 
     def _add(self, statement: str, scope: BraceScope) -> None:
         if statement[0] != ".":
-            self._statements.append((statement, scope, self._lines, self._last_given))
+            self._statements.append((statement, scope, self._lines, self.last_given))
         elif statement.startswith(".reg"):
             _declare_registers(statement, scope)
         elif statement.startswith(".branchtargets"):
@@ -111,7 +119,7 @@ class _Body:
         self._variables |= {each.name: each for each in unique}
         return unique
 
-    def _locate(self, text: str) -> None:
+    def locate(self, text: str) -> None:
         """`inlined_at` names an earlier `.loc`, which may have been inlined too."""
         places = re.findall(_PLACE, text[:2000])
         if not places:
@@ -119,7 +127,7 @@ class _Body:
         own, *callers = (self._line(*place[:2]) for place in places[:2])
         outer = self._lines_at.get(places[1], callers[0]) if callers else ()
         self._lines = self._lines_at[places[0]] = own + outer[-_DEEPEST_INLINING:]
-        self._last_given = self._lines or self._last_given
+        self.last_given = self._lines or self.last_given
 
     def _line(self, file: str, line: str) -> Lines:
         known = int(file) in self._files and int(line)

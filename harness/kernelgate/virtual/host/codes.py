@@ -1,6 +1,5 @@
 """Compiles each kernel that is launched, or says why it cannot be run."""
 
-import contextlib
 import functools
 import re
 import time
@@ -11,16 +10,18 @@ from pathlib import Path
 from msgspec.structs import replace as replace_fields
 
 from kernelgate.binary.bounds import cubin_parameters
-from kernelgate.binary.names import demangle, parameter_types
+from kernelgate.binary.names import demangle, parameter_types, shorten
 from kernelgate.emulator.codegen.program import Located
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.compiled import CompiledKernel, PtxFile
 from kernelgate.emulator.errors import NotEmulatedError
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.emulator.sanitizer import Checks
-from kernelgate.errors import InputError, KernelgateError
+from kernelgate.errors import CannotCheckError, CorruptError
+from kernelgate.support.cache import using_the_cache
 from kernelgate.virtual.guest.messages import CodeReply, Fate, VariableReply
 from kernelgate.virtual.guest.wire import Size
+from kernelgate.virtual.host.assembly import refuse_assembly
 from kernelgate.virtual.host.faults import Scene
 from kernelgate.virtual.host.modules import Function, Module
 from kernelgate.virtual.host.reasons import REASONS, Reason, no_ptx, other_arch
@@ -28,7 +29,6 @@ from kernelgate.virtual.host.rules import Error, Refusal
 from kernelgate.virtual.host.settings import read_settings
 from kernelgate.virtual.host.sources import find_ptx
 
-_FOREIGN = "unsupported-instruction"
 _POINTER_TO_CONST = re.compile(r"[^*]* const\*( restrict| const)*")
 
 
@@ -66,7 +66,9 @@ class Codes:
 
     def __post_init__(self) -> None:
         self.settings, self._ptx = read_settings(), functools.cache(_open_ptx)
+        self._refuse_assembly = functools.cache(refuse_assembly)
 
+    @using_the_cache()
     def id_of(self, module: Module, function: Function, block: tuple[int, ...]) -> int:
         key = module, function.name, Tiling.of(block)
         if key not in self._ids:
@@ -90,6 +92,10 @@ class Codes:
             # With neither, all memory would count as unknown.
             if self.emulation.is_on or parameters is None:
                 ptx, other = self._ptx(module)
+                # Under --fast, and for an image that is PTX, ptxas has not seen it.
+                is_unseen = not cubin and not other
+                if ptx and is_unseen and (refusal := self._refuse_assembly(ptx, module.loaded_image)):
+                    return _Code(parameters, refusal=refusal)
                 if ptx and parameters is None:
                     parameters = ptx.parameters(name)
             if not self.emulation.is_on:
@@ -103,15 +109,10 @@ class Codes:
             # Under another arch's macros, a struct may be another struct.
             if other and [s for _, s in ptx.parameters(name)] != [s for _, s in parameters or ()]:
                 return _Code(parameters, reason=no_ptx(function))
-            # Under --fast, and for an image that is PTX, ptxas has not seen it.
-            if not cubin and not other and (foreign := ptx.foreign_instruction(name)):
-                uses = f"uses {foreign[0].mnemonic}, which ptxas refuses for {ptx.image}"
-                reason = f"{uses}: it needs {foreign[1]}"
-                return _Code(parameters, refusal=Refusal(Error.InvalidPtx, _FOREIGN, reason))
             # What another arch's PTX does wrong is no finding, but what it writes is written.
             compiled = ptx.compile(name, block, self.settings.checks)
             return _Code(ptx.parameters(name), compiled, other)
-        except InputError as error:
+        except (NotEmulatedError, CorruptError) as error:
             return _Code(parameters, reason=Reason(str(error), "Run it on a real GPU."))
 
     def describe(self, number: int) -> CodeReply:
@@ -164,20 +165,26 @@ class Codes:
         self, module: Module, function: Function, tiling: Tiling, compiled: CompiledKernel
     ) -> list[Located]:
         own, ptx = compiled.instructions, self._ptx(module)[0]
-        if ptx and not compiled.block_lines:
-            with contextlib.suppress(KernelgateError):
+        if not ptx or compiled.block_lines:
+            return own
+        try:
+            with using_the_cache():
                 for twin in map(PtxFile, module.ptx_with_lines):
                     if twin.image == ptx.image:
                         return twin.lend_lines(own, function.name, tiling, self.settings.checks)
+        except CannotCheckError as error:
+            name = shorten(demangle(function.name))
+            raise CannotCheckError(f"A fault in {name} could not be located. {error}") from error
         return own
 
+    @using_the_cache()
     def variable(self, module: Module | None, name: str) -> VariableReply:
         try:
             ptx = self._ptx(module)[0] if module and self.emulation.is_on else None
             if not ptx or not ptx.module.has_variable(name):
                 return VariableReply(Error.SymbolNotFound if ptx else Error.NotSupported)
             found = ptx.variable(name)
-        except InputError:
+        except (NotEmulatedError, CorruptError):
             return VariableReply(Error.NotSupported)
         pointers = " ".join(f"{each.name} {each.offset} {each.addend}" for each in found.pointers)
         return VariableReply(0, Size(found.size), found.initial.hex(), pointers)

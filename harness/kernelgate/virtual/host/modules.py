@@ -48,6 +48,7 @@ class Module:
         triton_cache: str = "",
     ) -> None:
         self.library, self.triton_cache, self._built_ptx = library, triton_cache, built_ptx
+        self._target = target
         self._source = source = Source(data, f"device code in {library}")
         container = read_fatbin(source)
         self._entries = container.entries if container else ()
@@ -78,6 +79,12 @@ class Module:
     def ptx_image(self) -> bytes:
         """Where the target chooses PTX."""
         return next((t for t in self.built_ptx if image_of_ptx(t) == self.image), self.code)
+
+    @property
+    def loaded_image(self) -> Image:
+        """The cubin that the GPU runs: the chosen one, or what the driver makes of chosen PTX."""
+        assert self.image
+        return Image(self._target.arch, self.image.suffix) if self.image.ptx else self.image
 
     @cached_property
     def cubin(self) -> Elf | None:

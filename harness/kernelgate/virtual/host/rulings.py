@@ -9,7 +9,8 @@ from typing import NamedTuple
 from kernelgate.binary.names import demangle
 from kernelgate.cuda.error_names import error_name
 from kernelgate.cuda.targets import Target
-from kernelgate.errors import KernelgateError
+from kernelgate.errors import CorruptError
+from kernelgate.support.cache import using_the_cache
 from kernelgate.virtual.guest import messages
 from kernelgate.virtual.guest.messages import Decision, KernelState, Shape
 from kernelgate.virtual.host.codes import Codes
@@ -53,7 +54,7 @@ class Rulings:
     def __init__(self, target: Target, codes: Codes) -> None:
         self._target, self._codes = target, codes
         self._module_ids: dict[Hashable, int] = {}
-        # None for one that cannot be read.
+        # None for one that cannot be read. One whose loading has raised an error is absent.
         self._modules: dict[int, Module | None] = {}
         self._functions: list[tuple[Function, Module | None]] = []
         self._rulings: list[Ruling] = []
@@ -61,6 +62,7 @@ class Rulings:
     def __getitem__(self, number: int) -> Ruling:
         return self._rulings[number - 1]
 
+    @using_the_cache()
     def load_module(
         self, question: messages.LoadModule, data: bytes
     ) -> tuple[messages.ModuleReply, str]:
@@ -82,14 +84,15 @@ class Rulings:
         try:
             module = Module(data, question.library, self._target, built, question.triton_cache)
             _ = module.built_ptx
-        except KernelgateError as error:
+        except CorruptError as error:
             return None, f"device code that it cannot read ({error})"
         if module.is_opaque:
             return None, "LTO code, or an image of an unknown kind"
         return module, ""
 
+    @using_the_cache()
     def find_kernel(self, question: messages.FindKernel) -> messages.Number:
-        module, name = self._modules[question.module], question.name
+        module, name = self._modules.get(question.module), question.name
         function = module.function(name) if module else Function(name, "", None, ())
         self._functions.append((function, module))
         return messages.Number(0 if function.image else Error.SymbolNotFound, len(self._functions))
@@ -126,7 +129,7 @@ class Rulings:
         return messages.LaunchReply(decision, death, code, messages.Extent(*cluster))
 
     def get_variable(self, question: messages.GetVariable) -> messages.VariableReply:
-        return self._codes.variable(self._modules[question.module], question.name)
+        return self._codes.variable(self._modules.get(question.module), question.name)
 
     def _kernel(self, state: KernelState) -> LoadedKernel:
         return LoadedKernel(
