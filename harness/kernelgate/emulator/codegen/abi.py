@@ -15,9 +15,7 @@ MAX_THREADS = 1024
 WIDEST_ACCESS = 32
 MOST_ELEMENTS = 8
 # How many loads the sanitizer tells apart as the origins of a value.
-ORIGINS = 63
-# After a bit for each of those comes one for a value that has been through arithmetic.
-COMPUTED = ORIGINS
+ORIGINS = 64
 # The registers that fit in the scratch memory, and how far apart a cluster's shared memories lie.
 MOST_WORDS, RANK_STRIDE = 136, 2**24
 # Among the roots of addresses, the module's variables count from here on.
@@ -88,12 +86,20 @@ class Direction(IntEnum):
     RP = 2
 
 
+class Taints(ctypes.Structure):
+    _fields_ = (
+        ("bytes", c_uint8 * (WARP * MOST_ELEMENTS)),
+        ("computed", c_uint32 * MOST_ELEMENTS),
+    )
+
+
 class Scratch(ctypes.Structure):
     _fields_ = (
         ("data", c_uint8 * (WARP * WIDEST_ACCESS)),
         ("addresses", c_uint64 * WARP),
-        ("taints", c_uint8 * (WARP * MOST_ELEMENTS)),
         ("words", c_uint32 * (WARP * MOST_WORDS)),
+        ("rows", c_uint8 * (WARP * WIDEST_ACCESS)),
+        ("taints", Taints),
     )
 
 
@@ -131,7 +137,7 @@ class TensorMap(ctypes.Structure):
 
 def assertions() -> Iterator[str]:
     """Conditions in C."""
-    for record in (Scratch, Specials, KnownRange, Warp, TensorMap):
+    for record in (Taints, Scratch, Specials, KnownRange, Warp, TensorMap):
         for name, *_ in record._fields_:
             yield f"offsetof({record.__name__}, {name}) == {getattr(record, name).offset}"
     yield f"sizeof(KnownRange) == {ctypes.sizeof(KnownRange)}"

@@ -17,6 +17,7 @@ from kernelgate.emulator.codegen.registers import Held
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.errors import LackingError
 from kernelgate.emulator.ptx.model import Address, Named, Operand
+from kernelgate.emulator.sanitizer.taints import Taint
 from kernelgate.emulator.sanitizer.watch import AccessWatch
 
 _SPACES = {
@@ -134,16 +135,21 @@ class Access:
         self._span, self._mask = self._size * self._count, self._mask.like(lanes)
         self._is_parameter = False
 
-    def taints(self) -> list[Value | None]:
+    def taints(self) -> list[Taint | None]:
         """Of each element that `load` is about to give."""
         self.watch.check_address(self._mask)
         if not (self.watch.is_on or self.watch.is_on_the_stack):
             return [None] * self._count
         start = self._call("kg_watch_load" if self.watch.is_on else "kg_watch_stack_load", "ptr")
+        computed = start + abi.Taints.computed.offset
         if affine.is_uniform(self._address.form):
             start += self._mask.intrinsic("cttz", flag=True)
         lanes = 1 if affine.is_uniform(self._address.form) else WARP
-        return [(start + at * WARP).load("u8", lanes) for at in range(self._count)]
+        loaded = [
+            Taint((start + at * WARP).load("u8", lanes), (computed + 4 * at).load("u32"))
+            for at in range(self._count)
+        ]
+        return self.watch.with_address(loaded)
 
     def load(self, volatile: bool = False) -> list[Value]:
         kind, size, ir = f"u{self._size * 8}", self._size, self._ir
@@ -170,7 +176,7 @@ class Access:
             return [span]
         return [span.permuted([(offset - self._low) // size for offset in self._offsets])]
 
-    def store(self, values: Sequence[Value], taints: Sequence[Value | None]) -> None:
+    def store(self, values: Sequence[Value], taints: Sequence[Taint | None]) -> None:
         self.watch.prepare_store(taints, self._mask)
         if self.watch.is_on_the_stack:
             self._call("kg_watch_stack_store", "void")
@@ -196,7 +202,7 @@ class Access:
         target.watch.prepare_copy(self._mask)
         target._call("kg_put_rows", "void")
 
-    def prepare_atomic(self, taints: Sequence[Value | None], replaces: bool) -> Value:
+    def prepare_atomic(self, taints: Sequence[Taint | None], replaces: bool) -> Value:
         """Returns where the runtime has put each active lane's address."""
         self.watch.prepare_store(taints, self._mask)
         if not self.watch.is_on:

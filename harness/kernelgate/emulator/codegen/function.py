@@ -15,17 +15,17 @@ from kernelgate.emulator.codegen.registers import RegisterFile, Symbols
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Instruction
+from kernelgate.emulator.sanitizer.branches import SEES_OTHER_THREADS, Branches
+from kernelgate.emulator.sanitizer.joins import Joins
 from kernelgate.emulator.sanitizer.plan import AccessPlan
 from kernelgate.emulator.sanitizer.spreading import spread
 from kernelgate.emulator.sanitizer.taints import Taints
-
-_SEES_OTHER_THREADS = {"volatile", "acquire", "relaxed", "mmio", "cv", "cg"}
 
 
 def may_poll(instruction: Instruction) -> bool:
     """Whether a loop with this in it could be waiting for a thread of another block."""
     if instruction.opcode == "ld":
-        return not _SEES_OTHER_THREADS.isdisjoint(instruction.modifiers)
+        return not SEES_OTHER_THREADS.isdisjoint(instruction.modifiers)
     if {"proxy", "mbarrier_init"} & set(instruction.modifiers):
         return False
     return instruction.opcode in ("atom", "nanosleep", "membar", "fence")
@@ -43,13 +43,15 @@ class FunctionWriter:
         self._divergence = Divergence(self._blocks, self.symbols.form)
         self.registers = RegisterFile(self.ir, self._divergence)
         self.plan = AccessPlan(layout, self.symbols, self._blocks, tables.checks)
-        watched = [i for each in self._blocks for i in each.instructions if self.plan.watches]
-        self.taints = Taints(self.ir, tables, watched, self._divergence, self.plan)
+        watched = self._blocks if self.plan.watches else []
+        branches = Branches(layout, name, self._blocks)
+        self.taints = Taints(self.ir, tables, watched, self._divergence, self.plan, branches)
         self.block, self.read = self._blocks[0], self._divergence.read
         self._has_parted = False
         self.bare_nans = bare_nans(list(self._routine.instructions))
         self.warp, self.mask = Value(self.ir, "%warp", "ptr"), Value(self.ir, "%mask", "u32")
         self.frame = Value(self.ir, "%frame", "u32")
+        self._joins = Joins(self.ir, self.taints, self.warp, self.frame)
         # For each block: the lanes that wait at it. It means something only in a frontier.
         self._waiting = [Slot(self.ir, "u32") for _ in self._blocks]
         self._frontier: set[int] = set()
@@ -69,6 +71,7 @@ class FunctionWriter:
         self.mask, self._frontier = self._waiting[block.number].get(), facts.frontier
         self.block, self._has_parted = block, False
         self._note_covered(block)
+        self._joins.enter(block, self.mask)
         for instruction in block.instructions:
             step = Step(instruction, self, self._divergence.results[instruction])
             form_of(instruction).translate(step)
@@ -77,8 +80,7 @@ class FunctionWriter:
         if block.loop:
             self._end_iteration(block.loop)
         taken = self.registers.get(block.condition).whole if block.condition else None
-        if block.branch:
-            self.taints.forbid(block.condition, abi.Use.BRANCH, block.branch, self.warp, self.mask)
+        self._joins.leave(block, self.mask)
         self.registers.keep(facts, self.mask)
         self.taints.keep(facts, self.mask)
         if taken is None or block.condition is None:

@@ -25,7 +25,7 @@ from kernelgate.emulator.ptx.model import (
 )
 from kernelgate.emulator.ptx.numbers import bits_of
 from kernelgate.emulator.sanitizer.plan import AccessPlan
-from kernelgate.emulator.sanitizer.taints import Taints
+from kernelgate.emulator.sanitizer.taints import Taint, Taints
 
 UNSIGNED, SIGNED, BITS = ({f"{kind}{bits}" for bits in (16, 32, 64)} for kind in "usb")
 INTEGERS = UNSIGNED | SIGNED
@@ -74,14 +74,14 @@ class Step:
         self._unread = set(range(len(instruction.operands)))
         self._narrow: Value | None = None
         self._writes: list[tuple[Register, Held]] = []
-        self._taints: dict[str, Value | None] = {}
+        self._taints: dict[str, tuple[Value | None, Value | None]] = {}
 
     def finish(self) -> None:
         if self._modifiers or self._unread:
             raise self.lacking()
         for register, held in self._writes:
             self.function.registers.set(register, held)
-            self.function.taints.set(register, self._taints.get(register.name))
+            self.function.taints.set(register, *self._taints.get(register.name, (None, None)))
 
     def lacking(self) -> NotEmulatedError:
         return LackingError(self.instruction.mnemonic)
@@ -199,10 +199,21 @@ class Step:
     def taint(self, which: int | Operand) -> Value | None:
         return self.function.taints.get(self.operand(which))
 
-    def set_taint(self, taint: Value | None, which: int | Operand = 0) -> None:
+    def computed(self, which: int | Operand) -> Value:
+        """The lanes in which the operand is no plain copy, if it is tainted."""
+        return self.function.taints.computed(self.operand(which))
+
+    def stored_taint(self, which: int | Operand) -> Taint | None:
+        taint = self.taint(which)
+        return None if taint is None else Taint(taint, self.computed(which))
+
+    def set_taint(
+        self, taint: Value | None, which: int | Operand = 0, computed: Value | None = None
+    ) -> None:
+        """With no `computed`, the value counts as computed in all lanes."""
         for register in leaves(self.operand(which)):
             if isinstance(register, Register):
-                self._taints[register.name] = taint
+                self._taints[register.name] = taint, computed
 
     @property
     def has_set_taints(self) -> bool:

@@ -58,12 +58,16 @@ typedef struct {
   Region known;
   Storage storage;
   uint8_t *footprint;
+  /* Whether it has read any byte that nothing has written. */
+  bool has_unwritten;
 } Stretch;
 
 /* The bytes that a copy spans in shared memory, and those that its mbarrier counts. With a swizzle,
    `width` of each row's bytes are used. */
 typedef struct {
   uint32_t size, counted, swizzle, atom, width;
+  /* The sanitizer's mark for each byte, before the swizzle. NULL if all are written. */
+  const uint8_t *marks;
 } Cargo;
 
 INLINE uint32_t swizzled(uint32_t address, uint32_t swizzle, uint32_t atom) {

@@ -116,6 +116,7 @@ void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo) 
       barrier.block =
           block_of_rank(by, how->is_paired ? (rank & ~1) | (named.block->rank & 1) : rank);
     if (by->warp->worker->run->is_watched) write_asynchronously(by, to, size, barrier);
+    if (cargo.marks) store_shared_marks(to, cargo);
     if (cargo.swizzle) {
       put_swizzled(to, bytes, cargo);
     } else {
@@ -134,12 +135,30 @@ uint32_t watch_source(const Issuer *by, Place from, uint32_t size, uint32_t kind
 }
 
 /* The source of a copy within a cluster is being read until the receiver's phase completes. */
-static const char *send_from(const Issuer *by, uint64_t address, uint32_t size) {
+static void send(const Issuer *by, const Bulk *how, uint64_t address, uint32_t size) {
   Place from = place_of(by, address, size, PIECE);
   uint32_t reader = watch_source(by, from, size, PENDING_SEND);
   if (reader)
     end_at_mbarrier(by, place_of(by, operand(by, BULK_BARRIER), 8, 8), PENDING_SEND, reader);
-  return memory_at(from);
+  Cargo cargo = {.size = size, .counted = size, .marks = load_shared_marks(by, from, size)};
+  deliver(by, how, memory_at(from), cargo);
+}
+
+static void load(const Issuer *by, const Bulk *how, uint64_t address, uint32_t size) {
+  Stretch stretch = {by, address, .writes = false};
+  const char *from = reach(&stretch, address, size);
+  uint8_t *marks = stretch.has_unwritten ? new_marks(by->warp, size) : NULL;
+  if (marks) load_global_marks(&stretch, address, size, marks);
+  deliver(by, how, from, (Cargo){.size = size, .counted = size, .marks = marks});
+}
+
+static void store(const Issuer *by, const Bulk *how, uint64_t address, uint32_t size) {
+  Stretch stretch = {by, address, .writes = true};
+  Place from = place_of(by, operand(by, BULK_SHARED), size, PIECE);
+  watch_source(by, from, size, PENDING_STORE);
+  reduce_into(by, reach(&stretch, address, size), memory_at(from), size, how->reduction, how->type);
+  const uint8_t *marks = load_shared_marks(by, from, size);
+  if (marks) store_global_marks(&stretch, address, size, marks, how->reduction);
 }
 
 EXPORTED void kg_bulk_copy(Warp *warp, uint32_t mask, uint32_t number, const Bulk *how) {
@@ -150,17 +169,7 @@ EXPORTED void kg_bulk_copy(Warp *warp, uint32_t mask, uint32_t number, const Bul
       FAIL(by, ENDING_MISALIGNED_ADDRESS,
            "copies %u bytes at 0x%" PRIx64 ", and both must be multiples of 16", size, other);
     }
-    Stretch stretch = {by, other, .writes = how->stores};
-    if (how->stores) {
-      Place from = place_of(by, operand(by, BULK_SHARED), size, PIECE);
-      watch_source(by, from, size, PENDING_STORE);
-      reduce_into(by, reach(&stretch, other, size), memory_at(from), size, how->reduction,
-                  how->type);
-    } else {
-      const char *from =
-          how->is_within_shared ? send_from(by, other, size) : reach(&stretch, other, size);
-      deliver(by, how, from, (Cargo){.size = size, .counted = size});
-    }
+    (how->stores ? store : how->is_within_shared ? send : load)(by, how, other, size);
   }
 }
 

@@ -48,6 +48,12 @@ typedef struct {
   uint8_t last_axis, type, interleave, swizzle, fills_nans, is_im2col, spare[14];
 } TensorMap;
 
+struct Fault;
+
+/* Returns a storage's bitmap of written bytes, in which the launch may then clear bits, or NULL if
+   there is no memory for one. `copy` says who first stores unwritten bytes there, with no deed. */
+typedef uint8_t *Unwrite(void *context, Region storage, const struct Fault *copy);
+
 /* A tensor's storage, or an allocation. In each bitmap, bit n stands for the byte that lies n past
    its start, rounded down to a multiple of 32. */
 typedef struct {
@@ -56,6 +62,8 @@ typedef struct {
   uint8_t *written;
   /* It is the device's memory, and nothing holds it now. */
   bool is_vacant;
+  /* NULL if it may be written unseen. A copy of unwritten bytes to there counts as written. */
+  Unwrite *unwrite;
 } Storage;
 
 /* What the sanitizer asks of the caller. Each takes the Grid's context. */
@@ -119,7 +127,7 @@ typedef struct {
   uint32_t instruction, block[3], thread[3];
 } Actor;
 
-typedef struct {
+typedef struct Fault {
   uint32_t kind;
   /* `other` is the second side of a race, or where an unwritten value was used. */
   Actor actor, other;

@@ -221,8 +221,8 @@ EXPORTED void kg_fetch_rows(ACCESS) {
     }
   }
   bool is_clean = !whole || !access->is_watched ||
-                  kg_watch_load(warp, access, first, narrow, whole) != scratch->taints;
-  if (is_clean) memset(scratch->taints, 0, sizeof scratch->taints);
+                  kg_watch_load(warp, access, first, narrow, whole) != &scratch->taints;
+  if (is_clean) scratch->taints = NO_TAINTS;
   const uint64_t *addresses = whole ? resolve(warp, access, first, narrow, whole, false) : NULL;
   EACH_LANE(lane, whole) {
     const void *from = (const void *)addresses[lane];

@@ -115,16 +115,35 @@ static void load_row(Box *box, uint32_t number, char *out) {
   if (type == TYPE_TF32 || type == TYPE_TF32_FTZ) round_to_tf32((uint32_t *)out, row.count);
 }
 
-static void store_row(Box *box, uint32_t number, Place from, char *plain) {
+/* Narrow elements that are padded on their way count as written. */
+static const uint8_t *load_marks(Box *box) {
+  uint32_t bits = SIZES[box->map.type][0];
+  if (!box->stretch.has_unwritten || bits != SIZES[box->map.type][1]) return NULL;
+  uint8_t *marks = new_marks(box->by->warp, box->rows * box->pitch);
+  for (uint32_t number = 0; number < box->rows; number++) {
+    Row row = row_of(box, number);
+    load_global_marks(&box->stretch, (uintptr_t)row.start, row.count * bits / 8,
+                      marks + number * box->pitch + row.before * bits / 8);
+  }
+  return marks;
+}
+
+/* `marks` are those of the box in shared memory, or NULL. */
+static void store_row(Box *box, uint32_t number, Place from, const uint8_t *marks, char *plain) {
   Row row = row_of(box, number);
   uint32_t bits = SIZES[box->map.type][0];
   if (bits != SIZES[box->map.type][1]) give_up(box->by->warp, ENDING_LACKING);
+  uint32_t used = row.count * bits / 8;
   for (uint32_t at = 0; at < box->width; at += PIECE) {
     uint32_t address = swizzled(from.offset + number * box->pitch + at, box->swizzle, box->atom);
     memcpy(plain + at, from.block->memory + address, PIECE);
+    if (marks && at < used)
+      store_global_marks(&box->stretch, (uintptr_t)row.start + at,
+                         used - at < PIECE ? used - at : PIECE, marks + (address - from.offset),
+                         box->how->reduction);
   }
   /* A GPU writes whole pieces, also where the tensor's row ends within one. */
-  uint32_t size = (row.count * bits / 8 + PIECE - 1) / PIECE * PIECE;
+  uint32_t size = (used + PIECE - 1) / PIECE * PIECE;
   if (size) reduce_into(box->by, row.start, plain, size, box->how->reduction, box->map.type);
 }
 
@@ -144,11 +163,13 @@ EXPORTED void kg_tensor_copy(Warp *warp, uint32_t mask, uint32_t number, const B
     if (how->stores) {
       Place from = place_of(by, operand(by, BULK_SHARED), size, 128);
       watch_source(by, from, size, PENDING_STORE);
-      for (uint32_t row = 0; row < box.rows; row++) store_row(&box, row, from, staged);
+      const uint8_t *marks = load_shared_marks(by, from, size);
+      for (uint32_t row = 0; row < box.rows; row++) store_row(&box, row, from, marks, staged);
     } else {
       for (uint32_t row = 0; row < box.rows; row++) load_row(&box, row, staged + row * box.pitch);
       uint32_t counted = box.rows * box.map.box[0] * bits / 8;
-      deliver(by, how, staged, (Cargo){size, counted, box.swizzle, box.atom, box.width});
+      deliver(by, how, staged,
+              (Cargo){size, counted, box.swizzle, box.atom, box.width, load_marks(&box)});
     }
   }
 }

@@ -12,8 +12,8 @@
   for (uint32_t left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1); left_ &= left_ - 1)
 
 enum { WARP = 32, MAX_THREADS = 1024, WIDEST_ACCESS = 32, MOST_ELEMENTS = 8 };
-/* The bits of an access's `sources`: one for each origin, and then a flag. */
-enum { ORIGINS = 63, COMPUTED = ORIGINS };
+/* The bits of an access's `sources`. */
+enum { ORIGINS = 64 };
 enum { MOST_WORDS = 136, RANK_STRIDE = 1 << 24 };
 enum { SPACE_GLOBAL, SPACE_SHARED, SPACE_LOCAL };
 enum { WRAPPING_NONE, WRAPPING_UNSIGNED, WRAPPING_SIGNED };
@@ -60,12 +60,17 @@ enum { SHAPE_32X32B, SHAPE_16X64B, SHAPE_16X128B, SHAPE_16X256B, SHAPE_16X32BX2 
 enum { KIND_F16, KIND_TF32, KIND_F8F6F4, KIND_I8, KIND_F4 };
 enum { DIRECTION_RZ, DIRECTION_RM, DIRECTION_RP };
 
+typedef struct {
+  /* For each element and lane, one bit for each byte that nothing has written. */
+  uint8_t bytes[MOST_ELEMENTS][WARP];
+  /* For each element, the lanes in which such bytes are no plain copy. */
+  uint32_t computed[MOST_ELEMENTS];
+} Taints;
+
 /* Vectors pass through here. `data` holds one element for each lane, then the next for each. */
 typedef struct {
   _Alignas(64) uint8_t data[WARP * WIDEST_ACCESS];
   uint64_t addresses[WARP];
-  /* For each element and lane, one bit for each byte that nothing has written. */
-  uint8_t taints[MOST_ELEMENTS][WARP];
   /* For an instruction with many registers, and for one that each thread makes by itself. */
   union {
     uint32_t words[MOST_WORDS][WARP];
@@ -73,6 +78,7 @@ typedef struct {
   };
   /* The same as `data`, with each lane's elements side by side, as they are in memory. */
   uint8_t rows[WARP * WIDEST_ACCESS];
+  Taints taints;
 } Scratch;
 
 /* The special registers that a block's threads share. */

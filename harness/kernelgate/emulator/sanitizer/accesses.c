@@ -72,17 +72,17 @@ INLINE uint32_t begin_visit(Visit *visit, ACCESS, const char *start, bool writes
   return 0;
 }
 
-INLINE bool add_taints(const Visit *visit, uint32_t lanes, const Actor *writer, bool has_some) {
+INLINE bool add_taints(const Visit *visit, uint32_t lanes, const Cell *writers, bool has_some) {
   if (!lanes) return has_some;
-  if (!has_some) memset(visit->warp->scratch->taints, 0, sizeof NO_TAINTS);
-  taint_lanes(visit, lanes, writer);
-  note_origin(visit, lanes, writer);
+  if (!has_some) visit->warp->scratch->taints = NO_TAINTS;
+  taint_lanes(visit, lanes, writers);
+  note_origin(visit, lanes, writers);
   return true;
 }
 
-static __attribute__((noinline)) const void *visit_load(ACCESS, const char *start) {
+static __attribute__((noinline)) const Taints *visit_load(ACCESS, const char *start) {
   Visit visit;
-  Actor writer;
+  Cell writers[WARP];
   bool is_tainted = false;
   uint32_t left = begin_visit(&visit, PASSED, start, false);
   for (;; mask = left, left = take_part(&visit, left, false)) {
@@ -91,17 +91,17 @@ static __attribute__((noinline)) const void *visit_load(ACCESS, const char *star
       if (visit.shadow->written)
         is_tainted = add_taints(&visit, unwritten_lanes(&visit), NULL, is_tainted);
       if (visit.shadow->writers && access->strength != STRENGTH_SIGNAL)
-        is_tainted = add_taints(&visit, check_read(&visit, &writer), &writer, is_tainted);
+        is_tainted = add_taints(&visit, check_read(&visit, writers), writers, is_tainted);
     } else {
       is_tainted = load_stack_taints(warp, access, mask & ~left, is_tainted);
     }
-    if (!left) return is_tainted ? warp->scratch->taints : NO_TAINTS;
+    if (!left) return is_tainted ? &warp->scratch->taints : &NO_TAINTS;
   }
 }
 
 /* Before the load. Returns the taints of its result. Most loads read a run of an input, which is
    wholly written and has no cells, so there is only the footprint to note. */
-EXPORTED const void *kg_watch_load(ACCESS) {
+EXPORTED const Taints *kg_watch_load(ACCESS) {
   const char *start = whole_warp(warp, access, first, narrow);
   const Spot *spot = &warp->worker->watch->spots[access->slot];
   const Shadow *shadow = spot->shadow;
@@ -110,7 +110,7 @@ EXPORTED const void *kg_watch_load(ACCESS) {
       !holds(shadow->region, (uintptr_t)start, access->span))
     return visit_load(PASSED, start);
   if (spot->footprint) set_run(spot->footprint, (uintptr_t)start - shadow->base, access->size);
-  return NO_TAINTS;
+  return &NO_TAINTS;
 }
 
 INLINE char *address_of(const Visit *visit, uint32_t lane) {

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-from kernelgate.emulator.codegen.abi import Strength
+from kernelgate.emulator.codegen.abi import FIRST_VARIABLE, Strength
 from kernelgate.emulator.codegen.affine import ones
 from kernelgate.emulator.codegen.flow import BasicBlock
 from kernelgate.emulator.codegen.forms import inputs_of, outputs_of
@@ -28,6 +28,8 @@ ANYWHERE = 0, ones(32)
 _ATOMIC = {"relaxed", "acquire", "release", "mmio"}
 _WAITS = ("bar", "barrier", "shfl", "vote", "match", "redux")
 _MOST_BYPASSED = 32
+# How the names of the tables of CUDA's maths library start.
+_LIBDEVICE = "__cudart_"
 
 
 class AccessPlan:
@@ -71,6 +73,27 @@ class AccessPlan:
             bases = (each.base for each in load.operands if isinstance(each, Address))
             return not any(base and base.name in self._symbols.frame.offsets for base in bases)
         return "const" in load.modifiers
+
+    def is_a_lookup_of_libdevice(self, access: Instruction) -> bool:
+        """`sin` and `cos` index tables and a local array by their argument, within their bounds."""
+        if not self._roots or not self._libdevice_tables or access.opcode not in ("ld", "st"):
+            return False
+        if "local" in access.modifiers:
+            return self._names_libdevice_tables
+        bases = [each.base for each in access.operands if isinstance(each, Address)]
+        found = self._roots.of(bases[0]).only(int) if bases else None
+        return found is not None and found.roots <= set(self._libdevice_tables.values())
+
+    @cached_property
+    def _libdevice_tables(self) -> dict[str, int]:
+        """The root that stands for each."""
+        roots = enumerate(self._layout.globals, FIRST_VARIABLE)
+        return {name: root for root, name in roots if name.startswith(_LIBDEVICE)}
+
+    @cached_property
+    def _names_libdevice_tables(self) -> bool:
+        named = (each.name for instruction in self._instructions for each in inputs_of(instruction))
+        return not self._libdevice_tables.keys().isdisjoint(named)
 
     def strength(self, instruction: Instruction) -> Strength:
         modifiers = set(instruction.modifiers)

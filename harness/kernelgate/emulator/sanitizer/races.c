@@ -109,10 +109,9 @@ static uint32_t meet_rivals(const Visit *visit, const Cell *cells, bool both_wri
   return marked;
 }
 
-static Actor actor_in(const Visit *visit, const Rival *rival) {
-  const Event *event = rival->event;
-  uint32_t thread = event->warp * WARP + lane_in(rival->cell);
-  return actor_of(visit->warp->worker->run, event->block, thread, event->instruction);
+Actor actor_in(const Run *run, const Shadow *shadow, Cell cell) {
+  const Event *event = &shadow->history->events[(cell >> EVENT_SHIFT) - shadow->history->floor];
+  return actor_of(run, event->block, event->warp * WARP + lane_in(cell), event->instruction);
 }
 
 void word_race(Fault *fault, const char *what, bool writes, const Event *other) {
@@ -136,7 +135,7 @@ static bool report(const Visit *visit, const Rival *rival, bool writes) {
   if (!is_news(run, ENDING_RACE, access->number)) return false;
   Fault fault = fault_of(visit->warp, 1u << rival->lane, access->number, ENDING_RACE, "");
   word_race(&fault, "{access}", writes, rival->event);
-  fault.other = actor_in(visit, rival);
+  fault.other = actor_in(run, visit->shadow, rival->cell);
   locate_fault(&fault, run, access, visit->shadow, offset_of(visit, rival->lane));
   add_finding(run, &fault);
   return false;
@@ -148,7 +147,7 @@ static bool is_within_block(const Visit *visit, const Rival *rival) {
   return !visit->shadow->is_shared && rival->event->block == (uint32_t)visit->warp->block->number;
 }
 
-static bool read_after_write(const Visit *visit, const Rival *rival, const void *writer) {
+static bool read_after_write(const Visit *visit, const Rival *rival, const void *writers) {
   const Event *event = rival->event;
   bool is_own_warp = precedes_lane(visit->warp, event, 0, 0);
   /* The reader may have been one of those that stored it. */
@@ -156,7 +155,7 @@ static bool read_after_write(const Visit *visit, const Rival *rival, const void 
       (!is_own_warp || event->lanes >> rival->lane & 1))
     return false;
   if (!is_within_block(visit, rival)) return report(visit, rival, false);
-  *(Actor *)writer = actor_in(visit, rival);
+  ((Cell *)writers)[rival->lane] = rival->cell;
   return true;
 }
 
@@ -209,11 +208,11 @@ INLINE void fill(const Visit *visit, Cell *cells, uint32_t lanes, Cell cell, Cel
   }
 }
 
-uint32_t check_read(const Visit *visit, Actor *writer) {
+uint32_t check_read(const Visit *visit, Cell writers[WARP]) {
   Shadow *shadow = visit->shadow;
   uint32_t doubtful = 0;
   if (may_have_rivals(visit, shadow->writers, 0))
-    doubtful = meet_rivals(visit, shadow->writers, false, read_after_write, writer);
+    doubtful = meet_rivals(visit, shadow->writers, false, read_after_write, writers);
   Cell cell = event_of(visit, false);
   if (!shadow->has_readers) shadow->has_readers = true;
   const History *past = shadow->history;

@@ -11,6 +11,18 @@ static void set_range(uint8_t *bits, uint64_t from, uint64_t to) {
   memset(bits + from / 8, 0xFF, (to - from) / 8);
 }
 
+bool are_all(bool set, const uint8_t *bits, uint64_t from, uint64_t to) {
+  for (; from < to && from % 8; from++) {
+    if ((bits[from / 8] >> from % 8 & 1) != set) return false;
+  }
+  for (; from < to && to % 8; to--) {
+    if ((bits[(to - 1) / 8] >> (to - 1) % 8 & 1) != set) return false;
+  }
+  const uint8_t *first = bits + from / 8;
+  return from == to ||
+         (*first == (set ? 0xFF : 0) && !memcmp(first, first + 1, (to - from) / 8 - 1));
+}
+
 void mark_shared(Place place, uint32_t size) {
   set_range(place.block->watch->shadow.written, place.offset, place.offset + size);
 }
@@ -36,7 +48,12 @@ void watch_stretch(Stretch *stretch, uint64_t address, uint64_t size) {
   }
   uint64_t offset = address - (storage.region.start & -(uint64_t)WIDEST_ACCESS);
   if (stretch->footprint) set_range(stretch->footprint, offset, offset + size);
-  if (stretch->writes && storage.written) set_range(storage.written, offset, offset + size);
+  if (!storage.written) return;
+  if (stretch->writes) {
+    set_range(storage.written, offset, offset + size);
+  } else {
+    stretch->has_unwritten |= !are_all(true, storage.written, offset, offset + size);
+  }
 }
 
 static __attribute__((noinline)) void look_closer(Warp *warp, const Event *own, Cell cell,

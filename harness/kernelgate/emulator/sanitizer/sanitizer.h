@@ -38,10 +38,15 @@ typedef struct {
   /* The address of the first bit of `written`, and of the first cell. */
   uint64_t base;
   uint8_t *written;
+  /* In shared memory: which of the unwritten bytes hold something computed from such bytes. */
+  uint8_t *computed;
+  /* In global memory: the Storage's, and whether the launch has called it. */
+  Unwrite *unwrite;
+  atomic_bool holds_copies;
   /* One of each for 2^grain bytes. NULL until the launch may write here. */
   Cell *_Atomic writers, *first_readers, *last_readers;
   uint32_t grain;
-  bool is_shared, has_readers;
+  bool is_shared, has_readers, has_computed;
   const History *history;
 } Shadow;
 
@@ -78,14 +83,14 @@ INLINE uint64_t offset_of(const Visit *visit, uint32_t lane) {
 typedef struct {
   uint64_t stamp, block;
   uint32_t warp, lanes;
-  const Access *access;
+  /* These three are as in the load's Access. */
+  uint32_t number, size;
+  const Root *roots;
   const Shadow *shadow;
   uint64_t offsets[WARP];
-  /* For values that another thread of the block has written, with no order: that thread. */
+  /* For values that other threads of the block have written, with no order: each lane's writer. */
   bool is_race;
-  Actor writer;
-  /* In shared memory, if each lane's first byte was written. The rest may be a struct's padding. */
-  bool may_be_padding;
+  Cell writers[WARP];
 } Origin;
 
 /* A warp's accesses before `of[warp]` are ordered before what its holder does next. So are those
@@ -163,6 +168,9 @@ typedef struct WorkerWatch {
   uint32_t next_event, last_event;
   uint64_t stamp;
   Origin origins[ORIGINS];
+  /* For `bulk_taints.c`. */
+  uint8_t *marks;
+  size_t mark_room;
   /* An event that is known to come before the asynchronous access in hand. */
   uint32_t harmless;
   /* For `hangs.c`. */
@@ -180,6 +188,8 @@ typedef struct RunWatch {
   /* For `bounds.c`: a bit for each parameter that has led into its own storage. */
   uint64_t followed;
   Fault doubted;
+  /* For `carrying.c`. */
+  struct Overwritten *overwritten;
   /* For `hangs.c`. */
   uint32_t last_window, working, stuck;
   bool is_confirming, has_company;
@@ -192,6 +202,8 @@ INLINE WarpWatch *watch_of(const Warp *warp) { return &warp->block->watch->warps
 /* watches.c. Those that return false are out of memory. */
 bool begin_watch(Run *run);
 void end_watch(Run *run);
+/* Memory that has to grow comes back as zeros, or NULL. */
+void *with_room(void *memory, size_t *room, size_t size);
 bool watch_worker(Worker *worker);
 void release_worker(Worker *worker);
 bool watch_block(const Run *run, Block *block);
@@ -221,12 +233,14 @@ uint32_t next_shared(Warp *warp, BlockWatch *watch);
 Cell event_of(const Visit *visit, bool writes);
 
 /* accesses.c. `start` is what whole_warp gave. */
-const void *kg_watch_load(ACCESS);
+const Taints *kg_watch_load(ACCESS);
 void store_watched(ACCESS, char *start, const uint8_t *rows);
 
 /* races.c. `rows` has the values of a store, and is NULL for an atomic. */
-/* Returns the lanes whose values are a race only if they are used, and one of their writers. */
-uint32_t check_read(const Visit *visit, Actor *writer);
+/* Returns the lanes whose values are a race only if they are used, and gives each one's writer. */
+uint32_t check_read(const Visit *visit, Cell writers[WARP]);
+/* The thread that a cell of this memory names. */
+Actor actor_in(const Run *run, const Shadow *shadow, Cell cell);
 /* Returns the lanes that store what another thread has stored there. */
 uint32_t check_write(const Visit *visit, const uint8_t *rows);
 void record_write(const Visit *visit, const uint8_t *rows, uint32_t agreeing);
@@ -254,7 +268,7 @@ void note_visitor(Warp *warp, const Shadow *shared, const Event *event);
 void check_last_visitor(Block *block);
 
 /* unwritten.c. Taints are those of the Scratch. */
-extern const uint8_t NO_TAINTS[MOST_ELEMENTS][WARP];
+extern const Taints NO_TAINTS;
 /* For a whole warp's adjacent accesses of `size` bytes each, from a multiple of 8. One loop of
    4-byte stores would do, but it makes all checks about 4% slower. */
 INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
@@ -268,13 +282,41 @@ INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
 void set_bits(const Visit *visit, uint8_t *bits, bool atomically);
 /* The lanes that read a byte which nothing has written. */
 uint32_t unwritten_lanes(const Visit *visit);
-void taint_lanes(const Visit *visit, uint32_t lanes, bool wholly);
-/* With a `writer`, it is a race. */
-void note_origin(const Visit *visit, uint32_t lanes, const Actor *writer);
+/* A racing value is tainted whole, and counts as computed, so that not even a copy may keep it. */
+void taint_lanes(const Visit *visit, uint32_t lanes, bool is_race);
 /* Those of `mask` whose values are about to be stored with a taint. */
 uint32_t tainted_lanes(const Warp *warp, const Access *access, uint32_t mask);
 void store_taints(const Visit *visit);
+/* `bytes` and `computed` have a bit for each byte of an aligned access at that offset. */
+void mark_unwritten(Shadow *shadow, uint64_t offset, uint32_t bytes, uint32_t computed);
+
+/* origins.c. `sources` is as in an Access. */
+/* With `writers`, it is a race. */
+void note_origin(const Visit *visit, uint32_t lanes, const Cell *writers);
+/* For a bulk copy that reads the unwritten byte at this offset. */
+void note_bulk_origin(const Issuer *by, const Shadow *shadow, uint64_t offset);
+/* With no deed. Its actor is the load that the value came from, and `other` is this instruction. */
+Fault trace_value(Warp *warp, uint32_t lanes, uint32_t number, uint64_t sources);
 void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t use, uint64_t sources);
+
+/* carrying.c */
+/* Before unwritten bytes are copied to global memory. Returns whether they can be marked there. */
+bool begin_carrying(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number, uint64_t sources);
+void check_overwritten(Run *run);
+
+/* The taint of one byte, where each byte has a byte for it. */
+enum { MARK_UNWRITTEN = 1, MARK_COMPUTED = 2 };
+
+/* bulk_taints.c. Each array has a mark for each byte. */
+/* Zeros, in memory that lasts until the next call. */
+uint8_t *new_marks(Warp *warp, size_t size);
+void load_global_marks(const Stretch *from, uint64_t address, size_t size, uint8_t *marks);
+/* NULL if all are written, or nothing is watched. */
+const uint8_t *load_shared_marks(const Issuer *by, Place from, uint32_t size);
+/* These two come after the bytes have been noted as written. */
+void store_shared_marks(Place to, Cargo cargo);
+void store_global_marks(const Stretch *to, uint64_t address, size_t size, const uint8_t *marks,
+                        bool reduces);
 
 /* stacks.c. The lanes' addresses are in the Scratch, and any outside the stacks is passed over.
    `has_some` and the result say whether the Scratch holds this load's taints yet. */
@@ -297,6 +339,8 @@ void note_phase_seen(const Issuer *by, Place place);
 void forget_ended(BlockWatch *watch);
 
 /* ranges.c */
+/* Whether the bits from `from` up to `to` are all set, or with false all clear. */
+bool are_all(bool set, const uint8_t *bits, uint64_t from, uint64_t to);
 void watch_stretch(Stretch *stretch, uint64_t address, uint64_t size);
 void mark_shared(Place place, uint32_t size);
 void read_range(Warp *warp, uint32_t reader, uint32_t offset, uint32_t size);

@@ -117,6 +117,7 @@ static Shadow *shadow_of(Run *run, Storage storage, bool writes) {
         .region = storage.region,
         .base = storage.region.start & -(uint64_t)WIDEST_ACCESS,
         .written = storage.written,
+        .unwrite = storage.unwrite,
         .grain = run->grid->program->global_grain,
         .history = &history,
     };

@@ -12,16 +12,24 @@ static uint8_t *marks_at(const Warp *warp, uint32_t lane, uint32_t offset) {
   return marks_of(warp) + (size_t)lane * warp->worker->run->grid->program->local + offset;
 }
 
+static void begin_marks(Warp *warp) {
+  if (!watch_of(warp)->has_stack_taints) memset(marks_of(warp), 0, window(warp, SPACE_LOCAL).size);
+  watch_of(warp)->has_stack_taints = true;
+}
+
 bool load_stack_taints(Warp *warp, const Access *access, uint32_t lanes, bool has_some) {
   Region stacks = window(warp, SPACE_LOCAL);
+  Taints *taints = &warp->scratch->taints;
   uint32_t element = access->size / access->count;
   EACH_LANE(lane, watch_of(warp)->has_stack_taints ? lanes : 0) {
     uint64_t offset = warp->scratch->addresses[lane] - stacks.start;
     for (uint32_t byte = 0; offset < stacks.size && byte < access->size; byte++) {
-      if (!marks_of(warp)[offset + byte]) continue;
-      if (!has_some) memset(warp->scratch->taints, 0, sizeof warp->scratch->taints);
+      uint8_t mark = marks_of(warp)[offset + byte];
+      if (!mark) continue;
+      if (!has_some) *taints = NO_TAINTS;
       has_some = true;
-      warp->scratch->taints[byte / element][lane] |= 1u << byte % element;
+      taints->bytes[byte / element][lane] |= 1u << byte % element;
+      if (mark & MARK_COMPUTED) taints->computed[byte / element] |= 1u << lane;
     }
   }
   return has_some;
@@ -30,31 +38,37 @@ bool load_stack_taints(Warp *warp, const Access *access, uint32_t lanes, bool ha
 void store_stack_taints(Warp *warp, const Access *access, uint32_t lanes) {
   Region stacks = window(warp, SPACE_LOCAL);
   uint32_t element = access->size / access->count, tainted = tainted_lanes(warp, access, lanes);
-  if (!watch_of(warp)->has_stack_taints) {
-    if (!tainted) return;
-    memset(marks_of(warp), 0, stacks.size);
-    watch_of(warp)->has_stack_taints = true;
-  }
+  const Taints *taints = &warp->scratch->taints;
+  if (!tainted && !watch_of(warp)->has_stack_taints) return;
+  begin_marks(warp);
   EACH_LANE(lane, lanes) {
     uint64_t offset = warp->scratch->addresses[lane] - stacks.start;
     for (uint32_t byte = 0; offset < stacks.size && byte < access->size; byte++) {
-      uint32_t taint = warp->scratch->taints[byte / element][lane];
-      marks_of(warp)[offset + byte] = tainted >> lane & taint >> byte % element & 1;
+      uint32_t at = byte / element;
+      bool is_tainted = tainted >> lane & taints->bytes[at][lane] >> byte % element & 1;
+      uint8_t mark = MARK_UNWRITTEN | (taints->computed[at] >> lane & 1 ? MARK_COMPUTED : 0);
+      marks_of(warp)[offset + byte] = is_tainted ? mark : 0;
     }
   }
 }
 
 /* These two come before an access that names local memory or a call's parameter. */
-EXPORTED const void *kg_watch_stack_load(ACCESS) {
-  if (!watch_of(warp)->has_stack_taints) return NO_TAINTS;
+EXPORTED const Taints *kg_watch_stack_load(ACCESS) {
+  if (!watch_of(warp)->has_stack_taints) return &NO_TAINTS;
   resolve(PASSED, false);
-  return load_stack_taints(warp, access, mask, false) ? warp->scratch->taints : NO_TAINTS;
+  return load_stack_taints(warp, access, mask, false) ? &warp->scratch->taints : &NO_TAINTS;
 }
 
 EXPORTED void kg_watch_stack_store(ACCESS) {
   if (!watch_of(warp)->has_stack_taints && !tainted_lanes(warp, access, mask)) return;
   resolve(PASSED, true);
   store_stack_taints(warp, access, mask);
+}
+
+/* At the join of a tainted branch, for an array that one of its paths writes. */
+EXPORTED void kg_taint_frame(Warp *warp, uint32_t lanes, uint32_t start, uint32_t size) {
+  begin_marks(warp);
+  EACH_LANE(lane, lanes) memset(marks_at(warp, lane, start), MARK_UNWRITTEN | MARK_COMPUTED, size);
 }
 
 /* An earlier call's taints would pass for those of a struct's padding, or of `malloc`'s result. */

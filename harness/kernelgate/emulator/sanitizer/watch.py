@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.abi import Space, Use
 from kernelgate.emulator.codegen.forms import inputs_of
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Address
 from kernelgate.emulator.sanitizer.plan import ANYWHERE
+from kernelgate.emulator.sanitizer.taints import Taint, all_of
 
 
 class AccessWatch:
@@ -27,18 +29,32 @@ class AccessWatch:
         self.strength = plan.strength(step.instruction)
         self.shared_part = plan.shared_behind(address) if space is Space.SHARED else ANYWHERE
         self._roots = plan.parameters_behind(address) if space is Space.GLOBAL else []
+        self._is_a_lookup = plan.is_a_lookup_of_libdevice(step.instruction)
         self._sources, self._beyond, self._is_asynchronous = 0, "null", False
 
     def check_address(self, mask: Value) -> None:
         step = self._step
-        step.function.taints.forbid(
-            self._address.base, Use.ADDRESS, step.instruction, step.warp, mask
-        )
+        if not self._is_a_lookup:
+            step.function.taints.forbid(
+                self._address.base, Use.ADDRESS, step.instruction, step.warp, mask
+            )
 
-    def prepare_store(self, taints: Sequence[Value | None], mask: Value) -> None:
+    def with_address(self, taints: Sequence[Taint | None]) -> list[Taint | None]:
+        """A lookup of libdevice's gives a value that is computed from its address."""
+        index = self._step.function.taints.get(self._address.base) if self._is_a_lookup else None
+        if index is None:
+            return list(taints)
+        tainted, bits = index.differs(0), 8 * self._size // self._count
+        own = Taint(tainted.pick(index.like(all_of(bits)), 0), tainted.as_mask())
+        return [
+            own if each is None else Taint(each.bytes | own.bytes, each.computed | own.computed)
+            for each in taints
+        ]
+
+    def prepare_store(self, taints: Sequence[Taint | None], mask: Value) -> None:
         self.check_address(mask)
         if self.is_on or self.is_on_the_stack:
-            self._hand_over(taints)
+            self._hand_over(self.with_address(taints))
         if not self.is_on:
             return
         function, tables = self._step.function, self._step.function.tables
@@ -48,13 +64,15 @@ class AccessWatch:
         if waits := function.plan.bypassed(function.block):
             self._beyond = tables.array("i32", [*map(tables.number_of, waits), -1])
 
-    def _hand_over(self, taints: Sequence[Value | None]) -> None:
+    def _hand_over(self, taints: Sequence[Taint | None]) -> None:
         step = self._step
-        if any(each is not None for each in taints):
+        if any(taints):
             self._sources = step.function.taints.sources(inputs_of(step.instruction))
-            for at, taint in enumerate(taints):
-                known = step.ir.constant("u8", 0) if taint is None else taint
-                (step.scratch("taints") + at * WARP).store(known.spread())
+            start = step.scratch("taints")
+            none = Taint(step.ir.constant("u8", 0), step.ir.constant("u32", 0))
+            for at, taint in enumerate(each or none for each in taints):
+                (start + at * WARP).store(taint.bytes.spread())
+                (start + abi.Taints.computed.offset + 4 * at).store(taint.computed)
 
     def prepare_copy(self, mask: Value) -> None:
         """Of `cp.async`, whose load has left its taints in place."""

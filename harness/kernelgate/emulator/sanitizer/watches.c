@@ -14,6 +14,7 @@ bool begin_watch(Run *run) {
 
 void end_watch(Run *run) {
   settle_doubt(run);
+  check_overwritten(run);
   drop_shadows(run);
   free(run->watch->released);
 }
@@ -40,8 +41,7 @@ void release_worker(Worker *worker) {
   pthread_mutex_unlock(&all->lock);
 }
 
-/* Memory that has to grow comes back as zeros. */
-static void *with_room(void *memory, size_t *room, size_t size) {
+void *with_room(void *memory, size_t *room, size_t size) {
   if (size <= *room) return memory;
   free(memory);
   memory = calloc(size, 1);
@@ -59,10 +59,13 @@ bool watch_block(const Run *run, Block *block) {
   uint32_t grain = run->grid->program->shared_grain;
   size_t count = (run->shared_size >> grain) + 1;
   Cell *cells = with_room(shadow->writers, &watch->cell_room, 3 * count * sizeof(Cell));
+  size_t bitmap = run->shared_size / 8 + 8;
+  uint8_t *bits = with_room(shadow->written, &watch->bit_room, 2 * bitmap);
   *shadow = (Shadow){
       .region = {(uintptr_t)block->memory, run->shared_size},
       .base = (uintptr_t)block->memory,
-      .written = with_room(shadow->written, &watch->bit_room, run->shared_size / 8 + 8),
+      .written = bits,
+      .computed = bits + bitmap,
       .writers = cells,
       .first_readers = cells + count,
       .last_readers = cells + 2 * count,
@@ -84,7 +87,7 @@ void begin_block(Worker *worker, Block *block) {
   watch->visitor.lanes = watch->history.recent = 0;
   memset(&watch->asynchrony.pending_count, 0,
          sizeof(Asynchrony) - offsetof(Asynchrony, pending_count));
-  watch->shadow.has_readers = false;
+  watch->shadow.has_readers = watch->shadow.has_computed = false;
   memset(watch->shadow.written, 0, worker->run->shared_size / 8 + 1);
   for (uint32_t index = 0; index < worker->run->warps; index++) {
     memset(&watch->warps[index], 0, offsetof(WarpWatch, rows));

@@ -77,7 +77,10 @@ def atomic(step: Step) -> None:
         raise step.damaged()
     # Cooperative groups set up their barriers by clearing one bit at a time.
     replaces = how in ("exch", "and")
-    addresses = access.prepare_atomic(list(map(step.taint, lists[-1])), replaces)
+    taints = list(map(step.stored_taint, lists[-1]))
+    if how != "exch":
+        taints = [each and each._replace(computed=step.mask) for each in taints]
+    addresses = access.prepare_atomic(taints, replaces)
     data = step.spill(*(step.get(each, type_) for items in lists for each in items))
     with step.ir.each_lane(step.mask) as lane:
         start = (addresses + lane * 8).load("ptr")

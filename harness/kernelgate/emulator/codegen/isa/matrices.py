@@ -14,7 +14,8 @@ from kernelgate.emulator.codegen.isa.warps import meet, own_taint
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Operand
-from kernelgate.emulator.sanitizer.spreading import as_bytes, nonzero_bytes
+from kernelgate.emulator.sanitizer.bytewise import as_bytes, nonzero_bytes, union
+from kernelgate.emulator.sanitizer.taints import Taint
 
 _SIDE, _PAIRS = 8, 4
 _PLACES = [divmod(lane, _PAIRS) for lane in range(WARP)]
@@ -84,13 +85,25 @@ def _finish_together(step: Step) -> None:
     step.watch("kg_met", ALL_LANES, 0, step.number)
 
 
+def _computed(taints: Sequence[Taint]) -> Value | None:
+    """One computed value makes all that the instruction moves count as computed."""
+    lanes = union(each.computed & each.bytes.differs(0).as_mask() for each in taints)
+    return None if lanes is None else lanes.differs(0).as_mask()
+
+
+def _own_taint(step: Step, which: int | Operand) -> Taint | None:
+    taint = own_taint(step, which)
+    return None if taint is None else Taint(taint, step.computed(which))
+
+
 @instruction("ldmatrix", agreement=Agreement.NEVER)
 def load_matrices(step: Step) -> None:
     of_bytes = step.need("m8n8", "m8n16", "m16n16") == "m16n16"
     bits = _PACKED[step.need(*_PACKED)] if step.need("b16", "b8", "b8x16") == "b8x16" else 0
     targets, transposes = _registers(step, 0, 1 + of_bytes), step.take("trans")
     rows = _rows(step, 1, len(targets))
-    taints = [as_bytes(each) for each in rows.taints() if each is not None]
+    loaded = list(filter(None, rows.taints()))
+    taints, computed = [as_bytes(each.bytes) for each in loaded], _computed(loaded)
     pairs = [each.unsigned for each in rows.load()]
     _finish_together(step)
     if bits:
@@ -105,22 +118,32 @@ def load_matrices(step: Step) -> None:
 
     for at, target in enumerate(targets):
         step.set(matrix(at, pairs), target)
-        step.set_taint(nonzero_bytes(matrix(at, taints)) if taints else None, target)
+        step.set_taint(nonzero_bytes(matrix(at, taints)) if taints else None, target, computed)
 
 
 @instruction("stmatrix", writes=False)
 def store_matrices(step: Step) -> None:
-    matrices = [_of_all_lanes(step, step.get(each, "b32")) for each in _registers(step, 1)]
+    registers = _registers(step, 1)
+    matrices = [_of_all_lanes(step, step.get(each, "b32")) for each in registers]
     transposes = step.take("trans")
     step.need("m8n8", "m16n8")
-    if step.need("b16", "b8") == "b8":
-        matrices = [_transposed_bytes(each.unsigned) for each in matrices]
-    elif transposes:
-        matrices = list(map(_transposed, matrices))
-    places = [divmod(lane % (len(matrices) * _SIDE), _SIDE) for lane in range(WARP)]
-    sources = ([(at, row * _PAIRS + pair) for at, row in places] for pair in range(_PAIRS))
-    pairs = [_gathered(matrices, each) for each in sources]
-    _rows(step, 0, len(matrices)).store(pairs, [])
+    of_bytes = step.need("b16", "b8") == "b8"
+
+    def as_rows(words: list[Value]) -> list[Value]:
+        if of_bytes:
+            words = [_transposed_bytes(each.unsigned) for each in words]
+        elif transposes:
+            words = list(map(_transposed, words))
+        places = [divmod(lane % (len(words) * _SIDE), _SIDE) for lane in range(WARP)]
+        sources = ([(at, row * _PAIRS + pair) for at, row in places] for pair in range(_PAIRS))
+        return [_gathered(words, each) for each in sources]
+
+    given, taints = [_own_taint(step, each) for each in registers], []
+    if (computed := _computed(list(filter(None, given)))) is not None:
+        clean = step.ir.constant("u32", 0).spread()
+        moved = as_rows([as_bytes(each.bytes) if each else clean for each in given])
+        taints = [Taint(nonzero_bytes(each), computed) for each in moved]
+    _rows(step, 0, len(matrices)).store(as_rows(matrices), taints)
     _finish_together(step)
 
 
@@ -128,5 +151,5 @@ def store_matrices(step: Step) -> None:
 def transpose_matrix(step: Step) -> None:
     step.ignore(("sync", "aligned", "m8n8", "trans", "b16"))
     step.set(_transposed(_of_all_lanes(step, step.get(1, "b32"))))
-    taint = own_taint(step, 1)
-    step.set_taint(taint if taint is None else nonzero_bytes(_transposed(as_bytes(taint))))
+    if taint := _own_taint(step, 1):
+        step.set_taint(nonzero_bytes(_transposed(as_bytes(taint.bytes))), 0, _computed([taint]))

@@ -108,7 +108,7 @@ def write_and_signal(step: Step) -> None:
         ]
         if len(values) != count:
             raise step.damaged()
-        Access(step, 0, size, count).store(values, [])
+        Access(step, 0, size, count).store(values, list(map(step.stored_taint, step.items(1))))
         size *= count
     step.hand_over(barrier, kind="u64")
     step.call("kg_mbarrier_complete", size)

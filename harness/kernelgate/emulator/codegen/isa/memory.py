@@ -50,7 +50,8 @@ def load(step: Step) -> None:
         step.watch("kg_acquire")
     for at, target in enumerate(targets):
         step.set(pack(values[at * halves : (at + 1) * halves]).view(kind_of(type_)), target)
-        step.set_taint(taints[at] if halves == 1 else None, target)
+        if halves == 1 and (taint := taints[at]):
+            step.set_taint(taint.bytes, target, taint.computed)
 
 
 @instruction("st", writes=False)
@@ -65,7 +66,7 @@ def store(step: Step) -> None:
     if order == "release":
         step.ir.line("fence release")
         release(step)
-    taints = [step.taint(each) for each in sources] if len(values) == count else []
+    taints = [step.stored_taint(each) for each in sources] if len(values) == count else []
     Access(step, 0, bits // 8, len(values)).store(values, taints)
 
 

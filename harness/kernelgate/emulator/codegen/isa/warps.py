@@ -82,8 +82,10 @@ def shuffle(step: Step) -> None:
         sources, inside = _source_lane(mode, lanes, step.get(2, "s32"), step.get(3, "s32"))
         move = partial(_fetched, step, inside.pick(sources, lanes))
     step.set(move(values), targets[0])
-    taint = own_taint(step, 1)
-    step.set_taint(taint if taint is None else move(taint), targets[0])
+    taint, computed = own_taint(step, 1), None
+    if taint is not None and step.function.taints.moves.may_copy(step.instruction):
+        computed = move(step.computed(1).as_lanes().to("u8")).differs(0).as_mask()
+    step.set_taint(taint if taint is None else move(taint), targets[0], computed)
     if targets[1:]:
         step.set(inside, targets[1])
 

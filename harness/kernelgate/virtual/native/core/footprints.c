@@ -118,7 +118,7 @@ static bool find_storage(uint64_t address, Held *copy) {
 
 void note_touch(Region region, int how, const char *name) {
   Held held;
-  if (how & TOUCH_WRITES) note_written(region);
+  if (how & TOUCH_WRITES && !(how & TOUCH_COPIES)) note_written(region);
   if (how & TOUCH_SPARSE || !working_stream() || !find_storage(region.start, &held)) return;
   Toucher by = {.call = name, .writes = how & TOUCH_WRITES};
   Footprint *footprint = new_footprint(working_stream(), by);
@@ -128,5 +128,7 @@ void note_touch(Region region, int how, const char *name) {
 
 void kernelgate_touch(uint64_t start, uint64_t size, int how, const char *name, void *stream) {
   WORKING_ON(stream);
+  /* A graph repeats a captured op with no call to here. */
+  if (kernelgate_captures && how & TOUCH_WRITES) stop_following((Region){start, size});
   note_touch((Region){start, size}, how, name);
 }

@@ -14,6 +14,7 @@ static Held **storages;
 static size_t room;
 
 static int running;
+static long period;
 static void **discarded;
 static size_t discarded_count;
 
@@ -27,9 +28,12 @@ void discard(void *memory) {
 
 void count_running(int change) {
   LOCKED;
+  if (!running) period++;
   running += change;
   while (!running && discarded_count) free(discarded[--discarded_count]);
 }
+
+long running_period(void) { return running ? period : 0; }
 
 Held *storage_after(uint64_t address) {
   size_t at = first_after(&blocks, address);
@@ -48,6 +52,7 @@ void remove_storages(Region region) {
     cut_out(&blocks, held->block);
     memmove(storages + at, storages + at + 1, (blocks.count - at) * sizeof *storages);
     drop_footprints(held);
+    drop_copy(held);
     discard(held->written);
     free(held);
   }
@@ -60,7 +65,11 @@ void add_storage(Region block, bool is_written) {
   size_t at = first_after(&blocks, block.start);
   if (blocks.count == room) storages = realloc(storages, (room = 2 * room + 1) * sizeof *storages);
   memmove(storages + at + 1, storages + at, (blocks.count - at) * sizeof *storages);
-  Held held = {.id = ++last_id, .block = block, .exact = block, .is_written = is_written};
+  Held held = {.id = ++last_id,
+               .block = block,
+               .exact = block,
+               .is_written = is_written,
+               .is_followed = !is_written};
   storages[at] = duplicate(&held, sizeof held);
   add_region(&blocks, block);
 }

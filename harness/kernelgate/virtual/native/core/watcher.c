@@ -25,14 +25,24 @@ static Held *held_for(const Reach *reach, uint64_t address, Region *gone) {
   return NULL;
 }
 
+static uint8_t *unwrite(void *context, Region storage, const Fault *copy) {
+  const Reach *reach = context;
+  LOCKED;
+  Held *held = storage_holding(storage.start);
+  uint8_t *bits = held ? bits_to_clear(held) : NULL;
+  if (bits) note_copy(held, reach->launch, copy);
+  return bits;
+}
+
 static Storage storage_for(void *context, uint64_t address) {
   const Reach *reach = context;
   LOCKED;
   Region gone = {0};
   Held *held = held_for(reach, address, &gone);
+  if (held && !reach->launch->grid.program->is_watched) return (Storage){.region = held->exact};
   if (held)
-    return (Storage){held->exact,
-                     reach->launch->grid.program->is_watched ? written_bits(held) : NULL, false};
+    return (Storage){held->exact, written_bits(held),
+                     .unwrite = can_unwrite(held) ? unwrite : NULL};
   if (gone.size) return (Storage){.region = gone};
   Allocation allocation = allocation_at((const void *)address);
   if (!allocation.size)

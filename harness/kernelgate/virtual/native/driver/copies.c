@@ -27,11 +27,13 @@ static void run_copy(const Work *work) {
   bool unknown = kernelgate_is_unknown(region_at(work->copy.from, work->copy.size));
   if (shows_device_memory_to_host(work->copy.to, work->copy.from)) {
     notify_python(HOOK_READ, unknown);
+    check_copy_to_host((uintptr_t)work->copy.from);
   } else {
     kernelgate_mark(region_at(work->copy.to, work->copy.size), unknown);
   }
   note_touch(region_at(work->copy.from, work->copy.size), TOUCH_READS, "a copy");
-  note_touch(region_at(work->copy.to, work->copy.size), TOUCH_WRITES, "a copy");
+  copy_written((uintptr_t)work->copy.to, (uintptr_t)work->copy.from, work->copy.size);
+  note_touch(region_at(work->copy.to, work->copy.size), TOUCH_WRITES | TOUCH_COPIES, "a copy");
   memmove(work->copy.to, work->copy.from, work->copy.size);
 }
 

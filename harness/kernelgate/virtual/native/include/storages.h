@@ -27,6 +27,12 @@ typedef struct {
   uint8_t *written;
   size_t full;
   bool is_written;
+  /* Whether every write to it is seen. Only then may a byte become unwritten again. */
+  bool is_followed;
+  /* The `running_period` in which kernels were last given its bitmap, which must then stay. */
+  long lent;
+  /* The last copy of unwritten bytes that a kernel made to it, or NULL. */
+  struct Copy *copy;
   /* The newest first. */
   Footprint *footprints;
 } Held;
@@ -41,6 +47,8 @@ Held *storage_holding(uint64_t address);
 /* A running kernel may still use a bitmap, so it is freed only when none runs. */
 void discard(void *memory);
 void count_running(int change);
+/* Zero while no kernel runs. Otherwise the same number, until none runs again. */
+long running_period(void);
 
 /* core/written.c. The caller holds the lock, for as long as it uses a Held. */
 
@@ -50,6 +58,23 @@ size_t bitmap_size(const Held *held);
 /* NULL if the whole storage is written. */
 uint8_t *written_bits(Held *held);
 void note_written(Region region);
+/* For memory that may be written unseen from now on. */
+void stop_following(Region region);
+/* Whether a copy of unwritten bytes to this storage can keep them unwritten. */
+bool can_unwrite(const Held *held);
+/* A bitmap in which the caller may clear bits, or NULL if there is no memory for one. */
+uint8_t *bits_to_clear(Held *held);
+bool holds_nothing(Held *held);
+/* As memmove does for the bytes. */
+void copy_written(uint64_t to, uint64_t from, uint64_t size);
+
+/* core/copied.c */
+
+/* These two need the lock. */
+void inherit_copy(Held *to, const Held *from);
+void drop_copy(Held *held);
+/* For a copy from this address to the host. It must not be called under the lock. */
+void check_copy_to_host(uint64_t address);
 
 /* core/footprints.c. None of it may be called under the lock, but for `new` and `drop`. */
 
@@ -59,8 +84,9 @@ Footprint *new_footprint(const Stream *stream, Toucher by);
 void add_footprint(uint64_t address, long storage, Footprint *footprint);
 void drop_footprints(Held *held);
 
-/* A sparse touch leaves gaps, which count as written, and cannot race. */
-enum { TOUCH_READS = 0, TOUCH_WRITES = 1, TOUCH_SPARSE = 2 };
+/* A sparse touch leaves gaps, which count as written, and cannot race. A write that copies has
+ * called `copy_written` for its bytes. */
+enum { TOUCH_READS = 0, TOUCH_WRITES = 1, TOUCH_SPARSE = 2, TOUCH_COPIES = 4 };
 
 /* For work that is no kernel. Python calls the second, with the stream of its op. */
 void note_touch(Region region, int how, const char *name);

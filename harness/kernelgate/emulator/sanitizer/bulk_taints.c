@@ -1,0 +1,69 @@
+/* Carries unwritten bytes through bulk and tensor copies. Only one that has any comes here. */
+#include <string.h>
+
+#include "sanitizer.h"
+
+INLINE bool has_bit(const uint8_t *bits, uint64_t at) { return bits[at / 8] >> at % 8 & 1; }
+
+uint8_t *new_marks(Warp *warp, size_t size) {
+  WorkerWatch *watch = warp->worker->watch;
+  watch->marks = with_room(watch->marks, &watch->mark_room, size);
+  if (!watch->marks) give_up(warp, ENDING_NO_MEMORY);
+  return memset(watch->marks, 0, size);
+}
+
+static void load_marks(const Issuer *by, const Shadow *shadow, uint64_t offset, size_t size,
+                       uint8_t *marks) {
+  bool is_first = true;
+  for (size_t at = 0; at < size; at++) {
+    if (has_bit(shadow->written, offset + at)) continue;
+    bool is_computed = shadow->has_computed && has_bit(shadow->computed, offset + at);
+    marks[at] = MARK_UNWRITTEN | (is_computed ? MARK_COMPUTED : 0);
+    if (is_first) note_bulk_origin(by, shadow, offset + at);
+    is_first = false;
+  }
+}
+
+/* NULL also for bytes that leave their storage, which is a finding of its own. */
+static Shadow *shadow_holding(const Stretch *stretch, uint64_t address, size_t size) {
+  Shadow *shadow = size ? shadow_at(stretch->by->warp, address, false) : NULL;
+  return shadow && holds(shadow->region, address, size) ? shadow : NULL;
+}
+
+void load_global_marks(const Stretch *from, uint64_t address, size_t size, uint8_t *marks) {
+  const Shadow *shadow = shadow_holding(from, address, size);
+  if (shadow && shadow->written) load_marks(from->by, shadow, address - shadow->base, size, marks);
+}
+
+const uint8_t *load_shared_marks(const Issuer *by, Place from, uint32_t size) {
+  if (!by->warp->worker->run->is_watched) return NULL;
+  const Shadow *shadow = &from.block->watch->shadow;
+  if (are_all(true, shadow->written, from.offset, from.offset + size)) return NULL;
+  uint8_t *marks = new_marks(by->warp, size);
+  load_marks(by, shadow, from.offset, size, marks);
+  return marks;
+}
+
+void store_shared_marks(Place to, Cargo cargo) {
+  for (uint32_t at = 0; at < cargo.size; at++) {
+    if (!cargo.marks[at]) continue;
+    mark_unwritten(&to.block->watch->shadow, swizzled(to.offset + at, cargo.swizzle, cargo.atom), 1,
+                   (cargo.marks[at] & MARK_COMPUTED) != 0);
+  }
+}
+
+void store_global_marks(const Stretch *to, uint64_t address, size_t size, const uint8_t *marks,
+                        bool reduces) {
+  const Issuer *by = to->by;
+  uint64_t source = UINT64_C(1) << by->number % ORIGINS;
+  uint8_t found = 0;
+  for (size_t at = 0; at < size; at++) found |= marks[at];
+  if (!found) return;
+  if (reduces || found & MARK_COMPUTED)
+    return kg_undefined(by->warp, 1u << by->lane, by->number, USE_RESULT, reduces ? source : 0);
+  Shadow *shadow = shadow_holding(to, address, size);
+  if (!shadow || !begin_carrying(by->warp, shadow, 1u << by->lane, by->number, source)) return;
+  for (size_t at = 0; at < size; at++) {
+    if (marks[at]) mark_unwritten(shadow, address - shadow->base + at, 1, 0);
+  }
+}

@@ -1,0 +1,96 @@
+/* The load that a tainted value came from. A taint does not say, so this is the last load with a
+   taint among those that the compiled code knows to lead to the value. */
+#include "sanitizer.h"
+
+/* Then its taint was stored there, and the origin is that of the value. */
+static bool was_stored_to(const Shadow *shadow, uint64_t offset) {
+  return shadow->is_shared &&
+         shadow->writers[offset >> shadow->grain] >> EVENT_SHIFT >= owner_of(shadow)->first_event;
+}
+
+static Origin *new_origin(const Warp *warp, const Access *access, const Shadow *shadow,
+                          uint32_t lanes) {
+  WorkerWatch *watch = warp->worker->watch;
+  Origin *origin = &watch->origins[access->origin];
+  origin->stamp = ++watch->stamp;
+  origin->block = warp->block->number;
+  origin->warp = warp->index;
+  origin->lanes = lanes;
+  origin->number = access->number;
+  origin->size = access->size;
+  origin->roots = access->roots;
+  origin->shadow = shadow;
+  origin->is_race = false;
+  return origin;
+}
+
+void note_origin(const Visit *visit, uint32_t lanes, const Cell *writers) {
+  const Shadow *shadow = visit->shadow;
+  EACH_LANE(lane, shadow->is_shared ? lanes : 0) {
+    uint64_t offset = offset_of(visit, lane);
+    while (shadow->written[offset / 8] >> offset % 8 & 1) offset++;
+    if (was_stored_to(shadow, offset)) lanes &= ~(1u << lane);
+  }
+  if (!lanes) return;
+  Origin *origin = new_origin(visit->warp, visit->access, shadow, lanes);
+  origin->is_race = writers;
+  EACH_LANE(lane, lanes) {
+    origin->offsets[lane] = offset_of(visit, lane);
+    if (writers) origin->writers[lane] = writers[lane];
+  }
+}
+
+void note_bulk_origin(const Issuer *by, const Shadow *shadow, uint64_t offset) {
+  if (was_stored_to(shadow, offset)) return;
+  Access access = {.number = by->number, .size = 1, .origin = by->number % ORIGINS};
+  new_origin(by->warp, &access, shadow, 1u << by->lane)->offsets[by->lane] = offset;
+}
+
+/* The latest of this block's among `sources`. A value that came through shared or local memory has
+ * none. */
+static const Origin *origin_among(const Warp *warp, uint64_t sources) {
+  const Origin *origins = warp->worker->watch->origins, *best = NULL;
+  uint64_t best_rank = 0;
+  for (int at = 0; at < ORIGINS; at++) {
+    uint64_t is_own = origins[at].block == warp->block->number;
+    uint64_t rank = is_own << 63 | (sources >> at & 1) << 62 | origins[at].stamp;
+    if (origins[at].stamp && rank > best_rank) best = origins + at, best_rank = rank;
+  }
+  return best;
+}
+
+Fault trace_value(Warp *warp, uint32_t lanes, uint32_t number, uint64_t sources) {
+  const Run *run = warp->worker->run;
+  const Origin *origin = origin_among(warp, sources);
+  Fault fault = fault_of(warp, lanes, number, ENDING_UNWRITTEN, "");
+  if (!origin) return fault;
+  uint32_t own = origin->warp == warp->index ? origin->lanes & lanes : 0;
+  uint32_t lane = __builtin_ctz(own ? own : origin->lanes);
+  fault.actor = actor_of(run, origin->block, origin->warp * WARP + lane, origin->number);
+  if (origin->is_race) {
+    fault.kind = ENDING_RACE;
+    fault.other = actor_in(run, origin->shadow, origin->writers[lane]);
+  }
+  Access access = {.size = origin->size, .roots = origin->roots};
+  locate_fault(&fault, run, &access, origin->shadow, origin->offsets[lane]);
+  return fault;
+}
+
+EXPORTED void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t use,
+                           uint64_t sources) {
+  static const char *const USES[] = {"a result", "an address", "a branch"};
+  Run *run = warp->worker->run;
+  const Origin *origin = origin_among(warp, sources);
+  if (!origin || !is_news(run, origin->is_race ? ENDING_RACE : ENDING_UNWRITTEN, origin->number))
+    return;
+  Fault fault = trace_value(warp, lanes, number, sources);
+  if (origin->is_race) {
+    snprintf(fault.deed, sizeof fault.deed,
+             "reads {access}, which {other} writes with no order between them");
+  } else {
+    snprintf(fault.deed, sizeof fault.deed,
+             "reads {access}, which nothing has written, and the value reaches %s{there}",
+             USES[use]);
+  }
+  add_finding(run, &fault);
+}
