@@ -56,7 +56,9 @@ def test_the_virtual_gpu_refuses_what_ptxas_refuses(shop, downloads, target, ima
         return not subprocess.run(command, cwd=shop.folder, capture_output=True).returncode
 
     taken = [*filter(compiles, by_target.FORMS)]
-    common = [f for part in forms.batches(OF_SM90) for f in record.accepted(part, ptxas, cubin, head)]
+    common = [
+        f for part in forms.batches(OF_SM90) for f in record.accepted(part, ptxas, cubin, head)
+    ]
     refused = sorted({*by_target.FORMS, *OF_SM90} - {*taken, *common})
     kernels = [*([form] for form in (*refused, *taken)), *forms.batches(common)]
     listed = shop.write("all.json", json.dumps([forms.write(k, head=head)[0] for k in kernels]))

@@ -65,8 +65,9 @@ def test_a_fault_of_the_baseline_does_not_hide_one_at_another_line_of_its_kernel
     def run(body, *baseline):
         kernel = f"__global__ void kernel(int* in, int* out) {{\n{body}\n}}\n"
         main = "int main() { int *a, *b; cudaMalloc(&a, 8); cudaMalloc(&b, 8); kernel<<<1, 64>>>(a, b); }"
+        source = f'#line 1 "{shop.write("kernel.cu", kernel)}"\n{kernel}{main}'
         program = shop.write("program", "")
-        program.write_bytes(shop.program(kernel + main, ["compute_90"], "-lineinfo").read_bytes())
+        program.write_bytes(shop.program(source, ["compute_90"], "-lineinfo").read_bytes())
         program.chmod(0o755)
         return shop.kernelgate("exec", "--target=sm90", *baseline, "--", program)
 

@@ -34,7 +34,9 @@ def renewed(folder: Path, seal: Seal) -> Seal | None:
     """The seal with today's times of change, or None if a file is damaged or missing."""
     is_large = sum(each.size for each in seal.values()) > _ALWAYS_READ_BYTES
     try:
-        now = {name: _describe(folder / name, was if is_large else None) for name, was in seal.items()}
+        now = {
+            name: _describe(folder / name, was if is_large else None) for name, was in seal.items()
+        }
     except OSError:
         return None
     is_whole = folder.is_dir() and all(now[name].identity == seal[name].identity for name in seal)

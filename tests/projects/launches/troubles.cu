@@ -7,7 +7,7 @@ using Kernel = void(int*, const int*);
 
 static int run(Kernel* kernel, int threads, bool reads) {
   int *in, *out, value = 21;
-  cudaMalloc(&in, 4), cudaMalloc(&out, 4);
+  cudaMalloc(&in, 4), cudaMalloc(&out, 8);
   cudaMemcpy(in, &value, 4, cudaMemcpyHostToDevice);
   kernel<<<1, threads>>>(out, in);
   if (cudaGetLastError()) value = -1;
@@ -24,11 +24,10 @@ __global__ void doubles(int* out, const int* in) { *out = 2 * *in; }
 LAUNCHER(doubles, 1)
 
 #define TROUBLES(n)                                                                     \
-  /* Gives 42, and its threads race on a word of shared memory. */                      \
+  /* Gives 42, and its threads race on the next word. */                                \
   __global__ void races_##n(int* out, const int* in) {                                  \
-    __shared__ volatile int word;                                                       \
-    word = threadIdx.x;                                                                 \
-    if (!threadIdx.x) *out = word < 64 ? 2 * *in : 0;                                   \
+    out[1] = threadIdx.x + n;                                                           \
+    if (!threadIdx.x) *out = 2 * *in;                                                   \
   }                                                                                     \
   /* Has more threads than a block may. */                                              \
   __global__ void crowded_##n(int* out, const int* in) { *out = 2 * *in + n - n; }      \

@@ -9,24 +9,15 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import json
 import os
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from . import arithmetic, calls, link, messages
+from . import arithmetic
+from .errors import forward, ours
 
-_COMPARE = "compare the configurations of an autotuned kernel"
-
-
-@contextlib.contextmanager
-def ours(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception:
-        link.tell(messages.InternalError(what, calls.site(), json.dumps(traceback.format_exc())))
+_TRY = "try a configuration of an autotuned kernel"
 
 
 class _Arguments(dict):  # type: ignore[type-arg]
@@ -35,25 +26,27 @@ class _Arguments(dict):  # type: ignore[type-arg]
     tuning: Any = None
 
 
+@ours("hook into Triton's autotuner", goes_on=True)
 def install(module: Any) -> None:
     """For `triton.runtime.autotuner`."""
-    with ours("hook Triton's autotuner"):
-        tuner, timed = module.Autotuner, module.Autotuner._bench
+    tuner, timed = module.Autotuner, module.Autotuner._bench
 
-        @functools.wraps(timed)
-        def bench(self: Any, *args: Any, config: Any, **meta: Any) -> Any:
-            # Triton's interpreter launches nothing.
-            if os.environ.get("TRITON_INTERPRET") == "1":
-                return timed(self, *args, config=config, **meta)
-            return timed(_untimed(self, config, meta), *args, config=config, **meta)
+    @functools.wraps(timed)
+    @ours(_TRY)
+    def bench(self: Any, *args: Any, config: Any, **meta: Any) -> Any:
+        # Triton's interpreter launches nothing.
+        is_interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+        chosen = self if is_interpreted else _untimed(self, config, meta)
+        return forward(timed, chosen, *args, config=config, **meta)
 
-        tuner._bench = bench
-        tuner.check_disk_cache = _without_disk_cache
+    tuner._bench = bench
+    tuner.check_disk_cache = _without_disk_cache
 
 
+@ours(_TRY)
 def _without_disk_cache(_tuner: Any, _key: Any, _configs: Any, tune: Callable[[], None]) -> bool:
     """A stored choice would skip the trials, and a real GPU must not pick up ours."""
-    tune()
+    forward(tune)
     return False
 
 
@@ -65,23 +58,23 @@ def _untimed(tuner: Any, config: Any, meta: dict[str, Any]) -> Any:
 
     if not isinstance(tuner.nargs, _Arguments):
         tuner.nargs = _Arguments(tuner.nargs)
-        with ours(_COMPARE):
-            tuner.nargs.tuning = tuning.Tuning(tuner.base_fn.__name__, {**tuner.nargs, **meta})
+        tuner.nargs.tuning = tuning.Tuning(tuner.base_fn.__name__, {**tuner.nargs, **meta})
     call, rank = tuner.nargs.tuning, tuning.NOT_RUN
     undone = contextlib.ExitStack()
 
+    @ours(_TRY)
     def run(*args: Any, **kwargs: Any) -> None:
         nonlocal rank
         # This trial starts after the hooks, and so tells the kernel's writes from theirs.
         undone.enter_context(trials.trial())
-        kernel = tuner.fn.run(*args, **kwargs)
-        with ours(_COMPARE):
-            rank = call.rank(config, _arithmetic_of(kernel)) if call else rank
+        kernel = forward(tuner.fn.run, *args, **kwargs)
+        rank = call.rank(config, _arithmetic_of(kernel)) if call else rank
 
+    @ours(_TRY)
     def try_once(run_with_hooks: Callable[[], None], **_: Any) -> list[float]:
         has_hooks = config.pre_hook or tuner.user_defined_pre_hook or tuner.user_defined_post_hook
         with trials.trial(call.arguments.values() if call and has_hooks else ()), undone:
-            run_with_hooks()
+            forward(run_with_hooks)
             # Triton's timing waits for the device too, which orders streams and breaks a capture.
             torch.cuda.synchronize()
         return [rank] * 3
@@ -98,35 +91,36 @@ def _arithmetic_of(kernel: Any) -> arithmetic.Arithmetic:
     return arithmetic.read(ir) if ir else arithmetic.UNKNOWN
 
 
+@ours("hook into torch.compile's autotuner", goes_on=True)
 def install_in_inductor(module: Any) -> None:
     """For `torch._inductor.runtime.triton_heuristics`, which tunes inside torch.compile."""
-    with ours("hook torch.compile's autotuner"):
-        tuner, tune = module.CachingAutotuner, module.CachingAutotuner.benchmark_all_configs
+    tuner, tune = module.CachingAutotuner, module.CachingAutotuner.benchmark_all_configs
 
-        @functools.wraps(tune)
-        def tune_and_compare(self: Any, *args: Any, **kwargs: Any) -> Any:
-            self.kernelgate_tuning = _tuning_in_inductor(self, args, kwargs)
-            try:
-                return tune(self, *args, **kwargs)
-            finally:
-                del self.kernelgate_tuning
+    @functools.wraps(tune)
+    @ours(_TRY)
+    def tune_and_compare(self: Any, *args: Any, **kwargs: Any) -> Any:
+        self.kernelgate_tuning = _tuning_in_inductor(self, args, kwargs)
+        try:
+            return forward(tune, self, *args, **kwargs)
+        finally:
+            del self.kernelgate_tuning
 
-        tuner.benchmark_all_configs, tuner.bench = tune_and_compare, _rank_in_inductor
-        module.check_autotune_cache = lambda configs, *_, **__: (configs, None, {})
+    tuner.benchmark_all_configs, tuner.bench = tune_and_compare, _rank_in_inductor
+    module.check_autotune_cache = lambda configs, *_, **__: (configs, None, {})
 
 
 def _tuning_in_inductor(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """None for a kernel that torch.compile has written, whose configurations are torch's affair."""
     from . import tuning
 
-    with ours(_COMPARE):
-        if tuner.custom_kernel:
-            tuned = {name for each in tuner.launchers for name in each.config.kwargs}
-            names = [name for name in tuner.fn.arg_names if name not in tuned]
-            return tuning.Tuning(tuner.fn.__name__, {**dict(zip(names, args)), **kwargs})
-    return None
+    if not tuner.custom_kernel:
+        return None
+    tuned = {name for each in tuner.launchers for name in each.config.kwargs}
+    names = [name for name in tuner.fn.arg_names if name not in tuned]
+    return tuning.Tuning(tuner.fn.__name__, {**dict(zip(names, args)), **kwargs})
 
 
+@ours(_TRY)
 def _rank_in_inductor(
     tuner: Any, launcher: Any, *args: Any, with_profiler: bool = False, **kwargs: Any
 ) -> float:
@@ -138,8 +132,7 @@ def _rank_in_inductor(
     if call:
         tuner.reset_to_zero_args(*args, **kwargs)
         with trials.trial():
-            launcher(*args, **kwargs, stream=torch.cuda.current_stream().cuda_stream)
-            with ours(_COMPARE):
-                rank = call.rank(launcher.config, arithmetic.UNKNOWN)
+            forward(launcher, *args, **kwargs, stream=torch.cuda.current_stream().cuda_stream)
+            rank = call.rank(launcher.config, arithmetic.UNKNOWN)
             torch.cuda.synchronize()
     return rank

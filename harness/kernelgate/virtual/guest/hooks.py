@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from . import bindings, calls, capture, link, messages, names, thrown, wire
+from . import autotune, bindings, calls, capture, link, messages, names, thrown, wire
 from .calls import Call, values
 from .errors import forward, ours
 from .functions import native_functions
@@ -228,5 +228,8 @@ def _after_psutil(psutil: Any) -> None:
 
 
 _HOOKS = {"torch": _after_torch, "torch._dynamo": _after_dynamo, "triton": _after_triton}
+if link.IS_VIRTUAL:
+    _HOOKS["triton.runtime.autotuner"] = autotune.install
+    _HOOKS["torch._inductor.runtime.triton_heuristics"] = autotune.install_in_inductor
 if os.environ.get("KERNELGATE_SHARES_MEMORY"):
     _HOOKS["psutil"] = _after_psutil

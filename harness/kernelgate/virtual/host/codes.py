@@ -94,7 +94,11 @@ class Codes:
                 ptx, other = self._ptx(module)
                 # Under --fast, and for an image that is PTX, ptxas has not seen it.
                 is_unseen = not cubin and not other
-                if ptx and is_unseen and (refusal := self._refuse_assembly(ptx, module.loaded_image)):
+                if (
+                    ptx
+                    and is_unseen
+                    and (refusal := self._refuse_assembly(ptx, module.loaded_image))
+                ):
                     return _Code(parameters, refusal=refusal)
                 if ptx and parameters is None:
                     parameters = ptx.parameters(name)
