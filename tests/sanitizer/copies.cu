@@ -69,6 +69,13 @@ COPY(by_a_swap) {
   ((int4*)to)[T] = ((int4*)from)[T];
   ((int4*)from)[T] = kept;
 }
+COPY(by_a_swap_of_words) {
+  for (int at = T; at < 4 * SLOTS; at += SLOTS) {
+    int kept = ((int*)to)[at];
+    ((int*)to)[at] = ((int*)from)[at];
+    ((int*)from)[at] = kept;
+  }
+}
 
 __shared__ __align__(1024) int4 tile[SLOTS];
 __shared__ uint64_t bar;
@@ -162,6 +169,11 @@ COMPUTE(computes_after_a_bulk_load) {
 }
 COMPUTE(shifts_the_padding) { to[T].x = ((int*)from)[4 * T + 2 + bad] << 1; }
 COMPUTE(masks_the_padding) { to[T].x = ((int*)from)[4 * T + 2 + bad] & 15; }
+// This one is no copy with 1 either, since it updates a written word in place to the padding.
+COMPUTE(updates_to_the_padding) {
+  int* word = &from[T].x;
+  if (*word < 64) *word = ((int*)to)[4 * T + 2 + bad];
+}
 
 // Each of these fields but `unset` is written by a load, a mask and a store of its whole word.
 struct Fields {
@@ -252,6 +264,7 @@ int main(int, char** words) {
   BY_KERNEL(through_the_stack);
   BY_KERNEL(through_a_call);
   BY_KERNEL(by_a_swap);
+  BY_KERNEL(by_a_swap_of_words);
   BY_KERNEL(through_shared_memory);
   BY_KERNEL(from_unwritten_shared_memory);
   BY_KERNEL(by_cp_async);
@@ -273,6 +286,10 @@ int main(int, char** words) {
   COMPUTING(computes_after_a_bulk_load);
   COMPUTING(shifts_the_padding);
   COMPUTING(masks_the_padding);
+  run("updates_to_the_padding", [](Slot* to, Slot* from) {
+    fills<<<1, SLOTS>>>(to);
+    updates_to_the_padding<<<1, SLOTS>>>(to, from, bad);
+  });
 
   run("reads_fields", [](Slot*, Slot*) {
     Fields* all = fresh<Fields>();

@@ -147,7 +147,7 @@ KERNEL(stages_fresh_in_shared) {
 KERNEL(stages_fresh_on_the_stack) {
   int own[64];
   for (int at = 0; at < 64; at++) own[at ^ out[T]] = in[at];  // uninitialised-read
-  out[T] = own[T % (bad ? 64 : 50)] + 1;
+  out[T] = own[T % (bad ? 64 : 50)];
 }
 __device__ __noinline__ int doubled(int value) { return 2 * value; }
 KERNEL(passes_fresh_to_a_function) {
@@ -162,7 +162,6 @@ KERNEL(swaps_fresh_through_pointers) {
   int first = in[T % 64];  // uninitialised-read
   int second = T;
   exchange(&first, &second);
-  second += 1;
   __syncthreads();
   exchange(out + T, bad ? &second : &first);
 }

@@ -1,8 +1,9 @@
 /* Copies of unwritten bytes to global memory. They stay unwritten there, until something uses them.
 
-   One such copy is a fault by itself: that which replaces all that a storage held, and leaves no
-   written byte in it. No part of that result can be used. A launch that also reads the storage is
-   excused, since it may swap two. */
+   Two such copies are faults by themselves, unless the launch may be swapping two storages:
+   - one that replaces all that a storage held, and leaves no written byte in it;
+   - an update in place, which reads a written element and replaces it with a wholly unwritten one.
+ */
 #include <stdlib.h>
 
 #include "sanitizer.h"
@@ -12,6 +13,9 @@ typedef struct Overwritten {
   struct Overwritten *next;
   const Shadow *shadow;
   Fault copy;
+  bool is_an_update;
+  /* For an update: the storage that the unwritten value came from, or NULL for shared memory. */
+  const Shadow *source;
 } Overwritten;
 
 static bool holds_nothing(const Shadow *shadow) {
@@ -19,14 +23,19 @@ static bool holds_nothing(const Shadow *shadow) {
   return shadow->written && are_all(false, shadow->written, first, first + shadow->region.size);
 }
 
-/* Returns false if it is out of memory. */
+/* The caller holds the lock. This function and the next return false if memory has run out. */
+static bool add_overwritten(Run *run, Overwritten overwritten) {
+  Overwritten *made = malloc(sizeof *made);
+  if (!made) return false;
+  *made = overwritten;
+  made->next = run->watch->overwritten;
+  run->watch->overwritten = made;
+  return true;
+}
+
 static bool note_first_copy(Run *run, Shadow *to, const Fault *copy) {
-  if (!holds_nothing(to)) {
-    Overwritten *made = malloc(sizeof *made);
-    if (!made) return false;
-    *made = (Overwritten){run->watch->overwritten, to, *copy};
-    run->watch->overwritten = made;
-  }
+  if (!holds_nothing(to) && !add_overwritten(run, (Overwritten){.shadow = to, .copy = *copy}))
+    return false;
   uint8_t *bits = to->unwrite(run->grid->context, to->region, copy);
   if (!bits) return false;
   __atomic_store_n(&to->written, bits, __ATOMIC_RELEASE);
@@ -46,13 +55,50 @@ bool begin_carrying(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number, uin
   return true;
 }
 
+void note_updates(const Visit *visit, uint32_t lanes) {
+  Shadow *to = visit->shadow;
+  if (!lanes || !to->has_readers || to->has_unwritten_update) return;
+  if (to->written) lanes &= ~unwritten_lanes(visit);
+  EACH_LANE(lane, lanes) {
+    Cell reader = to->last_readers[offset_of(visit, lane) >> to->grain];
+    if (reader >> EVENT_SHIFT < to->history->floor) lanes &= ~(1u << lane);
+  }
+  if (!lanes) return;
+  Warp *warp = visit->warp;
+  Run *run = warp->worker->run;
+  const Shadow *source = source_of_value(warp, visit->access->sources);
+  Overwritten update = {
+      .shadow = to,
+      .copy = trace_value(warp, lanes, visit->access->number, visit->access->sources),
+      .is_an_update = true,
+      .source = source && !source->is_shared ? source : NULL,
+  };
+  update.copy.kind = ENDING_UNWRITTEN;
+  pthread_mutex_lock(&run->watch->lock);
+  to->has_unwritten_update = true;
+  bool has_room = add_overwritten(run, update);
+  pthread_mutex_unlock(&run->watch->lock);
+  if (!has_room) give_up(warp, ENDING_NO_MEMORY);
+}
+
+/* Returns the end of the finding's sentence, or NULL if the copy is no fault. */
+static const char *harm_of(const Overwritten *each) {
+  if (each->is_an_update) {
+    bool may_swap = each->source && each->source->writers;
+    return may_swap ? NULL : "where it replaces a written value that the launch has read";
+  }
+  bool is_lost = !each->shadow->has_readers && holds_nothing(each->shadow);
+  return is_lost ? "in which the launch leaves no written byte" : NULL;
+}
+
 void check_overwritten(Run *run) {
   for (Overwritten *each; (each = run->watch->overwritten); free(each)) {
     run->watch->overwritten = each->next;
-    if (run->stopped || each->shadow->has_readers || !holds_nothing(each->shadow)) continue;
+    const char *harm = run->stopped ? NULL : harm_of(each);
+    if (!harm) continue;
     snprintf(each->copy.deed, sizeof each->copy.deed,
-             "reads {access}, which nothing has written, and the value reaches a result{there}, in "
-             "which the launch leaves no written byte");
+             "reads {access}, which nothing has written, and the value reaches a result{there}, %s",
+             harm);
     add_finding(run, &each->copy);
   }
 }

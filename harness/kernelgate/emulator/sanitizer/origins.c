@@ -59,6 +59,11 @@ static const Origin *origin_among(const Warp *warp, uint64_t sources) {
   return best;
 }
 
+const Shadow *source_of_value(const Warp *warp, uint64_t sources) {
+  const Origin *origin = origin_among(warp, sources);
+  return origin ? origin->shadow : NULL;
+}
+
 Fault trace_value(Warp *warp, uint32_t lanes, uint32_t number, uint64_t sources) {
   const Run *run = warp->worker->run;
   const Origin *origin = origin_among(warp, sources);

@@ -43,6 +43,8 @@ typedef struct {
   /* In global memory: the Storage's, and whether the launch has called it. */
   Unwrite *unwrite;
   atomic_bool holds_copies;
+  /* Whether `note_updates` has found an update in place to an unwritten value. */
+  atomic_bool has_unwritten_update;
   /* One of each for 2^grain bytes. NULL until the launch may write here. */
   Cell *_Atomic writers, *first_readers, *last_readers;
   uint32_t grain;
@@ -297,11 +299,15 @@ void note_origin(const Visit *visit, uint32_t lanes, const Cell *writers);
 void note_bulk_origin(const Issuer *by, const Shadow *shadow, uint64_t offset);
 /* With no deed. Its actor is the load that the value came from, and `other` is this instruction. */
 Fault trace_value(Warp *warp, uint32_t lanes, uint32_t number, uint64_t sources);
+/* The memory that a tainted value was loaded from, or NULL if that is not known. */
+const Shadow *source_of_value(const Warp *warp, uint64_t sources);
 void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t use, uint64_t sources);
 
 /* carrying.c */
 /* Before unwritten bytes are copied to global memory. Returns whether they can be marked there. */
 bool begin_carrying(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number, uint64_t sources);
+/* Call this before these lanes store values with no written byte to global memory. */
+void note_updates(const Visit *visit, uint32_t lanes);
 void check_overwritten(Run *run);
 
 /* The taint of one byte, where each byte has a byte for it. */

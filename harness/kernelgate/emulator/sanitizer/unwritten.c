@@ -100,7 +100,7 @@ static __attribute__((noinline)) void store_tainted(const Visit *visit, uint32_t
   const Access *access = visit->access;
   const Taints *taints = &visit->warp->scratch->taints;
   Shadow *shadow = visit->shadow;
-  uint32_t element = access->size / access->count, results = 0;
+  uint32_t element = access->size / access->count, results = 0, wholly_unwritten = 0;
   uint32_t bytes[WARP] = {0}, computed[WARP] = {0};
   EACH_LANE(lane, lanes) {
     for (uint32_t at = 0; at < access->count; at++) {
@@ -109,10 +109,12 @@ static __attribute__((noinline)) void store_tainted(const Visit *visit, uint32_t
       if (taints->computed[at] >> lane & 1) computed[lane] |= own;
     }
     if (computed[lane] && !shadow->is_shared) results |= 1u << lane;
+    if (bytes[lane] == low_bits(access->size)) wholly_unwritten |= 1u << lane;
     if (!bytes[lane]) lanes &= ~(1u << lane);
   }
   if (results) kg_undefined(visit->warp, results, access->number, USE_RESULT, access->sources);
   lanes &= ~results;
+  if (!shadow->is_shared) note_updates(visit, lanes & wholly_unwritten);
   if (lanes && !shadow->is_shared &&
       !begin_carrying(visit->warp, shadow, lanes, access->number, access->sources))
     lanes = 0;
