@@ -120,9 +120,8 @@ def test_every_command_line_gives_its_exit_code(shop):
     for name in (f"dist/{wheel.name}", "hopper.whl", "blackwell.whl", "old.whl", "new.whl"):
         shop.write(name, "").write_bytes(wheel.read_bytes())
     shop.write("site-packages/engine/_C.so", "").write_bytes(library.read_bytes())
-    (shop.folder / "program").symlink_to(
-        shop.program(KERNEL + "int main() { kernel<<<1, 1>>>(0); }")
-    )
+    main = "int main() { int* p; cudaMalloc(&p, 4); kernel<<<1, 1>>>(p); }"
+    (shop.folder / "program").symlink_to(shop.program(KERNEL + main, ["compute_90a"]))
     shop.write("test_program.py", "import os\ndef test_it(): assert not os.system('./program')")
     shop.write("more.toml", 'targets = "sm90"\n[[environment]]\nname = "here"\n'
                '[[scenario]]\nname = "plain"\nload = "os:getcwd"\ninfer = "os:stat"')  # fmt: skip

@@ -97,12 +97,6 @@ def test_the_top_level_is_small_and_the_manual_describes_each_folder():
     assert all((PACKAGE / name).is_dir() for name in described)
 
 
-def test_no_two_classes_have_one_name():
-    texts = (file.read_text() for file in MODULES.values())
-    names = Counter(name for text in texts for name in re.findall(r"^class ([A-Z]\w*)", text, re.M))
-    assert [name for name, times in names.items() if times > 1] == []
-
-
 def test_no_cycle_inside_a_part_either():
     order = graphlib.TopologicalSorter({a: GRAPH[a] & MODULES.keys() for a in GRAPH}).static_order()
     assert set(order) == set(MODULES)

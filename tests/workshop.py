@@ -202,12 +202,13 @@ class Workshop:
         assert fast.row("build") == full.row("build"), fast.stdout
         return full
 
-    def execute(self, target, *command, env=None):
-        return self.kernelgate("exec", "--target", target, "--", *command, env=env)
+    def execute(self, target, *command, env=None, emulate=True):
+        options = [] if emulate else ["--no-emulate"]
+        return self.kernelgate("exec", "--target", target, *options, "--", *command, env=env)
 
-    def python(self, target, source, *arguments, env=None):
+    def python(self, target, source, *arguments, **options):
         script = self.write("script.py", textwrap.dedent(source).lstrip())
-        return self.execute(target, sys.executable, script, *arguments, env=env)
+        return self.execute(target, sys.executable, script, *arguments, **options)
 
     def program(self, source, images=("sm_90",), *flags):
         """A CUDA program that can use the runtime and the driver."""

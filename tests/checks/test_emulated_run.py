@@ -75,9 +75,8 @@ def test_the_wheel_gains_no_ptx_and_a_cached_object_keeps_its_own(shop):
     wheel = wheel_of(again, "sm90")
     assert not [name for name in zipfile.ZipFile(wheel).namelist() if "ptx" in name]
     alone = shop.kernelgate("run", folder, "--check=launch", "--target=sm90", "--wheel", wheel)
-    assert launch_cells(alone) == [("pass", "virtual")]
-    notes = {each.code for each in alone.findings("sm90", "launch", "note")}
-    assert {"not-emulated", "not-judged"} <= notes
+    assert launch_cells(alone) == [("error", "virtual")]
+    assert alone.only("sm90", "launch", "not-emulated", "warning").subject == "fill_kernel"
 
 
 @pytest.mark.slow

@@ -16,7 +16,8 @@ START = "import torch, tiny\nx = torch.zeros(8, device='cuda')\n"
 
 def check(shop, script, *options, matrix="", files=None):
     shop.write("calls.py", script)
-    matrix = f'[launch]\ncommand = ["python", "{{project}}/calls.py"]\n{matrix}'
+    # The package holds no PTX.
+    matrix = f'emulate = false\n[launch]\ncommand = ["python", "{{project}}/calls.py"]\n{matrix}'
     return shop.check_wheel(
         files or tiny_package(shop), "launch", *options, matrix=matrix, env=NO_GPU
     )
@@ -83,7 +84,7 @@ def test_too_many_threads_fail_and_an_allowance_does_not_hide_a_failed_test(shop
         f"{START}def test_crowded(): torch.ops.tiny.crowded(x)\ndef test_other(): assert len(x) == 9",
     )
     allow = '[[allow]]\ncode = "launch-limit"\nsubject = "small_kernel"\nreason = "known"'
-    matrix = f'[launch]\ncommand = "python -m pytest test_it.py"\n{allow}'
+    matrix = f'emulate = false\n[launch]\ncommand = "python -m pytest test_it.py"\n{allow}'
     run = shop.check_wheel(tiny_package(shop), "launch", matrix=matrix, env=NO_GPU)
     assert run.only("sm90", "launch", "command-failed").items == ("test_it.py::test_other",)
     (known,) = (f for f in run.findings("sm90", "launch", "note") if f.known)

@@ -29,14 +29,14 @@ def vllm(module_shop, downloads):
 
 
 def test_cutlass_scaled_mm_takes_another_kernel_on_each_target(shop, vllm):
-    runs = [shop.python(target, VLLM, vllm, "cutlass_scaled_mm") for target in TARGETS]
+    runs = [shop.python(t, VLLM, vllm, "cutlass_scaled_mm", emulate=False) for t in TARGETS]
     for run in runs:
         run.assert_clean()
     assert len({launch["kernel"] for run in runs for launch in run.launches}) == 3
 
 
 def test_dsv3_fused_a_gemm_fails_on_sm121_alone(shop, vllm):
-    runs = [shop.python(target, VLLM, vllm, "dsv3_fused_a_gemm") for target in TARGETS]
+    runs = [shop.python(t, VLLM, vllm, "dsv3_fused_a_gemm", emulate=False) for t in TARGETS]
     assert [run.code for run in runs] == [0, 0, 1]
     assert "197,632 bytes" in runs[2].only("sm121", "launch", "shared-memory").message
 
@@ -61,7 +61,8 @@ xformers.ops.memory_efficient_attention(query, query, query)
 """,
     )
     hopper, spark = (shop.execute(t, venv / "bin/python", script) for t in ("sm90", "sm121"))
-    hopper.assert_clean()
+    # xformers' wheel has no PTX of its Hopper attention.
+    hopper.only("sm90", "launch", "not-emulated", "warning")
     assert hopper.stdout == "12.6 132 232448 [0, 2]\n"
     assert hopper.launches[-1]["image"] == "sm_90a"
     # xformers takes its Hopper attention on anything newer too.

@@ -53,7 +53,8 @@ def test_exec_serves_with_no_switch_and_judges_every_launch(shop, target, switch
     run = kernelgate(shop, "exec", f"--target={target}", "--", *client, *server)
     (cell,) = run.report.cells
     print(f"\n{target}, {cell.seconds:.0f} s: {cell.summary}")
-    run.assert_clean()
+    # The wheel has no PTX of most kernels.
+    assert (run.code, {f.code for f in run.findings(target, "launch")}) == (3, {"not-emulated"})
     assert "tokens: 8" in run.stdout
     assert (cell.evidence, "all launchable" in cell.summary) == ("virtual", True)
     assert any("means nothing" in finding.message for finding in cell.findings)

@@ -97,7 +97,7 @@ def test_passed_the_kernel_counts_and_not_the_cpu_implementation(x):
     assert differs(x)[1] == 2
 
 
-def test_passed_the_cpu_stands_in_from_the_start(x):
+def test_unjudged_the_cpu_stands_in_from_the_start(x):
     covered(x)
     assert x[3] == 7
 

@@ -62,7 +62,9 @@ def test_ending_exec_ends_the_command_and_its_children(shop, number):
 def test_the_command_reads_the_terminal_and_gets_ctrl_c(shop):
     ours, theirs = pty.openpty()
     streams = {"stdin": theirs, "stdout": subprocess.PIPE, "text": True}
-    with start(shop, "setsid", "--ctty", *EXEC, sys.executable, "-c", ASKS, **streams) as run:
+    # A shell's background job inherits an ignored SIGINT.
+    terminal = "env", "--default-signal=INT", "setsid", "--ctty"
+    with start(shop, *terminal, *EXEC, sys.executable, "-c", ASKS, **streams) as run:
         os.write(ours, b"typed\n")
         assert run.stdout.readline() == "got typed True\n"
         os.write(ours, b"\x03")

@@ -25,9 +25,9 @@ def cell(run):
     return run.report.cells[0]
 
 
-def note(run):
-    (found,) = cell(run).findings
-    assert (run.code, found.code, found.severity) == (0, "not-emulated", "note")
+def unrun(run):
+    found = run.only("sm90", "launch", "not-emulated", "warning")
+    assert run.code == 3
     assert cell(run).evidence == "virtual"
     assert all(not each["ran"] and each["why"] in found.message for each in run.launches)
     return found
@@ -58,11 +58,12 @@ def test_every_way_in_gives_real_values(shop, program, way, printed):
     assert sum(cell(run).coverage.kernels.values()) == len(run.launches)
 
 
-def test_no_emulate_runs_nothing_and_has_no_note(shop, program):
+def test_no_emulate_runs_nothing_and_passes(shop, program):
     matrix = shop.write("m.toml", "emulate = false")
     for option in ("--no-emulate", f"--matrix={matrix}"):
         run = shop.kernelgate("exec", "--target=sm90", option, "--", program, "chevrons")
-        assert (run.code, run.stdout, cell(run).findings) == (0, UNTOUCHED, ())
+        run.assert_clean()
+        assert (run.stdout, [f.code for f in cell(run).findings]) == (UNTOUCHED, ["not-judged"])
         assert (cell(run).evidence, cell(run).coverage) == ("virtual", None)
         assert [(each["ran"], each["why"]) for each in run.launches] == [
             (False, "emulation is off")
@@ -75,14 +76,14 @@ def test_only_the_ptx_of_the_chosen_image_is_evidence(shop):
     assert (own.stdout, cell(own).evidence) == ("1200 1200 1200 1200\n", "emulated")
     other = shop.execute("sm90", both, "arch")
     assert other.stdout == "800 800 800 800\n"
-    assert "says_its_arch was not run" in note(other).message
-    assert "compute_80 is another program" in note(other).message
+    assert "says_its_arch was not run" in unrun(other).message
+    assert "compute_80 is another program" in unrun(other).message
 
 
 def test_a_cubin_has_ptx_only_with_lineinfo(shop):
     bare = shop.execute("sm90", shop.program(SOURCE, ["sm_90"]), "arch")
     assert bare.stdout == UNTOUCHED
-    assert "there is no PTX of its sm_90 image" in note(bare).message
+    assert "there is no PTX of its sm_90 image" in unrun(bare).message
     run = shop.execute("sm90", shop.program(SOURCE, ["sm_90"], "-lineinfo"), "variables")
     assert (run.stdout, cell(run).evidence) == ("26 27 117 118\n", "emulated")
 
@@ -90,8 +91,8 @@ def test_a_cubin_has_ptx_only_with_lineinfo(shop):
 def test_an_instruction_that_we_lack_is_named(shop, program):
     run = shop.execute("sm90", program, "texture")
     assert run.stdout == UNTOUCHED
-    assert "the emulator lacks tex.1d" in note(run).message
-    assert note(run).subject == "reads_a_texture"
+    assert "the emulator lacks tex.1d" in unrun(run).message
+    assert unrun(run).subject == "reads_a_texture"
 
 
 def test_a_launch_over_the_budget_is_named_and_the_command_finishes(shop, program):
@@ -99,8 +100,8 @@ def test_a_launch_over_the_budget_is_named_and_the_command_finishes(shop, progra
     assert huge.stdout == UNTOUCHED
     long = shop.execute("sm90", program, "long", env={"KERNELGATE_BUDGET": "0.001"})
     for run in (huge, long):
-        assert "over the budget" in note(run).message
-        assert "KERNELGATE_BUDGET" in note(run).hint
+        assert "over the budget" in unrun(run).message
+        assert "KERNELGATE_BUDGET" in unrun(run).hint
     bad = shop.execute("sm90", program, "long", env={"KERNELGATE_BUDGET": "lots"})
     bad.assert_refused(2, "KERNELGATE_BUDGET is 'lots'")
 
@@ -109,7 +110,7 @@ def test_a_large_launch_is_left_out_only_where_its_values_are_unknown(shop, prog
     run = shop.execute("sm90", program, "unknown")
     assert [each["ran"] for each in run.launches] == [False, True, *[False] * 4, True]
     assert run.launches[2]["why"].startswith("it is large, and works on values from an earlier")
-    assert (run.code, cell(run).evidence) == (0, "virtual")
+    assert (run.code, cell(run).evidence) == (3, "virtual")
 
 
 @pytest.mark.parametrize(
@@ -137,7 +138,7 @@ def test_a_barrier_that_some_threads_never_reach_fails_the_cell(shop, program):
 
 
 def test_a_launch_with_no_arguments_is_not_run(shop, program):
-    assert "lacks arguments" in note(shop.execute("sm90", program, "unargued")).message
+    assert "lacks arguments" in unrun(shop.execute("sm90", program, "unargued")).message
 
 
 def test_kernels_get_only_their_share_of_a_timeout(program):

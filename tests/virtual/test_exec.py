@@ -23,7 +23,7 @@ def healthy(module_shop):
 
 def test_a_launch_is_logged_and_the_output_is_the_commands(shop, healthy):
     run = shop.execute("sm90", healthy, env={"PYTEST_CURRENT_TEST": ""})
-    run.assert_clean()
+    run.only("sm90", "launch", "not-emulated", "warning")
     assert run.stdout == "out\n"
     assert run.launches == [
         {
@@ -51,7 +51,7 @@ def test_threads_and_forks_all_count_and_a_crash_loses_nothing(shop):
     body = """auto work = [] { for (int i = 0; i < 500; i++) kernel<<<1, 1 + i % 7>>>(nullptr); };
         if (!fork()) { work(); _exit(0); }
         std::thread other(work); work(); other.join(); wait(nullptr); abort()"""
-    run = shop.execute("sm90", shop.program(main(body)))
+    run = shop.execute("sm90", shop.program(main(body)), emulate=False)
     assert len(run.launches) == 1500
     assert "Aborted" in run.only("sm90", "launch", "command-failed").message
     assert run.code == 1
@@ -85,8 +85,9 @@ def test_a_forbidden_call_fails_although_its_error_is_ignored(shop, fault, healt
     program = shop.program(
         main(f"void* p; auto s = cudaStreamPerThread; {either}; kernel<<<1, 1, 0, s>>>(0)")
     )
-    shop.execute("sm90", program).assert_clean()
-    assert words in shop.execute("sm90", program, "fault").only("sm90", "launch", code).message
+    shop.execute("sm90", program, emulate=False).assert_clean()
+    faulty = shop.execute("sm90", program, "fault", emulate=False)
+    assert words in faulty.only("sm90", "launch", code).message
 
 
 def test_stream_0_is_the_threads_own_in_a_build_for_that(shop):
@@ -126,13 +127,13 @@ def test_the_driver_api(shop, kind, image, on_sm100):
         printf(" %d", cuModuleGetFunction(&f, m, "other")); cuModuleGetFunction(&f, m, "_Z6kernelPi");
         printf(" %d", cuLaunchKernel(f, 4, 1, 1, 64, 1, 1, 0, nullptr, nullptr, nullptr))"""
     program = shop.program(main(body))
-    run = shop.execute("sm90", program, module)
+    run = shop.execute("sm90", program, module, emulate=False)
     run.assert_clean()
     assert (run.stdout, [(x["image"], x["grid"]) for x in run.launches]) == (
         "0 500 0",
         [(image, [4, 1, 1])],
     )
-    other = shop.execute("sm100", program, module)
+    other = shop.execute("sm100", program, module, emulate=False)
     assert (int(other.stdout.split()[0]), other.code) == (on_sm100, int(bool(on_sm100)))
 
 
@@ -152,9 +153,9 @@ def test_too_little_memory_could_not_be_checked(shop):
     program = shop.program(
         main("void* p; kernel<<<1, 1>>>(nullptr); return cudaMalloc(&p, 2L << 30)")
     )
-    small = shop.execute("sm90", program, env={"KERNELGATE_VIRTUAL_GIB": 1})
+    small = shop.execute("sm90", program, env={"KERNELGATE_VIRTUAL_GIB": 1}, emulate=False)
     assert "more memory" in small.only("sm90", "launch", "could-not-check", "warning").message
-    shop.execute("sm90", program, env={"KERNELGATE_VIRTUAL_GIB": 3}).assert_clean()
+    shop.execute("sm90", program, env={"KERNELGATE_VIRTUAL_GIB": 3}, emulate=False).assert_clean()
 
 
 def test_it_works_under_awkward_paths_and_leaves_nothing_running(shop, healthy):
@@ -166,7 +167,7 @@ def test_it_works_under_awkward_paths_and_leaves_nothing_running(shop, healthy):
         subprocess.run([{str(healthy)!r}])
     """
     env = {"TMPDIR": odd, "KERNELGATE_CACHE": odd, "PYTHONPATH": f"{ROOT / 'harness'}:own"}
-    run = shop.python("sm90", script, env=env)
+    run = shop.python("sm90", script, env=env, emulate=False)
     run.assert_clean()
     word, pid, _ = run.stdout.split()
     assert word == "kept"

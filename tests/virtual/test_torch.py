@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from launching import tiny_package
+from troubles import allow
 from workshop import ROOT
 
 pytestmark = [pytest.mark.compiles, pytest.mark.xdist_group("launching")]
@@ -27,7 +28,7 @@ def filled():
     return x
 
 def test_passed_shape(x): ops.fits(x); assert x.shape == (8,)
-def test_passed_cpu_values(x): ops.add(x); assert x[0] == 11
+def test_unjudged_cpu_values(x): ops.add(x); assert x[0] == 11
 def test_passed_adapts(x): ops.adapts(x)
 def test_failed_refused(x): ops.tiled(x)
 def test_failed_refused_after_a_comparison(x):
@@ -84,9 +85,11 @@ def run_pytest(shop, *arguments):
 
 def test_torch_works(shop):
     shutil.copy(Path(__file__).with_name("on_the_gpu.py"), shop.folder / "test_gpu.py")
+    # Three tests take an op's values from its CPU implementation, and are not judged.
+    shop.write("kernelgate.toml", allow("not-emulated", "small_kernel"))
     done = run_pytest(shop, "--kernelgate-target", "sm121")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"= \d\d passed in", done.stdout), done.stdout
+    assert re.search(r"= \d\d passed, 3 not judged in", done.stdout), done.stdout
 
 
 def test_the_plugin_gives_each_test_its_outcome(shop):
@@ -122,9 +125,9 @@ def test_a_script_that_compares_uncomputed_values_is_not_judged(shop):
     tiny_package(shop)
     env = {"PYTHONPATH": f"{ROOT / 'harness'}:site"}
     script = "import torch, tiny\nx = torch.zeros(1).cuda()\ntorch.ops.tiny.fits(x)\nassert "
-    values = shop.python("sm90", script + "x == 1", env=env)
+    values = shop.python("sm90", script + "x == 1", env=env, emulate=False)
     assert values.only("sm90", "launch", "not-judged", "warning").unchecked
-    shape = shop.python("sm90", script + "len(x) == 2, 'length'", env=env)
+    shape = shop.python("sm90", script + "len(x) == 2, 'length'", env=env, emulate=False)
     assert "AssertionError: length" in shape.only("sm90", "launch", "command-failed").message
 
 
@@ -137,9 +140,8 @@ def test_a_cpu_implementation_that_raises_is_named_and_fails_nothing(shop):
         torch.ops.tiny.fits(torch.zeros(1).cuda())
     """
     run = shop.python("sm90", script, env={"PYTHONPATH": f"{ROOT / 'harness'}:site"})
-    run.assert_clean()
-    note, not_run = run.findings("sm90", "launch", "note")
-    assert not_run.code == "not-emulated"
+    run.only("sm90", "launch", "not-emulated", "warning")
+    (note,) = run.findings("sm90", "launch", "note")
     assert (note.code, note.subject) == ("not-judged", "tiny::fits")
     assert "ValueError: only bf16" in note.message
 
@@ -160,8 +162,8 @@ def test_an_op_that_breaks_a_capture_is_named_with_its_call(shop):
         capture(lambda: torch.ops.tiny.scratch(x))
     """
     env = {"PYTHONPATH": f"{ROOT / 'harness'}:site"}
-    shop.python("sm90", script, "relaxed", env=env).assert_clean()
-    finding = shop.python("sm90", script, "global", env=env).only(
+    shop.python("sm90", script, "relaxed", env=env, emulate=False).assert_clean()
+    finding = shop.python("sm90", script, "global", env=env, emulate=False).only(
         "sm90", "launch", "capture-broken"
     )
     assert (finding.subject, finding.file, finding.line) == ("cudaMalloc", "script.py", 11)
@@ -199,4 +201,5 @@ def test_a_new_pythonpath_keeps_aten_and_an_isolated_python_is_no_pass(shop):
     moved = shop.execute("sm90", "env", "PYTHONPATH=.", sys.executable, "-c", script)
     assert moved.stdout == "3.0\n"
     isolated = shop.execute("sm90", sys.executable, "-I", "-c", script)
-    assert "-I" in isolated.only("sm90", "launch", "unmodelled-api", "warning").message
+    gap = isolated.findings("sm90", "launch")[0]
+    assert (isolated.code, gap.code, "-I" in gap.message) == (3, "unmodelled-api", True)

@@ -202,9 +202,11 @@ def _after_triton(_module: Any) -> None:
 
     initialise = errors.OutOfResources.__init__
 
+    @ours("watch for a Triton kernel that does not fit")
     def reporting(self: Any, *args: Any, **kwargs: Any) -> None:
-        initialise(self, *args, **kwargs)
-        report(self, sys._getframe(1))
+        forward(initialise, self, *args, **kwargs)
+        # The frame in between is that of `ours`.
+        report(self, sys._getframe(2))
 
     errors.OutOfResources.__init__ = reporting
 
