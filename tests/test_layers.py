@@ -4,7 +4,6 @@ import ast
 import graphlib
 import re
 import sys
-from collections import Counter
 from importlib.util import resolve_name
 
 import pytest

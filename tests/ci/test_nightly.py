@@ -116,7 +116,9 @@ def test_a_result_is_put_down_only_to_the_environment_that_it_ran_in(shop):
 @pytest.mark.compiles
 def test_a_runner_whose_gpu_has_vanished_fails(shop):
     shop.write("calls.py", "import torch, tiny\ntorch.ops.tiny.fits(torch.ones(8).cuda())")
-    matrix = 'emulate = false\n[launch]\ncommand = "python calls.py"\n[target.sm90]\nevidence = "gpu"'
+    matrix = (
+        'emulate = false\n[launch]\ncommand = "python calls.py"\n[target.sm90]\nevidence = "gpu"'
+    )
     run = shop.check_wheel(
         tiny_package(shop), "launch", matrix=matrix, env={"CUDA_VISIBLE_DEVICES": ""}
     )

@@ -212,6 +212,22 @@ def test_what_is_lost_since_the_baseline_is_never_no_change(suite):
         assert (run.code, said in run.stderr, "no change" in run.stderr) == (code, True, False)
 
 
+def test_a_scenario_may_pass_with_an_unrun_kernel_unless_its_kernels_ran_in_the_baseline(suite):
+    def scenario(kernel, *options):
+        suite.write(f"def load(): pass\ndef infer(_): gpu.run_{kernel}(0)", "engine.py")
+        matrix = '[[scenario]]\nname = "plain"\nload = "engine:load"\ninfer = "engine:infer"'
+        files = {"tiny/_C.so": suite.library}
+        return suite.shop.check_wheel(files, "scenarios", *options, matrix=matrix, env=suite.env)
+
+    runs = [before := scenario("doubles"), scenario("lacked_0")]
+    runs.append(scenario("lacked_0", "--baseline", before.out))
+    assert [(run.code, run.report.cell("sm90", "scenarios").evidence) for run in runs] == [
+        (0, "emulated"),
+        (0, "virtual"),
+        (3, "virtual"),
+    ]
+
+
 def test_a_baseline_of_the_last_release_accepts_what_it_names(suite):
     """That release wrote it, for this very source."""
     source = RIGHT + READS_UNRUN + "def test_wrong(): assert gpu.run_doubles(1) == 7\n"

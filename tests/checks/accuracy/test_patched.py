@@ -10,6 +10,7 @@ import pytest
 
 from kernelgate.binary.package import install_wheel
 from launching import tiny_package
+from troubles import allow
 from workshop import ROOT, edit
 
 pytestmark = [pytest.mark.compiles, pytest.mark.xdist_group("accuracy")]
@@ -260,8 +261,18 @@ def test_an_op_with_no_cpu_implementation_needs_a_gpu(shop, bench):
     source = "import torch\ndef patch(model): model.model.norm.register_forward_hook(lambda *a: torch.ops.tiny.fits(a[2]))"
     wheel = shop.wheel(tiny_package(shop) | {"tiny/swap.py": source})
     run = bench.run(shop, 'patch = "tiny.swap:patch"\nlimit = 2\nanswers = 0', wheel=wheel)
-    assert "tiny::fits" in run.only("sm90", "accuracy", "needs-gpu", "warning").message
-    assert (run.code, variants(run)) == (3, {})
+    found = {each.code: each for each in run.findings("sm90", "accuracy")}
+    assert "tiny::fits" in found["needs-gpu"].message
+    assert (run.code, variants(run), found["not-emulated"].subject) == (3, {}, "small_kernel")
+
+
+def test_a_cpu_implementation_is_no_pass_until_its_kernel_is_accepted(shop, bench):
+    source = "import torch\ndef patch(model): model.model.norm.register_forward_hook(lambda *a: torch.ops.tiny.add(a[2].clone()))"
+    wheel = shop.wheel(tiny_package(shop) | {"tiny/swap.py": source})
+    settings = 'patch = "tiny.swap:patch"\nlimit = 1\nanswers = 0\n'
+    run = bench.run(shop, settings, wheel=wheel)
+    assert (run.code, run.only("sm90", "accuracy", "not-emulated", "warning").subject) == (3, "small_kernel")  # fmt: skip
+    bench.run(shop, settings + allow("not-emulated", "small_kernel"), wheel=wheel).assert_clean()
 
 
 @pytest.mark.slow

@@ -13,6 +13,8 @@ from typing import Any, TypeVar, cast
 from . import link
 from .messages import InternalError, Site
 
+# pytest leaves this module's frames out of its tracebacks.
+__tracebackhide__ = True
 F = TypeVar("F", bound=Callable[..., Any])
 E = TypeVar("E", bound=BaseException)
 _SETTLED = "_kernelgate_settled"
