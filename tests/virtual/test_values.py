@@ -81,7 +81,7 @@ def test_not_judged_follows_the_tensor(shop, env):
     found = outcomes(run)
     assert len(found) == SUITE.read_text().count("\ndef test_") + 3, run.stdout
     assert found == {name: name.split("_")[1] for name in found}, run.stdout
-    errors = [each.code for each in run.findings("sm90", "launch")]
+    errors = [each.code for each in run.findings("sm90", "launch", "error")]
     assert sorted(errors) == ["command-failed", "illegal-address"]
     assert run.report.cells[0].evidence == "virtual"
 

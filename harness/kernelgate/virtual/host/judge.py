@@ -130,6 +130,7 @@ class Judge:
     # What happened.
 
     def on_did(self, event: messages.Did) -> None:
+        self.record.asked |= self.record.is_virtual
         function, refusal, line, code = self._rulings[event.ruling]
         name, library, site = function.name, function.library, _without_phase(event.site)
         reason = REASONS["refused"] if refusal else self._note_fate(event, function, code)

@@ -135,7 +135,7 @@ class Record:
     emulates: bool = True
     # The folder of the wheel under test, if there is one.
     wheel_root: str = ""
-    # Whether any process asked what the device is.
+    # Whether any process asked what the device is, or launched a kernel on a virtual one.
     asked: bool = False
     # By library and mangled name: all launches, accepted or not.
     launches: Counter[tuple[str, str]] = field(default_factory=Counter)
