@@ -96,7 +96,8 @@ def test_found_in_place_in_a_view(fault):
     base = randn(400)
     before = base.clone()
     view = base[64:364]
-    tuned(scale, {"BLOCK": 64}, {"BLOCK": 128, "BY": 2 + fault})[blocks(300)](view, view, 300)
+    settings = {"BLOCK": 64}, {"BLOCK": 128, "BY": 2 + fault}
+    tuned(scale, *settings, restore_value=["out"])[blocks(300)](view, view, 300)
     before[64:364] *= 2
     assert torch.equal(base, before)
 
@@ -156,21 +157,22 @@ def through_descriptors(out, x, BY: tl.constexpr):
 @both_ways
 def test_found_behind_a_tensor_descriptor(fault):
     x = randn(64, 32)
-    expected, both = x * 2, TensorDescriptor.from_tensor(x, [16, 32])
-    tuned(through_descriptors, {"BY": 2}, Config({"BY": 2 + fault}, num_warps=2))[(4,)](both, both)
-    assert torch.equal(x, expected)
+    out = torch.empty_like(x)
+    both = [TensorDescriptor.from_tensor(each, [16, 32]) for each in (out, x)]
+    tuned(through_descriptors, {"BY": 2}, Config({"BY": 2 + fault}, num_warps=2))[(4,)](*both)
+    assert torch.equal(out, x * 2)
 
 
 @triton.jit
 def through_a_table(table, BY: tl.constexpr):
     at = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32)) + tl.arange(0, 128)
-    tl.store(at, tl.load(at) * BY)
+    tl.store(at, tl.arange(0, 128).to(tl.float32) * BY)
 
 
 @both_ways
 def test_found_behind_a_table_of_pointers(fault):
     group = [randn(128), randn(128)]
-    expected = torch.stack(group) * 2
+    expected = torch.arange(128.0, device="cuda").expand(2, 128) * 2
     table = torch.tensor([each.data_ptr() for each in group], device="cuda")
     tuned(through_a_table, {"BY": 2}, Config({"BY": 2 + fault}, num_warps=2))[(2,)](table)
     assert torch.equal(torch.stack(group), expected)
@@ -251,10 +253,27 @@ def add_up(total, x, BLOCK: tl.constexpr):
 SIZES = {"BLOCK": 32}, {"BLOCK": 128}, {"BLOCK": 512}
 
 
-@pytest.mark.parametrize("option", ["", "reset_to_zero", "restore_value"])
+@both_ways
+def test_timing_spoils_a_kernel_that_works_in_place_and_restores_nothing(fault):
+    x = randn(300)
+    expected = x * 2
+    tuned(scale, *SIZES, restore_value=[] if fault else ["out"])[blocks(300)](x, x, 300)
+    assert torch.equal(x, expected)
+
+
+@both_ways
+def test_the_caller_gets_the_configuration_that_adds_to_its_output(fault):
+    settings = [{"STEP": 32, "SPLIT": split, "HOW": "ieee"} for split in (1, 2)]
+    kernel = tuned(product, *settings, reset_to_zero=[] if fault else ["out"])
+    a, b, out = randn(32, 512), randn(512, 32), zeros(32, 32)
+    kernel[splits](out, a, b, 512)
+    torch.testing.assert_close(out, a @ b, rtol=0.02, atol=0.5)
+
+
+@pytest.mark.parametrize("option", ["reset_to_zero", "restore_value"])
 def test_healthy_accumulation_happens_once(option):
     total = zeros(1) + 5
-    kernel = tuned(add_up, *SIZES, **({option: ["total"]} if option else {}))
+    kernel = tuned(add_up, *SIZES, **{option: ["total"]})
     kernel[blocks(1024)](total, zeros(1024) + 1)
     assert total.item() == 1024 + (0 if option == "reset_to_zero" else 5)
 
@@ -264,12 +283,12 @@ def test_healthy_hooks_of_the_autotuner_run_around_each_configuration():
     kernel = tuned(
         add_up,
         *SIZES,
-        pre_hook=lambda arguments, reset_only=False: reset_only or arguments["total"].add_(1),
+        pre_hook=lambda arguments, reset_only=False: arguments["total"].fill_(not reset_only),
         post_hook=lambda arguments, exception: seen.append(arguments["total"].item()),
     )
     total = zeros(1)
     kernel[blocks(1024)](total, zeros(1024) + 1)
-    assert (seen, total.item()) == ([1025] * 3, 1024)
+    assert (set(seen), len(seen) >= len(SIZES), total.item()) == ({1025}, True, 1024)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -321,7 +340,8 @@ def compact(out, used, x, BLOCK: tl.constexpr):
 
 
 def test_healthy_order_of_arrival():
-    tuned(compact, *SIZES)[blocks(1024)](empty(1024), zeros(1, dtype=torch.int32), randn(1024))
+    kernel = tuned(compact, *SIZES, reset_to_zero=["used"])
+    kernel[blocks(1024)](empty(1024), zeros(1, dtype=torch.int32), randn(1024))
 
 
 @triton.jit

@@ -75,7 +75,7 @@ def test_each_configuration_is_tried_once_and_no_choice_is_stored(shop, env):
     healthy = shop.python("sm90", SCRIPT, 2, env=env)
     healthy.assert_clean()
     assert healthy.stdout == "2.0 4.0\n"
-    assert [each["grid"][0] for each in healthy.launches] == [4, 2, 1, 4, 4]
+    assert [each["grid"][0] for each in healthy.launches] == [4, 2, 1, 4, 4, 4]
     assert not list(env["TRITON_CACHE_DIR"].rglob("*.autotune.json"))
 
 

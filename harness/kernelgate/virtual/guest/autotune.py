@@ -12,7 +12,7 @@ import functools
 import os
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from . import arithmetic
 from .errors import forward, ours
@@ -23,23 +23,44 @@ _TRY = "try a configuration of an autotuned kernel"
 class _Arguments(dict):  # type: ignore[type-arg]
     """An Autotuner's `nargs`, which lasts for one call, with the tuning of that call."""
 
-    tuning: Any = None
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        super().__init__(arguments)
+        self.tuning: Any = None
+        # How many configurations are to be tried, and the rank of each that has been.
+        self.count = 0
+        self.ranks: list[tuple[float, Any]] = []
+
+
+def _arguments_of(tuner: Any) -> _Arguments:
+    if not isinstance(tuner.nargs, _Arguments):
+        tuner.nargs = _Arguments(tuner.nargs or {})
+    return cast(_Arguments, tuner.nargs)
 
 
 @ours("hook into Triton's autotuner", goes_on=True)
 def install(module: Any) -> None:
     """For `triton.runtime.autotuner`."""
-    tuner, timed = module.Autotuner, module.Autotuner._bench
+    tuner, timed, prune = module.Autotuner, module.Autotuner._bench, module.Autotuner.prune_configs
+
+    @functools.wraps(prune)
+    @ours(_TRY)
+    def prune_and_count(self: Any, *args: Any, **kwargs: Any) -> Any:
+        configs = forward(prune, self, *args, **kwargs)
+        _arguments_of(self).count = len(configs)
+        return configs
 
     @functools.wraps(timed)
     @ours(_TRY)
     def bench(self: Any, *args: Any, config: Any, **meta: Any) -> Any:
         # Triton's interpreter launches nothing.
-        is_interpreted = os.environ.get("TRITON_INTERPRET") == "1"
-        chosen = self if is_interpreted else _untimed(self, config, meta)
-        return forward(timed, chosen, *args, config=config, **meta)
+        if os.environ.get("TRITON_INTERPRET") == "1":
+            return forward(timed, self, *args, config=config, **meta)
+        times = forward(timed, _untimed(self, config, meta), *args, config=config, **meta)
+        if chosen := _chosen_after(_arguments_of(self), config, times[0]):
+            forward(timed, _running_once(self), *args, config=chosen, **meta)
+        return times
 
-    tuner._bench = bench
+    tuner.prune_configs, tuner._bench = prune_and_count, bench
     tuner.check_disk_cache = _without_disk_cache
 
 
@@ -50,16 +71,43 @@ def _without_disk_cache(_tuner: Any, _key: Any, _configs: Any, tune: Callable[[]
     return False
 
 
+def _chosen_after(arguments: _Arguments, config: Any, rank: float) -> Any:
+    """Notes one rank. After the last, returns the best configuration, if any has run."""
+    from .tuning import NOT_RUN
+
+    arguments.ranks.append((rank, config))
+    best_rank, best = min(arguments.ranks, key=lambda each: each[0])
+    return best if len(arguments.ranks) == arguments.count and best_rank < NOT_RUN else None
+
+
+def _running_once(tuner: Any) -> Any:
+    """A copy of the autotuner that runs a configuration once, with its hooks, and undoes nothing.
+
+    That launch stands for a GPU's timing loop. A kernel that works in place, and names no
+    `restore_value` or `reset_to_zero`, so gives its caller a wrong result here too.
+    """
+    import torch
+
+    @ours(_TRY)
+    def run_once(run_with_hooks: Callable[[], None], **_: Any) -> None:
+        forward(run_with_hooks)
+        torch.cuda.synchronize()
+
+    once = copy.copy(tuner)
+    once.do_bench = run_once
+    return once
+
+
 def _untimed(tuner: Any, config: Any, meta: dict[str, Any]) -> Any:
     """A copy of the autotuner that tries the configuration once, with its hooks, and ranks it."""
     import torch
 
     from . import trials, tuning
 
-    if not isinstance(tuner.nargs, _Arguments):
-        tuner.nargs = _Arguments(tuner.nargs)
-        tuner.nargs.tuning = tuning.Tuning(tuner.base_fn.__name__, {**tuner.nargs, **meta})
-    call, rank = tuner.nargs.tuning, tuning.NOT_RUN
+    arguments = _arguments_of(tuner)
+    if arguments.tuning is None:
+        arguments.tuning = tuning.Tuning(tuner.base_fn.__name__, {**arguments, **meta})
+    call, rank = arguments.tuning, tuning.NOT_RUN
     undone = contextlib.ExitStack()
 
     @ours(_TRY)
@@ -68,12 +116,12 @@ def _untimed(tuner: Any, config: Any, meta: dict[str, Any]) -> Any:
         # This trial starts after the hooks, and so tells the kernel's writes from theirs.
         undone.enter_context(trials.trial())
         kernel = forward(tuner.fn.run, *args, **kwargs)
-        rank = call.rank(config, _arithmetic_of(kernel)) if call else rank
+        rank = call.rank(config, _arithmetic_of(kernel))
 
     @ours(_TRY)
     def try_once(run_with_hooks: Callable[[], None], **_: Any) -> list[float]:
         has_hooks = config.pre_hook or tuner.user_defined_pre_hook or tuner.user_defined_post_hook
-        with trials.trial(call.arguments.values() if call and has_hooks else ()), undone:
+        with trials.trial(call.arguments.values() if has_hooks else ()), undone:
             forward(run_with_hooks)
             # Triton's timing waits for the device too, which orders streams and breaks a capture.
             torch.cuda.synchronize()

@@ -35,6 +35,7 @@ class Output(NamedTuple):
     bits: Any
     # How many elements the launch stored to. Atomics are not counted, and stand for them all.
     stores: int
+    is_by_atomics: bool
     grid: tuple[int, ...]
 
     @property
@@ -72,5 +73,5 @@ def output_in(tensor: Any, grid: tuple[int, ...]) -> Output | None:
     if not written.any():
         return None
     bits = view_on_cpu(tensor).view(_INTEGERS[width])[written]
-    stores = int((flags == _STORED).count_nonzero()) or tensor.numel()
-    return Output(tensor.dtype, written, bits, stores, grid)
+    stores = int((flags == _STORED).count_nonzero())
+    return Output(tensor.dtype, written, bits, stores or tensor.numel(), not stores, grid)

@@ -42,6 +42,7 @@ class Tuning:
         """Compares what the current trial has written with the earlier configurations' results.
 
         The one that stores the fewest elements comes first, since it may have left some out.
+        Next is one whose result is unlike the others', and then one that adds to its output.
         """
         grid = trials.completed_grid()
         if grid is None:
@@ -60,7 +61,9 @@ class Tuning:
             ]
         is_suspect = self._has_results and not all(agrees)
         self._has_results = True
-        return sum(output.stores for output in outputs.values()) + (0.5 if is_suspect else 1.0)
+        accumulates = any(output.is_by_atomics for output in outputs.values())
+        among_equals = 0.25 if is_suspect else 0.5 if accumulates else 1.0
+        return sum(output.stores for output in outputs.values()) + among_equals
 
     def _compare(self, name: str, new: _Result, inputs: list[Any]) -> bool:
         """Returns False if the result is unlike the earlier ones, and that is no finding."""
