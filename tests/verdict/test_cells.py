@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 from xml.etree import ElementTree
 
@@ -75,6 +76,15 @@ def test_a_fault_of_the_baseline_does_not_hide_one_at_another_line_of_its_kernel
     assert standing(before) == ["data-race"]
     assert run("\n\nout[0] = 2 * threadIdx.x;", "--baseline", before.out).code == 0
     assert run("out[0] = threadIdx.x;\nin[0] = threadIdx.x;", "--baseline", before.out).code == 1
+
+
+def test_a_baseline_knows_a_fault_whose_library_lies_in_another_machines_cache(suite, tmp_path_factory):  # fmt: skip
+    def run(name, baseline=None):
+        library = shutil.copy(suite.library, tmp_path_factory.mktemp("cache") / name)
+        return suite.script(f"ctypes.CDLL('{library}').run_races_0(1)", baseline=baseline)
+
+    before = run("jit.so")
+    assert [before.code, run("jit.so", before).code, run("other.so", before).code] == [1, 0, 1]
 
 
 def test_the_error_that_an_allowed_refusal_raises_is_that_refusal(suite):

@@ -1,5 +1,6 @@
 """How a finding is recognised as one that the baseline has too."""
 
+import os
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -21,7 +22,7 @@ def of_baseline(cell: Cell) -> Iterator[str]:
     """Yields the fingerprints of all that a cell of the baseline excuses."""
     for stored in cell.findings:
         finding = replace(
-            stored,
+            _portable(stored),
             severity=stored.original_severity or stored.severity,
             unchecked=stored.unchecked or stored.was_unchecked,
         )
@@ -55,11 +56,18 @@ def is_known(cell: Cell, finding: Finding, known: Collection[str]) -> bool:
         refinements = _places(cell, finding), _source_text(finding)
         return any(_refined(fingerprint, each) in known for each in refinements)
 
-    if all(map(has, _fingerprints(cell, finding))):
+    # The fingerprints in a stored report may be of the library's whole path.
+    if any(all(map(has, _fingerprints(cell, each))) for each in (_portable(finding), finding)):
         return True
     # Some stored baselines do not say how their command failed.
     is_ending = finding.code == "command-failed"
     return is_ending and all(map(has, _fingerprints(cell, replace(finding, subject=""))))
+
+
+def _portable(finding: Finding) -> Finding:
+    """A library outside the project, as in a JIT's cache, has another folder on each machine."""
+    is_outside = os.path.isabs(finding.library)
+    return replace(finding, library=os.path.basename(finding.library)) if is_outside else finding
 
 
 def _can_be_known(finding: Finding) -> bool:
