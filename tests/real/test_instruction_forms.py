@@ -47,7 +47,8 @@ def output_of(*command):
 def test_the_virtual_gpu_refuses_what_ptxas_refuses(shop, downloads, target, image):
     arch = int(target[2:])
     ptxas, cubin = ptxas_for(downloads, arch), re.sub(r"\d+", str(arch), image)
-    version = output_of(ptxas, "--list-version").split()[-1]
+    # CUDA 12.9's ptxas cannot list its versions.
+    version = "8.8" if arch < 75 else output_of(ptxas, "--list-version").split()[-1]
     head = f".version {version}\n.target {image}\n.address_size 64\n"
 
     def compiles(form):

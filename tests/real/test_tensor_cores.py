@@ -14,11 +14,11 @@ OWN = {"sm90": "wgmma", "sm100": "tcgen05", "sm121": "mma.sync of fp8, fp6 and f
 NAMES_TRITON = "import triton\ndef pytest_report_header(): return f'Triton {triton.__version__}'"
 
 
-def assert_ran_on_its_own_tensor_cores(run, target):
+def assert_ran_on_tensor_cores(run, family):
     run.assert_clean()
     (cell,) = run.report.cells
     assert (cell.evidence, cell.findings) == ("emulated", ())
-    assert cell.coverage.instructions[OWN[target]] == (target == "sm90")
+    assert cell.coverage.instructions[family] == (family in ("wgmma", "mma.sync"))
 
 
 @pytest.mark.parametrize(("target", "passed"), [("sm90", 16), ("sm100", 19), ("sm121", 18)])
@@ -31,9 +31,10 @@ def test_tritons_products_and_attention(shop, downloads, version, target, passed
     counts = Counter(pytest_outcomes(run.stdout).values())
     print(f"\nTriton {version} on {target}: {dict(counts)}")
     assert f"Triton {version}\n" in run.stdout
-    # Before 3.8, Triton cannot compile NVFP4's scales for SM121.
-    assert counts["PASSED"] == passed - (target == "sm121" and version < "3.8"), run.stdout
-    assert_ran_on_its_own_tensor_cores(run, target)
+    # Before 3.8, Triton has no block-scaled product for SM121, and cannot compile NVFP4's scales.
+    lacks_scales = target == "sm121" and version < "3.8"
+    assert counts["PASSED"] == passed - lacks_scales, run.stdout
+    assert_ran_on_tensor_cores(run, "mma.sync" if lacks_scales else OWN[target])
 
 
 @pytest.mark.parametrize(("target", "passed"), [("sm90", 2), ("sm100", 5), ("sm121", 4)])
@@ -48,4 +49,4 @@ def test_cutlass_gemms(shop, downloads, target, passed):
     run = shop.execute(target, program)
     print(f"\nCUTLASS on {target}:\n{run.stdout}")
     assert [line[:6] for line in run.stdout.splitlines()] == ["PASSED"] * passed, run.stderr
-    assert_ran_on_its_own_tensor_cores(run, target)
+    assert_ran_on_tensor_cores(run, OWN[target])

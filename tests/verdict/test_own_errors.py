@@ -3,6 +3,7 @@
 import ast
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,34 @@ GUEST = ROOT / "harness/kernelgate/virtual/guest"
 WORKLOAD = Path(__file__).with_name("torch_workload.py")
 # These carry the report of a failure, or run in a process of their own.
 NOT_HOOKED = ("errors", "link", "messages", "wire", "smi")
+# Python code loads this as an extension module that has device code.
+EXTENSION = """#include <Python.h>
+__global__ void kernel() {}
+PyObject* nothing(PyObject*, PyObject*) { Py_RETURN_NONE; }
+PyMethodDef methods[] = {{"nothing", nothing, METH_NOARGS}, {}};
+PyModuleDef module = {PyModuleDef_HEAD_INIT, "extension", nullptr, -1, methods};
+PyMODINIT_FUNC PyInit_extension() { return PyModule_Create(&module); }
+"""
+# Tuning takes seconds, so it is done only for the hooks that it reaches.
+TUNES = """
+import os, torch, triton, triton.language as tl, extension
+
+@triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2)], [], cache_results=True)
+@triton.jit
+def fill(out):
+    tl.store(out + tl.arange(0, 64), 1.0)
+
+def filled(out):
+    fill[(1,)](out)
+    return out
+
+def test_tuning():
+    extension.nothing()
+    hook = os.environ.get("FAIL_IN", "")
+    if hook.startswith("autotune."):
+        by_inductor = hook.endswith(("inductor", "tune_and_compare"))
+        (torch.compile(filled) if by_inductor else filled)(torch.zeros(64, device="cuda"))
+"""
 FAILS = """
 import os
 def fail_in(name):
@@ -122,7 +151,9 @@ def test_a_failure_in_each_function_of_the_guest_is_reported_although_it_is_caug
 def test_a_failure_in_each_hook_of_the_guest(shop, inside, functions):
     shutil.copy(WORKLOAD, shop.folder / "test_workload.py")
     shop.write("conftest.py", "import os, sys\nsys.excepthook(KeyError, KeyError(), None)")
-    command = [*PYTEST, "test_workload.py"]
+    extension = shop.nvcc(EXTENSION, ["compute_90"], f"-I{sysconfig.get_path('include')}")
+    shutil.copy(extension, shop.folder / "extension.so")
+    command = [*PYTEST, "test_workload.py", shop.write("test_tuning.py", TUNES)]
     assert inside(command, {}).exit_code == 0
     unreached = set()
     for name in (name for name, is_hook in functions.items() if is_hook):

@@ -78,7 +78,8 @@ def test_nccl_gives_what_the_cpu_gives(shop):
 )
 def test_ranks_that_do_not_fit_fail_and_do_not_hang(shop, mistake, words):
     run = on_two(shop, sys.executable, RANKS, mistake)
-    assert (run.code, codes(run), words in run.stderr) == (1, {"command-failed"}, True)
+    run.only(run.report.targets[0], "launch", "command-failed")
+    assert (run.code, words in run.stderr) == (1, True)
 
 
 @pytest.mark.slow

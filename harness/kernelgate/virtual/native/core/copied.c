@@ -2,6 +2,7 @@
  * with them. A later kernel that uses them has a finding of its own. */
 #include <stdlib.h>
 
+#include "hook.h"
 #include "running.h"
 #include "support.h"
 
@@ -47,12 +48,6 @@ void note_copy(Held *held, const Launch *launch, const Fault *fault) {
   held->copy = duplicate(&copy, sizeof copy);
 }
 
-static Culprit culprit_of(Actor actor) {
-  const uint32_t *block = actor.block, *thread = actor.thread;
-  return (Culprit){
-      actor.instruction, {block[0], block[1], block[2]}, {thread[0], thread[1], thread[2]}};
-}
-
 /* `use` ends the sentence. Each copy is blamed once. */
 static void blame_copy(uint64_t address, const char *use) {
   if (notify_python(HOOK_HAS_READ_UNKNOWN, 0)) return;
@@ -61,25 +56,14 @@ static void blame_copy(uint64_t address, const char *use) {
   Copy *copy = held ? held->copy : NULL;
   if (!copy || copy->is_reported) return;
   copy->is_reported = true;
-  const Fault *fault = &copy->fault;
   AUTO_FREE char *deed = format_text(
       "reads {access}, which nothing has written, and the value reaches a result{there}, %s", use);
-  Faulted message = {
-      .ruling = copy->ruling,
-      .code = copy->code,
-      .kind = fault->kind,
-      .actor = culprit_of(fault->actor),
-      .other = culprit_of(fault->other),
-      .parameter = fault->parameter,
-      .is_shared = fault->is_shared,
-      .accessed = {fault->accessed.start, fault->accessed.size},
-      .storage = {fault->storage.start, fault->storage.size},
-      .deed = deed,
-      .site = {.test = getenv("PYTEST_CURRENT_TEST"),
-               .op = copy->op,
-               .file = copy->file,
-               .line = copy->line},
-  };
+  Faulted message = fault_message(&copy->fault);
+  message.ruling = copy->ruling;
+  message.code = copy->code;
+  message.deed = deed;
+  message.site =
+      (Site){.test = running_test(), .op = copy->op, .file = copy->file, .line = copy->line};
   tell_faulted(message, WAIT);
 }
 

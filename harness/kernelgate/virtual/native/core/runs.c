@@ -35,24 +35,28 @@ static Culprit culprit_of(Actor actor) {
       actor.instruction, {block[0], block[1], block[2]}, {thread[0], thread[1], thread[2]}};
 }
 
-/* `error` is zero for one that the kernel went on from. */
-static void report_fault(const Launch *launch, const Fault *fault, int error) {
-  SiteBuffer name;
-  Faulted message = {
-      .ruling = launch->ruling,
-      .code = launch->code->id,
+Faulted fault_message(const Fault *fault) {
+  return (Faulted){
       .kind = fault->kind,
-      .error = error,
       .actor = culprit_of(fault->actor),
       .other = culprit_of(fault->other),
       .parameter = fault->parameter,
       .is_shared = fault->is_shared,
       .accessed = {fault->accessed.start, fault->accessed.size},
       .storage = {fault->storage.start, fault->storage.size},
-      .tensor = name_tensor(fault->is_shared ? 0 : fault->storage.start, &name),
       .deed = fault->deed,
-      .site = launch->site,
   };
+}
+
+/* `error` is zero for one that the kernel went on from. */
+static void report_fault(const Launch *launch, const Fault *fault, int error) {
+  SiteBuffer name;
+  Faulted message = fault_message(fault);
+  message.ruling = launch->ruling;
+  message.code = launch->code->id;
+  message.error = error;
+  message.tensor = name_tensor(fault->is_shared ? 0 : fault->storage.start, &name);
+  message.site = launch->site;
   tell_faulted(message, WAIT);
   if (error) note_kernel_death(error);
 }

@@ -89,6 +89,9 @@ typedef struct {
 /* A Grid's `find`, whose context is a Reach. */
 Region reach_for(void *context, uint64_t address, bool writes);
 
+/* core/runs.c. The message lacks the launch and its site, which the caller fills in. */
+Faulted fault_message(const Fault *fault);
+
 /* core/copied.c. Unlike the rest, it needs the lock. */
 void note_copy(Held *held, const Launch *launch, const Fault *fault);
 
