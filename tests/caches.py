@@ -20,7 +20,7 @@ def never_compiled():
 
 def drop_outdated_objects():
     """A changed builder must compile for itself, or its tests would judge the old one's work."""
-    sources = sorted((ROOT / "harness/kernelgate/builder").glob("*.py"))
+    sources = sorted((ROOT / "harness/kernelgate/builder").rglob("*.py"))
     stamp, now = KEPT / "builder", digest(*map(file_digest, sources))
     if stamp.exists() and stamp.read_text() != now:
         shutil.rmtree(KEPT / "objects", ignore_errors=True)

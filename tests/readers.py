@@ -6,12 +6,12 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelgate.binary import contents, floors, names
+from kernelgate.binary import contents, min_versions, names
 from kernelgate.binary.cubin import read_cubin
 from kernelgate.binary.elf import Elf
 from kernelgate.binary.package import open_package
 from kernelgate.binary.ptx import read_ptx
-from kernelgate.checks.common.coverage import read_units
+from kernelgate.checks.subject.image_selection import read_units
 from kernelgate.cuda.targets import DEFAULT_TARGETS
 from kernelgate.emulator.codegen.kernel import write_module
 from kernelgate.emulator.codegen.layout import KernelLayout
@@ -35,9 +35,9 @@ def read_file(data, path):
         with tempfile.TemporaryDirectory() as scratch:
             binaries = open_package(path, Path(scratch)).binaries
             units = read_units({binary: {} for binary in binaries}, DEFAULT_TARGETS)
-            readers = floors.glibc_needs, floors.runtime_needs, contents.schema_names
+            readers = min_versions.glibc_needs, min_versions.runtime_needs, contents.schema_names
             for binary, target in itertools.product(binaries, DEFAULT_TARGETS):
-                floors.driver_needs(binary, target), floors.ptx_needs(binary, target)
+                min_versions.driver_needs(binary, target), min_versions.ptx_needs(binary, target)
             return Read(
                 [kernel for own in units.values() for unit in own for kernel in unit.kernels],
                 [read(binary) for binary in binaries for read in readers],

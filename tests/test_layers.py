@@ -110,14 +110,14 @@ def test_only_child_processes_import_torch():
 
 
 def test_what_runs_in_a_bare_python_needs_only_the_standard_library():
-    bare = reached("kernelgate.nox", "kernelgate.install", "kernelgate.builder.launcher")
+    bare = reached("kernelgate.nox", "kernelgate.install", "kernelgate.builder.wrapper.main")
     assert {name.partition(".")[0] for name in bare} - sys.stdlib_module_names == {
         "kernelgate",
         "nox",
     }
     guest = {module for module in GRAPH if module.startswith("kernelgate.virtual.guest")}
     used = {name for module in guest for name in GRAPH[module]}
-    assert "kernelgate.virtual.guest.link" in used
+    assert "kernelgate.virtual.guest.protocol.link" in used
     outside = {name.partition(".")[0] for name in used - guest}
     assert outside - sys.stdlib_module_names == {"pytest", "torch"}
     # There, it goes by another name.

@@ -21,7 +21,7 @@ import kernelgate
 from caches import ROOT
 from kernelgate import cli
 from kernelgate.binary.torch import installed_torch
-from kernelgate.builder.toolchain import find_toolchain
+from kernelgate.builder.toolchain.nvcc import find_toolchain
 from kernelgate.report.storage import read_report
 from kernelgate.support.files import file_digest, program_digest
 

@@ -1,7 +1,7 @@
 """`pytest --kernelgate-target sm121`. Without that option, this does nothing.
 
 The virtual GPU must be there before torch loads, so pytest is started again on it. There,
-`virtual/guest/testing.py` judges each test.
+`virtual/guest/pytest_plugin.py` judges each test.
 """
 
 import os

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.binary.floors import claimed_torch
+from kernelgate.binary.min_versions import claimed_torch
 from kernelgate.binary.package import Package
 
 

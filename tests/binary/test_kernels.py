@@ -11,7 +11,7 @@ from kernelgate.binary.fatbin import Container, read_containers
 from kernelgate.binary.kernels import read_code
 from kernelgate.binary.names import demangle, qualified_name, shorten
 from kernelgate.binary.package import open_package
-from kernelgate.checks.common.coverage import distinct_kernels, read_units
+from kernelgate.checks.subject.image_selection import distinct_kernels, read_units
 from kernelgate.cuda.targets import Target
 from workshop import KERNEL
 

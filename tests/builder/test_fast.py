@@ -4,7 +4,7 @@ import pytest
 
 from caches import never_compiled
 from kernelgate.binary.elf import Elf
-from kernelgate.builder.fast import MARK
+from kernelgate.builder.wrapper.fast import MARK
 from workshop import edit
 
 pytestmark = pytest.mark.compiles

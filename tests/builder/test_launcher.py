@@ -9,11 +9,11 @@ import pytest
 
 from kernelgate.binary.elf import Elf
 from kernelgate.binary.fatbin import count_images, read_containers
-from kernelgate.builder.command import Command
-from kernelgate.builder.headers import with_precompiled
-from kernelgate.builder.launcher import read_invocations
-from kernelgate.builder.objects import prune
-from kernelgate.builder.shims import install_shims
+from kernelgate.builder.wrapper.command import Command
+from kernelgate.builder.wrapper.headers import with_precompiled
+from kernelgate.builder.wrapper.main import read_invocations
+from kernelgate.builder.wrapper.objects import prune
+from kernelgate.builder.wrapper.shims import install_shims
 from kernelgate.cuda.targets import Target
 from workshop import KERNEL, toolkit
 

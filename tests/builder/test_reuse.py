@@ -107,7 +107,7 @@ def test_a_change_to_any_part_of_kernelgate_is_other_surroundings(shop):
     package = shop.project(ROOT / "harness/kernelgate", "copy/kernelgate")
     code = "from kernelgate.support import cache; print(cache.surroundings({}))"
     seen = set()
-    for file in ("support/cache.py", "builder/fast.py", "errors.py", "data/gpus.toml"):
+    for file in ("support/cache.py", "builder/wrapper/fast.py", "errors.py", "data/gpus.toml"):
         with (package / file).open("a") as opened:
             opened.write("# changed\n")
         seen.add(subprocess.check_output([sys.executable, "-c", code], cwd=package.parent))

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from kernelgate.checks.common.launch_findings import summary
+from kernelgate.checks.sessions.launch_findings import summary
 from kernelgate.virtual.host.record import Gap, Record
 
 

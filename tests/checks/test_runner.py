@@ -5,10 +5,10 @@ import dataclasses
 import pytest
 
 from kernelgate.checks import CHECKS
-from kernelgate.checks.common.check import Check, Outcome
-from kernelgate.checks.common.context import Context, Facts, NotRunError
-from kernelgate.checks.common.installation import Environment
-from kernelgate.checks.runner import Column, Progress, run_checks
+from kernelgate.checks.framework.check import Check, Outcome
+from kernelgate.checks.framework.context import Context, Facts, NotRunError
+from kernelgate.checks.framework.runner import Column, Progress, run_checks
+from kernelgate.checks.subject.installation import Environment
 from kernelgate.config.matrix import Matrix
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import CannotCheckError

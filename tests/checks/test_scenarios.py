@@ -4,7 +4,7 @@ import shutil
 import psutil
 import pytest
 
-from kernelgate.checks.common.tracebacks import innermost_error
+from kernelgate.checks.serving.tracebacks import innermost_error
 from kernelgate.config.matrix import load_matrix
 from kernelgate.errors import InputError
 from launching import tiny_package

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import kernelgate
 from kernelgate.binary.package import install_wheel
-from kernelgate.checks.common.launch_findings import is_torchs
+from kernelgate.checks.sessions.launch_findings import is_torchs
 from kernelgate.cuda.discovery import find_gpu
 from kernelgate.cuda.targets import Target
 from kernelgate.virtual.session import open_session

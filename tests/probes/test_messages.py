@@ -6,7 +6,7 @@ import os
 import msgspec
 import pytest
 
-from kernelgate.probes.messages import Failure, LoadAnswer, Loaded, decode, encode
+from kernelgate.probes.ipc.messages import Failure, LoadAnswer, Loaded, decode, encode
 from kernelgate.report.model import Op
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kernelgate.probes.op_calls import ListGiven, NumberGiven, OpCall, TensorGiven, TextGiven
-from kernelgate.probes.sizes import MOST_ELEMENTS, Sizes
+from kernelgate.probes.vary.op_calls import ListGiven, NumberGiven, OpCall, TensorGiven, TextGiven
+from kernelgate.probes.vary.sizes import MOST_ELEMENTS, Sizes
 
 
 def call(*arguments):

@@ -11,8 +11,8 @@ import pytest
 import kernelgate
 from kernelgate import cli
 from kernelgate.virtual import session
-from kernelgate.virtual.guest import messages, wire
-from kernelgate.virtual.host.judge import Judge
+from kernelgate.virtual.guest.protocol import messages, wire
+from kernelgate.virtual.host.device_server import Judge
 from troubles import PYTEST, Suite, allow
 from workshop import PROJECTS, ROOT
 
@@ -45,7 +45,7 @@ def filled(out):
 def test_tuning():
     extension.nothing()
     hook = os.environ.get("FAIL_IN", "")
-    if hook.startswith("autotune."):
+    if hook.startswith("tuners."):
         by_inductor = hook.endswith(("inductor", "tune_and_compare"))
         (torch.compile(filled) if by_inductor else filled)(torch.zeros(64, device="cuda"))
 """
@@ -58,7 +58,7 @@ def fail_in(name):
 """
 # It meets most of the judge's handlers by itself, and then sends the one message that is asked for.
 EVERY_MESSAGE = """
-    from kernelgate_guest import link
+    from kernelgate_guest.protocol import link
     def test_launches(): assert gpu.run_doubles(1) == gpu.run_races_0(1) == 42
     def test_refusal(): assert gpu.run_crowded_0(1) == -1
     def test_memory(): assert gpu.allocate(ctypes.c_size_t(2**50))
@@ -113,7 +113,7 @@ def functions(shop, monkeypatch):
     """Gives sessions a guest whose functions fail on request. By name: whether it is a hook."""
     copy, found = shutil.copytree(GUEST, shop.folder / "guest"), {}
     (copy / "failing.py").write_text(FAILS)
-    for file in GUEST.glob("*.py"):
+    for file in GUEST.rglob("*.py"):
         tree = ast.parse(file.read_text())
         for node in ast.walk(tree) if file.stem not in NOT_HOOKED else ():
             if isinstance(node, ast.FunctionDef):
@@ -121,7 +121,7 @@ def functions(shop, monkeypatch):
                 found[name] = any(ast.unparse(d).startswith("ours(") for d in node.decorator_list)
                 call = f"__import__('kernelgate_guest.failing').failing.fail_in({name!r})"
                 node.body.insert(0, ast.parse(call).body[0])
-        (copy / file.name).write_text(ast.unparse(tree))
+        (copy / file.relative_to(GUEST)).write_text(ast.unparse(tree))
     monkeypatch.setattr(session, "_GUEST", copy)
     library = shop.nvcc((PROJECTS / "launches/values.cu").read_text(), ["compute_90"])
     monkeypatch.setenv("VALUES_LIBRARY", str(library))
@@ -196,7 +196,7 @@ def test_a_failure_in_the_command_line_itself(shop, monkeypatch, capsys):
 
 def test_a_failure_in_a_probe_is_not_the_projects(shop):
     harness = shutil.copytree(ROOT / "harness", shop.folder / "harness")
-    with (harness / "kernelgate/probes/common.py").open("a") as file:
+    with (harness / "kernelgate/probes/ipc/child.py").open("a") as file:
         file.write("\ndef settle(): return {}['planted']\n")
     matrix = '[[scenario]]\nname = "plain"\nload = "os:getcwd"\ninfer = "os:stat"'
     files = {"tiny/_C.so": Suite(shop).library}

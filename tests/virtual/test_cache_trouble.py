@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from kernelgate.builder import ptx
+from kernelgate.builder.wrapper import ptx
 from kernelgate.errors import CannotCheckError
 from kernelgate.support.cache import kept_folder
 from workshop import ROOT

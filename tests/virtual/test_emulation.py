@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kernelgate.cuda.targets import Target
-from kernelgate.virtual.host.codes import Emulation
+from kernelgate.virtual.host.jit import Emulation
 from kernelgate.virtual.session import open_session
 
 pytestmark = [pytest.mark.compiles, pytest.mark.xdist_group("emulation")]

@@ -27,7 +27,7 @@ def test_each_file_compiles_alone_with_no_warning():
         "cc",
         "-fsyntax-only",
         *STRICT,
-        f"-I{NATIVE / 'include'}",
+        *{f"-I{file.parent}" for file in files},
         f"-I{PUBLIC_HEADER.parent}",
     ]
     subprocess.run([*command, *sources], check=True)

@@ -11,13 +11,13 @@ import error_names
 from kernelgate.cuda import discovery, properties
 from kernelgate.cuda.attributes import Attribute
 from kernelgate.cuda.error_names import FILE, driver_error_name, error_name
-from kernelgate.virtual.guest.messages import FunctionAttributes
+from kernelgate.virtual.guest.protocol.messages import FunctionAttributes
 from kernelgate.virtual.host.exports import NATIVE
 from kernelgate.virtual.host.rules import Error, FuncAttribute
 from workshop import TORCH, toolkit
 
 pytestmark = pytest.mark.compiles
-OURS = (NATIVE / "include/nvidia.h").read_text()
+OURS = (NATIVE / "api/nvidia.h").read_text()
 THEIRS = ("cuda.h", "cuda_runtime_api.h", "cupti.h", "fatbinary_section.h", "nvml.h")
 THEIRS += ("cublasLt.h", "nccl.h")
 

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelgate.binary.bounds import Bounds
+from kernelgate.binary.launch_bounds import Bounds
 from kernelgate.cuda.device import Device
 from kernelgate.cuda.targets import Image, Target
-from kernelgate.virtual.guest import messages, wire
-from kernelgate.virtual.guest.messages import Extent, KernelState, Shape, Site
-from kernelgate.virtual.host.codes import Codes, Emulation
-from kernelgate.virtual.host.judge import Judge
+from kernelgate.virtual.guest.protocol import messages, wire
+from kernelgate.virtual.guest.protocol.messages import Extent, KernelState, Shape, Site
+from kernelgate.virtual.host.device_server import Judge
+from kernelgate.virtual.host.jit import Codes, Emulation
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.rules import Error, FuncAttribute, LaunchConfig, LoadedKernel
 

@@ -48,7 +48,7 @@ COMPILED = """
 """
 MIXES = """
     import sys, torch
-    from kernelgate_guest.devices import DeviceRule
+    from kernelgate_guest.pytorch.devices import DeviceRule
 
     on_cpu, on_gpu = torch.ones(2), torch.ones(2).cuda()
     for op, name, _ in map(str.split, open(sys.argv[1]).readlines()[1:]):

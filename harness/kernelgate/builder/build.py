@@ -11,18 +11,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelgate.binary.package import parse_requirements
-from kernelgate.builder import fast, objects, reuse
+from kernelgate.builder import reuse
 from kernelgate.builder.copies import leave_out, sync_tree
 from kernelgate.builder.inputs import outside_inputs
-from kernelgate.builder.launcher import read_invocations
-from kernelgate.builder.layers import Layers, environment, is_satisfied
 from kernelgate.builder.progress import Steps
 from kernelgate.builder.project import BuildSystem
+from kernelgate.builder.pyenv.overlays import Layers, environment, is_satisfied
 from kernelgate.builder.record import Build
 from kernelgate.builder.reuse import LastBuild, Update
-from kernelgate.builder.shims import install_shims
 from kernelgate.builder.sources import Sources
-from kernelgate.builder.toolchain import Toolchain
+from kernelgate.builder.toolchain.nvcc import Toolchain
+from kernelgate.builder.wrapper import fast, objects
+from kernelgate.builder.wrapper.main import read_invocations
+from kernelgate.builder.wrapper.shims import install_shims
 from kernelgate.config.matrix import Recipe
 from kernelgate.cuda.targets import Target
 from kernelgate.support import cache

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from kernelgate.builder.launcher import Invocation
 from kernelgate.builder.sources import Sources
+from kernelgate.builder.wrapper.main import Invocation
 from kernelgate.support.files import cache_dir, walk
 
 # Comparing more files than this takes longer than it saves.

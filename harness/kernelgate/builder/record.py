@@ -11,9 +11,9 @@ from pathlib import Path
 from kernelgate.binary.elf import Elf
 from kernelgate.binary.fatbin import read_containers
 from kernelgate.binary.package import Binary
-from kernelgate.builder import ptx
-from kernelgate.builder.launcher import Invocation
 from kernelgate.builder.sources import Sources
+from kernelgate.builder.wrapper import ptx
+from kernelgate.builder.wrapper.main import Invocation
 from kernelgate.errors import CorruptError
 
 # A cached object may have been compiled in another workspace, and names that one's files.

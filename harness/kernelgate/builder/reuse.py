@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from kernelgate.builder.launcher import Invocation, read_records
 from kernelgate.builder.sources import NATIVE_SUFFIXES, Contents
+from kernelgate.builder.wrapper.main import Invocation, read_records
 from kernelgate.support import cache
 from kernelgate.support.files import file_digest
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgate.builder.command import SOURCE_SUFFIXES
+from kernelgate.builder.wrapper.command import SOURCE_SUFFIXES
 from kernelgate.errors import InputError
 from kernelgate.support.files import cache_dir, digest, file_digest
 

@@ -11,7 +11,7 @@ from kernelgate.checks import (
     scenarios,
     symbols,
 )
-from kernelgate.checks.common.check import Check
+from kernelgate.checks.framework.check import Check
 
 _ROWS = (builds, symbols, imports, ops, images, launch, scenarios, platforms, accuracy)
 CHECKS: dict[str, Check] = {row.CHECK.name: row.CHECK for row in _ROWS}

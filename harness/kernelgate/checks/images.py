@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from kernelgate.binary.fatbin import count_images
-from kernelgate.binary.floors import Need, ptx_needs
+from kernelgate.binary.min_versions import Need, ptx_needs
 from kernelgate.binary.names import demangle, demangle_all, qualified_name, shorten, takes_nothing
 from kernelgate.binary.package import Binary
 from kernelgate.builder.record import Build
-from kernelgate.checks.common.check import Check, Outcome
-from kernelgate.checks.common.context import Context, Facts
+from kernelgate.checks.framework.check import Check, Outcome
+from kernelgate.checks.framework.context import Context, Facts
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.model import STANDINGS, Finding, Kernel, Severity
 from kernelgate.support.text import count, listing

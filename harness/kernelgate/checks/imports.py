@@ -8,11 +8,11 @@ from dataclasses import replace
 from kernelgate.binary.linker import DRIVER_LIBRARIES
 from kernelgate.binary.names import base_name, demangle, shorten
 from kernelgate.binary.package import Binary
-from kernelgate.checks.common import excuses, loading
-from kernelgate.checks.common.check import Check, Outcome
-from kernelgate.checks.common.context import Context, Facts
+from kernelgate.checks.framework.check import Check, Outcome
+from kernelgate.checks.framework.context import Context, Facts
+from kernelgate.checks.sessions import infra_errors, loading
 from kernelgate.errors import CannotCheckError
-from kernelgate.probes.messages import Failure
+from kernelgate.probes.ipc.messages import Failure
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import Finding, Op
@@ -146,12 +146,12 @@ def _short_name(op: Op) -> str:
 
 def _not_its_fault(context: Context, failure: Failure, error: str) -> Finding | None:
     installed = context.installed
-    if absent := excuses.missing_requirement(context, failure, ["torch"]):
+    if absent := infra_errors.missing_requirement(context, failure, ["torch"]):
         failures = [f"{name} ({why})" for name, why in installed.layer.failed.items()]
         why = f" Could not install {listing(failures, 2)}." if failures else ""
         hint = "Declare it as a requirement of the project, or install it beside kernelgate."
         return replace(absent, message=absent.message + why, hint=hint)
-    if excuses.NEEDS_GPU.search(error):
+    if infra_errors.NEEDS_GPU.search(error):
         message = f"It asks for a GPU while it loads: {error}"
         return unchecked("needs-gpu", message, "Run on a GPU, or with --no-deps.")
     if re.search(r"version `(GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found", error):

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from kernelgate.checks.common.check import Check, Outcome
-from kernelgate.checks.common.context import Context, NotRunError
+from kernelgate.checks.framework.check import Check, Outcome
+from kernelgate.checks.framework.context import Context, NotRunError
 from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Cell, Finding, Op, Report, Severity
 from kernelgate.support.text import count, listing

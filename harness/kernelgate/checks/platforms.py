@@ -8,17 +8,17 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from kernelgate.binary.package import parse_requirements
-from kernelgate.builder.plugins import install_plugin
-from kernelgate.checks.common import commands, devices, launch_findings, loading
-from kernelgate.checks.common.check import Check, Outcome
-from kernelgate.checks.common.context import Context, NotRunError
-from kernelgate.checks.common.excuses import NEEDS_GPU, missing_requirement
+from kernelgate.builder.pyenv.plugins import install_plugin
+from kernelgate.checks.framework.check import Check, Outcome
+from kernelgate.checks.framework.context import Context, NotRunError
+from kernelgate.checks.sessions import commands, devices, launch_findings, loading
+from kernelgate.checks.sessions.infra_errors import NEEDS_GPU, missing_requirement
 from kernelgate.config.platforms import Platforms
 from kernelgate.drift import find_drift
 from kernelgate.drift.tree import Tree
 from kernelgate.errors import CannotCheckError
-from kernelgate.probes.client import run_probe
-from kernelgate.probes.messages import (
+from kernelgate.probes.ipc.client import run_probe
+from kernelgate.probes.ipc.messages import (
     PLATFORMS,
     Asked,
     Claims,

@@ -4,16 +4,23 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kernelgate.checks.common import commands, devices, emulated, excuses, launch_findings, loading
-from kernelgate.checks.common.check import Check, Outcome
-from kernelgate.checks.common.context import Context, Facts, NotRunError
-from kernelgate.checks.common.servers import Attempt, serve
-from kernelgate.checks.common.tracebacks import innermost_error
+from kernelgate.checks.framework.check import Check, Outcome
+from kernelgate.checks.framework.context import Context, Facts, NotRunError
+from kernelgate.checks.serving.servers import Attempt, serve
+from kernelgate.checks.serving.tracebacks import innermost_error
+from kernelgate.checks.sessions import (
+    commands,
+    devices,
+    emulated,
+    infra_errors,
+    launch_findings,
+    loading,
+)
 from kernelgate.config.scenarios import Scenario, Setting, Unsupported
 from kernelgate.cuda.discovery import Gpu
 from kernelgate.errors import CannotCheckError
-from kernelgate.probes.client import run_probe
-from kernelgate.probes.messages import SCENARIO, ScenarioRequest, Stage
+from kernelgate.probes.ipc.client import run_probe
+from kernelgate.probes.ipc.messages import SCENARIO, ScenarioRequest, Stage
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import PROOFS, Evidence
 from kernelgate.report.model import Finding, Variant, status_of
@@ -220,7 +227,7 @@ def _excuse(context: Context, attempt: Attempt, record: Record, error: str) -> F
     if (attempt.about_values and record.uncomputed) or record.values_explain(error):
         message = f"It stopped at values that no kernel computed: {error}"
         return unchecked("needs-gpu", message, "Give the ops CPU implementations, or use a GPU.")
-    return excuses.for_error(context, record, error)
+    return infra_errors.for_error(context, record, error)
 
 
 CHECK = Check(

@@ -6,7 +6,7 @@ from typing import Self
 
 from rich.console import Console
 
-from kernelgate.checks.runner import Progress
+from kernelgate.checks.framework.runner import Progress
 from kernelgate.render.terminal import plain, styled_label
 from kernelgate.report.model import Cell
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from kernelgate.binary.floors import claimed_cuda, claimed_torch
+from kernelgate.binary.min_versions import claimed_cuda, claimed_torch
 from kernelgate.binary.package import Package, open_package
 from kernelgate.binary.torch import Torch, installed_torch, open_torch
 from kernelgate.checks import CHECKS
-from kernelgate.checks.common.context import Context, Facts
-from kernelgate.checks.common.installation import Environment, Installation, Limits
-from kernelgate.checks.runner import Column, Progress, run_checks
+from kernelgate.checks.framework.context import Context, Facts
+from kernelgate.checks.framework.runner import Column, Progress, run_checks
+from kernelgate.checks.subject.installation import Environment, Installation, Limits
 from kernelgate.commands.reporting import Baseline, as_flags, conclude, make_report
 from kernelgate.config.matrix import Matrix, load_matrix
 from kernelgate.cuda.targets import DEFAULT_TARGETS, Target

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from importlib import metadata
 
 from kernelgate.binary.torch import cuda_torch
-from kernelgate.builder.compilers import host_compiler
-from kernelgate.builder.toolchain import find_toolchain
+from kernelgate.builder.toolchain.compilers import host_compiler
+from kernelgate.builder.toolchain.nvcc import find_toolchain
 from kernelgate.checks.accuracy.questions import named_questions
 from kernelgate.config.environments import requirements
 from kernelgate.cuda.discovery import visible_gpus

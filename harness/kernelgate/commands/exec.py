@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 
 import kernelgate
-from kernelgate.builder import jit
-from kernelgate.checks.common import command_findings, emulated, launch_findings
-from kernelgate.checks.common.toolkit import with_toolkit
+from kernelgate.builder.wrapper import jit
+from kernelgate.checks.sessions import command_findings, emulated, launch_findings
+from kernelgate.checks.sessions.toolkit import with_toolkit
 from kernelgate.commands.reporting import Baseline, as_flags, judged
 from kernelgate.config.matrix import Matrix, load_matrix
 from kernelgate.cuda.device import Device
@@ -25,7 +25,7 @@ from kernelgate.report.model import Cell, Origin, Policy, Report, status_of
 from kernelgate.support.files import holding, replacing
 from kernelgate.support.process import run_attached
 from kernelgate.verdict.baseline import early_verdict
-from kernelgate.virtual.host.codes import Emulation
+from kernelgate.virtual.host.jit import Emulation
 from kernelgate.virtual.session import open_session
 
 _LOG = "launches.jsonl"

@@ -8,8 +8,8 @@ from pathlib import Path
 import kernelgate
 from kernelgate.binary.fatbin import count_images
 from kernelgate.builder.sources import Sources
-from kernelgate.checks.common.context import Context
-from kernelgate.checks.runner import Column
+from kernelgate.checks.framework.context import Context
+from kernelgate.checks.framework.runner import Column
 from kernelgate.render.output import write_report
 from kernelgate.report.model import Inventory, Library, Origin, Policy, Report
 from kernelgate.report.storage import is_report, read_report

@@ -11,14 +11,14 @@ from pathlib import Path
 from kernelgate.binary.package import install_wheel
 from kernelgate.binary.torch import cuda_torch
 from kernelgate.builder.build import Builder, job_limit
-from kernelgate.builder.layers import Layers
 from kernelgate.builder.project import read_build_system
+from kernelgate.builder.pyenv.overlays import Layers
 from kernelgate.builder.sources import list_sources
-from kernelgate.builder.toolchain import find_toolchain
+from kernelgate.builder.toolchain.nvcc import find_toolchain
 from kernelgate.checks import CHECKS
-from kernelgate.checks.common.context import Context, Facts
-from kernelgate.checks.common.installation import Environment, Installation, Limits
-from kernelgate.checks.runner import Column, Progress, run_checks
+from kernelgate.checks.framework.context import Context, Facts
+from kernelgate.checks.framework.runner import Column, Progress, run_checks
+from kernelgate.checks.subject.installation import Environment, Installation, Limits
 from kernelgate.commands.reporting import Baseline, as_flags, conclude, make_report
 from kernelgate.config.environments import identify, release_of
 from kernelgate.config.matrix import Matrix, load_matrix

@@ -9,9 +9,9 @@ from functools import partial
 import psutil
 
 from kernelgate.probes import dispatcher
-from kernelgate.probes.common import Exchange, enter_wheel, preload
-from kernelgate.probes.forks import in_a_fork
-from kernelgate.probes.messages import LOAD, Loaded, LoadJob, Wheel
+from kernelgate.probes.ipc.child import Exchange, enter_wheel, preload
+from kernelgate.probes.ipc.forks import in_a_fork
+from kernelgate.probes.ipc.messages import LOAD, Loaded, LoadJob, Wheel
 
 
 def _load(job: LoadJob, wheel: Wheel) -> Loaded:

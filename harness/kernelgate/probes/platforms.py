@@ -8,9 +8,9 @@ from importlib import metadata
 from typing import Any
 
 from kernelgate.config.platforms import Platforms
-from kernelgate.probes.common import Exchange, enter_project, large_imports, settle
-from kernelgate.probes.forks import T, in_a_fork
-from kernelgate.probes.messages import PLATFORMS, Asked, Claims, Failure, NoHardware
+from kernelgate.probes.ipc.child import Exchange, enter_project, large_imports, settle
+from kernelgate.probes.ipc.forks import T, in_a_fork
+from kernelgate.probes.ipc.messages import PLATFORMS, Asked, Claims, Failure, NoHardware
 
 
 def _instance(kind: type) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from kernelgate.probes.tallies import worst
-from kernelgate.probes.tensors import DTYPES, Trial, at_home, mapped, tensors
+from kernelgate.probes.accuracy.error_stats import worst
+from kernelgate.probes.accuracy.tensors import DTYPES, Trial, at_home, mapped, tensors
 
 
 def _functions(saved: dict[str, Any], device: str) -> list[Callable[..., Any]]:

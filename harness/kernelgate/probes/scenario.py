@@ -3,8 +3,8 @@
 import pkgutil
 import sys
 
-from kernelgate.probes.common import Exchange, enter_project, leave, settle
-from kernelgate.probes.messages import SCENARIO, Stage
+from kernelgate.probes.ipc.child import Exchange, enter_project, leave, settle
+from kernelgate.probes.ipc.messages import SCENARIO, Stage
 
 
 def main() -> None:
@@ -21,7 +21,7 @@ def main() -> None:
         reach("load")
         loaded = load(*request.args)
         settle()
-        if link := sys.modules.get("kernelgate_guest.link"):
+        if link := sys.modules.get("kernelgate_guest.protocol.link"):
             link.ask(link.messages.ScenarioLoaded())
         print(request.divider, flush=True)
         reach("infer")

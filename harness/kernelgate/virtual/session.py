@@ -18,11 +18,11 @@ from kernelgate.report.evidence import EMULATED_TESTS, VIRTUAL_TESTS
 from kernelgate.support.files import empty_dir, write_script
 from kernelgate.support.process import kill_marked
 from kernelgate.virtual.host import libraries
-from kernelgate.virtual.host.codes import Codes, Emulation
-from kernelgate.virtual.host.judge import Judge
+from kernelgate.virtual.host.device_server import Judge
+from kernelgate.virtual.host.jit import Codes, Emulation
+from kernelgate.virtual.host.listener import serving
 from kernelgate.virtual.host.outcomes import Accepts
 from kernelgate.virtual.host.record import Record
-from kernelgate.virtual.host.server import serving
 from kernelgate.virtual.host.settings import CHECKS_VARIABLE
 
 _GUEST = Path(__file__).parent / "guest"
@@ -82,7 +82,7 @@ def open_session(
             ahead |= {"LD_LIBRARY_PATH": str(folder), "LD_PRELOAD": str(folder / library.name)}
         known = {"PATH": os.defpath, **env}
         own |= {name: ":".join(filter(None, [new, known.get(name)])) for name, new in ahead.items()}
-        plugins = [env.get("PYTEST_PLUGINS"), "kernelgate_guest.testing"]
+        plugins = [env.get("PYTEST_PLUGINS"), "kernelgate_guest.pytest_plugin"]
         own["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
         judge = Judge(device, file, codes, accepts)
         judge.record.is_virtual = not gpu

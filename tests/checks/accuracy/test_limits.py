@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from kernelgate.checks.accuracy import answers, scores
-from kernelgate.checks.accuracy.departures import phases
+from kernelgate.checks.accuracy.op_errors import phases
 from kernelgate.config.matrix import load_matrix
 from kernelgate.errors import InputError
-from kernelgate.probes.tallies import worst
-from kernelgate.probes.tensors import Trial, tensors
+from kernelgate.probes.accuracy.error_stats import worst
+from kernelgate.probes.accuracy.tensors import Trial, tensors
 from kernelgate.report.model import Score
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from kernelgate.checks.accuracy import engines, patched
 from kernelgate.checks.accuracy.runs import Run
 from kernelgate.checks.accuracy.tolerances import FP32_LIMIT, NOISE_FACTOR
-from kernelgate.checks.common import devices
-from kernelgate.checks.common.check import Check, Outcome
-from kernelgate.checks.common.context import Context, Facts, NotRunError
+from kernelgate.checks.framework.check import Check, Outcome
+from kernelgate.checks.framework.context import Context, Facts, NotRunError
+from kernelgate.checks.sessions import devices
 from kernelgate.config.accuracy import Accuracy
 from kernelgate.errors import CannotCheckError
 from kernelgate.report.codes import make_finding, unchecked

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelgate.checks.accuracy.departures import Compared, Phase, compare_ops, phases
-from kernelgate.checks.common.context import Context
+from kernelgate.checks.accuracy.op_errors import Compared, Phase, compare_ops, phases
+from kernelgate.checks.framework.context import Context
 from kernelgate.config.accuracy import Case
-from kernelgate.probes.messages import Measured, Reference
+from kernelgate.probes.ipc.messages import Measured, Reference
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.model import Departure, Finding
 from kernelgate.support.files import make_dir

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from kernelgate.checks.accuracy import answers, comparison, runs
 from kernelgate.checks.accuracy.plans import Plan, plan
-from kernelgate.checks.common import commands, devices, emulated
-from kernelgate.checks.common.completions import Endpoint
-from kernelgate.checks.common.context import Context
-from kernelgate.checks.common.servers import serve
-from kernelgate.checks.common.tracebacks import innermost_error
+from kernelgate.checks.framework.context import Context
+from kernelgate.checks.serving.completions import Endpoint
+from kernelgate.checks.serving.servers import serve
+from kernelgate.checks.serving.tracebacks import innermost_error
+from kernelgate.checks.sessions import commands, devices, emulated
 from kernelgate.config.accuracy import HEADLINE, Accuracy, Case
 from kernelgate.config.scenarios import Scenario, Setting
 from kernelgate.errors import CannotCheckError
-from kernelgate.probes.client import run_probe
-from kernelgate.probes.messages import ENGINE, EngineAnswer, EngineRequest, Server, ToCompare
+from kernelgate.probes.ipc.client import run_probe
+from kernelgate.probes.ipc.messages import ENGINE, EngineAnswer, EngineRequest, Server, ToCompare
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import Departure, Variant, status_of
 from kernelgate.support.process import last_line

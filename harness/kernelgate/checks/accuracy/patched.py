@@ -6,22 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.checks.accuracy import answers, comparison, runs
-from kernelgate.checks.common import devices, emulated
-from kernelgate.checks.common.context import Context
+from kernelgate.checks.framework.context import Context
+from kernelgate.checks.sessions import devices, emulated
 from kernelgate.config.accuracy import HEADLINE, Accuracy, Case
-from kernelgate.probes.client import Probed, run_probe
-from kernelgate.probes.messages import (
-    ACCURACY,
-    AccuracyAnswer,
-    AccuracyRequest,
-    CaseAnswer,
-)
+from kernelgate.probes.ipc.client import Probed, run_probe
+from kernelgate.probes.ipc.messages import ACCURACY, AccuracyAnswer, AccuracyRequest, CaseAnswer
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import Finding, Variant, status_of
 from kernelgate.support.files import cache_dir, digest, file_digest, scratch_dir
 from kernelgate.virtual.host.record import Record
 
-_PROBES = Path(__file__).parents[2] / "probes"
+_PROBES = Path(__file__).parents[2] / "probes" / "accuracy"
 
 
 def evaluate(context: Context, settings: Accuracy) -> Iterator[runs.Run]:
@@ -34,7 +29,7 @@ def evaluate(context: Context, settings: Accuracy) -> Iterator[runs.Run]:
                 capability=context.target.capability,
                 virtual=bool(virtual),
                 cache=cache_dir("references"),
-                code=[file_digest(_PROBES / f"{n}.py") for n in ("accuracy", "gsm8k", "logits")],
+                code=[file_digest(_PROBES / f"{n}.py") for n in ("patched", "gsm8k", "logits")],
                 reference_code=_code_of(context, settings.reference),
                 examples=scratch,
             )

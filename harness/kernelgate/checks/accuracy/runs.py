@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelgate.checks.accuracy.questions import built_in_questions, named_questions
-from kernelgate.checks.common import commands, excuses, launch_findings, loading
-from kernelgate.checks.common.context import Context
+from kernelgate.checks.framework.context import Context
+from kernelgate.checks.sessions import commands, infra_errors, launch_findings, loading
 from kernelgate.config.accuracy import Accuracy
-from kernelgate.probes.client import Probed
-from kernelgate.probes.messages import Answer, ModelRequest, Questions
+from kernelgate.probes.ipc.client import Probed
+from kernelgate.probes.ipc.messages import Answer, ModelRequest, Questions
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import Finding, Variant
@@ -102,10 +102,12 @@ def _failure(context: Context, settings: Accuracy, record: Record, end: Ending) 
         return unchecked("could-not-check", f"Failed at: {stage}. {error}", hint)
     named = (settings.patch, *settings.op_references.values())
     no_device = not context.real_gpu and not record.asked
-    if no_device and (_NO_CPU_PATH.search(error) or excuses.NEEDS_GPU.search(error)):
+    if no_device and (_NO_CPU_PATH.search(error) or infra_errors.NEEDS_GPU.search(error)):
         message = f"The model needs a GPU: {error[:200]}"
         return unchecked("needs-gpu", message, "Give the op a CPU implementation, or run on a GPU.")
-    if excuse := excuses.for_error(context, record, error, [re.split("[.:]", n)[0] for n in named]):
+    if excuse := infra_errors.for_error(
+        context, record, error, [re.split("[.:]", n)[0] for n in named]
+    ):
         return excuse
     what = "engine" if settings.is_engine else "patched model"
     hint = "Check the matrix file's [accuracy]. The log has the traceback."

@@ -10,14 +10,14 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from kernelgate.binary.fatbin import count_images
 from kernelgate.binary.package import Binary, Package, install_wheel, is_torch
-from kernelgate.builder.fast import MARK, SYNTAX_ONLY
-from kernelgate.builder.launcher import Invocation
 from kernelgate.builder.project import switches
 from kernelgate.builder.record import Build
+from kernelgate.builder.wrapper.fast import MARK, SYNTAX_ONLY
+from kernelgate.builder.wrapper.main import Invocation
 from kernelgate.checks.builds.failure import FORCE_BUILD, explain_failure
-from kernelgate.checks.common.check import Check, Outcome
-from kernelgate.checks.common.context import Context, Facts, NotRunError
-from kernelgate.checks.common.installation import Installation
+from kernelgate.checks.framework.check import Check, Outcome
+from kernelgate.checks.framework.context import Context, Facts, NotRunError
+from kernelgate.checks.subject.installation import Installation
 from kernelgate.cuda.targets import Image
 from kernelgate.errors import CannotCheckError, CorruptError, InputError
 from kernelgate.report.codes import make_finding

@@ -10,10 +10,10 @@ from kernelgate.binary.linker import DRIVER_LIBRARIES
 from kernelgate.binary.names import base_name, demangle, qualified_name, shorten
 from kernelgate.binary.package import Binary, is_torch
 from kernelgate.binary.torch import Torch
-from kernelgate.checks.common.check import Check, Outcome
-from kernelgate.checks.common.context import Context, Facts
-from kernelgate.checks.common.installation import Installation
-from kernelgate.checks.symbols import floors
+from kernelgate.checks.framework.check import Check, Outcome
+from kernelgate.checks.framework.context import Context, Facts
+from kernelgate.checks.subject.installation import Installation
+from kernelgate.checks.symbols import min_versions
 from kernelgate.checks.symbols.culprits import Culprits
 from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding
@@ -29,7 +29,7 @@ def run(context: Context) -> Outcome:
         context.say(f"resolving {binary.path}")
         found = [*_libraries(installed, binary), *_symbols(context, binary, culprits)]
         findings += [replace(finding, library=binary.path) for finding in found]
-    findings += floors.findings(context)
+    findings += min_versions.findings(context)
     if context.environment.torch is None and any(binary.uses_torch for binary in binaries):
         message = f"torch's symbols were not checked: {context.environment.without_torch}."
         hint = "Pass --torch with the folder or wheel of the torch that it is for."
@@ -43,7 +43,9 @@ def run(context: Context) -> Outcome:
     torch = context.environment.torch
     against = f"against torch {torch.version}" if torch else "without torch"
     summary = f"{count(symbols, 'symbol')} of {count(len(binaries), 'library')}, {against}"
-    return Outcome("static", summary, findings, facts=Facts(floors=tuple(floors.measure(context))))
+    return Outcome(
+        "static", summary, findings, facts=Facts(floors=tuple(min_versions.measure(context)))
+    )
 
 
 def _is_users(installed: Installation, library: str) -> bool:

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from kernelgate.builder.record import Build
-from kernelgate.checks.common.source_search import Place, SourceSearch
+from kernelgate.checks.subject.source_search import Place, SourceSearch
 
 
 class Culprits:

@@ -9,7 +9,8 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 
-from kernelgate.emulator.codegen import abi, affine
+from kernelgate.emulator.analysis import affine
+from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.abi import Space, Use, Wrapping
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Slot, Value
 from kernelgate.emulator.codegen.program import struct
@@ -17,8 +18,8 @@ from kernelgate.emulator.codegen.registers import Held
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.errors import LackingError
 from kernelgate.emulator.ptx.model import Address, Named, Operand
-from kernelgate.emulator.sanitizer.taints import Taint
-from kernelgate.emulator.sanitizer.watch import AccessWatch
+from kernelgate.emulator.sanitizer.instrument.accesses import AccessWatch
+from kernelgate.emulator.sanitizer.instrument.taints import Taint
 
 _SPACES = {
     **dict.fromkeys(("global", "const", "param", "param::entry", "param::func"), Space.GLOBAL),

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelgate.emulator.codegen.affine import ones
+from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.codegen.ir import Value
 
 MODES = ("rn", "rz", "rm", "rp")

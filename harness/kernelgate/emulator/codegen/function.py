@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from kernelgate.emulator.analysis.divergence import Divergence, next_blocks
+from kernelgate.emulator.analysis.flow import EXIT, BasicBlock, basic_blocks
+from kernelgate.emulator.analysis.nans import bare_nans
+from kernelgate.emulator.analysis.opcodes import form_of, outputs_of
 from kernelgate.emulator.codegen import abi
-from kernelgate.emulator.codegen.divergence import Divergence, next_blocks
-from kernelgate.emulator.codegen.flow import EXIT, BasicBlock, basic_blocks
-from kernelgate.emulator.codegen.forms import form_of, outputs_of
 from kernelgate.emulator.codegen.ir import Emitter, Slot, Value
-from kernelgate.emulator.codegen.nans import bare_nans
 from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.codegen.registers import RegisterFile, Symbols
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Instruction
-from kernelgate.emulator.sanitizer.branches import SEES_OTHER_THREADS, Branches
-from kernelgate.emulator.sanitizer.joins import Joins
-from kernelgate.emulator.sanitizer.plan import AccessPlan
-from kernelgate.emulator.sanitizer.spreading import spread
-from kernelgate.emulator.sanitizer.taints import Taints
+from kernelgate.emulator.sanitizer.instrument.branches import SEES_OTHER_THREADS, Branches
+from kernelgate.emulator.sanitizer.instrument.joins import Joins
+from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
+from kernelgate.emulator.sanitizer.instrument.propagation import spread
+from kernelgate.emulator.sanitizer.instrument.taints import Taints
 
 
 def may_poll(instruction: Instruction) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelgate.emulator.codegen import abi, affine
-from kernelgate.emulator.codegen.affine import Affine
-from kernelgate.emulator.codegen.divergence import BlockFacts, Divergence
+from kernelgate.emulator.analysis import affine
+from kernelgate.emulator.analysis.affine import Affine
+from kernelgate.emulator.analysis.divergence import BlockFacts, Divergence
+from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.ir import WARP, Emitter, Slot, Value
 from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.codegen.specials import Tiling, special_affine, special_value

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable
 from enum import IntEnum
 
+from kernelgate.emulator.analysis.affine import Affine, affine, constant, ones, uniform
 from kernelgate.emulator.codegen import abi
-from kernelgate.emulator.codegen.affine import Affine, affine, constant, ones, uniform
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.errors import LackingError
 

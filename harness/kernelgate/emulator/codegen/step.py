@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import Protocol
 
-from kernelgate.emulator.codegen import abi, affine
-from kernelgate.emulator.codegen.affine import Affine
-from kernelgate.emulator.codegen.flow import BasicBlock
+from kernelgate.emulator.analysis import affine
+from kernelgate.emulator.analysis.affine import Affine
+from kernelgate.emulator.analysis.flow import BasicBlock
+from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.ir import WARP, Emitter, Value
 from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.codegen.registers import Held, RegisterFile, Symbols
@@ -24,8 +25,8 @@ from kernelgate.emulator.ptx.model import (
     leaves,
 )
 from kernelgate.emulator.ptx.numbers import bits_of
-from kernelgate.emulator.sanitizer.plan import AccessPlan
-from kernelgate.emulator.sanitizer.taints import Taint, Taints
+from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
+from kernelgate.emulator.sanitizer.instrument.taints import Taint, Taints
 
 UNSIGNED, SIGNED, BITS = ({f"{kind}{bits}" for bits in (16, 32, 64)} for kind in "usb")
 INTEGERS = UNSIGNED | SIGNED
@@ -193,7 +194,7 @@ class Step:
         result = self.instruction.operands[0]
         return not isinstance(result, Register) or result.name in self.function.bare_nans
 
-    # Taints, which `sanitizer/taints.py` explains. An instruction that moves values between lanes
+    # Taints, which `instrument/taints.py` explains. An instruction that moves values between lanes
     # or through memory sets its own.
 
     def taint(self, which: int | Operand) -> Value | None:

@@ -9,7 +9,7 @@ from kernelgate.emulator.codegen.native import this_processor
 from kernelgate.support.c_library import STRICT_C, c_library
 
 FOLDER = Path(__file__).parent
-SOURCES = sorted([*FOLDER.glob("*.[ch]"), *FOLDER.with_name("sanitizer").glob("*.[ch]")])
+SOURCES = sorted(FOLDER.parent.rglob("*.[ch]"))
 # All that a program needs to launch a compiled kernel.
 PUBLIC_HEADER = FOLDER / "emulator.h"
 COMPILE_FLAGS = (*STRICT_C, "-O3", "-fno-strict-aliasing", "-fvisibility=hidden")

@@ -138,7 +138,7 @@ typedef struct {
   /* Whether all lanes are aligned if one is, and whether each follows the one before. */
   bool regular, contiguous;
 
-  /* The rest is for the sanitizer. `sanitizer/plan.py` explains the strengths. */
+  /* The rest is for the sanitizer. `sanitizer/instrument/plan.py` explains the strengths. */
   bool is_watched, is_asynchronous;
   /* Lanes that store a warp's sum to one address agree, although they have rounded differently. */
   bool is_warps_sum;

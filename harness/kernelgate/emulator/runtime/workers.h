@@ -41,7 +41,7 @@ typedef struct Stack {
 
 typedef enum { READY, AT_MEETING, AT_BARRIER, AT_CLUSTER, AT_WARPGROUP } Waiting;
 
-/* The search for a state that a fragment comes back to. `sanitizer/hangs.c` explains it. */
+/* The search for a state that a fragment comes back to. `sanitizer/rt/hangs.c` explains it. */
 typedef struct {
   uint64_t anchor, anchored_at, closed_at;
   uint32_t window, samples;
@@ -167,7 +167,7 @@ void run_blocks(Worker *worker, Run *run);
 /* Whether a GPU could start another block beside those that it has. */
 bool has_room(const Worker *worker);
 
-/* fragments.c */
+/* fibers.c */
 Fragment *new_fragment(Worker *worker, Warp *warp, void (*body)(Worker *));
 void resume(Worker *worker, Fragment *fragment);
 void suspend(Worker *worker);
@@ -176,7 +176,7 @@ bool part(Warp *warp, uint32_t lanes);
 void drop_fragments(Worker *worker, Warp *warp);
 void trim_stacks(Worker *worker);
 
-/* meetings.c */
+/* sync.c */
 Fragment *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t number);
 bool can_go_on(Fragment *fragment);
 /* Fetches so many of the scratch memory's `words` from the lanes that are not here. It returns

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kernelgate.builder.sources import Sources
-from kernelgate.checks.common.source_search import SourceSearch
+from kernelgate.checks.subject.source_search import SourceSearch
 from kernelgate.config.environments import is_release
 from kernelgate.report.model import (
     Allowance,

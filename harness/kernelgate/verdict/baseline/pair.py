@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernelgate.binary.names import stable_path
-from kernelgate.builder.command import SOURCE_SUFFIXES
+from kernelgate.builder.wrapper.command import SOURCE_SUFFIXES
 from kernelgate.cuda.targets import Image, Target
 from kernelgate.report.model import Floor, Inventory, Report
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from kernelgate.binary.names import base_name, demangle
-from kernelgate.checks.common.source_search import SourceSearch
 from kernelgate.checks.images import by_template, describe
+from kernelgate.checks.subject.source_search import SourceSearch
 from kernelgate.cuda import versions
 from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding, Floor, Kernel

@@ -9,7 +9,7 @@ import ctypes
 from types import ModuleType
 
 from .errors import ours
-from .link import library
+from .protocol.link import library
 
 _MODULE = "cuda.bindings._internal.runtime"
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from . import link
-from .messages import Called, ReadUnknown, Site
+from .protocol import link
+from .protocol.messages import Called, ReadUnknown, Site
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 # The folder in which calls are kept, for `vary`.
@@ -69,7 +69,7 @@ class Call:
     def __enter__(self) -> Call:
         tell_once(Called(self.op))
         if RECORDS and self.given and not self.setup and not self._outer:
-            recording = importlib.import_module(f"{__package__}.recording")
+            recording = importlib.import_module(f"{__package__}.pytorch.recording")
             self._keep = recording.prepare(self.op, *self.given)
         current.call = self
         return self

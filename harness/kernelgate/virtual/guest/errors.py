@@ -10,8 +10,8 @@ import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from . import link
-from .messages import InternalError, Site
+from .protocol import link
+from .protocol.messages import InternalError, Site
 
 # pytest leaves this module's frames out of its tracebacks.
 __tracebackhide__ = True

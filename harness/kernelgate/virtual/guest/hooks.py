@@ -13,11 +13,14 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from . import autotune, bindings, calls, capture, link, messages, names, thrown, wire
+from . import bindings, calls, names, thrown
+from .autotuning import tuners
 from .calls import Call, values
 from .errors import forward, ours
 from .functions import native_functions
-from .messages import Cover, HookEvent
+from .protocol import link, messages, wire
+from .protocol.messages import Cover, HookEvent
+from .pytorch import capture
 from .wheel_only import OnlyTheWheel
 
 _TRITONS = ("__triton_launcher", "cuda_utils")
@@ -158,11 +161,11 @@ def _after_torch(torch: Any) -> None:
     if not torch.version.cuda:
         link.tell(messages.Unmodelled(f"torch {torch.__version__}: it has no CUDA"))
         return
-    from . import extensions
+    from .pytorch import extensions
 
     extensions.install()
     if link.IS_VIRTUAL:
-        from . import aten
+        from .pytorch import aten
 
         aten.install()
         link.library.kernelgate_watch_allocator()
@@ -231,7 +234,7 @@ def _after_psutil(psutil: Any) -> None:
 
 _HOOKS = {"torch": _after_torch, "torch._dynamo": _after_dynamo, "triton": _after_triton}
 if link.IS_VIRTUAL:
-    _HOOKS["triton.runtime.autotuner"] = autotune.install
-    _HOOKS["torch._inductor.runtime.triton_heuristics"] = autotune.install_in_inductor
+    _HOOKS["triton.runtime.autotuner"] = tuners.install
+    _HOOKS["torch._inductor.runtime.triton_heuristics"] = tuners.install_in_inductor
 if os.environ.get("KERNELGATE_SHARES_MEMORY"):
     _HOOKS["psutil"] = _after_psutil

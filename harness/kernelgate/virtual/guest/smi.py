@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from . import link, messages
+from .protocol import link, messages
 
 _CLOCK_SM, _CLOCK_MEMORY, _BAD_DEVICE = 1, 2, 6
 _nvml = ctypes.CDLL("libnvidia-ml.so.1")

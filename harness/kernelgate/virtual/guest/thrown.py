@@ -7,7 +7,7 @@ import traceback
 
 from .calls import is_plumbing, lack_behind, values_can_cause
 from .errors import is_cuda_error, is_out_of_memory
-from .messages import Thrown
+from .protocol.messages import Thrown
 
 _FIRST_TEST = "_kernelgate_first_test"
 _RAISE = dis.opmap["RAISE_VARARGS"]

@@ -13,7 +13,7 @@ from kernelgate.emulator.compiled import CompiledKernel
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.emulator.runtime import GridEnding
 from kernelgate.support.text import count
-from kernelgate.virtual.guest.messages import Culprit, Faulted, Raced, Toucher
+from kernelgate.virtual.guest.protocol.messages import Culprit, Faulted, Raced, Toucher
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.record import KernelFault
 from kernelgate.virtual.host.rules import Refusal

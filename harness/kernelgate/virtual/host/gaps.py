@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelgate.errors import OUR_FAULT
-from kernelgate.virtual.guest.messages import GapKind, Site
+from kernelgate.virtual.guest.protocol.messages import GapKind, Site
 
 _NVIDIAS = (
     *("libcublas", "libcudart", "libcudnn", "libcufft", "libcufile", "libcupti", "libcurand"),

@@ -18,12 +18,12 @@ _SYSTEM_LIBRARIES = ("-pthread", "-ldl")
 def virtual(more: Iterable[str] = ()) -> tuple[Path, list[Path]]:
     """The library to preload, and the driver's. `more` names functions newer than our list."""
     exports = Exports(more)
-    sources = [
-        PUBLIC_HEADER,
-        *_sources("link", "core", "driver", "cudart", "nvml", "cublas", "nccl"),
-    ]
+    apis = "driver", "cudart", "nvml", "cublas", "nccl"
+    sources = [PUBLIC_HEADER, *_sources("link", "api", "memory", "streams", "exec", *apis)]
     core = _build("libkernelgate-virtual.so", sources, exports.of_virtual())
-    return core, [_build(name, [], exports.of_driver(name), core) for name in DRIVER_LIBRARIES]
+    return core, [
+        _build(name, _sources(), exports.of_driver(name), core) for name in DRIVER_LIBRARIES
+    ]
 
 
 def tracer() -> Path:
@@ -31,12 +31,11 @@ def tracer() -> Path:
 
 
 def _sources(*folders: str) -> list[Path]:
-    """With the headers, which any of them may include."""
-    return [
-        file for name in ("include", *folders) for file in sorted(NATIVE.glob(f"{name}/*.[ch]"))
-    ]
+    """Returns the C files of these folders, and every header, since any of them may include it."""
+    own = [file for name in folders for file in sorted(NATIVE.glob(f"{name}/*.c"))]
+    return [*sorted(NATIVE.glob("*/*.h")), *own]
 
 
 def _build(soname: str, sources: Sequence[Path], made: Mapping[str, str], *linked: Path) -> Path:
-    flags = [*COMPILE_FLAGS, *_LINK_FLAGS, f"-Wl,-soname,{soname}", f"-I{NATIVE / 'include'}"]
+    flags = [*COMPILE_FLAGS, *_LINK_FLAGS, f"-Wl,-soname,{soname}"]
     return c_library(soname, sources, made, flags, [*map(str, linked), *_SYSTEM_LIBRARIES])

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from kernelgate.binary.bounds import Bounds, cubin_bounds, ptx_bounds
 from kernelgate.binary.cubin import KernelCode, attribute, read_cubin
 from kernelgate.binary.elf import MAGIC, Elf, Source
 from kernelgate.binary.fatbin import read_fatbin
 from kernelgate.binary.kernels import unpack
+from kernelgate.binary.launch_bounds import Bounds, cubin_bounds, ptx_bounds
 from kernelgate.binary.ptx import image_of_ptx, read_ptx
 from kernelgate.cuda.targets import Image, Target
 

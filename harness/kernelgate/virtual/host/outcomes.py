@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernelgate.binary.names import demangle, qualified_name
 from kernelgate.report.model import DoubtCause, FailureCause, Result, TestResult
-from kernelgate.virtual.guest.messages import GapKind, Review, ReviewReply, Thrown
+from kernelgate.virtual.guest.protocol.messages import GapKind, Review, ReviewReply, Thrown
 from kernelgate.virtual.host.record import KernelFault, Problem, Record
 
 # Returns why the user has accepted a problem, or a test's own failure. Empty if they have not.

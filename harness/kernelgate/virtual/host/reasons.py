@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from kernelgate.cuda.targets import Image
-from kernelgate.virtual.guest.messages import Fate
+from kernelgate.virtual.guest.protocol.messages import Fate
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.settings import BUDGET_VARIABLE
 

@@ -10,7 +10,7 @@ from kernelgate.cuda.error_names import error_name
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.report.model import Severity, TestResult
 from kernelgate.support.files import digest
-from kernelgate.virtual.guest.messages import GapKind, Site, Thrown
+from kernelgate.virtual.guest.protocol.messages import GapKind, Site, Thrown
 from kernelgate.virtual.host.gaps import Gap
 from kernelgate.virtual.host.reasons import Reason
 from kernelgate.virtual.host.rules import Refusal

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
-from kernelgate.binary.bounds import Dim
+from kernelgate.binary.launch_bounds import Dim
 from kernelgate.cuda.device import (
     DEFAULT_SHARED,
     MAX_BLOCK,
@@ -18,7 +18,7 @@ from kernelgate.cuda.device import (
     WARP,
 )
 from kernelgate.cuda.targets import Target
-from kernelgate.virtual.guest.messages import FunctionAttributes
+from kernelgate.virtual.guest.protocol.messages import FunctionAttributes
 from kernelgate.virtual.host.modules import Function
 
 _PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
+from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.elementwise import FLOATS, map_floats
 from kernelgate.emulator.codegen.formats import FORMATS
-from kernelgate.emulator.codegen.forms import instruction
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.step import Step
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from kernelgate.emulator.analysis.opcodes import Agreement, instruction, outputs_of
 from kernelgate.emulator.codegen.abi import Space
 from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.elementwise import HALVES, split_type
@@ -13,7 +14,6 @@ from kernelgate.emulator.codegen.formats import (
     widen,
     with_payload,
 )
-from kernelgate.emulator.codegen.forms import Agreement, instruction, outputs_of
 from kernelgate.emulator.codegen.ir import WARP, Slot, Value
 from kernelgate.emulator.codegen.isa.bits import LOGIC
 from kernelgate.emulator.codegen.isa.floats import extreme_of

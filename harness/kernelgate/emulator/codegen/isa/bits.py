@@ -2,8 +2,8 @@
 
 import operator
 
-from kernelgate.emulator.codegen.affine import ones
-from kernelgate.emulator.codegen.forms import instruction
+from kernelgate.emulator.analysis.affine import ones
+from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.packing import pack
 from kernelgate.emulator.codegen.step import BITS, INTEGERS, Step

@@ -3,9 +3,9 @@
 import operator
 from collections.abc import Callable
 
+from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.elementwise import HALVES, elements, split_type
 from kernelgate.emulator.codegen.formats import FORMATS
-from kernelgate.emulator.codegen.forms import instruction
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.bits import LOGIC
 from kernelgate.emulator.codegen.packing import pack

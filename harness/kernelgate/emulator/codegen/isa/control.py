@@ -1,6 +1,6 @@
 """Barriers of a block, calls, and traps. Branches are `flow.py`'s."""
 
-from kernelgate.emulator.codegen.forms import Agreement, instruction
+from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.ir import Slot, Value
 from kernelgate.emulator.codegen.layout import FRAME_ALIGNMENT, callee_of, place
 from kernelgate.emulator.codegen.step import Step

@@ -1,7 +1,8 @@
 """cvt."""
 
+from kernelgate.emulator.analysis.affine import ones
+from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.abi import Rounded
-from kernelgate.emulator.codegen.affine import ones
 from kernelgate.emulator.codegen.elementwise import elements, rectify, split_type
 from kernelgate.emulator.codegen.formats import (
     FORMATS,
@@ -12,7 +13,6 @@ from kernelgate.emulator.codegen.formats import (
     narrow,
     saturate,
 )
-from kernelgate.emulator.codegen.forms import instruction
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.floats import rounded
 from kernelgate.emulator.codegen.packing import pack, unpack

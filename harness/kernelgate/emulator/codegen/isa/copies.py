@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Pending, Reduction, TensorMap
 from kernelgate.emulator.codegen.access import Access, generic_address
-from kernelgate.emulator.codegen.forms import Agreement, instruction
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.mbarriers import COUNTS_BYTES, SHARED
 from kernelgate.emulator.codegen.isa.memory import do_nothing, take_order

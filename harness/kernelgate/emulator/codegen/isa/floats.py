@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.abi import Direction, Rounded
 from kernelgate.emulator.codegen.elementwise import FLOATS, HALVES, flush_bits, map_floats
 from kernelgate.emulator.codegen.formats import FORMATS, MODES, directed
-from kernelgate.emulator.codegen.forms import instruction
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.step import Step
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from kernelgate.emulator.codegen.affine import ones
-from kernelgate.emulator.codegen.forms import CARRY, instruction
+from kernelgate.emulator.analysis.affine import ones
+from kernelgate.emulator.analysis.opcodes import CARRY, instruction
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.codegen.step import INTEGERS, SIGNED, Step

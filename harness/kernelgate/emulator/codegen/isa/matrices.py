@@ -5,17 +5,17 @@ In memory, a lane names one row of 16 bytes. In registers, lane n holds word n %
 
 from collections.abc import Sequence
 
+from kernelgate.emulator.analysis.affine import ones
+from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Meeting
 from kernelgate.emulator.codegen.access import Access
-from kernelgate.emulator.codegen.affine import ones
-from kernelgate.emulator.codegen.forms import Agreement, instruction
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
 from kernelgate.emulator.codegen.isa.warps import meet, own_taint
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Operand
-from kernelgate.emulator.sanitizer.bytewise import as_bytes, nonzero_bytes, union
-from kernelgate.emulator.sanitizer.taints import Taint
+from kernelgate.emulator.sanitizer.instrument.bytewise import as_bytes, nonzero_bytes, union
+from kernelgate.emulator.sanitizer.instrument.taints import Taint
 
 _SIDE, _PAIRS = 8, 4
 _PLACES = [divmod(lane, _PAIRS) for lane in range(WARP)]

@@ -1,8 +1,8 @@
 """mbarriers, and what else ties the blocks of a cluster together."""
 
+from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import RANK_STRIDE
 from kernelgate.emulator.codegen.access import Access, generic_address, generic_of_shared
-from kernelgate.emulator.codegen.forms import Agreement, instruction
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.atomics import atomic
 from kernelgate.emulator.codegen.isa.memory import take_count, take_order

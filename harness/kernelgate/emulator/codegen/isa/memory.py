@@ -1,8 +1,8 @@
 """Loads, stores and fences."""
 
+from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.abi import Strength
 from kernelgate.emulator.codegen.access import Access
-from kernelgate.emulator.codegen.forms import instruction
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.codegen.step import Step, kind_of
 from kernelgate.emulator.ptx.model import SINK, WIDTHS

@@ -1,8 +1,8 @@
 """Moves between registers, and addresses from one state space to another."""
 
+from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.abi import RANK_STRIDE
 from kernelgate.emulator.codegen.access import generic_of_shared
-from kernelgate.emulator.codegen.forms import instruction
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.codegen.step import Step

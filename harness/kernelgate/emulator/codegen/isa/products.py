@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Format
 from kernelgate.emulator.codegen.formats import narrow, widen
-from kernelgate.emulator.codegen.forms import Agreement, instruction
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.codegen.step import Step

@@ -3,9 +3,9 @@
 import functools
 import operator
 
+from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Kind
 from kernelgate.emulator.codegen.access import generic_address, generic_of_shared
-from kernelgate.emulator.codegen.forms import Agreement, instruction
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.mbarriers import SHARED
 from kernelgate.emulator.codegen.isa.memory import do_nothing

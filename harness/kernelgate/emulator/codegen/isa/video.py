@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from kernelgate.emulator.codegen.forms import instruction
+from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.comparisons import ORDERED
 from kernelgate.emulator.codegen.isa.conversions import clamp

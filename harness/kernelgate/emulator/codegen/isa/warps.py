@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Meeting
 from kernelgate.emulator.codegen.formats import canonical
-from kernelgate.emulator.codegen.forms import Agreement, instruction
 from kernelgate.emulator.codegen.ir import WARP, Slot, Value
 from kernelgate.emulator.codegen.isa.atomics import UPDATES
 from kernelgate.emulator.codegen.isa.floats import extreme_of

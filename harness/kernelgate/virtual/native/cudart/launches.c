@@ -47,7 +47,7 @@ int __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, void **s
   return cudaSuccess;
 }
 
-/* The body of a kernel that --fast has left out. `builder/fast.py` writes the call. */
+/* The body of a kernel that --fast has left out. `builder/wrapper/fast.py` writes the call. */
 void kernelgate_left_out(void) {
   if (depth) depth--;
   report_unregistered();

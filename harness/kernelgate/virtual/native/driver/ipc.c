@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "allocations.h"
-#include "blocks.h"
 #include "driver.h"
 #include "nvidia.h"
 #include "support.h"
 #include "values.h"
+#include "vmm.h"
 
 /* What a handle holds. It is passed by value, and the words of an ENTRY carry 48 bytes of that. */
 typedef struct {

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "allocations.h"
-#include "blocks.h"
 #include "device.h"
 #include "nvidia.h"
 #include "support.h"
 #include "values.h"
+#include "vmm.h"
 
 enum { GRANULARITY = 2 << 20 };
 

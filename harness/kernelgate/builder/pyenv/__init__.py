@@ -1,0 +1,1 @@
+"""Installs what a project needs, apart from the user's Python environment."""

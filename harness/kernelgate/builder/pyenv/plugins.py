@@ -1,0 +1,32 @@
+"""Installs a hardware plugin into a cached folder of its own."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from kernelgate.builder.pyenv.overlays import pip_install
+from kernelgate.builder.sources import files_at
+from kernelgate.errors import CannotCheckError
+from kernelgate.support.cache import kept_folder
+from kernelgate.support.files import cache_dir, digest, file_digest, scratch_dir
+
+
+def install_plugin(path: Path, log: Path) -> Path:
+    """From a wheel or a project's folder, and without its requirements, since one is the core."""
+    files, is_project = files_at(path), path.is_dir()
+    contents = [(str(file), file_digest(file)) for file in files if file.is_file()]
+
+    def fill(folder: Path) -> None:
+        with scratch_dir() as copy:
+            # pip builds in the folder that it is given.
+            for file in filter(Path.is_file, files if is_project else ()):
+                (copy / file.relative_to(path)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, copy / file.relative_to(path))
+            what: list[str | Path] = ["--no-deps", "--target", folder, copy if is_project else path]
+            # Isolation would hide the torch under test, so it is the second choice.
+            if pip_install(["--no-build-isolation", *what], log) and (
+                why := pip_install(what, log)
+            ):
+                raise CannotCheckError(f"The plugin {path.name} could not be installed ({why}).")
+
+    return kept_folder(cache_dir("plugins") / digest(contents, sys.prefix), fill)

@@ -1,0 +1,1 @@
+"""Finds the compilers, and assembles a CUDA toolkit around nvcc."""

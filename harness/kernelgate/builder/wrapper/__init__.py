@@ -1,0 +1,1 @@
+"""The compiler wrapper, which runs in front of every compile. It needs no package."""

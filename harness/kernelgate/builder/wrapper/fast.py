@@ -1,0 +1,135 @@
+"""Compiles a .cu without generating device code. Part of the launcher.
+
+The quick way runs only the host's steps of `nvcc --dryrun`. They are undocumented, so it is kept to
+the releases that it is tested on. The other way is nvcc's own `-fdevice-syntax-only`.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from kernelgate.builder.wrapper import objects
+from kernelgate.builder.wrapper.command import Command, lowered
+
+TESTED = ("13.0",)
+SYNTAX_ONLY = "-fdevice-syntax-only"
+# Every fast object has this section, so that a full build can tell if one has reached it.
+MARK = ".kernelgate.fast"
+_MARKING = f'__asm__(".pushsection {MARK},\\"\\",%progbits\\n.byte 1\\n.popsection");\n'
+MARK_HEADER = f"#ifndef __CUDA_ARCH__\n{_MARKING}#endif\n"
+
+# cudafe++ leaves a plain kernel as a declaration, and then its body under `#if 0`.
+_BODY_LEFT_OUT = re.compile(rb" ;(?=\n(?:# \d+[^\n]*\n)*#if 0\n)")
+_STUB = f"static char __nv_init_managed_rt_with_module(void**) {{ return 1; }}\n{_MARKING}"
+# The virtual GPU defines this, so that a launch of such a kernel is never taken for a good one.
+_DECLARATION = b'extern "C" void kernelgate_left_out(void) __attribute__((weak));\n'
+_BODY = b" { if (::kernelgate_left_out) ::kernelgate_left_out(); }"
+EDITS = _STUB, _DECLARATION, _BODY
+
+
+def may_be_cached_outside(command: Command, build: int) -> bool:
+    """Whether a launcher of the project's waits for this compile, and could keep its object.
+
+    Such a program has the source among its own arguments, or is a server outside the build, whose
+    session `build` leads. One that only hands over, by exec, is gone by now.
+    """
+    pid = os.getppid()
+    try:
+        while os.getsid(pid) == os.getsid(0) and pid != os.getsid(0):
+            words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+            if command.sources[0] in words:
+                return True
+            pid = _parent(pid)
+        return pid != os.getsid(0) or _parent(pid) != build
+    except OSError:
+        return True
+
+
+def _parent(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+
+
+@dataclass(frozen=True)
+class HostSteps:
+    """Shell commands, as nvcc would run them."""
+
+    scratch: Path
+    env: dict[str, str]
+    for_device: str
+    for_host: str
+    split: str
+    compile: str
+
+    @classmethod
+    def find(cls, command: Command, trimmed: Command, scratch: Path) -> Self | None:
+        """The host's steps keep all the archs that the project names, as its release does.
+
+        Targets then see the same text, and share one object.
+        """
+        steps, own = dry_run(command, scratch), dry_run(trimmed, scratch)
+        settings = (step.partition("=") for step in steps)
+        env = {name: value for name, _, value in settings if name in ("PATH", "LD_LIBRARY_PATH")}
+        wanted = (
+            [step for step in own if re.search(r'\.cpp1\.ii" *$', step) and " -E " in step],
+            [step for step in steps if re.search(r'\.cpp4\.ii" *$', step) and " -E " in step],
+            [step for step in steps if step.startswith("cudafe++ ")],
+            [step for step in steps[-1:] if '.cudafe1.cpp"' in step],
+        )
+        return cls(scratch, os.environ | env, *(w[0] for w in wanted)) if all(wanted) else None
+
+    def _run(self, step: str) -> bool:
+        return not subprocess.run(step, shell=True, env=self.env, capture_output=True).returncode
+
+    def _file(self, step: str, option: str) -> Path:
+        words = shlex.split(step)
+        return self.scratch / words[words.index(option) + 1]
+
+    def preprocess(self) -> list[str] | None:
+        """The files that it reads. The device's pass finds a header that only that side lacks."""
+        files = []
+        for step, switch in ((self.for_device, "-M"), (self.for_host, "-MD")):
+            rule = self.scratch / "rule"
+            if not self._run(f"{step} {switch} -MT object -MF {shlex.quote(str(rule))}"):
+                return None
+            files += objects.parse_rule(rule.read_bytes())
+        return list(dict.fromkeys(files))
+
+    def forget_arch(self, arch: int) -> None:
+        """CUB and Thrust, which torch's headers bring, name a namespace after the arch list.
+
+        Where that is the target's alone it is renamed, in every file alike, so that targets share.
+        """
+        file = self._file(self.for_host, "-o")
+        file.write_bytes(
+            re.sub(rb"_SM_(?<=\d_SM_)%d0(?=_NS\b|\b)" % arch, b"_SM_0", file.read_bytes())
+        )
+
+    def identity(self, workspace: str) -> tuple[object, ...]:
+        """All that the object depends on, but for the compilers themselves."""
+        text = self._file(self.for_host, "-o").read_bytes().replace(os.fsencode(workspace), b"")
+        varying = rf"{re.escape(str(self.scratch))}|tmpxft_\w+-\d+|-D__CUDA_ARCH\w*(=\S*)?"
+        steps = re.sub(varying, "", f"{self.split} {self.compile.rpartition(' -o ')[0]}")
+        return objects.text_digest(text), steps.replace(workspace, "").split()
+
+    def finish(self) -> bool:
+        if not self._run(self.split):
+            return False
+        host = self._file(self.split, "--gen_c_file_name")
+        text = host.read_bytes()
+        # Host code reaches a __managed__ variable only through the registration that is left out.
+        if b'section("__nv_managed_data__")' in text:
+            return False
+        host.write_bytes(_DECLARATION + _BODY_LEFT_OUT.sub(_BODY, text))
+        self._file(self.split, "--stub_file_name").write_text(_STUB)
+        return self._run(" ".join([self.compile, *lowered(shlex.split(self.compile))]))
+
+
+def dry_run(command: Command, scratch: Path) -> list[str]:
+    words = [*command.without_outputs().in_one_thread().words, "-o", command.output, "--dryrun"]
+    done = subprocess.run(words, env=os.environ | {"TMPDIR": str(scratch)}, capture_output=True)
+    lines = os.fsdecode(done.stderr).splitlines() if done.returncode == 0 else []
+    return [line[3:] for line in lines if line.startswith("#$ ")]

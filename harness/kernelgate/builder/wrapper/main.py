@@ -1,0 +1,259 @@
+"""Runs in front of every compile: trims archs, consults the cache, and records what happened.
+
+It starts once a source file, without site-packages, so it imports only the standard library.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from kernelgate.builder.wrapper import fast, headers, objects, ptx
+from kernelgate.builder.wrapper.command import Command, lowered
+from kernelgate.builder.wrapper.manifests import Compiled, Manifest
+from kernelgate.builder.wrapper.slots import slot
+from kernelgate.cuda.targets import Target
+from kernelgate.support.cache import changed_since
+from kernelgate.support.files import digest, locked, write_text
+
+
+@dataclass
+class Invocation:
+    """One run of a compiler."""
+
+    nvcc: bool
+    sources: list[str]
+    output: str
+    asked_for: list[str]
+    arch_lookalikes: list[str]
+    status: int = 0
+    cached: bool = False
+    # The workspace's files that it read.
+    inputs: list[str] = field(default_factory=list)
+    # A copy of the output, since builds delete theirs.
+    copy: str = ""
+    # What it read outside the workspace, and whether that is all known.
+    outside: list[str] = field(default_factory=list)
+    traced: bool = True
+    # For a .cu whose device code was not generated, the way: see `Toolchain.fast_way`.
+    host_only: str = ""
+    implies_ptx: bool = False
+    # What `ptx.read` takes, for a .cu.
+    ptx: str = ""
+
+
+def read_records(records: Path) -> dict[Path, Invocation]:
+    files = sorted(records.glob("*.json"), key=lambda file: file.stat().st_mtime_ns)
+    return {file: Invocation(**json.loads(file.read_text())) for file in files}
+
+
+def read_invocations(records: Path) -> list[Invocation]:
+    return list(read_records(records).values())
+
+
+def main() -> int:
+    compiler, *arguments = sys.argv[1:]
+    del os.environ["KERNELGATE_LAUNCHER"]
+    settings = json.loads(os.environ["KERNELGATE_BUILD"])
+    if Path(compiler).name.startswith("nvcc"):
+        # On the command line they are trimmed and hashed like any other flag.
+        before, after = (
+            shlex.split(os.environ.pop(f"NVCC_{side}_FLAGS", "")) for side in ("PREPEND", "APPEND")
+        )
+        arguments = [*before, *arguments, *(flag for flag in after if flag != settings["tracer"])]
+    command = Command.parse(compiler, arguments)
+    if not command.output or _is_not_the_projects(command):
+        os.execv(compiler, [compiler, *arguments])
+
+    invocation = Invocation(
+        nvcc=command.is_nvcc,
+        sources=[os.path.abspath(source) for source in command.sources],
+        output=os.path.abspath(command.output),
+        asked_for=command.asked_for,
+        arch_lookalikes=command.arch_lookalikes,
+        implies_ptx=command.implies_ptx,
+    )
+    record = Path(settings["records"], f"{uuid.uuid4().hex}.json")
+    _Compile(invocation, settings, record.with_suffix(".zip")).run(command)
+    worth_keeping = command.is_nvcc or command.compiles_only
+    if worth_keeping and invocation.status == 0 and os.path.isfile(invocation.output):
+        invocation.copy = shutil.copyfile(invocation.output, str(record.with_suffix(".o")))
+    write_text(record, json.dumps(vars(invocation)))
+    return invocation.status if invocation.status >= 0 else 128 - invocation.status
+
+
+def _is_not_the_projects(command: Command) -> bool:
+    """CMake's and Meson's tests of the compiler, and the inner steps of an nvcc."""
+    paths = " ".join(os.path.abspath(path) for path in [command.output, *command.sources])
+    marks = ("/cmTC_", "/CompilerId", "CMakeTmp", "/meson-private/", "/tmpxft_")
+    return any(mark in paths for mark in marks)
+
+
+class _Compile:
+    """A slot is never held while waiting for another compile of the same object."""
+
+    def __init__(self, invocation: Invocation, settings: dict[str, Any], archive: Path) -> None:
+        self._invocation, self._settings, self._archive = invocation, settings, archive
+        self._workspace: str = settings["workspace"]
+        self._started = time.time_ns()
+        # What went into the cache, or came out of it.
+        self._compiled: Compiled | None = None
+
+    def _slot(self) -> AbstractContextManager[None]:
+        return slot(Path(self._settings["slots"]), self._settings["jobs"])
+
+    def run(self, command: Command) -> None:
+        invocation, target, way = self._invocation, self._settings["target"], self._settings["fast"]
+        trimmed = command.trimmed(Target(target)) if target else command
+        invocation.outside = self._outside(command.named_paths)
+        if not command.cacheable:
+            self._whole(trimmed)
+            return
+        if way and fast.may_be_cached_outside(command, self._settings["pid"]):
+            way = ""
+        if way == "deferred" and not self._is_launchable(command):
+            way = self._settings["unlaunchable"]
+        how = trimmed.asked_for, way and (way, self._settings["mark"])
+        manifest = Manifest(command, how, Path(self._settings["cache"]), self._workspace)
+        if (known := manifest.recall()) and self._reuse(command, known):
+            return
+        if not (way and self._short_cut(command, trimmed, way)):
+            self._whole(trimmed)
+        if self._compiled:
+            manifest.remember(
+                replace(self._compiled, host_only=invocation.host_only), self._started
+            )
+
+    def _is_launchable(self, command: Command) -> bool:
+        source, globs = os.path.abspath(command.sources[0]), self._settings["launchable"]
+        name = os.path.relpath(source, self._settings["project"])
+        return command.is_nvcc and (not globs or any(fnmatchcase(name, glob) for glob in globs))
+
+    def _reuse(self, command: Command, known: Compiled) -> bool:
+        invocation = self._invocation
+        if not all(objects.fetch(*each) for each in self._entries(command, known).items()):
+            return False
+        invocation.cached, invocation.host_only = True, known.host_only
+        invocation.ptx = str(self._archive) if known.has_ptx else ""
+        self._note_inputs(command, known.dependencies)
+        if command.depfile:
+            objects.write_depfile(command, known.dependencies)
+        return True
+
+    def _short_cut(self, command: Command, trimmed: Command, way: str) -> bool:
+        """One that fails says nothing: the compile that was asked for decides."""
+        if not command.is_nvcc:
+            return self._whole(command.plus(*lowered(command.words)), quietly=True)
+        if not command.is_cuda or command.is_relocatable:
+            return False
+        if way == "host" and self._host_steps(command, trimmed):
+            self._invocation.host_only = "host"
+            return True
+        checked = trimmed.plus(fast.SYNTAX_ONLY, "-include", self._settings["mark"])
+        if way == "deferred":
+            checked = ptx.deferring(checked, self._workspace)
+        if made := self._whole(checked, quietly=True, is_bare=way != "deferred"):
+            self._invocation.host_only = "syntax"
+        return made
+
+    def _outside(self, names: list[str]) -> list[str]:
+        found = map(objects.absolute, names)
+        return [name for name in found if not name.startswith(self._workspace)]
+
+    def _whole(self, command: Command, quietly: bool = False, is_bare: bool = False) -> bool:
+        """`is_bare`: it makes no PTX, now or later."""
+        self._invocation.ptx = str(self._archive) if command.may_keep_ptx and not is_bare else ""
+
+        def make() -> bool:
+            if command.is_nvcc or not (quietly and dependencies):
+                return self._make(command, quietly)
+            quicker = headers.with_precompiled(command, self._workspace, self._started)
+            # GCC's own list would lack what is precompiled.
+            if (made := self._make(quicker, quietly)) and command.depfile:
+                objects.write_depfile(command, dependencies)
+            return made
+
+        with self._slot():
+            dependencies = objects.list_dependencies(command) if command.cacheable else None
+            if dependencies is None:
+                self._invocation.traced = not command.sources
+                # After an #error, a host compiler would go on through all of torch's headers.
+                if command.cacheable and not command.is_nvcc:
+                    command = command.plus("-Wfatal-errors")
+                return make()
+            key = objects.object_key(command, dependencies, self._workspace)
+        return self._through_cache(command, key, dependencies, make)
+
+    def _make(self, command: Command, quietly: bool) -> bool:
+        def run(whole: Command) -> bool:
+            self._invocation.status = subprocess.run(whole.words, capture_output=quietly).returncode
+            return self._invocation.status == 0
+
+        if not self._invocation.ptx:
+            return run(command)
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            return run(ptx.keeping(command, folder)) and ptx.pack(folder, self._archive, command)
+
+    def _host_steps(self, command: Command, trimmed: Command) -> bool:
+        with tempfile.TemporaryDirectory(dir=f"{self._workspace}/tmp") as scratch:
+            with self._slot():
+                steps = fast.HostSteps.find(command, trimmed, Path(scratch))
+                if not steps or not (dependencies := steps.preprocess()):
+                    return False
+                compilers = objects.compilers_of(command, self._workspace)
+                steps.forget_arch(self._settings["target"])
+                hidden = objects.hidden_contents(command, dependencies, self._workspace)
+                key = digest(fast.EDITS, compilers, steps.identity(self._workspace), hidden)
+            made = self._through_cache(command, key, dependencies, steps.finish)
+        if made and command.depfile and not self._invocation.cached:
+            objects.write_depfile(command, dependencies)
+        return made
+
+    def _note_inputs(self, command: Command, dependencies: list[str]) -> list[str]:
+        """Returns them with the files that the preprocessor does not list."""
+        absolute = map(objects.absolute, dependencies)
+        self._invocation.inputs = [name for name in absolute if name.startswith(self._workspace)]
+        read = [*dependencies, *objects.unlisted(command, dependencies, self._workspace)]
+        self._invocation.outside += self._outside(read)
+        return read
+
+    def _entries(self, command: Command, compiled: Compiled) -> dict[Path, Path]:
+        """Its places in the cache, each with the file that it is a copy of."""
+        files = {compiled.key: Path(command.output)}
+        if compiled.has_ptx:
+            files[f"{compiled.key}-ptx"] = self._archive
+        return {Path(self._settings["cache"], f"{name}.o"): file for name, file in files.items()}
+
+    def _through_cache(
+        self, command: Command, key: str, dependencies: list[str], make: Callable[[], bool]
+    ) -> bool:
+        invocation, output = self._invocation, Path(command.output)
+        compiled = Compiled(key, dependencies, bool(invocation.ptx))
+        read, kept = self._note_inputs(command, dependencies), self._entries(command, compiled)
+        entry = next(iter(kept))
+        with locked(entry):
+            invocation.cached = made = all(objects.fetch(*each) for each in kept.items())
+            if not made:
+                with self._slot():
+                    made = make()
+                # A file that was saved meanwhile may not be what the key was made of.
+                if made and output.is_file() and not changed_since(read, self._started):
+                    for place, file in kept.items():
+                        objects.keep(file, place)
+            elif command.depfile:
+                objects.write_depfile(command, dependencies)
+            entry.with_name(f"{entry.name}.lock").unlink(missing_ok=True)
+        self._compiled = compiled if made else None
+        return made

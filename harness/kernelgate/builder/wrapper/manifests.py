@@ -1,0 +1,111 @@
+"""Finds a compile's object with no preprocessor, from what it read last time. Part of the launcher.
+
+A manifest lists the files that were read, and what lay in each folder where an #include could have
+looked. If any of that differs, the preprocessor runs, and the object may still be in the cache.
+"""
+
+import json
+import os
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelgate.builder.wrapper import objects
+from kernelgate.builder.wrapper.command import SEARCH_VARIABLES, Command
+from kernelgate.support.cache import changed_since, stamp
+from kernelgate.support.files import digest, walk
+
+# Only the preprocessor knows which file this tests for.
+_TESTS_A_MACRO = re.compile(rb"__has_include\w*\s*\(\s*\w")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """How a compile ended. `Invocation` explains the last two."""
+
+    key: str
+    dependencies: list[str]
+    has_ptx: bool = False
+    host_only: str = ""
+
+
+class Manifest:
+    def __init__(self, command: Command, how: object, cache: Path, workspace: str) -> None:
+        """`how` is all that decides the object, beyond the command and the files."""
+        self._command, self._workspace = command, workspace
+        words = [*command.without_outputs().words[1:], os.getcwd()]
+        temporary = re.findall(rf"{re.escape(workspace)}/tmp/[\w.-]+", " ".join(words))
+        # These have other names in each build.
+        self._places = [*dict.fromkeys(temporary), workspace]
+        key = digest(
+            objects.compilers_of(command, workspace),
+            self._portable(json.dumps([words, [os.getenv(name) for name in SEARCH_VARIABLES]])),
+            _state(command.sources[0], ()),
+            how,
+        )
+        self._entry = cache / f"{key}-manifest.o"
+
+    def _portable(self, text: str) -> str:
+        for number, place in enumerate(self._places):
+            text = text.replace(json.dumps(place)[1:-1], f"\0{number}\0")
+        return text
+
+    def _local(self, text: str) -> str:
+        return re.sub(r"\0(\d+)\0", lambda m: json.dumps(self._places[int(m[1])])[1:-1], text)
+
+    def recall(self) -> Compiled | None:
+        if (data := objects.load(self._entry)) is None:
+            return None
+        compiled, listed, watched = json.loads(self._local(data.decode()))
+        names = set(listed)
+        for path, stamped, state in watched:
+            if stamp(path) != stamped and _state(path, names) != state:
+                return None
+        return Compiled(**compiled)
+
+    def remember(self, compiled: Compiled, since: int) -> None:
+        """Does nothing if a file was saved after `since`, or if the files do not tell."""
+        command, workspace = self._command, self._workspace
+        files = [os.path.join(os.getcwd(), name) for name in compiled.dependencies]
+        tested, states = [], {}
+        for file in files:
+            text = _read(file)
+            states[file] = objects.text_digest(text)
+            if file.startswith(workspace) and _TESTS_A_MACRO.search(text):
+                return
+            tested += objects.named_in(text)
+        files += objects.unlisted(command, compiled.dependencies, workspace)
+        names = {part for name in (*files, *tested) for part in name.split("/")}
+        folders = self._folders(files, names)
+        states |= {path: _state(path, names) for path in {*files, *folders} - states.keys()}
+        watched = [(path, stamp(path), state) for path, state in states.items()]
+        outside = [folder for folder in folders if not folder.startswith(workspace)]
+        if not changed_since([*files, *outside], since):
+            whole = json.dumps([vars(compiled), sorted(names), watched])
+            objects.store(self._portable(whole).encode(), self._entry)
+
+    def _folders(self, files: Sequence[str], names: Collection[str]) -> list[str]:
+        """`#include "cute/tile.h"` looks into the `cute` of each, and `"../tile.h"` above it."""
+        given = {*self._command.searched_folders, *map(os.path.dirname, files)}
+        roots = set(map(os.path.abspath, given))
+        tree = f"{self._workspace}/tree"
+        above = {str(up) for root in roots if root.startswith(tree) for up in Path(root).parents}
+        roots |= {folder for folder in above if folder.startswith(tree)}
+        return [*roots, *(folder for folder, _ in walk(sorted(roots), names.__contains__))]
+
+
+def _read(path: str) -> bytes:
+    """Without pathlib, which would take longer than the reading of a compile's thousand headers."""
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _state(path: str, names: Collection[str]) -> str:
+    """A file's contents, or which of `names` a folder holds."""
+    try:
+        if os.path.isdir(path):
+            return digest(sorted(name for name in os.listdir(path) if name in names))
+        return objects.text_digest(_read(path))
+    except OSError:
+        return ""

@@ -1,0 +1,147 @@
+"""The compiler cache: object files, named by all that went into them.
+
+The preprocessor lists a file's headers whenever `manifests.py` cannot vouch for them.
+Entries appear by rename, so runs can share the cache, and each
+ends with its checksum, so a damaged one is a miss.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from kernelgate.builder.wrapper.command import Command
+from kernelgate.support.files import digest, file_digest, program_digest, replacing
+
+MAX_BYTES = 5 * 2**30
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+# The ways in which a source depends on a file that the preprocessor does not list.
+_UNLISTED = re.compile(rb'(?:__has_include\w*\s*\(\s*["<]|\.incbin\s*\\?")([^">\\\n]+)')
+# For the launcher alone, which never changes its folder.
+absolute = functools.cache(os.path.abspath)
+
+
+def list_dependencies(command: Command) -> list[str] | None:
+    """None if preprocessing fails. The real compile then says why."""
+    done = subprocess.run(command.listing_dependencies().words, capture_output=True)
+    files = [] if done.returncode else parse_rule(done.stdout)
+    return files if files and all(map(os.path.isfile, files)) else None
+
+
+def named_in(source: bytes) -> list[str]:
+    """The files that it tests for, or embeds."""
+    may = b"__has_include" in source or b".incbin" in source
+    return list(map(os.fsdecode, _UNLISTED.findall(source))) if may else []
+
+
+def unlisted(command: Command, dependencies: list[str], workspace: str) -> list[str]:
+    """Each place where a file could lie that the project's own tests for, or embeds."""
+    own = [name for name in map(absolute, dependencies) if name.startswith(workspace)]
+    return [
+        os.path.join(folder, wanted)
+        for name in own
+        for wanted in named_in(Path(name).read_bytes())
+        for folder in (os.getcwd(), os.path.dirname(name), *command.include_folders)
+    ]
+
+
+def parse_rule(text: bytes) -> list[str]:
+    rule = os.fsdecode(text).replace("\\\n", " ").partition(":")[2]
+    names = (re.sub(r"\\([ #])|\$(\$)", r"\1\2", n) for n in re.findall(r"(?:\\ |\S)+", rule))
+    return list(dict.fromkeys(names))
+
+
+def text_digest(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()
+
+
+def write_depfile(command: Command, dependencies: list[str]) -> None:
+    names = (
+        re.sub(r"([ #])", r"\\\1", n).replace("$", "$$") for n in [command.output, *dependencies]
+    )
+    Path(command.depfile).write_bytes(os.fsencode(f"{next(names)}: {' '.join(names)}\n"))
+
+
+def object_key(command: Command, dependencies: list[str], workspace: str) -> str:
+    """The same in every workspace, so that targets share their host objects."""
+
+    def portable(text: str) -> str:
+        return re.sub(r"(?<=\0/tmp/)[^/]+", "", text.replace(workspace, "\0"))
+
+    return digest(
+        compilers_of(command, workspace),
+        [portable(word) for word in command.without_outputs().words[1:]],
+        portable(os.getcwd()),
+        [(portable(name), file_digest(Path(name))) for name in dependencies],
+        hidden_contents(command, dependencies, workspace),
+    )
+
+
+def hidden_contents(command: Command, dependencies: list[str], workspace: str) -> list[str]:
+    places = map(Path, unlisted(command, dependencies, workspace))
+    return [file_digest(place) if place.is_file() else "" for place in places]
+
+
+def compilers_of(command: Command, workspace: str) -> list[object]:
+    def identity(name: str) -> tuple[object, ...]:
+        file = Path(shutil.which(name) or name).resolve()
+        if str(file).startswith(workspace):  # a stand-in, which names the real compiler
+            return (file.read_text(), *map(identity, re.findall(r"\} (\S+) ", file.read_text())))
+        return (str(file), program_digest(file)) if file.is_file() else ()
+
+    host = (
+        [*command.host_compilers, os.environ.get("NVCC_CCBIN") or "gcc"] if command.is_nvcc else []
+    )
+    native = any("=native" in word for word in command.words)
+    cpu = (
+        re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)
+        if native
+        else []
+    )
+    return [*map(identity, [command.compiler, *host]), cpu[:1]]
+
+
+def fetch(entry: Path, output: Path) -> bool:
+    if (data := load(entry)) is not None:
+        output.write_bytes(data)
+    return data is not None
+
+
+def load(entry: Path) -> bytes | None:
+    try:
+        os.utime(entry)
+        kept = entry.read_bytes()
+    except FileNotFoundError:
+        return None
+    data, checksum = kept[:-_CHECKSUM_BYTES], kept[-_CHECKSUM_BYTES:]
+    return data if checksum == _checksum(entry, data) else None
+
+
+def keep(output: Path, entry: Path) -> None:
+    store(output.read_bytes(), entry)
+
+
+def store(data: bytes, entry: Path) -> None:
+    # A full disk costs the next run a compile, and need not fail this one.
+    with contextlib.suppress(OSError), replacing(entry) as partial:
+        partial.write_bytes(data + _checksum(entry, data))
+
+
+def _checksum(entry: Path, data: bytes) -> bytes:
+    return hashlib.sha256(entry.name.encode() + data).digest()
+
+
+def prune(cache: Path, limit: int = MAX_BYTES) -> None:
+    """Removes the least recently used entries."""
+    entries = []
+    for entry in cache.glob("*.o"):
+        with contextlib.suppress(FileNotFoundError):
+            entries.append((entry.stat().st_mtime, entry.stat().st_size, entry))
+    for _, size, entry in sorted(entries, reverse=True):
+        limit -= size
+        if limit < 0:
+            entry.unlink(missing_ok=True)

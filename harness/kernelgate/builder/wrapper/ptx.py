@@ -1,0 +1,111 @@
+"""The PTX of each .cu, kept beside its object as a zip. Part of the launcher.
+
+A full build keeps what nvcc has made on the way. Under --fast it keeps the preprocessed source and
+the step of `nvcc --dryrun` that makes PTX of it, to be run if one of its kernels is launched. A
+full build with no -lineinfo keeps those too, to be run if a finding needs its source line.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+
+from kernelgate.builder.wrapper import fast, objects
+from kernelgate.builder.wrapper.command import Command
+from kernelgate.errors import CannotCheckError
+from kernelgate.support import disk
+from kernelgate.support.files import cache_dir, digest, file_digest, locked
+
+_STEP = "make-ptx.sh"
+_LINE_FLAGS = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
+_STEP_VARIABLES = ("CICC_PATH", "NVVMIR_LIBRARY_DIR", "LD_LIBRARY_PATH")
+
+
+def deferring(command: Command, workspace: str) -> Command:
+    """Its fatbin has no code, so it gets a name by which it differs from all others."""
+    words = " ".join([*command.without_outputs().words[1:], os.getcwd()]).replace(workspace, "")
+    return command.plus("-lineinfo", f"-Xfatbin=--ident={digest(re.sub('/tmp/[^/]+', '', words))}")
+
+
+def keeping(command: Command, folder: Path) -> Command:
+    return command.plus("--keep", f"--keep-dir={folder}")
+
+
+def pack(folder: Path, archive: Path, command: Command | None) -> bool:
+    """`command` has filled the folder. False if it has made no PTX yet, and has no step for it."""
+    is_deferred = bool(command and fast.SYNTAX_ONLY in command.words)
+    script = _script(command, folder) if command and (is_deferred or _lacks_lines(command)) else ""
+    wanted = [
+        *(["*.cpp1.ii", "*.module_id"] if script else []),
+        *([] if is_deferred else ["*.ptx"]),
+    ]
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
+        for file in (file for pattern in wanted for file in sorted(folder.glob(pattern))):
+            packed.write(file, file.name)
+        if script:
+            packed.writestr(_STEP, os.fsencode(script))
+    return bool(script) or not is_deferred
+
+
+def _lacks_lines(command: Command) -> bool:
+    return _LINE_FLAGS.isdisjoint(command.words)
+
+
+def _script(command: Command, folder: Path) -> str:
+    lined = command.plus("-lineinfo") if _lacks_lines(command) else command
+    steps = fast.dry_run(keeping(lined, folder), folder)
+    settings = dict(step.split("=", 1) for step in steps if re.match(r"\w+=", step))
+    exports = [f"export {n}={shlex.quote(settings[n])}" for n in _STEP_VARIABLES if n in settings]
+    own = [
+        step.replace(" --device-syntax-only", "").replace(f"{folder}/", "")
+        for step in steps
+        if re.match(r'(".*/)?cicc"? ', step)
+    ]
+    return "\n".join(["set -e", *exports, *own]) if own else ""
+
+
+def read(archive: Path, with_lines: bool = False) -> list[bytes]:
+    """It may take as long as a compile."""
+    try:
+        return _read(archive, with_lines)
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise CannotCheckError(
+            f"The cache has a damaged file, {archive}: {error}. Delete the cache {cache_dir()}."
+        ) from None
+
+
+def _read(archive: Path, with_lines: bool) -> list[bytes]:
+    with zipfile.ZipFile(archive) as packed:
+        kept = [name for name in packed.namelist() if name.endswith(".ptx")]
+        if _STEP not in packed.namelist() or (kept and not with_lines):
+            return list(map(packed.read, kept))
+        entry = cache_dir("objects") / f"{file_digest(archive)}.o"
+        with tempfile.TemporaryDirectory() as scratch, locked(entry):
+            made = Path(scratch, "made.zip")
+            if not objects.fetch(entry, made):
+                packed.extractall(scratch)
+                _run_step(Path(scratch))
+                pack(Path(scratch), made, None)
+                objects.keep(made, entry)
+            return read(made)
+
+
+def _run_step(folder: Path) -> None:
+    done = subprocess.run(
+        ["sh", _STEP], cwd=folder, capture_output=True, text=True, errors="replace"
+    )
+    if not done.returncode:
+        return
+    output = done.stderr + done.stdout
+    if disk.explains(os.fsencode(output), [folder]):
+        raise CannotCheckError(f"The disk ran full while nvcc made PTX in {folder}. {disk.REMEDY}")
+    cause = re.search(".*error.*", output)
+    said = cause[0] if cause else done.stderr.strip() or f"status {done.returncode}"
+    raise CannotCheckError(
+        f"nvcc made no PTX of a file, since its device code does not compile: {said}. "
+        "Build it in full, with no --fast, to see all that nvcc says."
+    )

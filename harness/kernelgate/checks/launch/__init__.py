@@ -1,0 +1,154 @@
+"""launch: would this GPU accept every launch that the host code makes, and do the kernels work?"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kernelgate.binary.names import demangle, qualified_name, stable_name
+from kernelgate.checks import images
+from kernelgate.checks.framework.check import Check, Outcome
+from kernelgate.checks.framework.context import Context, Facts, NotRunError
+from kernelgate.checks.launch import varying
+from kernelgate.checks.sessions import (
+    command_findings,
+    commands,
+    devices,
+    emulated,
+    infra_errors,
+    launch_findings,
+)
+from kernelgate.config.matrix import Launch
+from kernelgate.report.codes import make_finding, unchecked
+from kernelgate.report.model import Finding, Reached
+from kernelgate.support.files import scratch_dir
+from kernelgate.support.process import last_line, run_logged
+from kernelgate.support.text import count, listing
+from kernelgate.virtual.host.device_server import hollow_problem
+from kernelgate.virtual.host.record import Record
+
+
+def run(context: Context) -> Outcome:
+    settings = context.matrix.launch
+    if settings is None:
+        raise NotRunError("no [launch] in the matrix")
+    ops = {op.name for op in context.loaded_ops if op.runs_on_gpu}
+    libraries = {} if context.is_fast else images.read_kernels(context)
+    kernels = {
+        (binary.path, kernel.name): kernel.on[str(context.target)]
+        for binary, own in libraries.items()
+        if not binary.is_bundled
+        for kernel in own
+    }
+    gpu = devices.real_gpu(context, settings.devices)
+    with scratch_dir() as calls:
+        env = _variables(context, settings)
+        recording = {"KERNELGATE_CALLS": str(calls)} if settings.vary else {}
+        record, status, output = _run_command(context, settings, env | recording)
+        variations = varying.vary(context, env, calls, record) if settings.vary else None
+
+    root = f"{os.path.realpath(context.installed.package.root)}/"
+    launched, reached = devices.own_launches(context, record), set()
+    for (library, name), site in record.sites.items():
+        key = library.removeprefix(root), stable_name(name)
+        if placement := kernels.get(key):
+            reached.add(key)
+            # A real GPU accepts a hollow kernel, and says nothing.
+            if gpu and placement.state == "hollow" and (p := hollow_problem(name, library, site)):
+                record.add(p, None)
+    names = sorted({name for _, name in reached})
+    facts = Facts(
+        kernels=None if context.is_fast else libraries,
+        reached=Reached(ops=tuple(sorted(ops & record.ops)), kernels=tuple(names)),
+        gpu=gpu.name if gpu else None,
+    )
+
+    absent = _missing_requirements(context, record, status, last_line(output))
+    if status is None:
+        message = f"Stopped after {settings.timeout} s."
+        late = unchecked("timeout", message, "Find the hang, or raise [launch] timeout.")
+        findings = [*launch_findings.obstacles(record, must_run=True), late]
+        tests = list(map(command_findings.after_timeout, record.tests))
+    else:
+        findings = command_findings.of_command(record, status, last_line(output), launched)
+        tests = record.tests
+    if "" in absent:
+        findings = [absent[""] if f.code == "command-failed" else f for f in findings]
+    findings += [replace(each, tests=(test,)) for test, each in absent.items() if test]
+    tests = [
+        replace(each, own="not judged", cause="missing-requirement")
+        if each.name in absent
+        else each
+        for each in tests
+    ]
+    runnable = {key for key, placement in kernels.items() if placement.runs}
+    findings += _not_reached(sorted(ops - record.ops), sorted(n for _, n in runnable - reached))
+    said = [f"{len(ops & record.ops)} of {count(len(ops), 'op')}"]
+    if not context.is_fast:
+        said.append(f"{len(runnable & reached):,} of {count(len(runnable), 'kernel')}")
+    summary = launch_findings.summary(record, launched.total(), gpu.name if gpu else "")
+    summary += f"; reached {' and '.join(said)}"
+    if variations:
+        summary += f"; {variations.summary}"
+        findings += variations.findings
+    findings = devices.relative(context, findings)
+    evidence = "gpu" if gpu else emulated.evidence_of([record])
+    coverage = devices.coverage(context, [record])
+    return Outcome(evidence, summary, findings, (), facts, coverage, tests, not record.emulates)
+
+
+def _missing_requirements(
+    context: Context, record: Record, status: int | None, said: str
+) -> dict[str, Finding]:
+    """By test, the failures for lack of someone else's module. An empty name is the command."""
+    errors = {test.name: test.message for test in record.tests if test.own == "failed"}
+    errors |= {"": record.exception.text or said} if status else {}
+    found = {
+        name: infra_errors.missing_requirement(context, error) for name, error in errors.items()
+    }
+    return {name: finding for name, finding in found.items() if finding}
+
+
+def _variables(context: Context, settings: Launch) -> dict[str, str]:
+    requires = [*settings.requires, *commands.implied_requirements(settings.command)]
+    return commands.variables(context, requires, settings.env)
+
+
+def _run_command(
+    context: Context, settings: Launch, env: dict[str, str]
+) -> tuple[Record, int | None, str]:
+    command = commands.words(context, settings.command, env)
+    with scratch_dir() as scratch:
+        env["PYTEST_ADDOPTS"] = f"-o cache_dir='{scratch}' {env.get('PYTEST_ADDOPTS', '')}"
+        log = context.log.with_name(f"{context.target}-launches.jsonl")
+        with devices.session(context, env, settings.timeout, log, settings.devices) as session:
+            status, output = run_logged(
+                command,
+                context.log,
+                env=session.env,
+                cwd=context.matrix.project,
+                timeout=settings.timeout,
+                tick=lambda: context.say(f"{session.record.total:,} launches"),
+            )
+    return session.record, status, output
+
+
+def _not_reached(ops: list[str], kernels: list[str]) -> Iterator[Finding]:
+    readable = [demangle(name) for name in kernels]
+    templates = list(dict.fromkeys(map(qualified_name, readable)))
+    for noun, names, shown in (("op", ops, ops), ("kernel", readable, templates)):
+        if names:
+            message = f"The command did not reach {count(len(names), noun)}: {listing(shown, 4)}."
+            hint = "Their launches were not judged. Call them in the command."
+            yield make_finding("not-reached", message, f"{noun}s", hint=hint, items=tuple(names))
+
+
+CHECK = Check(
+    "launch",
+    run,
+    needs=("build", "import"),
+    runs_matrix_code=True,
+    can_use_gpu=True,
+    runs_kernels=True,
+    is_configured=lambda matrix: bool(matrix.launch),
+    is_awaited=lambda policy: policy.launches,
+)

@@ -1,0 +1,117 @@
+"""What the way in which a command ended adds to the findings of its launches."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from kernelgate.checks.sessions import launch_findings
+from kernelgate.report.codes import make_finding, unchecked
+from kernelgate.report.model import Cell, Finding, TestResult
+from kernelgate.support.process import describe_exit
+from kernelgate.virtual.host.record import Problem, Record
+
+# pytest's statuses for a failed test, for a file that it could not collect, and for no test.
+_TESTS_FAILED, _INTERRUPTED, _NO_TESTS = 1, 2, 5
+_COMMAND = "command"
+_ACCEPT = f'Or accept it with an [[allow]] for not-judged whose subject is "{_COMMAND}".'
+
+
+def of_command(
+    record: Record, status: int, said: str, launched: Counter[tuple[str, str]]
+) -> list[Finding]:
+    """`said` is the command's last line, and `launched` has the project's launches."""
+    findings = launch_findings.obstacles(record, must_run=True)
+    if status and not _tests_explain(record, status):
+        findings += _failure(record, status, said)
+    elif "" in record.read_unknown_in:
+        message = "What it printed or sent means nothing: it read values that no kernel computed."
+        # An unrun kernel of the project's has its own finding, which the user accepts or not.
+        is_reported = any(f.code == "not-emulated" and f.unchecked for f in findings)
+        is_note = is_reported or not record.emulates or bool(record.tests)
+        hint = f"Its values need every kernel to run, or a real GPU. {'' if is_note else _ACCEPT}"
+        finding = make_finding(
+            "not-judged", message, _COMMAND, hint=hint.strip(), level="note" if is_note else None
+        )
+        findings.append(finding)
+    if why := _why_nothing_is_shown(record, status, launched):
+        findings.append(make_finding("nothing-launched", why, may_follow=True))
+    if record.unfit_torch:
+        message = (
+            f"torch {record.unfit_torch} has no image for this GPU, so its own ops fail there."
+        )
+        hint = "Use a newer torch."
+        findings.append(make_finding("no-image", message, "torch", hint=hint, level="warning"))
+    return findings
+
+
+def _tests_explain(record: Record, status: int) -> bool:
+    """Whether the status is only pytest's way to report what the tests' results say too."""
+    if record.died_in_a_test and not record.pytest_statuses:
+        return True
+    has_failure = record.died_in_a_test or any(test.own == "failed" for test in record.tests)
+    has_fault = any(p.claimed for p in record.problems.values())
+    is_failure = status in (_TESTS_FAILED, _INTERRUPTED) and (has_failure or has_fault)
+    return status in record.pytest_statuses and (is_failure or status == _NO_TESTS)
+
+
+def _failure(record: Record, status: int, said: str) -> Iterator[Finding]:
+    """Yields whose fault it is that the command has failed."""
+    error, ended = record.exception, f"The command {describe_exit(status)}"
+    cause = f": {error.text or said}" if error.text or said else "."
+    if any(not gap.site.test for gap in record.gaps):
+        # That gap has its own finding, which cannot be accepted.
+        return
+    if any(gap.outlasts_its_test for gap in record.gaps):
+        yield unchecked("could-not-check", f"{ended}, after what could not be checked{cause}")
+    elif "" in record.short_of_memory:
+        message = "The command needs more memory than the virtual GPU has."
+        hint = "Use smaller tensors, or raise KERNELGATE_VIRTUAL_GIB."
+        yield unchecked("could-not-check", message, hint)
+    elif error.cpu_lacks or (
+        "" in record.read_unknown_in and (error.may_be_by_values or not error.text)
+    ):
+        message = f"{ended} for lack of real values{cause}"
+        hint = f"Its values need every kernel to run, or a real GPU. {_ACCEPT}"
+        yield unchecked("not-judged", message, hint, _COMMAND)
+    else:
+        # The subject tells one way to fail from another, for the baseline.
+        named = re.match(r"\w+", error.text)
+        how = f"signal {-status}" if status < 0 else named[0] if named else f"status {status}"
+        has_cause = any(p.severity == "error" for p in record.problems.values()) or any(
+            test.own == "failed" for test in record.tests
+        )
+        yield make_finding("command-failed", ended + cause.rstrip("."), how, may_follow=has_cause)
+
+
+def _why_nothing_is_shown(record: Record, status: int, launched: Counter[tuple[str, str]]) -> str:
+    """Returns why the command proves nothing about the kernels, or an empty text."""
+    results = {test.own for test in record.tests}
+    if results == {"skipped"} or (status == _NO_TESTS and status in record.pytest_statuses):
+        return "Every test was skipped, or there is none, so the command proves nothing."
+    if not launched:
+        return "The command launched none of the project's kernels, so it proves nothing."
+    if "skipped" in results and not launched - record.launches_between_tests:
+        return "Tests were skipped, and no other launched any of the project's kernels."
+    return ""
+
+
+def after_timeout(test: TestResult) -> TestResult:
+    """The test that was running when the time ran out has not crashed by itself."""
+    if test.cause != "crash":
+        return test
+    return replace(test, own="not judged", cause="not-reached", message="the time ran out")
+
+
+def why_accepted(
+    decide: Callable[[Cell], Cell],
+    target: str,
+    relative: Callable[[Sequence[Finding]], list[Finding]],
+    trouble: Problem | TestResult,
+) -> str:
+    """Asks the verdict about one problem or failed test, so that pytest can show it as accepted."""
+    cell = Cell(target=target, check="launch", status="pass", evidence="virtual")
+    if isinstance(trouble, TestResult):
+        return decide(replace(cell, tests=(trouble,))).tests[0].known
+    findings = relative(launch_findings.refusals([trouble]))
+    return decide(replace(cell, findings=tuple(findings))).findings[0].known

@@ -1,0 +1,110 @@
+"""Gives a check's child processes the target's GPU, real or virtual."""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from kernelgate.binary import families
+from kernelgate.builder.wrapper import jit
+from kernelgate.checks.framework.context import Context
+from kernelgate.checks.sessions import command_findings, emulated, launch_findings
+from kernelgate.cuda.discovery import Gpu
+from kernelgate.emulator.errors import NotEmulatedError
+from kernelgate.emulator.ptx.model import SourceLine
+from kernelgate.emulator.ptx.module import PtxModule
+from kernelgate.report.model import Coverage, Finding
+from kernelgate.virtual.host.jit import Emulation
+from kernelgate.virtual.host.record import Record
+from kernelgate.virtual.session import Session, open_session
+
+
+@contextlib.contextmanager
+def session(
+    context: Context,
+    env: Mapping[str, str],
+    timeout: int = 0,
+    log: Path = Path(os.devnull),
+    devices: int = 1,
+    must_be_virtual: bool = False,
+) -> Iterator[Session]:
+    build = context.facts.build
+
+    def ptx_of(fingerprint: str, with_lines: bool) -> list[bytes]:
+        own = build.ptx_of(fingerprint, with_lines) if build else []
+        return own or jit.ptx_of(fingerprint, with_lines)
+
+    emulation = Emulation(context.matrix.emulate, timeout, ptx_of)
+    gpu, more = None if must_be_virtual else real_gpu(context, devices), _driver_symbols(context)
+    decide, short = context.environment.decide, partial(relative, context)
+    accepts = partial(command_findings.why_accepted, decide, str(context.target), short)
+    with open_session(context.target, env, log, gpu, more, emulation, devices, accepts) as opened:
+        opened.record.wheel_root = os.path.realpath(context.installed.package.root)
+        yield opened
+
+
+def real_gpu(context: Context, devices: int) -> Gpu | None:
+    """None for the virtual one. A command that needs several devices always gets virtual ones."""
+    return context.real_gpu if devices == 1 else None
+
+
+@contextlib.contextmanager
+def on_a_gpu(
+    context: Context, env: Mapping[str, str], timeout: int = 0
+) -> Iterator[tuple[Mapping[str, str], Record | None]]:
+    """The variables for a probe, and the virtual GPU's record if that is what it gets.
+
+    A real GPU is not traced here.
+    """
+    if context.real_gpu:
+        yield {**env, "CUDA_VISIBLE_DEVICES": context.real_gpu.selector}, None
+    else:
+        with session(context, env, timeout) as opened:
+            yield opened.env, opened.record
+
+
+def own_launches(context: Context, record: Record) -> Counter[tuple[str, str]]:
+    """A kernel that is compiled at run time is the subject's if its code launched it."""
+    root = f"{os.path.realpath(context.installed.package.root)}/"
+    ops, found = (
+        {op.name for op in context.loaded_ops if op.runs_on_gpu},
+        Counter[tuple[str, str]](),
+    )
+    for (library, name), site in record.sites.items():
+        own = site.op in ops or os.path.realpath(site.file).startswith(root)
+        if library.startswith(root) or (own and not launch_findings.is_torchs(library)):
+            found[library, name] = record.launches[library, name]
+    return found
+
+
+def _driver_symbols(context: Context) -> set[str]:
+    installed = context.installed
+    closures = [installed.resolve(binary).closure for binary in context.used_binaries]
+    names = {symbol.name for each in closures for symbol in installed.linker.imports_of(each)}
+    return set(filter(families.driver_library, names))
+
+
+def _short(context: Context, text: str) -> str:
+    text = launch_findings.shortened(text, [context.installed.package.root, context.matrix.project])
+    return context.facts.build.display(text) if context.facts.build else text
+
+
+def relative(context: Context, findings: Sequence[Finding]) -> list[Finding]:
+    return launch_findings.relative(findings, partial(_short, context), context.matrix.project)
+
+
+def coverage(context: Context, records: Sequence[Record]) -> Coverage | None:
+    """The files of which no kernel was launched count too, where their PTX is at hand."""
+    build = context.facts.build
+    texts = build.all_ptx() if build and not build.fast else ()
+    lines = (line for text in texts for line in _lines_of(text))
+    return emulated.coverage_of(records, partial(_short, context), lines)
+
+
+def _lines_of(ptx: bytes) -> set[SourceLine]:
+    try:
+        return PtxModule(ptx).source_lines() if b".loc" in ptx else set()
+    except NotEmulatedError:
+        return set()

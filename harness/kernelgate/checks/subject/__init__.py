@@ -1,0 +1,1 @@
+"""Facts about the package under test: its installation, its images and its sources."""

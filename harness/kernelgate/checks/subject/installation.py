@@ -1,0 +1,207 @@
+"""A package beside a torch. Targets that share a wheel share one, and all that is learnt of it."""
+
+import platform
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from kernelgate.binary import contents, families, layout
+from kernelgate.binary.linker import Linker, Resolution
+from kernelgate.binary.package import Binary, Package, is_torch
+from kernelgate.binary.torch import Torch
+from kernelgate.builder.pyenv.overlays import (
+    Layer,
+    Layers,
+    environment,
+    is_satisfied,
+    merged_prefix,
+)
+from kernelgate.checks.subject.image_selection import Unit, distinct_kernels, read_units
+from kernelgate.cuda import versions
+from kernelgate.cuda.targets import Target
+from kernelgate.drift import Drift
+from kernelgate.errors import InputError
+from kernelgate.probes.ipc.messages import Failure, Loaded
+from kernelgate.report.model import Cell, Finding, Kernel
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The oldest system that users are promised."""
+
+    glibc: versions.Version | None = None
+    driver: int | None = None
+
+    @classmethod
+    def parse(cls, glibc: object, driver: object) -> Self:
+        if glibc is not None and not re.fullmatch(r"2[._]\d+(\.\d+)?", str(glibc).strip()):
+            raise InputError(f"--glibc {glibc} is no version of glibc. Write it as 2.28.")
+        if driver is not None and not re.fullmatch(r"[rR]?\d{3}(\.\d+)*", str(driver).strip()):
+            raise InputError(f"--driver {driver} is no driver's version. Write it as 535.")
+        branch = None if driver is None else versions.parse(str(driver))[0]
+        return cls(None if glibc is None else versions.parse(str(glibc)), branch)
+
+
+@dataclass(frozen=True)
+class Environment:
+    torch: Torch | None
+    # None where runtime requirements are not to be installed.
+    layers: Layers | None = None
+    limits: Limits = field(default_factory=Limits)
+    # Why there is no torch to check against.
+    without_torch: str = ""
+    # For what a check's own command requires, which --no-deps does not leave out.
+    tools: Layers = field(default_factory=Layers)
+    # What an audit has found in the plugins that it was given.
+    drift: Drift | None = None
+    # The command line that chose what is checked.
+    command: tuple[str, ...] = ()
+    # Gives a cell the status that the report will, after the allowances and the baseline.
+    decide: Callable[[Cell], Cell] = lambda cell: cell
+
+
+@dataclass(frozen=True)
+class Load:
+    """What loading one library or module gave."""
+
+    result: Loaded | Failure
+    # Whether the probe had the virtual GPU, whether anything asked what that is, and its findings.
+    virtual: bool
+    asked: bool
+    seen: tuple[Finding, ...]
+    # It is the last run's, since nothing has changed.
+    reused: bool = False
+    log: Path | None = None
+
+
+@dataclass(eq=False)
+class Installation:
+    package: Package
+    environment: Environment
+    targets: Sequence[Target]
+    # Where pip writes, if it has to run.
+    log: Path = Path("/dev/null")
+    # The load probe's answers, by job.
+    loads: dict[Hashable, Load] = field(default_factory=dict)
+    # What `images` has read, by library.
+    units: dict[Binary, list[Unit]] = field(default_factory=dict)
+    kernels: dict[Binary, tuple[Kernel, ...]] = field(default_factory=dict)
+    _resolutions: dict[str, Resolution] = field(default_factory=dict)
+
+    @cached_property
+    def layer(self) -> Layer:
+        layers = self.environment.layers
+        return layers.get(self.package.requires, self.log) if layers else Layer(None, {})
+
+    @cached_property
+    def lacking(self) -> list[str]:
+        """The runtime requirements that are not installed."""
+        if self.environment.layers:
+            return list(self.layer.failed)
+        return [str(r) for r in self.package.requires if not is_torch(r) and not is_satisfied(r)]
+
+    def variables(
+        self, extra: Mapping[str, str], plugins: Sequence[Path] = (), tools: Path | None = None
+    ) -> dict[str, str]:
+        """For a process that has it installed, with its requirements."""
+        folders = [self.package.root, *plugins, self.layer.folder, tools]
+        return environment(folders, {**self._prefix, **extra})
+
+    @cached_property
+    def _prefix(self) -> dict[str, str]:
+        paths = layout.data_files(self.package.present)
+        has_data = any(not path.startswith("bin/") for path in paths)
+        return merged_prefix(self.package.prefix) if has_data else {}
+
+    @cached_property
+    def own_packages(self) -> list[str]:
+        """Those that hold or use the libraries. Wheels also carry stray `tests` and the like."""
+        package = self.package
+        own = re.sub(r"[-_.]+", "_", package.name.split()[0]).lower()
+        holders = {binary.path.split("/")[0] for binary in package.binaries}
+        extensions = {binary.module for binary in package.binaries}
+        candidates = [name for name in package.top_level if name not in extensions]
+        main = [name for name in candidates if name in holders or name.lower() == own]
+        stray = ("test", "tests", "benchmarks", "examples", "docs", "setup", "scripts", "tools")
+        return main or [name for name in candidates if name not in stray]
+
+    @cached_property
+    def linker(self) -> Linker:
+        """Models a Python process that has imported torch."""
+        torch = self.environment.torch
+        python = [Path(sys.executable).resolve()] if self.package.fits_this_python else []
+        if torch is None:
+            return Linker(self.package, [], python, [])
+        sites = [self.layer.folder, torch.site, Path(sysconfig.get_path("platlib"))]
+        return Linker(
+            self.package,
+            sites=list(dict.fromkeys(filter(None, sites))),
+            loaded_globally=[*python, torch.folder / "lib" / "libtorch_global_deps.so"],
+            loaded_locally=[torch.folder / "lib" / "libtorch_python.so"],
+        )
+
+    def resolve(self, binary: Binary) -> Resolution:
+        if binary.path not in self._resolutions:
+            self._resolutions[binary.path] = self.linker.resolve(binary)
+        return self._resolutions[binary.path]
+
+    def read_kernels(self, sources: Mapping[Binary, Mapping[int, str]]) -> None:
+        new = {binary: names for binary, names in sources.items() if binary not in self.units}
+        driver = self.environment.limits.driver
+        for binary, units in read_units(new, self.targets, driver, self._read_ahead).items():
+            self.units[binary], self.kernels[binary] = units, distinct_kernels(units)
+
+    def _read_ahead(self) -> object:
+        """What other checks will ask for, done while the workers read kernels."""
+        return list(map(self.resolve, self.package.binaries)), self.run_time_compilers, self.schemas
+
+    @cached_property
+    def run_time_compilers(self) -> list[str]:
+        return contents.run_time_compilers(self.package)
+
+    @cached_property
+    def schemas(self) -> tuple[str, ...]:
+        return tuple(sorted(set().union(*map(contents.schema_names, self.package.binaries))))
+
+    def is_for_this_python(self, binary: Binary) -> bool:
+        tag = re.search(r"\.cpython-[^./]+\.so$", binary.path)
+        here = self.package.fits_this_python and binary.machine == platform.machine()
+        return here and (tag is None or tag[0] == sysconfig.get_config_var("EXT_SUFFIX"))
+
+    def twins(self, binary: Binary) -> list[Binary]:
+        return [b for b in self.package.binaries if b is not binary and b.family == binary.family]
+
+    def picked(self, binaries: Sequence[Binary], target: Target) -> list[Binary]:
+        """Less the builds of a library that the package would pass over, going by their names."""
+        torch = self.environment.torch
+        cuda = torch.cuda.replace(".", "") if torch else None
+
+        def fit(binary: Binary) -> tuple[bool, bool, bool]:
+            runs = any(container.choose(target) for container in binary.containers)
+            generation = binary.gpu is not None and binary.gpu // 10 == target.arch // 10
+            return binary.cuda == cuda, generation, runs and binary.gpu is not None
+
+        def is_best(binary: Binary) -> bool:
+            rivals = [each for each in self.twins(binary) if each in binaries]
+            return all(fit(binary) >= fit(each) for each in rivals)
+
+        return list(filter(is_best, binaries))
+
+    def other_cuda(self, binary: Binary) -> list[str]:
+        """The libraries that it needs from a CUDA other than torch's."""
+        major = self.environment.torch.cuda_major if self.environment.torch else None
+        needed = binary.elf.dynamic.needed
+        return [name for name in needed if major and families.cuda_major(name) not in (None, major)]
+
+    def is_alternative(self, binary: Binary) -> bool:
+        """Whether it is for another machine, and the package has a library for this one."""
+        if binary.machine != self.package.machine:
+            return True
+        if any(map(families.is_other_accelerator, binary.elf.dynamic.needed)):
+            return any(other.containers for other in self.package.binaries)
+        return bool(self.other_cuda(binary)) and not all(map(self.other_cuda, self.twins(binary)))

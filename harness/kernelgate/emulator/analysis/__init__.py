@@ -1,0 +1,1 @@
+"""Facts about a routine's PTX that the code generator needs, and the table of opcodes."""

@@ -1,0 +1,210 @@
+"""A routine's basic blocks, in the order in which a warp whose lanes have parted runs them.
+
+The warp always runs the first block that any lane waits at. Each block comes after all that lead to
+it, and a loop's blocks stand together, so lanes meet again as early as they can.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from kernelgate.emulator.analysis.opcodes import outputs_of
+from kernelgate.emulator.errors import BadPtxError, check_size
+from kernelgate.emulator.ptx.model import Immediate, Instruction, Label, Named, Register, Routine
+
+_DEEPEST_LOOP = 100
+_CHOSEN = Register("chosen branch", 1)
+
+
+@dataclass(eq=False)
+class BasicBlock:
+    """None of its instructions has a guard. With a condition, true leads to the first successor."""
+
+    number: int
+    instructions: list[Instruction] = field(default_factory=list)
+    condition: Register | None = None
+    successors: list[BasicBlock] = field(default_factory=list)
+    # The instruction that its branch was made of, for the line in a finding.
+    branch: Instruction | None = None
+    # For the one block by which a loop goes back to its start: all the loop's blocks.
+    loop: list[BasicBlock] = field(default_factory=list)
+
+
+# Successors that are no blocks: the thread leaves the function, or ends.
+RETURN, EXIT = BasicBlock(-1), BasicBlock(-2)
+
+
+def basic_blocks(routine: Routine) -> list[BasicBlock]:
+    """Numbered in their order. What cannot be reached is left out."""
+    entry = _Splitter(routine).entry
+    reached = list(_postorder([entry], _real_successors))
+    for block in reached:
+        block.successors = [_past_empty(each) for each in block.successors]
+    ordered = _order(set(_postorder([entry], _real_successors)), 0)
+    for number, block in enumerate(ordered):
+        block.number = number
+    return ordered
+
+
+def _real_successors(block: BasicBlock) -> list[BasicBlock]:
+    return [each for each in block.successors if each not in (RETURN, EXIT)]
+
+
+def _past_empty(block: BasicBlock) -> BasicBlock:
+    seen = set()
+    while len(block.successors) == 1 and not block.instructions and block not in seen:
+        seen.add(block)
+        block = block.successors[0]
+    return block
+
+
+class _Splitter:
+    """A guarded instruction becomes a branch around it, which its neighbours may share."""
+
+    def __init__(self, routine: Routine) -> None:
+        self._routine, self._count = routine, 0
+        self._labels = {s.name: BasicBlock(0) for s in routine.body if isinstance(s, Label)}
+        self._leave = EXIT if routine.is_kernel else RETURN
+        self.entry = self._current = BasicBlock(0)
+        # The guard of the instructions being added, and where they rejoin the others.
+        self._guarded: tuple[Register, BasicBlock] | None = None
+        self._last: Instruction | None = None
+        for statement in routine.body:
+            self._add(statement)
+        self._rejoin()
+        self._current.successors = [self._leave]
+
+    def _start(self, block: BasicBlock) -> None:
+        self._count += 1
+        block.number, self._current = self._count, block
+
+    def _fall_into(self, block: BasicBlock) -> None:
+        self._current.successors = [block]
+        self._start(block)
+
+    def _rejoin(self) -> None:
+        if self._guarded:
+            self._fall_into(self._guarded[1])
+        self._guarded = None
+
+    def _branch(self, guard: Register | None, target: BasicBlock) -> None:
+        after = BasicBlock(0)
+        self._current.condition, self._current.branch = guard, self._last
+        self._current.successors = [target, after] if guard else [target]
+        self._start(after)
+
+    def _label(self, name: str) -> BasicBlock:
+        if name not in self._labels:
+            raise BadPtxError("this label is not defined", name)
+        return self._labels[name]
+
+    def _add(self, statement: Instruction | Label) -> None:
+        if isinstance(statement, Label):
+            self._rejoin()
+            return self._fall_into(self._labels[statement.name])
+        guard, opcode, self._last = statement.guard, statement.opcode, statement
+        if opcode in ("bra", "ret", "exit") or not self._guarded or self._guarded[0] != guard:
+            self._rejoin()
+        if opcode in ("ret", "exit"):
+            return self._branch(guard, self._leave if opcode == "ret" else EXIT)
+        if opcode == "bra":
+            return self._branch(guard, self._label(_last_name(statement)))
+        if guard and not self._guarded:
+            self._guarded = guard, BasicBlock(0)
+            self._branch(replace(guard, negated=not guard.negated), self._guarded[1])
+        if opcode == "brx":
+            return self._choose(statement)
+        self._current.instructions.append(replace(statement, guard=None) if guard else statement)
+        # It may have changed the guard.
+        if guard and any(each.name == guard.name for each in outputs_of(statement)):
+            self._rejoin()
+        if opcode == "trap":
+            self._branch(None, EXIT)
+        return None
+
+    def _choose(self, statement: Instruction) -> None:
+        for index, name in enumerate(self._routine.branch_targets.get(_last_name(statement), ())):
+            operands = _CHOSEN, statement.operands[0], Immediate(index)
+            test = Instruction("setp", ("eq", "u32"), operands, lines=statement.lines)
+            self._current.instructions.append(test)
+            self._branch(_CHOSEN, self._label(name))
+        self._current.instructions.append(Instruction("trap", (), (), lines=statement.lines))
+        self._branch(None, EXIT)
+
+
+def _last_name(instruction: Instruction) -> str:
+    last = instruction.operands[-1] if instruction.operands else None
+    if not isinstance(last, Named):
+        raise BadPtxError("this branch names no label", instruction.mnemonic)
+    return last.name
+
+
+def _postorder(
+    starts: Iterable[BasicBlock],
+    following: Callable[[BasicBlock], Iterable[BasicBlock]],
+    seen: set[BasicBlock] | None = None,
+) -> Iterator[BasicBlock]:
+    seen = set() if seen is None else seen
+    stack = [(RETURN, iter(starts))]
+    while stack:
+        child = next((each for each in stack[-1][1] if each not in seen), None)
+        if child:
+            seen.add(child)
+            stack.append((child, iter(following(child))))
+        elif (done := stack.pop()[0]) is not RETURN:
+            yield done
+
+
+def _components(blocks: set[BasicBlock]) -> list[list[BasicBlock]]:
+    """The strongly connected ones, by Kosaraju's method."""
+    inside = {b: [each for each in b.successors if each in blocks] for b in blocks}
+    before: dict[BasicBlock, list[BasicBlock]] = {block: [] for block in blocks}
+    for block, successors in inside.items():
+        for each in successors:
+            before[each].append(block)
+    finished = list(_postorder(sorted(blocks, key=_number), inside.__getitem__))
+    seen: set[BasicBlock] = set()
+    found = (list(_postorder([b], before.__getitem__, seen)) for b in reversed(finished))
+    # The last of each is the block by which the search entered it.
+    return [component[::-1] for component in found if component]
+
+
+def _number(block: BasicBlock) -> int:
+    return block.number
+
+
+def _order(blocks: set[BasicBlock], depth: int) -> list[BasicBlock]:
+    """Of what may come next, that which stands first in the text does."""
+    check_size("nested loops", depth, _DEEPEST_LOOP)
+    components = _components(blocks)
+    home = {block: at for at, component in enumerate(components) for block in component}
+    edges = [
+        {home[s] for block in component for s in block.successors if s in home} - {at}
+        for at, component in enumerate(components)
+    ]
+    awaited = [0] * len(components)
+    for target in (each for targets in edges for each in targets):
+        awaited[target] += 1
+    ready = sorted((components[at][0].number, at) for at, n in enumerate(awaited) if not n)
+    ordered = []
+    while ready:
+        at = heapq.heappop(ready)[1]
+        ordered += _order_component(components[at], depth)
+        for target in edges[at]:
+            awaited[target] -= 1
+            if not awaited[target]:
+                heapq.heappush(ready, (components[target][0].number, target))
+    return ordered
+
+
+def _order_component(component: list[BasicBlock], depth: int) -> list[BasicBlock]:
+    start = component[0]
+    if len(component) == 1 and start not in start.successors:
+        return component
+    latch = BasicBlock(0, successors=[start])
+    for block in component:
+        block.successors = [latch if each is start else each for each in block.successors]
+    latch.loop = _order(set(component), depth + 1)
+    return [*latch.loop, latch]

@@ -1,0 +1,88 @@
+"""The table of instructions. Each file of `codegen/isa/` adds its own with `@instruction`."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from kernelgate.emulator.errors import LackingError
+from kernelgate.emulator.ptx.model import Immediate, Instruction, Named, Register, leaves
+
+T = TypeVar("T", bound=Callable[[Any], None])
+# The flag that `add.cc` sets and `addc` reads.
+CARRY = Register("carry flag", 1)
+_TAKE_CARRY = ("addc", "subc", "madc")
+
+
+class Agreement(Enum):
+    """When all lanes get the same result."""
+
+    BY_INPUTS = auto()
+    # When they name the same threads, in its last operand.
+    BY_MEMBERS = auto()
+    ALWAYS = auto()
+    NEVER = auto()
+
+
+class Form(NamedTuple):
+    translate: Callable[[Any], None]
+    # Whether its first operand is its result.
+    writes: bool
+    agreement: Agreement
+    # Whether it reads that operand too.
+    accumulates: bool
+
+
+_FORMS: dict[str, Form] = {}
+
+
+def instruction(
+    *names: str,
+    writes: bool = True,
+    agreement: Agreement = Agreement.BY_INPUTS,
+    accumulates: bool = False,
+) -> Callable[[T], T]:
+    """A name is an opcode, alone or with the one modifier that makes it another instruction."""
+
+    def register(translate: T) -> T:
+        _FORMS.update(dict.fromkeys(names, Form(translate, writes, agreement, accumulates)))
+        return translate
+
+    return register
+
+
+@functools.cache
+def all_forms() -> dict[str, Form]:
+    for family in pkgutil.iter_modules([str(Path(__file__).parents[1] / "codegen" / "isa")]):
+        importlib.import_module(f"kernelgate.emulator.codegen.isa.{family.name}")
+    return _FORMS
+
+
+def form_of(instruction: Instruction) -> Form:
+    return _find(instruction.opcode, instruction.modifiers)
+
+
+@functools.lru_cache(4096)
+def _find(opcode: str, modifiers: tuple[str, ...]) -> Form:
+    for name in (*(f"{opcode}.{each}" for each in modifiers), opcode):
+        if form := all_forms().get(name):
+            return form
+    raise LackingError(".".join((opcode, *modifiers)))
+
+
+def inputs_of(instruction: Instruction) -> list[Register | Named]:
+    form = form_of(instruction)
+    operands = instruction.operands[form.writes and not form.accumulates :]
+    found = [leaf for each in operands for leaf in leaves(each) if not isinstance(leaf, Immediate)]
+    return [*found, CARRY] if instruction.opcode in _TAKE_CARRY else found
+
+
+def outputs_of(instruction: Instruction) -> list[Register]:
+    operands = instruction.operands[: form_of(instruction).writes]
+    found = [leaf for each in operands for leaf in leaves(each) if isinstance(leaf, Register)]
+    return [*found, CARRY] if "cc" in instruction.modifiers else found

@@ -1,0 +1,84 @@
+"""How each instruction's result differs between lanes, given how its operands do."""
+
+import operator
+from collections.abc import Callable
+
+from kernelgate.emulator.analysis import affine as math
+from kernelgate.emulator.analysis.affine import Affine
+from kernelgate.emulator.analysis.opcodes import Agreement, form_of, inputs_of
+from kernelgate.emulator.ptx.model import Immediate, Instruction, Named, Operand, Register
+
+Known = Callable[[Register | Named], Affine | None]
+_INTEGERS = {f"{kind}{bits}": bits for kind in "bus" for bits in (16, 32, 64)}
+_PLAIN = {"lo", "wide", "to", "global", "shared", "shared::cta", "local", "const", "param"}
+_BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+# The host addresses of shared and local memory have at least this alignment.
+_WINDOW = math.uniform(64, -128)
+
+
+def agrees(instruction: Instruction, known: Known) -> bool:
+    """Whether all lanes get the same results."""
+    agreement = form_of(instruction).agreement
+    if agreement is Agreement.BY_MEMBERS:
+        return all(math.is_uniform(_operand(each, 32, known)) for each in instruction.operands[-1:])
+    if agreement is Agreement.BY_INPUTS:
+        return all(math.is_uniform(known(each)) for each in inputs_of(instruction))
+    return agreement is Agreement.ALWAYS
+
+
+def integer_result(instruction: Instruction, known: Known) -> Affine | None:
+    """For arithmetic that keeps a value affine. Lane 0 of the result needs only lane 0's inputs."""
+    types = [each for each in instruction.modifiers if each not in _PLAIN]
+    result, given = next(iter(instruction.operands), None), instruction.operands[1:]
+    if not (types and isinstance(result, Register) and all(t in _INTEGERS for t in types)):
+        return None
+    opcode, bits, is_signed = instruction.opcode, _INTEGERS[types[-1]], types[-1][0] == "s"
+    wide = bits * 2 if "wide" in instruction.modifiers else _INTEGERS[types[0]]
+    if result.bits != wide or not given:
+        return None
+    a, b, *_ = (_operand(each, bits, known) for each in [*given[:2], given[0]])
+    amount = _amount(given[1]) if given[1:] else bits
+    match opcode, len(given):
+        case "mov", 1:
+            return a
+        case "cvt", 1:
+            return math.resize(a, wide, is_signed)
+        case "cvta", 1:
+            in_window = {"shared", "shared::cta", "local"} & set(instruction.modifiers)
+            return math.add(a, _WINDOW) if in_window and bits == 64 else a
+        case "add", 2:
+            return math.add(a, b)
+        case "sub", 2:
+            return math.add(a, math.negate(b))
+        case "neg", 1:
+            return math.negate(a)
+        case "not", 1:
+            return math.add(math.negate(a), math.constant(bits, -1))
+        case ("mul", 2) | ("mad", 3):
+            product = math.multiply(*(math.resize(each, wide, is_signed) for each in (a, b)))
+            return math.add(product, _operand(given[2], wide, known)) if given[2:] else product
+        case "shl", 2 if amount < bits:
+            return math.multiply(a, math.constant(bits, 1 << amount))
+        case "shr", 2 if amount < bits:
+            return math.shift_right(a, amount, is_signed)
+        case "bfe", 3 if amount < bits and not is_signed and (length := _amount(given[2])) < 256:
+            field = math.constant(bits, math.ones(length))
+            return math.bitwise(operator.and_, math.shift_right(a, amount, False), field)
+        case (("and" | "or" | "xor"), 2):
+            return math.bitwise(_BITWISE[opcode], a, b)
+        case "selp", 3 if math.is_uniform(_operand(given[2], 1, known)):
+            return None if a and a.widened else math.join(a, b)
+    return None
+
+
+def _amount(operand: Operand) -> int:
+    """Out of every range, unless it is a constant."""
+    return operand.value % 2**32 if isinstance(operand, Immediate) else 2**32
+
+
+def _operand(operand: Operand, bits: int, known: Known) -> Affine | None:
+    if isinstance(operand, Immediate):
+        return math.uniform(bits) if operand.float_bits else math.constant(bits, operand.value)
+    if isinstance(operand, Named) or (isinstance(operand, Register) and not operand.selector):
+        return math.resize(known(operand), bits)
+    return None

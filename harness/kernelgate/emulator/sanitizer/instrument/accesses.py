@@ -1,0 +1,101 @@
+"""The sanitizer's part of one access: what generated code does for it, and what it tells C."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kernelgate.emulator.analysis.opcodes import inputs_of
+from kernelgate.emulator.codegen import abi
+from kernelgate.emulator.codegen.abi import Space, Use
+from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
+from kernelgate.emulator.codegen.step import Step
+from kernelgate.emulator.ptx.model import Address
+from kernelgate.emulator.sanitizer.instrument.plan import ANYWHERE
+from kernelgate.emulator.sanitizer.instrument.taints import Taint, all_of
+
+
+class AccessWatch:
+    """`named` is the state space that the instruction names, which is empty for a generic one."""
+
+    def __init__(
+        self, step: Step, address: Address, space: Space, named: str, size: int, count: int
+    ) -> None:
+        self._step, self._address, self._size, self._count = step, address, size, count
+        self._spaces = [space] if named else [Space.GLOBAL, Space.SHARED]
+        plan = step.function.plan
+        is_own = space is Space.LOCAL or named.startswith(("param", "const"))
+        self.is_on = plan.watches and not is_own
+        self.is_on_the_stack = plan.watches and space is Space.LOCAL
+        self.strength = plan.strength(step.instruction)
+        self.shared_part = plan.shared_behind(address) if space is Space.SHARED else ANYWHERE
+        self._roots = plan.parameters_behind(address) if space is Space.GLOBAL else []
+        self._is_a_lookup = plan.is_a_lookup_of_libdevice(step.instruction)
+        self._sources, self._beyond, self._is_asynchronous = 0, "null", False
+
+    def check_address(self, mask: Value) -> None:
+        step = self._step
+        if not self._is_a_lookup:
+            step.function.taints.forbid(
+                self._address.base, Use.ADDRESS, step.instruction, step.warp, mask
+            )
+
+    def with_address(self, taints: Sequence[Taint | None]) -> list[Taint | None]:
+        """A lookup of libdevice's gives a value that is computed from its address."""
+        index = self._step.function.taints.get(self._address.base) if self._is_a_lookup else None
+        if index is None:
+            return list(taints)
+        tainted, bits = index.differs(0), 8 * self._size // self._count
+        own = Taint(tainted.pick(index.like(all_of(bits)), 0), tainted.as_mask())
+        return [
+            own if each is None else Taint(each.bytes | own.bytes, each.computed | own.computed)
+            for each in taints
+        ]
+
+    def prepare_store(self, taints: Sequence[Taint | None], mask: Value) -> None:
+        self.check_address(mask)
+        if self.is_on or self.is_on_the_stack:
+            self._hand_over(self.with_address(taints))
+        if not self.is_on:
+            return
+        function, tables = self._step.function, self._step.function.tables
+        for space in self._spaces:
+            tables.grains[space] = min(tables.grains[space], self._size)
+        tables.outputs.update(offset for offset, _ in self._roots[:-1])
+        if waits := function.plan.bypassed(function.block):
+            self._beyond = tables.array("i32", [*map(tables.number_of, waits), -1])
+
+    def _hand_over(self, taints: Sequence[Taint | None]) -> None:
+        step = self._step
+        if any(taints):
+            self._sources = step.function.taints.sources(inputs_of(step.instruction))
+            start = step.scratch("taints")
+            none = Taint(step.ir.constant("u8", 0), step.ir.constant("u32", 0))
+            for at, taint in enumerate(each or none for each in taints):
+                (start + at * WARP).store(taint.bytes.spread())
+                (start + abi.Taints.computed.offset + 4 * at).store(taint.computed)
+
+    def prepare_copy(self, mask: Value) -> None:
+        """Of `cp.async`, whose load has left its taints in place."""
+        self.prepare_store([], mask)
+        self._is_asynchronous = True
+        self._sources = 1 << self._step.function.taints.origin_of(self._step.instruction)
+
+    def fields(self, offsets: Sequence[int]) -> list[tuple[str, object]]:
+        """The end of an Access of `warp.h`. `offsets` are the lanes', where they are known."""
+        step, tables = self._step, self._step.function.tables
+        lanes = [(offset, 1 << lane) for lane, offset in enumerate(offsets)]
+        first, last = (sum(dict(each).values()) or ALL_LANES for each in (lanes[::-1], lanes))
+        roots = [number for root in self._roots for number in root]
+        words = (step.ir.constant("u32", each).text for each in (*self.shared_part, first, last))
+        return [
+            ("i8", int(self.is_on)),
+            ("i8", int(self._is_asynchronous)),
+            ("i8", int(self.is_on and step.function.plan.stores_a_warps_sum(step.instruction))),
+            ("i8", self.strength.value),
+            ("i8", self._count),
+            ("i8", step.function.taints.origin_of(step.instruction)),
+            ("i64", step.ir.constant("u64", self._sources).text),
+            ("ptr", tables.array("i32", roots) if roots else "null"),
+            *(("i32", each) for each in words),
+            ("ptr", self._beyond),
+        ]

@@ -1,0 +1,163 @@
+"""What a branch can change. One that only chooses between values is no use of its condition.
+
+A branch's region is the blocks from there to its join, the first block that all its paths reach.
+If the region only computes registers and the thread's own arrays, a tainted condition taints those
+at the join, whichever path was taken. Any other effect, on any path, makes the branch itself a use.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from kernelgate.emulator.analysis.flow import EXIT, BasicBlock, basic_blocks
+from kernelgate.emulator.analysis.opcodes import Agreement, form_of, inputs_of, outputs_of
+from kernelgate.emulator.codegen.layout import KernelLayout, callee_of
+from kernelgate.emulator.ptx.model import Address, Immediate, Instruction, Named, Operand, Register
+from kernelgate.emulator.sanitizer.instrument.dataflow import LOADS, settle
+
+# A load with one of these may be how a thread waits for another.
+SEES_OTHER_THREADS = {"volatile", "acquire", "relaxed", "mmio", "cv", "cg"}
+
+
+class FramePart(NamedTuple):
+    """Some bytes of a function's frame."""
+
+    start: int
+    size: int
+
+
+class Region(NamedTuple):
+    """The join of a branch, and all that the paths to there write."""
+
+    join: BasicBlock
+    registers: set[Register]
+    frame_parts: set[FramePart]
+
+
+class Branches:
+    """`callers` are the routines that are being asked about already, for a call that recurs."""
+
+    def __init__(
+        self,
+        layout: KernelLayout,
+        routine: str,
+        blocks: Sequence[BasicBlock],
+        callers: tuple[str, ...] = (),
+    ) -> None:
+        self._layout, self._routine, self._blocks = layout, routine, blocks
+        self._callers = (*callers, routine)
+        self._harmless_callees: dict[str, bool] = {}
+
+    def region_of(self, branch: BasicBlock) -> Region | None:
+        """None if any of its paths has an effect that other threads, or the host, could see."""
+        waiting, seen = set(branch.successors), set[BasicBlock]()
+        while len(waiting) > 1:
+            block = min(waiting, key=lambda each: (each.number < 0, each.number))
+            if block.number < 0 or not self._is_harmless(block):
+                return None
+            seen.add(block)
+            waiting = (waiting | set(block.successors)) - seen
+        instructions = [each for block in seen for each in block.instructions]
+        return Region(
+            waiting.pop(),
+            {result for each in instructions for result in outputs_of(each)},
+            {part for each in instructions for part in self._stored_to(each)},
+        )
+
+    def _is_harmless(self, block: BasicBlock) -> bool:
+        return all(map(self._only_computes, block.instructions))
+
+    def _only_computes(self, instruction: Instruction) -> bool:
+        if instruction.opcode == "st":
+            return bool(self._stored_to(instruction))
+        if instruction.opcode == "call":
+            callee = callee_of(instruction)
+            return callee is not None and self._is_harmless_callee(callee.name)
+        if instruction.opcode in LOADS and SEES_OTHER_THREADS & set(instruction.modifiers):
+            return False
+        form = form_of(instruction)
+        is_own = form.agreement is Agreement.BY_INPUTS and instruction.opcode != "mbarrier"
+        return form.writes and is_own
+
+    def _is_harmless_callee(self, name: str) -> bool:
+        if name not in self._layout.routines or name in self._callers:
+            return False
+        if name not in self._harmless_callees:
+            blocks = basic_blocks(self._layout.routines[name])
+            callee = Branches(self._layout, name, blocks, self._callers)
+            self._harmless_callees[name] = all(
+                callee._is_harmless(each) and EXIT not in each.successors for each in blocks
+            )
+        return self._harmless_callees[name]
+
+    def _stored_to(self, store: Instruction) -> set[FramePart]:
+        """Empty unless it is a store to the function's own frame."""
+        is_local = any(each.startswith(("local", "param")) for each in store.modifiers)
+        address = next(iter(store.operands), None)
+        if store.opcode != "st" or not is_local or not isinstance(address, Address):
+            return set()
+        return self._arrays.behind(address.base)
+
+    @cached_property
+    def _arrays(self) -> _Arrays:
+        instructions = [each for block in self._blocks for each in block.instructions]
+        return _Arrays(self._layout, self._routine, instructions)
+
+
+class _Arrays:
+    """Which of a function's arrays each address is derived from.
+
+    The compiler puts them all into one variable, and adds a constant to its address for each.
+    """
+
+    def __init__(
+        self, layout: KernelLayout, routine: str, instructions: Sequence[Instruction]
+    ) -> None:
+        variables = layout.routines[routine].variables
+        self._variables = {
+            name: FramePart(start, variables[name].size)
+            for name, start in layout.frames[routine].offsets.items()
+        }
+        self._known: dict[str, set[FramePart]] = defaultdict(set)
+        self._starts = self._find_starts(instructions)
+        settle(instructions, self._update)
+
+    def behind(self, operand: Operand | None) -> set[FramePart]:
+        if isinstance(operand, Named) and operand.name in self._variables:
+            return {self._variables[operand.name]}
+        return self._known[operand.name] if isinstance(operand, Register) else set()
+
+    def _find_starts(self, instructions: Sequence[Instruction]) -> dict[Instruction, FramePart]:
+        """Each array reaches up to the next."""
+        bases: dict[Operand, FramePart] = {}
+        found: dict[Instruction, tuple[int, int]] = {}
+        for each in instructions:
+            match each.opcode, each.operands:
+                case "mov", (result, Named(name)) if name in self._variables:
+                    bases[result] = self._variables[name]
+                case "cvta", (result, base) if base in bases:
+                    bases[result] = bases[base]
+                case "add", (_, base, Immediate(offset)) if base in bases:
+                    start, size = bases[base]
+                    if 0 <= offset < size:
+                        found[each] = start + offset, start + size
+        starts = {start for start, _ in found.values()}
+        return {
+            each: FramePart(start, min([end, *(at for at in starts if at > start)]) - start)
+            for each, (start, end) in found.items()
+        }
+
+    def _update(self, instruction: Instruction) -> bool:
+        if instruction in self._starts:
+            found = {self._starts[instruction]}
+        elif instruction.opcode in LOADS:
+            return False
+        else:
+            found = {part for each in inputs_of(instruction) for part in self.behind(each)}
+        news = [each for each in outputs_of(instruction) if not found <= self._known[each.name]]
+        for each in news:
+            self._known[each.name] |= found
+        return bool(news)

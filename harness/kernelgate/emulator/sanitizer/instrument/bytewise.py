@@ -1,0 +1,72 @@
+"""Arithmetic on taints, which have a bit for each byte of a register."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable
+
+from kernelgate.emulator.analysis.affine import ones
+from kernelgate.emulator.codegen.ir import Value
+from kernelgate.emulator.codegen.step import Step
+from kernelgate.emulator.ptx.model import WIDTHS, Immediate, Operand, Register
+
+
+def widths(step: Step) -> list[int]:
+    """The bits of each type that the instruction names."""
+    return [WIDTHS[each] for each in step.instruction.modifiers if each in WIDTHS]
+
+
+def taint_of(step: Step, which: int | Operand) -> Value:
+    taint = step.taint(which)
+    return step.ir.constant("u8", 0) if taint is None else taint
+
+
+def value_of(step: Step, which: int, bits: int) -> Value:
+    operand = step.operand(which)
+    if isinstance(operand, Immediate):
+        return step.ir.constant(f"u{bits}", operand.value)
+    value = step.held(operand).whole.to(f"u{bits}")
+    return ~value if isinstance(operand, Register) and operand.negated else value
+
+
+def union(taints: Iterable[Value | None]) -> Value | None:
+    known = [each for each in taints if each is not None]
+    return functools.reduce(operator.or_, known) if known else None
+
+
+def whole(taint: Value) -> Value:
+    return taint.differs(0).signed.to("u8")
+
+
+def upwards(taint: Value) -> Value:
+    """Its lowest byte and all above that, which a carry may reach."""
+    return taint | -taint
+
+
+def bytes_of(bits: int) -> int:
+    """The bytes in which any of these bits lie, in the form of a taint."""
+    return sum(1 << at for at in range(8) if bits >> 8 * at & 0xFF)
+
+
+def nonzero_bytes(value: Value) -> Value:
+    """In the form of a taint."""
+    if value.number is not None:
+        return value.ir.constant("u8", bytes_of(int(value.number) & ones(value.bits)))
+    places = range(min(8, value.bits // 8))
+    flags = ((value & 0xFF << 8 * at).differs(0).to("u8") << at for at in places)
+    return functools.reduce(operator.or_, flags)
+
+
+def as_bytes(taint: Value) -> Value:
+    """A word with those bytes nonzero, for an instruction that moves bytes about."""
+    return taint.to("u32") * 0x204081 & 0x01010101
+
+
+def changed_by(step: Step, which: int) -> Value:
+    """The bytes of the other operand that this one may change, in a sum or a bitwise operation."""
+    value = value_of(step, which, widths(step)[-1])
+    if step.opcode == "and":
+        value = ~value if value.number is None else value.like(~int(value.number))
+    changed = nonzero_bytes(value) | taint_of(step, which)
+    return upwards(changed) if step.opcode in ("add", "sub") else changed

@@ -1,0 +1,124 @@
+"""Which registers may lie between a load and a store of the same bytes, in one routine.
+
+Only there does it matter whether an unwritten value has been copied or computed with. A bit field
+is set by such a copy, in which a mask changes a part of a byte. That whole byte then counts as
+written, since a taint has no finer unit.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from kernelgate.emulator.analysis.affine import ones
+from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
+from kernelgate.emulator.ptx.model import WIDTHS, Immediate, Instruction, Operand, Register, leaves
+from kernelgate.emulator.sanitizer.instrument.dataflow import LOADS, fed_by, feeding
+
+_STORES = ("st", "stmatrix")
+_INSERTING = ("mov", "selp", "prmt", "cvt", "bfi", "and", "or")
+_MOVING = (*_INSERTING, "shfl", "movmatrix", "bfe", "shl", "shr", "xor")
+# These leave the bytes below the other operand's lowest as they are.
+_ADDING = ("add", "sub")
+_ALL_BITS = ones(64)
+# How many instructions ahead to look for the mask that cuts a bit field out.
+_FARTHEST_MASK = 4
+
+
+def is_integer(instruction: Instruction) -> bool:
+    """Whether all its types are plain integers, and it does not saturate."""
+    types = [each for each in instruction.modifiers if each[-1].isdigit()]
+    is_plain = all(each[0] in "usb" and each[1:].isdigit() for each in types)
+    return is_plain and "sat" not in instruction.modifiers
+
+
+def _may_keep_bytes(instruction: Instruction) -> bool:
+    if instruction.opcode in ("cvt", *_ADDING):
+        return is_integer(instruction) and not {"cc", "pack"} & set(instruction.modifiers)
+    return instruction.opcode in _MOVING
+
+
+def _stored_by(stores: Iterable[Instruction]) -> list[str]:
+    values = (leaf for each in stores for leaf in leaves(each.operands[1]))
+    return [each.name for each in values if isinstance(each, Register)]
+
+
+def _is_among(operand: Operand, names: set[str]) -> bool:
+    return isinstance(operand, Register) and operand.name in names
+
+
+class Moves:
+    def __init__(self, instructions: Sequence[Instruction]) -> None:
+        self._instructions = instructions
+        accesses = [each for each in instructions if len(each.operands) > 1]
+        loads = [each for each in accesses if each.opcode in LOADS]
+        stores = [each for each in accesses if each.opcode in _STORES]
+        keeping = list(filter(_may_keep_bytes, accesses))
+        inserting = [each for each in keeping if each.opcode in _INSERTING]
+
+        updated = {each.operands[1] for each in loads} & {each.operands[0] for each in stores}
+        new_values = _stored_by(each for each in stores if each.operands[0] in updated)
+        # These three are about the words that are loaded, and stored to the same address again.
+        self._old = fed_by(inserting, (each for each in loads if each.operands[1] in updated))
+        self._new = feeding(keeping, new_values)
+        self._inserted_in_place = feeding(inserting, new_values)
+        self._inserted = feeding(inserting, _stored_by(stores))
+
+        moves = [each for each in keeping if each.opcode not in _ADDING or self.augend(each)]
+        self._moves = set(moves)
+        self.copied = fed_by(moves, loads) & feeding(moves, _stored_by(stores))
+
+    def may_copy(self, instruction: Instruction) -> bool:
+        results = (each.name for each in outputs_of(instruction))
+        return instruction in self._moves and not self.copied.isdisjoint(results)
+
+    def augend(self, addition: Instruction) -> int | None:
+        """The position of the operand that may be a word with bit fields, which is added to."""
+        if len(addition.operands) != 3:
+            return None
+        if isinstance(addition.operands[2], Immediate):
+            return None if addition.operands[2].value & 0xFF else 1
+        places = (1, 2) if addition.opcode == "add" else (1,)
+        olds = (at for at in places if _is_among(addition.operands[at], self._old))
+        return next(olds, None) if _is_among(addition.operands[0], self._new) else None
+
+    def sets_a_field(self, masking: Instruction, of: int) -> bool:
+        """Whether this `and` or `or` sets a bit field of the operand at that position."""
+        result, word, mask = (masking.operands[at] for at in (0, of, 3 - of))
+        if _is_among(word, self._old) and _is_among(result, self._inserted_in_place):
+            return True
+        if not isinstance(mask, Immediate) or not _is_among(result, self._inserted):
+            return False
+        size = max(WIDTHS.get(each, 0) for each in masking.modifiers) // 8
+        unchanged = 0xFF if masking.opcode == "and" else 0
+        return unchanged in (mask.value & ones(8 * size)).to_bytes(size, "little")
+
+    def bits_used(self, reader: Instruction, steps: int = _FARTHEST_MASK) -> int:
+        """The bits of the instruction's inputs that anything depends on."""
+        if not steps or not _may_keep_bytes(reader) or len(results := outputs_of(reader)) != 1:
+            return _ALL_BITS
+        used, last, bits = 0, reader.operands[-1], results[0].bits
+        for each in self._readers[results[0].name]:
+            used |= self.bits_used(each, steps - 1) & ones(bits)
+            if used == ones(bits):
+                break
+        constant = last.value if isinstance(last, Immediate) else None
+        if reader.opcode == "and" and constant is not None:
+            return used & constant
+        if reader.opcode == "shl" and constant is not None and 0 <= constant < bits:
+            return used >> constant
+        if reader.opcode == "shr" and constant is not None and 0 <= constant < bits:
+            extends_sign = f"s{bits}" in reader.modifiers and used << constant > ones(bits)
+            return used << constant & ones(bits) | extends_sign << bits - 1
+        if reader.opcode in _ADDING:
+            return ones(used.bit_length())
+        return used if reader.opcode in ("and", "or", "xor") else _ALL_BITS
+
+    @cached_property
+    def _readers(self) -> dict[str, list[Instruction]]:
+        found = defaultdict(list)
+        for instruction in self._instructions:
+            for each in inputs_of(instruction):
+                found[each.name].append(instruction)
+        return found

@@ -1,0 +1,179 @@
+"""What the checks need to know of each access in one routine, before its code is written.
+
+An access's strength says what it can race with:
+
+- PLAIN races with every other but a SIGNAL.
+- VOLATILE and ATOMIC race with PLAIN. In shared memory, a VOLATILE load races with such a store.
+- SIGNAL races with nothing. It is how threads wait for one another: a load of a flag that a branch
+  depends on, a compare-and-swap, and the load that prepares one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from kernelgate.emulator.analysis.affine import ones
+from kernelgate.emulator.analysis.flow import BasicBlock
+from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
+from kernelgate.emulator.codegen.abi import FIRST_VARIABLE, Strength
+from kernelgate.emulator.codegen.layout import KernelLayout
+from kernelgate.emulator.codegen.registers import Symbols
+from kernelgate.emulator.ptx.model import Address, Instruction, Register, leaves
+from kernelgate.emulator.sanitizer import Checks
+from kernelgate.emulator.sanitizer.instrument.dataflow import fed_by, feeding
+from kernelgate.emulator.sanitizer.instrument.roots import Roots
+
+ANYWHERE = 0, ones(32)
+_ATOMIC = {"relaxed", "acquire", "release", "mmio"}
+_WAITS = ("bar", "barrier", "shfl", "vote", "match", "redux")
+_MOST_BYPASSED = 32
+# How the names of the tables of CUDA's maths library start.
+_LIBDEVICE = "__cudart_"
+
+
+class AccessPlan:
+    def __init__(
+        self, layout: KernelLayout, symbols: Symbols, blocks: Sequence[BasicBlock], checks: Checks
+    ) -> None:
+        self._layout, self._symbols, self._blocks = layout, symbols, blocks
+        self._instructions = [each for block in blocks for each in block.instructions]
+        self.watches = checks is Checks.ALL
+        self._roots = None
+        if checks is not Checks.NONE:
+            self._roots = Roots(self._instructions, symbols, layout)
+
+    def parameters_behind(self, address: Address) -> list[tuple[int, int]]:
+        """A list of Roots, as `warp.h` has it. Empty if the address may come from elsewhere."""
+        found = self._roots and self._roots.of(address.base).only(int)
+        if not found:
+            return []
+        ways = sorted(map(sorted, found.ways))
+        listed = (
+            (int(root), sum(1 << at for at, way in enumerate(ways) if root in way))
+            for root in found.roots
+        )
+        return [*sorted(listed), (-1, ones(len(ways)))]
+
+    def shared_behind(self, address: Address) -> tuple[int, int]:
+        """The start and the end of the shared variables that it is derived from."""
+        found = self._roots and self._roots.of(address.base).only(str)
+        variables = filter(
+            None, map(self._symbols.variable, map(str, found.roots if found else ()))
+        )
+        spans = [(self._layout.shared_offset(each), each) for each in variables]
+        if not spans:
+            return ANYWHERE
+        ends = (ANYWHERE[1] if each.external else start + each.size for start, each in spans)
+        return min(start for start, _ in spans), max(ends)
+
+    def reads_the_launchs_constants(self, load: Instruction) -> bool:
+        """Constant memory, or a kernel's parameter. What a call passes is on the stack."""
+        if self._symbols.in_kernel and any(each.startswith("param") for each in load.modifiers):
+            bases = (each.base for each in load.operands if isinstance(each, Address))
+            return not any(base and base.name in self._symbols.frame.offsets for base in bases)
+        return "const" in load.modifiers
+
+    def is_a_lookup_of_libdevice(self, access: Instruction) -> bool:
+        """`sin` and `cos` index tables and a local array by their argument, within their bounds."""
+        if not self._roots or not self._libdevice_tables or access.opcode not in ("ld", "st"):
+            return False
+        if "local" in access.modifiers:
+            return self._names_libdevice_tables
+        bases = [each.base for each in access.operands if isinstance(each, Address)]
+        found = self._roots.of(bases[0]).only(int) if bases else None
+        return found is not None and found.roots <= set(self._libdevice_tables.values())
+
+    @cached_property
+    def _libdevice_tables(self) -> dict[str, int]:
+        """The root that stands for each."""
+        roots = enumerate(self._layout.globals, FIRST_VARIABLE)
+        return {name: root for root, name in roots if name.startswith(_LIBDEVICE)}
+
+    @cached_property
+    def _names_libdevice_tables(self) -> bool:
+        named = (each.name for instruction in self._instructions for each in inputs_of(instruction))
+        return not self._libdevice_tables.keys().isdisjoint(named)
+
+    def strength(self, instruction: Instruction) -> Strength:
+        modifiers = set(instruction.modifiers)
+        if instruction.opcode in ("atom", "red"):
+            return Strength.SIGNAL if "cas" in modifiers else Strength.ATOMIC
+        if instruction.opcode == "ld":
+            decides = modifiers & {*_ATOMIC, "volatile", "cg", "cv"} and any(
+                each.name in self._deciding for each in outputs_of(instruction)
+            )
+            if decides or "acquire" in modifiers or instruction.operands[1] in self._retried:
+                return Strength.SIGNAL
+        elif instruction.opcode == "st" and modifiers & {"cg", "wt"}:
+            return Strength.VOLATILE
+        if modifiers & _ATOMIC:
+            return Strength.ATOMIC
+        return Strength.VOLATILE if "volatile" in modifiers else Strength.PLAIN
+
+    @cached_property
+    def _deciding(self) -> set[str]:
+        """What a function returns may decide a branch of its caller."""
+        names = [block.condition.name for block in self._blocks if block.condition]
+        for each in self._instructions:
+            if each.opcode == "st" and "param" in each.modifiers:
+                names += (operand.name for operand in inputs_of(each))
+        return feeding(self._instructions, names)
+
+    @cached_property
+    def _retried(self) -> set[object]:
+        """The addresses of the atomics that code tries first with a plain load."""
+        return {
+            operand
+            for each in self._instructions
+            if each.opcode in ("atom", "red") and {"cas", "min", "max"} & set(each.modifiers)
+            for operand in each.operands
+            if isinstance(operand, Address)
+        }
+
+    def stores_a_warps_sum(self, instruction: Instruction) -> bool:
+        """A butterfly gives every lane the sum. Its last bits differ if a product was fused in."""
+        stored = leaves(instruction.operands[1]) if instruction.opcode == "st" else ()
+        return any(isinstance(each, Register) and each.name in self._warp_sums for each in stored)
+
+    @cached_property
+    def _warp_sums(self) -> set[str]:
+        all_ = self._instructions
+        swapped = fed_by(all_, (each for each in all_ if "bfly" in each.modifiers))
+        sums = (
+            each
+            for each in all_
+            if each.opcode in ("add", "fma")
+            and each.modifiers[-1].startswith(("f", "bf"))
+            and any(term.name in swapped for term in inputs_of(each))
+        )
+        return fed_by(all_, sums)
+
+    def bypassed(self, block: BasicBlock) -> list[Instruction]:
+        """The waits that only some paths to this block pass, and that never follow it."""
+        waits, found = self._bypassed
+        bits, listed = found[block.number], list[Instruction]()
+        while bits and len(listed) < _MOST_BYPASSED:
+            listed.append(waits[bits.bit_length() - 1])
+            bits &= ones(bits.bit_length() - 1)
+        return listed
+
+    @cached_property
+    def _bypassed(self) -> tuple[list[Instruction], list[int]]:
+        """A function may be called again, so only the kernel's own waits count."""
+        waits, own = list[Instruction](), []
+        for block in self._blocks:
+            found = [
+                i for i in block.instructions if i.opcode in _WAITS and self._symbols.in_kernel
+            ]
+            own.append(ones(len(found)) << len(waits))
+            waits += found
+        some, every, again = [0] * len(own), [0, *[-1] * len(own[1:])], [0] * len(own)
+        for block in self._blocks:
+            for after in (each.number for each in block.successors if each.number > block.number):
+                some[after] |= some[block.number] | own[block.number]
+                every[after] &= every[block.number] | own[block.number]
+            inside = sum(own[each.number] for each in block.loop)
+            for each in block.loop:
+                again[each.number] |= inside
+        return waits, [s & ~e & ~a for s, e, a in zip(some, every, again, strict=True)]

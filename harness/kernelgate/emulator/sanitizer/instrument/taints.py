@@ -1,0 +1,188 @@
+"""Which bytes of each register hold a value that nothing has written.
+
+A taint has a byte for each lane, and in that a bit for each of the register's bytes. None stands
+for a taint that is known to be zero. Only registers that a load can reach have one.
+
+A register that may hold a plain copy also has a mask of the lanes whose tainted value has been
+computed with. In any other register, all lanes count as computed.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kernelgate.emulator.analysis.affine import ones
+from kernelgate.emulator.analysis.divergence import BlockFacts, Divergence
+from kernelgate.emulator.analysis.flow import BasicBlock
+from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
+from kernelgate.emulator.codegen.abi import ORIGINS, Use
+from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Emitter, Slot, Value
+from kernelgate.emulator.codegen.program import ProgramTables
+from kernelgate.emulator.ptx.model import Instruction, Operand, Operands, Register, leaves
+from kernelgate.emulator.sanitizer.instrument.branches import Branches, Region
+from kernelgate.emulator.sanitizer.instrument.dataflow import LOADS, settle
+from kernelgate.emulator.sanitizer.instrument.moves import Moves
+from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
+
+# These and a ballot pack a bit of each lane into one word, where a taint would spread too far.
+_CLEANSING: tuple[str, ...] = ("atom", "bar", "barrier", "match")
+# A product of padding is padding again, and which part of it is not followed.
+_CLEANSING += ("mma", "wmma", "wgmma", "tcgen05", "mbarrier")
+
+
+def _cleanses(instruction: Instruction) -> bool:
+    return instruction.opcode in _CLEANSING or "ballot" in instruction.modifiers
+
+
+def all_of(bits: int) -> int:
+    """The taint of a whole register of this width."""
+    return ones(min(8, -(-bits // 8)))
+
+
+class Taint(NamedTuple):
+    """A taint together with its computed lanes, on its way to or from memory."""
+
+    bytes: Value
+    computed: Value
+
+
+class Taints:
+    """`blocks` is empty if the routine is not watched."""
+
+    def __init__(
+        self,
+        ir: Emitter,
+        tables: ProgramTables,
+        blocks: Sequence[BasicBlock],
+        divergence: Divergence,
+        plan: AccessPlan,
+        branches: Branches,
+    ) -> None:
+        self._ir, self._tables, self._plan, self._facts = ir, tables, plan, divergence.facts
+        instructions = [each for block in blocks for each in block.instructions]
+        self.moves = Moves(instructions)
+        # For each register, a bit for each load that it may come from.
+        self._sources: dict[str, int] = defaultdict(int)
+        # For each branch that only chooses between values, if its condition may be tainted.
+        self.regions: dict[BasicBlock, Region] = {}
+        self._find_sources(instructions, blocks, branches)
+        self._held: dict[str, Value | None] = {}
+        self._computed: dict[str, Value] = {}
+        self._slots = {
+            name: Slot(ir, "u8", 1 if form else WARP)
+            for name, form in divergence.registers.items()
+            if self._sources[name]
+        }
+        self._computed_slots = {
+            name: Slot(ir, "u32") for name in self._slots if name in self.moves.copied
+        }
+        for name in sorted(divergence.facts[0].live_in & self._slots.keys()):
+            self._slots[name].set(0)
+        for slot in self._computed_slots.values():
+            slot.set(0)
+
+    def origin_of(self, instruction: Instruction) -> int:
+        return self._tables.number_of(instruction) % ORIGINS
+
+    def _find_sources(
+        self, instructions: list[Instruction], blocks: Sequence[BasicBlock], branches: Branches
+    ) -> None:
+        """A region counts as a move from its branch's condition to all that it computes."""
+        settle(instructions, self._update)
+        left = {block: block.condition for block in blocks if block.condition}
+        while tainted := [block for block, condition in left.items() if self.sources([condition])]:
+            choices = []
+            for block in tainted:
+                condition = left.pop(block)
+                if region := branches.region_of(block):
+                    self.regions[block] = region = self._live_part(region)
+                    results = Operands("{", tuple(region.registers))
+                    choices.append(Instruction("mov", (), (results, condition)))
+            if choices:
+                instructions = [*instructions, *choices]
+                settle(instructions, self._update)
+
+    def _live_part(self, region: Region) -> Region:
+        live = self._facts[region.join.number].live_in if region.join.number >= 0 else set()
+        return region._replace(registers={each for each in region.registers if each.name in live})
+
+    def _update(self, instruction: Instruction) -> bool:
+        found = 0
+        if instruction.opcode in LOADS:
+            if not self._plan.reads_the_launchs_constants(instruction):
+                found = 1 << self.origin_of(instruction)
+            if self._plan.is_a_lookup_of_libdevice(instruction):
+                found |= self.sources(inputs_of(instruction))
+        elif not _cleanses(instruction):
+            found = self.sources(inputs_of(instruction))
+        news = [each.name for each in outputs_of(instruction) if found & ~self._sources[each.name]]
+        for name in news:
+            self._sources[name] |= found
+        return bool(news)
+
+    def sources(self, operands: Sequence[Operand]) -> int:
+        found = 0
+        for leaf in (leaf for each in operands for leaf in leaves(each)):
+            found |= self._sources[leaf.name] if isinstance(leaf, Register) else 0
+        return found
+
+    def passes_through(self, instruction: Instruction) -> bool:
+        return instruction.opcode not in LOADS and not _cleanses(instruction)
+
+    def get(self, operand: Operand | None) -> Value | None:
+        register = next(leaves(operand), None)
+        if not isinstance(register, Register) or not self._sources[register.name]:
+            return None
+        if register.name not in self._held:
+            self._held[register.name] = self._slots[register.name].get()
+        return self._held[register.name]
+
+    def computed(self, operand: Operand) -> Value:
+        register = next(leaves(operand), None)
+        name = register.name if isinstance(register, Register) else ""
+        if name not in self._computed and name in self._computed_slots:
+            self._computed[name] = self._computed_slots[name].get()
+        return self._computed.get(name, self._ir.constant("u32", ALL_LANES))
+
+    def set(self, register: Register, taint: Value | None, computed: Value | None) -> None:
+        self._held[register.name] = taint
+        if register.name in self.moves.copied:
+            every = self._ir.constant("u32", ALL_LANES)
+            self._computed[register.name] = every if computed is None else computed
+
+    def keep(self, facts: BlockFacts, mask: Value) -> None:
+        """At the end of a block, as the RegisterFile does."""
+        for name in sorted(facts.kept & self._held.keys() & self._slots.keys()):
+            slot, taint = self._slots[name], self._held[name]
+            taint = self._ir.constant("u8", 0) if taint is None else taint
+            if name in facts.blended:
+                taint = mask.as_lanes().pick(taint, slot.get())
+            slot.set(taint if slot.lanes > 1 else taint.lane(0))
+        for name in sorted(facts.kept & self._computed.keys() & self._computed_slots.keys()):
+            slot, lanes = self._computed_slots[name], self._computed[name]
+            slot.set(lanes & mask | slot.get() & ~mask if name in facts.blended else lanes)
+        self._held, self._computed = {}, {}
+
+    def add(self, register: Register, lanes: Value) -> None:
+        """Taints the whole register in these lanes, of which there are some, between two blocks."""
+        slot, every = self._slots[register.name], all_of(register.bits)
+        slot.set(lanes.as_lanes().pick(every, slot.get()) if slot.lanes > 1 else every)
+        if computed := self._computed_slots.get(register.name):
+            computed.set(computed.get() | lanes)
+
+    def lanes(self, operand: Operand | None, mask: Value) -> Value | None:
+        """Those of the mask in which the operand is tainted."""
+        taint = self.get(operand)
+        return None if taint is None else taint.differs(0).as_mask() & mask
+
+    def forbid(
+        self, operand: Operand | None, use: Use, at: Instruction, warp: Value, mask: Value
+    ) -> None:
+        if operand is None or (lanes := self.lanes(operand, mask)) is None:
+            return
+        with self._ir.unless(lanes.equals(0)):
+            sources = self._ir.constant("u64", self.sources([operand]))
+            arguments = lanes, self._tables.number_of(at), use, sources
+            self._ir.call("kg_undefined", "void", warp, *arguments)

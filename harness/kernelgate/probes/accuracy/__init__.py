@@ -1,0 +1,1 @@
+"""The probes that run a model and compare it with its reference."""

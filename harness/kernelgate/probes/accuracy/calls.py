@@ -1,0 +1,98 @@
+"""Stands between a model and the wheel's ops."""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from kernelgate.probes.accuracy.tensors import Arguments, tensors
+
+# It is given the op's name, the op, what makes the call, and the arguments. It makes the call.
+Handler = Callable[[str, Any, Callable[..., Any], Arguments], Any]
+
+
+class Calls:
+    """Counts the calls that Python makes, and hands them to a handler.
+
+    A dispatch mode would miss the ops that are registered for all devices at once, and would slow
+    every op of torch's.
+    """
+
+    def __init__(self, ops: Sequence[str]) -> None:
+        self.counts: Counter[str] = Counter()
+        self._ops = {name.partition(".")[0] for name in ops if "::" in name}
+        self._functions = [name for name in ops if "::" not in name]
+        self._handler: Handler | None = None
+        self._originals: dict[int, str] = {}
+        for kind in (torch._ops.OpOverloadPacket, torch._ops.OpOverload):
+            kind.__call__ = self._method(kind.__call__)
+
+    def _method(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def call(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+            own = vars(op)
+            name = (own.get("_qualified_op_name") or own.get("_name", "")).partition(".")[0]
+            if name not in self._ops:
+                return original(op, *args, **kwargs)
+            return self._through(name, op, functools.partial(original, op), (args, kwargs))
+
+        return call
+
+    def _through(self, name: str, op: Any, call: Callable[..., Any], arguments: Arguments) -> Any:
+        # torch.compile traces with tensors that have no values.
+        if all(type(each) in (torch.Tensor, torch.nn.Parameter) for each in tensors(arguments)):
+            self.counts[name] += 1
+            if self._handler:
+                return self._handler(name, op, call, arguments)
+        return call(*arguments[0], **arguments[1])
+
+    def wrap_functions(self) -> None:
+        """An extension module's own functions, in every module that has imported them so far."""
+        wrappers = {}
+        for name in self._functions:
+            module, _, attribute = name.rpartition(".")
+            function = getattr(sys.modules.get(module), attribute, None)
+            if function and name not in self._originals.values():
+                self._originals[id(inspect.unwrap(function))] = name
+                wrappers[id(function)] = self._function(name, function)
+        for loaded in list(sys.modules.values()) if wrappers else ():
+            names = vars(loaded) if isinstance(loaded, type(sys)) else {}
+            names.update({k: wrappers[id(v)] for k, v in list(names.items()) if id(v) in wrappers})
+
+    def _function(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return self._through(name, function, function, (args, kwargs))
+
+        return call
+
+    @contextlib.contextmanager
+    def handled_by(self, handler: Handler | None) -> Iterator[Counter[str]]:
+        """The calls made inside are counted apart."""
+        outer = self._handler, self.counts
+        self._handler, self.counts = handler, Counter()
+        try:
+            yield self.counts
+        finally:
+            self._handler, self.counts = outer
+
+    def profile(self, work: Callable[[], object]) -> Counter[str]:
+        """Slow, and it has no arguments to show, but it also sees what C++ and closures call."""
+        calls: Counter[str] = Counter()
+
+        def on_call(_frame: object, event: str, function: object) -> None:
+            if event == "c_call" and id(function) in self._originals:
+                calls[self._originals[id(function)]] += 1
+
+        with torch.autograd.profiler.profile(use_kineto=False) as profile:
+            sys.setprofile(on_call)
+            try:
+                work()
+            finally:
+                sys.setprofile(None)
+        calls.update(e.name for e in profile.function_events if e.name in self._ops)
+        return calls

@@ -1,0 +1,104 @@
+"""Compares the log-probabilities of lm-eval's `vllm` backend with those of transformers."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+
+from kernelgate.config.accuracy import KV_CACHES
+from kernelgate.probes.accuracy import logits
+from kernelgate.probes.accuracy.calls import Calls
+from kernelgate.probes.accuracy.op_comparison import Watch
+from kernelgate.probes.accuracy.tensors import DTYPES
+from kernelgate.probes.ipc.child import settle
+from kernelgate.probes.ipc.messages import EngineCompared, Measured, Reference
+
+# The most that the engine gives, unless it is told otherwise.
+_LIKELIEST = 20
+
+
+class Prediction(NamedTuple):
+    """The engine's own tokens end the question. It gave a row of the others for each scored one."""
+
+    question: logits.Question
+    likeliest: Any
+    logs: Any
+
+
+def predict(engine: Any, question: logits.Question) -> Prediction:
+    """An engine cannot be teacher-forced in decode, so the reference follows it there."""
+    made = question.steps + 1
+    prompt = question.tokens[:-made]
+    asked = importlib.import_module("vllm").SamplingParams(
+        temperature=0,
+        max_tokens=made,
+        ignore_eos=True,
+        logprobs=_LIKELIEST,
+        prompt_logprobs=_LIKELIEST,
+        detokenize=False,
+    )
+    (output,) = engine.generate([{"prompt_token_ids": prompt}], asked, use_tqdm=False)
+    rows = [*output.prompt_logprobs, *output.outputs[0].logprobs][-question.scored :]
+    best = [sorted(row.items(), key=lambda each: -each[1].logprob)[:_LIKELIEST] for row in rows]
+    return Prediction(
+        question._replace(tokens=[*prompt, *output.outputs[0].token_ids]),
+        torch.tensor([[token for token, _ in row] for row in best]),
+        torch.tensor([[each.logprob for _, each in row] for row in best]),
+    )
+
+
+def _forced(name: str, dtype: str, cache: str, predictions: Sequence[Prediction]) -> list[Any]:
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=DTYPES[dtype])
+    found = []
+    for question, likeliest, _ in predictions:
+        rounding = logits.rounding_cache(model, getattr(torch, cache)) if cache else None
+        with torch.no_grad():
+            found.append(logits.teacher_force(model, question, rounding).gather(-1, likeliest))
+    return found
+
+
+def _kl(exact: Sequence[Any], others: Sequence[Any]) -> list[list[float]]:
+    """Among the likeliest tokens alone: what is left for the rest is known too roughly."""
+    p, q = ([each.double().log_softmax(-1) for each in side] for side in (exact, others))
+    return [(a.exp() * (a - b)).sum(-1).clamp(min=0).tolist() for a, b in zip(p, q, strict=True)]
+
+
+def compare(
+    backend: Any,
+    references: dict[str, str],
+    texts: Sequence[tuple[str, str]],
+    calls: Calls,
+    stage: Callable[[str, bool], None],
+) -> EngineCompared:
+    engine = backend.model
+    config = engine.llm_engine.vllm_config
+    model, cache = config.model_config.model, config.cache_config.cache_dtype
+    dtype = next(name for name, each in DTYPES.items() if each == config.model_config.dtype)
+    if cache not in KV_CACHES:
+        raise ValueError(f"the rounding of a {cache} cache is not known here. Set compare = 0.")
+    watch = Watch(calls, references, dtype, None)
+    watch.phase = "inference"
+    stage("the engine gives its log-probabilities", True)
+    with watch.over(torch.nn.Module()) as counts:
+        predictions = [predict(engine, logits.encode(backend.tokenizer, *each)) for each in texts]
+        settle()
+        watch.add_up()
+    stage(f"teacher-forcing {model} in transformers", False)
+    exact = _forced(model, "fp32", "", predictions)
+    # On tensor cores, fp32 products are as a rule tf32's, which has the digits of fp16.
+    coarse = "fp16" if dtype == "fp32" else dtype
+    noise = _forced(model, coarse, KV_CACHES[cache], predictions)
+    return EngineCompared(
+        dtype=dtype,
+        routes=logits.routes(transformers.AutoConfig.from_pretrained(model)),
+        reference=Reference([each.question.steps for each in predictions], _kl(exact, noise), []),
+        measured=Measured(
+            kl=_kl(exact, [each.logs for each in predictions]),
+            calls=dict(counts),
+            tallies=list(watch.tallies.items()),
+            refusals={op: why for op, why in watch.refusals.items() if op in references},
+            examples={},
+        ),
+    )

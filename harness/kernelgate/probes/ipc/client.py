@@ -1,0 +1,66 @@
+"""Starts a probe, and reads its answer. This side runs in kernelgate's own process."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic
+
+from kernelgate.errors import ProbeError
+from kernelgate.probes.ipc.messages import (
+    ANSWER_FILE,
+    REQUEST_FILE,
+    TRACEBACK_FILE,
+    AnswerT,
+    Probe,
+    RequestT,
+    decode,
+    encode,
+)
+from kernelgate.support.files import scratch_dir
+from kernelgate.support.process import run_logged
+
+_START = (
+    "import sys; sys.path.append(sys.argv.pop(1)); "
+    "from kernelgate.probes.ipc.child import start; start(sys.argv.pop(1))"
+)
+
+
+@dataclass(frozen=True)
+class Probed(Generic[AnswerT]):
+    # None after a timeout.
+    status: int | None
+    # As far as it had got.
+    answer: AnswerT
+    output: str
+
+
+def run_probe(
+    probe: Probe[RequestT, AnswerT],
+    request: RequestT,
+    env: Mapping[str, str],
+    log: Path,
+    timeout: float | None,
+    say: Callable[[str], None],
+) -> Probed[AnswerT]:
+    """It starts in an empty folder, so that no source tree can stand in for the built wheel."""
+    with scratch_dir() as scratch:
+        (scratch / REQUEST_FILE).write_text(encode(request))
+        (scratch / ANSWER_FILE).write_text(encode(probe.answer()))
+
+        def read() -> AnswerT:
+            answer: AnswerT = decode((scratch / ANSWER_FILE).read_text(), probe.answer)
+            return answer
+
+        harness = Path(__file__).parents[3]
+        code, output = run_logged(
+            [sys.executable, "-P", "-c", _START, harness, probe.name],
+            log,
+            env=env,
+            cwd=scratch,
+            timeout=timeout,
+            tick=lambda: say(read().stage or "starting"),
+        )
+        if (scratch / TRACEBACK_FILE).exists():
+            raise ProbeError((scratch / TRACEBACK_FILE).read_text())
+        return Probed(code, read(), output)

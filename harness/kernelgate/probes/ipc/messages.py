@@ -1,0 +1,337 @@
+"""What each probe is asked, and what it answers. Both sides import this, and it needs no torch."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from kernelgate.config.accuracy import Accuracy
+from kernelgate.config.platforms import Platforms
+from kernelgate.probes.accuracy.error_stats import Tally
+from kernelgate.probes.vary.op_calls import OpCall
+from kernelgate.report.model import Op, Score
+
+# The traceback of an exception in a probe's own code.
+TRACEBACK_FILE = "traceback.txt"
+REQUEST_FILE, ANSWER_FILE = "request.json", "answer.json"
+
+
+def to_plain(message: object) -> Any:
+    """Paths become text. The TOML reader's decimals are floats of a class of their own."""
+    return msgspec.to_builtins(
+        message, enc_hook=lambda value: float(value) if isinstance(value, float) else str(value)
+    )
+
+
+def from_plain(data: object, kind: Any) -> Any:
+    return msgspec.convert(data, kind, dec_hook=lambda wanted, value: wanted(value))
+
+
+# The text is json's, because a measurement may be NaN, and a file's name need not be UTF-8.
+
+
+def encode(message: object) -> str:
+    return json.dumps(to_plain(message))
+
+
+def decode(text: str, kind: Any) -> Any:
+    return from_plain(json.loads(text), kind)
+
+
+class Wheel(Struct, frozen=True):
+    """What the package needs in order to load here as it would from site-packages on a GPU host."""
+
+    site: str
+    top_level: tuple[str, ...]
+    preload: tuple[str, ...]
+
+
+class Failure(Struct, frozen=True, tag=True):
+    """An exception, or else how a forked process ended without one."""
+
+    # With its type, and its innermost cause.
+    error: str = ""
+    # The module that was not found, if that is among its causes.
+    absent_module: str = ""
+    # Values that no kernel computed could have caused it.
+    by_values: bool = False
+    exit: int | None = None
+    timed_out: bool = False
+    output: str = ""
+
+
+class Answer(Struct, kw_only=True):
+    """A probe saves it after each change, so that a crash loses nothing that came before."""
+
+    stage: str = ""
+    # Whether a failure in this stage would be the fault of what is being checked.
+    in_subject: bool = False
+    failure: Failure | None = None
+
+
+# load
+
+
+class LoadJob(Struct, frozen=True):
+    """A library if it has a `file`, and else a module to import."""
+
+    name: str
+    module: str
+    file: str = ""
+    # Libraries to load first, in this order. Stand-ins and siblings get RTLD_GLOBAL.
+    stand_ins: tuple[str, ...] = ()
+    preload: tuple[str, ...] = ()
+    siblings: tuple[str, ...] = ()
+
+
+class LoadRequest(Struct, frozen=True):
+    wheel: Wheel
+    jobs: tuple[LoadJob, ...]
+    timeout: int
+
+
+class Loaded(Struct, frozen=True, tag=True):
+    ops: tuple[Op, ...]
+    defined_in_python: tuple[str, ...]
+    # What the result depends on: every module and library of the process.
+    files: tuple[str, ...] = ()
+
+
+class LoadAnswer(Answer):
+    results: list[Loaded | Failure] | None = None
+
+
+# scenario
+
+Stage = Literal["load", "infer", "done"]
+
+
+class ScenarioRequest(Struct, frozen=True):
+    wheel: Wheel
+    project: Path
+    load: str
+    infer: str
+    args: tuple[str, ...]
+    # It prints this between the two.
+    divider: str
+
+
+class ScenarioAnswer(Answer):
+    # None until it has found the two functions.
+    reached: Stage | None = None
+
+
+# platforms
+
+
+class PlatformsRequest(Struct, frozen=True):
+    wheel: Wheel
+    project: Path
+    settings: Platforms
+
+
+class Claims(Struct, frozen=True, tag=True):
+    # For each value: a truth value, or the text of what the hook raised.
+    answers: dict[str, bool | str]
+
+
+class NoHardware(Struct, frozen=True, tag=True):
+    """A plugin says that its hardware is absent."""
+
+
+class Asked(Struct, frozen=True):
+    """One platform."""
+
+    name: str
+    module: str
+    claims: Claims | NoHardware | Failure
+    # For each value that the core tried. None where it ran.
+    tried: dict[str, Failure | None]
+
+
+class PlatformsAnswer(Answer):
+    base: Claims | Failure | None = None
+    platforms: list[Asked] = field(default_factory=list)
+
+
+# accuracy and engine
+
+
+class Questions(Struct, frozen=True):
+    """Each by split. With none that the user has named, the hub's come before the built-in ones."""
+
+    named: dict[str, list[dict[str, str]]] | None
+    built_in: dict[str, list[dict[str, str]]]
+
+
+class ModelRequest(Struct, frozen=True):
+    wheel: Wheel
+    project: Path
+    questions: Questions
+    ops: tuple[str, ...]
+
+
+class ModelAnswer(Answer):
+    built_in: bool = False
+
+
+class Server(Struct, frozen=True):
+    """What an lm-eval client must know of the server that it asks."""
+
+    is_chat: bool
+    # The model whose tokenizer it has. Empty where only the server can tell.
+    tokenizer: str
+
+
+class ToCompare(Struct, frozen=True):
+    """Of an engine with transformers, on so many questions."""
+
+    questions: int
+    op_references: dict[str, str]
+
+
+class EngineRequest(Struct, frozen=True):
+    model: ModelRequest
+    backend: str
+    tasks: list[str]
+    # The backend's arguments; the matrix file's, which override them; and lm-eval's own.
+    args: dict[str, Any]
+    own_args: dict[str, Any] | str
+    options: dict[str, Any]
+    # To import first.
+    modules: list[str]
+    patch: str
+    patch_options: dict[str, Any]
+    server: Server | None = None
+    comparison: ToCompare | None = None
+
+
+class AccuracyRequest(Struct, frozen=True):
+    model: ModelRequest
+    settings: Accuracy
+    capability: str
+    virtual: bool
+    # Where references are kept, and hashes of the code that computes them: ours, and the project's.
+    cache: Path
+    code: list[str]
+    reference_code: str
+    # Where calls that depart are saved.
+    examples: Path
+
+
+class Reference(Struct, frozen=True):
+    """The reference model in one dtype. Each list has an item for each question."""
+
+    # How many of its tokens were decoded.
+    steps: list[int]
+    # Its own KL from fp32, at each token.
+    noise: list[list[float]]
+    scores: list[Score]
+
+
+class CallSite(NamedTuple):
+    op: str
+    layer: str
+    phase: str
+    # The op has no reference, so the layer that calls it was compared.
+    whole_layer: bool
+
+
+class Measured(Struct, frozen=True):
+    kl: list[list[float]]
+    calls: dict[str, int]
+    # In the order of the calls, with a tally for each output.
+    tallies: list[tuple[CallSite, list[Tally]]]
+    # By op: why its reference was of no use, and the file of a call that departs.
+    refusals: dict[str, str]
+    examples: dict[str, Path]
+
+
+class EngineCompared(Struct, frozen=True):
+    dtype: str
+    routes: bool
+    reference: Reference
+    measured: Measured
+
+
+class EngineAnswer(ModelAnswer):
+    scores: list[Score] | None = None
+    calls: dict[str, int] = field(default_factory=dict)
+    compared: EngineCompared | None = None
+
+
+class CaseAnswer(Answer):
+    """Each part is None until the case has got that far."""
+
+    reference: Reference | None = None
+    measured: Measured | None = None
+    scores: list[Score] | None = None
+
+
+class AccuracyAnswer(ModelAnswer):
+    # The real GPU that it uses.
+    gpu: str = ""
+    # Whether the model is a mixture of experts.
+    routes: bool = False
+    # The case in hand, and what each has given.
+    case: str | None = None
+    cases: dict[str, CaseAnswer] = field(default_factory=dict)
+
+
+# vary
+
+
+class VaryRequest(Struct, frozen=True):
+    wheel: Wheel
+    calls: tuple[OpCall, ...]
+    # The faults that the command itself has shown.
+    known: tuple[str, ...]
+    timeout: int
+
+
+class FaultyCall(Struct, frozen=True):
+    """A call that shows a fault. `test` is its name for the judge."""
+
+    call: OpCall
+    test: str
+    fault: str
+
+
+class Varied(Struct, tag=True):
+    """Of one recorded call. The last that was tried is kept, in case it ends the process."""
+
+    # The modules that define its op.
+    imports: tuple[str, ...] = ()
+    tried: int = 0
+    last: OpCall | None = None
+    shown: list[FaultyCall] = field(default_factory=list)
+    # Why it could not be varied, or not to the end.
+    obstacle: str = ""
+    crash: int | None = None
+
+
+class VaryAnswer(Answer):
+    varied: list[Varied] = field(default_factory=list)
+
+
+RequestT = TypeVar("RequestT")
+AnswerT = TypeVar("AnswerT", bound=Answer)
+
+
+@dataclass(frozen=True)
+class Probe(Generic[RequestT, AnswerT]):
+    # A module of this package, with a `main`.
+    name: str
+    request: type[RequestT]
+    answer: type[AnswerT]
+
+
+LOAD = Probe("load", LoadRequest, LoadAnswer)
+SCENARIO = Probe("scenario", ScenarioRequest, ScenarioAnswer)
+PLATFORMS = Probe("platforms", PlatformsRequest, PlatformsAnswer)
+ENGINE = Probe("accuracy.engine", EngineRequest, EngineAnswer)
+ACCURACY = Probe("accuracy.patched", AccuracyRequest, AccuracyAnswer)
+VARY = Probe("vary.main", VaryRequest, VaryAnswer)

@@ -1,0 +1,1 @@
+"""The probe that calls each op again with other sizes."""

@@ -1,0 +1,132 @@
+"""Changes a call's sizes, and keeps what an op may rely on without checking it.
+
+Equal sizes stay equal. One that is the product of some of a tensor's dimensions stays that, and one
+that is a multiple of a size in the same place of another tensor stays that multiple. An index
+tensor of n + 1 items keeps its extra one. The remaining sizes are free.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kernelgate.probes.vary.op_calls import Leaf, NumberGiven, OpCall, TensorGiven
+
+# None, one, an odd few, and one either side of the usual tiles and blocks.
+_TRIED = (0, 1, 3, 7, 31, 33, 127, 129, 255, 257, 1023, 1025)
+MOST_ELEMENTS = 2**23
+
+
+class Formula(NamedTuple):
+    """A size is `factor` times the product of these, plus `more`."""
+
+    parents: tuple[int, ...]
+    factor: int = 1
+    more: int = 0
+
+
+class Sizes:
+    """A size is known by the value that it has in the recorded call. One stays one."""
+
+    def __init__(self, call: OpCall) -> None:
+        self._call, self._shapes = call, [each.shape for each in call.tensors]
+        self._dimensions = sorted({size for shape in self._shapes for size in shape if size > 1})
+        self._formulas: dict[int, Formula] = {}
+        for size in sorted({*self._dimensions, *(n for n in call.numbers if n > 1)}):
+            if formula := self._product(size) or self._multiple(size):
+                self._formulas[size] = formula
+        # Each free size, and the number among the arguments that it stays a multiple of.
+        units = [n for n in call.numbers if n > 1 and n not in (*self._dimensions, *self._formulas)]
+        self._units = {
+            size: max((n for n in units if size % n == 0), default=1)
+            for size in self._dimensions
+            if size not in self._formulas
+        }
+        self.original = {size: size // unit for size, unit in self._units.items()}
+
+    def _product(self, size: int) -> Formula | None:
+        for shape in (each for each in self._shapes if size not in each):
+            own = [each for each in shape if each > 1]
+            for start, end in itertools.combinations(range(len(own) + 1), 2):
+                if math.prod(own[start:end]) == size:
+                    return Formula(tuple(own[start:end]))
+        return None
+
+    def _places(self, size: int) -> set[int]:
+        """Counted from the last dimension. Zero is the first, which counts the items."""
+        return {
+            at - len(each.shape) if at or (len(each.shape) == 1 and not each.is_index) else 0
+            for each in self._call.tensors
+            for at, own in enumerate(each.shape)
+            if own == size
+        }
+
+    def _multiple(self, size: int) -> Formula | None:
+        is_bounds = any(each.is_index and each.shape == (size,) for each in self._call.tensors)
+        for other in (each for each in reversed(self._dimensions) if each < size):
+            apart = not any(size in shape and other in shape for shape in self._shapes)
+            if apart and is_bounds and other == size - 1:
+                return Formula((other,), more=1)
+            places = self._places(size) & self._places(other) if apart else set()
+            is_given = size // other in self._call.numbers
+            if size % other == 0 and (places if is_given else places - {0}):
+                return Formula((other,), size // other)
+        return None
+
+    def variations(self) -> Iterator[dict[int, int]]:
+        """Each has one free size changed, and gives all of them, in their units."""
+        for size, old in self.original.items():
+            for new in sorted({*_TRIED, old - 1, old + 1} - {old}):
+                yield self.original | {size: new}
+
+    def call_with(self, free: Mapping[int, int], unaligned: int | None = None) -> OpCall | None:
+        """`unaligned` counts among its tensors. None if it is too large, or no indices fit."""
+        new = {size: count * self._units[size] for size, count in free.items()}
+        for size, (parents, factor, more) in self._formulas.items():
+            new[size] = factor * math.prod(new[each] for each in parents) + more
+        shapes = [tuple(new.get(size, size) for size in shape) for shape in self._shapes]
+        if sum(map(math.prod, shapes)) > max(MOST_ELEMENTS, self._call.elements):
+            return None
+        changed = [
+            self._resized(old, shape, new, at == unaligned)
+            for at, (old, shape) in enumerate(zip(self._call.tensors, shapes, strict=True))
+        ]
+        tensors = filter(None, changed)
+
+        def change(leaf: Leaf) -> Leaf:
+            if isinstance(leaf, NumberGiven):
+                return replace(leaf, value=new.get(leaf.value, leaf.value))
+            return next(tensors) if isinstance(leaf, TensorGiven) else leaf
+
+        return self._call.mapped(change) if all(changed) else None
+
+    def _resized(
+        self, old: TensorGiven, shape: tuple[int, ...], new: Mapping[int, int], unaligned: bool
+    ) -> TensorGiven | None:
+        made, count = replace(old, shape=shape, offset=int(unaligned)), math.prod(shape)
+        if not count or not old.values:
+            return replace(made, values=())
+        room = self._room(old, new)
+        if room < 1:
+            return None
+        top, values = max(old.values), old.values
+        if top in new and values[0] == 0 and list(values) == sorted(values) and count > 1:
+            # The bounds of sequences, which end at the number of all their items.
+            return replace(made, values=tuple(at * new[top] // (count - 1) for at in range(count)))
+        picked = [values[at * len(values) // count] for at in range(min(count, 4096))]
+        if len(set(values)) == len(values) > 1 and (room <= top or count > len(values)):
+            # Two items in one slot would be a race that is none of the kernel's doing.
+            return replace(made, values=tuple(range(count))) if count <= room else None
+        picked = picked if count <= len(picked) else list(values)
+        return replace(made, values=tuple(min(each, room - 1) for each in picked))
+
+    def _room(self, index: TensorGiven, new: Mapping[int, int]) -> int:
+        """Indices below this are in range for any dimension, or run of them, that they fitted."""
+        top, rooms = max(index.values), []
+        for shape in (each.shape for each in self._call.tensors if each != index):
+            for start, end in itertools.combinations(range(len(shape) + 1), 2):
+                if math.prod(shape[start:end]) > top:
+                    rooms.append(math.prod(new.get(size, size) for size in shape[start:end]))
+        return min(rooms, default=top + 1)

@@ -1,0 +1,1 @@
+"""Tries and compares the configurations of an autotuned kernel."""

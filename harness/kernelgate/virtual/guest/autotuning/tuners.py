@@ -1,0 +1,186 @@
+"""Replaces the timing in Triton's autotuner, and in torch.compile's, with one checked trial.
+
+The host's time says nothing about a GPU's, and would choose another configuration in each run.
+`tuning.py` and `trials.py` need torch, so they are imported only when a kernel is first tuned.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import os
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, cast
+
+from ..errors import forward, ours
+from . import arithmetic
+
+_TRY = "try a configuration of an autotuned kernel"
+
+
+class _Arguments(dict):  # type: ignore[type-arg]
+    """An Autotuner's `nargs`, which lasts for one call, with the tuning of that call."""
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        super().__init__(arguments)
+        self.tuning: Any = None
+        # How many configurations are to be tried, and the rank of each that has been.
+        self.count = 0
+        self.ranks: list[tuple[float, Any]] = []
+
+
+def _arguments_of(tuner: Any) -> _Arguments:
+    if not isinstance(tuner.nargs, _Arguments):
+        tuner.nargs = _Arguments(tuner.nargs or {})
+    return cast(_Arguments, tuner.nargs)
+
+
+@ours("hook into Triton's autotuner", goes_on=True)
+def install(module: Any) -> None:
+    """For `triton.runtime.autotuner`."""
+    tuner, timed, prune = module.Autotuner, module.Autotuner._bench, module.Autotuner.prune_configs
+
+    @functools.wraps(prune)
+    @ours(_TRY)
+    def prune_and_count(self: Any, *args: Any, **kwargs: Any) -> Any:
+        configs = forward(prune, self, *args, **kwargs)
+        _arguments_of(self).count = len(configs)
+        return configs
+
+    @functools.wraps(timed)
+    @ours(_TRY)
+    def bench(self: Any, *args: Any, config: Any, **meta: Any) -> Any:
+        # Triton's interpreter launches nothing.
+        if os.environ.get("TRITON_INTERPRET") == "1":
+            return forward(timed, self, *args, config=config, **meta)
+        times = forward(timed, _untimed(self, config, meta), *args, config=config, **meta)
+        if chosen := _chosen_after(_arguments_of(self), config, times[0]):
+            forward(timed, _running_once(self), *args, config=chosen, **meta)
+        return times
+
+    tuner.prune_configs, tuner._bench = prune_and_count, bench
+    tuner.check_disk_cache = _without_disk_cache
+
+
+@ours(_TRY)
+def _without_disk_cache(_tuner: Any, _key: Any, _configs: Any, tune: Callable[[], None]) -> bool:
+    """A stored choice would skip the trials, and a real GPU must not pick up ours."""
+    forward(tune)
+    return False
+
+
+def _chosen_after(arguments: _Arguments, config: Any, rank: float) -> Any:
+    """Notes one rank. After the last, returns the best configuration, if any has run."""
+    from .tuning import NOT_RUN
+
+    arguments.ranks.append((rank, config))
+    best_rank, best = min(arguments.ranks, key=lambda each: each[0])
+    return best if len(arguments.ranks) == arguments.count and best_rank < NOT_RUN else None
+
+
+def _running_once(tuner: Any) -> Any:
+    """A copy of the autotuner that runs a configuration once, with its hooks, and undoes nothing.
+
+    That launch stands for a GPU's timing loop. A kernel that works in place, and names no
+    `restore_value` or `reset_to_zero`, so gives its caller a wrong result here too.
+    """
+    import torch
+
+    @ours(_TRY)
+    def run_once(run_with_hooks: Callable[[], None], **_: Any) -> None:
+        forward(run_with_hooks)
+        torch.cuda.synchronize()
+
+    once = copy.copy(tuner)
+    once.do_bench = run_once
+    return once
+
+
+def _untimed(tuner: Any, config: Any, meta: dict[str, Any]) -> Any:
+    """A copy of the autotuner that tries the configuration once, with its hooks, and ranks it."""
+    import torch
+
+    from . import trials, tuning
+
+    arguments = _arguments_of(tuner)
+    if arguments.tuning is None:
+        arguments.tuning = tuning.Tuning(tuner.base_fn.__name__, {**arguments, **meta})
+    call, rank = arguments.tuning, tuning.NOT_RUN
+    undone = contextlib.ExitStack()
+
+    @ours(_TRY)
+    def run(*args: Any, **kwargs: Any) -> None:
+        nonlocal rank
+        # This trial starts after the hooks, and so tells the kernel's writes from theirs.
+        undone.enter_context(trials.trial())
+        kernel = forward(tuner.fn.run, *args, **kwargs)
+        rank = call.rank(config, _arithmetic_of(kernel))
+
+    @ours(_TRY)
+    def try_once(run_with_hooks: Callable[[], None], **_: Any) -> list[float]:
+        has_hooks = config.pre_hook or tuner.user_defined_pre_hook or tuner.user_defined_post_hook
+        with trials.trial(call.arguments.values() if has_hooks else ()), undone:
+            forward(run_with_hooks)
+            # Triton's timing waits for the device too, which orders streams and breaks a capture.
+            torch.cuda.synchronize()
+        return [rank] * 3
+
+    untimed = copy.copy(tuner)
+    untimed.fn, untimed.do_bench = SimpleNamespace(run=run), try_once
+    return untimed
+
+
+def _arithmetic_of(kernel: Any) -> arithmetic.Arithmetic:
+    """Gluon has no `ttir`, and a wrapper around the kernel may return nothing."""
+    stages = getattr(kernel, "asm", {})
+    ir = stages.get("ttir") or stages.get("source")
+    return arithmetic.read(ir) if ir else arithmetic.UNKNOWN
+
+
+@ours("hook into torch.compile's autotuner", goes_on=True)
+def install_in_inductor(module: Any) -> None:
+    """For `torch._inductor.runtime.triton_heuristics`, which tunes inside torch.compile."""
+    tuner, tune = module.CachingAutotuner, module.CachingAutotuner.benchmark_all_configs
+
+    @functools.wraps(tune)
+    @ours(_TRY)
+    def tune_and_compare(self: Any, *args: Any, **kwargs: Any) -> Any:
+        self.kernelgate_tuning = _tuning_in_inductor(self, args, kwargs)
+        try:
+            return forward(tune, self, *args, **kwargs)
+        finally:
+            del self.kernelgate_tuning
+
+    tuner.benchmark_all_configs, tuner.bench = tune_and_compare, _rank_in_inductor
+    module.check_autotune_cache = lambda configs, *_, **__: (configs, None, {})
+
+
+def _tuning_in_inductor(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """None for a kernel that torch.compile has written, whose configurations are torch's affair."""
+    from . import tuning
+
+    if not tuner.custom_kernel:
+        return None
+    tuned = {name for each in tuner.launchers for name in each.config.kwargs}
+    names = [name for name in tuner.fn.arg_names if name not in tuned]
+    return tuning.Tuning(tuner.fn.__name__, {**dict(zip(names, args)), **kwargs})
+
+
+@ours(_TRY)
+def _rank_in_inductor(
+    tuner: Any, launcher: Any, *args: Any, with_profiler: bool = False, **kwargs: Any
+) -> float:
+    import torch
+
+    from . import trials, tuning
+
+    call, rank = getattr(tuner, "kernelgate_tuning", None), tuning.NOT_RUN
+    if call:
+        tuner.reset_to_zero_args(*args, **kwargs)
+        with trials.trial():
+            forward(launcher, *args, **kwargs, stream=torch.cuda.current_stream().cuda_stream)
+            rank = call.rank(launcher.config, arithmetic.UNKNOWN)
+            torch.cuda.synchronize()
+    return rank

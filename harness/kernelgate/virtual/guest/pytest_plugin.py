@@ -1,0 +1,216 @@
+"""The pytest plugin of a process that runs on a kernelgate GPU.
+
+It sends the facts of each test to `host/outcomes.py`, and shows the outcome that it gets back.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Generator
+from typing import Any, NamedTuple
+
+import pytest
+
+from . import thrown
+from .calls import values
+from .errors import forward, ours
+from .protocol import link, messages
+from .pytorch import unknown
+
+NOT_JUDGED = "not judged"
+
+
+class _Doubts(NamedTuple):
+    """What a fixture or a module has done that holds for each test that uses it."""
+
+    read_unknown: bool = False
+    compared_unknown: bool = False
+    stood_in: bool = False
+
+
+_doubts_of: dict[object, _Doubts] = {}
+
+
+def _take_doubts() -> _Doubts:
+    """Returns what host code has done so far, and starts anew."""
+    taken = _Doubts(values.read, values.compared_unknown, values.stood_in)
+    values.read = values.compared_unknown = values.stood_in = False
+    return taken
+
+
+def _add_doubts(*doubts: _Doubts) -> None:
+    for each in doubts:
+        values.read |= each.read_unknown
+        values.compared_unknown |= each.compared_unknown
+        values.stood_in |= each.stood_in
+
+
+def _watch(key: object) -> Generator[None, Any, Any]:
+    before = _take_doubts()
+    outcome = yield
+    _doubts_of[key] = _take_doubts()
+    _add_doubts(before, _doubts_of[key])
+    return outcome
+
+
+@ours("follow pytest's start")
+def pytest_configure() -> None:
+    link.tell(messages.PytestStarted(is_nested=bool(os.environ.get("PYTEST_CURRENT_TEST"))))
+
+
+def pytest_report_header() -> str:
+    return f"kernelgate: {'virtual' if link.IS_VIRTUAL else 'real'} {link.TARGET}"
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
+    outcome = yield from _watch(collector)
+    if not outcome.excinfo:
+        _review_collection(outcome.get_result(), _doubts_of[collector])
+
+
+@ours("judge a file that pytest could not collect", goes_on=True)
+def _review_collection(report: Any, doubts: _Doubts) -> None:
+    if report.passed:
+        return
+    raised = getattr(getattr(report, "call", None), "excinfo", None) if report.failed else None
+    # pytest wraps an error of the import in one of its own.
+    cause = raised and (raised.value.__cause__ or raised.value)
+    error = thrown.describe(cause) if cause else messages.Thrown()
+    facts = report.nodeid, "collect", report.outcome, _reason(report), 0, error
+    reply: messages.ReviewReply = link.ask(messages.Review(*facts, *doubts, False))
+    # One error of collection keeps pytest from running any test at all.
+    if reply.doubt or reply.known:
+        why = f"{NOT_JUDGED}: {reply.doubt}" if reply.doubt else f"kernelgate, {reply.known}"
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 1, why)
+
+
+@ours("list pytest's tests")
+def pytest_collection_finish(session: Any) -> None:
+    if not session.config.option.collectonly:
+        link.tell(messages.Collected(tuple(item.nodeid for item in session.items)))
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_fixture_setup(fixturedef: Any) -> Generator[None, Any, None]:
+    yield from _watch(fixturedef)
+
+
+@pytest.hookimpl(tryfirst=True)
+@ours("prepare for a test")
+def pytest_runtest_setup(item: Any) -> None:
+    link.tell(messages.CaseStarted(item.nodeid))
+    _take_doubts()
+    values.rounded = values.differ_by_rounding = False
+    if link.IS_VIRTUAL:
+        # A kernel that faulted in one test does not take the rest down.
+        link.library.kernelgate_recover()
+
+
+@pytest.hookimpl(tryfirst=True)
+@ours("watch a test's comparisons")
+def pytest_runtest_call(item: Any) -> None:
+    fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
+    sources = [*item.listchain(), *(each for group in fixtures for each in group)]
+    _add_doubts(*(_doubts_of[source] for source in sources if source in _doubts_of))
+    comparison = sys.modules.get("torch.testing._comparison")
+    if comparison and not hasattr(comparison.TensorLikePair._compare_values, "original"):
+        _compare_only_real_values(comparison.TensorLikePair, comparison.ErrorMeta)
+
+
+def _compare_only_real_values(pair: Any, mismatch: type[Exception]) -> None:
+    """So the test goes on to its later launches. Shapes and dtypes are still compared."""
+    from .pytorch import rounding
+
+    original = pair._compare_values
+
+    @ours("compare two tensors")
+    def compare(self: Any, actual: Any, expected: Any) -> None:
+        if values.read or unknown.is_in(each for each in (actual, expected) if each.is_cuda):
+            values.compared_unknown = True
+            return
+        # Asked first, since torch divides to word a mismatch.
+        rounded = values.rounded
+        try:
+            forward(original, self, actual, expected)
+        except mismatch:
+            if not (rounded and rounding.explains(actual, expected)):
+                raise
+            values.differ_by_rounding = True
+
+    compare.original = original  # type: ignore[attr-defined]
+    pair._compare_values = compare
+
+
+# The outermost wrapper, so that `xfail` has been applied.
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None]:
+    _review(item, call, (yield).get_result())
+
+
+@ours("judge a test", goes_on=True)
+def _review(item: Any, call: Any, report: Any) -> None:
+    outcome = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
+    has_error = report.failed and call.excinfo
+    facts = messages.Review(
+        test=item.nodeid,
+        phase=report.when,
+        outcome=outcome,
+        reason=_reason(report),
+        milliseconds=round(1000 * report.duration),
+        error=thrown.describe(call.excinfo.value, item.nodeid) if has_error else messages.Thrown(),
+        read_unknown=values.read,
+        compared_unknown=values.compared_unknown,
+        stood_in=values.stood_in,
+        differs_by_rounding=values.differ_by_rounding,
+    )
+    reply: messages.ReviewReply = link.ask(facts)
+    if reply.faults:
+        said = "\n".join(f"kernelgate, {link.TARGET}: {text}" for text in reply.faults)
+        if report.failed:
+            report.sections.append(("the test's own failure", report.longreprtext))
+        # pytest does not count the failure of a test that has this attribute.
+        vars(report).pop("wasxfail", None)
+        report.outcome, report.longrepr = "failed", said
+    elif reply.doubt:
+        line = (item.location[1] or 0) + 1
+        report.outcome = "skipped"
+        report.longrepr = str(item.path), line, f"{NOT_JUDGED}: {reply.doubt}"
+    elif reply.known:
+        report.outcome, report.wasxfail = "skipped", f"kernelgate, {reply.known}"
+
+
+def _reason(report: Any) -> str:
+    """Returns why the report is no pass, in one line."""
+    if report.passed:
+        return ""
+    if report.skipped and hasattr(report, "wasxfail"):
+        return f"expected to fail: {report.wasxfail}".removesuffix(": ")
+    if isinstance(report.longrepr, tuple):
+        return str(report.longrepr[2]).removeprefix("Skipped: ")[:300]
+    return str(report.longreprtext).strip().rpartition("\n")[2].removeprefix("E ").strip()[:300]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_report_teststatus(report: Any) -> tuple[str, str, Any] | None:
+    reason = report.longrepr[2] if report.skipped and isinstance(report.longrepr, tuple) else ""
+    if reason.startswith(NOT_JUDGED):
+        return NOT_JUDGED, "n", (NOT_JUDGED.upper(), {"yellow": True})
+    return None
+
+
+@pytest.hookimpl(trylast=True)
+@ours("follow pytest's end")
+def pytest_sessionfinish(session: Any) -> None:
+    link.ask(messages.PytestEnded(int(session.exitstatus)))
+
+
+@ours("sum up the tests", goes_on=True)
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    if link.IS_VIRTUAL:
+        terminalreporter.section(f"kernelgate: virtual {link.TARGET}")
+        terminalreporter.line(os.environ["KERNELGATE_CAVEAT"])
+        reasons = [report.longrepr[2] for report in terminalreporter.stats.get(NOT_JUDGED, ())]
+        for reason in dict.fromkeys(reasons):
+            terminalreporter.line(f"{reasons.count(reason)} {reason}", yellow=True)

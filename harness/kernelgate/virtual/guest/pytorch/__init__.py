@@ -1,0 +1,1 @@
+"""Hooks into torch's dispatcher: aten's ops on the CPU, and the project's own ops."""

@@ -1,0 +1,297 @@
+"""Replaces aten's CUDA kernels with their CPU ones, so that a model's values are real.
+
+This is done in the dispatcher, because a mode would miss the calls that extensions make.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import re
+import warnings
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+
+from ..calls import CpuLacksError, tell_once, values
+from ..errors import for_the_caller, forward, ours
+from ..protocol.link import SEVERAL, library
+from ..protocol.messages import CpuLacks
+from . import capture, products, rounding, touches, unknown
+from .devices import DeviceRule
+from .on_cpu import OnCpu, Quietly, device_of, map_tensors, tensors_in
+
+_C = torch._C
+_MUCH = 2**20
+_HALVES = (torch.float16, torch.bfloat16)
+# These allocate, or change what a tensor views, and launch nothing.
+_KEPT = re.compile(
+    r"empty(_strided)?|resize_|set_|as_strided|view(_as_real|_as_complex)?|_reshape_alias|unfold"
+    r"|is_set_to|record_stream|is_pinned|_pin_memory|_efficientzerotensor|_fused_sdp_choice"
+    r"|_nested_view_from_buffer|_make_per_(tensor|channel)_quantized_tensor"
+)
+# These have no CUDA kernel of their own, and choose by the device further down.
+_COMPOSITE = ("copy_", "convolution", "ldexp.Tensor", "ldexp.out", "ldexp_")
+_ON_CPU_KEYS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+_SIZED_BY_VALUES = re.compile(r"nonzero|masked_select|_?unique(2|_\w+)?|bincount|repeat_interleave")
+_library = _C._dispatch_library("IMPL", "aten", "CUDA", "kernelgate", 0)
+
+
+def _softmax(op: Any, x: Any, dim: int, to_float: bool, **out: Any) -> Any:
+    return op(x.float() if to_float else x, dim, False, **out)
+
+
+def _softmax_backward(op: Any, grad: Any, output: Any, dim: int, dtype: Any) -> Any:
+    return op(grad, output, dim, grad.dtype).to(dtype)
+
+
+def _to_dtype(op: Any, *args: Any, **options: Any) -> Any:
+    return op.overloadpacket.default(*(x.to(args[-1]) for x in args[:-1]), **options)
+
+
+def _histc(op: Any, x: Any, *args: Any) -> Any:
+    return op(x, *args) if x.is_floating_point() else op(x.double(), *args).to(x.dtype)
+
+
+def _fft(op: Any, x: Any, *args: Any) -> Any:
+    return _in_float(op, (x, *args), {}) if x.dtype in _HALVES else op(x, *args)
+
+
+def _lu(op: Any, *args: Any, pivot: bool = True, **options: Any) -> Any:
+    if not pivot:
+        raise NotImplementedError("LU without pivoting")
+    return op(*args, **options)
+
+
+def _decomposed(op: Any, *args: Any) -> Any:
+    return torch._decomp.decomposition_table[op](*args)
+
+
+# Where the CUDA kernel takes what the CPU's does not, or the CPU's is slow.
+_ADAPTED: dict[str, Callable[..., Any]] = {
+    **{f"{name}{end}": _softmax for name in ("_softmax", "_log_softmax") for end in ("", ".out")},
+    **{f"{name}_backward_data": _softmax_backward for name in ("_softmax", "_log_softmax")},
+    **{f"{name}.dtype": _to_dtype for name in ("mm", "bmm", "addmm", "baddbmm")},
+    **dict.fromkeys(products.NAMES, products.multiply),
+    "histc": _histc,
+    "_fft_r2c": _fft,
+    **dict.fromkeys(("linalg_lu", "linalg_lu_factor_ex"), _lu),
+    "_fused_rms_norm_backward": _decomposed,
+}
+
+
+def _adapt(name: str, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """torch refuses arguments with one of these classes. Any other is a fault in the adapter."""
+    try:
+        return _ADAPTED[name](op, *args, **kwargs)
+    except (IndexError, RuntimeError, ValueError) as error:
+        for_the_caller(error)
+        raise
+
+
+def install() -> None:
+    registered = _C._dispatch_get_registrations_for_dispatch_key
+    names, implicit = registered("CUDA"), set(registered("CompositeImplicitAutograd"))
+    explicit = {name for key in _ON_CPU_KEYS for name in registered(key)}
+    on_cpu = explicit | implicit
+    chosen = [name[6:] for name in names if name.startswith("aten::") and name in on_cpu]
+    adapted = [name for name in _ADAPTED if f"aten::{name}" in names]
+    composite = [name for name in _COMPOSITE if f"aten::{name}" in explicit]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That a kernel is being replaced.
+        for name in dict.fromkeys([*chosen, *adapted, *composite]):
+            if not _KEPT.fullmatch(name.partition(".")[0]):
+                _library.impl(name, "CUDA", _Kernel(name).run)
+    # These would lead to kernels that have no CPU counterpart. Asking for them again does nothing.
+    _C._set_sdp_use_math(True)
+    _C._set_sdp_use_math = lambda _: None
+    for switch in ("cudnn_enabled", "sdp_use_flash", "sdp_use_mem_efficient", "sdp_use_cudnn"):
+        getattr(_C, f"_set_{switch}")(False)
+        setattr(_C, f"_set_{switch}", lambda _: None)
+
+
+class _Kernel:
+    """All is looked up at its first call, which keeps `import torch` quick."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    @cached_property
+    def _op(self) -> Any:
+        name, _, overload = self._name.partition(".")
+        return getattr(getattr(torch.ops.aten, name), overload or "default")
+
+    @cached_property
+    def _on_cpu(self) -> OnCpu:
+        return OnCpu(self._op._schema, self._function)
+
+    @cached_property
+    def _devices(self) -> DeviceRule:
+        return DeviceRule(self._op._schema)
+
+    @cached_property
+    def _is_random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self._op.tags
+
+    @cached_property
+    def _is_inexact(self) -> bool:
+        return bool(rounding.INEXACT.fullmatch(self._name.partition(".")[0]))
+
+    @cached_property
+    def _function(self) -> Callable[..., Any]:
+        return self._draw if self._is_random else self._compute
+
+    @cached_property
+    def _needs_tensors(self) -> list[int]:
+        """The positions at which Python's binding takes a tensor, and no number in its place."""
+        if _C._should_allow_numbers_as_tensors(self._name.partition(".")[0]):
+            return []
+        arguments = self._op._schema.arguments
+        return [at for at, argument in enumerate(arguments) if "Tensor" in str(argument.type)]
+
+    @cached_property
+    def _always_waits(self) -> bool:
+        """Whether the host waits for the device: for a number, or for the size of the result."""
+        returns = [str(each.type) for each in self._op._schema.returns]
+        number = bool(returns) and not any("Tensor" in each for each in returns)
+        return number or bool(_SIZED_BY_VALUES.fullmatch(self._name.partition(".")[0]))
+
+    @ours("compute an op of aten's on the CPU")
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        with Quietly():
+            self._devices.refuse_a_mix(args, kwargs)
+            waits = self._wait_as_a_gpu_would(args, kwargs)
+            values.rounded |= self._is_inexact
+            if self._clears_much(args):
+                return _clear(args[0])
+            try:
+                if self._is_random and SEVERAL:
+                    with torch.cuda.device(device_of(args, kwargs)):
+                        return self._on_cpu(args, kwargs)
+                return self._on_cpu(args, kwargs)
+            except NotImplementedError as error:
+                lack = CpuLacksError(str(error))
+                tell_once(CpuLacks(str(lack).partition("\n")[0]))
+                raise for_the_caller(lack) from None
+            except (IndexError, RuntimeError) as error:
+                doubted = values.read or self._reads_unknown(args, kwargs)
+                if not doubted or not self._takes_other_values(args, kwargs):
+                    raise
+                values.note_read(True)
+                by_values = IndexError(f"{error}, in values that no kernel computed")
+                raise for_the_caller(by_values) from None
+            finally:
+                if waits:
+                    touches.wait(device_of(args, kwargs))
+
+    def _clears_much(self, args: tuple[Any, ...]) -> bool:
+        clears = self._name == "zero_" or (self._name == "fill_.Scalar" and repr(args[1]) == "0")
+        return clears and args[0].nbytes >= _MUCH and args[0].is_contiguous()
+
+    def _reads_unknown(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        return unknown.exists() and unknown.is_in(self._on_cpu.inputs(args, kwargs))
+
+    def _wait_as_a_gpu_would(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """The wait fails as it does there: during a capture, and after a kernel has trapped."""
+        if self._name == "copy_":
+            # The dispatcher hands over a number in place of the CPU tensor that C++ made of it.
+            from_device = isinstance(args[1], torch.Tensor) and args[1].is_cuda
+            reads, crosses = not args[0].is_cuda, args[0].is_cuda != from_device
+            waits = crosses and args[0].numel() and args[2:] != (True,)
+        else:
+            masked = self._name == "index.Tensor" and any(
+                index.dtype == torch.bool for index in tensors_in(args[1])
+            )
+            reads = waits = masked or (self._always_waits and kwargs.get("output_size") is None)
+        if reads:
+            values.note_read(self._reads_unknown(args, kwargs))
+        if waits:
+            torch.cuda.current_stream().synchronize()
+        return bool(waits)
+
+    def _takes_other_values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """If it does, the values made it fail, and not the shapes or dtypes."""
+        # Zero is an index into anything, and one is a probability, a divisor and a true assertion.
+        for integer in (0, 1):
+            fill = partial(_filled, integer)
+            options = {name: map_tensors(fill, value) for name, value in kwargs.items()}
+            with contextlib.suppress(IndexError, RuntimeError):
+                self._function(*map_tensors(fill, args), **options)
+                return True
+        return False
+
+    def _compute(self, *args: Any, **kwargs: Any) -> Any:
+        op = (
+            partial(_adapt, self._name, self._op)
+            if self._name in _ADAPTED
+            else partial(forward, self._op)
+        )
+        args = self._numbers_as_tensors(args)
+        try:
+            return op(*args, **kwargs)
+        except NotImplementedError:
+            if all(t.dtype not in _HALVES for t in tensors_in([args, [*kwargs.values()]])):
+                raise
+        return _in_float(op, args, kwargs)
+
+    def _numbers_as_tensors(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The dispatcher unwraps a number that C++ had made a tensor of."""
+        for at in self._needs_tensors:
+            if at < len(args) and isinstance(args[at], (int, float, complex)):
+                like = next(tensors_in(args), torch.zeros((), dtype=torch.bool, device="cpu"))
+                made = torch.tensor(args[at], dtype=torch.result_type(like, args[at]), device="cpu")
+                args = (*args[:at], made, *args[at + 1 :])
+        return args
+
+    def _draw(self, *args: Any, **kwargs: Any) -> Any:
+        """The CUDA generator's state seeds the CPU's for this one call, and moves on."""
+        given = [*args, *kwargs.values(), torch.cuda.default_generators[_C._cuda_getDevice()]]
+        source = next(each for each in given if isinstance(each, torch.Generator))
+        args = tuple(None if each is source else each for each in args)
+        kwargs = {name: None if each is source else each for name, each in kwargs.items()}
+        cpu = torch.default_generator
+        saved, offset = cpu.get_state(), 0
+        # torch refuses to touch it during a capture.
+        if not capture.stream():
+            offset = forward(source.get_offset)
+            source.set_offset(offset + 4)
+        cpu.manual_seed(hash((source.initial_seed(), offset)))
+        try:
+            return self._compute(*args, **kwargs)
+        finally:
+            cpu.set_state(saved)
+
+
+def _clear(tensor: Any) -> Any:
+    """The runtime does that without touching pages, so a cache costs only what is used of it."""
+    stream = _C._cuda_getCurrentRawStream(tensor.get_device())
+    start, size = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes)
+    torch.cuda.check_error(library.cudaMemsetAsync(start, 0, size, ctypes.c_void_p(stream)))
+    return tensor
+
+
+def _filled(integer: int, like: Any) -> Any:
+    value = 1 if like.is_floating_point() or like.is_complex() else integer
+    return torch.full(like.shape, value, dtype=like.dtype, device="cpu")
+
+
+def _in_float(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For an op whose CPU kernel has no 16-bit form."""
+    wide = {
+        id(t): (t, t.float()) for t in tensors_in([args, [*kwargs.values()]]) if t.dtype in _HALVES
+    }
+    narrow = {id(copy): tensor for tensor, copy in wide.values()}
+    dtype = next((tensor.dtype for tensor in narrow.values()), torch.float32)
+
+    def widen(tensor: Any) -> Any:
+        return wide[id(tensor)][1] if id(tensor) in wide else tensor
+
+    def restore(output: Any) -> Any:
+        if id(output) in narrow:
+            return narrow[id(output)].resize_(output.shape).copy_(output)
+        return output.to(dtype) if output.dtype == torch.float32 else output
+
+    options = {name: map_tensors(widen, value) for name, value in kwargs.items()}
+    return map_tensors(restore, op(*map_tensors(widen, args), **options))

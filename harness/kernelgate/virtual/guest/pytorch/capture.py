@@ -1,0 +1,38 @@
+"""Puts what the CPU computes into a CUDA graph that is being captured."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ..protocol.link import library
+from . import unknown
+
+# They hold views of the device's memory, and own none of it, as a real graph's nodes do.
+steps: list[Callable[[], object]] = []
+
+_captures = ctypes.c_int.in_dll(library, "kernelgate_captures")
+
+
+def stream() -> ctypes.c_void_p | None:
+    """torch's current stream, if it is being captured."""
+    torch = sys.modules.get("torch")
+    if not _captures.value or not torch or not torch._C._cuda_isCurrentStreamCapturing():
+        return None
+    return ctypes.c_void_p(torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice()))
+
+
+def record(step: Callable[[], object]) -> None:
+    if captured := stream():
+        steps.append(step)
+        library.kernelgate_record(captured, ctypes.c_long(len(steps) - 1))
+
+
+def preserve(tensor: Any) -> None:
+    """What it holds now comes back when the capture ends."""
+    if size := unknown.extent(tensor):
+        library.kernelgate_preserve(
+            stream(), ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(size)
+        )

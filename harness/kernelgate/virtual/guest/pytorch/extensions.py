@@ -1,0 +1,114 @@
+"""Watches the ops that are not torch's own, and lets the CPU stand in for their kernels."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..calls import Call, site, tell_once
+from ..errors import forward, ours
+from ..protocol import link
+from ..protocol.messages import CalledOnCpu, CpuFailed, Uncomputed, Unmodelled
+from . import capture, unknown
+from .on_cpu import OnCpu, Quietly, tensors_in, view_on_cpu
+
+_C = torch._C
+# Every call passes this key on its way to a backend, and a kernel here replaces no other.
+_KEY = "BackendSelect"
+_BELOW = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
+_CUDA = _C.DispatchKey.CUDA
+_libraries: dict[str, Any] = {}
+watched: set[str] = set()
+
+
+def install() -> None:
+    """An op is watched from when Python first names it, so no library's load need be seen."""
+    own = {name.partition("::")[0] for name in _C._dispatch_get_all_op_names()} | {"prim"}
+    packet = torch._ops.OpOverloadPacket
+    initialise = packet.__init__
+
+    def watching(self: Any, name: str, short: str, op: Any, overloads: list[str]) -> None:
+        initialise(self, name, short, op, overloads)
+        for overload in overloads if name.partition("::")[0] not in own else ():
+            _watch(f"{name}.{overload}".rstrip("."))
+
+    packet.__init__ = watching
+
+
+@ours("watch an op", goes_on=True)
+def _watch(name: str) -> None:
+    namespace, _, rest = name.partition("::")
+    has = partial(_C._dispatch_has_kernel_for_dispatch_key, name)
+    if (
+        _C._dispatch_has_kernel(name)
+        and not has(_KEY)
+        and (has("CPU") or not _returns_a_list(name))
+    ):
+        if namespace not in _libraries:
+            _libraries[namespace] = _C._dispatch_library("IMPL", namespace, _KEY, "kernelgate", 0)
+        _libraries[namespace].impl(rest, _KEY, partial(call_op, name), True)
+        watched.add(name)
+
+
+def _returns_a_list(name: str) -> bool:
+    """It may hold an undefined tensor, which a kernel in Python cannot hand back."""
+    bare, _, overload = name.partition(".")
+    returns = _C._dispatch_find_schema_or_throw(bare, overload).schema().returns
+    return any(str(each.type) == "List[Tensor]" for each in returns)
+
+
+@ours("pass on the call of an op")
+def call_op(name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    bare, _, overload = name.partition(".")
+    handle = _C._dispatch_find_schema_or_throw(bare, overload)
+    go_on = partial(forward, handle.redispatch_boxed, keys & _BELOW, *args, **kwargs)
+    if not keys.has(_CUDA):
+        if keys.has(_C.DispatchKey.CPU) or keys.has(_C.DispatchKey.Meta):
+            if keys.has(_C.DispatchKey.CPU):
+                tell_once(CalledOnCpu(name))
+            return go_on()
+        with Call(name, setup=True):
+            return go_on()
+    if not (link.IS_VIRTUAL and _C._dispatch_has_kernel_for_dispatch_key(name, "CPU")):
+        with Call(name, setup=False, given=(args, kwargs)):
+            return go_on()
+    return _launch_then_compute(name, handle, go_on, args, kwargs)
+
+
+def _launch_then_compute(
+    name: str, handle: Any, launch: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    on_cpu = OnCpu(handle.schema(), partial(_C._dispatch_call_boxed, handle))
+    with Quietly():
+        # The host code may write to these before its kernel would, and the CPU's must start anew.
+        views = [view_on_cpu(tensor) for tensor in on_cpu.written(args, kwargs)]
+        before = [view.clone() for view in views]
+    with Call(name, setup=False, on_cpu_later=True, given=(args, kwargs)) as call:
+        try:
+            result = launch()
+        except Exception:
+            if call.read:
+                gap = "host code that goes on from what a kernel computes"
+                link.tell(Unmodelled(gap, site=site()))
+            raise
+        if not call.not_run:
+            return result
+    # At a replay, the kernels that did run would change what the CPU starts from.
+    if call.not_run == call.launches or not capture.stream():
+        try:
+            with Call(name, setup=False), Quietly():
+                for view, saved in zip(views, before):
+                    view.copy_(saved)
+                return on_cpu(args, kwargs)
+        except Exception as error:
+            # The call is sound on a GPU, so it must not fail here. The report names the cause.
+            cause = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+            tell_once(CpuFailed(name, cause))
+    tell_once(Uncomputed(name))
+    with Quietly():
+        outputs = [*views, *(view_on_cpu(each) for each in tensors_in(result) if each.is_cuda)]
+        unknown.mark(outputs)
+    capture.record(partial(unknown.mark, outputs))
+    return result

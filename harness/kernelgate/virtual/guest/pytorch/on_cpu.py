@@ -1,0 +1,218 @@
+"""Runs an op's CPU implementation on the virtual GPU's tensors, whose memory is the host's."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..errors import forward
+from ..protocol.link import IS_WATCHED
+from . import capture, touches, unknown
+
+_C = torch._C
+_CPU = torch.device("cpu")
+_KEYS = _C.DispatchKey
+# The call has been through all of these once already.
+_ABOVE = _C.DispatchKeySet(_KEYS.AutogradFunctionality)
+for _key in ("AutogradOther", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA", "Python"):
+    _ABOVE = _ABOVE | _C.DispatchKeySet(getattr(_KEYS, _key))
+# These write all of their first argument, and read none of it.
+_OVERWRITING = ("copy_", "fill_", "zero_", "normal_", "uniform_", "random_", "exponential_")
+
+
+class Quietly:
+    """Hides what is done inside from autograd, autocast and every mode."""
+
+    def __enter__(self) -> None:
+        self._guards = _C.DisableTorchFunction(), _C._ExcludeDispatchKeyGuard(_ABOVE)
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        for guard in self._guards:
+            guard.__exit__(*error)
+
+
+def _over(storage: Any, like: Any) -> Any:
+    made = torch.empty(0, dtype=like.dtype, device=storage.device)
+    made.set_(storage, like.storage_offset(), like.shape, like.stride())
+    if like.is_conj() or like.is_neg():
+        _C._set_conj(made, like.is_conj())
+        _C._set_neg(made, like.is_neg())
+    return made
+
+
+def view_on_cpu(tensor: Any) -> Any:
+    storage = tensor.untyped_storage()
+    alias = _C._construct_storage_from_data_pointer(storage.data_ptr(), _CPU, storage.nbytes())
+    return _over(alias, tensor)
+
+
+def _resizable(tensor: Any) -> Any:
+    """A copy on the CPU that differs from a view in nothing else."""
+    made = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_CPU)
+    return forward(made.copy_, view_on_cpu(tensor))
+
+
+def _copy_to_gpu(tensor: Any, device: Any) -> Any:
+    if tensor.layout != torch.strided or tensor.is_quantized:
+        return tensor.to(device)
+    source = tensor.untyped_storage()
+    storage = torch.empty(source.nbytes(), dtype=torch.uint8, device=device).untyped_storage()
+    ctypes.memmove(storage.data_ptr(), source.data_ptr(), source.nbytes())
+    if IS_WATCHED:
+        touches.fill(storage)
+    return _over(storage, tensor)
+
+
+def device_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The GPU that an op runs on."""
+    for value in (kwargs.get("device"), *args, *kwargs.values()):
+        devices = (
+            [value] if isinstance(value, torch.device) else (t.device for t in tensors_in(value))
+        )
+        for device in devices:
+            if device.type == "cuda" and device.index is not None:
+                return device
+    return torch.device("cuda", _C._cuda_getDevice())
+
+
+def tensors_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for each in value:
+            yield from tensors_in(each)
+
+
+def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        mapped = [map_tensors(function, each) for each in value]
+        return mapped if isinstance(value, list) else tuple(mapped)
+    return function(value) if isinstance(value, torch.Tensor) else value
+
+
+class OnCpu:
+    """`function` takes an op's arguments with CPU tensors in them. Call this under `Quietly`."""
+
+    def __init__(self, schema: Any, function: Callable[..., Any]) -> None:
+        self._function, self._name = function, schema.name
+        self._only_writes_first = schema.name.removeprefix("aten::") in _OVERWRITING
+        self._outs = {each.name for each in schema.arguments if each.is_out}
+        self._written = [
+            argument.name if argument.kwarg_only else position
+            for position, argument in enumerate(schema.arguments)
+            if argument.alias_info and argument.alias_info.is_write
+        ]
+
+    def written(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs} if self._written else {}
+        return [t for t in tensors_in([given.get(key) for key in self._written]) if t.is_cuda]
+
+    def inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """The tensors on the device whose values it reads."""
+        named = [value for name, value in kwargs.items() if name not in self._outs]
+        return [t for t in tensors_in([args[self._only_writes_first :], named]) if t.is_cuda]
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        written = self.written(args, kwargs)
+        if capture.stream():
+            for tensor in written:
+                capture.preserve(tensor)
+        empty = [tensor for tensor in written if not tensor.numel()]
+        try:
+            return self._run(args, kwargs, written, empty)
+        except RuntimeError:
+            if len(empty) == len(written):
+                raise
+        # A view of the device's memory cannot grow. Any other error comes again.
+        return self._run(args, kwargs, written, written)
+
+    def _run(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Any], copied: list[Any]
+    ) -> Any:
+        """Those in `copied` are given memory of their own, which the op can resize."""
+        pairs = {id(tensor): (tensor, _resizable(tensor)) for tensor in copied}
+        capturing = capture.stream()
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, torch.Tensor):
+                if not value.is_cuda:
+                    # A graph holds a number by its value.
+                    return value.clone() if capturing and not value.dim() else value
+                if id(value) not in pairs:
+                    pairs[id(value)] = value, view_on_cpu(value)
+                return pairs[id(value)][1]
+            if isinstance(value, (list, tuple)):
+                return type(value)(map(convert, value))
+            return _CPU if isinstance(value, torch.device) else value
+
+        call = partial(self._function, *convert(args), **{k: convert(v) for k, v in kwargs.items()})
+        inputs = self.inputs(args, kwargs) if capturing or IS_WATCHED or unknown.exists() else []
+        is_unknown = unknown.is_in(inputs)
+        result = call()
+        moved = [pairs[id(t)] for t in written if not _same_view(*pairs[id(t)])]
+        for tensor, source in moved:
+            if tensor.shape != source.shape:
+                is_new = not tensor.untyped_storage().nbytes()
+                fresh = _copy_to_gpu(source, tensor.device) if is_new else None
+                forward(tensor.resize_, source.shape) if fresh is None else tensor.set_(fresh)
+            forward(view_on_cpu(tensor).copy_, source)
+
+        def restore(output: Any) -> Any:
+            for tensor, stand_in in pairs.values():
+                if output is stand_in:
+                    return tensor
+            if any(output is given for given in tensors_in(args)):
+                return output
+            start = output.layout == torch.strided and output.untyped_storage().data_ptr()
+            for tensor, _ in pairs.values() if start else ():
+                if tensor.untyped_storage().data_ptr() == start:
+                    return _over(tensor.untyped_storage(), output)
+            return _copy_to_gpu(output, device_of(args, kwargs))
+
+        restored = map_tensors(restore, result)
+        if capturing or IS_WATCHED or unknown.exists():
+            # A result that views an input has that one's values, and no others.
+            stored = {each.untyped_storage().data_ptr() for each in inputs}
+            results = (t for t in tensors_in(restored) if t.is_cuda and t.layout == torch.strided)
+            made = [*written, *(t for t in results if t.untyped_storage().data_ptr() not in stored)]
+            if capturing or unknown.exists():
+                (unknown.mark if is_unknown else unknown.clear)(made)
+            if IS_WATCHED:
+                touches.note(self._name, inputs, made)
+        if capturing:
+            outputs = [view_on_cpu(t) if t.is_cuda else t for t in tensors_in(restored)]
+            step = partial(_replay, call, outputs, [(view_on_cpu(t), s) for t, s in moved])
+            reads, writes = (list(map(view_on_cpu, each)) for each in (inputs, made))
+            capture.record(partial(_spreading, step, reads, writes))
+        # `convert` refers to itself, and would keep these tensors until the next collection.
+        pairs.clear()
+        return restored
+
+
+def _same_view(tensor: Any, other: Any) -> bool:
+    return bool(tensor.data_ptr() == other.data_ptr() and tensor.shape == other.shape)
+
+
+def _spreading(step: Callable[[], None], inputs: list[Any], outputs: list[Any]) -> None:
+    is_unknown = unknown.is_in(inputs)
+    try:
+        step()
+    except (IndexError, RuntimeError):
+        if not is_unknown:
+            raise
+    if unknown.exists():
+        (unknown.mark if is_unknown else unknown.clear)(outputs)
+
+
+def _replay(call: Callable[[], Any], outputs: list[Any], moved: list[tuple[Any, Any]]) -> None:
+    # What was captured under inference mode can only be written under it.
+    with torch.inference_mode(), Quietly():
+        for output, new in [*zip(outputs, tensors_in(call())), *moved]:
+            if not _same_view(output, new):
+                output.copy_(new)

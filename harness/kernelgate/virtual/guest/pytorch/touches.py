@@ -1,0 +1,44 @@
+"""Tells the C library which memory an op has read and written, when the CPU computed it."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from ..protocol.link import IS_VIRTUAL, library
+from .unknown import extent
+
+# As `storages.h` has them.
+_READS, _WRITES, _SPARSE = 0, 1, 2
+
+if IS_VIRTUAL:
+    _word = ctypes.c_uint64
+    library.kernelgate_touch.argtypes = [_word, _word, ctypes.c_int, ctypes.c_char_p, _word]
+    library.kernelgate_wait_for.argtypes = [_word]
+
+
+def _stream(device: int) -> Any:
+    return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)
+
+
+def note(op: str, read: Iterable[Any], written: Iterable[Any]) -> None:
+    """An op that picks from a tensor reads too little of it for a race to be sure."""
+    picks = any(word in op for word in ("index", "gather", "scatter", "embedding", "take", "put"))
+    for how, tensors in ((_READS, read), (_WRITES, written)):
+        for tensor in tensors:
+            if str(tensor.layout) == "torch.strided" and not tensor.is_nested:
+                size = tensor.nbytes if tensor.is_contiguous() else extent(tensor)
+                kind = how | _SPARSE if picks or size != tensor.nbytes else how
+                stream = _stream(tensor.get_device())
+                library.kernelgate_touch(tensor.data_ptr(), size, kind, op.encode(), stream)
+
+
+def fill(storage: Any) -> None:
+    library.kernelgate_touch(storage.data_ptr(), storage.nbytes(), _WRITES | _SPARSE, b"", 0)
+
+
+def wait(device: Any) -> None:
+    """The host has waited for the op that it has just made."""
+    library.kernelgate_wait_for(_stream(device.index))

@@ -1,0 +1,50 @@
+"""Which tensors hold values that no kernel computed. `native/memory/unknown.c` keeps the list."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterable
+from typing import Any
+
+from ..protocol.link import IS_VIRTUAL, library
+
+
+class _Region(ctypes.Structure):
+    _fields_ = (("start", ctypes.c_uint64), ("size", ctypes.c_uint64))
+
+
+_any = ctypes.c_int(0)
+if IS_VIRTUAL:
+    _any = ctypes.c_int.in_dll(library, "kernelgate_any_unknown")
+    library.kernelgate_is_unknown.restype = ctypes.c_bool
+
+
+def extent(tensor: Any) -> int:
+    """The bytes from its first element to the end of its last."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
+    return int((last + 1) * tensor.element_size()) if tensor.numel() else 0
+
+
+def _regions(tensors: Iterable[Any]) -> list[_Region]:
+    strided = (each for each in tensors if str(each.layout) == "torch.strided")
+    return [_Region(each.data_ptr(), extent(each)) for each in strided if not each.is_nested]
+
+
+def exists() -> bool:
+    return bool(_any.value)
+
+
+def is_in(tensors: Iterable[Any]) -> bool:
+    """Each is on the device, or is a view of its memory."""
+    return exists() and any(map(library.kernelgate_is_unknown, _regions(tensors)))
+
+
+def mark(tensors: Iterable[Any]) -> None:
+    for region in _regions(tensors):
+        library.kernelgate_mark(region, True)
+
+
+def clear(tensors: Iterable[Any]) -> None:
+    """For those that have been written whole. One with gaps may have unknown values in them."""
+    for region in _regions(each for each in tensors if extent(each) == each.nbytes):
+        library.kernelgate_mark(region, False)

@@ -1,0 +1,164 @@
+"""The runtime's questions about device code, answered by the rules, each once."""
+
+import hashlib
+import json
+from collections.abc import Hashable
+from functools import partial
+from typing import NamedTuple
+
+from kernelgate.binary.names import demangle
+from kernelgate.cuda.error_names import error_name
+from kernelgate.cuda.targets import Target
+from kernelgate.errors import CorruptError
+from kernelgate.support.cache import using_the_cache
+from kernelgate.virtual.guest.protocol import messages
+from kernelgate.virtual.guest.protocol.messages import Decision, KernelState, Shape
+from kernelgate.virtual.host.jit import Codes
+from kernelgate.virtual.host.modules import Function, Module
+from kernelgate.virtual.host.rules import Error, LaunchConfig, LoadedKernel, Refusal
+
+_DEATHS = {"": 0, "trap": Error.LaunchFailure, "assert": Error.Assert}
+
+
+class Ruling(NamedTuple):
+    """What goes on record if host code acts on an answer."""
+
+    function: Function
+    refusal: Refusal | None
+    # For a launch: its line of launches.jsonl, less the end.
+    line: str = ""
+    code: int = 0
+
+
+def log_line(function: Function, config: LaunchConfig, error: int) -> str:
+    fields = {
+        "kernel": demangle(function.name),
+        "symbol": function.name,
+        "library": function.library,
+        "image": function.image and str(function.image),
+        "grid": config.grid,
+        "block": config.block,
+        "shared_memory": config.shared + function.bounds.shared_memory,
+    }
+    more = {
+        "cluster": config.cluster,
+        "hollow": function.hollow,
+        "error": error and error_name(error),
+    }
+    return json.dumps(fields | {name: value for name, value in more.items() if value})[:-1]
+
+
+class Rulings:
+    """Modules, functions and rulings are known by ids, which count from one."""
+
+    def __init__(self, target: Target, codes: Codes) -> None:
+        self._target, self._codes = target, codes
+        self._module_ids: dict[Hashable, int] = {}
+        # None for one that cannot be read. One whose loading has raised an error is absent.
+        self._modules: dict[int, Module | None] = {}
+        self._functions: list[tuple[Function, Module | None]] = []
+        self._rulings: list[Ruling] = []
+
+    def __getitem__(self, number: int) -> Ruling:
+        return self._rulings[number - 1]
+
+    @using_the_cache()
+    def load_module(
+        self, question: messages.LoadModule, data: bytes
+    ) -> tuple[messages.ModuleReply, str]:
+        """The reply, and what about the module is not modelled."""
+        fingerprint, gap = hashlib.sha256(data).hexdigest(), ""
+        key = fingerprint, question.library
+        number = self._module_ids.setdefault(key, len(self._module_ids) + 1)
+        if number not in self._modules:
+            self._modules[number], gap = self._read(question, data, fingerprint)
+        module = self._modules[number]
+        known = (module.library, module.image, module.built) if module else ("", None, ())
+        whole = LoadedKernel(self._target, Function("", *known))
+        return messages.ModuleReply(self._decide(whole), number), gap
+
+    def _read(
+        self, question: messages.LoadModule, data: bytes, fingerprint: str
+    ) -> tuple[Module | None, str]:
+        built = partial(self._codes.emulation.built_ptx, fingerprint)
+        try:
+            module = Module(data, question.library, self._target, built, question.triton_cache)
+            _ = module.built_ptx
+        except CorruptError as error:
+            return None, f"device code that it cannot read ({error})"
+        if module.is_opaque:
+            return None, "LTO code, or an image of an unknown kind"
+        return module, ""
+
+    @using_the_cache()
+    def find_kernel(self, question: messages.FindKernel) -> messages.Number:
+        module, name = self._modules.get(question.module), question.name
+        function = module.function(name) if module else Function(name, "", None, ())
+        self._functions.append((function, module))
+        return messages.Number(0 if function.image else Error.SymbolNotFound, len(self._functions))
+
+    def get_attributes(self, question: messages.GetAttributes) -> messages.AttributesReply:
+        kernel = self._kernel(question.kernel)
+        return messages.AttributesReply(self._decide(kernel), kernel.attributes())
+
+    def set_attribute(self, question: messages.SetAttribute) -> Decision:
+        kernel = self._kernel(question.kernel)
+        return self._decide(kernel, kernel.refuse_setting(question.attribute, question.value))
+
+    def occupancy(self, question: messages.Occupancy) -> messages.OccupancyReply:
+        kernel = self._kernel(question.kernel)
+        blocks = kernel.blocks_per_sm(question.threads, question.dynamic_shared)
+        return messages.OccupancyReply(self._decide(kernel), blocks)
+
+    def clusters(self, question: messages.Clusters) -> messages.ClustersReply:
+        kernel = self._kernel(question.kernel)
+        active = kernel.active_clusters(_config(question.shape))
+        return messages.ClustersReply(self._decide(kernel), active, kernel.max_cluster)
+
+    def try_launch(self, question: messages.TryLaunch) -> messages.LaunchReply:
+        kernel, config = self._kernel(question.kernel), _config(question.shape)
+        refusal = kernel.refuse_launch(config)
+        death = _DEATHS[kernel.function.bounds.dies_by]
+        module = self._functions[question.kernel.id - 1][1]
+        runs = kernel.function.image and not refusal
+        code = self._codes.id_of(module, kernel.function, config.block) if module and runs else 0
+        refusal = self._codes.refusal(code) if code else refusal
+        line = log_line(kernel.function, config, refusal.error if refusal else 0)
+        cluster = config.cluster or kernel.cluster or (0, 0, 0)
+        decision = self._decide(kernel, refusal, line, code)
+        return messages.LaunchReply(decision, death, code, messages.Extent(*cluster))
+
+    def get_variable(self, question: messages.GetVariable) -> messages.VariableReply:
+        return self._codes.variable(self._modules.get(question.module), question.name)
+
+    def _kernel(self, state: KernelState) -> LoadedKernel:
+        return LoadedKernel(
+            self._target,
+            self._functions[state.id - 1][0],
+            opted_in=None if state.dynamic_shared < 0 else state.dynamic_shared,
+            set_cluster=tuple(state.cluster) if min(state.cluster) > 0 else (),
+            large_clusters=state.large_clusters > 0,
+        )
+
+    def _decide(
+        self, kernel: LoadedKernel, refusal: Refusal | None = None, line: str = "", code: int = 0
+    ) -> Decision:
+        """A kernel with no image is refused for that, whatever else is wrong."""
+        if kernel.function.built:
+            refusal = kernel.absence or refusal
+            self._rulings.append(Ruling(kernel.function, refusal, line, code))
+            return Decision(refusal.error if refusal else 0, len(self._rulings))
+        # Its module could not be read, which is on record as a gap.
+        return Decision(Error.NotSupported, ruling=0)
+
+
+def _config(shape: Shape) -> LaunchConfig:
+    return LaunchConfig(
+        grid=tuple(shape.grid),
+        block=tuple(shape.block),
+        shared=shape.dynamic_shared,
+        cluster=tuple(shape.cluster) if any(shape.cluster) else (),
+        cooperative=shape.cooperative,
+        runtime=shape.runtime,
+        preferred_cluster=tuple(shape.preferred_cluster) if any(shape.preferred_cluster) else (),
+    )

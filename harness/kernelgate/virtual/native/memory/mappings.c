@@ -1,0 +1,102 @@
+/* Where blocks are mapped, and which parts of a reserved range cannot be reached. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "storages.h"
+#include "support.h"
+#include "values.h"
+#include "vmm.h"
+
+static Mapping *mappings;
+static Regions unreachable;
+static bool has_shared;
+
+static uint64_t end_of(Region region) { return region.start + region.size; }
+
+static bool meet(Region one, Region other) {
+  return one.size && other.size && one.start < end_of(other) && other.start < end_of(one);
+}
+
+const Mapping *mapping_in(Region region) {
+  const Mapping *each = mappings;
+  while (each && !meet(each->region, region)) each = each->next;
+  return each;
+}
+
+void share_block(Block *block) {
+  LOCKED;
+  for (const Mapping *each = mappings; each; each = each->next) {
+    if (each->block != block) continue;
+    if (kernelgate_is_unknown(each->region)) block->header->is_unknown = true;
+    note_written(each->region);
+  }
+  block->header->is_shared = has_shared = true;
+  kernelgate_any_unknown = true;
+}
+
+bool map_block(Block *block, Region region) {
+  LOCKED;
+  if (mmap((void *)region.start, region.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+           block->file, block->offset + page_size()) == MAP_FAILED)
+    return false;
+  bool is_shared = block->header->is_shared;
+  for (const Mapping *each = mappings; each; each = each->next) is_shared |= each->block == block;
+  Mapping mapping = {.next = mappings, .region = region, .block = block};
+  mappings = duplicate(&mapping, sizeof mapping);
+  block->users++;
+  if (block->header->is_unknown) kernelgate_mark(region, true);
+  if (is_shared) share_block(block);
+  return true;
+}
+
+void unmap_blocks(Region region) {
+  LOCKED;
+  for (Mapping **link = &mappings; *link;) {
+    Mapping *each = *link;
+    if (each->region.start - region.start >= region.size) {
+      link = &each->next;
+      continue;
+    }
+    if (kernelgate_is_unknown(each->region)) each->block->header->is_unknown = true;
+    forget_values(each->region);
+    mmap((void *)each->region.start, each->region.size, PROT_READ | PROT_WRITE,
+         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+    release_block(each->block);
+    *link = each->next;
+    free(each);
+  }
+}
+
+bool any_is_shared(void) { return has_shared; }
+
+bool shared_is_unknown(Region region) {
+  for (const Mapping *each = has_shared ? mappings : NULL; each; each = each->next) {
+    const BlockHeader *header = each->block->header;
+    if (meet(each->region, region) && header->is_shared && header->is_unknown) return true;
+  }
+  return false;
+}
+
+void lose_shared_values(Region region) {
+  for (const Mapping *each = has_shared ? mappings : NULL; each; each = each->next) {
+    BlockHeader *header = each->block->header;
+    if (meet(each->region, region) && header->is_shared) header->is_unknown = true;
+  }
+}
+
+void set_reachable(Region region, bool reachable) {
+  LOCKED;
+  (reachable ? cut_out : add_region)(&unreachable, region);
+}
+
+Region reachable_part(Region region, uint64_t address) {
+  LOCKED;
+  uint64_t start = region.start, end = end_of(region);
+  size_t at = first_after(&unreachable, address);
+  if (at < unreachable.count) {
+    if (unreachable.each[at].start <= address) return (Region){0};
+    if (unreachable.each[at].start < end) end = unreachable.each[at].start;
+  }
+  if (at && end_of(unreachable.each[at - 1]) > start) start = end_of(unreachable.each[at - 1]);
+  return (Region){start, end - start};
+}

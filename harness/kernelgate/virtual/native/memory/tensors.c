@@ -1,0 +1,163 @@
+/* The storages that torch cuts from its allocations.
+ *
+ * Its allocator reports each block to the profiler, in a call from one library to another, which a
+ * preloaded library can come between. The size that was asked for is in no such call, so that is
+ * taken from the allocator's own virtual function. A pluggable allocator reports nothing, so two of
+ * its functions are interposed. Under cudaMallocAsync, each storage is an allocation of its own.
+ *
+ * If any of this fails, a tensor's bounds would widen to its block or its pool. So each launch
+ * checks that it has not. */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "allocations.h"
+#include "errors.h"
+#include "kernels.h"
+#include "nvidia.h"
+#include "storages.h"
+#include "support.h"
+#include "values.h"
+#include "vmm.h"
+
+/* c10::reportMemoryUsageToProfiler(void*, int64_t, size_t, size_t, c10::Device) */
+#define REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+/* c10::cuda::CUDACachingAllocator::allocator */
+#define ALLOCATOR "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
+/* allocate(size_t) and raw_delete(void*) of torch::cuda::CUDAPluggableAllocator */
+#define PLUGGABLE "_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator"
+#define PLUGGABLE_ALLOCATE PLUGGABLE "8allocateEm"
+#define PLUGGABLE_DELETE PLUGGABLE "10raw_deleteEPv"
+
+typedef struct {
+  int8_t type, index;
+} TorchDevice;
+typedef void Report(void *start, int64_t change, size_t allocated, size_t reserved, TorchDevice);
+
+/* A c10::DataPtr. */
+typedef struct {
+  void *start, *rest[3];
+} DataPointer;
+typedef DataPointer Allocate(void *allocator, size_t size);
+typedef void Delete(void *allocator, void *start);
+
+/* In c10::Allocator, `allocate` follows the two destructors. */
+enum { TORCH_CUDA = 1, ALLOCATE_SLOT = 2 };
+
+/* torch's variable that points to its current allocator, whose first word points to its vtable. */
+static Allocate ***const *current_allocator;
+static Allocate *torchs_allocate;
+static __thread void *last_block;
+/* Why the bounds of torch's tensors are not known, or NULL. */
+static const char *_Atomic failure;
+
+static void *symbol_in(const char *file, const char *name) {
+  void *library = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+  return library ? dlsym(library, name) : NULL;
+}
+
+/* A replay writes unseen to what its capture allocated, as another process does to a block. */
+static void add_tensor(Region region) {
+  const Mapping *mapping = mapping_in(region);
+  bool is_private = allocation_at((const void *)region.start).type == cudaMemoryTypeDevice &&
+                    !(mapping && mapping->block->header->is_shared);
+  add_storage(region, kernelgate_captures || !is_private);
+  forget_values(region);
+}
+
+static DataPointer allocate_exactly(void *allocator, size_t size) {
+  last_block = NULL;
+  DataPointer made = torchs_allocate(allocator, size);
+  if (!made.start) return made;
+  LOCKED;
+  Held *held = storage_holding((uintptr_t)made.start);
+  if (held && made.start == last_block && size <= held->block.size) held->exact.size = size;
+  if (!held || held->exact.start != (uintptr_t)made.start || held->exact.size != size)
+    failure = "it does not report its blocks";
+  return made;
+}
+
+void kernelgate_watch_allocator(void) {
+  if (torchs_allocate) return;
+  Allocate ***const *allocator = symbol_in("libc10_cuda.so", ALLOCATOR);
+  if (!allocator || !*allocator) {
+    failure = "libc10_cuda.so does not export it";
+    return;
+  }
+  Allocate **slot = **allocator + ALLOCATE_SLOT;
+  if (mprotect((void *)((uintptr_t)slot & -page_size()), page_size(), PROT_READ | PROT_WRITE)) {
+    failure = "mprotect has refused to make its vtable writable";
+    return;
+  }
+  current_allocator = allocator;
+  torchs_allocate = *slot;
+  *slot = allocate_exactly;
+}
+
+Report report_storage __asm__(REPORT);
+
+void report_storage(void *start, int64_t change, size_t allocated, size_t reserved,
+                    TorchDevice device) {
+  static Report *torchs;
+  if (!torchs) torchs = (Report *)symbol_in("libc10.so", REPORT);
+  if (torchs) torchs(start, change, allocated, reserved, device);
+  if (device.type != TORCH_CUDA) return;
+  LOCKED;
+  Region region = region_at(start, change < 0 ? -change : change);
+  if (change < 0) {
+    remove_storages(region);
+    forget_values(region);
+  } else {
+    make_pool(start);
+    add_tensor(region);
+    last_block = start;
+  }
+}
+
+Allocate allocate_pluggably __asm__(PLUGGABLE_ALLOCATE);
+Delete delete_pluggably __asm__(PLUGGABLE_DELETE);
+
+/* Other libraries may share such an allocator's pool, so what lies between tensors is not vacant.
+ */
+DataPointer allocate_pluggably(void *allocator, size_t size) {
+  static Allocate *torchs;
+  if (!torchs) torchs = (Allocate *)symbol_in("libtorch_cuda.so", PLUGGABLE_ALLOCATE);
+  DataPointer made = torchs(allocator, size);
+  LOCKED;
+  if (allocation_at(made.start).size) add_tensor(region_at(made.start, size));
+  return made;
+}
+
+static void remove_tensor(void *start) {
+  LOCKED;
+  const Held *held = storage_holding((uintptr_t)start);
+  if (!held || held->block.start != (uintptr_t)start) return;
+  forget_values(held->block);
+  remove_storages(held->block);
+}
+
+void delete_pluggably(void *allocator, void *start) {
+  static Delete *torchs;
+  if (!torchs) torchs = (Delete *)symbol_in("libtorch_cuda.so", PLUGGABLE_DELETE);
+  remove_tensor(start);
+  torchs(allocator, start);
+}
+
+void check_allocator_hook(void) {
+  static char *reported_in;
+  Allocate *allocate = current_allocator ? (**current_allocator)[ALLOCATE_SLOT] : allocate_exactly;
+  if (allocate != allocate_exactly && allocate != allocate_pluggably)
+    failure = "it has been replaced by one of an unknown kind";
+  if (!failure) return;
+  /* Each test that launches is told once. */
+  const char *test = getenv("PYTEST_CURRENT_TEST");
+  if (!test) test = "";
+  LOCKED;
+  if (reported_in && strcmp(reported_in, test) == 0) return;
+  free(reported_in);
+  reported_in = strdup(test);
+  AUTO_FREE char *what =
+      format_text("hook torch's allocator, which gives each tensor's bounds: %s", failure);
+  report_internal_error(what);
+}

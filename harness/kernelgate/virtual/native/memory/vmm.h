@@ -1,0 +1,66 @@
+/* Physical memory that can be mapped at any address, and by other processes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+#include "regions.h"
+
+/* All processes see the same one. It lies in the page before the memory. */
+typedef struct {
+  uint64_t magic, size;
+  /* It is, or may be, mapped more than once. */
+  _Atomic bool is_shared;
+  /* Some of it has held values that no kernel computed. */
+  _Atomic bool is_unknown;
+} BlockHeader;
+
+typedef struct {
+  BlockHeader *header;
+  /* The header's place. */
+  int file;
+  off_t offset;
+  /* This process's handles and mappings. */
+  int users;
+  /* What counts towards the cap of the device with this ordinal. */
+  size_t counted;
+  int device;
+  /* Another process may go on using it when this one has let go. */
+  bool outlives;
+} Block;
+
+/* memory/vmm.c. Both give NULL where they fail. */
+
+Block *new_block(size_t size);
+/* It takes over `file`. */
+Block *open_block(int file, off_t offset);
+/* A new descriptor of that process's file, or -1. */
+int reopen_file(pid_t pid, int file);
+void release_block(Block *block);
+
+/* memory/mappings.c */
+
+typedef struct Mapping {
+  struct Mapping *next;
+  Region region;
+  Block *block;
+} Mapping;
+
+/* Over memory that is ours already. */
+bool map_block(Block *block, Region region);
+/* Each mapping that starts in `region`. What is there afterwards reads as zeros. */
+void unmap_blocks(Region region);
+/* The first that overlaps `region`, or NULL. Call it under the lock. */
+const Mapping *mapping_in(Region region);
+void share_block(Block *block);
+
+/* Whether any mapping is shared, and so may be written where this process does not see it. */
+bool any_is_shared(void);
+bool shared_is_unknown(Region region);
+void lose_shared_values(Region region);
+
+/* A reserved range cannot be reached until it is mapped, and access to it is granted. */
+void set_reachable(Region region, bool reachable);
+/* The part of `region` around `address` that can. */
+Region reachable_part(Region region, uint64_t address);
