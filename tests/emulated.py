@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelgate.emulator.compiled import CompiledKernel, PtxFile
-from kernelgate.emulator.runtime import PUBLIC_HEADER, GridEnding
+from kernelgate.emulator.runtime import PUBLIC_HEADER, ExitReason
 from kernelgate.emulator.sanitizer import Checks
 from kernelgate.support.c_library import STRICT_C, c_library
 
@@ -28,7 +28,7 @@ static Storage storage_at(void *regions, uint64_t address) {
 }
 static uint8_t *no_footprint(void *, Region, bool, uint32_t) { return NULL; }
 static bool has_company(void *) { return false; }
-const Watcher watcher = {storage_at, no_footprint, has_company};"""
+const SanitizerHooks watcher = {storage_at, no_footprint, has_company};"""
 
 
 class Program(ctypes.Structure):
@@ -86,18 +86,18 @@ class Ended:
 
     @property
     def how(self):
-        return GridEnding(self.result.ending).name.lower().replace("_", "-")
+        return ExitReason(self.result.ending).name.lower().replace("_", "-")
 
     @property
-    def deed(self):
-        return self.result.fault.deed.decode()
+    def description(self):
+        return self.result.fault.description.decode()
 
     @property
     def findings(self):
         """Each one's deed, and the lines of its two sides."""
         return [
             (
-                each.deed,
+                each.description,
                 *(self.kernel.instructions[a.instruction] for a in (each.actor, each.other)),
             )
             for each in self.result.findings[: self.result.finding_count]
@@ -176,7 +176,7 @@ class Prepared:
             ),
             *(each.ctypes.data for each in (parameters, variables, self.covered)),
             *(ctypes.cast(_find().find, c_void_p), regions.ctypes.data, None, budget),
-            None if checks is Checks.NONE else ctypes.cast(_find().watcher, c_void_p),
+            None if checks is Checks.NONE else ctypes.cast(_find().hooks, c_void_p),
             *(seed is not None, seed or 0),
         )
 
@@ -198,5 +198,5 @@ def attempt(*arguments, **options):
 
 def launch(*arguments, **options):
     ended = attempt(*arguments, **options)
-    assert (ended.how, ended.findings) == ("done", []), ended.findings or ended.deed
+    assert (ended.how, ended.findings) == ("done", []), ended.findings or ended.description
     return ended

@@ -3,7 +3,7 @@
 import pytest
 
 from kernelgate.probes.vary.op_calls import ListGiven, NumberGiven, OpCall, TensorGiven, TextGiven
-from kernelgate.probes.vary.sizes import MOST_ELEMENTS, Sizes
+from kernelgate.probes.vary.sizes import MAX_ELEMENTS, Sizes
 
 
 def call(*arguments):
@@ -53,7 +53,7 @@ def test_each_free_size_is_tried_within_the_limit():
     made = [sizes.call_with(each) for each in sizes.variations()]
     rows = {each.tensors[0].shape[0] for each in made if each}
     assert {0, 1, 3, 4, 6, 31, 33, 257} <= rows
-    assert max(each.elements for each in made if each) <= MOST_ELEMENTS
+    assert max(each.elements for each in made if each) <= MAX_ELEMENTS
 
 
 def test_what_cannot_be_made_again_says_why():

@@ -12,7 +12,7 @@ import kernelgate
 from kernelgate import cli
 from kernelgate.virtual import session
 from kernelgate.virtual.guest.protocol import messages, wire
-from kernelgate.virtual.host.device_server import Judge
+from kernelgate.virtual.host.device_server import DeviceServer
 from troubles import PYTEST, Suite, allow
 from workshop import PROJECTS, ROOT
 
@@ -56,7 +56,7 @@ def fail_in(name):
         with open(os.environ["FAILURES"], "a") as file: print(name, file=file)
         raise ZeroDivisionError(name)
 """
-# It meets most of the judge's handlers by itself, and then sends the one message that is asked for.
+# It meets most of the device server's handlers by itself, and then sends the one message that is asked for.
 EVERY_MESSAGE = """
     from kernelgate_guest.protocol import link
     def test_launches(): assert gpu.run_doubles(1) == gpu.run_races_0(1) == 42
@@ -92,7 +92,7 @@ def inside(shop, monkeypatch):
 
 
 def test_a_failure_in_each_handler_of_the_judge(shop, inside, monkeypatch):
-    suite, handle = Suite(shop), Judge.handle
+    suite, handle = Suite(shop), DeviceServer.handle
     command = [*PYTEST, suite.write(EVERY_MESSAGE)]
     accepted = allow("data-race", "races_0") + allow("launch-limit", "crowded_0")
     assert inside(command, suite.env, accepted).exit_code == 0
@@ -103,7 +103,7 @@ def test_a_failure_in_each_handler_of_the_judge(shop, inside, monkeypatch):
                 raise ZeroDivisionError(kind.__name__)
             return handle(self, message, *rest)
 
-        monkeypatch.setattr(Judge, "handle", failing)
+        monkeypatch.setattr(DeviceServer, "handle", failing)
         report = inside(command, {"KIND": wire.kind_of(kind)}, accepted)
         assert_is_ours(report, f"ZeroDivisionError: {kind.__name__}")
 

@@ -92,7 +92,7 @@ def test_a_process_with_no_such_allocator_to_hook_is_no_pass(shop):
         import ctypes, sys
 
         process, x = ctypes.CDLL(None), ctypes.c_void_p()
-        process.kernelgate_watch_allocator()
+        process.kernelgate_hook_allocator()
         process.cudaMalloc(ctypes.byref(x), 128)
         ctypes.CDLL(sys.argv[1]).launch(x, 32)
     """

@@ -1,4 +1,4 @@
-"""The launch rules and the judge, on kernels that are described and never compiled."""
+"""The launch rules and the device server, on kernels that are described and never compiled."""
 
 import io
 import json
@@ -13,8 +13,8 @@ from kernelgate.cuda.device import Device
 from kernelgate.cuda.targets import Image, Target
 from kernelgate.virtual.guest.protocol import messages, wire
 from kernelgate.virtual.guest.protocol.messages import Extent, KernelState, Shape, Site
-from kernelgate.virtual.host.device_server import Judge
-from kernelgate.virtual.host.jit import Codes, Emulation
+from kernelgate.virtual.host.device_server import DeviceServer
+from kernelgate.virtual.host.jit import Emulation, Jit
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.rules import Error, FuncAttribute, LaunchConfig, LoadedKernel
 
@@ -76,8 +76,8 @@ class Process:
 
     def __init__(self, arch):
         self.log = io.StringIO()
-        self.judge = Judge(
-            Device(Target(arch)), self.log, Codes(Emulation(False), Path()), lambda _: ""
+        self.judge = DeviceServer(
+            Device(Target(arch)), self.log, Jit(Emulation(False), Path()), lambda _: ""
         )
         module = self.judge.handle(messages.LoadModule(len(PTX), "lib.so"), payload=PTX).module
         found = self.judge.handle(messages.FindKernel(module, "fill"))
@@ -89,12 +89,14 @@ class Process:
         )
         decision = self.judge.handle(question)
         if decision.error:
-            self.judge.handle(messages.Did(decision.ruling, site))
+            self.judge.handle(messages.LaunchEvent(decision.decision_id, site))
 
     def launch(self, site):
         shape = Shape(Extent(2, 1, 1), Extent(32, 1, 1), 0, Extent(0, 0, 0), False, 13)
         decision = self.judge.handle(messages.TryLaunch(self.kernel, shape)).decision
-        self.judge.handle(messages.Did(decision.ruling, site, messages.Fate.NO_CODE))
+        self.judge.handle(
+            messages.LaunchEvent(decision.decision_id, site, messages.LaunchStatus.NO_CODE)
+        )
         return decision.error
 
     @property

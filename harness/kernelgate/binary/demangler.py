@@ -17,7 +17,7 @@ from kernelgate.errors import CannotCheckError
 
 # Ten times the longest name in vLLM.
 LONGEST = 20_000
-_MOST_GROWTH, _MOST_MEMORY, _MOST_SECONDS, _MOST_DEATHS = 256, 2**28, 5, 8
+_MAX_GROWTH, _MAX_MEMORY, _MAX_SECONDS, _MAX_DEATHS = 256, 2**28, 5, 8
 # A batch fits into a pipe, so writing it never waits for its answers to be read.
 _BATCH_BYTES = 2**15
 _START = (
@@ -44,7 +44,7 @@ class Demangler:
 
     def _ask(self, batch: Sequence[str]) -> list[str]:
         found: list[str] = []
-        while (rest := batch[len(found) :]) and self._deaths < _MOST_DEATHS:
+        while (rest := batch[len(found) :]) and self._deaths < _MAX_DEATHS:
             child, self._child = self._child or _start(), None
             assert child.stdin is not None
             assert child.stdout is not None
@@ -90,13 +90,13 @@ def serve() -> None:
     import pycxxfilt
 
     with contextlib.suppress(ValueError):  # There is a lower limit already.
-        resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
+        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     print(flush=True)
     for line in sys.stdin:
         symbol = readable = line[:-1]
-        signal.alarm(_MOST_SECONDS)
+        signal.alarm(_MAX_SECONDS)
         with contextlib.suppress(ValueError):
             readable = pycxxfilt.demangle(symbol) or symbol
         signal.alarm(0)
-        print(readable if len(readable) <= _MOST_GROWTH * len(symbol) else symbol, flush=True)
+        print(readable if len(readable) <= _MAX_GROWTH * len(symbol) else symbol, flush=True)

@@ -31,7 +31,7 @@ from kernelgate.support.files import cache_dir, digest, empty_dir, file_digest
 from kernelgate.support.parallel import cores, memory
 from kernelgate.support.process import kill_marked, run_logged
 
-_BYTES_A_JOB, _MOST_JOBS = 3 * 2**30, 512
+_BYTES_A_JOB, _MAX_JOBS = 3 * 2**30, 512
 # Every process of a build has this variable, with its workspace.
 _MARK = "KERNELGATE_WORKSPACE"
 # These say what CMake downloads, and how it patches that.
@@ -63,7 +63,7 @@ class Builder:
     ) -> Build:
         recipe = self.release or recipe
         if workspace not in self._made:
-            self._made[workspace] = self._least(target, recipe, workspace, log, say)
+            self._made[workspace] = self._build_or_reuse(target, recipe, workspace, log, say)
         return self._made[workspace]
 
     @property
@@ -83,7 +83,7 @@ class Builder:
             cache.surroundings(os.environ),
         )
 
-    def _least(
+    def _build_or_reuse(
         self, target: Target, recipe: Recipe, workspace: Path, log: Path, say: Callable[[str], None]
     ) -> Build:
         """Does no more than the changes since the last build call for."""
@@ -279,7 +279,7 @@ def job_limit(env: Mapping[str, str]) -> int:
     """How many compiles may run at once."""
     given = env.get("MAX_JOBS", "").strip()
     if given.isdecimal() and int(given):
-        return min(int(given), _MOST_JOBS)
+        return min(int(given), _MAX_JOBS)
     return max(1, min(cores(), memory() // _BYTES_A_JOB))
 
 

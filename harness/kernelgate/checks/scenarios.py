@@ -176,7 +176,7 @@ def _ending(
     """How the setting itself ended, in words, and the findings for that."""
     # Values that mean nothing may well end the text at once.
     is_empty = scenario.serve and attempt.about_values and not scenario.expect
-    if attempt.stage == "done" or (is_empty and record.read_unknown):
+    if attempt.stage == "done" or (is_empty and record.read_uncomputed):
         return _success(context, record, declared)
     if attempt.timed_out:
         doing = "was not ready" if attempt.stage == "load" else "had not answered"
@@ -208,7 +208,7 @@ def _success(
     message = f"It is declared unsupported on {context.target}, and yet it loads and infers."
     hint = "Refuse it at load, or remove the declaration."
     findings = [make_finding("not-refused", message, hint=hint)] if declared else []
-    if record.read_unknown:
+    if record.read_uncomputed:
         return "loads and infers, and its answer means nothing", findings
     on_virtual = record.asked and record.is_virtual
     return ("loads and infers" if on_virtual else "works"), findings

@@ -12,7 +12,7 @@ from kernelgate.config.extending import read_extended, target_tables
 from kernelgate.config.platforms import Platforms, read_platforms
 from kernelgate.config.reader import Table
 from kernelgate.config.scenarios import Scenario, read_scenarios
-from kernelgate.cuda.device import MOST_DEVICES
+from kernelgate.cuda.device import MAX_DEVICES
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import InputError, suggest
 from kernelgate.report.codes import NOT_RUN_CODES, REGISTRY
@@ -220,7 +220,7 @@ def _launch(top: Table) -> Launch:
     if not (command := table.command("command")):
         table.fail("command", 'is missing. Add what calls your ops, such as "pytest tests".')
     timeout = table.number("timeout", Launch.timeout)
-    devices = table.number("devices", 1, most=MOST_DEVICES)
+    devices = table.number("devices", 1, most=MAX_DEVICES)
     requires, env = table.texts("requires"), table.variables("env")
     return Launch(command, requires, env, timeout, devices, table.flag("vary", False))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernelgate.config.reader import Table
-from kernelgate.cuda.device import MOST_DEVICES
+from kernelgate.cuda.device import MAX_DEVICES
 from kernelgate.cuda.targets import Target
 
 _SERVER_KEYS = ("ready", "endpoint", "request", "expect")
@@ -23,7 +23,7 @@ _SCENARIO_KEYS = (
     "timeout",
     "devices",
 )
-_MOST_SETTINGS = 1000
+_MAX_SETTINGS = 1000
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,8 @@ def _scenario(table: Table, name: str) -> Scenario:
     # A list of words is one setting, and a list of lists is several.
     lists = any(isinstance(each, list) for each in table.values("args"))
     args = [each.command("args") for each in (table.alternatives("args") if lists else [table])]
-    if len(envs) * len(args) > _MOST_SETTINGS:
-        table.fail("env", f"and args make over {_MOST_SETTINGS:,} settings. Split the scenario.")
+    if len(envs) * len(args) > _MAX_SETTINGS:
+        table.fail("env", f"and args make over {_MAX_SETTINGS:,} settings. Split the scenario.")
     settings = {str(s): s for s in itertools.starmap(Setting, itertools.product(envs, args))}
     unsupported = []
     for each in table.tables("unsupported", ("env", "args", "targets", "message")):
@@ -117,7 +117,7 @@ def _scenario(table: Table, name: str) -> Scenario:
         unsupported=tuple(unsupported),
         requires=table.texts("requires"),
         timeout=table.number("timeout", Scenario.timeout),
-        devices=table.number("devices", 1, most=MOST_DEVICES),
+        devices=table.number("devices", 1, most=MAX_DEVICES),
     )
 
 

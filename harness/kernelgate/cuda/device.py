@@ -14,7 +14,7 @@ from kernelgate.support.parallel import memory
 
 MAX_BLOCK, MAX_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 MAX_THREADS, REGISTERS, DEFAULT_SHARED, WARP = 1024, 65536, 49152, 32
-MOST_DEVICES = 8
+MAX_DEVICES = 8
 
 _LAST_ATTRIBUTE = A.ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED
 # What an H200 answers and no launch rule depends on: the features that it has, and its figures.
@@ -90,8 +90,8 @@ class Device:
     count: int = 1
 
     def __post_init__(self) -> None:
-        if not 1 <= self.count <= MOST_DEVICES:
-            raise InputError(f"Cannot have {self.count} devices. Ask for 1 to {MOST_DEVICES}.")
+        if not 1 <= self.count <= MAX_DEVICES:
+            raise InputError(f"Cannot have {self.count} devices. Ask for 1 to {MAX_DEVICES}.")
 
     @property
     def name(self) -> str:

@@ -23,7 +23,7 @@ def describe_op(name: str) -> Op:
     schema = "" if fields["schema"] == "(none)" else fields["schema"]
     keys = [key for key in fields if key[0].isupper()]
     # The virtual GPU watches ops through a kernel of its own.
-    if name in getattr(sys.modules.get("kernelgate_guest.pytorch.extensions"), "watched", ()):
+    if name in getattr(sys.modules.get("kernelgate_guest.pytorch.extensions"), "intercepted", ()):
         keys.remove("BackendSelect")
     places = (re.search(r"at (.+?):(\d+)", fields.get(key, "")) for key in ["CUDA", *keys, "debug"])
     place = next(filter(None, places), None)

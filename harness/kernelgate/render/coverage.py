@@ -9,7 +9,7 @@ from kernelgate.binary.names import shorten
 from kernelgate.report.model import Coverage, Report, SourceCoverage
 
 Rows = list[tuple[str, ...]]
-_MOST_ROWS, _MOST_RUNS = 200, 12
+_MAX_ROWS, _MAX_RUNS = 200, 12
 _PROOFS = {True: "compared with an SM90", False: "not compared with hardware", None: ""}
 
 
@@ -39,8 +39,8 @@ def _runs(lines: Sequence[int]) -> str:
     """Such as `3, 7-9`."""
     grouped = itertools.groupby(enumerate(lines), lambda pair: pair[1] - pair[0])
     runs = [[line for _, line in group] for _, group in grouped]
-    shown = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_MOST_RUNS]]
-    return ", ".join(shown) + (", …" if runs[_MOST_RUNS:] else "")
+    shown = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_MAX_RUNS]]
+    return ", ".join(shown) + (", …" if runs[_MAX_RUNS:] else "")
 
 
 def _describe(file: SourceCoverage | None) -> str:
@@ -68,9 +68,9 @@ def tables(report: Report) -> Iterator[tuple[tuple[str, ...], Rows]]:
     ]
     titles = "lines that ran", "launches that ran", "tensor-core and asynchronous instructions"
     for title, rows in zip(titles, (lines, launches, instructions), strict=True):
-        more = [(f"and {len(rows) - _MOST_ROWS:,} more in report.json", *[""] * len(targets))]
+        more = [(f"and {len(rows) - _MAX_ROWS:,} more in report.json", *[""] * len(targets))]
         if rows:
-            yield (title, *targets), rows[:_MOST_ROWS] + (more if rows[_MOST_ROWS:] else [])
+            yield (title, *targets), rows[:_MAX_ROWS] + (more if rows[_MAX_ROWS:] else [])
 
 
 def to_lcov(report: Report) -> dict[str, str]:

@@ -10,7 +10,7 @@ from kernelgate.render.coverage import tables as coverage_tables
 from kernelgate.render.kernels import coverage
 from kernelgate.report.model import Report
 
-_MOST_ITEMS = 50
+_MAX_ITEMS = 50
 # An underscore inside a word is no markup, and most names here have one.
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//)|(?<=www)\.")
 
@@ -53,7 +53,7 @@ def blocks(report: Report, for_summary: bool = False) -> Iterator[str]:
 def _tables(report: Report, suffix: str, with_kernels: bool) -> Iterator[str]:
     if report.comparison:
         yield f"## Since {escape(report.comparison.baseline)}{suffix}"
-        yield "\n".join(f"- {escape(line)}" for line in text.changes(report, _MOST_ITEMS, 120))
+        yield "\n".join(f"- {escape(line)}" for line in text.changes(report, _MAX_ITEMS, 120))
     for name, rows in accuracy.op_tables(report):
         yield f"## Accuracy by op: {escape(name)}{suffix}"
         yield _table(accuracy.OP_HEADER, rows)
@@ -84,7 +84,7 @@ def _finding(shown: text.Shown, with_log: bool) -> str:
         lines.append(f"  - Known, {escape(finding.known)}")
     elif finding.hint:
         lines.append(f"  - Fix: {escape(finding.hint)}")
-    if tests := text.named_tests(finding, _MOST_ITEMS):
+    if tests := text.named_tests(finding, _MAX_ITEMS):
         lines.append(f"  - {escape(tests)}")
     if finding.file:
         lines.append(
@@ -95,8 +95,8 @@ def _finding(shown: text.Shown, with_log: bool) -> str:
     if with_log and finding.reproducer:
         lines.append(f"  - [Reproducer]({quote(finding.reproducer, errors='replace')})")
     if finding.items:
-        rest = len(finding.items) - _MOST_ITEMS
-        items = ", ".join(escape(shorten(item)) for item in finding.items[:_MOST_ITEMS])
+        rest = len(finding.items) - _MAX_ITEMS
+        items = ", ".join(escape(shorten(item)) for item in finding.items[:_MAX_ITEMS])
         lines.append(
             f"  - All: {items}" + (f", and {rest:,} more in report.json" if rest > 0 else "")
         )

@@ -19,8 +19,8 @@ _COLOURS = {"pass": "green", "fail": "bold red", "error": "yellow", "blocked": "
 _SEVERITIES = {"error": "bold red", "warning": "yellow", "note": "dim"}
 # How many findings of one code to show, by severity.
 _MOST = {"error": 8, "warning": 3, "note": 1}
-_MOST_OPS = 12
-_MOST_KERNELS = 20
+_MAX_OPS = 12
+_MAX_KERNELS = 20
 
 
 def plain(value: str, style: str = "") -> Text:
@@ -87,7 +87,7 @@ def print_kernels(report: Report, console: Console, part: str) -> None:
     console.print(
         Text("\n") + plain(f"Kernels with {part!r} in their name: {len(matches):,}", "bold")
     )
-    shown = matches[:_MOST_KERNELS]
+    shown = matches[:_MAX_KERNELS]
     for match, name in zip(shown, tell_apart([each.name for each in shown]), strict=True):
         console.print(plain(name, "bold"), soft_wrap=True)
         console.print(
@@ -95,20 +95,20 @@ def print_kernels(report: Report, console: Console, part: str) -> None:
         )
         row = (f"{t}: {describe_placement(match.on.get(t))}" for t in report.targets)
         console.print(plain("  " + " | ".join(row)), soft_wrap=True)
-    if rest := matches[_MOST_KERNELS:]:
+    if rest := matches[_MAX_KERNELS:]:
         console.print(plain(f"and {len(rest):,} more. Give a longer part of the name."))
 
 
 def _print_ops(report: Report, console: Console) -> None:
     """A long table shrinks to the ops that differ between targets."""
     ops = tables.op_table(report)
-    if len(ops) > _MOST_OPS:
+    if len(ops) > _MAX_OPS:
         ops = {name: row for name, row in ops.items() if len(set(row) - {"not loaded"}) > 1}
     if ops:
         rows = [list(map(plain, [name, *row])) for name, row in ops.items()]
-        console.print("", table(["op", *report.targets], rows[:_MOST_OPS]))
-        if rows[_MOST_OPS:]:
-            console.print(plain(f"and {len(rows) - _MOST_OPS} more that differ", "dim"))
+        console.print("", table(["op", *report.targets], rows[:_MAX_OPS]))
+        if rows[_MAX_OPS:]:
+            console.print(plain(f"and {len(rows) - _MAX_OPS} more that differ", "dim"))
 
 
 def _print_findings(report: Report, console: Console, out: Path) -> None:

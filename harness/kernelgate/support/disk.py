@@ -9,7 +9,7 @@ from pathlib import Path
 
 _ERRORS = (errno.ENOSPC, errno.EDQUOT)
 # With less room than this, a tool may not even have been able to log why it failed.
-_LEAST_FREE = 16 * 2**20
+_MIN_FREE = 16 * 2**20
 _TAIL = 2**20
 # gcc and LLVM may give a wrong reason for a write that failed, or none.
 _SAID = re.compile(
@@ -35,4 +35,4 @@ def explains(said: bytes, folders: Iterable[Path]) -> bool:
     """Whether a program that wrote into these folders, and failed with these words, had no room."""
     sizes = map(shutil.disk_usage, folders)
     # Some network file systems give no size at all.
-    return bool(_SAID.search(said)) or any(each.total and each.free < _LEAST_FREE for each in sizes)
+    return bool(_SAID.search(said)) or any(each.total and each.free < _MIN_FREE for each in sizes)

@@ -18,15 +18,15 @@ from kernelgate.report.evidence import EMULATED_TESTS, VIRTUAL_TESTS
 from kernelgate.support.files import empty_dir, write_script
 from kernelgate.support.process import kill_marked
 from kernelgate.virtual.host import libraries
-from kernelgate.virtual.host.device_server import Judge
-from kernelgate.virtual.host.jit import Codes, Emulation
+from kernelgate.virtual.host.device_server import DeviceServer
+from kernelgate.virtual.host.jit import Emulation, Jit
 from kernelgate.virtual.host.listener import serving
 from kernelgate.virtual.host.outcomes import Accepts
 from kernelgate.virtual.host.record import Record
 from kernelgate.virtual.host.settings import CHECKS_VARIABLE
 
 _GUEST = Path(__file__).parent / "guest"
-_JUDGE = "KERNELGATE_JUDGE"
+_SOCKET = "KERNELGATE_SOCKET"
 _LONGEST_FOLDER = 70
 
 
@@ -57,9 +57,9 @@ def open_session(
     with _plain_folder() as folder, log.open("w", buffering=1, errors="replace") as file:
         (folder / "kernelgate_guest").symlink_to(_GUEST)
         (folder / "sitecustomize.py").symlink_to(_GUEST / "startup.py")
-        codes = Codes(emulation, folder)
+        jit = Jit(emulation, folder)
         own = {
-            _JUDGE: str(folder / "judge"),
+            _SOCKET: str(folder / "socket"),
             "KERNELGATE_TARGET": str(target),
             "KERNELGATE_LIBRARY": str(library),
             "KERNELGATE_VIRTUAL": "" if gpu else str(device.memory),
@@ -75,7 +75,7 @@ def open_session(
                     (folder / name).symlink_to(each)
             own |= {"TRITON_LIBCUDA_PATH": str(folder), "KERNELGATE_DEVICES": str(devices)}
             own["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(devices)))
-            own[CHECKS_VARIABLE] = (codes.settings.checks if emulation.is_on else Checks.NONE).value
+            own[CHECKS_VARIABLE] = (jit.settings.checks if emulation.is_on else Checks.NONE).value
             own["KERNELGATE_SHARES_MEMORY"] = "1" if target.host else ""
             ahead["PATH"] = str(_programs(folder))
             own["KERNELGATE_CAVEAT"] = EMULATED_TESTS if emulation.is_on else VIRTUAL_TESTS
@@ -84,17 +84,17 @@ def open_session(
         own |= {name: ":".join(filter(None, [new, known.get(name)])) for name, new in ahead.items()}
         plugins = [env.get("PYTEST_PLUGINS"), "kernelgate_guest.pytest_plugin"]
         own["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
-        judge = Judge(device, file, codes, accepts)
-        judge.record.is_virtual = not gpu
-        if codes.settings.checks is not Checks.ALL:
-            judge.record.fewer_checks = f"{CHECKS_VARIABLE}={codes.settings.checks.value}"
-        with serving(judge, own[_JUDGE]):
+        device_server = DeviceServer(device, file, jit, accepts)
+        device_server.record.is_virtual = not gpu
+        if jit.settings.checks is not Checks.ALL:
+            device_server.record.fewer_checks = f"{CHECKS_VARIABLE}={jit.settings.checks.value}"
+        with serving(device_server, own[_SOCKET]):
             try:
-                yield Session({**env, **own}, judge.record)
+                yield Session({**env, **own}, device_server.record)
             finally:
-                kill_marked(_JUDGE, own[_JUDGE])
-        judge.outcomes.finish()
-        judge.record.lines = codes.coverage()
+                kill_marked(_SOCKET, own[_SOCKET])
+        device_server.outcomes.finish()
+        device_server.record.lines = jit.coverage()
 
 
 def _programs(folder: Path) -> Path:

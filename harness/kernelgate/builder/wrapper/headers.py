@@ -19,7 +19,7 @@ from kernelgate.support.files import cache_dir, digest, locked, replacing, write
 _FIRST = re.compile(
     rb"(?:\s|//[^\\\n]*\n|/\*.*?\*/)*+#\s*include\s*<((?:torch|ATen|c10)/[\w/.]+)>", re.S
 )
-_MOST_KEPT = 3
+_MAX_KEPT = 3
 
 
 def with_precompiled(command: Command, workspace: str, since: int) -> Command:
@@ -59,5 +59,5 @@ def _header(name: str, text: str) -> Path:
 
 def _prune() -> None:
     kept = sorted(cache_dir("headers").glob("*.gch"), key=os.path.getmtime, reverse=True)
-    for file in kept[_MOST_KEPT - 1 :]:
+    for file in kept[_MAX_KEPT - 1 :]:
         file.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelgate.checks.accuracy.tolerances import kl_limit
-from kernelgate.probes.accuracy.error_stats import Measure, Tally, worst
+from kernelgate.probes.accuracy.error_stats import ErrorStats, Measure, worst
 from kernelgate.probes.ipc.messages import CallSite
 from kernelgate.report.model import Departure
 
@@ -87,10 +87,10 @@ class Compared:
 
 
 def compare_ops(
-    rows: Sequence[tuple[CallSite, list[Tally]]], dtype: str, logits_depart: bool
+    rows: Sequence[tuple[CallSite, list[ErrorStats]]], dtype: str, logits_depart: bool
 ) -> list[Compared]:
     """One for each op, the first to depart first. `rows` come in the order of the calls."""
-    pooled: dict[tuple[str, int], Tally] = defaultdict(Tally)
+    pooled: dict[tuple[str, int], ErrorStats] = defaultdict(ErrorStats)
     for (op, *_), outputs in rows:
         for index, tally in enumerate(outputs):
             pooled[op, index] += tally

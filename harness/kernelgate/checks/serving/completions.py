@@ -12,7 +12,7 @@ from kernelgate.config.scenarios import Scenario
 HOST = "127.0.0.1"
 _COMPLETIONS, _CHAT = "/v1/completions", "/v1/chat/completions"
 _PROMPT = "The capital of France is"
-_MOST_BYTES = 2**22
+_MAX_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Client:
             text += chunk
             if self.left <= 0:
                 raise TimeoutError("TimeoutError")
-            if len(text) >= _MOST_BYTES:
+            if len(text) >= _MAX_BYTES:
                 break
         return text.decode(errors="replace")
 

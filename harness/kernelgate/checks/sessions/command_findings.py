@@ -24,7 +24,7 @@ def of_command(
     findings = launch_findings.obstacles(record, must_run=True)
     if status and not _tests_explain(record, status):
         findings += _failure(record, status, said)
-    elif "" in record.read_unknown_in:
+    elif "" in record.read_uncomputed_in:
         message = "What it printed or sent means nothing: it read values that no kernel computed."
         # An unrun kernel of the project's has its own finding, which the user accepts or not.
         is_reported = any(f.code == "not-emulated" and f.unchecked for f in findings)
@@ -69,7 +69,7 @@ def _failure(record: Record, status: int, said: str) -> Iterator[Finding]:
         hint = "Use smaller tensors, or raise KERNELGATE_VIRTUAL_GIB."
         yield unchecked("could-not-check", message, hint)
     elif error.cpu_lacks or (
-        "" in record.read_unknown_in and (error.may_be_by_values or not error.text)
+        "" in record.read_uncomputed_in and (error.may_be_by_values or not error.text)
     ):
         message = f"{ended} for lack of real values{cause}"
         hint = f"Its values need every kernel to run, or a real GPU. {_ACCEPT}"

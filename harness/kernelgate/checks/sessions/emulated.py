@@ -7,7 +7,7 @@ from kernelgate.binary.names import demangle_all
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import Coverage, SourceCoverage
-from kernelgate.virtual.host.faults import is_a_tools
+from kernelgate.virtual.host.faults import is_toolchain_header
 from kernelgate.virtual.host.record import Record
 
 
@@ -31,7 +31,9 @@ def coverage_of(
     files: dict[str, dict[int, bool]] = defaultdict(dict)
     for lines in (dict.fromkeys(more, False), *(record.lines for record in records)):
         names = {
-            file: short(file) for file in {each.file for each in lines} if not is_a_tools(file)
+            file: short(file)
+            for file in {each.file for each in lines}
+            if not is_toolchain_header(file)
         }
         for (file, line), ran in lines.items():
             if file in names:

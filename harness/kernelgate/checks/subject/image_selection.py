@@ -28,7 +28,7 @@ _ABSENT, _UNKNOWN = Placement("absent"), Placement("unknown")
 
 
 @dataclass(frozen=True)
-class Unit:
+class TranslationUnit:
     """One container: as a rule, one source file."""
 
     container: Container
@@ -54,7 +54,7 @@ def read_units(
     targets: Sequence[Target],
     driver: int | None = None,
     meanwhile: Callable[[], object] = lambda: None,
-) -> dict[Binary, list[Unit]]:
+) -> dict[Binary, list[TranslationUnit]]:
     """Unpacks only what the targets choose. `sources` may name containers, by their offset."""
     owners = [(binary, container) for binary in sources for container in binary.containers]
     jobs = [
@@ -68,7 +68,7 @@ def read_units(
             "limit. Check fewer targets or libraries at a time."
         )
     workers = min(cores(), total // _BYTES_A_WORKER)
-    units: dict[Binary, list[Unit]] = {binary: [] for binary in sources}
+    units: dict[Binary, list[TranslationUnit]] = {binary: [] for binary in sources}
     read = parallel_map(_read_unit, jobs, workers, meanwhile)
     for (binary, _), unit in zip(owners, read, strict=True):
         units[binary].append(unit)
@@ -84,7 +84,7 @@ def _wanted(container: Container, targets: Sequence[Target]) -> list[Entry]:
     return chosen or [container.entries[n] for *_, n in sorted(readable)[:1]]
 
 
-def _read_unit(job: _Job) -> Unit:
+def _read_unit(job: _Job) -> TranslationUnit:
     file, label, container, targets, source, driver = job
     elf = Elf(file, label)
     codes = {entry: read_quickly(elf, container, entry) for entry in _wanted(container, targets)}
@@ -108,7 +108,7 @@ def _read_unit(job: _Job) -> Unit:
     cubins = [code for entry, code in codes.items() if code and entry.image and not entry.image.ptx]
     specific = all(image.suffix for image in container.images)
     portable = bool(cubins) and all(code.portable for code in cubins)
-    return Unit(container, source, kernels, specific and portable, tuple(unknown_on))
+    return TranslationUnit(container, source, kernels, specific and portable, tuple(unknown_on))
 
 
 def _placements(entry: Entry, code: Code, driver: int | None) -> dict[str, Placement]:
@@ -127,7 +127,7 @@ def _placements(entry: Entry, code: Code, driver: int | None) -> dict[str, Place
     }
 
 
-def distinct_kernels(units: Sequence[Unit]) -> tuple[Kernel, ...]:
+def distinct_kernels(units: Sequence[TranslationUnit]) -> tuple[Kernel, ...]:
     """A template that several files instantiate is one kernel, with the best of its images."""
     merged: dict[str, Kernel] = {}
     for kernel in (kernel for unit in units for kernel in unit.kernels):

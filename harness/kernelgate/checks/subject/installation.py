@@ -21,7 +21,7 @@ from kernelgate.builder.pyenv.overlays import (
     is_satisfied,
     merged_prefix,
 )
-from kernelgate.checks.subject.image_selection import Unit, distinct_kernels, read_units
+from kernelgate.checks.subject.image_selection import TranslationUnit, distinct_kernels, read_units
 from kernelgate.cuda import versions
 from kernelgate.cuda.targets import Target
 from kernelgate.drift import Drift
@@ -89,7 +89,7 @@ class Installation:
     # The load probe's answers, by job.
     loads: dict[Hashable, Load] = field(default_factory=dict)
     # What `images` has read, by library.
-    units: dict[Binary, list[Unit]] = field(default_factory=dict)
+    units: dict[Binary, list[TranslationUnit]] = field(default_factory=dict)
     kernels: dict[Binary, tuple[Kernel, ...]] = field(default_factory=dict)
     _resolutions: dict[str, Resolution] = field(default_factory=dict)
 

@@ -29,7 +29,7 @@ class Agreement(Enum):
     NEVER = auto()
 
 
-class Form(NamedTuple):
+class OpInfo(NamedTuple):
     translate: Callable[[Any], None]
     # Whether its first operand is its result.
     writes: bool
@@ -38,7 +38,7 @@ class Form(NamedTuple):
     accumulates: bool
 
 
-_FORMS: dict[str, Form] = {}
+_OPCODES: dict[str, OpInfo] = {}
 
 
 def instruction(
@@ -50,39 +50,39 @@ def instruction(
     """A name is an opcode, alone or with the one modifier that makes it another instruction."""
 
     def register(translate: T) -> T:
-        _FORMS.update(dict.fromkeys(names, Form(translate, writes, agreement, accumulates)))
+        _OPCODES.update(dict.fromkeys(names, OpInfo(translate, writes, agreement, accumulates)))
         return translate
 
     return register
 
 
 @functools.cache
-def all_forms() -> dict[str, Form]:
+def all_opcodes() -> dict[str, OpInfo]:
     for family in pkgutil.iter_modules([str(Path(__file__).parents[1] / "codegen" / "isa")]):
         importlib.import_module(f"kernelgate.emulator.codegen.isa.{family.name}")
-    return _FORMS
+    return _OPCODES
 
 
-def form_of(instruction: Instruction) -> Form:
+def op_info_of(instruction: Instruction) -> OpInfo:
     return _find(instruction.opcode, instruction.modifiers)
 
 
 @functools.lru_cache(4096)
-def _find(opcode: str, modifiers: tuple[str, ...]) -> Form:
+def _find(opcode: str, modifiers: tuple[str, ...]) -> OpInfo:
     for name in (*(f"{opcode}.{each}" for each in modifiers), opcode):
-        if form := all_forms().get(name):
+        if form := all_opcodes().get(name):
             return form
     raise LackingError(".".join((opcode, *modifiers)))
 
 
 def inputs_of(instruction: Instruction) -> list[Register | Named]:
-    form = form_of(instruction)
+    form = op_info_of(instruction)
     operands = instruction.operands[form.writes and not form.accumulates :]
     found = [leaf for each in operands for leaf in leaves(each) if not isinstance(leaf, Immediate)]
     return [*found, CARRY] if instruction.opcode in _TAKE_CARRY else found
 
 
 def outputs_of(instruction: Instruction) -> list[Register]:
-    operands = instruction.operands[: form_of(instruction).writes]
+    operands = instruction.operands[: op_info_of(instruction).writes]
     found = [leaf for each in operands for leaf in leaves(each) if isinstance(leaf, Register)]
     return [*found, CARRY] if "cc" in instruction.modifiers else found

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from kernelgate.emulator.analysis import affine as math
 from kernelgate.emulator.analysis.affine import Affine
-from kernelgate.emulator.analysis.opcodes import Agreement, form_of, inputs_of
+from kernelgate.emulator.analysis.opcodes import Agreement, inputs_of, op_info_of
 from kernelgate.emulator.ptx.model import Immediate, Instruction, Named, Operand, Register
 
 Known = Callable[[Register | Named], Affine | None]
@@ -18,7 +18,7 @@ _WINDOW = math.uniform(64, -128)
 
 def agrees(instruction: Instruction, known: Known) -> bool:
     """Whether all lanes get the same results."""
-    agreement = form_of(instruction).agreement
+    agreement = op_info_of(instruction).agreement
     if agreement is Agreement.BY_MEMBERS:
         return all(math.is_uniform(_operand(each, 32, known)) for each in instruction.operands[-1:])
     if agreement is Agreement.BY_INPUTS:

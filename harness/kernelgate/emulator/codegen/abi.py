@@ -13,11 +13,11 @@ from kernelgate.emulator.codegen.ir import WARP
 MAX_THREADS = 1024
 # The most that one thread loads or stores at once.
 WIDEST_ACCESS = 32
-MOST_ELEMENTS = 8
+MAX_ELEMENTS = 8
 # How many loads the sanitizer tells apart as the origins of a value.
 ORIGINS = 64
 # The registers that fit in the scratch memory, and how far apart a cluster's shared memories lie.
-MOST_WORDS, RANK_STRIDE = 136, 2**24
+MAX_WORDS, RANK_STRIDE = 136, 2**24
 # Among the roots of addresses, the module's variables count from here on.
 FIRST_VARIABLE = 2**20
 # The start of shared memory, which CUDA keeps for itself.
@@ -38,7 +38,7 @@ class Wrapping(IntEnum):
     SIGNED = 2
 
 
-class Meeting(IntEnum):
+class Collective(IntEnum):
     """Threads of a warp meet only at instructions of one kind."""
 
     SYNC = 0
@@ -88,8 +88,8 @@ class Direction(IntEnum):
 
 class Taints(ctypes.Structure):
     _fields_ = (
-        ("bytes", c_uint8 * (WARP * MOST_ELEMENTS)),
-        ("computed", c_uint32 * MOST_ELEMENTS),
+        ("bytes", c_uint8 * (WARP * MAX_ELEMENTS)),
+        ("computed", c_uint32 * MAX_ELEMENTS),
     )
 
 
@@ -97,7 +97,7 @@ class Scratch(ctypes.Structure):
     _fields_ = (
         ("data", c_uint8 * (WARP * WIDEST_ACCESS)),
         ("addresses", c_uint64 * WARP),
-        ("words", c_uint32 * (WARP * MOST_WORDS)),
+        ("words", c_uint32 * (WARP * MAX_WORDS)),
         ("rows", c_uint8 * (WARP * WIDEST_ACCESS)),
         ("taints", Taints),
     )
@@ -143,8 +143,8 @@ def assertions() -> Iterator[str]:
     yield f"sizeof(KnownRange) == {ctypes.sizeof(KnownRange)}"
     yield f"MAX_THREADS == {MAX_THREADS} && ORIGINS == {ORIGINS}"
     yield f"FIRST_VARIABLE == {FIRST_VARIABLE} && sizeof(TensorMap) == 128"
-    yield f"MOST_WORDS == {MOST_WORDS} && RANK_STRIDE == {RANK_STRIDE}"
+    yield f"MAX_WORDS == {MAX_WORDS} && RANK_STRIDE == {RANK_STRIDE}"
     of_products = Format, Reduction, Pending, Kind
-    for numbers in (Space, Wrapping, Meeting, Strength, Use, Rounded, Direction, *of_products):
+    for numbers in (Space, Wrapping, Collective, Strength, Use, Rounded, Direction, *of_products):
         for number in numbers:
             yield f"{numbers.__name__.upper()}_{number.name} == {number.value}"

@@ -12,13 +12,13 @@ from collections.abc import Sequence
 from kernelgate.emulator.analysis import affine
 from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.abi import Space, Use, Wrapping
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Slot, Value
 from kernelgate.emulator.codegen.program import struct
-from kernelgate.emulator.codegen.registers import Held
-from kernelgate.emulator.codegen.step import Step
+from kernelgate.emulator.codegen.registers import RegisterValue
 from kernelgate.emulator.errors import LackingError
 from kernelgate.emulator.ptx.model import Address, Named, Operand
-from kernelgate.emulator.sanitizer.instrument.accesses import AccessWatch
+from kernelgate.emulator.sanitizer.instrument.accesses import AccessInstrumentation
 from kernelgate.emulator.sanitizer.instrument.taints import Taint
 
 _SPACES = {
@@ -30,24 +30,24 @@ _SPACES = {
 _WIDEST_SPAN = 2 * WARP
 
 
-def generic_of_shared(step: Step, address: Value) -> Value:
+def generic_of_shared(insn: InsnContext, address: Value) -> Value:
     """Of any block of the cluster."""
-    start = step.field("shared", "u64")
-    if step.function.tables.layout.uses_clusters:
-        start -= step.field("rank_offset", "u32").to("u64")
+    start = insn.field("shared", "u64")
+    if insn.function.tables.layout.uses_clusters:
+        start -= insn.field("rank_offset", "u32").to("u64")
     return address.to("u64") + start
 
 
-def generic_address(step: Step, which: int | Operand, space: str) -> Value:
+def generic_address(insn: InsnContext, which: int | Operand, space: str) -> Value:
     """For an instruction whose addresses the runtime checks."""
-    operand = step.operand(which)
+    operand = insn.operand(which)
     if not isinstance(operand, Address) or not operand.base:
-        raise step.damaged()
-    step.function.taints.forbid(operand.base, Use.ADDRESS, step.instruction, step.warp, step.mask)
-    address = step.held(operand.base).whole + operand.offset
-    named = step.function.symbols.variable(operand.base.name)
+        raise insn.damaged()
+    insn.function.taints.forbid(operand.base, Use.ADDRESS, insn.instruction, insn.warp, insn.mask)
+    address = insn.held(operand.base).whole + operand.offset
+    named = insn.function.symbols.variable(operand.base.name)
     if _SPACES.get(space) is Space.SHARED or (named and named.space == "shared"):
-        return generic_of_shared(step, address.to("u32"))
+        return generic_of_shared(insn, address.to("u32"))
     return address.to("u64")
 
 
@@ -55,35 +55,44 @@ class Access:
     """Each thread reaches `count` elements of `size` bytes."""
 
     def __init__(
-        self, step: Step, which: int | Operand, size: int, count: int = 1, space: str | None = None
+        self,
+        insn: InsnContext,
+        which: int | Operand,
+        size: int,
+        count: int = 1,
+        space: str | None = None,
     ) -> None:
         """`space` is for an instruction that names more than one."""
-        self._step, self._ir, self._size, self._count = step, step.ir, size, count
-        self._mask = step.mask
-        operand, space = step.operand(which), step.take(*_SPACES) if space is None else space
+        self._step, self._ir, self._size, self._count = insn, insn.ir, size, count
+        self._mask = insn.mask
+        operand, space = insn.operand(which), insn.take(*_SPACES) if space is None else space
         if not isinstance(operand, Address) or size * count > abi.WIDEST_ACCESS:
-            raise step.damaged()
+            raise insn.damaged()
         self.space, self._address = self._resolve(operand, space)
-        if self.space is Space.SHARED and step.function.tables.layout.uses_clusters:
+        if self.space is Space.SHARED and insn.function.tables.layout.uses_clusters:
             self._leave_rank_out(reaches_others=space == "shared::cluster")
             space = space if self.space is Space.SHARED else ""
         form = self._address.form
         self._offsets = form.offsets * (WARP // len(form.lanes)) if form else ()
         if form and not all(abs(offset) < 2**30 for offset in self._offsets):
-            self._address, self._offsets = Held(None, self._address.whole), ()
+            self._address, self._offsets = RegisterValue(None, self._address.whole), ()
         self._low = min(self._offsets, default=0)
         self._span = max(self._offsets, default=0) - self._low + size * count
-        self.watch = AccessWatch(step, operand, self.space, space, size * count, count)
-        tables = step.function.tables
+        self.instrumentation = AccessInstrumentation(
+            insn, operand, self.space, space, size * count, count
+        )
+        tables = insn.function.tables
         self._slot = tables.ranges
-        tables.ranges += self.space is Space.GLOBAL or self.watch.is_on
+        tables.ranges += self.space is Space.GLOBAL or self.instrumentation.is_on
         self._is_parameter = self._is_within_parameters(operand, space)
 
-    def _resolve(self, operand: Address, space: str) -> tuple[Space, Held]:
-        step, base, found = self._step, operand.base, _SPACES.get(space, Space.GLOBAL)
-        symbols = step.function.symbols
+    def _resolve(self, operand: Address, space: str) -> tuple[Space, RegisterValue]:
+        insn, base, found = self._step, operand.base, _SPACES.get(space, Space.GLOBAL)
+        symbols = insn.function.symbols
         held = (
-            step.held(base) if base else Held(affine.constant(64, 0), self._ir.constant("u64", 0))
+            insn.held(base)
+            if base
+            else RegisterValue(affine.constant(64, 0), self._ir.constant("u64", 0))
         )
         variable = symbols.variable(base.name) if isinstance(base, Named) else None
         # A function's parameters, and the arguments of any call, are in local memory.
@@ -94,20 +103,20 @@ class Access:
         elif space.startswith("param") and not symbols.in_kernel:
             found = Space.LOCAL
         if held.value.bits < (64 if found is Space.GLOBAL else 32):
-            raise LackingError(f"{step.instruction.mnemonic} with a short address")
+            raise LackingError(f"{insn.instruction.mnemonic} with a short address")
         return found, held.truncated(64 if found is Space.GLOBAL else 32).plus(operand.offset)
 
     def _leave_rank_out(self, reaches_others: bool) -> None:
-        step, address = self._step, self._address
+        insn, address = self._step, self._address
         if reaches_others:
             self.space, self._address = (
                 Space.GLOBAL,
-                Held(None, generic_of_shared(step, address.whole)),
+                RegisterValue(None, generic_of_shared(insn, address.whole)),
             )
         else:
             form = affine.add(address.form, affine.uniform(32, -abi.RANK_STRIDE))
             value = address.value if form else address.whole
-            self._address = Held(form, value - step.field("rank_offset", "u32"))
+            self._address = RegisterValue(form, value - insn.field("rank_offset", "u32"))
 
     def _is_within_parameters(self, operand: Address, space: str) -> bool:
         symbols, base = self._step.function.symbols, operand.base
@@ -132,16 +141,18 @@ class Access:
 
     def redirect(self, addresses: Value, lanes: int | Value) -> None:
         """For an access that these lanes make on behalf of the warp, whichever are active."""
-        self._address, self._offsets, self._low = Held(None, addresses), (), 0
+        self._address, self._offsets, self._low = RegisterValue(None, addresses), (), 0
         self._span, self._mask = self._size * self._count, self._mask.like(lanes)
         self._is_parameter = False
 
     def taints(self) -> list[Taint | None]:
         """Of each element that `load` is about to give."""
-        self.watch.check_address(self._mask)
-        if not (self.watch.is_on or self.watch.is_on_the_stack):
+        self.instrumentation.check_address(self._mask)
+        if not (self.instrumentation.is_on or self.instrumentation.is_on_the_stack):
             return [None] * self._count
-        start = self._call("kg_watch_load" if self.watch.is_on else "kg_watch_stack_load", "ptr")
+        start = self._call(
+            "kg_sanitize_load" if self.instrumentation.is_on else "kg_sanitize_stack_load", "ptr"
+        )
         computed = start + abi.Taints.computed.offset
         if affine.is_uniform(self._address.form):
             start += self._mask.intrinsic("cttz", flag=True)
@@ -150,7 +161,7 @@ class Access:
             Taint((start + at * WARP).load("u8", lanes), (computed + 4 * at).load("u32"))
             for at in range(self._count)
         ]
-        return self.watch.with_address(loaded)
+        return self.instrumentation.with_address(loaded)
 
     def load(self, volatile: bool = False) -> list[Value]:
         kind, size, ir = f"u{self._size * 8}", self._size, self._ir
@@ -178,16 +189,16 @@ class Access:
         return [span.permuted([(offset - self._low) // size for offset in self._offsets])]
 
     def store(self, values: Sequence[Value], taints: Sequence[Taint | None]) -> None:
-        self.watch.prepare_store(taints, self._mask)
-        if self.watch.is_on_the_stack:
-            self._call("kg_watch_stack_store", "void")
+        self.instrumentation.prepare_store(taints, self._mask)
+        if self.instrumentation.is_on_the_stack:
+            self._call("kg_sanitize_stack_store", "void")
         ir, after = self._ir, self._ir.fresh("l")
-        if self._count == 1 and self._is_contiguous and not self.watch.is_on:
+        if self._count == 1 and self._is_contiguous and not self.instrumentation.is_on:
             fits, direct = self._test()
             whole, otherwise = ir.fresh("l"), ir.fresh("l")
             ir.branch(fits & self._mask.equals(ALL_LANES), whole, otherwise, likely=True)
             ir.place(whole)
-            direct.store(values[0].spread())
+            direct.store(values[0].splat())
             ir.jump(after)
             ir.place(otherwise)
         self._step.spill(*values)
@@ -197,27 +208,27 @@ class Access:
 
     def copy_to(self, target: Access, sizes: Value) -> None:
         """Each lane reads so many bytes, and the rest are zeros."""
-        self.watch.check_address(self._mask)
+        self.instrumentation.check_address(self._mask)
         self._step.spill(sizes)
         self._call("kg_fetch_rows", "void")
-        target.watch.prepare_copy(self._mask)
+        target.instrumentation.prepare_copy(self._mask)
         target._call("kg_put_rows", "void")
 
     def prepare_atomic(self, taints: Sequence[Taint | None], replaces: bool) -> Value:
         """Returns where the runtime has put each active lane's address."""
-        self.watch.prepare_store(taints, self._mask)
-        if not self.watch.is_on:
+        self.instrumentation.prepare_store(taints, self._mask)
+        if not self.instrumentation.is_on:
             return self._call("kg_resolve", "ptr")
-        self._call("kg_watch_atomic", "void", int(replaces))
+        self._call("kg_sanitize_atomic", "void", int(replaces))
         return self._step.scratch("addresses")
 
     def _test(self) -> tuple[Value, Value]:
         """Whether all that the warp spans may be reached, active or not, and where that starts."""
-        step, address = self._step, self._address
+        insn, address = self._step, self._address
         first = address.value + self._low
         fits = (first & self._size * self._count - 1).equals(0)
         if self.space is Space.GLOBAL:
-            known = step.field("known") + self._slot * ctypes.sizeof(abi.KnownRange)
+            known = insn.field("known") + self._slot * ctypes.sizeof(abi.KnownRange)
             choices = (known + abi.KnownRange.choices.offset).load("u64")
             fits &= first - (known + abi.KnownRange.first.offset).load("u64") < choices
             if address.form and address.form.widened and address.narrow is not None:
@@ -226,20 +237,20 @@ class Access:
                 fits &= lowest <= affine.ones(32) - (max(offsets) - min(offsets))
             return fits, first.cast("inttoptr", "ptr")
         window = self.space.name.lower()
-        size = first.like(WARP * step.function.tables.layout.local)
-        size = step.field("shared_size", "u32") if self.space is Space.SHARED else size
-        start, end = self.watch.shared_part
+        size = first.like(WARP * insn.function.tables.layout.local)
+        size = insn.field("shared_size", "u32") if self.space is Space.SHARED else size
+        start, end = self.instrumentation.shared_part
         fits &= (first >= start) & (first.to("u64") + self._span <= size.min(end).to("u64"))
-        return fits, step.field(window) + first.to("u64")
+        return fits, insn.field(window) + first.to("u64")
 
     def _call(self, function: str, result: str, *more: int) -> Value:
-        step, address, ir = self._step, self._address, self._ir
+        insn, address, ir = self._step, self._address, self._ir
         if not self._offsets:
-            step.scratch("addresses").store(address.value.to("u64").spread())
+            insn.scratch("addresses").store(address.value.to("u64").splat())
         first = address.value.to("u64") if self._offsets else ir.constant("u64", 0)
         narrow = 0 if address.narrow is None else address.narrow
         return ir.call(
-            function, result, step.warp, self._describe(), first, narrow, self._mask, *more
+            function, result, insn.warp, self._describe(), first, narrow, self._mask, *more
         )
 
     def _describe(self) -> Value:
@@ -261,6 +272,6 @@ class Access:
             ("i8", wrapping.value),
             ("i8", int(self._is_regular)),
             ("i8", int(self._is_contiguous)),
-            *self.watch.fields(self._offsets),
+            *self.instrumentation.fields(self._offsets),
         )
         return Value(self._ir, tables.constant(fields), "ptr")

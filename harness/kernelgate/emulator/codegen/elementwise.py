@@ -11,9 +11,9 @@ from kernelgate.emulator.codegen.formats import (
     widen,
     with_payload,
 )
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.packing import pack, unpack
-from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Operand
 
 HALVES = ("f16", "f16x2", "bf16", "bf16x2")
@@ -26,17 +26,17 @@ def split_type(type_: str) -> tuple[str, int]:
     return name, int(count or 1)
 
 
-def elements(step: Step, which: int | Operand, type_: str, ftz: bool = False) -> list[Value]:
+def elements(insn: InsnContext, which: int | Operand, type_: str, ftz: bool = False) -> list[Value]:
     """Each as an f32, or as the f64 that it is."""
     name, count = split_type(type_)
     bits = FORMATS[name].bits
-    word = step.get(which, type_ if type_ in ("f32", "f64") else f"b{bits * count}")
+    word = insn.get(which, type_ if type_ in ("f32", "f64") else f"b{bits * count}")
     wide = [widen(part, name) for part in (unpack(word, f"u{bits}") if count > 1 else [word])]
     return [flush(value, name) for value in wide] if ftz else wide
 
 
 def map_floats(
-    step: Step,
+    insn: InsnContext,
     type_: str,
     compute: Callable[..., Value],
     input_types: Sequence[str],
@@ -44,8 +44,8 @@ def map_floats(
 ) -> None:
     """`compute` gives each element of the result, which `mode` rounds if the type is a half."""
     name = split_type(type_)[0]
-    ftz, sat, relu = (bool(step.take(each)) for each in ("ftz", "sat", "relu"))
-    inputs = [elements(step, at + 1, each, ftz) for at, each in enumerate(input_types)]
+    ftz, sat, relu = (bool(insn.take(each)) for each in ("ftz", "sat", "relu"))
+    inputs = [elements(insn, at + 1, each, ftz) for at, each in enumerate(input_types)]
     results = []
     for given in zip(*inputs, strict=True):
         value = compute(*given)
@@ -55,12 +55,12 @@ def map_floats(
             results.append(flush_bits(bits, name, narrow(value * 2, name, mode)) if ftz else bits)
             continue
         value = flush(value) if ftz else value
-        if step.shows_nans() and name == "f32":
+        if insn.shows_nans() and name == "f32":
             value = canonical(value)
-        elif step.shows_nans() and "approx" not in step.instruction.modifiers:
-            value = with_payload(value, given if step.opcode == "div" else [*given[1:], given[0]])
+        elif insn.shows_nans() and "approx" not in insn.instruction.modifiers:
+            value = with_payload(value, given if insn.opcode == "div" else [*given[1:], given[0]])
         results.append(value)
-    step.set(pack(results))
+    insn.set(pack(results))
 
 
 def rectify(value: Value) -> Value:

@@ -7,18 +7,18 @@ from collections.abc import Iterable, Sequence
 from kernelgate.emulator.analysis.divergence import Divergence, next_blocks
 from kernelgate.emulator.analysis.flow import EXIT, BasicBlock, basic_blocks
 from kernelgate.emulator.analysis.nans import bare_nans
-from kernelgate.emulator.analysis.opcodes import form_of, outputs_of
+from kernelgate.emulator.analysis.opcodes import op_info_of, outputs_of
 from kernelgate.emulator.codegen import abi
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Emitter, Slot, Value
 from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.codegen.registers import RegisterFile, Symbols
 from kernelgate.emulator.codegen.specials import Tiling
-from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Instruction
 from kernelgate.emulator.sanitizer.instrument.branches import SEES_OTHER_THREADS, Branches
 from kernelgate.emulator.sanitizer.instrument.joins import Joins
 from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
-from kernelgate.emulator.sanitizer.instrument.propagation import spread
+from kernelgate.emulator.sanitizer.instrument.propagation import propagate
 from kernelgate.emulator.sanitizer.instrument.taints import Taints
 
 
@@ -73,10 +73,10 @@ class FunctionWriter:
         self._note_covered(block)
         self._joins.enter(block, self.mask)
         for instruction in block.instructions:
-            step = Step(instruction, self, self._divergence.results[instruction])
-            form_of(instruction).translate(step)
-            spread(step)
-            step.finish()
+            insn = InsnContext(instruction, self, self._divergence.results[instruction])
+            op_info_of(instruction).translate(insn)
+            propagate(insn)
+            insn.finish()
         if block.loop:
             self._end_iteration(block.loop)
         taken = self.registers.get(block.condition).whole if block.condition else None

@@ -66,7 +66,7 @@ class Value:
     def like(self, other: Value | float) -> Value:
         return other if isinstance(other, Value) else self.ir.constant(self.kind, other)
 
-    def spread(self, lanes: int = WARP) -> Value:
+    def splat(self, lanes: int = WARP) -> Value:
         """The same value in each lane."""
         if self.lanes >= lanes:
             return self
@@ -118,7 +118,7 @@ class Value:
     def _binary(self, how: str, other: Value | float, kind: str = "") -> Value:
         other = self.like(other)
         lanes = max(self.lanes, other.lanes)
-        text = f"{how} {self.spread(lanes)}, {other.spread(lanes).text}"
+        text = f"{how} {self.splat(lanes)}, {other.splat(lanes).text}"
         return self.ir.emit(kind or self.kind, lanes, text)
 
     def _by_kind(self, floats: str, signed: str, unsigned: str) -> str:
@@ -222,7 +222,7 @@ class Value:
         yes, no = model.like(yes), model.like(no)
         lanes = max(self.lanes, yes.lanes, no.lanes)
         return self.ir.emit(
-            model.kind, lanes, f"select {self}, {yes.spread(lanes)}, {no.spread(lanes)}"
+            model.kind, lanes, f"select {self}, {yes.splat(lanes)}, {no.splat(lanes)}"
         )
 
     def intrinsic(self, name: str, *others: Value | float, flag: bool = False) -> Value:
@@ -230,7 +230,7 @@ class Value:
         given = [self, *map(self.like, others)]
         lanes = max(each.lanes for each in given)
         suffix = ("" if lanes == 1 else f"v{lanes}") + ("f" if self.kind[0] == "f" else "i")
-        arguments = [each.spread(lanes) for each in given]
+        arguments = [each.splat(lanes) for each in given]
         arguments += [self.ir.constant("u1", 0)] if flag else []
         return self.ir.call(f"llvm.{name}.{suffix}{self.bits}", self.kind, *arguments, lanes=lanes)
 
@@ -280,7 +280,7 @@ class Slot:
     def set(self, value: Value | int) -> None:
         if not isinstance(value, Value):
             value = self._ir.constant(self._kind, value)
-        self._ir.line(f"store {value.spread(self.lanes)}, ptr {self._name}")
+        self._ir.line(f"store {value.splat(self.lanes)}, ptr {self._name}")
 
 
 class Emitter:

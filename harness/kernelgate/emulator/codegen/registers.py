@@ -20,7 +20,7 @@ RANKS = 15 * abi.RANK_STRIDE
 
 
 @dataclass(frozen=True)
-class Held:
+class RegisterValue:
     """Where `form` is known, `value` is lane 0's. `narrow` goes with `form.widened`."""
 
     form: Affine | None
@@ -41,16 +41,16 @@ class Held:
         each = first + ir.vector("u32", form.widened.offsets)
         return each.to("u64") * form.widened.scale + (value - first.to("u64") * form.widened.scale)
 
-    def plus(self, number: int) -> Held:
+    def plus(self, number: int) -> RegisterValue:
         if not number:
             return self
         form = affine.add(self.form, affine.constant(self.value.bits, number))
-        return Held(form, self.value + number, self.narrow)
+        return RegisterValue(form, self.value + number, self.narrow)
 
-    def truncated(self, bits: int) -> Held:
+    def truncated(self, bits: int) -> RegisterValue:
         if self.value.bits == bits:
             return self
-        return Held(affine.resize(self.form, bits), self.value.to(f"u{bits}"))
+        return RegisterValue(affine.resize(self.form, bits), self.value.to(f"u{bits}"))
 
 
 class Symbols:
@@ -84,13 +84,13 @@ class Symbols:
         unknown = 0 if self.in_kernel else affine.ones(31) & -layout.frame_alignment
         return affine.affine(64, unknown, (start + lane * layout.local for lane in range(WARP)))
 
-    def value(self, named: Named, warp: Value, frame: Value) -> Held:
+    def value(self, named: Named, warp: Value, frame: Value) -> RegisterValue:
         name, form, layout = named.name, self.form(named), self._layout
         variable = self.variable(name)
         if name.startswith("%") and not variable:
-            return Held(form, special_value(name, self._tiling, warp))
+            return RegisterValue(form, special_value(name, self._tiling, warp))
         if form and not form.unknown:
-            return Held(form, warp.ir.constant("u64", form.lanes[0]))
+            return RegisterValue(form, warp.ir.constant("u64", form.lanes[0]))
         if variable and variable.space == "shared":
             rank = (warp + abi.Warp.rank_offset.offset).load("u32")
             start = rank.to("u64") + layout.shared_offset(variable)
@@ -105,7 +105,7 @@ class Symbols:
             start = warp.ir.constant("u64", layout.module.number_of(name))
         else:
             raise BadPtxError("this name is not declared", name)
-        return Held(form, start + named.offset)
+        return RegisterValue(form, start + named.offset)
 
 
 class RegisterFile:
@@ -114,7 +114,7 @@ class RegisterFile:
     def __init__(self, ir: Emitter, divergence: Divergence) -> None:
         self._forms = divergence.registers
         self._slots: dict[str, tuple[Slot, Slot | None]] = {}
-        self._held: dict[str, Held] = {}
+        self._held: dict[str, RegisterValue] = {}
         for name, form in self._forms.items():
             slot = Slot(ir, f"u{divergence.widths[name]}", 1 if form else WARP)
             self._slots[name] = slot, Slot(ir, "u32") if form and form.widened else None
@@ -122,16 +122,18 @@ class RegisterFile:
             for slot in filter(None, self._slots[name]):
                 slot.set(0)
 
-    def get(self, register: Register) -> Held:
+    def get(self, register: Register) -> RegisterValue:
         if register.name not in self._held:
             if register.name not in self._slots:
                 raise BadPtxError("this register is read by what should write it", register.name)
             slot, narrow = self._slots[register.name]
             form = self._forms[register.name]
-            self._held[register.name] = Held(form, slot.get(), narrow.get() if narrow else None)
+            self._held[register.name] = RegisterValue(
+                form, slot.get(), narrow.get() if narrow else None
+            )
         return self._held[register.name]
 
-    def set(self, register: Register, held: Held) -> None:
+    def set(self, register: Register, held: RegisterValue) -> None:
         self._held[register.name] = held
 
     def keep(self, facts: BlockFacts, mask: Value) -> None:

@@ -15,8 +15,8 @@ PUBLIC_HEADER = FOLDER / "emulator.h"
 COMPILE_FLAGS = (*STRICT_C, "-O3", "-fno-strict-aliasing", "-fvisibility=hidden")
 
 
-class GridEnding(IntEnum):
-    """An Ending of `emulator.h`."""
+class ExitReason(IntEnum):
+    """An ExitReason of `emulator.h`."""
 
     DONE = 0
     TOO_LARGE = 1
@@ -44,6 +44,6 @@ def runtime_library() -> Path:
 
 @functools.cache
 def _assertions() -> str:
-    claims = [*abi.assertions(), *(f"ENDING_{each.name} == {each.value}" for each in GridEnding)]
+    claims = [*abi.assertions(), *(f"EXIT_{each.name} == {each.value}" for each in ExitReason)]
     lines = (f'_Static_assert({each}, "Python has another number.");' for each in claims)
     return "\n".join(['#include "warp.h"', *lines, ""])

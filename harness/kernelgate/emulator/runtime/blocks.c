@@ -65,7 +65,7 @@ static bool take_next(Worker *worker, Block *block) {
   EACH_LANE(barrier, block->barriers_in_use) block->barriers[barrier] = (Barrier){0};
   block->barriers_in_use = block->started = worker->fruitless_polls = 0;
   block->unfinished = run->warps;
-  if (run->is_watched) begin_block(worker, block);
+  if (run->is_sanitized) begin_block(worker, block);
   return true;
 }
 
@@ -105,14 +105,14 @@ static bool prepare(Worker *worker, Block *block, Cluster *cluster, uint32_t ran
         .block = block,
     };
   }
-  return !run->is_watched || watch_block(run, block);
+  return !run->is_sanitized || prepare_block(run, block);
 }
 
 static bool admit_block(Worker *worker, Cluster *cluster, uint32_t rank) {
   Block *block = worker->free_blocks ? worker->free_blocks : calloc(1, sizeof *block);
   if (block && !worker->free_blocks) worker->free_blocks = block;
   if (!block || !prepare(worker, block, cluster, rank))
-    return stop(worker->run, ENDING_NO_MEMORY), false;
+    return stop(worker->run, EXIT_NO_MEMORY), false;
   if (!take_next(worker, block)) return false;
   worker->free_blocks = block->next;
   block->next = worker->resident;
@@ -144,7 +144,7 @@ static bool admit(Worker *worker) {
   Run *run = worker->run;
   if (!run->grid->program->uses_clusters) return admit_block(worker, NULL, 0);
   Cluster *cluster = new_cluster(worker);
-  if (!cluster) return stop(run, ENDING_NO_MEMORY), false;
+  if (!cluster) return stop(run, EXIT_NO_MEMORY), false;
   while (cluster->resident < run->cluster_size && admit_block(worker, cluster, cluster->resident))
     continue;
   if (!cluster->resident) return free_cluster(worker, cluster), false;
@@ -167,7 +167,7 @@ static Warp *start_warp(const Run *run, Block *block) {
   return warp;
 }
 
-/* A fragment that ends its warp goes on with the next, so warps that never wait share one stack. */
+/* A split that ends its warp goes on with the next, so warps that never wait share one stack. */
 static void run_warps(Worker *worker) {
   const Run *run = worker->run;
   void (*entry)(Warp *, uint32_t, uint32_t) = run->grid->program->entry;
@@ -176,12 +176,12 @@ static void run_warps(Worker *worker) {
   for (;;) {
     warp->fuel -= run->warp_cost;
     entry(warp, warp->mine, 0);
-    Fragment *self = worker->current;
+    WarpSplit *self = worker->current;
     if (self->next != self) break;
     if (!--block->unfinished) {
       if (block->tensor_units) check_tensor_memory_is_free(warp);
       if (block->cluster) block->cluster->running--;
-      if (block->cluster && run->is_watched) check_last_visitor(block);
+      if (block->cluster && run->is_sanitized) check_last_remote_access(block);
       worker->finished++;
       if (warp->fuel < 0) account(worker, &warp->fuel), call_helpers(worker->run);
       if (run->stopped || block->cluster || !take_next(worker, block)) break;
@@ -197,36 +197,38 @@ static void run_warps(Worker *worker) {
   suspend(worker);
 }
 
-static Fragment *next_to_run(Warp *warp) {
-  Fragment *fragment = warp->turn;
-  if (!fragment) return NULL;
+static WarpSplit *next_to_run(Warp *warp) {
+  WarpSplit *split = warp->turn;
+  if (!split) return NULL;
   do {
-    fragment = fragment->next;
-    if (can_go_on(fragment)) return fragment;
-  } while (fragment != warp->turn);
+    split = split->next;
+    if (can_go_on(split)) return split;
+  } while (split != warp->turn);
   return NULL;
 }
 
 static void report_deadlock(const Block *block) {
-  const Fragment *chosen = NULL;
+  const WarpSplit *chosen = NULL;
   for (uint32_t index = 0; index < block->started; index++) {
-    const Fragment *first = block->warps[index].turn, *each = first;
+    const WarpSplit *first = block->warps[index].turn, *each = first;
     for (bool more = first; more; more = (each = each->next) != first) {
-      if (!chosen || (each->waiting == AT_MEETING && chosen->waiting != AT_MEETING)) chosen = each;
+      if (!chosen || (each->waiting == AT_COLLECTIVE && chosen->waiting != AT_COLLECTIVE))
+        chosen = each;
     }
   }
-  char deed[200];
-  if (chosen->waiting == AT_MEETING) {
-    snprintf(deed, sizeof deed, "waits for the lanes 0x%08x of its warp, which never all come",
+  char description[200];
+  if (chosen->waiting == AT_COLLECTIVE) {
+    snprintf(description, sizeof description,
+             "waits for the lanes 0x%08x of its warp, which never all come",
              chosen->named & chosen->warp->alive & ~chosen->lanes);
   } else if (chosen->waiting != AT_BARRIER) {
-    snprintf(deed, sizeof deed, "waits for the rest of its %s, which never all come",
+    snprintf(description, sizeof description, "waits for the rest of its %s, which never all come",
              chosen->waiting == AT_CLUSTER ? "cluster" : "warpgroup");
   } else {
-    snprintf(deed, sizeof deed, "waits at barrier %u, which other threads never reach",
-             chosen->place);
+    snprintf(description, sizeof description,
+             "waits at barrier %u, which other threads never reach", chosen->place);
   }
-  Fault fault = fault_of(chosen->warp, chosen->lanes, chosen->number, ENDING_DIVERGENCE, deed);
+  Fault fault = fault_of(chosen->warp, chosen->lanes, chosen->number, EXIT_DIVERGENCE, description);
   blame(chosen->warp->worker->run, &fault);
 }
 
@@ -235,17 +237,17 @@ static void run_round(Worker *worker, Block *block, int64_t *fuel) {
   Run *run = worker->run;
   bool moved = false;
   for (uint32_t turn = 0; turn < run->warps && !run->stopped; turn++) {
-    Fragment *fragment = next_to_run(&block->warps[run->turns[turn]]);
+    WarpSplit *split = next_to_run(&block->warps[run->turns[turn]]);
     if (turn == block->started) {
-      fragment = new_fragment(worker, start_warp(run, block), run_warps);
-      if (!fragment) stop(run, ENDING_NO_MEMORY);
+      split = new_split(worker, start_warp(run, block), run_warps);
+      if (!split) stop(run, EXIT_NO_MEMORY);
     }
-    if (!fragment) continue;
+    if (!split) continue;
     moved = true;
-    fragment->warp->fuel = *fuel;
-    resume(worker, fragment);
-    *fuel = fragment->warp->fuel;
-    if (run->is_watched && suspects_hang(run)) observe(worker, fragment);
+    split->warp->fuel = *fuel;
+    resume(worker, split);
+    *fuel = split->warp->fuel;
+    if (run->is_sanitized && suspects_hang(run)) observe(worker, split);
   }
   if (block->cluster && moved) block->cluster->idle_rounds = 0;
   if (run->stopped || !block->unfinished || open_barriers(block, run->warps) || moved) return;
@@ -280,7 +282,7 @@ static void schedule(Worker *worker) {
         retire(worker, link);
       }
     }
-    if (run->is_watched && suspects_hang(run)) look_for_hang(worker);
+    if (run->is_sanitized && suspects_hang(run)) look_for_hang(worker);
     uint32_t patience = run->grid->cooperative ? 1 : PATIENCE;
     if (worker->fruitless_polls > patience * worker->resident_count) admit_more(worker);
     /* It may be waiting for a worker that has no core just now. */
@@ -292,7 +294,7 @@ static void schedule(Worker *worker) {
 static void clear_up(Worker *worker) {
   while (worker->resident) {
     for (uint32_t index = 0; index < worker->run->warps; index++) {
-      drop_fragments(worker, &worker->resident->warps[index]);
+      drop_splits(worker, &worker->resident->warps[index]);
     }
     retire(worker, &worker->resident);
   }
@@ -302,7 +304,7 @@ static void clear_up(Worker *worker) {
     *link = block->next;
     free(block->owned);
     free(block->tensor_memory);
-    free_block_watch(block);
+    free_block_state(block);
   }
   trim_stacks(worker);
 }
@@ -312,16 +314,16 @@ void run_blocks(Worker *worker, Run *run) {
   worker->run = run;
   worker->next_block = worker->last_block = 0;
   worker->known = calloc(program->ranges * sizeof(KnownRange) + program->covered + 1, 1);
-  if (!worker->known || (run->is_watched && !watch_worker(worker))) {
+  if (!worker->known || (run->is_sanitized && !prepare_worker(worker))) {
     free(worker->known);
-    return (void)stop(run, ENDING_NO_MEMORY);
+    return (void)stop(run, EXIT_NO_MEMORY);
   }
   worker->covered = (uint8_t *)(worker->known + program->ranges);
   schedule(worker);
   for (uint32_t at = 0; run->grid->covered && at < program->covered; at++) {
     if (worker->covered[at]) run->grid->covered[at] = 1;
   }
-  if (run->is_watched) release_worker(worker);
+  if (run->is_sanitized) release_worker(worker);
   clear_up(worker);
   free(worker->known);
 }

@@ -24,7 +24,7 @@ typedef struct {
   uint32_t uses_clusters;
 
   /* Whether it was compiled with all checks. The rest matters only then. */
-  uint32_t is_watched;
+  uint32_t is_sanitized;
   /* The logarithms of its narrowest stores, in bytes. */
   uint32_t global_grain, shared_grain;
   uint32_t reads_clock;
@@ -73,8 +73,8 @@ typedef struct {
   /* A bitmap for the bytes that this launch reads there, or writes, or else NULL. */
   uint8_t *(*footprint)(void *context, Region storage, bool writes, uint32_t instruction);
   /* Whether anything else could write to the memory that it has reached, while it runs. */
-  bool (*has_company)(void *context);
-} Watcher;
+  bool (*has_concurrent_writer)(void *context);
+} SanitizerHooks;
 
 typedef struct {
   const Program *program;
@@ -95,33 +95,33 @@ typedef struct {
   /* In instructions of a whole warp. */
   int64_t budget;
   /* For a program that was compiled with any checks. */
-  const Watcher *watcher;
+  const SanitizerHooks *hooks;
   /* With a seed, one thread of the host runs all blocks, in the order that it stands for. */
   uint32_t is_seeded, seed;
 } Grid;
 
 typedef enum {
-  ENDING_DONE,
+  EXIT_DONE,
   /* It was refused, and has written nothing. */
-  ENDING_TOO_LARGE,
+  EXIT_TOO_LARGE,
   /* These three, like the faults after them, leave its work half done. */
-  ENDING_OVER_BUDGET,
+  EXIT_OVER_BUDGET,
   /* A descriptor or a tensor map asks for something that the emulator lacks. */
-  ENDING_LACKING,
-  ENDING_NO_MEMORY,
-  ENDING_ILLEGAL_ADDRESS,
-  ENDING_MISALIGNED_ADDRESS,
-  ENDING_TRAP,
-  ENDING_ASSERT,
-  ENDING_DIVERGENCE,
-  ENDING_HANG,
-  ENDING_LEAK,
+  EXIT_LACKING,
+  EXIT_NO_MEMORY,
+  EXIT_ILLEGAL_ADDRESS,
+  EXIT_MISALIGNED_ADDRESS,
+  EXIT_TRAP,
+  EXIT_ASSERT,
+  EXIT_DIVERGENCE,
+  EXIT_HANG,
+  EXIT_LEAK,
   /* Illegal addresses for which a GPU has other errors: of a tensor copy, and in a cluster. */
-  ENDING_BAD_BOX,
-  ENDING_OUTSIDE_CLUSTER,
-  ENDING_RACE,
-  ENDING_UNWRITTEN,
-} Ending;
+  EXIT_BAD_BOX,
+  EXIT_OUTSIDE_CLUSTER,
+  EXIT_RACE,
+  EXIT_UNWRITTEN,
+} ExitReason;
 
 typedef struct {
   uint32_t instruction, block[3], thread[3];
@@ -139,16 +139,16 @@ typedef struct Fault {
   Region accessed, storage;
   /* What the actor did. If it has accessed anything, "{access}" in here stands for that, "{other}"
      for the other thread, and "{there}" for that one's line. */
-  char deed[480];
+  char description[480];
 } Fault;
 
-enum { MOST_FINDINGS = 8, FIRST_VARIABLE = 1 << 20 };
+enum { MAX_FINDINGS = 8, FIRST_VARIABLE = 1 << 20 };
 
 typedef struct {
-  uint32_t ending, finding_count;
+  uint32_t exit_reason, finding_count;
   int64_t spent;
   /* The one that has ended it, and those that it went on from, as it would on a GPU. */
-  Fault fault, findings[MOST_FINDINGS];
+  Fault fault, findings[MAX_FINDINGS];
 } GridResult;
 
 typedef void RunGrid(const Grid *grid, GridResult *result);

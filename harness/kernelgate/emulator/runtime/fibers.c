@@ -64,94 +64,94 @@ void trim_stacks(Worker *worker) {
   }
 }
 
-static Fragment *take_fragment(Worker *worker, Warp *warp, Stack *stack, uint32_t lanes) {
-  Fragment *fragment = worker->free_fragments;
-  if (fragment) worker->free_fragments = fragment->next;
-  if (!fragment && !(fragment = malloc(sizeof *fragment))) return NULL;
-  memset(fragment, 0, offsetof(Fragment, values));
-  fragment->warp = warp;
-  fragment->stack = stack;
-  fragment->lanes = lanes;
-  return fragment;
+static WarpSplit *take_split(Worker *worker, Warp *warp, Stack *stack, uint32_t lanes) {
+  WarpSplit *split = worker->free_splits;
+  if (split) worker->free_splits = split->next;
+  if (!split && !(split = malloc(sizeof *split))) return NULL;
+  memset(split, 0, offsetof(WarpSplit, values));
+  split->warp = warp;
+  split->stack = stack;
+  split->lanes = lanes;
+  return split;
 }
 
-Fragment *new_fragment(Worker *worker, Warp *warp, void (*body)(Worker *)) {
+WarpSplit *new_split(Worker *worker, Warp *warp, void (*body)(Worker *)) {
   Stack *stack = take_stack(worker);
-  Fragment *fragment = stack ? take_fragment(worker, warp, stack, warp->mine) : NULL;
-  if (!fragment) return NULL;
+  WarpSplit *split = stack ? take_split(worker, warp, stack, warp->mine) : NULL;
+  if (!split) return NULL;
   void (**words)(Worker *) = (void (**)(Worker *))stack->top - SAVED_WORDS;
   memset(words, 0, SAVED_WORDS * sizeof *words);
   words[RETURN_WORD] = body;
-  fragment->pointer = (char *)words;
-  return warp->turn = stack->owner = fragment->next = fragment;
+  split->pointer = (char *)words;
+  return warp->turn = stack->owner = split->next = split;
 }
 
-static void remove_fragment(Worker *worker, Fragment *fragment) {
-  Fragment *before = fragment;
-  Stack *stack = fragment->stack;
-  while (before->next != fragment) before = before->next;
-  before->next = fragment->next;
-  fragment->warp->turn = before == fragment ? NULL : before;
-  if (stack->owner == fragment) stack->owner = NULL;
-  if (before == fragment) {
+static void remove_split(Worker *worker, WarpSplit *split) {
+  WarpSplit *before = split;
+  Stack *stack = split->stack;
+  while (before->next != split) before = before->next;
+  before->next = split->next;
+  split->warp->turn = before == split ? NULL : before;
+  if (stack->owner == split) stack->owner = NULL;
+  if (before == split) {
     stack->next_free = worker->free_stacks;
     worker->free_stacks = stack;
   }
-  if (fragment->saved) free(fragment->saved);
-  fragment->next = worker->free_fragments;
-  worker->free_fragments = fragment;
+  if (split->saved) free(split->saved);
+  split->next = worker->free_splits;
+  worker->free_splits = split;
 }
 
-void drop_fragments(Worker *worker, Warp *warp) {
-  while (warp->turn) remove_fragment(worker, warp->turn);
+void drop_splits(Worker *worker, Warp *warp) {
+  while (warp->turn) remove_split(worker, warp->turn);
 }
 
-static bool save_frames(Fragment *fragment) {
-  size_t size = fragment->stack->top - fragment->pointer;
-  char *saved = realloc(fragment->saved, size);
-  if (saved) fragment->saved = memcpy(saved, fragment->pointer, size);
+static bool save_frames(WarpSplit *split) {
+  size_t size = split->stack->top - split->pointer;
+  char *saved = realloc(split->saved, size);
+  if (saved) split->saved = memcpy(saved, split->pointer, size);
   return saved;
 }
 
-/* Frames point into their stack, so a fragment can only ever run at the same addresses. */
-static bool take_over_stack(Fragment *fragment) {
-  Stack *stack = fragment->stack;
-  if (stack->owner == fragment) return true;
+/* Frames point into their stack, so a split can only ever run at the same addresses. */
+static bool take_over_stack(WarpSplit *split) {
+  Stack *stack = split->stack;
+  if (stack->owner == split) return true;
   if (stack->owner && !save_frames(stack->owner)) return false;
-  memcpy(fragment->pointer, fragment->saved, stack->top - fragment->pointer);
-  stack->owner = fragment;
+  memcpy(split->pointer, split->saved, stack->top - split->pointer);
+  stack->owner = split;
   return true;
 }
 
-static bool copy_with_other_lanes(Worker *worker, Fragment *fragment) {
-  uint32_t others = fragment->lanes & ~worker->parting;
-  Fragment *copy = take_fragment(worker, fragment->warp, fragment->stack, others);
+static bool copy_with_other_lanes(Worker *worker, WarpSplit *split) {
+  uint32_t others = split->lanes & ~worker->parting;
+  WarpSplit *copy = take_split(worker, split->warp, split->stack, others);
   if (!copy) return false;
-  fragment->lanes = worker->parting;
-  copy->pointer = fragment->pointer;
-  copy->next = fragment->next;
-  fragment->next = copy;
+  split->lanes = worker->parting;
+  copy->pointer = split->pointer;
+  copy->next = split->next;
+  split->next = copy;
   return save_frames(copy);
 }
 
-void resume(Worker *worker, Fragment *fragment) {
-  bool able = take_over_stack(fragment);
-  worker->current = fragment->warp->turn = fragment;
+void resume(Worker *worker, WarpSplit *split) {
+  bool able = take_over_stack(split);
+  worker->current = split->warp->turn = split;
   while (able) {
-    fragment->warp->mine = fragment->lanes;
+    split->warp->mine = split->lanes;
     worker->parting = worker->ended = 0;
-    switch_stacks(worker, &worker->pointer, fragment->pointer);
-    fragment->lanes = fragment->warp->mine;
-    if (worker->ended) remove_fragment(worker, fragment);
+    switch_stacks(worker, &worker->pointer, split->pointer);
+    split->lanes = split->warp->mine;
+    if (worker->ended) remove_split(worker, split);
     if (!worker->parting) return;
-    able = copy_with_other_lanes(worker, fragment);
+    able = copy_with_other_lanes(worker, split);
   }
-  stop(worker->run, ENDING_NO_MEMORY);
+  stop(worker->run, EXIT_NO_MEMORY);
 }
 
 void suspend(Worker *worker) { switch_stacks(worker, &worker->current->pointer, worker->pointer); }
 
-bool part(Warp *warp, uint32_t lanes) {
+bool diverge(Warp *warp, uint32_t lanes) {
   if (warp->mine == lanes) return false;
   warp->worker->parting = lanes;
   suspend(warp->worker);
@@ -162,10 +162,10 @@ EXPORTED void kg_enter(Warp *warp, uint32_t mask, uint32_t frame_end, uint32_t n
   char *lowest = warp->worker->current->stack->bottom + GUARD_BYTES + CALL_BYTES;
   if (frame_end > warp->worker->run->grid->program->local ||
       (char *)__builtin_frame_address(0) < lowest) {
-    fail(warp, mask, number, ENDING_ILLEGAL_ADDRESS, "overflows its stack");
+    fail(warp, mask, number, EXIT_ILLEGAL_ADDRESS, "overflows its stack");
   }
 }
 
 EXPORTED void kg_call_unknown(Warp *warp, uint32_t mask, uint32_t number) {
-  fail(warp, mask, number, ENDING_ILLEGAL_ADDRESS, "calls an address that is no such function's");
+  fail(warp, mask, number, EXIT_ILLEGAL_ADDRESS, "calls an address that is no such function's");
 }

@@ -81,7 +81,7 @@ EXPORTED void kg_free(Warp *warp, uint32_t mask, uint32_t frame, uint32_t number
     bool known = !address || release(address);
     pthread_mutex_unlock(&lock);
     if (known) continue;
-    fail(warp, 1u << lane, number, ENDING_ILLEGAL_ADDRESS,
+    fail(warp, 1u << lane, number, EXIT_ILLEGAL_ADDRESS,
          "frees 0x%" PRIx64 ", which malloc did not give or which is free already", address);
   }
 }

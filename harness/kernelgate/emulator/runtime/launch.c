@@ -9,18 +9,18 @@
 
 enum {
   /* Instructions between two looks at the budget. */
-  TANK = 1 << 16,
+  FUEL_PER_REFILL = 1 << 16,
   /* A kernel with more instructions than this is mostly branches that a warp does not take. */
-  DEAREST_WARP = 1000,
+  MAX_WARP_COST = 1000,
   RESERVED_SHARED = 1024,
   WARPS_PER_SM = 64,
 };
 
 static pthread_mutex_t one_launch = PTHREAD_MUTEX_INITIALIZER;
 
-bool stop(Run *run, Ending ending) {
+bool stop(Run *run, ExitReason exit_reason) {
   if (atomic_exchange(&run->stopped, true)) return false;
-  run->result->ending = ending;
+  run->result->exit_reason = exit_reason;
   return true;
 }
 
@@ -33,11 +33,12 @@ Actor actor_of(const Run *run, uint64_t block, uint32_t thread, uint32_t number)
   return actor;
 }
 
-Fault fault_of(const Warp *warp, uint32_t mask, uint32_t number, Ending kind, const char *deed) {
+Fault fault_of(const Warp *warp, uint32_t mask, uint32_t number, ExitReason kind,
+               const char *description) {
   uint32_t thread = warp->index * WARP + __builtin_ctz(mask);
   Fault fault = {.kind = kind, .parameter = -1};
   fault.other = fault.actor = actor_of(warp->worker->run, warp->block->number, thread, number);
-  snprintf(fault.deed, sizeof fault.deed, "%s", deed);
+  snprintf(fault.description, sizeof fault.description, "%s", description);
   return fault;
 }
 
@@ -45,8 +46,8 @@ void blame(Run *run, const Fault *fault) {
   if (stop(run, fault->kind)) run->result->fault = *fault;
 }
 
-void give_up(Warp *warp, Ending ending) {
-  stop(warp->worker->run, ending);
+void give_up(Warp *warp, ExitReason exit_reason) {
+  stop(warp->worker->run, exit_reason);
   for (;;) suspend(warp->worker);
 }
 
@@ -55,11 +56,12 @@ void die_of(Warp *warp, const Fault *fault) {
   for (;;) suspend(warp->worker);
 }
 
-void fail(Warp *warp, uint32_t mask, uint32_t number, Ending ending, const char *format, ...) {
-  Fault fault = fault_of(warp, mask, number, ending, "");
+void fail(Warp *warp, uint32_t mask, uint32_t number, ExitReason exit_reason, const char *format,
+          ...) {
+  Fault fault = fault_of(warp, mask, number, exit_reason, "");
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(fault.deed, sizeof fault.deed, format, arguments);
+  vsnprintf(fault.description, sizeof fault.description, format, arguments);
   va_end(arguments);
   die_of(warp, &fault);
 }
@@ -69,12 +71,12 @@ void account(Worker *worker, int64_t *fuel) {
   Run *run = worker->run;
   int64_t budget = run->grid->budget, spent = run->spent += worker->fuel - *fuel;
   uint64_t finished = run->finished += worker->finished;
-  if (run->is_watched) note_spent(worker, worker->fuel - *fuel);
+  if (run->is_sanitized) note_spent(worker, worker->fuel - *fuel);
   worker->finished = 0;
-  worker->fuel = *fuel = TANK;
+  worker->fuel = *fuel = FUEL_PER_REFILL;
   bool foreseen = spent > budget / 32 && finished >= 16 * worker_count() &&
                   (double)spent / finished * run->blocks > 2.0 * budget;
-  if (finished < run->blocks && (spent > budget || foreseen)) stop(run, ENDING_OVER_BUDGET);
+  if (finished < run->blocks && (spent > budget || foreseen)) stop(run, EXIT_OVER_BUDGET);
 }
 
 EXPORTED void kg_refuel(Warp *warp, uint32_t mask, uint32_t number) {
@@ -87,7 +89,7 @@ EXPORTED void kg_refuel(Warp *warp, uint32_t mask, uint32_t number) {
 }
 
 EXPORTED void kg_trap(Warp *warp, uint32_t mask, uint32_t number) {
-  fail(warp, mask, number, ENDING_TRAP, "traps");
+  fail(warp, mask, number, EXIT_TRAP, "traps");
 }
 
 EXPORTED uint64_t kg_nanoseconds(void) {
@@ -133,7 +135,7 @@ static void run_within_budget(Run *run) {
   const Grid *grid = run->grid;
   /* Blocks that wait for earlier ones must start in their order. */
   uint64_t share = run->blocks / (worker_count() * 16) + 1,
-           most = TANK / run->warps / run->warp_cost;
+           most = FUEL_PER_REFILL / run->warps / run->warp_cost;
   run->blocks_per_claim = grid->program->polls ? 1 : share < most ? share : most;
   if (grid->program->uses_clusters) run->blocks_per_claim = run->cluster_size;
   run->tid = thread_ids(grid->block);
@@ -141,9 +143,9 @@ static void run_within_budget(Run *run) {
   for (uint32_t turn = 0; turn < run->warps; turn++) {
     run->turns[turn] = shuffled(turn, run->warps, grid->seed);
   }
-  if (grid->watcher && !begin_watch(run)) return (void)stop(run, ENDING_NO_MEMORY);
+  if (grid->hooks && !begin_sanitizer(run)) return (void)stop(run, EXIT_NO_MEMORY);
   work_on(run);
-  if (run->watch) end_watch(run);
+  if (run->sanitizer) end_sanitizer(run);
   collect_heap();
   run->result->spent = run->spent;
 }
@@ -157,14 +159,15 @@ EXPORTED void kg_run(const Grid *grid, GridResult *result) {
       .threads = threads,
       .warps = (threads + WARP - 1) / WARP,
       .shared_size = program->dynamic_shared + grid->dynamic_shared,
-      .warp_cost = program->instructions < DEAREST_WARP ? program->instructions + 1 : DEAREST_WARP,
+      .warp_cost =
+          program->instructions < MAX_WARP_COST ? program->instructions + 1 : MAX_WARP_COST,
       .blocks = (uint64_t)grid->grid[0] * grid->grid[1] * grid->grid[2],
   };
   uint32_t cluster_size = grid->cluster[0] * grid->cluster[1] * grid->cluster[2];
   run.cluster_size = program->uses_clusters && cluster_size ? cluster_size : 1;
   memset(result, 0, offsetof(GridResult, fault));
   if ((double)run.blocks * run.warps * run.warp_cost > grid->budget) {
-    result->ending = ENDING_TOO_LARGE;
+    result->exit_reason = EXIT_TOO_LARGE;
     return;
   }
   /* The caller may have asked for subnormals to be flushed. */

@@ -41,7 +41,7 @@ static _Noreturn void refuse(Warp *warp, uint32_t lane, const Access *access, ui
     snprintf(where, sizeof where, "across the end of its allocation");
   }
   fail(warp, 1u << lane, access->number,
-       misaligned ? ENDING_MISALIGNED_ADDRESS : ENDING_ILLEGAL_ADDRESS,
+       misaligned ? EXIT_MISALIGNED_ADDRESS : EXIT_ILLEGAL_ADDRESS,
        "%s %u bytes of %s memory at 0x%" PRIx64 ", %s", writes ? "writes" : "reads", access->size,
        SPACES[access->space], address, where);
 }
@@ -79,7 +79,7 @@ static void check_each_lane(Warp *warp, const Access *access, uint32_t mask, boo
     bool is_global = access->space == SPACE_GLOBAL;
     region = is_global ? region_of(warp, address, writes)
                        : (Region){0, window(warp, access->space).size};
-    if (warp->worker->run->watch) region = check_bounds(warp, lane, access, region, writes);
+    if (warp->worker->run->sanitizer) region = check_bounds(warp, lane, access, region, writes);
     if (!holds(region, address, access->size)) refuse(warp, lane, access, address, region, writes);
     uint64_t choices = region.size < span ? 0 : region.size - span + 1;
     if (is_global)
@@ -158,8 +158,8 @@ INLINE const void *load_rows(ACCESS, uint8_t *restrict rows, size_t size) {
 
 INLINE void store_rows(ACCESS, char *start, const uint8_t *restrict rows, size_t size) {
   __asm__ volatile("" ::: "memory");
-  if (access->is_watched) {
-    store_watched(PASSED, start, rows);
+  if (access->is_sanitized) {
+    store_sanitized(PASSED, start, rows);
   } else if (start) {
     EACH_LANE(lane, mask) {
       memcpy(start + access->offsets[lane] * access->scale, rows + lane * size, size);
@@ -183,7 +183,7 @@ INLINE void store_rows(ACCESS, char *start, const uint8_t *restrict rows, size_t
   }                                                                                        \
   EXPORTED void kg_store_##SIZE##x##COUNT(ACCESS) {                                        \
     char *start = whole_warp(warp, access, first, narrow);                                 \
-    bool direct = start && access->contiguous && !~mask && !access->is_watched;            \
+    bool direct = start && access->contiguous && !~mask && !access->is_sanitized;          \
     const uint##BITS##_t *data = (void *)warp->scratch->data;                              \
     uint##BITS##_t *rows = direct ? (void *)start : warp->scratch->rows;                   \
     if (COUNT == 1 && !direct) return store_rows(PASSED, start, (const void *)data, SIZE); \
@@ -220,8 +220,8 @@ EXPORTED void kg_fetch_rows(ACCESS) {
       scratch->rows[lane * size + at] = *(const uint8_t *)byte;
     }
   }
-  bool is_clean = !whole || !access->is_watched ||
-                  kg_watch_load(warp, access, first, narrow, whole) != &scratch->taints;
+  bool is_clean = !whole || !access->is_sanitized ||
+                  kg_sanitize_load(warp, access, first, narrow, whole) != &scratch->taints;
   if (is_clean) scratch->taints = NO_TAINTS;
   const uint64_t *addresses = whole ? resolve(warp, access, first, narrow, whole, false) : NULL;
   EACH_LANE(lane, whole) {

@@ -7,7 +7,7 @@
 
 #include "workers.h"
 
-enum { MOST_WORKERS = 256, WORTH_WAKING = 1 << 15 };
+enum { MAX_WORKERS = 256, WORTH_WAKING = 1 << 15 };
 
 static struct Pool {
   pthread_mutex_t lock;
@@ -24,7 +24,7 @@ unsigned worker_count(void) {
   cpu_set_t allowed;
   if (count) return count;
   count = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-  return count = count < MOST_WORKERS ? count : MOST_WORKERS;
+  return count = count < MAX_WORKERS ? count : MAX_WORKERS;
 }
 
 static void *help(void *unused) {
@@ -50,7 +50,7 @@ static void forget_helpers(void) {
                        .idle = PTHREAD_COND_INITIALIZER};
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
+__attribute__((constructor)) static void register_fork_handlers(void) {
   pthread_atfork(NULL, NULL, forget_helpers);
 }
 

@@ -92,7 +92,7 @@ EXPORTED void kg_assertfail(Warp *warp, uint32_t mask, uint32_t frame, uint32_t 
   Caller caller = {.warp = warp, .lane = __builtin_ctz(mask), .number = number};
   const FrameSlot *slots = frame_of(warp, caller.lane, frame);
   char claim[LONGEST_TEXT], file[LONGEST_TEXT];
-  fail(warp, mask, number, ENDING_ASSERT, "fails the assertion `%.250s` of %s:%u",
+  fail(warp, mask, number, EXIT_ASSERT, "fails the assertion `%.250s` of %s:%u",
        read_text(&caller, slots[0].value, claim), read_text(&caller, slots[1].value, file),
        (unsigned)slots[2].value);
 }

@@ -9,25 +9,25 @@ enum {
   POLLS_BEFORE_PARTING = 2 * WARP,
 };
 
-static bool names(const Fragment *other, const Fragment *self, uint32_t present, uint32_t named) {
-  return other->waiting == AT_MEETING && other->place == self->place && other->lanes & named &&
+static bool names(const WarpSplit *other, const WarpSplit *self, uint32_t present, uint32_t named) {
+  return other->waiting == AT_COLLECTIVE && other->place == self->place && other->lanes & named &&
          other->named & present && !(other->lanes & present);
 }
 
 /* If all that it names are at such a meeting too, they exchange their values and are free. */
-static bool hold_meeting(Fragment *self) {
+static bool run_collective(WarpSplit *self) {
   uint32_t present = self->lanes, named = self->named;
   for (uint32_t before = 0; before != present;) {
     before = present;
-    for (Fragment *other = self->next; other != self; other = other->next) {
+    for (WarpSplit *other = self->next; other != self; other = other->next) {
       if (names(other, self, present, named)) present |= other->lanes, named |= other->named;
     }
   }
   if (named & self->warp->alive & ~present) return false;
-  for (Fragment *other = self->next; other != self; other = other->next) {
+  for (WarpSplit *other = self->next; other != self; other = other->next) {
     EACH_LANE(lane, other->lanes & present) self->values[lane] = other->values[lane];
   }
-  Fragment *each = self;
+  WarpSplit *each = self;
   do {
     if (!(each->lanes & present)) continue;
     if (each != self) memcpy(each->values, self->values, sizeof self->values);
@@ -38,7 +38,7 @@ static bool hold_meeting(Fragment *self) {
 }
 
 /* A `wgmma` is one operation of four warps, so none has ended before all have begun it. */
-static bool has_warpgroup_committed(const Fragment *waiter) {
+static bool has_warpgroup_committed(const WarpSplit *waiter) {
   const Warp *warp = waiter->warp;
   for (uint32_t index = warp->index & ~3; index <= (warp->index | 3); index++) {
     if (index < warp->worker->run->warps && warp->block->committed[index] < waiter->place)
@@ -47,14 +47,14 @@ static bool has_warpgroup_committed(const Fragment *waiter) {
   return true;
 }
 
-bool can_go_on(Fragment *fragment) {
-  if (fragment->waiting == AT_CLUSTER) return cluster_has_arrived(fragment);
-  if (fragment->waiting == AT_WARPGROUP) return has_warpgroup_committed(fragment);
-  return fragment->waiting == READY || (fragment->waiting == AT_MEETING && hold_meeting(fragment));
+bool can_go_on(WarpSplit *split) {
+  if (split->waiting == AT_CLUSTER) return cluster_has_arrived(split);
+  if (split->waiting == AT_WARPGROUP) return has_warpgroup_committed(split);
+  return split->waiting == READY || (split->waiting == AT_COLLECTIVE && run_collective(split));
 }
 
-Fragment *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t number) {
-  Fragment *self = warp->worker->current;
+WarpSplit *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t number) {
+  WarpSplit *self = warp->worker->current;
   self->lanes = warp->mine;
   self->waiting = waiting;
   self->place = place;
@@ -63,27 +63,27 @@ Fragment *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t numbe
 }
 
 /* Each lane's value is in the scratch memory, before and after. Returns the lanes that met. */
-EXPORTED uint32_t kg_meet(Warp *warp, uint32_t mask, uint32_t named, uint32_t meeting,
-                          uint32_t number) {
-  if (part(warp, mask)) return 0;
-  Fragment *self = begin_wait(warp, AT_MEETING, meeting, number);
+EXPORTED uint32_t kg_warp_sync(Warp *warp, uint32_t mask, uint32_t named, uint32_t collective,
+                               uint32_t number) {
+  if (diverge(warp, mask)) return 0;
+  WarpSplit *self = begin_wait(warp, AT_COLLECTIVE, collective, number);
   self->named = named;
   memcpy(self->values, warp->scratch->data, sizeof self->values);
-  if (!hold_meeting(self)) suspend(warp->worker);
+  if (!run_collective(self)) suspend(warp->worker);
   memcpy(warp->scratch->data, self->values, sizeof self->values);
-  if (warp->worker->run->is_watched) check_absent_lanes(self);
+  if (warp->worker->run->is_sanitized) check_absent_lanes(self);
   return self->answer;
 }
 
 bool converge(Warp *warp, uint32_t mask, uint32_t count, uint32_t number) {
   if (!(warp->alive & ~mask)) return true;
-  if (part(warp, mask)) return false;
+  if (diverge(warp, mask)) return false;
   uint32_t words[count][WARP];
   memcpy(words, warp->scratch->words, sizeof words);
   for (uint32_t at = 0; at < count; at++) {
     uint64_t *values = (uint64_t *)warp->scratch->data;
     for (int lane = 0; lane < WARP; lane++) values[lane] = words[at][lane];
-    kg_meet(warp, mask, ~0u, MEETING_SHUFFLE, number);
+    kg_warp_sync(warp, mask, ~0u, COLLECTIVE_SHUFFLE, number);
     for (int lane = 0; lane < WARP; lane++) words[at][lane] = values[lane];
   }
   memcpy(warp->scratch->words, words, sizeof words);
@@ -93,21 +93,21 @@ bool converge(Warp *warp, uint32_t mask, uint32_t count, uint32_t number) {
 EXPORTED void kg_commit_products(Warp *warp, uint32_t mask) {
   if (!speaks_for_warp(warp, mask)) return;
   warp->block->committed[warp->index]++;
-  if (warp->worker->run->is_watched) kg_commit_group(warp, PENDING_PRODUCT);
+  if (warp->worker->run->is_sanitized) kg_commit_group(warp, PENDING_PRODUCT);
 }
 
 EXPORTED void kg_wait_for_products(Warp *warp, uint32_t mask, uint32_t left, uint32_t number) {
   uint32_t committed = warp->block->committed[warp->index];
-  if (committed <= left || part(warp, mask)) return;
-  Fragment *self = begin_wait(warp, AT_WARPGROUP, committed - left, number);
+  if (committed <= left || diverge(warp, mask)) return;
+  WarpSplit *self = begin_wait(warp, AT_WARPGROUP, committed - left, number);
   if (!has_warpgroup_committed(self)) suspend(warp->worker);
   self->waiting = READY;
   kg_wait_group(warp, PENDING_PRODUCT, left, false);
 }
 
 /* Returns one that has waited, if any has. */
-static Fragment *release(Warp *warp, uint32_t id, uint32_t tally) {
-  Fragment *each = warp->turn, *waiter = NULL;
+static WarpSplit *release(Warp *warp, uint32_t id, uint32_t tally) {
+  WarpSplit *each = warp->turn, *waiter = NULL;
   for (bool more = each; more; more = (each = each->next) != warp->turn) {
     if (each->waiting == AT_BARRIER && each->place == id)
       each->waiting = READY, each->answer = tally, waiter = each;
@@ -128,14 +128,14 @@ static bool open_barrier(Block *block, uint32_t warps, uint32_t id) {
   }
   uint32_t needed = barrier->threads ? (barrier->threads + WARP - 1) / WARP : block->unfinished;
   if ((uint32_t)__builtin_popcount(whole) < needed) return false;
-  Fragment *waiter = NULL;
+  WarpSplit *waiter = NULL;
   uint32_t waited = 0;
   EACH_LANE(index, whole) {
-    Fragment *released = release(&block->warps[index], id, yes | (all - yes) << 16);
+    WarpSplit *released = release(&block->warps[index], id, yes | (all - yes) << 16);
     if (released) waiter = released, waited |= 1u << index;
     barrier->arrived[index] = barrier->votes[index] = 0;
   }
-  if (block->warps->worker->run->is_watched) {
+  if (block->warps->worker->run->is_sanitized) {
     order_by_barrier(block, id, waited);
     if (waiter && !barrier->threads) check_absent_threads(waiter);
   }
@@ -150,12 +150,12 @@ bool open_barriers(Block *block, uint32_t warps) {
 }
 
 /* A warp must come to an aligned barrier by one instruction. If it does not, a GPU hangs. */
-static void check_aligned(const Fragment *self) {
-  for (const Fragment *other = self->next; other != self; other = other->next) {
+static void check_aligned(const WarpSplit *self) {
+  for (const WarpSplit *other = self->next; other != self; other = other->next) {
     if (other->waiting != AT_BARRIER || other->number == self->number) continue;
-    Fault fault = fault_of(other->warp, other->lanes, other->number, ENDING_DIVERGENCE,
+    Fault fault = fault_of(other->warp, other->lanes, other->number, EXIT_DIVERGENCE,
                            "waits at a barrier, and {other} of the same warp at another");
-    fault.other = fault_of(self->warp, self->lanes, self->number, ENDING_DIVERGENCE, "").actor;
+    fault.other = fault_of(self->warp, self->lanes, self->number, EXIT_DIVERGENCE, "").actor;
     die_of(self->warp, &fault);
   }
 }
@@ -164,17 +164,17 @@ static void check_aligned(const Fragment *self) {
 EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t threads,
                              uint32_t votes, uint32_t waits, uint32_t is_aligned, uint32_t number) {
   if (id >= BARRIERS)
-    fail(warp, mask, number, ENDING_TRAP, "names barrier %u, and the last is 15", id);
-  if (waits && part(warp, mask)) return 0;
+    fail(warp, mask, number, EXIT_TRAP, "names barrier %u, and the last is 15", id);
+  if (waits && diverge(warp, mask)) return 0;
   Block *block = warp->block;
   Barrier *barrier = &block->barriers[id];
   block->barriers_in_use |= 1u << id;
   barrier->threads = threads;
   barrier->arrived[warp->index] |= mask;
   barrier->votes[warp->index] |= votes & mask;
-  Fragment *self = begin_wait(warp, waits ? AT_BARRIER : READY, id, number);
+  WarpSplit *self = begin_wait(warp, waits ? AT_BARRIER : READY, id, number);
   if (waits && is_aligned) check_aligned(self);
-  if (threads && warp->worker->run->is_watched) note_arrival(warp, id);
+  if (threads && warp->worker->run->is_sanitized) note_arrival(warp, id);
   /* One that all threads use is opened by the scheduler, after its round. */
   if (threads) open_barrier(block, warp->worker->run->warps, id);
   suspend(warp->worker);
@@ -184,10 +184,10 @@ EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t th
 /* At the end of each pass through a loop that may be waiting for another thread. */
 EXPORTED void kg_poll(Warp *warp, uint32_t mask, uint32_t number) {
   Worker *worker = warp->worker;
-  Fragment *self = worker->current;
+  WarpSplit *self = worker->current;
   self->lone_polls = mask != warp->mine && mask == self->lone_lanes ? self->lone_polls + 1 : 0;
   self->lone_lanes = mask;
-  if (self->lone_polls == POLLS_BEFORE_PARTING && part(warp, mask)) return;
+  if (self->lone_polls == POLLS_BEFORE_PARTING && diverge(warp, mask)) return;
   if (++self->polls % POLLS_PER_TURN) return;
   self->loop = number;
   self->looping = mask;

@@ -11,13 +11,13 @@
 #define EACH_LANE(lane, mask) \
   for (uint32_t left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1); left_ &= left_ - 1)
 
-enum { WARP = 32, MAX_THREADS = 1024, WIDEST_ACCESS = 32, MOST_ELEMENTS = 8 };
+enum { WARP = 32, MAX_THREADS = 1024, WIDEST_ACCESS = 32, MAX_ELEMENTS = 8 };
 /* The bits of an access's `sources`. */
 enum { ORIGINS = 64 };
-enum { MOST_WORDS = 136, RANK_STRIDE = 1 << 24 };
+enum { MAX_WORDS = 136, RANK_STRIDE = 1 << 24 };
 enum { SPACE_GLOBAL, SPACE_SHARED, SPACE_LOCAL };
 enum { WRAPPING_NONE, WRAPPING_UNSIGNED, WRAPPING_SIGNED };
-enum { MEETING_SYNC, MEETING_SHUFFLE, MEETING_VOTE, MEETING_MATCH, MEETING_REDUCE };
+enum { COLLECTIVE_SYNC, COLLECTIVE_SHUFFLE, COLLECTIVE_VOTE, COLLECTIVE_MATCH, COLLECTIVE_REDUCE };
 enum { ROUNDED_ADD, ROUNDED_MUL, ROUNDED_FMA, ROUNDED_DIV, ROUNDED_SQRT };
 enum { STRENGTH_PLAIN, STRENGTH_VOLATILE, STRENGTH_ATOMIC, STRENGTH_SIGNAL };
 enum { USE_RESULT, USE_ADDRESS, USE_BRANCH };
@@ -62,9 +62,9 @@ enum { DIRECTION_RZ, DIRECTION_RM, DIRECTION_RP };
 
 typedef struct {
   /* For each element and lane, one bit for each byte that nothing has written. */
-  uint8_t bytes[MOST_ELEMENTS][WARP];
+  uint8_t bytes[MAX_ELEMENTS][WARP];
   /* For each element, the lanes in which such bytes are no plain copy. */
-  uint32_t computed[MOST_ELEMENTS];
+  uint32_t computed[MAX_ELEMENTS];
 } Taints;
 
 /* Vectors pass through here. `data` holds one element for each lane, then the next for each. */
@@ -73,8 +73,8 @@ typedef struct {
   uint64_t addresses[WARP];
   /* For an instruction with many registers, and for one that each thread makes by itself. */
   union {
-    uint32_t words[MOST_WORDS][WARP];
-    uint64_t operands[MOST_WORDS / 2][WARP];
+    uint32_t words[MAX_WORDS][WARP];
+    uint64_t operands[MAX_WORDS / 2][WARP];
   };
   /* The same as `data`, with each lane's elements side by side, as they are in memory. */
   uint8_t rows[WARP * WIDEST_ACCESS];
@@ -106,7 +106,7 @@ typedef struct Warp {
   const uint32_t *tid;
   /* Loops count their instructions off this, and call kg_refuel when it is below zero. */
   int64_t fuel;
-  /* The lanes of the fragment that is running, and all that have not exited. */
+  /* The lanes of the split that is running, and all that have not exited. */
   uint32_t mine, alive;
   uint32_t shared_size, index;
   /* Its block's addresses of shared memory count from here, which has its rank in the cluster. */
@@ -115,8 +115,8 @@ typedef struct Warp {
   /* The rest is the runtime's own. */
   struct Worker *worker;
   struct Block *block;
-  /* The ring of its fragments, at the one that ran last. NULL unless the warp is under way. */
-  struct Fragment *turn;
+  /* The ring of its splits, at the one that ran last. NULL unless the warp is under way. */
+  struct WarpSplit *turn;
 } Warp;
 
 /* A parameter that an address may be derived from. Each bit of `ways` is one way to derive it, for
@@ -139,7 +139,7 @@ typedef struct {
   bool regular, contiguous;
 
   /* The rest is for the sanitizer. `sanitizer/instrument/plan.py` explains the strengths. */
-  bool is_watched, is_asynchronous;
+  bool is_sanitized, is_asynchronous;
   /* Lanes that store a warp's sum to one address agree, although they have rounded differently. */
   bool is_warps_sum;
   uint8_t strength, count;

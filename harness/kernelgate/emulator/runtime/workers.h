@@ -1,7 +1,7 @@
 /* How a grid runs. Each thread of the host is a worker, and runs whole blocks.
 
    A warp runs on a stack of its own until it has to wait. If some of its lanes must wait while
-   others go on, it parts into fragments, which take turns on that stack. */
+   others go on, it parts into splits, which take turns on that stack. */
 #pragma once
 
 #include <stdatomic.h>
@@ -22,9 +22,9 @@ typedef struct {
   const uint32_t (*tid)[MAX_THREADS];
   /* The index of the warp that takes each turn. */
   uint8_t turns[MAX_WARPS];
-  /* NULL without checks. `is_watched` says that all are on, and then each Block has one too. */
-  struct RunWatch *watch;
-  bool is_watched;
+  /* NULL without checks. `is_sanitized` says that all are on, and then each Block has one too. */
+  struct RunState *sanitizer;
+  bool is_sanitized;
   /* Where cooperative groups keep the barrier of the whole grid. */
   _Alignas(64) uint32_t workspace[16];
   _Alignas(64) atomic_uint_fast64_t claimed, finished;
@@ -34,26 +34,26 @@ typedef struct {
 
 typedef struct Stack {
   char *bottom, *top;
-  /* The fragment whose frames are on it. */
-  struct Fragment *owner;
+  /* The split whose frames are on it. */
+  struct WarpSplit *owner;
   struct Stack *next_free;
 } Stack;
 
-typedef enum { READY, AT_MEETING, AT_BARRIER, AT_CLUSTER, AT_WARPGROUP } Waiting;
+typedef enum { READY, AT_COLLECTIVE, AT_BARRIER, AT_CLUSTER, AT_WARPGROUP } Waiting;
 
-/* The search for a state that a fragment comes back to. `sanitizer/rt/hangs.c` explains it. */
+/* The search for a state that a split comes back to. `sanitizer/rt/hangs.c` explains it. */
 typedef struct {
   uint64_t anchor, anchored_at, closed_at;
   uint32_t window, samples;
 } Cycle;
 
-typedef struct Fragment {
+typedef struct WarpSplit {
   Warp *warp;
   Stack *stack;
   char *pointer;
-  /* Its frames, while another fragment has the stack. */
+  /* Its frames, while another split has the stack. */
   char *saved;
-  struct Fragment *next;
+  struct WarpSplit *next;
   uint32_t lanes;
   Waiting waiting;
   /* The instruction at which it waits, the kind of meeting or the barrier, and the lanes it names.
@@ -70,7 +70,7 @@ typedef struct Fragment {
   const char *awaited;
   uint32_t signals;
   uint64_t values[WARP];
-} Fragment;
+} WarpSplit;
 
 typedef struct {
   /* Zero stands for all that have not exited. */
@@ -91,7 +91,7 @@ typedef struct Cluster {
 typedef struct Block {
   Specials specials;
   struct Block *next;
-  struct BlockWatch *watch;
+  struct BlockState *sanitizer;
   uint64_t number;
   /* Its shared memory, and then each warp's local memory. */
   char *memory;
@@ -114,10 +114,10 @@ typedef struct Block {
 typedef struct Worker {
   Scratch scratch;
   Run *run;
-  /* Where its scheduler's stack stands while a fragment runs. */
+  /* Where its scheduler's stack stands while a split runs. */
   char *pointer;
-  Fragment *current;
-  /* What the fragment that has just stopped asks for: to part with these lanes, or to be removed.
+  WarpSplit *current;
+  /* What the split that has just stopped asks for: to part with these lanes, or to be removed.
    */
   uint32_t parting;
   bool ended;
@@ -126,7 +126,7 @@ typedef struct Worker {
   /* How often an mbarrier has changed. */
   uint32_t signals;
   Stack *free_stacks;
-  Fragment *free_fragments;
+  WarpSplit *free_splits;
   uint32_t resident_count, stack_count;
   uint64_t next_block, last_block, finished;
   /* Since a block last started or ended. */
@@ -134,7 +134,7 @@ typedef struct Worker {
   int64_t fuel;
   KnownRange *known;
   uint8_t *covered;
-  struct WorkerWatch *watch;
+  struct WorkerState *sanitizer;
 } Worker;
 
 /* Odd seeds go backwards, and each pair of seeds starts somewhere else. */
@@ -146,16 +146,17 @@ static inline uint64_t shuffled(uint64_t position, uint64_t count, uint32_t seed
 /* launch.c */
 void account(Worker *worker, int64_t *fuel);
 /* Ends the launch. True for the first to do so, who then fills in the result. */
-bool stop(Run *run, Ending ending);
+bool stop(Run *run, ExitReason exit_reason);
 Actor actor_of(const Run *run, uint64_t block, uint32_t thread, uint32_t number);
 /* By the lowest of these lanes. */
-Fault fault_of(const Warp *warp, uint32_t mask, uint32_t number, Ending kind, const char *deed);
+Fault fault_of(const Warp *warp, uint32_t mask, uint32_t number, ExitReason kind,
+               const char *description);
 void blame(Run *run, const Fault *fault);
 /* For an ending that is no fault. */
-_Noreturn void give_up(Warp *warp, Ending ending);
+_Noreturn void give_up(Warp *warp, ExitReason exit_reason);
 _Noreturn void die_of(Warp *warp, const Fault *fault);
-_Noreturn void fail(Warp *warp, uint32_t mask, uint32_t number, Ending ending, const char *format,
-                    ...) __attribute__((format(printf, 5, 6)));
+_Noreturn void fail(Warp *warp, uint32_t mask, uint32_t number, ExitReason exit_reason,
+                    const char *format, ...) __attribute__((format(printf, 5, 6)));
 
 /* pool.c. The caller works too, and the helpers join only once they are called. */
 void work_on(Run *run);
@@ -168,21 +169,21 @@ void run_blocks(Worker *worker, Run *run);
 bool has_room(const Worker *worker);
 
 /* fibers.c */
-Fragment *new_fragment(Worker *worker, Warp *warp, void (*body)(Worker *));
-void resume(Worker *worker, Fragment *fragment);
+WarpSplit *new_split(Worker *worker, Warp *warp, void (*body)(Worker *));
+void resume(Worker *worker, WarpSplit *split);
 void suspend(Worker *worker);
 /* Returns twice: false with these lanes, and true with the others. */
-bool part(Warp *warp, uint32_t lanes);
-void drop_fragments(Worker *worker, Warp *warp);
+bool diverge(Warp *warp, uint32_t lanes);
+void drop_splits(Worker *worker, Warp *warp);
 void trim_stacks(Worker *worker);
 
 /* sync.c */
-Fragment *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t number);
-bool can_go_on(Fragment *fragment);
+WarpSplit *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t number);
+bool can_go_on(WarpSplit *split);
 /* Fetches so many of the scratch memory's `words` from the lanes that are not here. It returns
-   false in a fragment that was parted from this one, as `part` does. */
+   false in a split that was parted from this one, as `part` does. */
 bool converge(Warp *warp, uint32_t mask, uint32_t count, uint32_t number);
-/* For what is done once, by whichever fragment has the lowest lane. */
+/* For what is done once, by whichever split has the lowest lane. */
 static inline bool speaks_for_warp(const Warp *warp, uint32_t mask) {
   return mask & warp->alive & -warp->alive;
 }

@@ -11,7 +11,7 @@ _ROUNDINGS = 3
 
 
 @dataclass(frozen=True)
-class Tally:
+class ErrorStats:
     """Sums over the rows of one output, each row scaled to about the same size.
 
     `exact` is the reference in fp32, and `noise` comes from the reference in the run's dtype.
@@ -34,14 +34,14 @@ class Tally:
     # Values that are NaN or infinite where the reference's are not.
     broken: int = 0
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "ErrorStats") -> "ErrorStats":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Tally(*(a + b for a, b in pairs))
+        return ErrorStats(*(a + b for a, b in pairs))
 
     def _relative(self, squares: float) -> float:
         return math.sqrt(squares / self.size) if self.size else math.inf if squares else 0.0
 
-    def measures(self, dtype: str, pooled: "Tally | None" = None) -> list["Measure"]:
+    def measures(self, dtype: str, pooled: "ErrorStats | None" = None) -> list["Measure"]:
         """`pooled` holds all the op's layers, which is steadier where noise comes in bursts."""
         if self.broken:
             return [Measure("not finite", self.broken, 0, 0)]

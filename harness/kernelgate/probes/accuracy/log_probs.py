@@ -10,7 +10,7 @@ import transformers
 from kernelgate.config.accuracy import KV_CACHES
 from kernelgate.probes.accuracy import logits
 from kernelgate.probes.accuracy.calls import Calls
-from kernelgate.probes.accuracy.op_comparison import Watch
+from kernelgate.probes.accuracy.op_comparison import OpComparer
 from kernelgate.probes.accuracy.tensors import DTYPES
 from kernelgate.probes.ipc.child import settle
 from kernelgate.probes.ipc.messages import EngineCompared, Measured, Reference
@@ -78,13 +78,13 @@ def compare(
     dtype = next(name for name, each in DTYPES.items() if each == config.model_config.dtype)
     if cache not in KV_CACHES:
         raise ValueError(f"the rounding of a {cache} cache is not known here. Set compare = 0.")
-    watch = Watch(calls, references, dtype, None)
-    watch.phase = "inference"
+    comparer = OpComparer(calls, references, dtype, None)
+    comparer.phase = "inference"
     stage("the engine gives its log-probabilities", True)
-    with watch.over(torch.nn.Module()) as counts:
+    with comparer.over(torch.nn.Module()) as counts:
         predictions = [predict(engine, logits.encode(backend.tokenizer, *each)) for each in texts]
         settle()
-        watch.add_up()
+        comparer.add_up()
     stage(f"teacher-forcing {model} in transformers", False)
     exact = _forced(model, "fp32", "", predictions)
     # On tensor cores, fp32 products are as a rule tf32's, which has the digits of fp16.
@@ -97,8 +97,8 @@ def compare(
         measured=Measured(
             kl=_kl(exact, [each.logs for each in predictions]),
             calls=dict(counts),
-            tallies=list(watch.tallies.items()),
-            refusals={op: why for op, why in watch.refusals.items() if op in references},
+            tallies=list(comparer.tallies.items()),
+            refusals={op: why for op, why in comparer.refusals.items() if op in references},
             examples={},
         ),
     )

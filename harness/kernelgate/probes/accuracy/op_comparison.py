@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import torch
 
 from kernelgate.probes.accuracy.calls import Calls
-from kernelgate.probes.accuracy.error_stats import Tally, worst
+from kernelgate.probes.accuracy.error_stats import ErrorStats, worst
 from kernelgate.probes.accuracy.sums import Sides, tally
 from kernelgate.probes.accuracy.tensors import Arguments, Trial, leaves, mapped, tensors
 from kernelgate.probes.ipc.messages import CallSite
 
 _PLAIN = (torch.Tensor, int, float, str, torch.dtype, type(None))
 # Of a reproducer's inputs, and of the outputs that wait for their sums.
-_MOST_BYTES = 2**26
+_MAX_BYTES = 2**26
 
 
 def find_references(named: Mapping[str, str], ops: Sequence[str]) -> dict[str, str]:
@@ -54,7 +54,7 @@ class _Frame:
     ops: dict[str, None] = field(default_factory=dict)
 
 
-class Watch:
+class OpComparer:
     """`twin` loads the reference model, whose layers stand in for ops that have no reference."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Watch:
 
     def reset(self) -> None:
         # In the order of the calls.
-        self.tallies: dict[CallSite, list[Tally]] = {}
+        self.tallies: dict[CallSite, list[ErrorStats]] = {}
         # By op: why its reference was of no use.
         self.refusals: dict[str, str] = {}
         # By op: the first call that departs by itself, or else the one that comes nearest.
@@ -169,7 +169,7 @@ class Watch:
                 raise ValueError("the reference calls the op itself")
             self._waiting.append((call, sides))
             self._waiting_bytes += sum(each.nbytes for each in sides)
-        return self.add_up() if self._waiting_bytes > _MOST_BYTES else None
+        return self.add_up() if self._waiting_bytes > _MAX_BYTES else None
 
     @contextlib.contextmanager
     def _refusing(self, op: str) -> Iterator[None]:
@@ -184,7 +184,7 @@ class Watch:
         for call, outputs in self._waiting:
             for sides in outputs:
                 alike[call.site.op, sides.form].append(sides)
-        done: dict[int, Tally] = {}
+        done: dict[int, ErrorStats] = {}
         for (op, _), group in alike.items():
             with self._refusing(op):
                 done.update(zip(map(id, group), tally(group), strict=True))
@@ -193,9 +193,11 @@ class Watch:
                 self._note(call, [done[id(each)] for each in outputs])
         self._waiting, self._waiting_bytes = [], 0
 
-    def _note(self, call: _Call, tallies: list[Tally]) -> None:
+    def _note(self, call: _Call, tallies: list[ErrorStats]) -> None:
         tallies = [each for each in tallies if each.rows]
-        pairs = itertools.zip_longest(self.tallies.get(call.site, []), tallies, fillvalue=Tally())
+        pairs = itertools.zip_longest(
+            self.tallies.get(call.site, []), tallies, fillvalue=ErrorStats()
+        )
         self.tallies[call.site] = [a + b for a, b in pairs]
         so_far = self._worst.get(call.site.op, (0.5,))[0]
         if tallies and so_far <= 1:
@@ -212,7 +214,7 @@ class Watch:
     def _keep(self, call: _Call, inputs: Arguments, examples: dict[str, dict[str, Any]]) -> None:
         op, layer, phase, whole = call.site
         is_worst = op in self._worst and self._worst[op][1] == call
-        if is_worst and sum(t.nbytes for t in tensors(inputs)) <= _MOST_BYTES:
+        if is_worst and sum(t.nbytes for t in tensors(inputs)) <= _MAX_BYTES:
             args, kwargs = mapped(lambda t: t.detach().to("cpu", copy=True), inputs)
             example = {"op": op, "layer": layer, "phase": phase, "args": args, "kwargs": kwargs}
             examples[op] = example | {"op_reference": "" if whole else self._names[op]}

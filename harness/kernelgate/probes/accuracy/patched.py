@@ -15,7 +15,7 @@ import transformers
 from kernelgate.config.accuracy import KV_CACHES, Case
 from kernelgate.probes.accuracy import gsm8k, logits
 from kernelgate.probes.accuracy.calls import Calls
-from kernelgate.probes.accuracy.op_comparison import Watch, find_references
+from kernelgate.probes.accuracy.op_comparison import OpComparer, find_references
 from kernelgate.probes.accuracy.tensors import DTYPES
 from kernelgate.probes.ipc.child import Exchange, describe_error, enter_project, settle
 from kernelgate.probes.ipc.messages import (
@@ -169,28 +169,30 @@ class _Evaluation:
         # The unpatched layers are no reference for those that round a cache.
         has_twin = case.kv_cache_dtype == "auto" or self.settings.reference
         twin = functools.partial(self.reference_model, case) if has_twin else None
-        watch = Watch(self.calls, references, case.dtype, twin)
+        comparer = OpComparer(self.calls, references, case.dtype, twin)
         self.exchange.stage(f"{case.name}: teacher-forcing the patched model", subject=True)
 
         def force(number: int) -> list[float]:
             question, want = self.exact[number]
-            watch.begin(number)
-            got = logits.teacher_force(model, question, None, lambda p: setattr(watch, "phase", p))
+            comparer.begin(number)
+            got = logits.teacher_force(
+                model, question, None, lambda p: setattr(comparer, "phase", p)
+            )
             settle()
             if self.request.virtual and sys.modules["kernelgate_guest.calls"].values.read:
                 raise RuntimeError("some values were computed by no kernel, and not on the CPU")
             return logits.kl(want, got)
 
-        with watch.over(model) as counts, logits.fp32_head(model):
+        with comparer.over(model) as counts, logits.fp32_head(model):
             kl = [force(0)]
             # The layers to compare are known only now.
-            if watch.layers:
-                watch.reset()
+            if comparer.layers:
+                comparer.reset()
                 counts.clear()
                 kl = [force(0)]
             kl += map(force, range(1, len(self.exact)))
-            watch.add_up()
-            calls, examples = dict(counts), watch.examples(force)
+            comparer.add_up()
+            calls, examples = dict(counts), comparer.examples(force)
         setup = {key: getattr(self.settings, key) for key in ("model", "patch", "reference")} | {
             "dtype": case.dtype,
             "options": self.options(case),
@@ -202,8 +204,8 @@ class _Evaluation:
         return Measured(
             kl=kl,
             calls=calls or dict(self.calls.profile(lambda: force(0))),
-            tallies=list(watch.tallies.items()),
-            refusals={op: why for op, why in watch.refusals.items() if op in references},
+            tallies=list(comparer.tallies.items()),
+            refusals={op: why for op, why in comparer.refusals.items() if op in references},
             examples=files,
         )
 

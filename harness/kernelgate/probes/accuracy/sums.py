@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kernelgate.probes.accuracy.error_stats import Tally
+from kernelgate.probes.accuracy.error_stats import ErrorStats
 
 
 class Sides(NamedTuple):
@@ -31,11 +31,11 @@ class Sides(NamedTuple):
         return sum(each.nbytes for each in self if each is not None)
 
 
-def tally(alike: Sequence[Sides]) -> list[Tally]:
+def tally(alike: Sequence[Sides]) -> list[ErrorStats]:
     """One for each. They have one form."""
     first = alike[0]
     if not first.exact.numel():
-        return [Tally()] * len(alike)
+        return [ErrorStats()] * len(alike)
     kind, device = first.got.dtype, first.exact.device
     got, other, exact = (_stacked([each[at] for each in alike]).to(device) for at in range(3))
     used = torch.ones(exact.shape[:2], dtype=torch.bool, device=device)
@@ -48,7 +48,9 @@ def tally(alike: Sequence[Sides]) -> list[Tally]:
     if kind.is_floating_point:
         return list(_of_floats(torch.stack([got, other]) - exact, exact, used, kind))
     counts = torch.stack([used, *((each != exact).any(-1) for each in (got, other))]).sum(-1)
-    return [Tally(rows, wrong=wrong, unsure=unsure) for rows, wrong, unsure in counts.T.tolist()]
+    return [
+        ErrorStats(rows, wrong=wrong, unsure=unsure) for rows, wrong, unsure in counts.T.tolist()
+    ]
 
 
 def _stacked(tensors: Sequence[Any]) -> Any:
@@ -58,7 +60,7 @@ def _stacked(tensors: Sequence[Any]) -> Any:
     return torch.stack([each.view(torch.uint8) for each in tensors]).view(tensors[0].dtype)
 
 
-def _of_floats(errors: Any, exact: Any, used: Any, kind: Any) -> Iterator[Tally]:
+def _of_floats(errors: Any, exact: Any, used: Any, kind: Any) -> Iterator[ErrorStats]:
     """`errors` holds the op's and then the reference's, each by call, row and column."""
     broken = torch.zeros(len(exact), device=exact.device)
     if not errors.sum().isfinite():
@@ -78,4 +80,4 @@ def _of_floats(errors: Any, exact: Any, used: Any, kind: Any) -> Iterator[Tally]
     for rows, bad, size, *sums in torch.stack([each.double() for each in columns], 1).tolist():
         error, noise, mass, drift, noise_drift = sums
         figures = size, error, noise, mass, drift, noise_drift, size * step
-        yield Tally(int(rows), *figures, broken=int(bad))
+        yield ErrorStats(int(rows), *figures, broken=int(bad))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kernelgate.probes.accuracy.error_stats import ROUNDING, Tally
+from kernelgate.probes.accuracy.error_stats import ROUNDING, ErrorStats
 from kernelgate.probes.accuracy.sums import Sides, tally
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -95,7 +95,7 @@ class Trial:
         args, kwargs = mapped(lambda t: t.clone() if id(t) in saved else t, arguments)
         return tensors(function(*args, **kwargs)), tensors((args, kwargs))
 
-    def tallies(self, result: Any, *references: Callable[..., Any]) -> list[Tally]:
+    def tallies(self, result: Any, *references: Callable[..., Any]) -> list[ErrorStats]:
         return [tally([each])[0] for each in self.sides(result, *references)]
 
     def sides(

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from kernelgate.config.accuracy import Accuracy
 from kernelgate.config.platforms import Platforms
-from kernelgate.probes.accuracy.error_stats import Tally
+from kernelgate.probes.accuracy.error_stats import ErrorStats
 from kernelgate.probes.vary.op_calls import OpCall
 from kernelgate.report.model import Op, Score
 
@@ -244,7 +244,7 @@ class Measured(Struct, frozen=True):
     kl: list[list[float]]
     calls: dict[str, int]
     # In the order of the calls, with a tally for each output.
-    tallies: list[tuple[CallSite, list[Tally]]]
+    tallies: list[tuple[CallSite, list[ErrorStats]]]
     # By op: why its reference was of no use, and the file of a call that departs.
     refusals: dict[str, str]
     examples: dict[str, Path]
@@ -293,7 +293,7 @@ class VaryRequest(Struct, frozen=True):
 
 
 class FaultyCall(Struct, frozen=True):
-    """A call that shows a fault. `test` is its name for the judge."""
+    """A call that shows a fault. `test` is its name for the device server."""
 
     call: OpCall
     test: str

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 # A larger number is taken for an address, which means nothing in another process.
 _LARGEST_INDEX = 2**40
-_MOST_LISTED = 64
+_MAX_LISTED = 64
 _INDEX_TYPES = ("int32", "int64")
 HELPERS = '''
 def tensor(dtype, shape, values=(), order=None, offset=0, device="cuda"):
@@ -53,7 +53,7 @@ class TensorGiven(Given, frozen=True, tag="tensor"):
     def source(self) -> str:
         words = [f"torch.{self.dtype}", str(list(self.shape))]
         if values := self.values:
-            counts = len(values) > _MOST_LISTED and values == tuple(range(len(values)))
+            counts = len(values) > _MAX_LISTED and values == tuple(range(len(values)))
             words.append(f"range({len(values)})" if counts else str(list(values)))
         if list(self.order) != sorted(self.order):
             words.append(f"order={list(self.order)}")

@@ -16,7 +16,7 @@ from kernelgate.probes.vary.op_calls import Leaf, NumberGiven, OpCall, TensorGiv
 
 # None, one, an odd few, and one either side of the usual tiles and blocks.
 _TRIED = (0, 1, 3, 7, 31, 33, 127, 129, 255, 257, 1023, 1025)
-MOST_ELEMENTS = 2**23
+MAX_ELEMENTS = 2**23
 
 
 class Formula(NamedTuple):
@@ -87,7 +87,7 @@ class Sizes:
         for size, (parents, factor, more) in self._formulas.items():
             new[size] = factor * math.prod(new[each] for each in parents) + more
         shapes = [tuple(new.get(size, size) for size in shape) for shape in self._shapes]
-        if sum(map(math.prod, shapes)) > max(MOST_ELEMENTS, self._call.elements):
+        if sum(map(math.prod, shapes)) > max(MAX_ELEMENTS, self._call.elements):
             return None
         changed = [
             self._resized(old, shape, new, at == unaligned)

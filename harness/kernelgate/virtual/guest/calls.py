@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from .protocol import link
-from .protocol.messages import Called, ReadUnknown, Site
+from .protocol.messages import Called, ReadUncomputed, Site
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 # The folder in which calls are kept, for `vary`.
@@ -60,7 +60,7 @@ class Call:
         self.op, self.setup, self.serial, self.given = op, setup, next(_serials), given
         self._outer = current.call
         # The nearest call, this or one around it, whose values the CPU can compute.
-        self.cover: Call | None = self if on_cpu_later else self._outer and self._outer.cover
+        self.fallback: Call | None = self if on_cpu_later else self._outer and self._outer.fallback
         # Of a cover: its launches, those that were not run, and whether host code read after one.
         self.launches = self.not_run = 0
         self.read = False
@@ -85,22 +85,22 @@ class Values:
 
     read = False
     # Whether a test's comparison of unknown values was left out.
-    compared_unknown = False
+    compared_uncomputed = False
     # Whether any kernel was launched, and whether the CPU has stood in for one.
     launched = stood_in = False
     # Whether this test has used an aten op that rounds otherwise on a GPU, and has then made a
     # comparison that failed by no more than that.
     rounded = differ_by_rounding = False
 
-    def note_read(self, unknown: bool) -> None:
-        if unknown and not self.read:
+    def note_read(self, uncomputed: bool) -> None:
+        if uncomputed and not self.read:
             # Printing compares nothing, and pytest prints the tensors of any failed assertion.
             files = (frame.f_code.co_filename for frame in stack())
             self.read = not any(file.endswith("/torch/_tensor_str.py") for file in files)
             if self.read:
-                tell_once(ReadUnknown(os.environ.get("PYTEST_CURRENT_TEST", "")))
-        if current.call and current.call.cover:
-            current.call.cover.read |= bool(current.call.cover.not_run)
+                tell_once(ReadUncomputed(os.environ.get("PYTEST_CURRENT_TEST", "")))
+        if current.call and current.call.fallback:
+            current.call.fallback.read |= bool(current.call.fallback.not_run)
 
     def explain(self, error: BaseException | None) -> bool:
         """Whether wrong values could have caused this, or the CPU's standing in did."""

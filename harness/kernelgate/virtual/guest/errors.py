@@ -49,7 +49,7 @@ def forward(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def report(what: str, error: BaseException) -> None:
-    """Tells the judge of an exception, unless it is meant for the project or was told already."""
+    """Reports an exception, unless it is meant for the project or has been reported."""
     is_the_devices = is_cuda_error(error) or is_out_of_memory(error)
     if _SETTLED in vars(error) or is_the_devices or isinstance(error, RecursionError):
         return

@@ -19,7 +19,7 @@ from .calls import Call, values
 from .errors import forward, ours
 from .functions import native_functions
 from .protocol import link, messages, wire
-from .protocol.messages import Cover, HookEvent
+from .protocol.messages import CpuFallback, HookEvent
 from .pytorch import capture
 from .wheel_only import OnlyTheWheel
 
@@ -39,7 +39,7 @@ def install() -> None:
         finders.append(OnlyTheWheel(site, names.split(",")))
     sys.meta_path[:0] = finders
     loader: Any = importlib.machinery.ExtensionFileLoader
-    loader.exec_module = _then(loader.exec_module, _watch_functions)
+    loader.exec_module = _then(loader.exec_module, _intercept_functions)
     sys.excepthook = functools.partial(_report_exception, sys.excepthook)
     if link.IS_VIRTUAL:
         ctypes._dlopen = _open_library  # type: ignore[attr-defined]
@@ -48,15 +48,15 @@ def install() -> None:
 
 @ours("answer the virtual GPU from Python", goes_on=True)
 def on_event(event: int, argument: int, out: int, room: int) -> int:
-    cover = calls.current.call and calls.current.call.cover
+    fallback = calls.current.call and calls.current.call.fallback
     if event == HookEvent.READ:
         values.note_read(bool(argument))
     elif event == HookEvent.REPLAY:
         capture.steps[argument]()
-    elif event == HookEvent.HAS_READ_UNKNOWN:
+    elif event == HookEvent.HAS_READ_UNCOMPUTED:
         return values.read
-    elif event == HookEvent.NOT_RUN and cover:
-        cover.not_run += 1
+    elif event == HookEvent.NOT_RUN and fallback:
+        fallback.not_run += 1
         values.stood_in = True
     elif out:
         naming = event == HookEvent.NAME_TENSOR
@@ -64,10 +64,10 @@ def on_event(event: int, argument: int, out: int, room: int) -> int:
         text = said.encode(errors="replace")[: room - 1] + b"\0"
         ctypes.memmove(out, text, len(text))
     values.launched |= event == HookEvent.LAUNCHED
-    if event != HookEvent.LAUNCHED or not cover:
-        return Cover.NONE
-    cover.launches += 1
-    return Cover.NEEDED if cover.not_run else Cover.READY
+    if event != HookEvent.LAUNCHED or not fallback:
+        return CpuFallback.NONE
+    fallback.launches += 1
+    return CpuFallback.NEEDED if fallback.not_run else CpuFallback.READY
 
 
 _callback = ctypes.CFUNCTYPE(
@@ -126,7 +126,7 @@ class _AfterImport:
 
 
 @ours("watch the functions of an extension", goes_on=True)
-def _watch_functions(module: ModuleType) -> None:
+def _intercept_functions(module: ModuleType) -> None:
     """No frame shows which C function is running, so those of a CUDA extension are wrapped."""
     file, name = getattr(module, "__file__", None), module.__name__
     # Most extensions are loaded before any CUDA runtime, and torch's own are not the subject.
@@ -135,10 +135,10 @@ def _watch_functions(module: ModuleType) -> None:
     if name not in _TRITONS and hasattr(ctypes.CDLL(file), "__cudaRegisterFatBinary"):
         for holder, key, full in native_functions(module, name):
             if not inspect.isfunction(function := getattr(holder, key)):
-                setattr(holder, key, _watched(function, full))
+                setattr(holder, key, _intercepted(function, full))
 
 
-def _watched(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+def _intercepted(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     tensor = getattr(sys.modules["torch"], "Tensor", ())
 
     @functools.wraps(function)
@@ -168,7 +168,7 @@ def _after_torch(torch: Any) -> None:
         from .pytorch import aten
 
         aten.install()
-        link.library.kernelgate_watch_allocator()
+        link.library.kernelgate_hook_allocator()
         # Asking for the flags any earlier would keep a forked child from using CUDA.
         torch.cuda._lazy_call(functools.partial(_after_cuda_start, torch))
 

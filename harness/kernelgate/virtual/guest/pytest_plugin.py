@@ -16,7 +16,7 @@ from . import thrown
 from .calls import values
 from .errors import forward, ours
 from .protocol import link, messages
-from .pytorch import unknown
+from .pytorch import uncomputed
 
 NOT_JUDGED = "not judged"
 
@@ -24,8 +24,8 @@ NOT_JUDGED = "not judged"
 class _Doubts(NamedTuple):
     """What a fixture or a module has done that holds for each test that uses it."""
 
-    read_unknown: bool = False
-    compared_unknown: bool = False
+    read_uncomputed: bool = False
+    compared_uncomputed: bool = False
     stood_in: bool = False
 
 
@@ -34,15 +34,15 @@ _doubts_of: dict[object, _Doubts] = {}
 
 def _take_doubts() -> _Doubts:
     """Returns what host code has done so far, and starts anew."""
-    taken = _Doubts(values.read, values.compared_unknown, values.stood_in)
-    values.read = values.compared_unknown = values.stood_in = False
+    taken = _Doubts(values.read, values.compared_uncomputed, values.stood_in)
+    values.read = values.compared_uncomputed = values.stood_in = False
     return taken
 
 
 def _add_doubts(*doubts: _Doubts) -> None:
     for each in doubts:
-        values.read |= each.read_unknown
-        values.compared_unknown |= each.compared_unknown
+        values.read |= each.read_uncomputed
+        values.compared_uncomputed |= each.compared_uncomputed
         values.stood_in |= each.stood_in
 
 
@@ -127,8 +127,8 @@ def _compare_only_real_values(pair: Any, mismatch: type[Exception]) -> None:
 
     @ours("compare two tensors")
     def compare(self: Any, actual: Any, expected: Any) -> None:
-        if values.read or unknown.is_in(each for each in (actual, expected) if each.is_cuda):
-            values.compared_unknown = True
+        if values.read or uncomputed.is_in(each for each in (actual, expected) if each.is_cuda):
+            values.compared_uncomputed = True
             return
         # Asked first, since torch divides to word a mismatch.
         rounded = values.rounded
@@ -160,8 +160,8 @@ def _review(item: Any, call: Any, report: Any) -> None:
         reason=_reason(report),
         milliseconds=round(1000 * report.duration),
         error=thrown.describe(call.excinfo.value, item.nodeid) if has_error else messages.Thrown(),
-        read_unknown=values.read,
-        compared_unknown=values.compared_unknown,
+        read_uncomputed=values.read,
+        compared_uncomputed=values.compared_uncomputed,
         stood_in=values.stood_in,
         differs_by_rounding=values.differ_by_rounding,
     )

@@ -7,7 +7,7 @@ import os
 import sys
 
 if __name__ == "sitecustomize":
-    if os.environ.get("KERNELGATE_JUDGE"):
+    if os.environ.get("KERNELGATE_SOCKET"):
         importlib.import_module("kernelgate_guest.hooks").install()
     _ours = [p for p in sys.path if os.path.isdir(os.path.join(p, "kernelgate_guest"))]
     _spec = importlib.machinery.PathFinder.find_spec(

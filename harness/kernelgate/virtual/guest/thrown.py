@@ -1,4 +1,4 @@
-"""Describes an exception of the project's to the judge."""
+"""Describes an exception of the project's to the device server."""
 
 from __future__ import annotations
 

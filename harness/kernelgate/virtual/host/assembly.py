@@ -9,7 +9,7 @@ from kernelgate.cuda.targets import Image
 from kernelgate.emulator.compiled import PtxFile
 from kernelgate.emulator.errors import NotEmulatedError
 from kernelgate.support.text import count
-from kernelgate.virtual.host.faults import is_a_tools
+from kernelgate.virtual.host.faults import is_toolchain_header
 from kernelgate.virtual.host.ptxas import complaints_about
 from kernelgate.virtual.host.rules import Error, Refusal
 
@@ -31,6 +31,6 @@ def _place(ptx: PtxFile, line: int) -> str:
         routine, lines = ptx.origin_of(line)
     except NotEmulatedError:
         return in_ptx
-    own = next((each for each in lines if not is_a_tools(each.file)), None)
+    own = next((each for each in lines if not is_toolchain_header(each.file)), None)
     where = f"at {own.file}:{own.line}" if own else in_ptx
     return f"in {shorten(demangle(routine))}, {where}" if routine else where

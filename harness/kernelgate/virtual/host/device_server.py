@@ -13,16 +13,23 @@ from kernelgate.cuda.targets import Image
 from kernelgate.errors import KernelgateError
 from kernelgate.support import disk
 from kernelgate.virtual.guest.protocol import messages, wire
-from kernelgate.virtual.guest.protocol.messages import ErrorCode, Fate, GapKind, Number, Site, Text
+from kernelgate.virtual.guest.protocol.messages import (
+    ErrorCode,
+    GapKind,
+    LaunchStatus,
+    Number,
+    Site,
+    Text,
+)
 from kernelgate.virtual.host.faults import describe_fault, describe_race
 from kernelgate.virtual.host.gaps import Gap
-from kernelgate.virtual.host.jit import Codes
+from kernelgate.virtual.host.jit import Jit
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.outcomes import Accepts, Outcomes
 from kernelgate.virtual.host.reasons import REASONS, Reason
 from kernelgate.virtual.host.record import BadCall, KernelFault, Problem, Record
 from kernelgate.virtual.host.rules import Error, LaunchConfig, Refusal, explain
-from kernelgate.virtual.host.validator import Rulings, log_line
+from kernelgate.virtual.host.validator import LaunchValidator, log_line
 
 _HOLLOW = Refusal(0, "hollow-kernel", "is hollow here: its body is compiled out, or only traps")
 # These look for a driver on their own, and do without one that they do not know.
@@ -43,14 +50,14 @@ def _without_phase(site: Site) -> Site:
     return site._replace(test=_test_name(site.test)) if site.test else site
 
 
-class Judge:
+class DeviceServer:
     """It handles a message in its method `on_KIND`. It is not thread-safe."""
 
-    def __init__(self, device: Device, log: TextIO, codes: Codes, accepts: Accepts) -> None:
-        self.record, self._codes = Record(emulates=codes.emulation.is_on), codes
+    def __init__(self, device: Device, log: TextIO, jit: Jit, accepts: Accepts) -> None:
+        self.record, self._jit = Record(emulates=jit.emulation.is_on), jit
         self.outcomes = Outcomes(self.record, accepts)
         self._device, self._target, self._log = device, device.target, log
-        self._rulings = rulings = Rulings(device.target, codes)
+        self._validator = rulings = LaunchValidator(device.target, jit)
         self._ends: dict[tuple[str, ...], str] = {}
         # The sender of the message in hand, and the bytes that came with it.
         self._process: Hashable = None
@@ -118,22 +125,22 @@ class Judge:
         return Text(0 if name else Error.InvalidValue, name)
 
     def on_load_module(self, question: messages.LoadModule) -> messages.ModuleReply:
-        reply, gap = self._rulings.load_module(question, self._payload)
+        reply, gap = self._validator.load_module(question, self._payload)
         if gap:
             site = Site(test=self.outcomes.running_in(self._process))
             self.record.add_gap(Gap(gap, question.library, site=site, is_lasting=True))
         return reply
 
-    def on_get_code(self, question: messages.GetCode) -> messages.CodeReply:
-        return self._codes.describe(question.id)
+    def on_get_variant(self, question: messages.GetVariant) -> messages.VariantReply:
+        return self._jit.describe(question.id)
 
     # What happened.
 
-    def on_did(self, event: messages.Did) -> None:
+    def on_launch_event(self, event: messages.LaunchEvent) -> None:
         self.record.asked |= self.record.is_virtual
-        function, refusal, line, code = self._rulings[event.ruling]
+        function, refusal, line, code = self._validator[event.decision_id]
         name, library, site = function.name, function.library, _without_phase(event.site)
-        reason = REASONS["refused"] if refusal else self._note_fate(event, function, code)
+        reason = REASONS["refused"] if refusal else self._note_status(event, function, code)
         if event.is_replay:
             return
         if line:
@@ -147,33 +154,35 @@ class Judge:
         elif line:
             self.record.accepted(name, site, self._process)
 
-    def _note_fate(self, event: messages.Did, function: Function, code: int) -> Reason | None:
+    def _note_status(
+        self, event: messages.LaunchEvent, function: Function, code: int
+    ) -> Reason | None:
         key, site = (function.library, function.name), _without_phase(event.site)
-        if event.fate == Fate.RAN:
+        if event.status == LaunchStatus.RAN:
             self.record.ran[key] += 1
-            self.record.families |= self._codes.families(code)
+            self.record.families |= self._jit.families(code)
             return None
-        reason = self._codes.reason(code, Fate(event.fate))
-        if event.fate != Fate.AFTER_FAULT:
+        reason = self._jit.reason(code, LaunchStatus(event.status))
+        if event.status != LaunchStatus.AFTER_FAULT:
             self.record.not_run[(*key, reason)] += 1
             self.record.not_run_in.setdefault((*key, reason), {})[site.test] = None
-            self.outcomes.note_unrun(site.test, function.name, event.is_covered)
-            if site.file and not event.is_covered:
+            self.outcomes.note_unrun(site.test, function.name, event.has_fallback)
+            if site.file and not event.has_fallback:
                 self.record.uncomputed.add(site.op or f"{site.file}:{site.line}")
         return reason
 
     def on_faulted(self, event: messages.Faulted) -> None:
-        function = self._rulings[event.ruling].function
+        function = self._validator[event.decision_id].function
         # One that only traps is on record as hollow.
         if not (function.hollow and hollow_problem(function.name, function.library, event.site)):
             event = event._replace(site=_without_phase(event.site))
-            fault = self.record.add_fault(describe_fault(self._codes.scene(event.code), event))
+            fault = self.record.add_fault(describe_fault(self._jit.scene(event.code), event))
             if event.error:
                 self._faults[self._process] = fault
 
     def on_raced(self, event: messages.Raced) -> None:
         second = event.second._replace(site=_without_phase(event.second.site))
-        self.record.add_fault(describe_race(self._codes.scene, event._replace(second=second)))
+        self.record.add_fault(describe_race(self._jit.scene, event._replace(second=second)))
 
     def on_noticed(self, _: messages.Noticed) -> None:
         if fault := self._faults.pop(self._process, None):
@@ -263,7 +272,7 @@ class Judge:
     def on_uncomputed(self, event: messages.Uncomputed) -> None:
         self.record.uncomputed.add(event.what)
 
-    def on_read_unknown(self, event: messages.ReadUnknown) -> None:
+    def on_read_uncomputed(self, event: messages.ReadUncomputed) -> None:
         self.outcomes.note_read(self._process, _test_name(event.test))
 
     def on_cpu_lacks(self, event: messages.CpuLacks) -> None:

@@ -11,31 +11,31 @@ from kernelgate.binary.names import demangle, shorten
 from kernelgate.emulator.codegen.abi import FIRST_VARIABLE
 from kernelgate.emulator.compiled import CompiledKernel
 from kernelgate.emulator.ptx.model import SourceLine
-from kernelgate.emulator.runtime import GridEnding
+from kernelgate.emulator.runtime import ExitReason
 from kernelgate.support.text import count
-from kernelgate.virtual.guest.protocol.messages import Culprit, Faulted, Raced, Toucher
+from kernelgate.virtual.guest.protocol.messages import Accessor, Culprit, Faulted, Raced
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.record import KernelFault
 from kernelgate.virtual.host.rules import Refusal
 
 _CODES = {
-    GridEnding.ILLEGAL_ADDRESS: "illegal-address",
-    GridEnding.MISALIGNED_ADDRESS: "misaligned-address",
-    GridEnding.TRAP: "kernel-trap",
-    GridEnding.ASSERT: "kernel-trap",
-    GridEnding.DIVERGENCE: "barrier-divergence",
-    GridEnding.HANG: "kernel-hang",
-    GridEnding.LEAK: "tensor-memory-leak",
-    GridEnding.BAD_BOX: "illegal-address",
-    GridEnding.OUTSIDE_CLUSTER: "illegal-address",
-    GridEnding.RACE: "data-race",
-    GridEnding.UNWRITTEN: "uninitialised-read",
+    ExitReason.ILLEGAL_ADDRESS: "illegal-address",
+    ExitReason.MISALIGNED_ADDRESS: "misaligned-address",
+    ExitReason.TRAP: "kernel-trap",
+    ExitReason.ASSERT: "kernel-trap",
+    ExitReason.DIVERGENCE: "barrier-divergence",
+    ExitReason.HANG: "kernel-hang",
+    ExitReason.LEAK: "tensor-memory-leak",
+    ExitReason.BAD_BOX: "illegal-address",
+    ExitReason.OUTSIDE_CLUSTER: "illegal-address",
+    ExitReason.RACE: "data-race",
+    ExitReason.UNWRITTEN: "uninitialised-read",
 }
 _TOOLS = re.compile(r"-packages/(nvidia|torch|triton)/|^/usr/(include|lib)/")
 
 
 @functools.cache
-def is_a_tools(file: str) -> bool:
+def is_toolchain_header(file: str) -> bool:
     """Whether it is a file of CUDA's, the system's, torch's or Triton's."""
     folders = Path(os.path.normpath(file)).parents
     in_toolkit = any(os.path.exists(folder / "cuda_runtime.h") for folder in folders)
@@ -54,7 +54,9 @@ class Scene(NamedTuple):
     def line_of(self, instruction: int) -> SourceLine | None:
         """The innermost of the project's own, among those that it was inlined at."""
         lines = self.compiled.instructions[instruction].lines
-        return next((each for each in lines if each.line and not is_a_tools(each.file)), None)
+        return next(
+            (each for each in lines if each.line and not is_toolchain_header(each.file)), None
+        )
 
 
 def _thread(culprit: Culprit) -> str:
@@ -99,7 +101,7 @@ def _access(scene: Scene, event: Faulted) -> str:
     name, start, whole = (_shared_home if event.is_shared else _global_home)(scene, event)
     offset = event.accessed.start - start
     said = f"{what} at offset {offset:,} of {name}"
-    if event.kind != GridEnding.ILLEGAL_ADDRESS or whole is None:
+    if event.kind != ExitReason.ILLEGAL_ADDRESS or whole is None:
         return said
     if offset < 0:
         return f"{said}: {count(-offset, 'byte')} before its start"
@@ -108,12 +110,14 @@ def _access(scene: Scene, event: Faulted) -> str:
 
 def describe_fault(scene: Scene, event: Faulted) -> KernelFault:
     source, other = (scene.line_of(each.instruction) for each in (event.actor, event.other))
-    deed = event.deed
+    description = event.description
     # The text of an assertion is the user's own.
-    if event.kind != GridEnding.ASSERT:
+    if event.kind != ExitReason.ASSERT:
         access = _access(scene, event) if event.accessed.size else ""
-        deed = deed.format(access=access, other=_thread(event.other) + _at(other), there=_at(other))
-    refusal = Refusal(event.error, _CODES[GridEnding(event.kind)], deed)
+        description = description.format(
+            access=access, other=_thread(event.other) + _at(other), there=_at(other)
+        )
+    refusal = Refusal(event.error, _CODES[ExitReason(event.kind)], description)
     return KernelFault(
         *(scene.function.name, scene.function.library, refusal, event.site),
         culprit=_thread(event.actor),
@@ -131,19 +135,19 @@ def describe_race(scene_of: Callable[[int], Scene], event: Raced) -> KernelFault
         name = shorten(demangle(scene_of(rival.code).function.name))
         other = scene_of(rival.code).line_of(rival.instruction)
 
-    def does(each: Toucher) -> str:
+    def does(each: Accessor) -> str:
         return "writes" if each.writes else "reads"
 
-    def where(each: Toucher) -> str:
+    def where(each: Accessor) -> str:
         return f" ({each.site})" if str(each.site) else ""
 
-    deed = (
+    description = (
         f"{does(own)} offset {event.offset:,} of {event.tensor or 'an allocation'}, which "
         f"{name}{_at(other)} {does(rival)} on another stream{where(rival)}, with no event or wait "
         "between them"
     )
     return KernelFault(
-        *(scene.function.name, scene.function.library, Refusal(0, "data-race", deed)),
+        *(scene.function.name, scene.function.library, Refusal(0, "data-race", description)),
         site=own.site._replace(test=event.second.site.test),
         culprit=f"the launch{where(own)}",
         source=scene.line_of(own.instruction),

@@ -19,7 +19,7 @@ from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.emulator.sanitizer import Checks
 from kernelgate.errors import CannotCheckError, CorruptError
 from kernelgate.support.cache import using_the_cache
-from kernelgate.virtual.guest.protocol.messages import CodeReply, Fate, VariableReply
+from kernelgate.virtual.guest.protocol.messages import LaunchStatus, VariableReply, VariantReply
 from kernelgate.virtual.guest.protocol.wire import Size
 from kernelgate.virtual.host.assembly import refuse_assembly
 from kernelgate.virtual.host.faults import Scene
@@ -44,7 +44,7 @@ class Emulation:
 
 
 @dataclass(frozen=True)
-class _Code:
+class KernelVariant:
     # The offset and the size of each, where they are known.
     parameters: Sequence[tuple[int, int]] | None
     compiled: CompiledKernel | None = None
@@ -53,14 +53,14 @@ class _Code:
 
 
 @dataclass
-class Codes:
+class Jit:
     """A code is a kernel for blocks of one tiling. Their ids count from one."""
 
     emulation: Emulation
     # Where the flags of coverage lie, which the command's processes set.
     folder: Path
     _ids: dict[tuple[Module, str, Tiling], int] = field(default_factory=dict)
-    _codes: list[tuple[Function, _Code]] = field(default_factory=list)
+    _variants: list[tuple[Function, KernelVariant]] = field(default_factory=list)
     _located: dict[int, list[Located]] = field(default_factory=dict)
     _seconds: float = 0
 
@@ -73,18 +73,20 @@ class Codes:
         key = module, function.name, Tiling.of(block)
         if key not in self._ids:
             start = time.monotonic()
-            code = self._make(module, function, block)
+            variant = self._make(module, function, block)
             self._seconds += time.monotonic() - start
-            self._codes.append((function, code))
-            self._ids[key] = len(self._codes)
-            if code.compiled:
-                self._flags(self._ids[key]).write_bytes(bytes(len(code.compiled.block_lines) + 1))
+            self._variants.append((function, variant))
+            self._ids[key] = len(self._variants)
+            if variant.compiled:
+                self._flags(self._ids[key]).write_bytes(
+                    bytes(len(variant.compiled.block_lines) + 1)
+                )
         return self._ids[key]
 
     def _flags(self, number: int) -> Path:
         return self.folder / f"covered-{number}"
 
-    def _make(self, module: Module, function: Function, block: tuple[int, ...]) -> _Code:
+    def _make(self, module: Module, function: Function, block: tuple[int, ...]) -> KernelVariant:
         name, timeout = function.name, self.emulation.timeout
         cubin = module.cubin if name in module.kernel_names else None
         parameters = cubin_parameters(cubin, name) if cubin else None
@@ -99,45 +101,45 @@ class Codes:
                     and is_unseen
                     and (refusal := self._refuse_assembly(ptx, module.loaded_image))
                 ):
-                    return _Code(parameters, refusal=refusal)
+                    return KernelVariant(parameters, refusal=refusal)
                 if ptx and parameters is None:
                     parameters = ptx.parameters(name)
             if not self.emulation.is_on:
-                return _Code(parameters, reason=REASONS["off"])
+                return KernelVariant(parameters, reason=REASONS["off"])
             if timeout and self._seconds > timeout / 3:
-                return _Code(parameters, reason=REASONS[Fate.OUT_OF_TIME])
+                return KernelVariant(parameters, reason=REASONS[LaunchStatus.OUT_OF_TIME])
             if function.bounds.blocks_are_clusters:
                 raise NotEmulatedError("the emulator lacks __block_size__")
             if not ptx or (other and not ptx.module.has_routine(name)):
-                return _Code(parameters, reason=no_ptx(function))
+                return KernelVariant(parameters, reason=no_ptx(function))
             # Under another arch's macros, a struct may be another struct.
             if other and [s for _, s in ptx.parameters(name)] != [s for _, s in parameters or ()]:
-                return _Code(parameters, reason=no_ptx(function))
+                return KernelVariant(parameters, reason=no_ptx(function))
             # What another arch's PTX does wrong is no finding, but what it writes is written.
             compiled = ptx.compile(name, block, self.settings.checks)
-            return _Code(ptx.parameters(name), compiled, other)
+            return KernelVariant(ptx.parameters(name), compiled, other)
         except (NotEmulatedError, CorruptError) as error:
-            return _Code(parameters, reason=Reason(str(error), "Run it on a real GPU."))
+            return KernelVariant(parameters, reason=Reason(str(error), "Run it on a real GPU."))
 
-    def describe(self, number: int) -> CodeReply:
-        function, code = self._codes[number - 1]
-        places, types = code.parameters or (), parameter_types(demangle(function.name))
+    def describe(self, number: int) -> VariantReply:
+        function, variant = self._variants[number - 1]
+        places, types = variant.parameters or (), parameter_types(demangle(function.name))
         types = types if len(types) == len(places) else [""] * len(places)
         listed = (
             f"{offset} {size} {int(not _POINTER_TO_CONST.fullmatch(kind))}"
             for (offset, size), kind in zip(places, types, strict=True)
         )
-        return CodeReply(
+        return VariantReply(
             error=0,
-            fate=Fate.NO_CODE
-            if not code.compiled
-            else Fate.OTHER_ARCH
-            if code.reason
-            else Fate.RAN,
-            library=code.compiled.library if code.compiled else "",
+            status=LaunchStatus.NO_CODE
+            if not variant.compiled
+            else LaunchStatus.OTHER_ARCH
+            if variant.reason
+            else LaunchStatus.RAN,
+            library=variant.compiled.library if variant.compiled else "",
             coverage=str(self._flags(number)),
             parameters=" ".join(listed),
-            knows_parameters=code.parameters is not None,
+            knows_parameters=variant.parameters is not None,
             budget=self.settings.budget,
             seconds=-(-self.emulation.timeout // 3),
             is_checked=self.settings.checks is not Checks.NONE,
@@ -145,25 +147,29 @@ class Codes:
         )
 
     def refusal(self, number: int) -> Refusal | None:
-        return self._codes[number - 1][1].refusal
+        return self._variants[number - 1][1].refusal
 
     def families(self, number: int) -> dict[str, bool]:
-        compiled = self._codes[number - 1][1].compiled
+        compiled = self._variants[number - 1][1].compiled
         return compiled.families if compiled else {}
 
-    def reason(self, number: int, fate: Fate) -> Reason:
-        own = self._codes[number - 1][1].reason
-        return own if own and fate in (Fate.NO_CODE, Fate.OTHER_ARCH) else REASONS[fate]
+    def reason(self, number: int, status: LaunchStatus) -> Reason:
+        own = self._variants[number - 1][1].reason
+        return (
+            own
+            if own and status in (LaunchStatus.NO_CODE, LaunchStatus.OTHER_ARCH)
+            else REASONS[status]
+        )
 
     def scene(self, number: int) -> Scene:
         """Of a code that has run."""
-        function, code = self._codes[number - 1]
-        assert code.compiled
+        function, variant = self._variants[number - 1]
+        assert variant.compiled
         if number not in self._located:
             module, _, tiling = list(self._ids)[number - 1]
-            self._located[number] = self._with_lines(module, function, tiling, code.compiled)
-        compiled = replace_fields(code.compiled, instructions=self._located[number])
-        return Scene(function, compiled, code.parameters or (), self.settings.seed or 0)
+            self._located[number] = self._with_lines(module, function, tiling, variant.compiled)
+        compiled = replace_fields(variant.compiled, instructions=self._located[number])
+        return Scene(function, compiled, variant.parameters or (), self.settings.seed or 0)
 
     def _with_lines(
         self, module: Module, function: Function, tiling: Tiling, compiled: CompiledKernel
@@ -202,14 +208,14 @@ class Codes:
         return lines
 
     def _counts(self, number: int) -> bool:
-        code = self._codes[number - 1][1]
-        return bool(code.compiled and not code.reason)
+        variant = self._variants[number - 1][1]
+        return bool(variant.compiled and not variant.reason)
 
     def _flagged_lines(self) -> Iterator[tuple[SourceLine, bool]]:
-        for number, (_, code) in enumerate(self._codes, 1):
-            if code.compiled and self._counts(number):
+        for number, (_, variant) in enumerate(self._variants, 1):
+            if variant.compiled and self._counts(number):
                 flags = self._flags(number).read_bytes()
-                for lines, flag in zip(code.compiled.block_lines, flags, strict=False):
+                for lines, flag in zip(variant.compiled.block_lines, flags, strict=False):
                     yield from ((line, bool(flag)) for line in lines)
 
 

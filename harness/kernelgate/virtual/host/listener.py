@@ -1,4 +1,4 @@
-"""The socket on which the command's processes reach the judge."""
+"""The socket on which the command's processes reach the device server."""
 
 import contextlib
 import io
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernelgate.virtual.guest.protocol import messages, wire
-from kernelgate.virtual.host.device_server import Judge
+from kernelgate.virtual.host.device_server import DeviceServer
 from kernelgate.virtual.host.rules import Error
 
 _MESSAGES = {wire.kind_of(each): each for each in messages.FROM_C | messages.FROM_GUEST}
@@ -21,8 +21,8 @@ _STREAM, _PAUSE = 32, 0.001
 class _Server(socketserver.ThreadingUnixStreamServer):
     request_queue_size = socket.SOMAXCONN
 
-    def __init__(self, path: str, judge: Judge) -> None:
-        self.judge, self.lock = judge, threading.Lock()
+    def __init__(self, path: str, device_server: DeviceServer) -> None:
+        self.device_server, self.lock = device_server, threading.Lock()
         self._connections: list[socket.socket] = []
         super().__init__(path, _Process)
 
@@ -74,7 +74,7 @@ class _Process(socketserver.StreamRequestHandler):
                 if line.endswith(b"\n"):
                     self._answer(os.fsdecode(line[:-1]))
         with self.server.lock:
-            self.server.judge.outcomes.process_ended(self)
+            self.server.device_server.outcomes.process_ended(self)
 
     def _answer(self, line: str) -> None:
         self._incoming.unawaited = 0 if line[0] == wire.WAITS else self._incoming.unawaited + 1
@@ -83,21 +83,21 @@ class _Process(socketserver.StreamRequestHandler):
             message = wire.decode(_MESSAGES[kind], fields)
             payload = self.rfile.read(getattr(message, "payload_size", 0))
             with self.server.lock:
-                reply = self.server.judge.handle(message, self, payload)
+                reply = self.server.device_server.handle(message, self, payload)
             answer = wire.encode(reply) if line[0] == wire.WAITS else ""
         except ConnectionError:
             raise
         except Exception as error:  # The process must not hang, nor the cell pass.
             with self.server.lock:
-                self.server.judge.failed(kind, error, self)
+                self.server.device_server.failed(kind, error, self)
             answer = wire.encode(messages.ErrorCode(Error.NotSupported))
         if line[0] == wire.WAITS:
             self.wfile.write(os.fsencode(answer) + b"\n")
 
 
 @contextlib.contextmanager
-def serving(judge: Judge, path: str) -> Iterator[None]:
-    with _Server(path, judge) as server:
+def serving(device_server: DeviceServer, path: str) -> Iterator[None]:
+    with _Server(path, device_server) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield

@@ -65,7 +65,7 @@ class Outcomes:
             self._stood_in.add(test)
 
     def note_read(self, process: Hashable, test: str) -> None:
-        self._record.read_unknown_in.add(test)
+        self._record.read_uncomputed_in.add(test)
         # A server that one test has started goes on to answer the later ones.
         if process not in self._pytests and process not in self._running:
             self._readers.add(process)
@@ -157,13 +157,13 @@ class Outcomes:
             return _NO_MEMORY
         if error.cpu_lacks:
             return Doubt("cpu-lacks", error.cpu_lacks)
-        has_read = facts.read_unknown or self._readers or tests & self._record.read_unknown_in
+        has_read = facts.read_uncomputed or self._readers or tests & self._record.read_uncomputed_in
         if has_read and (not error.text or error.may_be_by_values):
             return _NO_VALUES
         # What follows leaves the test's other assertions their meaning, so a failure stands.
         if has_failed:
             return None
-        if facts.compared_unknown:
+        if facts.compared_uncomputed:
             return _NO_VALUES
         if facts.stood_in or facts.test in self._stood_in:
             return _STOOD_IN

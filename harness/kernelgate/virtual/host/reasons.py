@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from kernelgate.cuda.targets import Image
-from kernelgate.virtual.guest.protocol.messages import Fate
+from kernelgate.virtual.guest.protocol.messages import LaunchStatus
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.settings import BUDGET_VARIABLE
 
@@ -32,36 +32,38 @@ class Reason(NamedTuple):
     cause: Cause = Cause.LIMIT
 
 
-REASONS: dict[Fate | str, Reason] = {
+REASONS: dict[LaunchStatus | str, Reason] = {
     "off": Reason("emulation is off", cause=Cause.TURNED_OFF),
     "refused": Reason("the launch was refused", cause=Cause.PROJECT),
-    Fate.NOT_LOADED: Reason(
+    LaunchStatus.NOT_LOADED: Reason(
         "its compiled code did not load", "Put KERNELGATE_CACHE where programs may be run."
     ),
-    Fate.NO_ARGUMENTS: Reason("the launch lacks arguments", "Pass one for each parameter."),
-    Fate.OVER_BUDGET: Reason(
+    LaunchStatus.NO_ARGUMENTS: Reason("the launch lacks arguments", "Pass one for each parameter."),
+    LaunchStatus.OVER_BUDGET: Reason(
         "the launch is over the budget", f"Launch it on less data, or raise {BUDGET_VARIABLE}."
     ),
-    Fate.OUT_OF_TIME: Reason(
+    LaunchStatus.OUT_OF_TIME: Reason(
         "emulation has used its share of the timeout", "Raise the timeout, or use less data."
     ),
-    Fate.NO_MEMORY: Reason("this machine ran out of memory for it", "Launch fewer threads."),
-    Fate.ON_UNKNOWN_VALUES: Reason(
+    LaunchStatus.NO_MEMORY: Reason(
+        "this machine ran out of memory for it", "Launch fewer threads."
+    ),
+    LaunchStatus.ON_UNCOMPUTED_VALUES: Reason(
         "it stopped on values from an earlier kernel that was not run", _CAUSE, Cause.EARLIER_KERNEL
     ),
-    Fate.LARGE_AND_UNKNOWN: Reason(
+    LaunchStatus.LARGE_AND_UNCOMPUTED: Reason(
         "it is large, and works on values from an earlier kernel that was not run",
         _CAUSE,
         Cause.EARLIER_KERNEL,
     ),
-    Fate.AFTER_UNRUN: Reason(
+    LaunchStatus.AFTER_UNRUN: Reason(
         "an earlier kernel of the same op was not run", _CAUSE, Cause.EARLIER_KERNEL
     ),
-    Fate.LACKING: Reason(
+    LaunchStatus.LACKING: Reason(
         "the emulator lacks what one of its tensor maps or matrix descriptors asks for",
         "Run it on a real GPU.",
     ),
-    Fate.AFTER_FAULT: Reason("an earlier kernel has faulted", cause=Cause.PROJECT),
+    LaunchStatus.AFTER_FAULT: Reason("an earlier kernel has faulted", cause=Cause.PROJECT),
 }
 
 

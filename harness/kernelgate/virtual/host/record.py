@@ -164,7 +164,7 @@ class Record:
     # The ops, or else the lines, whose results neither a kernel nor the CPU computed.
     uncomputed: set[str] = field(default_factory=set)
     # The tests in which host code has read such a result. An empty name is no test.
-    read_unknown_in: set[str] = field(default_factory=set)
+    read_uncomputed_in: set[str] = field(default_factory=set)
     # The texts of the errors that aten's ops raised because the CPU lacks them.
     cpu_lacks: set[str] = field(default_factory=set)
     # The ops whose CPU implementation raised, each with its first error.
@@ -218,8 +218,8 @@ class Record:
         return any(gap.kind == GapKind.INTERNAL and gap.affects(test) for gap in self.gaps)
 
     @property
-    def read_unknown(self) -> bool:
-        return bool(self.read_unknown_in)
+    def read_uncomputed(self) -> bool:
+        return bool(self.read_uncomputed_in)
 
     @property
     def is_emulated(self) -> bool:
@@ -228,7 +228,7 @@ class Record:
 
     def values_explain(self, error: str) -> bool:
         """Whether unknown values may have caused an error that is known only from a log."""
-        return self.read_unknown and bool(_BY_VALUES.search(error))
+        return self.read_uncomputed and bool(_BY_VALUES.search(error))
 
     def accepted(self, kernel: str, site: Site, process: Hashable) -> None:
         """Trying for more and settling for less is how host code finds what fits."""

@@ -13,14 +13,14 @@ from kernelgate.errors import CorruptError
 from kernelgate.support.cache import using_the_cache
 from kernelgate.virtual.guest.protocol import messages
 from kernelgate.virtual.guest.protocol.messages import Decision, KernelState, Shape
-from kernelgate.virtual.host.jit import Codes
+from kernelgate.virtual.host.jit import Jit
 from kernelgate.virtual.host.modules import Function, Module
 from kernelgate.virtual.host.rules import Error, LaunchConfig, LoadedKernel, Refusal
 
 _DEATHS = {"": 0, "trap": Error.LaunchFailure, "assert": Error.Assert}
 
 
-class Ruling(NamedTuple):
+class StoredDecision(NamedTuple):
     """What goes on record if host code acts on an answer."""
 
     function: Function
@@ -48,19 +48,19 @@ def log_line(function: Function, config: LaunchConfig, error: int) -> str:
     return json.dumps(fields | {name: value for name, value in more.items() if value})[:-1]
 
 
-class Rulings:
+class LaunchValidator:
     """Modules, functions and rulings are known by ids, which count from one."""
 
-    def __init__(self, target: Target, codes: Codes) -> None:
-        self._target, self._codes = target, codes
+    def __init__(self, target: Target, jit: Jit) -> None:
+        self._target, self._jit = target, jit
         self._module_ids: dict[Hashable, int] = {}
         # None for one that cannot be read. One whose loading has raised an error is absent.
         self._modules: dict[int, Module | None] = {}
         self._functions: list[tuple[Function, Module | None]] = []
-        self._rulings: list[Ruling] = []
+        self._decisions: list[StoredDecision] = []
 
-    def __getitem__(self, number: int) -> Ruling:
-        return self._rulings[number - 1]
+    def __getitem__(self, number: int) -> StoredDecision:
+        return self._decisions[number - 1]
 
     @using_the_cache()
     def load_module(
@@ -80,7 +80,7 @@ class Rulings:
     def _read(
         self, question: messages.LoadModule, data: bytes, fingerprint: str
     ) -> tuple[Module | None, str]:
-        built = partial(self._codes.emulation.built_ptx, fingerprint)
+        built = partial(self._jit.emulation.built_ptx, fingerprint)
         try:
             module = Module(data, question.library, self._target, built, question.triton_cache)
             _ = module.built_ptx
@@ -118,18 +118,18 @@ class Rulings:
     def try_launch(self, question: messages.TryLaunch) -> messages.LaunchReply:
         kernel, config = self._kernel(question.kernel), _config(question.shape)
         refusal = kernel.refuse_launch(config)
-        death = _DEATHS[kernel.function.bounds.dies_by]
+        trap_error = _DEATHS[kernel.function.bounds.dies_by]
         module = self._functions[question.kernel.id - 1][1]
         runs = kernel.function.image and not refusal
-        code = self._codes.id_of(module, kernel.function, config.block) if module and runs else 0
-        refusal = self._codes.refusal(code) if code else refusal
+        code = self._jit.id_of(module, kernel.function, config.block) if module and runs else 0
+        refusal = self._jit.refusal(code) if code else refusal
         line = log_line(kernel.function, config, refusal.error if refusal else 0)
         cluster = config.cluster or kernel.cluster or (0, 0, 0)
         decision = self._decide(kernel, refusal, line, code)
-        return messages.LaunchReply(decision, death, code, messages.Extent(*cluster))
+        return messages.LaunchReply(decision, trap_error, code, messages.Extent(*cluster))
 
     def get_variable(self, question: messages.GetVariable) -> messages.VariableReply:
-        return self._codes.variable(self._modules.get(question.module), question.name)
+        return self._jit.variable(self._modules.get(question.module), question.name)
 
     def _kernel(self, state: KernelState) -> LoadedKernel:
         return LoadedKernel(
@@ -146,10 +146,10 @@ class Rulings:
         """A kernel with no image is refused for that, whatever else is wrong."""
         if kernel.function.built:
             refusal = kernel.absence or refusal
-            self._rulings.append(Ruling(kernel.function, refusal, line, code))
-            return Decision(refusal.error if refusal else 0, len(self._rulings))
+            self._decisions.append(StoredDecision(kernel.function, refusal, line, code))
+            return Decision(refusal.error if refusal else 0, len(self._decisions))
         # Its module could not be read, which is on record as a gap.
-        return Decision(Error.NotSupported, ruling=0)
+        return Decision(Error.NotSupported, decision_id=0)
 
 
 def _config(shape: Shape) -> LaunchConfig:

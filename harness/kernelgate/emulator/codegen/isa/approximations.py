@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.elementwise import FLOATS, map_floats
 from kernelgate.emulator.codegen.formats import FORMATS
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
-from kernelgate.emulator.codegen.step import Step
 
 # Adding this to a small f32 rounds it to an integer, which then stands in the low bits.
 _ROUNDER = 1.5 * 2**23
@@ -96,15 +96,15 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
 
 
 @instruction(*(f"{name}.approx" for name in _FUNCTIONS), "div.full")
-def approximate(step: Step) -> None:
-    type_, function = step.need(*FLOATS), _FUNCTIONS[step.opcode]
-    if step.need("approx", "full") == "full":
+def approximate(insn: InsnContext) -> None:
+    type_, function = insn.need(*FLOATS), _FUNCTIONS[insn.opcode]
+    if insn.need("approx", "full") == "full":
         function = Value.__truediv__
-    if type_ == "f64" and step.opcode not in ("rcp", "rsqrt"):
-        raise step.lacking()
-    if type_ == "f64" and "ftz" in step.instruction.modifiers:
+    if type_ == "f64" and insn.opcode not in ("rcp", "rsqrt"):
+        raise insn.lacking()
+    if type_ == "f64" and "ftz" in insn.instruction.modifiers:
         function = _by_upper_halves(function)
-    map_floats(step, type_, function, [type_] * (2 if step.opcode == "div" else 1))
+    map_floats(insn, type_, function, [type_] * (2 if insn.opcode == "div" else 1))
 
 
 def _by_upper_halves(function: Callable[[Value], Value]) -> Callable[[Value], Value]:

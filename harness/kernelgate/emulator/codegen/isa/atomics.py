@@ -14,13 +14,13 @@ from kernelgate.emulator.codegen.formats import (
     widen,
     with_payload,
 )
+from kernelgate.emulator.codegen.insn import BITS, INTEGERS, InsnContext, kind_of
 from kernelgate.emulator.codegen.ir import WARP, Slot, Value
 from kernelgate.emulator.codegen.isa.bits import LOGIC
 from kernelgate.emulator.codegen.isa.floats import extreme_of
 from kernelgate.emulator.codegen.isa.memory import release, take_count, take_order
 from kernelgate.emulator.codegen.isa.moves import is_within
 from kernelgate.emulator.codegen.packing import pack, unpack
-from kernelgate.emulator.codegen.step import BITS, INTEGERS, Step, kind_of
 from kernelgate.emulator.ptx.model import WIDTHS
 
 Update = Callable[..., Value]
@@ -37,11 +37,11 @@ UPDATES: dict[str, Update] = {
 }
 
 
-def _float_update(step: Step, how: str, type_: str, in_shared: Value) -> Update:
+def _float_update(insn: InsnContext, how: str, type_: str, in_shared: Value) -> Update:
     """Global memory adds floats by itself, in its own way. Shared memory does not."""
     name = split_type(type_)[0]
     if how not in ("add", "min", "max"):
-        raise step.lacking()
+        raise insn.lacking()
 
     def one(old: Value, b: Value) -> Value:
         x, y = widen(old, name), widen(b, name)
@@ -62,42 +62,42 @@ def _float_update(step: Step, how: str, type_: str, in_shared: Value) -> Update:
 
 @instruction("atom", agreement=Agreement.NEVER)
 @instruction("red", writes=False)
-def atomic(step: Step) -> None:
-    if take_order(step) in ("release", "acq_rel", "sc"):
-        release(step)
-    step.take("noftz")
-    how, count = step.need(*UPDATES), take_count(step)
-    type_ = step.need(*BITS, *INTEGERS, "b128", "f32", "f64", *HALVES)
-    first, size = int(step.opcode == "atom"), WIDTHS[type_] // 8
+def atomic(insn: InsnContext) -> None:
+    if take_order(insn) in ("release", "acq_rel", "sc"):
+        release(insn)
+    insn.take("noftz")
+    how, count = insn.need(*UPDATES), take_count(insn)
+    type_ = insn.need(*BITS, *INTEGERS, "b128", "f32", "f64", *HALVES)
+    first, size = int(insn.opcode == "atom"), WIDTHS[type_] // 8
     kind = kind_of(type_).replace("f", "u")
-    access = Access(step, first, size, count)
-    lists = [step.items(first + 1 + at) for at in range(2 if how == "cas" else 1)]
-    targets = step.items(0) if first else []
+    access = Access(insn, first, size, count)
+    lists = [insn.items(first + 1 + at) for at in range(2 if how == "cas" else 1)]
+    targets = insn.items(0) if first else []
     if any(len(each) != count for each in (*lists, targets) if each):
-        raise step.damaged()
+        raise insn.damaged()
     # Cooperative groups set up their barriers by clearing one bit at a time.
     replaces = how in ("exch", "and")
-    taints = list(map(step.stored_taint, lists[-1]))
+    taints = list(map(insn.stored_taint, lists[-1]))
     if how != "exch":
-        taints = [each and each._replace(computed=step.mask) for each in taints]
+        taints = [each and each._replace(computed=insn.mask) for each in taints]
     addresses = access.prepare_atomic(taints, replaces)
-    data = step.spill(*(step.get(each, type_) for items in lists for each in items))
-    with step.ir.each_lane(step.mask) as lane:
+    data = insn.spill(*(insn.get(each, type_) for items in lists for each in items))
+    with insn.ir.each_lane(insn.mask) as lane:
         start = (addresses + lane * 8).load("ptr")
         update = UPDATES[how]
         if type_ in ("f32", "f64", *HALVES):
             update = _float_update(
-                step, how, type_, is_within(step, "shared", start.cast("ptrtoint", "u64"))
+                insn, how, type_, is_within(insn, "shared", start.cast("ptrtoint", "u64"))
             )
         for at in range(count):
             places = [data + (lane + (at + n * count) * WARP) * size for n in range(len(lists))]
             operands = [place.load(kind) for place in places]
             places[0].store(_apply(start + at * size, update, operands, access.space))
-    step.watch("kg_after_atomic", step.mask, size, count)
-    if any(each.name in step.function.read for each in outputs_of(step.instruction)):
-        step.watch("kg_acquire")
+    insn.instrumentation("kg_after_atomic", insn.mask, size, count)
+    if any(each.name in insn.function.read for each in outputs_of(insn.instruction)):
+        insn.instrumentation("kg_acquire")
     for at, target in enumerate(targets):
-        step.set((data + at * WARP * size).load(kind, WARP), target)
+        insn.set((data + at * WARP * size).load(kind, WARP), target)
 
 
 def _apply(address: Value, update: Update, operands: list[Value], space: Space) -> Value:

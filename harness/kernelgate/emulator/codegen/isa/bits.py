@@ -4,9 +4,9 @@ import operator
 
 from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.analysis.opcodes import instruction
+from kernelgate.emulator.codegen.insn import BITS, INTEGERS, InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.packing import pack
-from kernelgate.emulator.codegen.step import BITS, INTEGERS, Step
 
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 # For each mode of prmt: the selector that each value of c's low two bits stands for.
@@ -36,21 +36,21 @@ def _low_bits(like: Value, count: Value) -> Value:
 
 
 @instruction(*LOGIC)
-def logic(step: Step) -> None:
-    step.set(LOGIC[step.opcode](*step.inputs(step.need("pred", *BITS), 2)))
+def logic(insn: InsnContext) -> None:
+    insn.set(LOGIC[insn.opcode](*insn.inputs(insn.need("pred", *BITS), 2)))
 
 
 @instruction("not", "cnot")
-def invert(step: Step) -> None:
-    a = step.get(1, step.need("pred", *BITS))
-    step.set(~a if step.opcode == "not" else a.equals(0).to(a.kind))
+def invert(insn: InsnContext) -> None:
+    a = insn.get(1, insn.need("pred", *BITS))
+    insn.set(~a if insn.opcode == "not" else a.equals(0).to(a.kind))
 
 
 @instruction("lop3")
-def any_logic(step: Step) -> None:
-    how, inputs = step.take("or", "and"), step.inputs(step.need("b32"), 3)
-    if (table := step.constant(4)) is None:
-        raise step.damaged()
+def any_logic(insn: InsnContext) -> None:
+    how, inputs = insn.take("or", "and"), insn.inputs(insn.need("b32"), 3)
+    if (table := insn.constant(4)) is None:
+        raise insn.damaged()
 
     def choose(rows: int, given: list[Value]) -> Value:
         if not given:
@@ -61,50 +61,50 @@ def any_logic(step: Step) -> None:
             return choose(no, given[1:])
         return given[0] & choose(yes, given[1:]) | ~given[0] & choose(no, given[1:])
 
-    result, results = choose(table, inputs), step.items(0, "|")
-    step.set(result, results[0])
+    result, results = choose(table, inputs), insn.items(0, "|")
+    insn.set(result, results[0])
     if how:
-        step.set(LOGIC[how](result.differs(0), step.get(5, "pred")), results[-1])
+        insn.set(LOGIC[how](result.differs(0), insn.get(5, "pred")), results[-1])
 
 
 @instruction("shl", "shr")
-def shift(step: Step) -> None:
-    a, amount = step.get(1, step.need(*BITS, *INTEGERS)), step.get(2, "u32")
+def shift(insn: InsnContext) -> None:
+    a, amount = insn.get(1, insn.need(*BITS, *INTEGERS)), insn.get(2, "u32")
     if amount.number is not None and amount.number < a.bits:
-        step.set(a << int(amount.number) if step.opcode == "shl" else a >> int(amount.number))
+        insn.set(a << int(amount.number) if insn.opcode == "shl" else a >> int(amount.number))
     else:
-        step.set((shift_left if step.opcode == "shl" else shift_right)(a, amount))
+        insn.set((shift_left if insn.opcode == "shl" else shift_right)(a, amount))
 
 
 @instruction("shf")
-def funnel_shift(step: Step) -> None:
-    left, clamps = step.need("l", "r") == "l", step.need("clamp", "wrap") == "clamp"
-    low, high, amount = step.inputs(step.need("b32"), 3)
+def funnel_shift(insn: InsnContext) -> None:
+    left, clamps = insn.need("l", "r") == "l", insn.need("clamp", "wrap") == "clamp"
+    low, high, amount = insn.inputs(insn.need("b32"), 3)
     shifted = high.intrinsic("fshl" if left else "fshr", low, amount)
-    step.set((amount < 32).pick(shifted, low if left else high) if clamps else shifted)
+    insn.set((amount < 32).pick(shifted, low if left else high) if clamps else shifted)
 
 
 @instruction("popc", "clz", "brev")
-def count_or_reverse(step: Step) -> None:
-    a = step.get(1, step.need("b32", "b64"))
-    if step.opcode == "brev":
-        step.set(a.intrinsic("bitreverse"))
+def count_or_reverse(insn: InsnContext) -> None:
+    a = insn.get(1, insn.need("b32", "b64"))
+    if insn.opcode == "brev":
+        insn.set(a.intrinsic("bitreverse"))
     else:
-        counts_zeros = step.opcode == "clz"
-        step.set(a.intrinsic("ctlz" if counts_zeros else "ctpop", flag=counts_zeros).to("u32"))
+        counts_zeros = insn.opcode == "clz"
+        insn.set(a.intrinsic("ctlz" if counts_zeros else "ctpop", flag=counts_zeros).to("u32"))
 
 
 @instruction("bfind")
-def find_top_bit(step: Step) -> None:
-    a = step.get(1, step.need("u32", "u64", "s32", "s64"))
+def find_top_bit(insn: InsnContext) -> None:
+    a = insn.get(1, insn.need("u32", "u64", "s32", "s64"))
     a = a ^ a >> a.bits - 1 if a.is_signed else a
     zeros = a.intrinsic("ctlz", flag=True).to("u32")
-    step.set(a.equals(0).pick(-1, zeros if step.take("shiftamt") else a.bits - 1 - zeros))
+    insn.set(a.equals(0).pick(-1, zeros if insn.take("shiftamt") else a.bits - 1 - zeros))
 
 
 @instruction("fns")
-def find_nth_set(step: Step) -> None:
-    mask, base, offset = step.inputs(step.need("b32"), 3)
+def find_nth_set(insn: InsnContext) -> None:
+    mask, base, offset = insn.inputs(insn.need("b32"), 3)
     down, base = offset.signed < 0, base & 31
     start = down.pick(31 - base, base)
     bits = down.pick(mask.intrinsic("bitreverse"), mask) >> start
@@ -115,59 +115,59 @@ def find_nth_set(step: Step) -> None:
         fewer = (bits & _low_bits(bits, length + more)).intrinsic("ctpop") < wanted
         length = fewer.pick(length + more, length)
     found = offset.equals(0).pick((bits & 1).equals(1), bits.intrinsic("ctpop") >= wanted)
-    step.set(found.pick(down.pick(base - length, base + length), -1))
+    insn.set(found.pick(down.pick(base - length, base + length), -1))
 
 
-def _field(step: Step, first: int, word: Value) -> list[Value]:
+def _field(insn: InsnContext, first: int, word: Value) -> list[Value]:
     """Its start and length. The ISA leaves those over 255 open, and this is what an SM90 does."""
-    given = (step.get(at, "u32") for at in (first, first + 1))
+    given = (insn.get(at, "u32") for at in (first, first + 1))
     return [each & 0xFF if word.bits == 32 else each.min(0xFF) for each in given]
 
 
 @instruction("bfe")
-def extract_field(step: Step) -> None:
-    a = step.get(1, step.need("u32", "u64", "s32", "s64"))
-    start, length = _field(step, 2, a)
+def extract_field(insn: InsnContext) -> None:
+    a = insn.get(1, insn.need("u32", "u64", "s32", "s64"))
+    start, length = _field(insn, 2, a)
     kept = _low_bits(a, length)
     field = shift_right(a, start) & kept
     if a.is_signed:
         negative = length.differs(0) & (shift_right(a, start + length - 1) & 1).equals(1)
         field = negative.pick(field | ~kept, field)
-    step.set(field)
+    insn.set(field)
 
 
 @instruction("bfi")
-def insert_field(step: Step) -> None:
-    field, into = step.inputs(step.need("b32", "b64"), 2)
-    start, length = _field(step, 3, into)
+def insert_field(insn: InsnContext) -> None:
+    field, into = insn.inputs(insn.need("b32", "b64"), 2)
+    start, length = _field(insn, 3, into)
     place = shift_left(_low_bits(into, length), start)
-    step.set(into & ~place | shift_left(field, start) & place)
+    insn.set(into & ~place | shift_left(field, start) & place)
 
 
 @instruction("szext")
-def extend_field(step: Step) -> None:
-    wraps = step.need("clamp", "wrap") == "wrap"
-    a, length = step.get(1, step.need("u32", "s32")), step.get(2, "u32")
+def extend_field(insn: InsnContext) -> None:
+    wraps = insn.need("clamp", "wrap") == "wrap"
+    a, length = insn.get(1, insn.need("u32", "s32")), insn.get(2, "u32")
     unused = 32 - (length & 31 if wraps else length.min(32))
-    step.set(shift_right(shift_left(a, unused), unused))
+    insn.set(shift_right(shift_left(a, unused), unused))
 
 
 @instruction("bmsk")
-def make_mask(step: Step) -> None:
-    wraps = step.need("clamp", "wrap") == "wrap"
-    start, length = (each & 31 if wraps else each for each in step.inputs(step.need("b32"), 2))
-    step.set(shift_left(_low_bits(start, length), start))
+def make_mask(insn: InsnContext) -> None:
+    wraps = insn.need("clamp", "wrap") == "wrap"
+    start, length = (each & 31 if wraps else each for each in insn.inputs(insn.need("b32"), 2))
+    insn.set(shift_left(_low_bits(start, length), start))
 
 
 @instruction("prmt")
-def permute_bytes(step: Step) -> None:
-    a, b, selector = step.inputs(step.need("b32"), 3)
-    if mode := step.take(*_PERMUTATIONS):
+def permute_bytes(insn: InsnContext) -> None:
+    a, b, selector = insn.inputs(insn.need("b32"), 3)
+    if mode := insn.take(*_PERMUTATIONS):
         table = sum(each << 16 * at for at, each in enumerate(_PERMUTATIONS[mode]))
-        selector = (step.ir.constant("u64", table) >> ((selector & 3) * 16).to("u64")).to("u32")
+        selector = (insn.ir.constant("u64", table) >> ((selector & 3) * 16).to("u64")).to("u32")
     parts = []
     for at in range(0, 16, 4):
         code = selector >> at
         byte = (code & 4).equals(0).pick(a, b) >> (code & 3) * 8
         parts.append((code & 8).equals(0).pick(byte, (byte << 24).signed >> 31).to("u8"))
-    step.set(pack(parts))
+    insn.set(pack(parts))

@@ -13,10 +13,10 @@ from kernelgate.emulator.codegen.formats import (
     narrow,
     saturate,
 )
+from kernelgate.emulator.codegen.insn import INTEGERS, InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.floats import rounded
 from kernelgate.emulator.codegen.packing import pack, unpack
-from kernelgate.emulator.codegen.step import INTEGERS, Step
 
 _WHOLE = {"rni": "roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _INTEGERS = {*INTEGERS, "u8", "s8"}
@@ -36,33 +36,33 @@ def clamp(value: Value, kind: str) -> Value:
 
 
 @instruction("cvt")
-def convert(step: Step) -> None:
-    target, source = step.need(*_TYPES), step.need(*_TYPES)
+def convert(insn: InsnContext) -> None:
+    target, source = insn.need(*_TYPES), insn.need(*_TYPES)
     if source == "tf32":
-        raise step.lacking()
+        raise insn.lacking()
     if source in _INTEGERS and target in _INTEGERS:
-        value = step.get(1, source)
-        step.set(clamp(value, target) if step.take("sat") else value.to(target))
+        value = insn.get(1, source)
+        insn.set(clamp(value, target) if insn.take("sat") else value.to(target))
     elif target in _INTEGERS:
-        step.set(_to_integer(step, target, source))
+        insn.set(_to_integer(insn, target, source))
     else:
-        step.set(_to_floats(step, target, source))
+        insn.set(_to_floats(insn, target, source))
 
 
-def _to_integer(step: Step, target: str, source: str) -> Value:
-    step.take("sat")
+def _to_integer(insn: InsnContext, target: str, source: str) -> Value:
+    insn.take("sat")
     if split_type(source)[1] > 1:
-        raise step.lacking()
-    (value,) = elements(step, 1, source, bool(step.take("ftz")) and source == "f32")
+        raise insn.lacking()
+    (value,) = elements(insn, 1, source, bool(insn.take("ftz")) and source == "f32")
     low, high = range_of(target)
-    whole = value.intrinsic(_WHOLE[step.need(*_WHOLE)])
+    whole = value.intrinsic(_WHOLE[insn.need(*_WHOLE)])
     # A CPU converts to 32 bits in its vectors, and not to fewer.
     inside = whole.max(low).to(target if high > ones(16) else "s32").to(target)
     result = (whole >= high + 1).pick(high, inside)
     return value.is_nan.pick(1 << result.bits - 1 if 64 in (result.bits, value.bits) else 0, result)
 
 
-def _from_integer(step: Step, value: Value, name: str, mode: str) -> Value:
+def _from_integer(insn: InsnContext, value: Value, name: str, mode: str) -> Value:
     """As a float that is exact, or else rounded as the last step needs it."""
     if mode == "rn" and name in ("f32", "f64"):
         return value.to(name)
@@ -73,27 +73,27 @@ def _from_integer(step: Step, value: Value, name: str, mode: str) -> Value:
         value.to("u32").to("f64"),
     )
     if name == "f64":
-        return rounded(step, Rounded.ADD, mode, high, low)
+        return rounded(insn, Rounded.ADD, mode, high, low)
     return directed(high + low, low - (high + low - high), "odd")
 
 
-def _to_floats(step: Step, target: str, source: str) -> Value:
-    (name, count), whole = split_type(target), step.take(*_WHOLE)
-    mode = step.take(*MODES, "rna", "rs") or "rn"
-    ftz, sat, relu, finite = (bool(step.take(m)) for m in ("ftz", "sat", "relu", "satfinite"))
+def _to_floats(insn: InsnContext, target: str, source: str) -> Value:
+    (name, count), whole = split_type(target), insn.take(*_WHOLE)
+    mode = insn.take(*MODES, "rna", "rs") or "rn"
+    ftz, sat, relu, finite = (bool(insn.take(m)) for m in ("ftz", "sat", "relu", "satfinite"))
     if source in _INTEGERS:
-        values = [_from_integer(step, step.get(1, source), name, mode)]
+        values = [_from_integer(insn, insn.get(1, source), name, mode)]
     elif source == "ue8m0x2":
-        values = [_from_scale(each) for each in unpack(step.get(1, "b16"), "u8")]
+        values = [_from_scale(each) for each in unpack(insn.get(1, "b16"), "u8")]
     else:
         # Of two operands, the first gives the upper half.
         operands = (2, 1) if count == 2 and source == "f32" else (1,)
         flushes = ftz and source == "f32" and name != "f16"
-        values = [each for at in operands for each in elements(step, at, source, flushes)]
+        values = [each for at in operands for each in elements(insn, at, source, flushes)]
     if len(values) != count:
-        raise step.lacking()
+        raise insn.lacking()
     if mode == "rs":
-        values, mode = _add_noise(step, values, name), "rz"
+        values, mode = _add_noise(insn, values, name), "rz"
     results = []
     for value in values:
         value = value.intrinsic(_WHOLE[whole]) if whole else value
@@ -119,13 +119,13 @@ def _to_tf32(value: Value, mode: str, finite: bool) -> Value:
     return value.is_nan.pick(cut, word) if mode == "rna" else word
 
 
-def _add_noise(step: Step, values: list[Value], name: str) -> list[Value]:
+def _add_noise(insn: InsnContext, values: list[Value], name: str) -> list[Value]:
     """Stochastic rounding adds random bits to those that it then drops."""
     if name not in ("f16", "bf16") or len(values) != 2:
-        raise step.lacking()
+        raise insn.lacking()
     kind, noisy = FORMATS[name], []
     dropped = 23 - kind.mantissa
-    for value, bits in zip(values, unpack(step.get(3, "b32"), "u16"), strict=True):
+    for value, bits in zip(values, unpack(insn.get(3, "b32"), "u16"), strict=True):
         power = (value.unsigned & 0x7F800000).view("f32").max(kind.smallest_normal)
         noise = (bits & ones(dropped)).to("f64") * power.to("f64") * 2.0**-23
         total = (abs(value).to("f64") + noise).intrinsic("copysign", value.to("f64"))
@@ -148,8 +148,8 @@ def _to_scale(value: Value, up: bool, finite: bool) -> Value:
 
 
 @instruction("cvt.pack")
-def pack_integers(step: Step) -> None:
-    step.ignore(("pack", "sat", "s32", "b32"))
-    kind = step.need(*(f"{sign}{bits}" for sign in "us" for bits in (2, 4, 8, 16)))
-    word = pack([clamp(step.get(at, "s32"), kind) for at in (2, 1)])
-    step.set(word if word.bits == 32 else word.to("u32") | step.get(3, "b32") << word.bits)
+def pack_integers(insn: InsnContext) -> None:
+    insn.ignore(("pack", "sat", "s32", "b32"))
+    kind = insn.need(*(f"{sign}{bits}" for sign in "us" for bits in (2, 4, 8, 16)))
+    word = pack([clamp(insn.get(at, "s32"), kind) for at in (2, 1)])
+    insn.set(word if word.bits == 32 else word.to("u32") | insn.get(3, "b32") << word.bits)

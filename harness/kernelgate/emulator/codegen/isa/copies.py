@@ -5,10 +5,10 @@ from typing import NamedTuple
 from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Pending, Reduction, TensorMap
 from kernelgate.emulator.codegen.access import Access, generic_address
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.mbarriers import COUNTS_BYTES, SHARED
 from kernelgate.emulator.codegen.isa.memory import do_nothing, take_order
-from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Address, Register
 
 # The driver's number for each type of a tensor's elements.
@@ -55,112 +55,112 @@ class Bulk(NamedTuple):
 
 
 @instruction("cp", writes=False)
-def copy(step: Step) -> None:
-    step.need("async")
-    is_bulk = bool(step.take("bulk"))
+def copy(insn: InsnContext) -> None:
+    insn.need("async")
+    is_bulk = bool(insn.take("bulk"))
     kind = Pending.STORE if is_bulk else Pending.COPY
-    if step.take("prefetch"):
-        do_nothing(step)
-    elif step.take("commit_group"):
-        step.watch("kg_commit_group", kind)
-    elif step.take("wait_group"):
-        step.take("read")
-        step.watch("kg_wait_group", kind, step.immediate(0), 0)
-    elif step.take("wait_all"):
-        step.watch("kg_wait_group", kind, 0, 1)
-    elif step.take("mbarrier"):
-        step.ignore(("arrive", "b64"))
-        step.hand_over(generic_address(step, 0, step.take(*SHARED)), kind="u64")
-        step.call("kg_mbarrier_after_copies", int(bool(step.take("noinc"))))
+    if insn.take("prefetch"):
+        do_nothing(insn)
+    elif insn.take("commit_group"):
+        insn.instrumentation("kg_commit_group", kind)
+    elif insn.take("wait_group"):
+        insn.take("read")
+        insn.instrumentation("kg_wait_group", kind, insn.immediate(0), 0)
+    elif insn.take("wait_all"):
+        insn.instrumentation("kg_wait_group", kind, 0, 1)
+    elif insn.take("mbarrier"):
+        insn.ignore(("arrive", "b64"))
+        insn.hand_over(generic_address(insn, 0, insn.take(*SHARED)), kind="u64")
+        insn.call("kg_mbarrier_after_copies", int(bool(insn.take("noinc"))))
     else:
-        (_copy_in_bulk if is_bulk else _copy_for_each_thread)(step)
+        (_copy_in_bulk if is_bulk else _copy_for_each_thread)(insn)
 
 
-def _copy_for_each_thread(step: Step) -> None:
-    count = step.count - ("L2::cache_hint" in step.instruction.modifiers)
-    take_order(step)
-    if (size := step.immediate(2)) not in (4, 8, 16):
-        raise step.damaged()
-    sizes = step.ir.constant("u32", size)
+def _copy_for_each_thread(insn: InsnContext) -> None:
+    count = insn.count - ("L2::cache_hint" in insn.instruction.modifiers)
+    take_order(insn)
+    if (size := insn.immediate(2)) not in (4, 8, 16):
+        raise insn.damaged()
+    sizes = insn.ir.constant("u32", size)
     if count > 3:
-        given = step.operand(3)
+        given = insn.operand(3)
         is_flag = isinstance(given, Register) and given.bits == 1
-        sizes = step.get(3, "pred").pick(0, sizes) if is_flag else step.get(3, "u32")
-    target = Access(step, 0, 4, size // 4, step.need(*SHARED))
-    Access(step, 1, 4, size // 4, step.need("global")).copy_to(target, sizes)
+        sizes = insn.get(3, "pred").pick(0, sizes) if is_flag else insn.get(3, "u32")
+    target = Access(insn, 0, 4, size // 4, insn.need(*SHARED))
+    Access(insn, 1, 4, size // 4, insn.need("global")).copy_to(target, sizes)
 
 
-def _copy_in_bulk(step: Step) -> None:
-    take_order(step)
-    step.ignore(("tile", "noftz", "cta_group::1"))
-    to, source = step.need(*SHARED, "global"), step.need(*SHARED, "global")
-    step.need("bulk_group" if to == "global" else COUNTS_BYTES)
+def _copy_in_bulk(insn: InsnContext) -> None:
+    take_order(insn)
+    insn.ignore(("tile", "noftz", "cta_group::1"))
+    to, source = insn.need(*SHARED, "global"), insn.need(*SHARED, "global")
+    insn.need("bulk_group" if to == "global" else COUNTS_BYTES)
     how = Bulk(
-        rank=_RANKS[step.need(*_RANKS)] if step.take("tensor") else 0,
+        rank=_RANKS[insn.need(*_RANKS)] if insn.take("tensor") else 0,
         stores=to == "global",
         is_within_shared="global" not in (to, source),
-        reduction=_REDUCTIONS[step.need(*_REDUCTIONS)] if step.take("reduce") else Reduction.NONE,
-        type=_TYPES.get(step.take(*_TYPES), 0),
-        multicasts=bool(step.take("multicast::cluster")),
-        is_paired=bool(step.take("cta_group::2")),
-        picks_rows=bool(step.take("tile::gather4", "tile::scatter4")),
+        reduction=_REDUCTIONS[insn.need(*_REDUCTIONS)] if insn.take("reduce") else Reduction.NONE,
+        type=_TYPES.get(insn.take(*_TYPES), 0),
+        multicasts=bool(insn.take("multicast::cluster")),
+        is_paired=bool(insn.take("cta_group::2")),
+        picks_rows=bool(insn.take("tile::gather4", "tile::scatter4")),
     )
     own, other = (1, 0) if how.stores else (0, 1)
     after = 2 if how.rank else 3
     operands: list[Value | int] = [
-        generic_address(step, own, "shared"),
-        generic_address(step, other, source if how.is_within_shared else ""),
-        0 if how.stores else generic_address(step, after, "shared"),
-        step.get(after + 1, "u16") if how.multicasts else 0,
-        *(_coordinates(step, other, how) if how.rank else [step.get(2, "u32")]),
+        generic_address(insn, own, "shared"),
+        generic_address(insn, other, source if how.is_within_shared else ""),
+        0 if how.stores else generic_address(insn, after, "shared"),
+        insn.get(after + 1, "u16") if how.multicasts else 0,
+        *(_coordinates(insn, other, how) if how.rank else [insn.get(2, "u32")]),
     ]
-    step.hand_over(*operands, kind="u64")
-    step.call("kg_tensor_copy" if how.rank else "kg_bulk_copy", step.record(*how))
+    insn.hand_over(*operands, kind="u64")
+    insn.call("kg_tensor_copy" if how.rank else "kg_bulk_copy", insn.record(*how))
 
 
-def _coordinates(step: Step, which: int, how: Bulk) -> list[Value]:
-    address = step.operand(which)
+def _coordinates(insn: InsnContext, which: int, how: Bulk) -> list[Value]:
+    address = insn.operand(which)
     rest = address.rest if isinstance(address, Address) else ()
-    listed = [each for part in rest for each in step.items(part)]
+    listed = [each for part in rest for each in insn.items(part)]
     if len(listed) != (5 if how.picks_rows else how.rank):
-        raise step.damaged()
-    return [step.get(each, "u32") for each in listed]
+        raise insn.damaged()
+    return [insn.get(each, "u32") for each in listed]
 
 
 @instruction("tensormap.replace", writes=False)
-def replace_in_map(step: Step) -> None:
-    step.ignore(("replace", "tile", "b1024"))
-    (field, size), type_ = _FIELDS[step.need(*_FIELDS)], step.need("b32", "b64")
-    place, at = getattr(TensorMap, field), step.immediate(1) if step.count > 2 else 0
+def replace_in_map(insn: InsnContext) -> None:
+    insn.ignore(("replace", "tile", "b1024"))
+    (field, size), type_ = _FIELDS[insn.need(*_FIELDS)], insn.need("b32", "b64")
+    place, at = getattr(TensorMap, field), insn.immediate(1) if insn.count > 2 else 0
     if not 0 <= at * size < place.size:
-        raise step.damaged()
-    address = generic_address(step, 0, step.take(*SHARED, "global"))
-    step.hand_over(address, step.get(-1, type_), kind="u64")
-    step.call("kg_replace_in_map", place.offset + at * size, size)
+        raise insn.damaged()
+    address = generic_address(insn, 0, insn.take(*SHARED, "global"))
+    insn.hand_over(address, insn.get(-1, type_), kind="u64")
+    insn.call("kg_replace_in_map", place.offset + at * size, size)
 
 
 @instruction("tensormap.cp_fenceproxy", writes=False)
-def publish_map(step: Step) -> None:
-    step.hand_over(
-        generic_address(step, 0, "global"), generic_address(step, 1, "shared"), kind="u64"
+def publish_map(insn: InsnContext) -> None:
+    insn.hand_over(
+        generic_address(insn, 0, "global"), generic_address(insn, 1, "shared"), kind="u64"
     )
-    do_nothing(step)
-    step.call("kg_publish_map")
+    do_nothing(insn)
+    insn.call("kg_publish_map")
 
 
 @instruction("clusterlaunchcontrol.try_cancel", writes=False)
-def try_to_cancel(step: Step) -> None:
-    space = step.take(*SHARED)
-    step.ignore(("try_cancel", "async", COUNTS_BYTES, "b128"))
-    step.hand_over(generic_address(step, 0, space), 0, generic_address(step, 1, space), kind="u64")
-    how = Bulk(multicasts=bool(step.take("multicast::cluster::all")))
-    step.call("kg_try_cancel", step.record(*how))
+def try_to_cancel(insn: InsnContext) -> None:
+    space = insn.take(*SHARED)
+    insn.ignore(("try_cancel", "async", COUNTS_BYTES, "b128"))
+    insn.hand_over(generic_address(insn, 0, space), 0, generic_address(insn, 1, space), kind="u64")
+    how = Bulk(multicasts=bool(insn.take("multicast::cluster::all")))
+    insn.call("kg_try_cancel", insn.record(*how))
 
 
 @instruction("clusterlaunchcontrol.query_cancel", agreement=Agreement.ALWAYS)
-def read_cancellation(step: Step) -> None:
+def read_cancellation(insn: InsnContext) -> None:
     """No cluster is ever cancelled."""
-    is_flag = "is_canceled" in step.instruction.modifiers
-    do_nothing(step)
-    for target in step.items(0):
-        step.set(step.ir.constant("u1" if is_flag else "u32", 0), target)
+    is_flag = "is_canceled" in insn.instruction.modifiers
+    do_nothing(insn)
+    for target in insn.items(0):
+        insn.set(insn.ir.constant("u1" if is_flag else "u32", 0), target)

@@ -6,8 +6,8 @@ from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.abi import Direction, Rounded
 from kernelgate.emulator.codegen.elementwise import FLOATS, HALVES, flush_bits, map_floats
 from kernelgate.emulator.codegen.formats import FORMATS, MODES, directed
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
-from kernelgate.emulator.codegen.step import Step
 
 _NEAREST: dict[Rounded, Callable[..., Value]] = {
     Rounded.ADD: lambda a, b: a + b,
@@ -42,48 +42,48 @@ def _fused(a: Value, b: Value, c: Value, mode: str) -> Value:
     return directed(nearest, error, mode)
 
 
-def rounded(step: Step, operation: Rounded, mode: str, *inputs: Value) -> Value:
+def rounded(insn: InsnContext, operation: Rounded, mode: str, *inputs: Value) -> Value:
     kind = inputs[0].kind
     if mode == "rn":
         return _NEAREST[operation](*inputs)
     if operation is Rounded.FMA and kind == "f32":
         return _fused(inputs[0], inputs[1], inputs[2], mode)
-    start = step.spill(*inputs)
-    step.ir.call(f"kg_round_{kind}", "void", start, operation, Direction[mode.upper()])
+    start = insn.spill(*inputs)
+    insn.ir.call(f"kg_round_{kind}", "void", start, operation, Direction[mode.upper()])
     return start.load(kind, max(each.lanes for each in inputs))
 
 
 @instruction(*_OPERATIONS)
-def arithmetic(step: Step) -> None:
-    type_, mode = step.need(*FLOATS), step.take(*MODES) or "rn"
-    operation, count = _OPERATIONS[step.opcode]
+def arithmetic(insn: InsnContext) -> None:
+    type_, mode = insn.need(*FLOATS), insn.take(*MODES) or "rn"
+    operation, count = _OPERATIONS[insn.opcode]
     types = [type_] * count
     if type_ in HALVES and mode != "rn":
-        raise step.lacking()
+        raise insn.lacking()
     # An SM90 takes no notice of it.
     if type_ == "f64":
-        step.take("ftz")
-    flushes = type_.startswith("f32") and "ftz" in step.instruction.modifiers
+        insn.take("ftz")
+    flushes = type_.startswith("f32") and "ftz" in insn.instruction.modifiers
     # From SM100 on, all inputs but the last may be halves.
-    if type_ == "f32" and (half := step.take("f16", "bf16")):
+    if type_ == "f32" and (half := insn.take("f16", "bf16")):
         types[:-1] = [half] * (count - 1)
 
     def compute(*inputs: Value) -> Value:
-        if step.opcode == "sub" and mode == "rn":
+        if insn.opcode == "sub" and mode == "rn":
             return inputs[0] - inputs[1]
-        if step.opcode in ("sub", "rcp"):
+        if insn.opcode in ("sub", "rcp"):
             inputs = (inputs[0], -inputs[1]) if count == 2 else (inputs[0].like(1), inputs[0])
         # f32 has over twice the digits of a half, so only an fma could suffer from two roundings.
         twice = type_ in HALVES and operation is Rounded.FMA
-        result = rounded(step, operation, "odd" if twice else mode, *inputs)
+        result = rounded(insn, operation, "odd" if twice else mode, *inputs)
         if not flushes or operation in (Rounded.ADD, Rounded.SQRT):
             return result
         doubled = [each if at == 1 else each * 2 for at, each in enumerate(inputs)]
         return flush_bits(
-            result.unsigned, "f32", rounded(step, operation, mode, *doubled).unsigned
+            result.unsigned, "f32", rounded(insn, operation, mode, *doubled).unsigned
         ).view("f32")
 
-    map_floats(step, type_, compute, types, mode)
+    map_floats(insn, type_, compute, types, mode)
 
 
 def extreme_of(a: Value, b: Value, larger: bool, keep_nan: bool = False) -> Value:
@@ -97,37 +97,37 @@ def extreme_of(a: Value, b: Value, larger: bool, keep_nan: bool = False) -> Valu
 
 
 @instruction("min", "max")
-def extreme(step: Step) -> None:
-    type_ = step.need(*FLOATS)
-    keep_nan, xorsign, magnitudes = (bool(step.take(each)) for each in ("NaN", "xorsign", "abs"))
+def extreme(insn: InsnContext) -> None:
+    type_ = insn.need(*FLOATS)
+    keep_nan, xorsign, magnitudes = (bool(insn.take(each)) for each in ("NaN", "xorsign", "abs"))
 
     def compute(*inputs: Value) -> Value:
         result, *others = (abs(each) if magnitudes else each for each in inputs)
         for other in others:
-            result = extreme_of(result, other, step.opcode == "max", keep_nan)
+            result = extreme_of(result, other, insn.opcode == "max", keep_nan)
         if xorsign:
             sign = (inputs[0].unsigned ^ inputs[1].unsigned).view(result.kind)
             result = result.intrinsic("copysign", sign)
         return result
 
-    map_floats(step, type_, compute, [type_] * max(step.count - 1, 2))
+    map_floats(insn, type_, compute, [type_] * max(insn.count - 1, 2))
 
 
 @instruction("abs", "neg")
-def change_sign(step: Step) -> None:
-    type_ = step.need(*FLOATS)
-    map_floats(step, type_, lambda a: abs(a) if step.opcode == "abs" else -a, [type_])
+def change_sign(insn: InsnContext) -> None:
+    type_ = insn.need(*FLOATS)
+    map_floats(insn, type_, lambda a: abs(a) if insn.opcode == "abs" else -a, [type_])
 
 
 @instruction("copysign")
-def copy_sign(step: Step) -> None:
-    sign, magnitude = step.inputs(step.need("f32", "f64"), 2)
-    step.set(magnitude.intrinsic("copysign", sign))
+def copy_sign(insn: InsnContext) -> None:
+    sign, magnitude = insn.inputs(insn.need("f32", "f64"), 2)
+    insn.set(magnitude.intrinsic("copysign", sign))
 
 
 @instruction("testp")
-def classify(step: Step) -> None:
-    a = step.get(1, type_ := step.need("f32", "f64"))
+def classify(insn: InsnContext) -> None:
+    a = insn.get(1, type_ := insn.need("f32", "f64"))
     size, tiny = abs(a), FORMATS[type_].smallest_normal
     finite = size < float("inf")
     tests = {
@@ -139,4 +139,4 @@ def classify(step: Step) -> None:
         "normal": finite & ((size >= tiny) | size.equals(0)),
         "subnormal": (size < tiny) & size.differs(0),
     }
-    step.set(tests[step.need(*tests)])
+    insn.set(tests[insn.need(*tests)])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Format
 from kernelgate.emulator.codegen.access import Access
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.products import (
     INPUTS,
@@ -18,7 +19,6 @@ from kernelgate.emulator.codegen.isa.products import (
     words_of,
 )
 from kernelgate.emulator.codegen.packing import pack, unpack
-from kernelgate.emulator.codegen.step import Step
 
 _BITS = {
     "f32": 32,
@@ -49,17 +49,17 @@ class Tile(NamedTuple):
         lanes, halves = [divmod(lane, 4) for lane in range(WARP)], range(0, min(m, 16), 8)
         steps = range(0, k, 4 * each)
         if self.name == "b":
-            for left, step, at in (
+            for left, insn, at in (
                 (x, s, p) for x in range(0, n, 8) for s in steps for p in range(each)
             ):
-                yield [(step + t * each + at, left + g) for g, t in lanes]
+                yield [(insn + t * each + at, left + g) for g, t in lanes]
             return
         for top in range(0, m, 16):
             if self.name == "a":
-                for step, half, at in (
+                for insn, half, at in (
                     (s, h, p) for s in steps for h in halves for p in range(each)
                 ):
-                    yield [(top + half + g, step + t * each + at) for g, t in lanes]
+                    yield [(top + half + g, insn + t * each + at) for g, t in lanes]
             else:
                 for left, half, at in (
                     (x, h, p) for x in range(0, n, 8) for h in halves for p in (0, 1)
@@ -67,73 +67,73 @@ class Tile(NamedTuple):
                     yield [(top + half + g, left + 2 * t + at) for g, t in lanes]
 
 
-def _shape(step: Step) -> tuple[int, int, int]:
-    step.ignore(("sync", "aligned"))
-    if (shape := take_shape(step)) not in _SHAPES:
-        raise step.lacking()
+def _shape(insn: InsnContext) -> tuple[int, int, int]:
+    insn.ignore(("sync", "aligned"))
+    if (shape := take_shape(insn)) not in _SHAPES:
+        raise insn.lacking()
     return shape
 
 
-def _accesses(step: Step, which: int) -> tuple[Tile, list[Access]]:
-    tile = Tile(step.need("a", "b", "c", "d"), _shape(step), _BITS[step.need(*_BITS)])
-    by_rows, space, found = step.need("row", "col") == "row", step.take(*_SPACES), []
+def _accesses(insn: InsnContext, which: int) -> tuple[Tile, list[Access]]:
+    tile = Tile(insn.need("a", "b", "c", "d"), _shape(insn), _BITS[insn.need(*_BITS)])
+    by_rows, space, found = insn.need("row", "col") == "row", insn.take(*_SPACES), []
     for places in tile.places():
-        access = Access(step, which, tile.bits // 8, space=space)
+        access = Access(insn, which, tile.bits // 8, space=space)
         start = access.addresses
-        stride = step.get(2, "u32").to(start.kind) if step.count > 2 else tile.extent[by_rows]
+        stride = insn.get(2, "u32").to(start.kind) if insn.count > 2 else tile.extent[by_rows]
         outer, inner = (
-            step.ir.vector(start.kind, each)
+            insn.ir.vector(start.kind, each)
             for each in zip(*(p if by_rows else p[::-1] for p in places), strict=True)
         )
-        access.redirect(start + (outer * stride + inner) * (tile.bits // 8), step.mask)
+        access.redirect(start + (outer * stride + inner) * (tile.bits // 8), insn.mask)
         found.append(access)
     return tile, found
 
 
-def _finish_together(step: Step) -> None:
-    step.watch("kg_met", -1, 0, step.number)
+def _finish_together(insn: InsnContext) -> None:
+    insn.instrumentation("kg_met", -1, 0, insn.number)
 
 
 @instruction("wmma.load", agreement=Agreement.NEVER)
-def load_fragment(step: Step) -> None:
-    step.need("load")
-    _finish_together(step)
-    tile, accesses = _accesses(step, 1)
+def load_fragment(insn: InsnContext) -> None:
+    insn.need("load")
+    _finish_together(insn)
+    tile, accesses = _accesses(insn, 1)
     parts, each = [(access.taints(), access.load())[1][0] for access in accesses], 32 // tile.bits
     words = [pack(parts[at : at + each]) for at in range(0, len(parts), each)]
-    for at, target in enumerate(step.items(0)):
-        step.set(words[at % len(words)], target)
-    _finish_together(step)
+    for at, target in enumerate(insn.items(0)):
+        insn.set(words[at % len(words)], target)
+    _finish_together(insn)
 
 
 @instruction("wmma.store", writes=False)
-def store_fragment(step: Step) -> None:
-    step.need("store")
-    _finish_together(step)
-    tile, accesses = _accesses(step, 0)
-    words = words_of(step, 1, len(accesses) * tile.bits // 32)
+def store_fragment(insn: InsnContext) -> None:
+    insn.need("store")
+    _finish_together(insn)
+    tile, accesses = _accesses(insn, 0)
+    words = words_of(insn, 1, len(accesses) * tile.bits // 32)
     parts = (part for word in words for part in unpack(word, f"u{tile.bits}"))
     for access, part in zip(accesses, parts, strict=True):
         access.store([part], [])
-    _finish_together(step)
+    _finish_together(insn)
 
 
 @instruction("wmma.mma", agreement=Agreement.NEVER)
-def multiply_fragments(step: Step) -> None:
-    step.ignore(("mma", "row", "col"))
-    (m, n, k), result = _shape(step), step.need(*SUMS)
-    a = step.take("tf32", "bf16", "s8", "u8")
-    b, given = step.need(a) if a else "f16", step.need(*SUMS)
-    registers, saturates = k * INPUTS[b] // 128, bool(step.take("satfinite"))
+def multiply_fragments(insn: InsnContext) -> None:
+    insn.ignore(("mma", "row", "col"))
+    (m, n, k), result = _shape(insn), insn.need(*SUMS)
+    a = insn.take("tf32", "bf16", "s8", "u8")
+    b, given = insn.need(a) if a else "f16", insn.need(*SUMS)
+    registers, saturates = k * INPUTS[b] // 128, bool(insn.take("satfinite"))
     if registers not in (1, 2) or (saturates and result != "s32"):
-        raise step.lacking()
+        raise insn.lacking()
     how = Product(n // 8, registers, Format[b.upper()], Format[b.upper()], saturates)
     counts = registers * m // 8, registers * n // 8
     left, right = (
-        words_of(step, at + 1, c if a else _OF_HALVES)[:c] for at, c in enumerate(counts)
+        words_of(insn, at + 1, c if a else _OF_HALVES)[:c] for at, c in enumerate(counts)
     )
-    sums, parts, made = sums_of(step, 3, given, 8), -(-m // 16), list[Value]()
+    sums, parts, made = sums_of(insn, 3, given, 8), -(-m // 16), list[Value]()
     for part in range(parts):
         own = [each[part * len(each) // parts :][: len(each) // parts] for each in (sums, left)]
-        made += multiply(step, how, own[0], own[1], right)
-    set_sums(step, result, made)
+        made += multiply(insn, how, own[0], own[1], right)
+    set_sums(insn, result, made)

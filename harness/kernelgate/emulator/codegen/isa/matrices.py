@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.analysis.opcodes import Agreement, instruction
-from kernelgate.emulator.codegen.abi import Meeting
+from kernelgate.emulator.codegen.abi import Collective
 from kernelgate.emulator.codegen.access import Access
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
 from kernelgate.emulator.codegen.isa.warps import meet, own_taint
 from kernelgate.emulator.codegen.packing import pack, unpack
-from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Operand
 from kernelgate.emulator.sanitizer.instrument.bytewise import as_bytes, nonzero_bytes, union
 from kernelgate.emulator.sanitizer.instrument.taints import Taint
@@ -23,9 +23,9 @@ _PLACES = [divmod(lane, _PAIRS) for lane in range(WARP)]
 _PACKED = {"b4x16_p64": 4, "b6x16_p32": 6}
 
 
-def _of_all_lanes(step: Step, value: Value) -> Value:
+def _of_all_lanes(insn: InsnContext, value: Value) -> Value:
     """Also of those that the runtime has parted from these."""
-    return meet(step, Meeting.SHUFFLE, value, step.mask.like(ALL_LANES))[1]
+    return meet(insn, Collective.SHUFFLE, value, insn.mask.like(ALL_LANES))[1]
 
 
 def _gathered(vectors: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:
@@ -67,22 +67,22 @@ def _widened(words: Sequence[Value], bits: int) -> list[Value]:
     return [pack(parts[at : at + 4]) for at in range(0, 16, 4)]
 
 
-def _registers(step: Step, which: int, each: int = 1) -> Sequence[Operand]:
-    step.ignore(("sync", "aligned"))
-    if len(step.items(which)) != each * int(step.need("x1", "x2", "x4")[1]):
-        raise step.damaged()
-    return step.items(which)
+def _registers(insn: InsnContext, which: int, each: int = 1) -> Sequence[Operand]:
+    insn.ignore(("sync", "aligned"))
+    if len(insn.items(which)) != each * int(insn.need("x1", "x2", "x4")[1]):
+        raise insn.damaged()
+    return insn.items(which)
 
 
-def _rows(step: Step, which: int, matrices: int) -> Access:
-    access = Access(step, which, 4, _PAIRS)
-    access.redirect(_of_all_lanes(step, access.addresses), ones(matrices * _SIDE))
+def _rows(insn: InsnContext, which: int, matrices: int) -> Access:
+    access = Access(insn, which, 4, _PAIRS)
+    access.redirect(_of_all_lanes(insn, access.addresses), ones(matrices * _SIDE))
     return access
 
 
-def _finish_together(step: Step) -> None:
+def _finish_together(insn: InsnContext) -> None:
     """A row counts as the access of the lane that names it, though all lanes take part."""
-    step.watch("kg_met", ALL_LANES, 0, step.number)
+    insn.instrumentation("kg_met", ALL_LANES, 0, insn.number)
 
 
 def _computed(taints: Sequence[Taint]) -> Value | None:
@@ -91,21 +91,21 @@ def _computed(taints: Sequence[Taint]) -> Value | None:
     return None if lanes is None else lanes.differs(0).as_mask()
 
 
-def _own_taint(step: Step, which: int | Operand) -> Taint | None:
-    taint = own_taint(step, which)
-    return None if taint is None else Taint(taint, step.computed(which))
+def _own_taint(insn: InsnContext, which: int | Operand) -> Taint | None:
+    taint = own_taint(insn, which)
+    return None if taint is None else Taint(taint, insn.computed(which))
 
 
 @instruction("ldmatrix", agreement=Agreement.NEVER)
-def load_matrices(step: Step) -> None:
-    of_bytes = step.need("m8n8", "m8n16", "m16n16") == "m16n16"
-    bits = _PACKED[step.need(*_PACKED)] if step.need("b16", "b8", "b8x16") == "b8x16" else 0
-    targets, transposes = _registers(step, 0, 1 + of_bytes), step.take("trans")
-    rows = _rows(step, 1, len(targets))
+def load_matrices(insn: InsnContext) -> None:
+    of_bytes = insn.need("m8n8", "m8n16", "m16n16") == "m16n16"
+    bits = _PACKED[insn.need(*_PACKED)] if insn.need("b16", "b8", "b8x16") == "b8x16" else 0
+    targets, transposes = _registers(insn, 0, 1 + of_bytes), insn.take("trans")
+    rows = _rows(insn, 1, len(targets))
     loaded = list(filter(None, rows.taints()))
     taints, computed = [as_bytes(each.bytes) for each in loaded], _computed(loaded)
     pairs = [each.unsigned for each in rows.load()]
-    _finish_together(step)
+    _finish_together(insn)
     if bits:
         pairs, taints = _widened(pairs, bits), taints and _widened([t * 255 for t in taints], bits)
 
@@ -117,17 +117,17 @@ def load_matrices(step: Step) -> None:
         return _transposed(found) if transposes else found
 
     for at, target in enumerate(targets):
-        step.set(matrix(at, pairs), target)
-        step.set_taint(nonzero_bytes(matrix(at, taints)) if taints else None, target, computed)
+        insn.set(matrix(at, pairs), target)
+        insn.set_taint(nonzero_bytes(matrix(at, taints)) if taints else None, target, computed)
 
 
 @instruction("stmatrix", writes=False)
-def store_matrices(step: Step) -> None:
-    registers = _registers(step, 1)
-    matrices = [_of_all_lanes(step, step.get(each, "b32")) for each in registers]
-    transposes = step.take("trans")
-    step.need("m8n8", "m16n8")
-    of_bytes = step.need("b16", "b8") == "b8"
+def store_matrices(insn: InsnContext) -> None:
+    registers = _registers(insn, 1)
+    matrices = [_of_all_lanes(insn, insn.get(each, "b32")) for each in registers]
+    transposes = insn.take("trans")
+    insn.need("m8n8", "m16n8")
+    of_bytes = insn.need("b16", "b8") == "b8"
 
     def as_rows(words: list[Value]) -> list[Value]:
         if of_bytes:
@@ -138,18 +138,18 @@ def store_matrices(step: Step) -> None:
         sources = ([(at, row * _PAIRS + pair) for at, row in places] for pair in range(_PAIRS))
         return [_gathered(words, each) for each in sources]
 
-    given, taints = [_own_taint(step, each) for each in registers], []
+    given, taints = [_own_taint(insn, each) for each in registers], []
     if (computed := _computed(list(filter(None, given)))) is not None:
-        clean = step.ir.constant("u32", 0).spread()
+        clean = insn.ir.constant("u32", 0).splat()
         moved = as_rows([as_bytes(each.bytes) if each else clean for each in given])
         taints = [Taint(nonzero_bytes(each), computed) for each in moved]
-    _rows(step, 0, len(matrices)).store(as_rows(matrices), taints)
-    _finish_together(step)
+    _rows(insn, 0, len(matrices)).store(as_rows(matrices), taints)
+    _finish_together(insn)
 
 
 @instruction("movmatrix", agreement=Agreement.NEVER)
-def transpose_matrix(step: Step) -> None:
-    step.ignore(("sync", "aligned", "m8n8", "trans", "b16"))
-    step.set(_transposed(_of_all_lanes(step, step.get(1, "b32"))))
-    if taint := _own_taint(step, 1):
-        step.set_taint(nonzero_bytes(_transposed(as_bytes(taint.bytes))), 0, _computed([taint]))
+def transpose_matrix(insn: InsnContext) -> None:
+    insn.ignore(("sync", "aligned", "m8n8", "trans", "b16"))
+    insn.set(_transposed(_of_all_lanes(insn, insn.get(1, "b32"))))
+    if taint := _own_taint(insn, 1):
+        insn.set_taint(nonzero_bytes(_transposed(as_bytes(taint.bytes))), 0, _computed([taint]))

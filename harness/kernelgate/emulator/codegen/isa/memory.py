@@ -3,8 +3,8 @@
 from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.abi import Strength
 from kernelgate.emulator.codegen.access import Access
+from kernelgate.emulator.codegen.insn import InsnContext, kind_of
 from kernelgate.emulator.codegen.packing import pack, unpack
-from kernelgate.emulator.codegen.step import Step, kind_of
 from kernelgate.emulator.ptx.model import SINK, WIDTHS
 
 _EVICTIONS = ("normal", "unchanged", "first", "last")
@@ -19,77 +19,77 @@ _ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
 _TYPES = [name for name in WIDTHS if name != "pred"]
 
 
-def take_order(step: Step) -> str:
+def take_order(insn: InsnContext) -> str:
     """Takes all modifiers that say how to cache and whom to order with."""
-    step.ignore({*_HINTS, *_SCOPES, "mmio"})
-    if step.take("L2::cache_hint"):
-        step.operand(-1)
-    return step.take(*_ORDERS)
+    insn.ignore({*_HINTS, *_SCOPES, "mmio"})
+    if insn.take("L2::cache_hint"):
+        insn.operand(-1)
+    return insn.take(*_ORDERS)
 
 
-def release(step: Step) -> None:
-    step.watch("kg_release", int("cta" not in step.instruction.modifiers))
+def release(insn: InsnContext) -> None:
+    insn.instrumentation("kg_release", int("cta" not in insn.instruction.modifiers))
 
 
-def take_count(step: Step) -> int:
-    return int(step.take("v2", "v4", "v8")[1:] or 1)
+def take_count(insn: InsnContext) -> int:
+    return int(insn.take("v2", "v4", "v8")[1:] or 1)
 
 
 @instruction("ld", "ldu")
-def load(step: Step) -> None:
-    order, count, type_ = take_order(step), take_count(step), step.need(*_TYPES)
-    targets, bits = step.items(0), WIDTHS[type_]
+def load(insn: InsnContext) -> None:
+    order, count, type_ = take_order(insn), take_count(insn), insn.need(*_TYPES)
+    targets, bits = insn.items(0), WIDTHS[type_]
     if len(targets) != count:
-        raise step.damaged()
+        raise insn.damaged()
     halves = 2 if bits == 128 else 1
-    access = Access(step, 1, bits // 8 // halves, count * halves)
+    access = Access(insn, 1, bits // 8 // halves, count * halves)
     taints, values = access.taints(), access.load(volatile=order not in ("", "weak"))
     if order == "acquire":
-        step.ir.line("fence acquire")
-    if access.watch.strength is not Strength.PLAIN:
-        step.watch("kg_acquire")
+        insn.ir.line("fence acquire")
+    if access.instrumentation.strength is not Strength.PLAIN:
+        insn.instrumentation("kg_acquire")
     for at, target in enumerate(targets):
-        step.set(pack(values[at * halves : (at + 1) * halves]).view(kind_of(type_)), target)
+        insn.set(pack(values[at * halves : (at + 1) * halves]).view(kind_of(type_)), target)
         if halves == 1 and (taint := taints[at]):
-            step.set_taint(taint.bytes, target, taint.computed)
+            insn.set_taint(taint.bytes, target, taint.computed)
 
 
 @instruction("st", writes=False)
-def store(step: Step) -> None:
-    order, count, type_ = take_order(step), take_count(step), step.need(*_TYPES)
-    sources, bits = step.items(1), min(WIDTHS[type_], 64)
+def store(insn: InsnContext) -> None:
+    order, count, type_ = take_order(insn), take_count(insn), insn.need(*_TYPES)
+    sources, bits = insn.items(1), min(WIDTHS[type_], 64)
     if SINK in sources:
-        raise step.lacking()
+        raise insn.lacking()
     if len(sources) != count:
-        raise step.damaged()
-    values = [part for each in sources for part in unpack(step.get(each, type_), f"u{bits}")]
+        raise insn.damaged()
+    values = [part for each in sources for part in unpack(insn.get(each, type_), f"u{bits}")]
     if order == "release":
-        step.ir.line("fence release")
-        release(step)
-    taints = [step.stored_taint(each) for each in sources] if len(values) == count else []
-    Access(step, 0, bits // 8, len(values)).store(values, taints)
+        insn.ir.line("fence release")
+        release(insn)
+    taints = [insn.stored_taint(each) for each in sources] if len(values) == count else []
+    Access(insn, 0, bits // 8, len(values)).store(values, taints)
 
 
 @instruction("membar", "fence", writes=False)
-def fence(step: Step) -> None:
+def fence(insn: InsnContext) -> None:
     """The threads of a block share one thread of the host, and need no fence among them."""
-    if "proxy" not in step.instruction.modifiers:
-        if "cta" not in step.instruction.modifiers:
-            step.ir.line("fence seq_cst")
-        release(step)
-    step.ignore(step.instruction.modifiers)
-    step.ignore_operands()
+    if "proxy" not in insn.instruction.modifiers:
+        if "cta" not in insn.instruction.modifiers:
+            insn.ir.line("fence seq_cst")
+        release(insn)
+    insn.ignore(insn.instruction.modifiers)
+    insn.ignore_operands()
 
 
 @instruction("prefetch", "prefetchu", "applypriority", "discard", writes=False)
 @instruction("nanosleep", "pmevent", "setmaxnreg", "griddepcontrol", writes=False)
-def do_nothing(step: Step) -> None:
+def do_nothing(insn: InsnContext) -> None:
     """A launch here starts only when all earlier work is done, so none has to wait for another."""
-    step.ignore(step.instruction.modifiers)
-    step.ignore_operands()
+    insn.ignore(insn.instruction.modifiers)
+    insn.ignore_operands()
 
 
 @instruction("createpolicy")
-def make_cache_policy(step: Step) -> None:
-    do_nothing(step)
-    step.set(step.ir.constant("u64", 0))
+def make_cache_policy(insn: InsnContext) -> None:
+    do_nothing(insn)
+    insn.set(insn.ir.constant("u64", 0))

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Format
 from kernelgate.emulator.codegen.formats import narrow, widen
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.packing import pack, unpack
-from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Operand, Operands
 
 # The bits that each takes in a register.
@@ -36,46 +36,46 @@ class Product(NamedTuple):
     scales_are_powers: bool = False
 
 
-def take_shape(step: Step) -> tuple[int, int, int]:
-    found = (re.fullmatch(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})", m) for m in step.instruction.modifiers)
+def take_shape(insn: InsnContext) -> tuple[int, int, int]:
+    found = (re.fullmatch(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})", m) for m in insn.instruction.modifiers)
     if not (shape := next(filter(None, found), None)):
-        raise step.lacking()
-    step.need(shape[0])
+        raise insn.lacking()
+    insn.need(shape[0])
     return int(shape[1]), int(shape[2]), int(shape[3])
 
 
-def words_of(step: Step, which: int, count: int) -> list[Value]:
-    if len(items := step.items(which)) != count:
-        raise step.damaged()
-    return [step.get(each, "b32") for each in items]
+def words_of(insn: InsnContext, which: int, count: int) -> list[Value]:
+    if len(items := insn.items(which)) != count:
+        raise insn.damaged()
+    return [insn.get(each, "b32") for each in items]
 
 
-def sums_of(step: Step, which: int, type_: str, count: int) -> list[Value]:
+def sums_of(insn: InsnContext, which: int, type_: str, count: int) -> list[Value]:
     """As so many 32-bit numbers."""
     if type_ != "f16":
-        return words_of(step, which, count)
-    halves = (half for word in words_of(step, which, count // 2) for half in unpack(word, "u16"))
+        return words_of(insn, which, count)
+    halves = (half for word in words_of(insn, which, count // 2) for half in unpack(word, "u16"))
     return [widen(half, "f16") for half in halves]
 
 
-def set_sums(step: Step, type_: str, sums: Sequence[Value]) -> None:
+def set_sums(insn: InsnContext, type_: str, sums: Sequence[Value]) -> None:
     if type_ == "f16":
         halves = [narrow(each.view("f32"), "f16") for each in sums]
         sums = [pack(halves[at : at + 2]) for at in range(0, len(halves), 2)]
-    if len(targets := step.items(0)) != len(sums):
-        raise step.damaged()
+    if len(targets := insn.items(0)) != len(sums):
+        raise insn.damaged()
     for target, value in zip(targets, sums, strict=True):
-        step.set(value, target)
+        insn.set(value, target)
 
 
-def _results(step: Step, count: int) -> list[Value]:
-    step.function.note_parting()
-    start = step.scratch("words")
+def _results(insn: InsnContext, count: int) -> list[Value]:
+    insn.function.note_parting()
+    start = insn.scratch("words")
     return [(start + at * WARP * 4).load("u32", WARP) for at in range(count)]
 
 
 def multiply(
-    step: Step,
+    insn: InsnContext,
     how: Product,
     sums: Sequence[Value],
     a: Sequence[Value],
@@ -87,53 +87,53 @@ def multiply(
     lower = [] if is_whole else [sums[0].like(0)] * 2
     padded = [each for at in range(0, len(sums), 2) for each in (*sums[at : at + 2], *lower)]
     rows = [*a[::2], *a[1::2]] if is_whole else [*a, *a]
-    step.hand_over(*padded, *rows, *(each.permuted(_B_ORDER) for each in b), *scales)
-    step.call("kg_mma", step.record(*how))
-    found = _results(step, 4 * how.tiles)
+    insn.hand_over(*padded, *rows, *(each.permuted(_B_ORDER) for each in b), *scales)
+    insn.call("kg_mma", insn.record(*how))
+    found = _results(insn, 4 * how.tiles)
     return found if is_whole else [each for at, each in enumerate(found) if at % 4 < 2]
 
 
-def _scale(step: Step, which: int) -> list[Value]:
+def _scale(insn: InsnContext, which: int) -> list[Value]:
     """The register, and the byte and the thread to take from."""
-    if len(choice := step.items(which + 1)) != 2:
-        raise step.damaged()
-    return [step.get(which, "b32"), pack([step.get(each, "u16") for each in choice])]
+    if len(choice := insn.items(which + 1)) != 2:
+        raise insn.damaged()
+    return [insn.get(which, "b32"), pack([insn.get(each, "u16") for each in choice])]
 
 
 @instruction("mma", agreement=Agreement.NEVER)
-def multiply_in_a_warp(step: Step) -> None:
+def multiply_in_a_warp(insn: InsnContext) -> None:
     for modifier in ("sync", "aligned", "row", "col"):
-        step.need(modifier)
+        insn.need(modifier)
     (rows, columns, depth), kind = (
-        take_shape(step),
-        step.take("kind::f8f6f4", "kind::mxf8f6f4", *_FOUR_BITS),
+        take_shape(insn),
+        insn.take("kind::f8f6f4", "kind::mxf8f6f4", *_FOUR_BITS),
     )
-    result, a, b, given = step.need(*SUMS), step.need(*INPUTS), step.need(*INPUTS), step.need(*SUMS)
+    result, a, b, given = insn.need(*SUMS), insn.need(*INPUTS), insn.need(*INPUTS), insn.need(*SUMS)
     registers, spare = divmod(depth * (4 if kind in _FOUR_BITS else INPUTS[a]), 128)
     if spare or registers not in (1, 2) or rows not in (8, 16) or columns != 8:
-        raise step.lacking()
+        raise insn.lacking()
     in_bytes = "" if kind in _FOUR_BITS else "_IN_A_BYTE"
     first, second = (Format[each.upper() + in_bytes * (each == "e2m1")] for each in (a, b))
-    how, scales = Product(1, registers, first, second, bool(step.take("satfinite"))), []
-    if step.take("block_scale"):
-        blocks = _BLOCKS.get(step.take(*_BLOCKS), 2 if kind in _FOUR_BITS else 1)
-        how = how._replace(blocks=blocks, scales_are_powers=step.need("ue8m0", "ue4m3") == "ue8m0")
-        scales = [*_scale(step, 4), *_scale(step, 6)]
-    left, right = words_of(step, 1, registers * rows // 8), words_of(step, 2, registers)
+    how, scales = Product(1, registers, first, second, bool(insn.take("satfinite"))), []
+    if insn.take("block_scale"):
+        blocks = _BLOCKS.get(insn.take(*_BLOCKS), 2 if kind in _FOUR_BITS else 1)
+        how = how._replace(blocks=blocks, scales_are_powers=insn.need("ue8m0", "ue4m3") == "ue8m0")
+        scales = [*_scale(insn, 4), *_scale(insn, 6)]
+    left, right = words_of(insn, 1, registers * rows // 8), words_of(insn, 2, registers)
     set_sums(
-        step, result, multiply(step, how, sums_of(step, 3, given, rows // 4), left, right, scales)
+        insn, result, multiply(insn, how, sums_of(insn, 3, given, rows // 4), left, right, scales)
     )
 
 
-def _descriptor(step: Step, which: int | Operand) -> Value:
-    return step.of_first_lane(step.get(which, "u64"))
+def _descriptor(insn: InsnContext, which: int | Operand) -> Value:
+    return insn.of_first_lane(insn.get(which, "u64"))
 
 
 @instruction("wgmma.mma_async", agreement=Agreement.NEVER, accumulates=True)
-def multiply_in_a_warpgroup(step: Step) -> None:
-    step.ignore(("mma_async", "sync", "aligned"))
-    rows, columns, depth = take_shape(step)
-    result, a, b = step.need(*SUMS), step.need(*INPUTS), step.need(*INPUTS)
+def multiply_in_a_warpgroup(insn: InsnContext) -> None:
+    insn.ignore(("mma_async", "sync", "aligned"))
+    rows, columns, depth = take_shape(insn)
+    result, a, b = insn.need(*SUMS), insn.need(*INPUTS), insn.need(*INPUTS)
     if (
         rows != 64
         or columns % 8
@@ -141,34 +141,34 @@ def multiply_in_a_warpgroup(step: Step) -> None:
         or depth * INPUTS[a] != 256
         or "e2m1" in (a, b)
     ):
-        raise step.lacking()
-    in_registers = isinstance(step.operand(1), Operands)
+        raise insn.lacking()
+    in_registers = isinstance(insn.operand(1), Operands)
     signs, transposes = (
-        [step.immediate(at) for at in range(step.count)[part]]
+        [insn.immediate(at) for at in range(insn.count)[part]]
         for part in (slice(4, 6), slice(6, 8))
     )
     how = Product(columns // 8, 2 * in_registers, Format[a.upper()], Format[b.upper()])._replace(
-        saturates=bool(step.take("satfinite")),
+        saturates=bool(insn.take("satfinite")),
         negates=len(set(signs)) > 1,
         transposes_a=transposes[0] if transposes[1:] else 0,
         transposes_b=transposes[-1] if transposes else 0,
     )
-    left = words_of(step, 1, 4) if in_registers else []
-    step.hand_over(*sums_of(step, 0, result, columns // 2), *left[::2], *left[1::2])
-    descriptors = step.ir.constant("u64", 0) if left else _descriptor(step, 1), _descriptor(step, 2)
-    adds = step.of_first_lane(step.get(3, "pred")).to("u32")
-    step.call("kg_wgmma", step.record(*how), *descriptors, adds)
-    set_sums(step, result, _results(step, columns // 2))
+    left = words_of(insn, 1, 4) if in_registers else []
+    insn.hand_over(*sums_of(insn, 0, result, columns // 2), *left[::2], *left[1::2])
+    descriptors = insn.ir.constant("u64", 0) if left else _descriptor(insn, 1), _descriptor(insn, 2)
+    adds = insn.of_first_lane(insn.get(3, "pred")).to("u32")
+    insn.call("kg_wgmma", insn.record(*how), *descriptors, adds)
+    set_sums(insn, result, _results(insn, columns // 2))
 
 
 @instruction("wgmma", writes=False)
-def order_products(step: Step) -> None:
-    step.ignore(("sync", "aligned"))
-    how = step.need("fence", "commit_group", "wait_group")
+def order_products(insn: InsnContext) -> None:
+    insn.ignore(("sync", "aligned"))
+    how = insn.need("fence", "commit_group", "wait_group")
     if how == "commit_group":
-        step.ir.call("kg_commit_products", "void", step.warp, step.mask)
+        insn.ir.call("kg_commit_products", "void", insn.warp, insn.mask)
     elif how == "wait_group":
-        step.ir.call(
-            "kg_wait_for_products", "void", step.warp, step.mask, step.immediate(0), step.number
+        insn.ir.call(
+            "kg_wait_for_products", "void", insn.warp, insn.mask, insn.immediate(0), insn.number
         )
-        step.function.drop_lost_lanes()
+        insn.function.drop_lost_lanes()

@@ -6,11 +6,11 @@ import operator
 from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Kind
 from kernelgate.emulator.codegen.access import generic_address, generic_of_shared
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.mbarriers import SHARED
 from kernelgate.emulator.codegen.isa.memory import do_nothing
 from kernelgate.emulator.codegen.isa.products import words_of
-from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Address, Operands
 
 # In the order of `warp.h`, each with its registers for `.x1`.
@@ -27,62 +27,62 @@ _FILLS = {
 }
 
 
-def _is_paired(step: Step) -> bool:
-    return step.take("cta_group::1", "cta_group::2") == "cta_group::2"
+def _is_paired(insn: InsnContext) -> bool:
+    return insn.take("cta_group::1", "cta_group::2") == "cta_group::2"
 
 
-def _address(step: Step, which: int) -> Value:
-    operand = step.operand(which)
+def _address(insn: InsnContext, which: int) -> Value:
+    operand = insn.operand(which)
     if not isinstance(operand, Address):
-        raise step.damaged()
-    start = step.get(operand.base, "u32") if operand.base else step.ir.constant("u32", 0)
+        raise insn.damaged()
+    start = insn.get(operand.base, "u32") if operand.base else insn.ir.constant("u32", 0)
     return start + operand.offset
 
 
-def _shared_address(step: Step) -> Value:
+def _shared_address(insn: InsnContext) -> Value:
     """The generic address of what the first operand names in shared memory.
 
     With no state space, the ISA asks for a generic address and leaves any other undefined. An SM100
     takes an offset into shared memory too, and Triton 3.6 relies on that. An offset has 32 bits,
     and lies below the generic address of the cluster's first byte.
     """
-    address = generic_address(step, 0, step.take(*SHARED))
-    is_offset = address < generic_of_shared(step, step.ir.constant("u32", 0)).min(2**32)
-    return is_offset.pick(generic_of_shared(step, address), address)
+    address = generic_address(insn, 0, insn.take(*SHARED))
+    is_offset = address < generic_of_shared(insn, insn.ir.constant("u32", 0)).min(2**32)
+    return is_offset.pick(generic_of_shared(insn, address), address)
 
 
 @instruction(
     "tcgen05.relinquish_alloc_permit", "tcgen05.wait::ld", "tcgen05.wait::st", writes=False
 )
 @instruction("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync", writes=False)
-def order(step: Step) -> None:
-    do_nothing(step)
+def order(insn: InsnContext) -> None:
+    do_nothing(insn)
 
 
 @instruction("tcgen05.alloc", "tcgen05.dealloc", writes=False)
-def allocate(step: Step) -> None:
+def allocate(insn: InsnContext) -> None:
     """Each block of a pair does the same for itself."""
-    step.ignore(("sync", "aligned", "b32"))
-    _is_paired(step)
-    frees = step.need("alloc", "dealloc") == "dealloc"
-    first = step.get(0, "u32") if frees else _shared_address(step)
-    step.hand_over(first, step.get(1, "u32"), kind="u64")
-    step.call("kg_tensor_free" if frees else "kg_tensor_allocate")
+    insn.ignore(("sync", "aligned", "b32"))
+    _is_paired(insn)
+    frees = insn.need("alloc", "dealloc") == "dealloc"
+    first = insn.get(0, "u32") if frees else _shared_address(insn)
+    insn.hand_over(first, insn.get(1, "u32"), kind="u64")
+    insn.call("kg_tensor_free" if frees else "kg_tensor_allocate")
 
 
 @instruction("tcgen05.ld", agreement=Agreement.NEVER)
 @instruction("tcgen05.st", writes=False)
-def move(step: Step) -> None:
-    step.ignore(("sync", "aligned", "b32"))
-    stores, shape = step.need("ld", "st") == "st", step.need(*_SHAPES)
-    count = _SHAPES[shape] * int(step.need(*(f"x{2**n}" for n in range(8)))[1:])
+def move(insn: InsnContext) -> None:
+    insn.ignore(("sync", "aligned", "b32"))
+    stores, shape = insn.need("ld", "st") == "st", insn.need(*_SHAPES)
+    count = _SHAPES[shape] * int(insn.need(*(f"x{2**n}" for n in range(8)))[1:])
     if count > 128:
-        raise step.damaged()
-    address = step.of_first_lane(_address(step, 0 if stores else 1))
-    second = step.immediate(1 if stores else 2) if shape == "16x32bx2" else 0
-    packs = bool(step.take("unpack::16b" if stores else "pack::16b"))
-    start = step.hand_over(*(words_of(step, step.count - 1, count) if stores else ()))
-    step.call(
+        raise insn.damaged()
+    address = insn.of_first_lane(_address(insn, 0 if stores else 1))
+    second = insn.immediate(1 if stores else 2) if shape == "16x32bx2" else 0
+    packs = bool(insn.take("unpack::16b" if stores else "pack::16b"))
+    start = insn.hand_over(*(words_of(insn, insn.count - 1, count) if stores else ()))
+    insn.call(
         "kg_tensor_move",
         address,
         list(_SHAPES).index(shape),
@@ -91,52 +91,52 @@ def move(step: Step) -> None:
         int(packs),
         int(stores),
     )
-    for at, target in enumerate([] if stores else step.items(0)[:count]):
-        step.set((start + at * WARP * 4).load("u32", WARP), target)
+    for at, target in enumerate([] if stores else insn.items(0)[:count]):
+        insn.set((start + at * WARP * 4).load("u32", WARP), target)
 
 
 @instruction("tcgen05.cp", writes=False)
-def fill(step: Step) -> None:
-    step.need("cp")
-    shape, spread = (step.take(*names) for names in zip(*_FILLS, strict=True))
+def fill(insn: InsnContext) -> None:
+    insn.need("cp")
+    shape, spread = (insn.take(*names) for names in zip(*_FILLS, strict=True))
     if (shape, spread) not in _FILLS:
-        raise step.lacking()
-    step.hand_over(_address(step, 0), step.get(1, "u64"), kind="u64")
-    step.call("kg_tensor_fill", *_FILLS[shape, spread], int(_is_paired(step)))
+        raise insn.lacking()
+    insn.hand_over(_address(insn, 0), insn.get(1, "u64"), kind="u64")
+    insn.call("kg_tensor_fill", *_FILLS[shape, spread], int(_is_paired(insn)))
 
 
 @instruction("tcgen05.commit", writes=False)
-def commit(step: Step) -> None:
-    step.ignore(("commit", "mbarrier::arrive::one", "b64"))
-    _is_paired(step)
-    blocks = step.get(1, "u16") if step.take("multicast::cluster") else 0
-    step.hand_over(_shared_address(step), blocks, kind="u64")
-    step.call("kg_tensor_commit")
+def commit(insn: InsnContext) -> None:
+    insn.ignore(("commit", "mbarrier::arrive::one", "b64"))
+    _is_paired(insn)
+    blocks = insn.get(1, "u16") if insn.take("multicast::cluster") else 0
+    insn.hand_over(_shared_address(insn), blocks, kind="u64")
+    insn.call("kg_tensor_commit")
 
 
-def _blocks(step: Step, kind: Kind) -> int:
+def _blocks(insn: InsnContext, kind: Kind) -> int:
     """How many scales each row has."""
     depth = 64 if kind is Kind.F4 else 32
     sizes = {f"scale_vec::{n}X": n for n in (1, 2, 4)} | {f"block{n}": depth // n for n in (16, 32)}
-    return sizes.get(step.take(*sizes), depth // 32) if step.take("block_scale") else 0
+    return sizes.get(insn.take(*sizes), depth // 32) if insn.take("block_scale") else 0
 
 
 @instruction("tcgen05.mma", writes=False)
-def multiply(step: Step) -> None:
-    step.need("mma")
-    step.ignore([each for each in step.instruction.modifiers if each.startswith("collector::a")])
-    kind, in_memory = _KINDS[step.need(*_KINDS)], isinstance(step.operand(1), Address)
-    blocks, rest = _blocks(step, kind), list(range(4, step.count))
-    scales = [_address(step, rest.pop(0)) if blocks and rest[1:] else 0 for _ in "ab"]
+def multiply(insn: InsnContext) -> None:
+    insn.need("mma")
+    insn.ignore([each for each in insn.instruction.modifiers if each.startswith("collector::a")])
+    kind, in_memory = _KINDS[insn.need(*_KINDS)], isinstance(insn.operand(1), Address)
+    blocks, rest = _blocks(insn, kind), list(range(4, insn.count))
+    scales = [_address(insn, rest.pop(0)) if blocks and rest[1:] else 0 for _ in "ab"]
     disabled: Value | int = 0
-    if rest[1:] and isinstance(step.operand(rest[0]), Operands):
+    if rest[1:] and isinstance(insn.operand(rest[0]), Operands):
         disabled = functools.reduce(
-            operator.or_, (step.get(e, "b32") for e in step.items(rest.pop(0)))
+            operator.or_, (insn.get(e, "b32") for e in insn.items(rest.pop(0)))
         )
     if not rest:
-        raise step.damaged()
-    left = _address(step, 1) if in_memory else step.get(1, "u64")
-    given = left, step.get(2, "u64"), step.get(3, "u32"), step.get(rest[0], "pred")
-    step.hand_over(_address(step, 0), *given, *scales, disabled, kind="u64")
-    halvings = step.immediate(rest[1]) % 16 if rest[1:] else 0
-    step.call("kg_tensor_product", step.record(kind, _is_paired(step), in_memory, blocks, halvings))
+        raise insn.damaged()
+    left = _address(insn, 1) if in_memory else insn.get(1, "u64")
+    given = left, insn.get(2, "u64"), insn.get(3, "u32"), insn.get(rest[0], "pred")
+    insn.hand_over(_address(insn, 0), *given, *scales, disabled, kind="u64")
+    halvings = insn.immediate(rest[1]) % 16 if rest[1:] else 0
+    insn.call("kg_tensor_product", insn.record(kind, _is_paired(insn), in_memory, blocks, halvings))

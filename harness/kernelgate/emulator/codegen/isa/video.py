@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kernelgate.emulator.analysis.opcodes import instruction
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.comparisons import ORDERED
 from kernelgate.emulator.codegen.isa.conversions import clamp
 from kernelgate.emulator.codegen.packing import pack, unpack
-from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Operand, Register
 
 # Each works on numbers that are wide enough to lose nothing.
@@ -24,27 +24,27 @@ _OPERATIONS: dict[str, Callable[[Value, Value], Value]] = {
 _SCALAR = ("add", "sub", "absdiff", "min", "max", "shl", "shr", "set")
 
 
-def _selected(step: Step, at: int, pattern: str) -> tuple[Operand, str]:
-    operand = step.operand(at)
+def _selected(insn: InsnContext, at: int, pattern: str) -> tuple[Operand, str]:
+    operand = insn.operand(at)
     if not isinstance(operand, Register) or not operand.selector:
         return operand, ""
     if not re.fullmatch(pattern, operand.selector):
-        raise step.damaged()
+        raise insn.damaged()
     return replace(operand, selector=""), operand.selector
 
 
-def _signs(step: Step) -> list[str]:
+def _signs(insn: InsnContext) -> list[str]:
     """Of the result, and of the two inputs."""
-    signs = [step.need("u32", "s32")[0] for _ in range(2 if "set" in step.opcode else 3)]
+    signs = [insn.need("u32", "s32")[0] for _ in range(2 if "set" in insn.opcode else 3)]
     return ["u", *signs][-3:]
 
 
-def _operation(step: Step, name: str) -> Callable[[Value, Value], Value]:
+def _operation(insn: InsnContext, name: str) -> Callable[[Value, Value], Value]:
     if name == "set":
-        compare = ORDERED[step.need(*ORDERED)]
+        compare = ORDERED[insn.need(*ORDERED)]
         return lambda a, b: compare(a, b).to(a.kind)
     if name in ("shl", "shr"):
-        wraps = step.need("clamp", "wrap") == "wrap"
+        wraps = insn.need("clamp", "wrap") == "wrap"
         shift = Value.__lshift__ if name == "shl" else Value.__rshift__
         # The hardware's intermediate result has 34 bits.
         return lambda a, b: shift(a, b & 31 if wraps else b.min(32)) << 30 >> 30
@@ -57,38 +57,38 @@ def _part(selector: str) -> tuple[int, int]:
 
 
 @instruction(*(f"v{name}" for name in _SCALAR))
-def scalar(step: Step) -> None:
+def scalar(insn: InsnContext) -> None:
     """Left out are the forms on which an SM90 and the ISA disagree."""
-    signs, inputs = _signs(step), []
+    signs, inputs = _signs(insn), []
     for at in (1, 2):
-        operand, chosen = _selected(step, at, "b[0-3]|h[01]")
+        operand, chosen = _selected(insn, at, "b[0-3]|h[01]")
         bits, index = _part(chosen)
-        inputs.append(unpack(step.get(operand, "b32"), f"{signs[at]}{bits}")[index].to("s64"))
-    result = _operation(step, step.opcode[1:])(*inputs)
-    if signs[0] == "s" and step.take("sat"):
+        inputs.append(unpack(insn.get(operand, "b32"), f"{signs[at]}{bits}")[index].to("s64"))
+    result = _operation(insn, insn.opcode[1:])(*inputs)
+    if signs[0] == "s" and insn.take("sat"):
         result = clamp(result, "s32")
-    if _selected(step, 0, ".*")[1]:
-        raise step.lacking()
-    step.set(result.to("u32") + step.get(3, "u32") if step.take("add") else result.to("u32"))
+    if _selected(insn, 0, ".*")[1]:
+        raise insn.lacking()
+    insn.set(result.to("u32") + insn.get(3, "u32") if insn.take("add") else result.to("u32"))
 
 
 @instruction(*(f"v{name}{count}" for name in (*_OPERATIONS, "set") for count in (2, 4)))
-def packed(step: Step) -> None:
-    count, signs = int(step.opcode[-1]), _signs(step)
+def packed(insn: InsnContext) -> None:
+    count, signs = int(insn.opcode[-1]), _signs(insn)
     bits, letter = 32 // count, "h" if count == 2 else "b"
-    target, mask = _selected(step, 0, f"{letter}[0-{count - 1}]+")
-    sources = [_selected(step, at, f"{letter}[0-{2 * count - 1}]{{{count}}}") for at in (1, 2)]
-    pool = [part for operand, _ in sources for part in unpack(step.get(operand, "b32"), f"u{bits}")]
+    target, mask = _selected(insn, 0, f"{letter}[0-{count - 1}]+")
+    sources = [_selected(insn, at, f"{letter}[0-{2 * count - 1}]{{{count}}}") for at in (1, 2)]
+    pool = [part for operand, _ in sources for part in unpack(insn.get(operand, "b32"), f"u{bits}")]
     inputs = []
     for at, (_, selector) in enumerate(sources):
         order = map(int, selector[:0:-1]) if selector else range(at * count, (at + 1) * count)
         inputs.append([pool[index].view(f"{signs[at + 1]}{bits}").to("s32") for index in order])
-    results = list(map(_operation(step, step.opcode[1:-1]), *inputs))
-    if step.take("sat"):
+    results = list(map(_operation(insn, insn.opcode[1:-1]), *inputs))
+    if insn.take("sat"):
         results = [clamp(each, f"{signs[0]}{bits}").to("s32") for each in results]
-    chosen, total = set(map(int, mask[1:])) or set(range(count)), step.get(3, "s32")
-    if step.take("add"):
-        return step.set(sum((results[at] for at in sorted(chosen)), total), target)
+    chosen, total = set(map(int, mask[1:])) or set(range(count)), insn.get(3, "s32")
+    if insn.take("add"):
+        return insn.set(sum((results[at] for at in sorted(chosen)), total), target)
     old = unpack(total, f"u{bits}")
     parts = [results[at].to(f"u{bits}") if at in chosen else old[at] for at in range(count)]
-    return step.set(pack(parts), target)
+    return insn.set(pack(parts), target)

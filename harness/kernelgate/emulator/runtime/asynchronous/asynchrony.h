@@ -38,7 +38,7 @@ Block *block_holding(const Warp *warp, uint64_t address);
 Block *check_rank(const Issuer *by, uint64_t address);
 Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t alignment);
 Block *block_of_rank(const Issuer *by, uint32_t rank);
-bool cluster_has_arrived(const Fragment *waiter);
+bool cluster_has_arrived(const WarpSplit *waiter);
 
 /* mbarriers.c */
 void complete_bytes(const Issuer *by, Place barrier, int32_t bytes);

@@ -13,12 +13,12 @@ char *reach(Stretch *stretch, uint64_t address, uint64_t size) {
        at = stretch->known.start + stretch->known.size) {
     if (!holds(stretch->known, at, 1)) stretch->known = region_of(by->warp, at, stretch->writes);
     if (!holds(stretch->known, at, 1)) {
-      FAIL(by, ENDING_ILLEGAL_ADDRESS,
+      FAIL(by, EXIT_ILLEGAL_ADDRESS,
            "%s %" PRIu64 " bytes of global memory at 0x%" PRIx64 ", which no allocation holds",
            stretch->writes ? "writes" : "reads", size, address);
     }
   }
-  if (run->watch) watch_stretch(stretch, address, size);
+  if (run->sanitizer) sanitize_stretch(stretch, address, size);
   return (char *)address;
 }
 
@@ -90,7 +90,7 @@ void reduce_into(const Issuer *by, char *to, const char *from, size_t size, uint
   } else if (type > TYPE_U16 && type < TYPE_4_BITS) {
     REDUCE_AS(uint32_t)
   } else {
-    FAIL(by, ENDING_TRAP, "reduces a tensor of a type that cannot be reduced");
+    FAIL(by, EXIT_TRAP, "reduces a tensor of a type that cannot be reduced");
   }
 }
 
@@ -115,7 +115,7 @@ void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo) 
     if (how->multicasts)
       barrier.block =
           block_of_rank(by, how->is_paired ? (rank & ~1) | (named.block->rank & 1) : rank);
-    if (by->warp->worker->run->is_watched) write_asynchronously(by, to, size, barrier);
+    if (by->warp->worker->run->is_sanitized) write_asynchronously(by, to, size, barrier);
     if (cargo.marks) store_shared_marks(to, cargo);
     if (cargo.swizzle) {
       put_swizzled(to, bytes, cargo);
@@ -166,7 +166,7 @@ EXPORTED void kg_bulk_copy(Warp *warp, uint32_t mask, uint32_t number, const Bul
     uint64_t other = operand(by, BULK_OTHER);
     uint32_t size = operand(by, BULK_SIZE);
     if ((other | size) % PIECE) {
-      FAIL(by, ENDING_MISALIGNED_ADDRESS,
+      FAIL(by, EXIT_MISALIGNED_ADDRESS,
            "copies %u bytes at 0x%" PRIx64 ", and both must be multiples of 16", size, other);
     }
     (how->stores ? store : how->is_within_shared ? send : load)(by, how, other, size);

@@ -25,12 +25,12 @@ Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t align
   if (!block || size > by->warp->shared_size - seen % RANK_STRIDE) {
     uint32_t rank = seen / RANK_STRIDE;
     bool is_a_peers = rank < by->warp->worker->run->cluster_size && rank != by->warp->block->rank;
-    FAIL(by, is_a_peers ? ENDING_OUTSIDE_CLUSTER : ENDING_ILLEGAL_ADDRESS,
+    FAIL(by, is_a_peers ? EXIT_OUTSIDE_CLUSTER : EXIT_ILLEGAL_ADDRESS,
          "names %" PRIu64 " bytes of shared memory at 0x%x, and a block's ends at 0x%x", size, seen,
          by->warp->shared_size);
   }
   if (seen % alignment) {
-    FAIL(by, ENDING_MISALIGNED_ADDRESS, "names shared memory at 0x%x, which is no multiple of %u",
+    FAIL(by, EXIT_MISALIGNED_ADDRESS, "names shared memory at 0x%x, which is no multiple of %u",
          seen, alignment);
   }
   return (Place){block, seen % RANK_STRIDE};
@@ -38,8 +38,7 @@ Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t align
 
 Block *block_of_rank(const Issuer *by, uint32_t rank) {
   uint32_t size = by->warp->worker->run->cluster_size;
-  if (rank >= size)
-    FAIL(by, ENDING_OUTSIDE_CLUSTER, "names block %u of a cluster of %u", rank, size);
+  if (rank >= size) FAIL(by, EXIT_OUTSIDE_CLUSTER, "names block %u of a cluster of %u", rank, size);
   return by->warp->block->cluster ? by->warp->block->cluster->blocks[rank] : by->warp->block;
 }
 
@@ -53,10 +52,10 @@ static void try_to_complete(Cluster *cluster, const Run *run) {
     }
   }
   __builtin_memset(cluster->arrived, 0, sizeof cluster->arrived);
-  if (run->is_watched) order_by_cluster(cluster, run);
+  if (run->is_sanitized) order_by_cluster(cluster, run);
 }
 
-bool cluster_has_arrived(const Fragment *waiter) {
+bool cluster_has_arrived(const WarpSplit *waiter) {
   const Warp *warp = waiter->warp;
   Cluster *cluster = warp->block->cluster;
   const uint32_t *own = &cluster->arrived[warp->rank_offset / RANK_STRIDE][warp->index];
@@ -65,13 +64,13 @@ bool cluster_has_arrived(const Fragment *waiter) {
 }
 
 EXPORTED void kg_cluster_arrive(Warp *warp, uint32_t mask) {
-  if (warp->worker->run->is_watched) kg_release(warp, true);
+  if (warp->worker->run->is_sanitized) kg_release(warp, true);
   warp->block->cluster->arrived[warp->rank_offset / RANK_STRIDE][warp->index] |= mask;
 }
 
 EXPORTED void kg_cluster_wait(Warp *warp, uint32_t mask, uint32_t number) {
-  if (part(warp, mask)) return;
+  if (diverge(warp, mask)) return;
   if (!cluster_has_arrived(begin_wait(warp, AT_CLUSTER, 0, number))) suspend(warp->worker);
   warp->worker->current->waiting = READY;
-  if (warp->worker->run->is_watched) join(&watch_of(warp)->clock, &warp->block->watch->met);
+  if (warp->worker->run->is_sanitized) join(&state_of(warp)->clock, &warp->block->sanitizer->met);
 }

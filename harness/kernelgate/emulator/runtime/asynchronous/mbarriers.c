@@ -8,7 +8,7 @@ typedef struct {
   uint64_t pending : 20, expected : 20, parity : 1;
 } Mbarrier;
 
-enum { MOST_ARRIVALS = (1 << 20) - 1, FAILURES_BEFORE_PARTING = 64 };
+enum { MAX_ARRIVALS = (1 << 20) - 1, FAILURES_BEFORE_PARTING = 64 };
 
 INLINE Place barrier_of(const Issuer *by) {
   return place_of(by, operand(by, 0), sizeof(Mbarrier), sizeof(Mbarrier));
@@ -20,26 +20,25 @@ static void settle(const Issuer *by, Place place) {
   Mbarrier *barrier = state_at(place);
   Run *run = by->warp->worker->run;
   by->warp->worker->signals++;
-  if (run->is_watched) note_change(run);
+  if (run->is_sanitized) note_change(run);
   if (barrier->pending || barrier->bytes) return;
   barrier->pending = barrier->expected;
   barrier->parity ^= 1;
-  if (run->is_watched) note_phase(by, place);
+  if (run->is_sanitized) note_phase(by, place);
 }
 
 void complete_bytes(const Issuer *by, Place barrier, int32_t bytes) {
-  if (by->warp->worker->run->is_watched) note_signal(by, barrier);
+  if (by->warp->worker->run->is_sanitized) note_signal(by, barrier);
   state_at(barrier)->bytes -= bytes;
   settle(by, barrier);
 }
 
 void arrive(const Issuer *by, Place place, uint32_t count) {
   Mbarrier *barrier = state_at(place);
-  if (by->warp->worker->run->is_watched) note_signal(by, place);
+  if (by->warp->worker->run->is_sanitized) note_signal(by, place);
   if (count > barrier->pending) {
-    FAIL(by, ENDING_TRAP,
-         "arrives %u times at an mbarrier that awaits %u more arrivals and %d bytes", count,
-         (uint32_t)barrier->pending, (int32_t)barrier->bytes);
+    FAIL(by, EXIT_TRAP, "arrives %u times at an mbarrier that awaits %u more arrivals and %d bytes",
+         count, (uint32_t)barrier->pending, (int32_t)barrier->bytes);
   }
   barrier->pending -= count;
   settle(by, place);
@@ -60,10 +59,10 @@ void describe_mbarrier(const char *memory, char *out, size_t room) {
 
 EXPORTED void kg_mbarrier_init(Warp *warp, uint32_t mask, uint32_t number) {
   EACH_ISSUER(by) {
-    uint32_t count = operand(by, 1) & MOST_ARRIVALS;
+    uint32_t count = operand(by, 1) & MAX_ARRIVALS;
     Place place = barrier_of(by);
     *state_at(place) = (Mbarrier){.pending = count, .expected = count};
-    if (warp->worker->run->is_watched) note_new_mbarrier(by, place);
+    if (warp->worker->run->is_sanitized) note_new_mbarrier(by, place);
   }
 }
 
@@ -110,10 +109,10 @@ EXPORTED uint32_t kg_mbarrier_test(Warp *warp, uint32_t mask, uint32_t number, u
       worker->current->awaited = memory_at(place);
     } else {
       passed |= alike & left;
-      if (worker->run->is_watched) note_phase_seen(&by, place);
+      if (worker->run->is_sanitized) note_phase_seen(&by, place);
     }
   }
-  Fragment *self = worker->current;
+  WarpSplit *self = worker->current;
   if (passed == mask) return self->awaited = NULL, self->lone_polls = 0, passed;
   /* Its other lanes are let go only when nothing else can move, since parted lanes are slow. */
   if (self->signals != worker->signals) self->lone_polls = 0;
@@ -121,7 +120,7 @@ EXPORTED uint32_t kg_mbarrier_test(Warp *warp, uint32_t mask, uint32_t number, u
   self->signals = worker->signals;
   self->loop = number;
   self->looping = mask & ~passed;
-  if (self->lone_polls >= FAILURES_BEFORE_PARTING && part(warp, mask)) return 0;
+  if (self->lone_polls >= FAILURES_BEFORE_PARTING && diverge(warp, mask)) return 0;
   suspend(worker);
   return passed;
 }

@@ -3,7 +3,7 @@
 
 #include "sanitizer.h"
 
-enum { MOST_BYTES = 1 << 18 };
+enum { MAX_BYTES = 1 << 18 };
 
 /* In bits for each element: in global memory, and in shared memory. */
 static const uint8_t SIZES[][2] = {
@@ -43,22 +43,21 @@ static Box box_of(const Issuer *by, const Bulk *how) {
   for (size_t at = 0; at < sizeof box.map; at += 32)
     memcpy((char *)&box.map + at, readable(by->warp, by->lane, by->number, address + at, 32), 32);
   const TensorMap *map = &box.map;
-  if (map->is_im2col || map->interleave || map->swizzle == 5) give_up(by->warp, ENDING_LACKING);
+  if (map->is_im2col || map->interleave || map->swizzle == 5) give_up(by->warp, EXIT_LACKING);
   bool is_sound =
       map->last_axis + 1u == how->rank && map->type <= TYPE_6_BITS_PADDED && map->swizzle <= 6;
   for (uint32_t axis = 0; is_sound && axis < how->rank; axis++) {
-    is_sound =
-        map->box[axis] && map->box[axis] <= 256 && map->steps[axis] && box.rows <= MOST_BYTES;
+    is_sound = map->box[axis] && map->box[axis] <= 256 && map->steps[axis] && box.rows <= MAX_BYTES;
     if (is_sound && axis)
       box.rows *= box.counts[axis] = (map->box[axis] - 1) / map->steps[axis] + 1;
   }
-  if (!is_sound) FAIL(by, ENDING_TRAP, "names a tensor map that is none, or has another rank");
+  if (!is_sound) FAIL(by, EXIT_TRAP, "names a tensor map that is none, or has another rank");
   if (how->picks_rows) box.rows = 4;
   box.swizzle = SWIZZLES[map->swizzle][0], box.atom = SWIZZLES[map->swizzle][1];
   box.width = map->box[0] * SIZES[map->type][1] / 8;
   box.pitch = box.width < box.swizzle ? box.swizzle : box.width;
-  if (box.width % PIECE || (uint64_t)box.pitch * box.rows > MOST_BYTES)
-    FAIL(by, ENDING_ILLEGAL_ADDRESS, "copies a box that no shared memory can hold");
+  if (box.width % PIECE || (uint64_t)box.pitch * box.rows > MAX_BYTES)
+    FAIL(by, EXIT_ILLEGAL_ADDRESS, "copies a box that no shared memory can hold");
   box.stretch = (Stretch){by, map->address, .writes = how->stores};
   return box;
 }
@@ -132,7 +131,7 @@ static const uint8_t *load_marks(Box *box) {
 static void store_row(Box *box, uint32_t number, Place from, const uint8_t *marks, char *plain) {
   Row row = row_of(box, number);
   uint32_t bits = SIZES[box->map.type][0];
-  if (bits != SIZES[box->map.type][1]) give_up(box->by->warp, ENDING_LACKING);
+  if (bits != SIZES[box->map.type][1]) give_up(box->by->warp, EXIT_LACKING);
   uint32_t used = row.count * bits / 8;
   for (uint32_t at = 0; at < box->width; at += PIECE) {
     uint32_t address = swizzled(from.offset + number * box->pitch + at, box->swizzle, box->atom);
@@ -149,17 +148,17 @@ static void store_row(Box *box, uint32_t number, Place from, const uint8_t *mark
 
 EXPORTED void kg_tensor_copy(Warp *warp, uint32_t mask, uint32_t number, const Bulk *how) {
   static __thread char *staged;
-  if (!staged && !(staged = __builtin_malloc(MOST_BYTES))) give_up(warp, ENDING_NO_MEMORY);
+  if (!staged && !(staged = __builtin_malloc(MAX_BYTES))) give_up(warp, EXIT_NO_MEMORY);
   EACH_ISSUER(by) {
     Box box = box_of(by, how);
     uint32_t size = box.rows * box.pitch, bits = SIZES[box.map.type][0];
     if (coordinate(&box, 0) * bits % (8 * PIECE))
-      FAIL(by, ENDING_BAD_BOX, "copies a box whose rows start at no multiple of 16 bytes");
+      FAIL(by, EXIT_BAD_BOX, "copies a box whose rows start at no multiple of 16 bytes");
     for (uint32_t axis = 0; how->stores && !how->picks_rows && axis < how->rank; axis++) {
       if (coordinate(&box, axis) < 0)
-        FAIL(by, ENDING_BAD_BOX, "stores a box that starts before its tensor");
+        FAIL(by, EXIT_BAD_BOX, "stores a box that starts before its tensor");
     }
-    if (how->stores && how->picks_rows && coordinate(&box, 0) < 0) give_up(warp, ENDING_LACKING);
+    if (how->stores && how->picks_rows && coordinate(&box, 0) < 0) give_up(warp, EXIT_LACKING);
     if (how->stores) {
       Place from = place_of(by, operand(by, BULK_SHARED), size, 128);
       watch_source(by, from, size, PENDING_STORE);

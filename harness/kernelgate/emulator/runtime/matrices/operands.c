@@ -23,7 +23,7 @@ INLINE const char *piece_at(Warp *warp, const Operand *operand, uint32_t offset)
   if (operand->swizzle)
     address ^= (address / 128 - operand->phase) * operand->atom & (operand->swizzle - 1);
   if (address + PIECE > warp->shared_size) {
-    fail(warp, warp->mine, operand->number, ENDING_ILLEGAL_ADDRESS,
+    fail(warp, warp->mine, operand->number, EXIT_ILLEGAL_ADDRESS,
          "has a descriptor that leads to 0x%x of shared memory, and the block's ends at 0x%x",
          address, warp->shared_size);
   }
@@ -105,7 +105,7 @@ uint32_t decode_rows(Floats *a, uint32_t (*rows)[8], uint32_t format) {
 }
 
 uint32_t decode_columns(Floats *b, uint32_t (*columns)[8], uint32_t count, uint32_t format) {
-  _Alignas(64) Words registers[2 * MOST_COLUMNS / TILE_COLUMNS];
+  _Alignas(64) Words registers[2 * MAX_COLUMNS / TILE_COLUMNS];
   for (uint32_t tile = 0; tile < count / TILE_COLUMNS; tile++) {
     uint32_t *out = registers[2 * tile];
 #pragma GCC unroll 64

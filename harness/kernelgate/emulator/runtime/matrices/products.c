@@ -32,7 +32,7 @@ EXPORTED void kg_mma(Warp *warp, uint32_t mask, uint32_t number, const Product *
   Words *d = warp->scratch->words, *rows = d + 4 * how->tiles, *columns = rows + 2 * how->registers;
   Words *scales = columns + how->tiles * how->registers;
   if (!converge(warp, mask, scales - d + (how->blocks ? 4 : 0), number)) return;
-  _Alignas(64) Floats a[2 * MOST_DEPTH], b[4 * MOST_DEPTH];
+  _Alignas(64) Floats a[2 * MAX_DEPTH], b[4 * MAX_DEPTH];
   uint32_t depth = decode(a, rows, 2 * how->registers, how->a_format) / 2;
   decode(b, columns, how->tiles * how->registers, how->b_format);
   if (how->blocks) apply_scales(how, scales, a, b, depth);
@@ -55,8 +55,8 @@ EXPORTED void kg_wgmma(Warp *warp, uint32_t mask, uint32_t number, const Product
   Words *d = warp->scratch->words;
   if (!converge(warp, mask, 4 * how->tiles + 2 * how->registers, number)) return;
   uint32_t reader = begin_asynchronous(warp, warp->block, mask, number, PENDING_PRODUCT, false);
-  _Alignas(64) uint32_t rows[MOST_COLUMNS][8];
-  _Alignas(64) Floats a[MOST_DEPTH], b[MOST_COLUMNS / TILE_COLUMNS * MOST_DEPTH / 2];
+  _Alignas(64) uint32_t rows[MAX_COLUMNS][8];
+  _Alignas(64) Floats a[MAX_DEPTH], b[MAX_COLUMNS / TILE_COLUMNS * MAX_DEPTH / 2];
   if (how->registers) {
     decode(a, d + 4 * how->tiles, 2 * how->registers, how->a_format);
   } else {

@@ -14,7 +14,7 @@ static uint32_t units_of(uint32_t first, uint32_t count) {
 
 void check_columns(const Issuer *by, const Block *block, uint32_t first, uint32_t count) {
   if (first + count <= TENSOR_COLUMNS && !(units_of(first, count) & ~block->tensor_units)) return;
-  FAIL(by, ENDING_ILLEGAL_ADDRESS,
+  FAIL(by, EXIT_ILLEGAL_ADDRESS,
        "reaches columns %u to %u of tensor memory, which are not all allocated", first,
        first + count - 1);
 }
@@ -25,20 +25,19 @@ EXPORTED void kg_tensor_allocate(Warp *warp, uint32_t mask, uint32_t number) {
   Block *block = warp->block;
   uint32_t count = operand(by, 1), first = 0;
   if (count < UNIT || count > TENSOR_COLUMNS || count & (count - 1))
-    FAIL(by, ENDING_TRAP,
+    FAIL(by, EXIT_TRAP,
          "allocates %u columns of tensor memory, and may ask for 32, 64, 128, 256 or 512", count);
   while (first < TENSOR_COLUMNS && units_of(first, count) & block->tensor_units) first += count;
   if (first == TENSOR_COLUMNS)
-    FAIL(by, ENDING_HANG, "waits for %u columns of tensor memory, which its own block holds",
-         count);
+    FAIL(by, EXIT_HANG, "waits for %u columns of tensor memory, which its own block holds", count);
   if (!block->tensor_memory && !(block->tensor_memory = aligned_alloc(64, BYTES)))
-    give_up(warp, ENDING_NO_MEMORY);
+    give_up(warp, EXIT_NO_MEMORY);
   block->tensor_units |= units_of(first, count);
   block->allocator = warp->index * WARP + by->lane;
   block->allocated_at = number;
   Place place = place_of(by, operand(by, 0), sizeof first, sizeof first);
   memcpy(memory_at(place), &first, sizeof first);
-  if (warp->worker->run->is_watched) mark_shared(place, sizeof first);
+  if (warp->worker->run->is_sanitized) mark_shared(place, sizeof first);
 }
 
 EXPORTED void kg_tensor_free(Warp *warp, uint32_t mask, uint32_t number) {
@@ -52,7 +51,7 @@ EXPORTED void kg_tensor_free(Warp *warp, uint32_t mask, uint32_t number) {
 void check_tensor_memory_is_free(Warp *warp) {
   const Block *block = warp->block;
   fail(warp->block->warps + block->allocator / WARP, 1u << block->allocator % WARP,
-       block->allocated_at, ENDING_LEAK,
+       block->allocated_at, EXIT_LEAK,
        "allocates tensor memory, and its block ends with %u columns not freed",
        UNIT * __builtin_popcount(block->tensor_units));
 }
@@ -90,7 +89,7 @@ EXPORTED void kg_tensor_move(Warp *warp, uint32_t mask, uint32_t number, uint32_
   locate(shape, WARP - 1, count - 1, &lane, &column);
   uint32_t width = (column + 1) << packs;
   check_columns(by, warp->block, first, width + second_half);
-  if (!stores && warp->worker->run->is_watched) {
+  if (!stores && warp->worker->run->is_sanitized) {
     for (uint32_t half = 0; half < 2; half++) {
       uint32_t offset = shape == SHAPE_32X32B ? 16 * half : 0;
       read_tensor_columns(by, lane_at(warp, address, offset), first + half * second_half, width);

@@ -22,7 +22,7 @@ static uint32_t format_of(const Job *job, uint32_t code) {
   if (kind == KIND_I8 && code < 2) return code ? FORMAT_S8 : FORMAT_U8;
   if (kind == KIND_F4 && code == 1) return FORMAT_E2M1;
   if (kind == KIND_F8F6F4 && code != 2 && code < sizeof NARROW) return NARROW[code];
-  FAIL(job->by, ENDING_TRAP, "has a descriptor with type %u, which its kind does not take", code);
+  FAIL(job->by, EXIT_TRAP, "has a descriptor with type %u, which its kind does not take", code);
 }
 
 static Job job_of(const Issuer *by, const TensorProduct *how) {
@@ -30,13 +30,13 @@ static Job job_of(const Issuer *by, const TensorProduct *how) {
   Job job = {by, how, bits, rows >> how->is_paired, .columns = (bits >> 17 & 63) * 8};
   job.formats[0] = format_of(&job, bits >> 7 & 7);
   job.formats[1] = format_of(&job, bits >> 10 & 7);
-  if ((job.rows != 64 && job.rows != 128) || !job.columns || job.columns > MOST_COLUMNS ||
+  if ((job.rows != 64 && job.rows != 128) || !job.columns || job.columns > MAX_COLUMNS ||
       job.columns % (8 << how->is_paired))
-    FAIL(by, ENDING_TRAP, "has a descriptor for %u rows and %u columns, which is no shape", rows,
+    FAIL(by, EXIT_TRAP, "has a descriptor for %u rows and %u columns, which is no shape", rows,
          job.columns);
   bool has_halves = !how->blocks && !(bits >> 4 & 3);
   if (has_halves || operand(by, SUMS) % 8 || (how->blocks && (job.rows == 64 || bits >> 31)))
-    give_up(by->warp, ENDING_LACKING);
+    give_up(by->warp, EXIT_LACKING);
   job.reader = begin_asynchronous(by->warp, by->warp->block, 1u << by->lane, by->number,
                                   PENDING_TENSOR, false);
   return job;
@@ -67,7 +67,7 @@ static void read_scales(const Job *job, const Block *block, int side, uint32_t f
 
 /* Each block of a pair holds half of the columns. */
 static uint32_t read_right(const Job *job, Floats *b) {
-  _Alignas(64) uint32_t columns[MOST_COLUMNS + 8][8];
+  _Alignas(64) uint32_t columns[MAX_COLUMNS + 8][8];
   Warp *warp = job->by->warp;
   uint32_t paired = job->how->is_paired, each = job->columns >> paired;
   for (uint32_t peer = 0; peer <= paired; peer++) {
@@ -116,7 +116,7 @@ static void add_into(const Job *job, uint32_t *sums, const Floats *a, const Floa
 
 /* 64 rows take 16 lanes of each 32. In a pair they take all lanes, and half as many columns. */
 static void multiply_for(const Job *job, Block *block, const Floats *b, uint32_t depth) {
-  _Alignas(64) Floats a[2 * MOST_DEPTH];
+  _Alignas(64) Floats a[2 * MAX_DEPTH];
   uint32_t first = operand(job->by, SUMS) & 0xFFFF, folds = job->rows == 64 && job->how->is_paired;
   uint32_t tiles = job->columns / TILE_COLUMNS >> folds;
   check_columns(job->by, block, first, tiles * TILE_COLUMNS);
@@ -136,9 +136,9 @@ static void multiply_for(const Job *job, Block *block, const Floats *b, uint32_t
 
 EXPORTED void kg_tensor_product(Warp *warp, uint32_t mask, uint32_t number,
                                 const TensorProduct *how) {
-  _Alignas(64) Floats b[MOST_COLUMNS / TILE_COLUMNS * MOST_DEPTH];
+  _Alignas(64) Floats b[MAX_COLUMNS / TILE_COLUMNS * MAX_DEPTH];
   EACH_ISSUER(by) {
-    if (operand(by, RIGHT_SCALES + 1)) give_up(warp, ENDING_LACKING);
+    if (operand(by, RIGHT_SCALES + 1)) give_up(warp, EXIT_LACKING);
     Job job = job_of(by, how);
     uint32_t depth = read_right(&job, b);
     for (uint32_t peer = 0; peer <= how->is_paired; peer++)

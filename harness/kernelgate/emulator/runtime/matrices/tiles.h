@@ -11,7 +11,7 @@ typedef uint32_t Words[WARP];
 typedef float Floats[WARP];
 
 /* A word holds at most eight numbers, and an instruction takes two registers' worth of each row. */
-enum { MOST_DEPTH = 16, TILE_ROWS = 16, TILE_COLUMNS = 8, MOST_COLUMNS = 256, ROW_BYTES = 32 };
+enum { MAX_DEPTH = 16, TILE_ROWS = 16, TILE_COLUMNS = 8, MAX_COLUMNS = 256, ROW_BYTES = 32 };
 
 #define B_ORDER(column, word) ((word) * 8 + (column) % 2 * 4 + (column) / 2)
 

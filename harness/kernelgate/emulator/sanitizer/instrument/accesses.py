@@ -7,36 +7,36 @@ from collections.abc import Sequence
 from kernelgate.emulator.analysis.opcodes import inputs_of
 from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.abi import Space, Use
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
-from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Address
 from kernelgate.emulator.sanitizer.instrument.plan import ANYWHERE
 from kernelgate.emulator.sanitizer.instrument.taints import Taint, all_of
 
 
-class AccessWatch:
+class AccessInstrumentation:
     """`named` is the state space that the instruction names, which is empty for a generic one."""
 
     def __init__(
-        self, step: Step, address: Address, space: Space, named: str, size: int, count: int
+        self, insn: InsnContext, address: Address, space: Space, named: str, size: int, count: int
     ) -> None:
-        self._step, self._address, self._size, self._count = step, address, size, count
+        self._step, self._address, self._size, self._count = insn, address, size, count
         self._spaces = [space] if named else [Space.GLOBAL, Space.SHARED]
-        plan = step.function.plan
+        plan = insn.function.plan
         is_own = space is Space.LOCAL or named.startswith(("param", "const"))
         self.is_on = plan.watches and not is_own
         self.is_on_the_stack = plan.watches and space is Space.LOCAL
-        self.strength = plan.strength(step.instruction)
+        self.strength = plan.strength(insn.instruction)
         self.shared_part = plan.shared_behind(address) if space is Space.SHARED else ANYWHERE
         self._roots = plan.parameters_behind(address) if space is Space.GLOBAL else []
-        self._is_a_lookup = plan.is_a_lookup_of_libdevice(step.instruction)
+        self._is_a_lookup = plan.is_a_lookup_of_libdevice(insn.instruction)
         self._sources, self._beyond, self._is_asynchronous = 0, "null", False
 
     def check_address(self, mask: Value) -> None:
-        step = self._step
+        insn = self._step
         if not self._is_a_lookup:
-            step.function.taints.forbid(
-                self._address.base, Use.ADDRESS, step.instruction, step.warp, mask
+            insn.function.taints.forbid(
+                self._address.base, Use.ADDRESS, insn.instruction, insn.warp, mask
             )
 
     def with_address(self, taints: Sequence[Taint | None]) -> list[Taint | None]:
@@ -65,13 +65,13 @@ class AccessWatch:
             self._beyond = tables.array("i32", [*map(tables.number_of, waits), -1])
 
     def _hand_over(self, taints: Sequence[Taint | None]) -> None:
-        step = self._step
+        insn = self._step
         if any(taints):
-            self._sources = step.function.taints.sources(inputs_of(step.instruction))
-            start = step.scratch("taints")
-            none = Taint(step.ir.constant("u8", 0), step.ir.constant("u32", 0))
+            self._sources = insn.function.taints.sources(inputs_of(insn.instruction))
+            start = insn.scratch("taints")
+            none = Taint(insn.ir.constant("u8", 0), insn.ir.constant("u32", 0))
             for at, taint in enumerate(each or none for each in taints):
-                (start + at * WARP).store(taint.bytes.spread())
+                (start + at * WARP).store(taint.bytes.splat())
                 (start + abi.Taints.computed.offset + 4 * at).store(taint.computed)
 
     def prepare_copy(self, mask: Value) -> None:
@@ -82,19 +82,19 @@ class AccessWatch:
 
     def fields(self, offsets: Sequence[int]) -> list[tuple[str, object]]:
         """The end of an Access of `warp.h`. `offsets` are the lanes', where they are known."""
-        step, tables = self._step, self._step.function.tables
+        insn, tables = self._step, self._step.function.tables
         lanes = [(offset, 1 << lane) for lane, offset in enumerate(offsets)]
         first, last = (sum(dict(each).values()) or ALL_LANES for each in (lanes[::-1], lanes))
         roots = [number for root in self._roots for number in root]
-        words = (step.ir.constant("u32", each).text for each in (*self.shared_part, first, last))
+        words = (insn.ir.constant("u32", each).text for each in (*self.shared_part, first, last))
         return [
             ("i8", int(self.is_on)),
             ("i8", int(self._is_asynchronous)),
-            ("i8", int(self.is_on and step.function.plan.stores_a_warps_sum(step.instruction))),
+            ("i8", int(self.is_on and insn.function.plan.stores_a_warps_sum(insn.instruction))),
             ("i8", self.strength.value),
             ("i8", self._count),
-            ("i8", step.function.taints.origin_of(step.instruction)),
-            ("i64", step.ir.constant("u64", self._sources).text),
+            ("i8", insn.function.taints.origin_of(insn.instruction)),
+            ("i64", insn.ir.constant("u64", self._sources).text),
             ("ptr", tables.array("i32", roots) if roots else "null"),
             *(("i32", each) for each in words),
             ("ptr", self._beyond),

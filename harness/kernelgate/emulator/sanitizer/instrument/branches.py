@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kernelgate.emulator.analysis.flow import EXIT, BasicBlock, basic_blocks
-from kernelgate.emulator.analysis.opcodes import Agreement, form_of, inputs_of, outputs_of
+from kernelgate.emulator.analysis.opcodes import Agreement, inputs_of, op_info_of, outputs_of
 from kernelgate.emulator.codegen.layout import KernelLayout, callee_of
 from kernelgate.emulator.ptx.model import Address, Immediate, Instruction, Named, Operand, Register
 from kernelgate.emulator.sanitizer.instrument.dataflow import LOADS, settle
@@ -78,7 +78,7 @@ class Branches:
             return callee is not None and self._is_harmless_callee(callee.name)
         if instruction.opcode in LOADS and SEES_OTHER_THREADS & set(instruction.modifiers):
             return False
-        form = form_of(instruction)
+        form = op_info_of(instruction)
         is_own = form.agreement is Agreement.BY_INPUTS and instruction.opcode != "mbarrier"
         return form.writes and is_own
 

@@ -7,26 +7,26 @@ import operator
 from collections.abc import Iterable
 
 from kernelgate.emulator.analysis.affine import ones
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
-from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import WIDTHS, Immediate, Operand, Register
 
 
-def widths(step: Step) -> list[int]:
+def widths(insn: InsnContext) -> list[int]:
     """The bits of each type that the instruction names."""
-    return [WIDTHS[each] for each in step.instruction.modifiers if each in WIDTHS]
+    return [WIDTHS[each] for each in insn.instruction.modifiers if each in WIDTHS]
 
 
-def taint_of(step: Step, which: int | Operand) -> Value:
-    taint = step.taint(which)
-    return step.ir.constant("u8", 0) if taint is None else taint
+def taint_of(insn: InsnContext, which: int | Operand) -> Value:
+    taint = insn.taint(which)
+    return insn.ir.constant("u8", 0) if taint is None else taint
 
 
-def value_of(step: Step, which: int, bits: int) -> Value:
-    operand = step.operand(which)
+def value_of(insn: InsnContext, which: int, bits: int) -> Value:
+    operand = insn.operand(which)
     if isinstance(operand, Immediate):
-        return step.ir.constant(f"u{bits}", operand.value)
-    value = step.held(operand).whole.to(f"u{bits}")
+        return insn.ir.constant(f"u{bits}", operand.value)
+    value = insn.held(operand).whole.to(f"u{bits}")
     return ~value if isinstance(operand, Register) and operand.negated else value
 
 
@@ -63,10 +63,10 @@ def as_bytes(taint: Value) -> Value:
     return taint.to("u32") * 0x204081 & 0x01010101
 
 
-def changed_by(step: Step, which: int) -> Value:
+def changed_by(insn: InsnContext, which: int) -> Value:
     """The bytes of the other operand that this one may change, in a sum or a bitwise operation."""
-    value = value_of(step, which, widths(step)[-1])
-    if step.opcode == "and":
+    value = value_of(insn, which, widths(insn)[-1])
+    if insn.opcode == "and":
         value = ~value if value.number is None else value.like(~int(value.number))
-    changed = nonzero_bytes(value) | taint_of(step, which)
-    return upwards(changed) if step.opcode in ("add", "sub") else changed
+    changed = nonzero_bytes(value) | taint_of(insn, which)
+    return upwards(changed) if insn.opcode in ("add", "sub") else changed

@@ -27,7 +27,7 @@ from kernelgate.emulator.sanitizer.instrument.roots import Roots
 ANYWHERE = 0, ones(32)
 _ATOMIC = {"relaxed", "acquire", "release", "mmio"}
 _WAITS = ("bar", "barrier", "shfl", "vote", "match", "redux")
-_MOST_BYPASSED = 32
+_MAX_BYPASSED = 32
 # How the names of the tables of CUDA's maths library start.
 _LIBDEVICE = "__cudart_"
 
@@ -153,7 +153,7 @@ class AccessPlan:
         """The waits that only some paths to this block pass, and that never follow it."""
         waits, found = self._bypassed
         bits, listed = found[block.number], list[Instruction]()
-        while bits and len(listed) < _MOST_BYPASSED:
+        while bits and len(listed) < _MAX_BYPASSED:
             listed.append(waits[bits.bit_length() - 1])
             bits &= ones(bits.bit_length() - 1)
         return listed

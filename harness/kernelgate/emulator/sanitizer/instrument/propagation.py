@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
+from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
-from kernelgate.emulator.codegen.step import Step
 from kernelgate.emulator.ptx.model import Register
 from kernelgate.emulator.sanitizer.instrument.bytewise import (
     bytes_of,
@@ -29,7 +29,7 @@ from kernelgate.emulator.sanitizer.instrument.computing import computed_lanes
 from kernelgate.emulator.sanitizer.instrument.moves import is_integer
 from kernelgate.emulator.sanitizer.instrument.taints import all_of
 
-Rule = Callable[[Step], Value | None]
+Rule = Callable[[InsnContext], Value | None]
 _RULES: dict[str, Rule] = {}
 
 
@@ -41,46 +41,48 @@ def _rule(*opcodes: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def spread(step: Step) -> None:
+def propagate(insn: InsnContext) -> None:
     """For an instruction that has not set its results' taints itself."""
-    taints, instruction = step.function.taints, step.instruction
+    taints, instruction = insn.function.taints, insn.instruction
     results = outputs_of(instruction)
-    if step.has_set_taints or not results or not taints.passes_through(instruction):
+    if insn.has_set_taints or not results or not taints.passes_through(instruction):
         return
     if all(taints.get(each) is None for each in inputs_of(instruction)):
         return
-    if step.opcode == "mov" and len(parts := step.items(0)) > 1:
-        size = widths(step)[-1] // 8 // len(parts)
+    if insn.opcode == "mov" and len(parts := insn.items(0)) > 1:
+        size = widths(insn)[-1] // 8 // len(parts)
         for at, part in enumerate(parts if size <= 4 else ()):
-            step.set_taint(taint_of(step, 1) >> at * size & ones(size), part, step.computed(1))
+            insn.set_taint(taint_of(insn, 1) >> at * size & ones(size), part, insn.computed(1))
         return
-    taint = _RULES.get(step.opcode, _smeared)(step) if len(results) == 1 else _smeared(step)
+    taint = (
+        _RULES.get(insn.opcode, _whole_if_any)(insn) if len(results) == 1 else _whole_if_any(insn)
+    )
     for result in results:
         if taint is not None:
             own = taint & all_of(result.bits)
-            step.set_taint(own, result, computed_lanes(step, own))
+            insn.set_taint(own, result, computed_lanes(insn, own))
 
 
-def _inputs(step: Step) -> Value | None:
-    return union(map(step.taint, inputs_of(step.instruction)))
+def _inputs(insn: InsnContext) -> Value | None:
+    return union(map(insn.taint, inputs_of(insn.instruction)))
 
 
-def _smeared(step: Step) -> Value | None:
-    taint = _inputs(step)
+def _whole_if_any(insn: InsnContext) -> Value | None:
+    taint = _inputs(insn)
     if taint is None:
         return None
-    if any(each.endswith("x2") for each in step.instruction.modifiers):
-        return _by_halves(step, taint)
+    if any(each.endswith("x2") for each in insn.instruction.modifiers):
+        return _by_halves(insn, taint)
     return whole(taint)
 
 
-def _by_halves(step: Step, taint: Value) -> Value | None:
+def _by_halves(insn: InsnContext, taint: Value) -> Value | None:
     """Each half of a packed result depends on its own."""
-    sizes = [each.bits // 16 for each in inputs_of(step.instruction) if isinstance(each, Register)]
-    half = max(1, outputs_of(step.instruction)[0].bits // 16)
-    if step.opcode == "cvt" and step.count == 3:
-        low, high = taint_of(step, 2), taint_of(step, 1)
-    elif step.opcode == "setp" or not (size := max(sizes, default=0)):
+    sizes = [each.bits // 16 for each in inputs_of(insn.instruction) if isinstance(each, Register)]
+    half = max(1, outputs_of(insn.instruction)[0].bits // 16)
+    if insn.opcode == "cvt" and insn.count == 3:
+        low, high = taint_of(insn, 2), taint_of(insn, 1)
+    elif insn.opcode == "setp" or not (size := max(sizes, default=0)):
         return None
     else:
         low, high = taint & ones(size), taint >> size
@@ -88,130 +90,130 @@ def _by_halves(step: Step, taint: Value) -> Value | None:
 
 
 @_rule("mov")
-def _moved(step: Step) -> Value | None:
-    parts = step.items(1)
-    size = widths(step)[-1] // 8 // len(parts)
+def _moved(insn: InsnContext) -> Value | None:
+    parts = insn.items(1)
+    size = widths(insn)[-1] // 8 // len(parts)
     if len(parts) == 1:
-        return step.taint(1)
+        return insn.taint(1)
     if size > 4:
         return None
-    return union((taint_of(step, part) & ones(size)) << at * size for at, part in enumerate(parts))
+    return union((taint_of(insn, part) & ones(size)) << at * size for at, part in enumerate(parts))
 
 
 @_rule("selp")
-def _selected(step: Step) -> Value | None:
-    return value_of(step, 3, 1).pick(taint_of(step, 1), taint_of(step, 2)) | whole(
-        taint_of(step, 3)
+def _selected(insn: InsnContext) -> Value | None:
+    return value_of(insn, 3, 1).pick(taint_of(insn, 1), taint_of(insn, 2)) | whole(
+        taint_of(insn, 3)
     )
 
 
 @_rule("xor", "not", "lop3")
-def _bytewise(step: Step) -> Value | None:
-    return _inputs(step)
+def _bytewise(insn: InsnContext) -> Value | None:
+    return _inputs(insn)
 
 
 @_rule("and", "or")
-def _masked(step: Step) -> Value | None:
+def _masked(insn: InsnContext) -> Value | None:
     """A written operand may decide the result alone."""
-    (bits,) = widths(step)
+    (bits,) = widths(insn)
 
     def passed(own: int, other: int) -> Value | None:
-        if (taint := step.taint(own)) is None:
+        if (taint := insn.taint(own)) is None:
             return None
-        value = value_of(step, other, bits)
+        value = value_of(insn, other, bits)
         if bits == 1:
-            passes = ~value if step.opcode == "or" else value
-            return taint & (passes.to("u8") | taint_of(step, other))
-        if step.opcode == "and":
-            taint &= nonzero_bytes(value) | taint_of(step, other)
-        if step.function.taints.moves.sets_a_field(step.instruction, own):
-            return _less_field(step, taint, own, other)
+            passes = ~value if insn.opcode == "or" else value
+            return taint & (passes.to("u8") | taint_of(insn, other))
+        if insn.opcode == "and":
+            taint &= nonzero_bytes(value) | taint_of(insn, other)
+        if insn.function.taints.moves.sets_a_field(insn.instruction, own):
+            return _less_field(insn, taint, own, other)
         return taint
 
     return union([passed(1, 2), passed(2, 1)])
 
 
-def _less_field(step: Step, taint: Value, word: int, mask: int) -> Value:
+def _less_field(insn: InsnContext, taint: Value, word: int, mask: int) -> Value:
     """A byte in which a bit field is set counts as written, unless the word was computed."""
-    rest = taint & (~changed_by(step, mask) | taint_of(step, mask))
-    computed = step.computed(word) & step.mask
+    rest = taint & (~changed_by(insn, mask) | taint_of(insn, mask))
+    computed = insn.computed(word) & insn.mask
     return (computed.as_lanes() if rest.lanes > 1 else computed.differs(0)).pick(taint, rest)
 
 
 @_rule("add", "sub")
-def _added(step: Step) -> Value | None:
+def _added(insn: InsnContext) -> Value | None:
     """A sum of integers depends on no higher byte of its terms."""
-    if not is_integer(step.instruction) or (taint := _inputs(step)) is None:
-        return _smeared(step)
-    if augend := step.function.taints.moves.augend(step.instruction):
-        return taint | upwards(taint & changed_by(step, 3 - augend))
+    if not is_integer(insn.instruction) or (taint := _inputs(insn)) is None:
+        return _whole_if_any(insn)
+    if augend := insn.function.taints.moves.augend(insn.instruction):
+        return taint | upwards(taint & changed_by(insn, 3 - augend))
     return upwards(taint)
 
 
 @_rule("mul", "mad")
-def _multiplied(step: Step) -> Value | None:
+def _multiplied(insn: InsnContext) -> Value | None:
     """Zero times an integer is zero. Zero times a NaN is not."""
-    if not is_integer(step.instruction):
-        return _smeared(step)
-    a, b = (taint_of(step, at).differs(0) for at in (1, 2))
-    x, y = (value_of(step, at, widths(step)[-1]).differs(0) for at in (1, 2))
+    if not is_integer(insn.instruction):
+        return _whole_if_any(insn)
+    a, b = (taint_of(insn, at).differs(0) for at in (1, 2))
+    x, y = (value_of(insn, at, widths(insn)[-1]).differs(0) for at in (1, 2))
     product = (a & (b | y) | b & x).to("u8")
-    return whole(product | taint_of(step, 3) if step.count > 3 else product)
+    return whole(product | taint_of(insn, 3) if insn.count > 3 else product)
 
 
 @_rule("shl", "shr")
-def _shifted(step: Step) -> Value | None:
+def _shifted(insn: InsnContext) -> Value | None:
     """A bit field is shifted together with its neighbours, which a mask drops afterwards."""
-    used = bytes_of(step.function.taints.moves.bits_used(step.instruction))
-    taint, amount = (taint_of(step, 1) & used).to("u16"), value_of(step, 2, 32).min(64).to("u16")
-    shift = operator.lshift if step.opcode == "shl" else operator.rshift
+    used = bytes_of(insn.function.taints.moves.bits_used(insn.instruction))
+    taint, amount = (taint_of(insn, 1) & used).to("u16"), value_of(insn, 2, 32).min(64).to("u16")
+    shift = operator.lshift if insn.opcode == "shl" else operator.rshift
     moved: Value = shift(taint, amount >> 3) | shift(taint, amount + 7 >> 3)
-    return moved.to("u8") | whole(taint_of(step, 2))
+    return moved.to("u8") | whole(taint_of(insn, 2))
 
 
 @_rule("cvt")
-def _converted(step: Step) -> Value | None:
-    types = widths(step)
-    if len(types) != 2 or step.count != 2 or any("x2" in m for m in step.instruction.modifiers):
-        return _smeared(step)
-    taint = taint_of(step, 1) & all_of(types[1])
-    return taint & all_of(types[0]) if is_integer(step.instruction) else whole(taint)
+def _converted(insn: InsnContext) -> Value | None:
+    types = widths(insn)
+    if len(types) != 2 or insn.count != 2 or any("x2" in m for m in insn.instruction.modifiers):
+        return _whole_if_any(insn)
+    taint = taint_of(insn, 1) & all_of(types[1])
+    return taint & all_of(types[0]) if is_integer(insn.instruction) else whole(taint)
 
 
 @_rule("prmt")
-def _permuted(step: Step) -> Value | None:
-    if len(step.instruction.modifiers) > 1:
+def _permuted(insn: InsnContext) -> Value | None:
+    if len(insn.instruction.modifiers) > 1:
         return None
-    both, selector = taint_of(step, 1) & 15 | taint_of(step, 2) << 4, value_of(step, 3, 32)
+    both, selector = taint_of(insn, 1) & 15 | taint_of(insn, 2) << 4, value_of(insn, 3, 32)
     chosen = ((both >> (selector >> 4 * at & 7).to("u8") & 1) << at for at in range(4))
-    return union([*chosen, whole(taint_of(step, 3))])
+    return union([*chosen, whole(taint_of(insn, 3))])
 
 
-def _field(step: Step, first: int) -> int:
+def _field(insn: InsnContext, first: int) -> int:
     """The bytes of the field that these two operands give, or none if they are no constants."""
-    start, length = step.constant(first), step.constant(first + 1)
+    start, length = insn.constant(first), insn.constant(first + 1)
     if start is None or length is None:
         return 0
     return ones(min(8, ((start & 255) + (length & 255) + 7) // 8)) & ~ones((start & 255) // 8)
 
 
 @_rule("bfe")
-def _extracted(step: Step) -> Value | None:
-    field = _field(step, 2)
-    taint = taint_of(step, 1) & field
-    if field and step.immediate(2) % 8 == 0 and step.instruction.modifiers[-1][0] == "u":
-        return taint >> (step.immediate(2) & 255) // 8
+def _extracted(insn: InsnContext) -> Value | None:
+    field = _field(insn, 2)
+    taint = taint_of(insn, 1) & field
+    if field and insn.immediate(2) % 8 == 0 and insn.instruction.modifiers[-1][0] == "u":
+        return taint >> (insn.immediate(2) & 255) // 8
     return whole(taint)
 
 
 @_rule("bfi")
-def _inserted(step: Step) -> Value | None:
-    field = _field(step, 3)
+def _inserted(insn: InsnContext) -> Value | None:
+    field = _field(insn, 3)
     if not field:
         return None
-    start, taint = step.immediate(3) & 255, taint_of(step, 1)
+    start, taint = insn.immediate(3) & 255, taint_of(insn, 1)
     if start % 8:
-        inserted = whole(taint & bytes_of(ones(step.immediate(4) & 255)))
+        inserted = whole(taint & bytes_of(ones(insn.immediate(4) & 255)))
     else:
         inserted = taint << start // 8
-    return inserted & field | taint_of(step, 2) & ~field
+    return inserted & field | taint_of(insn, 2) & ~field

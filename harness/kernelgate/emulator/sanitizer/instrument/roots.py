@@ -17,7 +17,7 @@ from kernelgate.emulator.codegen.registers import Symbols
 from kernelgate.emulator.ptx.model import Address, Immediate, Instruction, Named, Operand, Register
 from kernelgate.emulator.sanitizer.instrument.dataflow import settle
 
-_MOST_WAYS = 8
+_MAX_WAYS = 8
 # Stands among the roots of what may be the difference of two pointers, which leads anywhere.
 _LOST = "?"
 
@@ -40,7 +40,7 @@ class Derivation(NamedTuple):
 
     def _with(self, other: Derivation, ways: frozenset[frozenset[int | str]]) -> Derivation:
         least = frozenset(way for way in ways if not any(each < way for each in ways))
-        few = least if len(least) <= _MOST_WAYS else _NUMBER.ways
+        few = least if len(least) <= _MAX_WAYS else _NUMBER.ways
         return Derivation(self.roots | other.roots, few)
 
     def only(self, kind: type) -> Derivation | None:

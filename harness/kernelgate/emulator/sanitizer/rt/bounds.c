@@ -21,7 +21,7 @@ uint64_t parameter_at(const Run *run, int32_t offset) {
 static uint64_t bit_of(int32_t parameter) { return UINT64_C(1) << parameter / 8 % 64; }
 
 static Storage storage_at(const Run *run, uint64_t address) {
-  return run->grid->watcher->storage_at(run->grid->context, address);
+  return run->grid->hooks->storage_at(run->grid->context, address);
 }
 
 static uint64_t distance(Region region, uint64_t address) {
@@ -44,8 +44,8 @@ static Home home_of(const Run *run, const Root *root, uint64_t address) {
 }
 
 static Fault stray(Warp *warp, uint32_t lane, const Access *access, Home home, bool writes) {
-  const char *deed = writes ? "writes {access}" : "reads {access}";
-  Fault fault = fault_of(warp, 1u << lane, access->number, ENDING_ILLEGAL_ADDRESS, deed);
+  const char *description = writes ? "writes {access}" : "reads {access}";
+  Fault fault = fault_of(warp, 1u << lane, access->number, EXIT_ILLEGAL_ADDRESS, description);
   fault.accessed = (Region){warp->scratch->addresses[lane], access->size};
   fault.storage = home.region;
   fault.parameter = home.parameter;
@@ -56,14 +56,14 @@ static Fault stray(Warp *warp, uint32_t lane, const Access *access, Home home, b
 /* A pointer to the start of one storage is also the end of the one before. It was meant as that, if
    the launch never follows it forwards. */
 static void doubt(Run *run, const Fault *fault) {
-  pthread_mutex_lock(&run->watch->lock);
-  if (!run->watch->doubted.kind) run->watch->doubted = *fault;
-  pthread_mutex_unlock(&run->watch->lock);
+  pthread_mutex_lock(&run->sanitizer->lock);
+  if (!run->sanitizer->doubted.kind) run->sanitizer->doubted = *fault;
+  pthread_mutex_unlock(&run->sanitizer->lock);
 }
 
 void settle_doubt(Run *run) {
-  const Fault *fault = &run->watch->doubted;
-  if (fault->kind && run->watch->followed & bit_of(fault->parameter)) add_finding(run, fault);
+  const Fault *fault = &run->sanitizer->doubted;
+  if (fault->kind && run->sanitizer->followed & bit_of(fault->parameter)) add_finding(run, fault);
 }
 
 static Region within(Region one, Region other) {
@@ -87,7 +87,7 @@ static Region check_global(Warp *warp, uint32_t lane, const Access *access, Regi
     return (Region){address, access->size};
   if (holds(home.region, address, access->size)) {
     if (home.parameter >= 0)
-      __atomic_fetch_or(&run->watch->followed, bit_of(home.parameter), __ATOMIC_RELAXED);
+      __atomic_fetch_or(&run->sanitizer->followed, bit_of(home.parameter), __ATOMIC_RELAXED);
     return is_reachable ? within(reachable, home.region) : reachable;
   }
   Fault fault = stray(warp, lane, access, home, writes);
@@ -104,7 +104,7 @@ Region check_bounds(Warp *warp, uint32_t lane, const Access *access, Region reac
   if (!access->shared_start) return reachable;
   Run *run = warp->worker->run;
   bool is_reachable = holds(reachable, warp->scratch->addresses[lane], access->size);
-  if (is_reachable && !is_news(run, ENDING_ILLEGAL_ADDRESS, access->number)) return reachable;
+  if (is_reachable && !is_news(run, EXIT_ILLEGAL_ADDRESS, access->number)) return reachable;
   Fault fault = stray(warp, lane, access, (Home){likely_region(warp, access), -1}, writes);
   if (!is_reachable) die_of(warp, &fault);
   add_finding(run, &fault);

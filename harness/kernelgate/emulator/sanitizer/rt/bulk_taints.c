@@ -6,10 +6,10 @@
 INLINE bool has_bit(const uint8_t *bits, uint64_t at) { return bits[at / 8] >> at % 8 & 1; }
 
 uint8_t *new_marks(Warp *warp, size_t size) {
-  WorkerWatch *watch = warp->worker->watch;
-  watch->marks = with_room(watch->marks, &watch->mark_room, size);
-  if (!watch->marks) give_up(warp, ENDING_NO_MEMORY);
-  return memset(watch->marks, 0, size);
+  WorkerState *sanitizer = warp->worker->sanitizer;
+  sanitizer->marks = with_room(sanitizer->marks, &sanitizer->mark_room, size);
+  if (!sanitizer->marks) give_up(warp, EXIT_NO_MEMORY);
+  return memset(sanitizer->marks, 0, size);
 }
 
 static void load_marks(const Issuer *by, const Shadow *shadow, uint64_t offset, size_t size,
@@ -36,8 +36,8 @@ void load_global_marks(const Stretch *from, uint64_t address, size_t size, uint8
 }
 
 const uint8_t *load_shared_marks(const Issuer *by, Place from, uint32_t size) {
-  if (!by->warp->worker->run->is_watched) return NULL;
-  const Shadow *shadow = &from.block->watch->shadow;
+  if (!by->warp->worker->run->is_sanitized) return NULL;
+  const Shadow *shadow = &from.block->sanitizer->shadow;
   if (are_all(true, shadow->written, from.offset, from.offset + size)) return NULL;
   uint8_t *marks = new_marks(by->warp, size);
   load_marks(by, shadow, from.offset, size, marks);
@@ -47,7 +47,8 @@ const uint8_t *load_shared_marks(const Issuer *by, Place from, uint32_t size) {
 void store_shared_marks(Place to, Cargo cargo) {
   for (uint32_t at = 0; at < cargo.size; at++) {
     if (!cargo.marks[at]) continue;
-    mark_unwritten(&to.block->watch->shadow, swizzled(to.offset + at, cargo.swizzle, cargo.atom), 1,
+    mark_unwritten(&to.block->sanitizer->shadow,
+                   swizzled(to.offset + at, cargo.swizzle, cargo.atom), 1,
                    (cargo.marks[at] & MARK_COMPUTED) != 0);
   }
 }

@@ -28,8 +28,8 @@ static bool add_overwritten(Run *run, Overwritten overwritten) {
   Overwritten *made = malloc(sizeof *made);
   if (!made) return false;
   *made = overwritten;
-  made->next = run->watch->overwritten;
-  run->watch->overwritten = made;
+  made->next = run->sanitizer->overwritten;
+  run->sanitizer->overwritten = made;
   return true;
 }
 
@@ -47,38 +47,38 @@ bool begin_carrying(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number, uin
   if (!to->unwrite || to->holds_copies) return to->holds_copies;
   Run *run = warp->worker->run;
   Fault copy = trace_value(warp, lanes, number, sources);
-  copy.kind = ENDING_UNWRITTEN;
-  pthread_mutex_lock(&run->watch->lock);
+  copy.kind = EXIT_UNWRITTEN;
+  pthread_mutex_lock(&run->sanitizer->lock);
   bool has_room = to->holds_copies || note_first_copy(run, to, &copy);
-  pthread_mutex_unlock(&run->watch->lock);
-  if (!has_room) give_up(warp, ENDING_NO_MEMORY);
+  pthread_mutex_unlock(&run->sanitizer->lock);
+  if (!has_room) give_up(warp, EXIT_NO_MEMORY);
   return true;
 }
 
-void note_updates(const Visit *visit, uint32_t lanes) {
-  Shadow *to = visit->shadow;
+void note_updates(const WarpAccess *warp_access, uint32_t lanes) {
+  Shadow *to = warp_access->shadow;
   if (!lanes || !to->has_readers || to->has_unwritten_update) return;
-  if (to->written) lanes &= ~unwritten_lanes(visit);
+  if (to->written) lanes &= ~unwritten_lanes(warp_access);
   EACH_LANE(lane, lanes) {
-    Cell reader = to->last_readers[offset_of(visit, lane) >> to->grain];
+    Cell reader = to->last_readers[offset_of(warp_access, lane) >> to->grain];
     if (reader >> EVENT_SHIFT < to->history->floor) lanes &= ~(1u << lane);
   }
   if (!lanes) return;
-  Warp *warp = visit->warp;
+  Warp *warp = warp_access->warp;
   Run *run = warp->worker->run;
-  const Shadow *source = source_of_value(warp, visit->access->sources);
+  const Shadow *source = source_of_value(warp, warp_access->access->sources);
   Overwritten update = {
       .shadow = to,
-      .copy = trace_value(warp, lanes, visit->access->number, visit->access->sources),
+      .copy = trace_value(warp, lanes, warp_access->access->number, warp_access->access->sources),
       .is_an_update = true,
       .source = source && !source->is_shared ? source : NULL,
   };
-  update.copy.kind = ENDING_UNWRITTEN;
-  pthread_mutex_lock(&run->watch->lock);
+  update.copy.kind = EXIT_UNWRITTEN;
+  pthread_mutex_lock(&run->sanitizer->lock);
   to->has_unwritten_update = true;
   bool has_room = add_overwritten(run, update);
-  pthread_mutex_unlock(&run->watch->lock);
-  if (!has_room) give_up(warp, ENDING_NO_MEMORY);
+  pthread_mutex_unlock(&run->sanitizer->lock);
+  if (!has_room) give_up(warp, EXIT_NO_MEMORY);
 }
 
 /* Returns the end of the finding's sentence, or NULL if the copy is no fault. */
@@ -92,11 +92,11 @@ static const char *harm_of(const Overwritten *each) {
 }
 
 void check_overwritten(Run *run) {
-  for (Overwritten *each; (each = run->watch->overwritten); free(each)) {
-    run->watch->overwritten = each->next;
+  for (Overwritten *each; (each = run->sanitizer->overwritten); free(each)) {
+    run->sanitizer->overwritten = each->next;
     const char *harm = run->stopped ? NULL : harm_of(each);
     if (!harm) continue;
-    snprintf(each->copy.deed, sizeof each->copy.deed,
+    snprintf(each->copy.description, sizeof each->copy.description,
              "reads {access}, which nothing has written, and the value reaches a result{there}, %s",
              harm);
     add_finding(run, &each->copy);

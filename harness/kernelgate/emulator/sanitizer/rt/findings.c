@@ -1,27 +1,27 @@
 /* The faults that a launch goes on from.
 
    One fault tends to bring others with it. A missing barrier is a race, and also makes a thread
-   read too early. So a launch keeps only those of the kind that comes first in Ending. */
+   read too early. So a launch keeps only those of the kind that comes first in ExitReason. */
 #include "sanitizer.h"
 
-bool is_news(const Run *run, Ending kind, uint32_t number) {
+bool is_news(const Run *run, ExitReason kind, uint32_t number) {
   const GridResult *result = run->result;
   uint32_t count = result->finding_count;
   if (!count || kind != result->findings->kind) return !count || kind < result->findings->kind;
   for (uint32_t at = 0; at < count; at++) {
     if (result->findings[at].actor.instruction == number) return false;
   }
-  return count < MOST_FINDINGS;
+  return count < MAX_FINDINGS;
 }
 
 void add_finding(Run *run, const Fault *fault) {
   GridResult *result = run->result;
-  pthread_mutex_lock(&run->watch->lock);
+  pthread_mutex_lock(&run->sanitizer->lock);
   if (is_news(run, fault->kind, fault->actor.instruction)) {
     if (result->finding_count && fault->kind != result->findings->kind) result->finding_count = 0;
     result->findings[result->finding_count++] = *fault;
   }
-  pthread_mutex_unlock(&run->watch->lock);
+  pthread_mutex_unlock(&run->sanitizer->lock);
 }
 
 void locate_fault(Fault *fault, const Run *run, const Access *access, const Shadow *shadow,

@@ -1,8 +1,8 @@
 /* Tells a launch that will never end from one that is slow.
 
    A worker that has long been at the same blocks opens a window, which the next change to memory
-   closes. While it is open, each fragment's state is sampled whenever it gives way. One that comes
-   back to an earlier state will go round for ever, unless another lets it out. So if every fragment
+   closes. While it is open, each split's state is sampled whenever it gives way. One that comes
+   back to an earlier state will go round for ever, unless another lets it out. So if every split
    of every worker is going round or waiting, in two windows in a row, nothing will ever change. */
 #include <string.h>
 
@@ -11,23 +11,24 @@
 enum { PATIENCE = 1 << 20 };
 
 void note_change(Run *run) {
-  if (suspects_hang(run)) run->watch->window = 0;
+  if (suspects_hang(run)) run->sanitizer->window = 0;
 }
 
-static void open_window(RunWatch *watch, bool is_confirming) {
-  watch->is_confirming = is_confirming;
-  watch->stuck = 0;
-  watch->window = ++watch->last_window;
+static void open_window(RunState *sanitizer, bool is_confirming) {
+  sanitizer->is_confirming = is_confirming;
+  sanitizer->stuck = 0;
+  sanitizer->window = ++sanitizer->last_window;
 }
 
 void note_spent(Worker *worker, int64_t spent) {
-  RunWatch *watch = worker->run->watch;
+  RunState *sanitizer = worker->run->sanitizer;
   /* What a loop that waits for a time has read of the clock may be in no register. */
-  if ((worker->watch->spent += spent) < PATIENCE || worker->run->grid->program->reads_clock) return;
-  worker->watch->spent = 0;
-  pthread_mutex_lock(&watch->lock);
-  if (!watch->window && !watch->has_company) open_window(watch, false);
-  pthread_mutex_unlock(&watch->lock);
+  if ((worker->sanitizer->spent += spent) < PATIENCE || worker->run->grid->program->reads_clock)
+    return;
+  worker->sanitizer->spent = 0;
+  pthread_mutex_lock(&sanitizer->lock);
+  if (!sanitizer->window && !sanitizer->has_concurrent_writer) open_window(sanitizer, false);
+  pthread_mutex_unlock(&sanitizer->lock);
 }
 
 static uint64_t hash_into(uint64_t hash, const char *start, size_t size) {
@@ -41,48 +42,49 @@ static uint64_t hash_into(uint64_t hash, const char *start, size_t size) {
 
 /* All registers are on its stack while it gives way. Lanes that it holds back are let go after so
    many polls, so that count belongs to its state. */
-static uint64_t state_of(const Fragment *fragment) {
-  Region local = window(fragment->warp, SPACE_LOCAL);
-  uint64_t hash = (uint64_t)fragment->lone_polls << 32 | fragment->lanes;
+static uint64_t state_digest(const WarpSplit *split) {
+  Region local = window(split->warp, SPACE_LOCAL);
+  uint64_t hash = (uint64_t)split->lone_polls << 32 | split->lanes;
   hash = hash_into(hash, (const char *)local.start, local.size);
-  return hash_into(hash, fragment->pointer, fragment->stack->top - fragment->pointer);
+  return hash_into(hash, split->pointer, split->stack->top - split->pointer);
 }
 
-/* Brent's method. `strides` counts the turns of fragments that are not known to go round. */
-void observe(Worker *worker, Fragment *fragment) {
-  WorkerWatch *watch = worker->watch;
+/* Brent's method. `strides` counts the turns of splits that are not known to go round. */
+void observe(Worker *worker, WarpSplit *split) {
+  WorkerState *sanitizer = worker->sanitizer;
   if (worker->ended) return note_change(worker->run);
-  Cycle *cycle = &fragment->cycle;
-  uint32_t window = worker->run->watch->window;
-  uint64_t state = state_of(fragment);
+  Cycle *cycle = &split->cycle;
+  uint32_t window = worker->run->sanitizer->window;
+  uint64_t state = state_digest(split);
   if (cycle->window != window) *cycle = (Cycle){.window = window, .anchor = ~state};
   if (state == cycle->anchor) {
     cycle->closed_at = cycle->anchored_at;
-    cycle->anchored_at = watch->strides;
+    cycle->anchored_at = sanitizer->strides;
   } else if (!cycle->closed_at) {
-    watch->strides++;
+    sanitizer->strides++;
     cycle->samples++;
     if (cycle->samples & (cycle->samples - 1)) return;
     cycle->anchor = state;
-    cycle->anchored_at = watch->strides;
+    cycle->anchored_at = sanitizer->strides;
   }
 }
 
 /* What waits for flags may be waiting for the host, and other waits follow from one for bytes. */
-static int rank_of(const Fragment *fragment) {
-  return !fragment->awaited ? 2 : awaits_only_bytes(fragment->awaited);
+static int rank_of(const WarpSplit *split) {
+  return !split->awaited ? 2 : awaits_only_bytes(split->awaited);
 }
 
 /* One that goes round, if all others do too or wait. */
-static const Fragment *find_stuck(const Worker *worker, uint32_t window) {
-  const Fragment *found = NULL;
+static const WarpSplit *find_stuck(const Worker *worker, uint32_t window) {
+  const WarpSplit *found = NULL;
   for (const Block *block = worker->resident; block; block = block->next) {
     if (block->started < worker->run->warps) return NULL;
     for (uint32_t index = worker->run->warps; index--;) {
-      const Fragment *first = block->warps[index].turn, *each = first;
+      const WarpSplit *first = block->warps[index].turn, *each = first;
       for (bool more = first; more; more = (each = each->next) != first) {
         bool goes_round = each->cycle.window == window && each->cycle.closed_at;
-        if (goes_round ? each->cycle.closed_at != worker->watch->strides : each->waiting == READY)
+        if (goes_round ? each->cycle.closed_at != worker->sanitizer->strides
+                       : each->waiting == READY)
           return NULL;
         if (goes_round && each->looping & each->lanes &&
             (!found || rank_of(each) >= rank_of(found)))
@@ -93,34 +95,35 @@ static const Fragment *find_stuck(const Worker *worker, uint32_t window) {
   return found;
 }
 
-static void report(Run *run, const Fragment *stuck) {
+static void report(Run *run, const WarpSplit *stuck) {
   const Grid *grid = run->grid;
-  run->watch->window = 0;
-  run->watch->has_company =
-      grid->program->polls && !stuck->awaited && grid->watcher->has_company(grid->context);
-  if (run->watch->has_company) return;
-  Fault fault = fault_of(stuck->warp, stuck->looping & stuck->lanes, stuck->loop, ENDING_HANG,
+  run->sanitizer->window = 0;
+  run->sanitizer->has_concurrent_writer =
+      grid->program->polls && !stuck->awaited && grid->hooks->has_concurrent_writer(grid->context);
+  if (run->sanitizer->has_concurrent_writer) return;
+  Fault fault = fault_of(stuck->warp, stuck->looping & stuck->lanes, stuck->loop, EXIT_HANG,
                          "is in a loop that never ends: no thread changes anything any more");
   if (stuck->awaited) {
-    size_t length = sprintf(fault.deed, "waits for ever at an mbarrier, which ");
-    describe_mbarrier(stuck->awaited, fault.deed + length, sizeof fault.deed - length);
+    size_t length = sprintf(fault.description, "waits for ever at an mbarrier, which ");
+    describe_mbarrier(stuck->awaited, fault.description + length,
+                      sizeof fault.description - length);
   }
   blame(run, &fault);
 }
 
 void look_for_hang(Worker *worker) {
   Run *run = worker->run;
-  RunWatch *watch = run->watch;
-  uint32_t window = watch->window;
+  RunState *sanitizer = run->sanitizer;
+  uint32_t window = sanitizer->window;
   bool awaits_blocks = worker->fruitless_polls && run->claimed < run->blocks && has_room(worker);
-  if (awaits_blocks || worker->watch->stuck_in == window) return;
-  const Fragment *stuck = find_stuck(worker, window);
+  if (awaits_blocks || worker->sanitizer->stuck_in == window) return;
+  const WarpSplit *stuck = find_stuck(worker, window);
   if (!stuck) return;
-  worker->watch->stuck_in = window;
-  pthread_mutex_lock(&watch->lock);
-  if (watch->window == window && ++watch->stuck == watch->working) {
+  worker->sanitizer->stuck_in = window;
+  pthread_mutex_lock(&sanitizer->lock);
+  if (sanitizer->window == window && ++sanitizer->stuck == sanitizer->working) {
     /* A worker may have been found stuck just before another's last store arrived. */
-    watch->is_confirming ? report(run, stuck) : open_window(watch, true);
+    sanitizer->is_confirming ? report(run, stuck) : open_window(sanitizer, true);
   }
-  pthread_mutex_unlock(&watch->lock);
+  pthread_mutex_unlock(&sanitizer->lock);
 }

@@ -14,42 +14,42 @@ void join(Clock *restrict into, const Clock *restrict from) {
   into->fences = later(into->fences, from->fences);
 }
 
-void hand_over(Warp *warp, Clock *into) {
-  join(into, &watch_of(warp)->clock);
-  into->of[warp->index] = ++warp->block->watch->now;
+void release_into(Warp *warp, Clock *into) {
+  join(into, &state_of(warp)->clock);
+  into->of[warp->index] = ++warp->block->sanitizer->now;
 }
 
 void note_arrival(Warp *warp, uint32_t id) {
-  BlockWatch *watch = warp->block->watch;
-  if (!(watch->barriers_in_use >> id & 1)) watch->barriers[id] = (Clock){0};
-  watch->barriers_in_use |= 1u << id;
-  hand_over(warp, &watch->barriers[id]);
+  BlockState *sanitizer = warp->block->sanitizer;
+  if (!(sanitizer->barriers_in_use >> id & 1)) sanitizer->barriers[id] = (Clock){0};
+  sanitizer->barriers_in_use |= 1u << id;
+  release_into(warp, &sanitizer->barriers[id]);
 }
 
 void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps) {
-  BlockWatch *watch = block->watch;
+  BlockState *sanitizer = block->sanitizer;
   const Run *run = block->warps->worker->run;
   if (block->barriers[id].threads) {
-    EACH_LANE(index, waiting_warps) join(&watch->warps[index].clock, &watch->barriers[id]);
+    EACH_LANE(index, waiting_warps) join(&sanitizer->warps[index].clock, &sanitizer->barriers[id]);
     return;
   }
   EACH_LANE(index, waiting_warps) {
-    watch->fences = later(watch->fences, watch->warps[index].clock.fences);
+    sanitizer->fences = later(sanitizer->fences, sanitizer->warps[index].clock.fences);
   }
-  watch->settled = ++watch->now;
+  sanitizer->settled = ++sanitizer->now;
   if (run->cluster_size > 1) {
-    watch->history.recent = watch->next_event;
+    sanitizer->history.recent = sanitizer->next_event;
   } else {
-    forget_ended(watch);
+    forget_ended(sanitizer);
   }
-  watch->shadow.has_readers &= watch->history.floor < watch->next_event;
+  sanitizer->shadow.has_readers &= sanitizer->history.floor < sanitizer->next_event;
 }
 
 /* After each meeting within a warp. `strays` have come although their own mask leaves them out. */
 EXPORTED void kg_met(Warp *warp, uint32_t lanes, uint32_t strays, uint32_t number) {
-  WarpWatch *own = watch_of(warp);
-  uint32_t now = ++warp->block->watch->now, row[WARP] = {0};
-  if (strays) fail(warp, strays, number, ENDING_DIVERGENCE, "is not in its own mask");
+  WarpState *own = state_of(warp);
+  uint32_t now = ++warp->block->sanitizer->now, row[WARP] = {0};
+  if (strays) fail(warp, strays, number, EXIT_DIVERGENCE, "is not in its own mask");
   if (!~lanes) {
     own->clock.of[warp->index] = now;
     own->has_rows = false;
@@ -66,34 +66,35 @@ EXPORTED void kg_met(Warp *warp, uint32_t lanes, uint32_t strays, uint32_t numbe
 }
 
 static uint32_t *released_by(Run *run, uint64_t block) {
-  RunWatch *watch = run->watch;
-  if (!watch->released) {
-    pthread_mutex_lock(&watch->lock);
-    if (!watch->released) watch->released = calloc(run->blocks * run->warps, sizeof(uint32_t));
-    pthread_mutex_unlock(&watch->lock);
+  RunState *sanitizer = run->sanitizer;
+  if (!sanitizer->released) {
+    pthread_mutex_lock(&sanitizer->lock);
+    if (!sanitizer->released)
+      sanitizer->released = calloc(run->blocks * run->warps, sizeof(uint32_t));
+    pthread_mutex_unlock(&sanitizer->lock);
   }
-  return watch->released ? watch->released + block * run->warps : NULL;
+  return sanitizer->released ? sanitizer->released + block * run->warps : NULL;
 }
 
 EXPORTED void kg_release(Warp *warp, uint32_t to_the_grid) {
   Run *run = warp->worker->run;
-  BlockWatch *watch = warp->block->watch;
-  hand_over(warp, &watch->fenced);
+  BlockState *sanitizer = warp->block->sanitizer;
+  release_into(warp, &sanitizer->fenced);
   if (!to_the_grid) return;
   uint32_t *released = released_by(run, warp->block->number);
-  if (!released) return (void)stop(run, ENDING_NO_MEMORY);
+  if (!released) return (void)stop(run, EXIT_NO_MEMORY);
   for (uint32_t index = 0; index < run->warps; index++) {
-    released[index] = later(watch->settled, watch->fenced.of[index]);
+    released[index] = later(sanitizer->settled, sanitizer->fenced.of[index]);
   }
-  run->watch->fences++;
+  run->sanitizer->fences++;
 }
 
 void acquire_into(Clock *clock, const Block *block) {
-  join(clock, &block->watch->fenced);
-  clock->fences = block->warps->worker->run->watch->fences + 1;
+  join(clock, &block->sanitizer->fenced);
+  clock->fences = block->warps->worker->run->sanitizer->fences + 1;
 }
 
-EXPORTED void kg_acquire(Warp *warp) { acquire_into(&watch_of(warp)->clock, warp->block); }
+EXPORTED void kg_acquire(Warp *warp) { acquire_into(&state_of(warp)->clock, warp->block); }
 
 /* A warp that has exited counts as arrived. */
 void order_by_cluster(const Cluster *cluster, const Run *run) {
@@ -104,16 +105,16 @@ void order_by_cluster(const Cluster *cluster, const Run *run) {
     }
   }
   for (uint32_t rank = 0; rank < run->cluster_size; rank++)
-    acquire_into(&blocks[rank]->watch->met, blocks[rank]);
+    acquire_into(&blocks[rank]->sanitizer->met, blocks[rank]);
 }
 
 bool precedes_warp(const Warp *warp, const Event *event) {
-  const BlockWatch *watch = warp->block->watch;
-  const Clock *clock = &watch_of(warp)->clock;
+  const BlockState *sanitizer = warp->block->sanitizer;
+  const Clock *clock = &state_of(warp)->clock;
   if (event->block == (uint32_t)warp->block->number)
-    return event->time < later(watch->settled, clock->of[event->warp]);
+    return event->time < later(sanitizer->settled, clock->of[event->warp]);
   const Run *run = warp->worker->run;
-  uint32_t fences = later(watch->fences, clock->fences), *released = run->watch->released;
+  uint32_t fences = later(sanitizer->fences, clock->fences), *released = run->sanitizer->released;
   /* It may be the very flag that was read. */
   if (event->strength != STRENGTH_PLAIN) return event->fences < fences;
   return event->fences + 1 < fences &&
@@ -121,7 +122,7 @@ bool precedes_warp(const Warp *warp, const Event *event) {
 }
 
 bool precedes_lane(const Warp *warp, const Event *event, uint32_t from, uint32_t to) {
-  const WarpWatch *own = watch_of(warp);
+  const WarpState *own = state_of(warp);
   if (event->block != (uint32_t)warp->block->number || event->warp != warp->index) return false;
   if (event->is_of_no_thread || event->time == STILL_RUNNING) return false;
   return from == to || (own->has_rows && event->time < own->rows[to][from]);

@@ -10,9 +10,9 @@ static bool was_stored_to(const Shadow *shadow, uint64_t offset) {
 
 static Origin *new_origin(const Warp *warp, const Access *access, const Shadow *shadow,
                           uint32_t lanes) {
-  WorkerWatch *watch = warp->worker->watch;
-  Origin *origin = &watch->origins[access->origin];
-  origin->stamp = ++watch->stamp;
+  WorkerState *sanitizer = warp->worker->sanitizer;
+  Origin *origin = &sanitizer->origins[access->origin];
+  origin->stamp = ++sanitizer->stamp;
   origin->block = warp->block->number;
   origin->warp = warp->index;
   origin->lanes = lanes;
@@ -24,18 +24,18 @@ static Origin *new_origin(const Warp *warp, const Access *access, const Shadow *
   return origin;
 }
 
-void note_origin(const Visit *visit, uint32_t lanes, const Cell *writers) {
-  const Shadow *shadow = visit->shadow;
+void note_origin(const WarpAccess *warp_access, uint32_t lanes, const Cell *writers) {
+  const Shadow *shadow = warp_access->shadow;
   EACH_LANE(lane, shadow->is_shared ? lanes : 0) {
-    uint64_t offset = offset_of(visit, lane);
+    uint64_t offset = offset_of(warp_access, lane);
     while (shadow->written[offset / 8] >> offset % 8 & 1) offset++;
     if (was_stored_to(shadow, offset)) lanes &= ~(1u << lane);
   }
   if (!lanes) return;
-  Origin *origin = new_origin(visit->warp, visit->access, shadow, lanes);
+  Origin *origin = new_origin(warp_access->warp, warp_access->access, shadow, lanes);
   origin->is_race = writers;
   EACH_LANE(lane, lanes) {
-    origin->offsets[lane] = offset_of(visit, lane);
+    origin->offsets[lane] = offset_of(warp_access, lane);
     if (writers) origin->writers[lane] = writers[lane];
   }
 }
@@ -49,7 +49,7 @@ void note_bulk_origin(const Issuer *by, const Shadow *shadow, uint64_t offset) {
 /* The latest of this block's among `sources`. A value that came through shared or local memory has
  * none. */
 static const Origin *origin_among(const Warp *warp, uint64_t sources) {
-  const Origin *origins = warp->worker->watch->origins, *best = NULL;
+  const Origin *origins = warp->worker->sanitizer->origins, *best = NULL;
   uint64_t best_rank = 0;
   for (int at = 0; at < ORIGINS; at++) {
     uint64_t is_own = origins[at].block == warp->block->number;
@@ -67,13 +67,13 @@ const Shadow *source_of_value(const Warp *warp, uint64_t sources) {
 Fault trace_value(Warp *warp, uint32_t lanes, uint32_t number, uint64_t sources) {
   const Run *run = warp->worker->run;
   const Origin *origin = origin_among(warp, sources);
-  Fault fault = fault_of(warp, lanes, number, ENDING_UNWRITTEN, "");
+  Fault fault = fault_of(warp, lanes, number, EXIT_UNWRITTEN, "");
   if (!origin) return fault;
   uint32_t own = origin->warp == warp->index ? origin->lanes & lanes : 0;
   uint32_t lane = __builtin_ctz(own ? own : origin->lanes);
   fault.actor = actor_of(run, origin->block, origin->warp * WARP + lane, origin->number);
   if (origin->is_race) {
-    fault.kind = ENDING_RACE;
+    fault.kind = EXIT_RACE;
     fault.other = actor_in(run, origin->shadow, origin->writers[lane]);
   }
   Access access = {.size = origin->size, .roots = origin->roots};
@@ -86,14 +86,14 @@ EXPORTED void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t
   static const char *const USES[] = {"a result", "an address", "a branch"};
   Run *run = warp->worker->run;
   const Origin *origin = origin_among(warp, sources);
-  if (!origin || !is_news(run, origin->is_race ? ENDING_RACE : ENDING_UNWRITTEN, origin->number))
+  if (!origin || !is_news(run, origin->is_race ? EXIT_RACE : EXIT_UNWRITTEN, origin->number))
     return;
   Fault fault = trace_value(warp, lanes, number, sources);
   if (origin->is_race) {
-    snprintf(fault.deed, sizeof fault.deed,
+    snprintf(fault.description, sizeof fault.description,
              "reads {access}, which {other} writes with no order between them");
   } else {
-    snprintf(fault.deed, sizeof fault.deed,
+    snprintf(fault.description, sizeof fault.description,
              "reads {access}, which nothing has written, and the value reaches %s{there}",
              USES[use]);
   }

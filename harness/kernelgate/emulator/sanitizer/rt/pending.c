@@ -10,22 +10,22 @@
 
 static void *grown(Warp *warp, void *items, uint32_t count, uint32_t *room, size_t size) {
   if (count < *room) return items;
-  if (!(items = realloc(items, (*room = 2 * *room + 16) * size))) give_up(warp, ENDING_NO_MEMORY);
+  if (!(items = realloc(items, (*room = 2 * *room + 16) * size))) give_up(warp, EXIT_NO_MEMORY);
   return items;
 }
 
-INLINE Event *event_at(const BlockWatch *watch, uint32_t number) {
-  return &watch->history.events[number - watch->history.floor];
+INLINE Event *event_at(const BlockState *sanitizer, uint32_t number) {
+  return &sanitizer->history.events[number - sanitizer->history.floor];
 }
 
 uint32_t begin_asynchronous(Warp *warp, Block *block, uint32_t lanes, uint32_t number,
                             uint32_t kind, bool writes) {
-  if (!warp->worker->run->is_watched) return 0;
-  BlockWatch *watch = block->watch;
-  Asynchrony *all = &watch->asynchrony;
-  uint32_t event = next_shared(warp, watch);
-  warp->worker->watch->harmless = 0;
-  *event_at(watch, event) = (Event){
+  if (!warp->worker->run->is_sanitized) return 0;
+  BlockState *sanitizer = block->sanitizer;
+  Asynchrony *all = &sanitizer->asynchrony;
+  uint32_t event = next_shared(warp, sanitizer);
+  warp->worker->sanitizer->harmless = 0;
+  *event_at(sanitizer, event) = (Event){
       .block = block->number,
       .lanes = lanes,
       .time = STILL_RUNNING,
@@ -35,69 +35,69 @@ uint32_t begin_asynchronous(Warp *warp, Block *block, uint32_t lanes, uint32_t n
       .is_of_no_thread = kind != PENDING_COPY,
   };
   all->pending = grown(warp, all->pending, all->pending_count, &all->pending_room, sizeof(Pending));
-  uint32_t group = kind < PENDING_GROUPS ? watch->warps[warp->index].groups[kind] : 0;
+  uint32_t group = kind < PENDING_GROUPS ? sanitizer->warps[warp->index].groups[kind] : 0;
   all->pending[all->pending_count++] = (Pending){event, warp->index, kind, group};
   return event;
 }
 
 /* Those of this warp and kind that are before that group, and within these events. */
-static void end_pending(BlockWatch *watch, uint32_t warp, uint32_t kind, uint32_t group,
+static void end_pending(BlockState *sanitizer, uint32_t warp, uint32_t kind, uint32_t group,
                         uint32_t first, uint32_t last) {
-  Asynchrony *all = &watch->asynchrony;
+  Asynchrony *all = &sanitizer->asynchrony;
   uint32_t kept = 0;
   for (Pending *each = all->pending; each < all->pending + all->pending_count; each++) {
     bool ends = each->warp == warp && each->kind == kind && each->group < group &&
                 each->event >= first && each->event <= last;
-    if (each->event < watch->history.floor) continue;
-    if (ends) event_at(watch, each->event)->time = watch->now;
+    if (each->event < sanitizer->history.floor) continue;
+    if (ends) event_at(sanitizer, each->event)->time = sanitizer->now;
     if (!ends) all->pending[kept++] = *each;
   }
   all->pending_count = kept;
 }
 
-EXPORTED void kg_commit_group(Warp *warp, uint32_t kind) { watch_of(warp)->groups[kind]++; }
+EXPORTED void kg_commit_group(Warp *warp, uint32_t kind) { state_of(warp)->groups[kind]++; }
 
 /* A warp's groups are counted as one, though each thread has its own. */
 EXPORTED void kg_wait_group(Warp *warp, uint32_t kind, uint32_t left, uint32_t takes_all) {
-  if (!warp->worker->run->is_watched) return;
-  BlockWatch *watch = warp->block->watch;
-  uint32_t made = takes_all ? UINT32_MAX : watch_of(warp)->groups[kind];
+  if (!warp->worker->run->is_sanitized) return;
+  BlockState *sanitizer = warp->block->sanitizer;
+  uint32_t made = takes_all ? UINT32_MAX : state_of(warp)->groups[kind];
   uint32_t others = kind == PENDING_PRODUCT ? 3 : 0;
   for (uint32_t index = warp->index & ~others; index <= (warp->index | others); index++) {
-    end_pending(watch, index, kind, made > left ? made - left : 0, 0, UINT32_MAX);
-    if (kind != PENDING_COPY) watch_of(warp)->clock.of[index] = watch->now + 1;
+    end_pending(sanitizer, index, kind, made > left ? made - left : 0, 0, UINT32_MAX);
+    if (kind != PENDING_COPY) state_of(warp)->clock.of[index] = sanitizer->now + 1;
   }
-  watch->now++;
+  sanitizer->now++;
 }
 
 static Phases *phases_of(const Issuer *by, Place place) {
-  Asynchrony *all = &place.block->watch->asynchrony;
+  Asynchrony *all = &place.block->sanitizer->asynchrony;
   for (Phases *each = all->barriers; each < all->barriers + all->barrier_count; each++) {
     if (each->offset == place.offset) return each;
   }
-  FAIL(by, ENDING_UNWRITTEN, "uses the mbarrier at 0x%x of shared memory before it is initialised",
+  FAIL(by, EXIT_UNWRITTEN, "uses the mbarrier at 0x%x of shared memory before it is initialised",
        place.offset);
 }
 
 void note_new_mbarrier(const Issuer *by, Place place) {
-  Asynchrony *all = &place.block->watch->asynchrony;
+  Asynchrony *all = &place.block->sanitizer->asynchrony;
   uint32_t at = 0, kept = 0;
   while (at < all->barrier_count && all->barriers[at].offset != place.offset) at++;
   all->barriers = grown(by->warp, all->barriers, at, &all->barrier_room, sizeof(Phases));
   all->barrier_count += at == all->barrier_count;
   all->barriers[at] = (Phases){.offset = place.offset};
-  for (Tie *tie = all->ties; tie < all->ties + all->tie_count; tie++) {
-    if (tie->offset != place.offset) all->ties[kept++] = *tie;
-    if (tie->offset == place.offset)
-      end_pending(tie->owner, tie->warp, tie->kind, UINT32_MAX, tie->first, tie->last);
+  for (MbarrierLink *link = all->links; link < all->links + all->link_count; link++) {
+    if (link->offset != place.offset) all->links[kept++] = *link;
+    if (link->offset == place.offset)
+      end_pending(link->owner, link->warp, link->kind, UINT32_MAX, link->first, link->last);
   }
-  all->tie_count = kept;
+  all->link_count = kept;
   mark_shared(place, sizeof(uint64_t));
 }
 
 void note_signal(const Issuer *by, Place place) {
   Phases *phases = phases_of(by, place);
-  if (place.block == by->warp->block) return hand_over(by->warp, &phases->gathering);
+  if (place.block == by->warp->block) return release_into(by->warp, &phases->gathering);
   kg_release(by->warp, true);
   phases->hears_others = true;
 }
@@ -110,39 +110,41 @@ void note_phase(const Issuer *by, Place place) {
 }
 
 void end_at_mbarrier(const Issuer *by, Place place, uint32_t kind, uint32_t only) {
-  if (!by->warp->worker->run->is_watched) return;
-  BlockWatch *owner = (kind == PENDING_SEND ? by->warp->block : place.block)->watch;
-  Asynchrony *all = &place.block->watch->asynchrony;
+  if (!by->warp->worker->run->is_sanitized) return;
+  BlockState *owner = (kind == PENDING_SEND ? by->warp->block : place.block)->sanitizer;
+  Asynchrony *all = &place.block->sanitizer->asynchrony;
   uint32_t phase = phases_of(by, place)->count;
-  Tie tie = {place.offset, phase, by->warp->index, kind, only, owner->next_event - 1, owner};
-  all->ties = grown(by->warp, all->ties, all->tie_count, &all->tie_room, sizeof(Tie));
-  all->ties[all->tie_count++] = tie;
+  MbarrierLink link = {place.offset,          phase, by->warp->index, kind, only,
+                       owner->next_event - 1, owner};
+  all->links = grown(by->warp, all->links, all->link_count, &all->link_room, sizeof(MbarrierLink));
+  all->links[all->link_count++] = link;
 }
 
 void note_phase_seen(const Issuer *by, Place place) {
-  BlockWatch *watch = place.block->watch;
-  Asynchrony *all = &watch->asynchrony;
+  BlockState *sanitizer = place.block->sanitizer;
+  Asynchrony *all = &sanitizer->asynchrony;
   Phases *phases = phases_of(by, place);
   uint32_t kept = 0;
-  for (Tie *tie = all->ties; tie < all->ties + all->tie_count; tie++) {
-    if (tie->offset != place.offset || tie->phase >= phases->count) {
-      all->ties[kept++] = *tie;
+  for (MbarrierLink *link = all->links; link < all->links + all->link_count; link++) {
+    if (link->offset != place.offset || link->phase >= phases->count) {
+      all->links[kept++] = *link;
       continue;
     }
-    end_pending(tie->owner, tie->warp, tie->kind, UINT32_MAX, tie->first, tie->last);
+    end_pending(link->owner, link->warp, link->kind, UINT32_MAX, link->first, link->last);
     /* The sender learns of it when it next acquires anything. */
-    Clock *told = tie->owner == watch ? &phases->completed : &tie->owner->fenced;
-    told->of[tie->warp] = ++tie->owner->now;
+    Clock *told = link->owner == sanitizer ? &phases->completed : &link->owner->fenced;
+    told->of[link->warp] = ++link->owner->now;
   }
-  all->tie_count = kept;
-  if (place.block == by->warp->block) join(&watch_of(by->warp)->clock, &phases->completed);
+  all->link_count = kept;
+  if (place.block == by->warp->block) join(&state_of(by->warp)->clock, &phases->completed);
 }
 
-void forget_ended(BlockWatch *watch) {
-  const Asynchrony *all = &watch->asynchrony;
-  History *history = &watch->history;
-  uint32_t floor = all->pending_count ? all->pending->event : watch->next_event;
+void forget_ended(BlockState *sanitizer) {
+  const Asynchrony *all = &sanitizer->asynchrony;
+  History *history = &sanitizer->history;
+  uint32_t floor = all->pending_count ? all->pending->event : sanitizer->next_event;
   if (floor <= history->floor) return;
-  memmove(history->events, event_at(watch, floor), (watch->next_event - floor) * sizeof(Event));
+  memmove(history->events, event_at(sanitizer, floor),
+          (sanitizer->next_event - floor) * sizeof(Event));
   history->floor = floor;
 }

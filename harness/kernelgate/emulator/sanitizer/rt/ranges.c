@@ -24,24 +24,24 @@ bool are_all(bool set, const uint8_t *bits, uint64_t from, uint64_t to) {
 }
 
 void mark_shared(Place place, uint32_t size) {
-  set_range(place.block->watch->shadow.written, place.offset, place.offset + size);
+  set_range(place.block->sanitizer->shadow.written, place.offset, place.offset + size);
 }
 
-void watch_stretch(Stretch *stretch, uint64_t address, uint64_t size) {
+void sanitize_stretch(Stretch *stretch, uint64_t address, uint64_t size) {
   const Issuer *by = stretch->by;
   Run *run = by->warp->worker->run;
   const Grid *grid = run->grid;
   if (!stretch->storage.region.size) {
-    stretch->storage = grid->watcher->storage_at(grid->context, stretch->base);
+    stretch->storage = grid->hooks->storage_at(grid->context, stretch->base);
     if (!stretch->storage.region.size) return;
-    if (run->is_watched && !stretch->storage.is_vacant)
-      stretch->footprint = grid->watcher->footprint(grid->context, stretch->storage.region,
-                                                    stretch->writes, by->number);
+    if (run->is_sanitized && !stretch->storage.is_vacant)
+      stretch->footprint = grid->hooks->footprint(grid->context, stretch->storage.region,
+                                                  stretch->writes, by->number);
   }
   Storage storage = stretch->storage;
   if (storage.is_vacant || !holds(storage.region, address, size)) {
-    const char *deed = stretch->writes ? "writes {access}" : "reads {access}";
-    Fault fault = fault_of(by->warp, 1u << by->lane, by->number, ENDING_ILLEGAL_ADDRESS, deed);
+    const char *description = stretch->writes ? "writes {access}" : "reads {access}";
+    Fault fault = fault_of(by->warp, 1u << by->lane, by->number, EXIT_ILLEGAL_ADDRESS, description);
     fault.accessed = (Region){address, size};
     fault.storage = storage.is_vacant ? (Region){0} : storage.region;
     return add_finding(run, &fault);
@@ -58,7 +58,7 @@ void watch_stretch(Stretch *stretch, uint64_t address, uint64_t size) {
 
 static __attribute__((noinline)) void look_closer(Warp *warp, const Event *own, Cell cell,
                                                   const char *what, uint32_t offset) {
-  const History *history = &warp->block->watch->history;
+  const History *history = &warp->block->sanitizer->history;
   const Event *event = &history->events[(cell >> EVENT_SHIFT) - history->floor];
   Run *run = warp->worker->run;
   uint32_t lane = __builtin_ctz(own->lanes);
@@ -66,11 +66,11 @@ static __attribute__((noinline)) void look_closer(Warp *warp, const Event *own, 
   bool is_own = event->block == (uint32_t)warp->block->number && event->warp == warp->index &&
                 !event->is_of_no_thread && event->time != STILL_RUNNING && !~own->lanes;
   if (is_own || precedes_warp(warp, event) || precedes_lane(warp, event, cell % WARP, lane)) {
-    warp->worker->watch->harmless = cell >> EVENT_SHIFT;
+    warp->worker->sanitizer->harmless = cell >> EVENT_SHIFT;
     return;
   }
-  if (!is_news(run, ENDING_RACE, own->instruction)) return;
-  Fault fault = fault_of(warp, own->lanes, own->instruction, ENDING_RACE, "");
+  if (!is_news(run, EXIT_RACE, own->instruction)) return;
+  Fault fault = fault_of(warp, own->lanes, own->instruction, EXIT_RACE, "");
   word_race(&fault, what, own->writes, event);
   fault.other = actor_of(run, event->block, event->warp * WARP + cell % WARP, event->instruction);
   fault.is_shared = *what == '{';
@@ -80,7 +80,7 @@ static __attribute__((noinline)) void look_closer(Warp *warp, const Event *own, 
 
 INLINE void check_cell(Warp *warp, const Event *own, Cell cell, const char *what, uint32_t offset) {
   uint32_t event = cell >> EVENT_SHIFT;
-  if (event >= warp->block->watch->history.floor && event != warp->worker->watch->harmless)
+  if (event >= warp->block->sanitizer->history.floor && event != warp->worker->sanitizer->harmless)
     look_closer(warp, own, cell, what, offset);
 }
 
@@ -88,12 +88,12 @@ INLINE void check_cell(Warp *warp, const Event *own, Cell cell, const char *what
 static void check_cells(Warp *warp, const Event *own, const Cell *cells, uint32_t offset,
                         uint32_t size) {
   enum { SWEEP = 64 };
-  const BlockWatch *watch = warp->block->watch;
-  uint32_t grain = watch->shadow.grain, end = (offset + size) >> grain,
-           floor = watch->history.floor;
+  const BlockState *sanitizer = warp->block->sanitizer;
+  uint32_t grain = sanitizer->shadow.grain, end = (offset + size) >> grain,
+           floor = sanitizer->history.floor;
   for (uint32_t first = offset >> grain; first < end; first += SWEEP) {
     uint32_t count = end - first < SWEEP ? end - first : SWEEP,
-             harmless = warp->worker->watch->harmless, news = 0;
+             harmless = warp->worker->sanitizer->harmless, news = 0;
     for (const Cell *each = cells + first; each < cells + first + count; each++)
       news |= (*each >> EVENT_SHIFT >= floor) & (*each >> EVENT_SHIFT != harmless);
     for (uint32_t at = first; news && at < first + count; at++)
@@ -102,12 +102,12 @@ static void check_cells(Warp *warp, const Event *own, const Cell *cells, uint32_
 }
 
 INLINE const Event *own_event(const Warp *warp, uint32_t number) {
-  const History *history = &warp->block->watch->history;
+  const History *history = &warp->block->sanitizer->history;
   return &history->events[number - history->floor];
 }
 
 void read_piece(Warp *warp, uint32_t reader, uint32_t offset) {
-  Shadow *shadow = &warp->block->watch->shadow;
+  Shadow *shadow = &warp->block->sanitizer->shadow;
   check_cell(warp, own_event(warp, reader), shadow->writers[offset >> shadow->grain], "{access}",
              offset);
   shadow->last_readers[offset >> shadow->grain] = reader << EVENT_SHIFT;
@@ -115,7 +115,7 @@ void read_piece(Warp *warp, uint32_t reader, uint32_t offset) {
 }
 
 void read_range(Warp *warp, uint32_t reader, uint32_t offset, uint32_t size) {
-  Shadow *shadow = &warp->block->watch->shadow;
+  Shadow *shadow = &warp->block->sanitizer->shadow;
   Cell *cells = shadow->last_readers + (offset >> shadow->grain);
   Cell cell = reader << EVENT_SHIFT | __builtin_ctz(own_event(warp, reader)->lanes);
   check_cells(warp, own_event(warp, reader), shadow->writers, offset, size);
@@ -124,14 +124,14 @@ void read_range(Warp *warp, uint32_t reader, uint32_t offset, uint32_t size) {
 }
 
 void write_asynchronously(const Issuer *by, Place to, uint32_t size, Place barrier) {
-  BlockWatch *watch = to.block->watch;
-  Shadow *shadow = &watch->shadow;
+  BlockState *sanitizer = to.block->sanitizer;
+  Shadow *shadow = &sanitizer->shadow;
   Cell cell = 0;
   mark_shared(to, size);
   if (barrier.block == to.block) {
     uint32_t writer =
         begin_asynchronous(by->warp, to.block, 1u << by->lane, by->number, PENDING_LOAD, true);
-    const Event *own = &watch->history.events[writer - watch->history.floor];
+    const Event *own = &sanitizer->history.events[writer - sanitizer->history.floor];
     end_at_mbarrier(by, barrier, PENDING_LOAD, writer);
     cell = writer << EVENT_SHIFT | by->lane;
     if (to.block == by->warp->block) {
@@ -148,13 +148,13 @@ void write_asynchronously(const Issuer *by, Place to, uint32_t size, Place barri
 void write_tensor_columns(Block *block, uint32_t writer, uint32_t lane, uint32_t first,
                           uint32_t count) {
   for (uint32_t at = first / 8; at < (first + count) / 8; at++)
-    block->watch->asynchrony.tensor_writers[lane / 16][at] = writer << EVENT_SHIFT;
+    block->sanitizer->asynchrony.tensor_writers[lane / 16][at] = writer << EVENT_SHIFT;
 }
 
 void read_tensor_columns(const Issuer *by, uint32_t lane, uint32_t first, uint32_t count) {
-  const Cell *writers = by->warp->block->watch->asynchrony.tensor_writers[lane / 16];
+  const Cell *writers = by->warp->block->sanitizer->asynchrony.tensor_writers[lane / 16];
   Event own = {.lanes = ~0u, .instruction = by->number};
-  by->warp->worker->watch->harmless = 0;
+  by->warp->worker->sanitizer->harmless = 0;
   for (uint32_t at = first / 8; at <= (first + count - 1) / 8; at++)
     check_cell(by->warp, &own, writers[at], "tensor memory", 0);
 }

@@ -1,4 +1,4 @@
-/* What the runtime calls, and what the checks share. All but `bounds.c` need Run.is_watched. */
+/* What the runtime calls, and what the checks share. All but `bounds.c` need Run.is_sanitized. */
 #pragma once
 
 #include <pthread.h>
@@ -9,7 +9,7 @@
 /* Who last touched some bytes: the number of an Event, the flag below, and a lane. */
 typedef uint32_t Cell;
 /* The flag is for an atomic, and for a value that several threads have stored alike. */
-enum { CELL_AGREED = WARP, EVENT_SHIFT = 6, MOST_EVENTS = 1 << 26 };
+enum { CELL_AGREED = WARP, EVENT_SHIFT = 6, MAX_EVENTS = 1 << 26 };
 
 /* The time of an asynchronous access that no thread has seen end. */
 #define STILL_RUNNING UINT32_MAX
@@ -57,13 +57,13 @@ typedef struct {
   Shadow *shadow;
   uint8_t *footprint;
   Cell cell;
-} Spot;
+} SiteCache;
 
 /* The lanes of one access that fall into one Shadow. Offsets count from its base. */
 typedef struct {
   Warp *warp;
   const Access *access;
-  Spot *spot;
+  SiteCache *site_cache;
   Shadow *shadow;
   uint32_t mask;
   /* Lane 0's, which the access's own offsets are added to, unless there are `addresses`. */
@@ -74,11 +74,11 @@ typedef struct {
   bool is_dense;
   /* The active lanes, but for those whose address a lower one has too, or a higher one. */
   uint32_t first_lanes, last_lanes;
-} Visit;
+} WarpAccess;
 
-INLINE uint64_t offset_of(const Visit *visit, uint32_t lane) {
-  if (visit->addresses) return visit->addresses[lane] - visit->shadow->base;
-  return visit->start + visit->access->offsets[lane] * visit->access->scale;
+INLINE uint64_t offset_of(const WarpAccess *warp_access, uint32_t lane) {
+  if (warp_access->addresses) return warp_access->addresses[lane] - warp_access->shadow->base;
+  return warp_access->start + warp_access->access->offsets[lane] * warp_access->access->scale;
 }
 
 /* The last time that a load gave values which must not be used. */
@@ -112,7 +112,7 @@ typedef struct {
   /* The same as a Clock, for each lane. It is set up when only some lanes first meet. */
   bool has_rows;
   uint32_t rows[WARP][WARP];
-} WarpWatch;
+} WarpState;
 
 typedef struct {
   uint32_t event, warp, kind, group;
@@ -122,8 +122,8 @@ typedef struct {
 typedef struct {
   uint32_t offset, phase, warp, kind, first, last;
   /* The block that has the events. Only a PENDING_SEND is another's than the mbarrier's. */
-  struct BlockWatch *owner;
-} Tie;
+  struct BlockState *owner;
+} MbarrierLink;
 
 /* An mbarrier: how many of its phases have completed, and what has arrived. */
 typedef struct {
@@ -134,16 +134,16 @@ typedef struct {
 
 typedef struct {
   Pending *pending;
-  Tie *ties;
+  MbarrierLink *links;
   Phases *barriers;
-  uint32_t pending_room, tie_room, barrier_room;
+  uint32_t pending_room, link_room, barrier_room;
   /* The last product into each 16 lanes by 8 columns of tensor memory. */
   Cell tensor_writers[TENSOR_LANES / 16][TENSOR_COLUMNS / 8];
   /* All from here on starts as zeros in each block. */
-  uint32_t pending_count, tie_count, barrier_count;
+  uint32_t pending_count, link_count, barrier_count;
 } Asynchrony;
 
-typedef struct BlockWatch {
+typedef struct BlockState {
   /* It comes first, for `owner_of`. */
   Shadow shadow;
   Asynchrony asynchrony;
@@ -157,16 +157,16 @@ typedef struct BlockWatch {
   Clock met;
   uint32_t barriers_in_use;
   size_t cell_room, bit_room, warp_room, stack_room;
-  WarpWatch *warps;
+  WarpState *warps;
   uint8_t *stack_taints;
   /* The last access to its memory by another block of the cluster. It has no lanes if none. */
-  Event visitor;
-} BlockWatch;
+  Event remote_access;
+} BlockState;
 
-INLINE BlockWatch *owner_of(const Shadow *shared) { return (BlockWatch *)shared; }
+INLINE BlockState *owner_of(const Shadow *shared) { return (BlockState *)shared; }
 
-typedef struct WorkerWatch {
-  Spot *spots;
+typedef struct WorkerState {
+  SiteCache *site_caches;
   uint32_t next_event, last_event;
   uint64_t stamp;
   Origin origins[ORIGINS];
@@ -179,9 +179,9 @@ typedef struct WorkerWatch {
   int64_t spent;
   uint64_t strides;
   uint32_t stuck_in;
-} WorkerWatch;
+} WorkerState;
 
-typedef struct RunWatch {
+typedef struct RunState {
   pthread_mutex_t lock;
   /* A tree of the storages' Shadows. */
   void *shadows;
@@ -194,27 +194,27 @@ typedef struct RunWatch {
   struct Overwritten *overwritten;
   /* For `hangs.c`. */
   uint32_t last_window, working, stuck;
-  bool is_confirming, has_company;
+  bool is_confirming, has_concurrent_writer;
   _Alignas(64) atomic_uint window;
   _Alignas(64) atomic_uint fences;
-} RunWatch;
+} RunState;
 
-INLINE WarpWatch *watch_of(const Warp *warp) { return &warp->block->watch->warps[warp->index]; }
+INLINE WarpState *state_of(const Warp *warp) { return &warp->block->sanitizer->warps[warp->index]; }
 
 /* state.c. Those that return false are out of memory. */
-bool begin_watch(Run *run);
-void end_watch(Run *run);
+bool begin_sanitizer(Run *run);
+void end_sanitizer(Run *run);
 /* Memory that has to grow comes back as zeros, or NULL. */
 void *with_room(void *memory, size_t *room, size_t size);
-bool watch_worker(Worker *worker);
+bool prepare_worker(Worker *worker);
 void release_worker(Worker *worker);
-bool watch_block(const Run *run, Block *block);
+bool prepare_block(const Run *run, Block *block);
 void begin_block(Worker *worker, Block *block);
-void free_block_watch(Block *block);
+void free_block_state(Block *block);
 
 /* findings.c */
 /* Whether a finding of this kind at this instruction would be kept. */
-bool is_news(const Run *run, Ending kind, uint32_t number);
+bool is_news(const Run *run, ExitReason kind, uint32_t number);
 void add_finding(Run *run, const Fault *fault);
 /* Fills in the memory that a fault is about. */
 void locate_fault(Fault *fault, const Run *run, const Access *access, const Shadow *shadow,
@@ -230,22 +230,22 @@ uint64_t parameter_at(const Run *run, int32_t offset);
 Shadow *shadow_at(Warp *warp, uint64_t address, bool writes);
 bool begin_history(void);
 void drop_shadows(Run *run);
-uint32_t next_shared(Warp *warp, BlockWatch *watch);
+uint32_t next_shared(Warp *warp, BlockState *sanitizer);
 /* The cell for this access, less its lane. */
-Cell event_of(const Visit *visit, bool writes);
+Cell event_of(const WarpAccess *warp_access, bool writes);
 
 /* accesses.c. `start` is what whole_warp gave. */
-const Taints *kg_watch_load(ACCESS);
-void store_watched(ACCESS, char *start, const uint8_t *rows);
+const Taints *kg_sanitize_load(ACCESS);
+void store_sanitized(ACCESS, char *start, const uint8_t *rows);
 
 /* races.c. `rows` has the values of a store, and is NULL for an atomic. */
 /* Returns the lanes whose values are a race only if they are used, and gives each one's writer. */
-uint32_t check_read(const Visit *visit, Cell writers[WARP]);
+uint32_t check_read(const WarpAccess *warp_access, Cell writers[WARP]);
 /* The thread that a cell of this memory names. */
 Actor actor_in(const Run *run, const Shadow *shadow, Cell cell);
 /* Returns the lanes that store what another thread has stored there. */
-uint32_t check_write(const Visit *visit, const uint8_t *rows);
-void record_write(const Visit *visit, const uint8_t *rows, uint32_t agreeing);
+uint32_t check_write(const WarpAccess *warp_access, const uint8_t *rows);
+void record_write(const WarpAccess *warp_access, const uint8_t *rows, uint32_t agreeing);
 
 /* Fills in the deed. `what` is that which both have touched. */
 void word_race(Fault *fault, const char *what, bool writes, const Event *other);
@@ -253,7 +253,7 @@ void word_race(Fault *fault, const char *what, bool writes, const Event *other);
 /* order.c */
 void join(Clock *restrict into, const Clock *restrict from);
 /* All that this warp has done, or knows of, comes before whoever takes that clock. */
-void hand_over(Warp *warp, Clock *into);
+void release_into(Warp *warp, Clock *into);
 void kg_release(Warp *warp, uint32_t to_the_grid);
 void note_arrival(Warp *warp, uint32_t id);
 void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps);
@@ -267,8 +267,8 @@ void order_by_cluster(const Cluster *cluster, const Run *run);
 
 /* remote_shared.c. A block's shared memory must outlast all that the rest of its cluster does to
  * it. */
-void note_visitor(Warp *warp, const Shadow *shared, const Event *event);
-void check_last_visitor(Block *block);
+void note_remote_access(Warp *warp, const Shadow *shared, const Event *event);
+void check_last_remote_access(Block *block);
 
 /* unwritten.c. Taints are those of the Scratch. */
 extern const Taints NO_TAINTS;
@@ -282,20 +282,20 @@ INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
   }
   for (uint32_t at = 0; at < size / 4; at++) memset(start + 16 * at, 0xFF, 16);
 }
-void set_bits(const Visit *visit, uint8_t *bits, bool atomically);
+void set_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically);
 /* The lanes that read a byte which nothing has written. */
-uint32_t unwritten_lanes(const Visit *visit);
+uint32_t unwritten_lanes(const WarpAccess *warp_access);
 /* A racing value is tainted whole, and counts as computed, so that not even a copy may keep it. */
-void taint_lanes(const Visit *visit, uint32_t lanes, bool is_race);
+void taint_lanes(const WarpAccess *warp_access, uint32_t lanes, bool is_race);
 /* Those of `mask` whose values are about to be stored with a taint. */
 uint32_t tainted_lanes(const Warp *warp, const Access *access, uint32_t mask);
-void store_taints(const Visit *visit);
+void store_taints(const WarpAccess *warp_access);
 /* `bytes` and `computed` have a bit for each byte of an aligned access at that offset. */
 void mark_unwritten(Shadow *shadow, uint64_t offset, uint32_t bytes, uint32_t computed);
 
 /* origins.c. `sources` is as in an Access. */
 /* With `writers`, it is a race. */
-void note_origin(const Visit *visit, uint32_t lanes, const Cell *writers);
+void note_origin(const WarpAccess *warp_access, uint32_t lanes, const Cell *writers);
 /* For a bulk copy that reads the unwritten byte at this offset. */
 void note_bulk_origin(const Issuer *by, const Shadow *shadow, uint64_t offset);
 /* With no deed. Its actor is the load that the value came from, and `other` is this instruction. */
@@ -308,7 +308,7 @@ void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t use, uin
 /* Before unwritten bytes are copied to global memory. Returns whether they can be marked there. */
 bool begin_carrying(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number, uint64_t sources);
 /* Call this before these lanes store values with no written byte to global memory. */
-void note_updates(const Visit *visit, uint32_t lanes);
+void note_updates(const WarpAccess *warp_access, uint32_t lanes);
 void check_overwritten(Run *run);
 
 /* The taint of one byte, where each byte has a byte for it. */
@@ -343,12 +343,12 @@ void note_signal(const Issuer *by, Place place);
 void note_phase(const Issuer *by, Place place);
 void note_phase_seen(const Issuer *by, Place place);
 /* At a barrier of all threads. */
-void forget_ended(BlockWatch *watch);
+void forget_ended(BlockState *sanitizer);
 
 /* ranges.c */
 /* Whether the bits from `from` up to `to` are all set, or with false all clear. */
 bool are_all(bool set, const uint8_t *bits, uint64_t from, uint64_t to);
-void watch_stretch(Stretch *stretch, uint64_t address, uint64_t size);
+void sanitize_stretch(Stretch *stretch, uint64_t address, uint64_t size);
 void mark_shared(Place place, uint32_t size);
 void read_range(Warp *warp, uint32_t reader, uint32_t offset, uint32_t size);
 /* Tiles are written whole, so a matrix instruction has only the first cell of each 16 bytes
@@ -361,14 +361,14 @@ void write_tensor_columns(Block *block, uint32_t writer, uint32_t lane, uint32_t
 void read_tensor_columns(const Issuer *by, uint32_t lane, uint32_t first, uint32_t count);
 
 /* waits.c */
-void check_absent_lanes(const Fragment *waiter);
-void check_absent_threads(const Fragment *waiter);
+void check_absent_lanes(const WarpSplit *waiter);
+void check_absent_threads(const WarpSplit *waiter);
 
 /* hangs.c */
 INLINE bool suspects_hang(const Run *run) {
-  return atomic_load_explicit(&run->watch->window, memory_order_relaxed);
+  return atomic_load_explicit(&run->sanitizer->window, memory_order_relaxed);
 }
 void note_change(Run *run);
 void note_spent(Worker *worker, int64_t spent);
-void observe(Worker *worker, Fragment *fragment);
+void observe(Worker *worker, WarpSplit *split);
 void look_for_hang(Worker *worker);

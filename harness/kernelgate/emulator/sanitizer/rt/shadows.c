@@ -15,7 +15,7 @@ enum {
   KEPT_MAPPINGS = 8,
   LARGEST_KEPT = 1 << 30,
   /* A block that makes this many with no barrier for all its threads forgets them. */
-  MOST_SHARED_EVENTS = 1 << 20,
+  MAX_SHARED_EVENTS = 1 << 20,
 };
 
 typedef struct {
@@ -44,8 +44,8 @@ static void unmap(Cells *cells) {
 }
 
 bool begin_history(void) {
-  if (!history.events) history.events = map_zeros((size_t)MOST_EVENTS * sizeof(Event));
-  if (next_event > MOST_EVENTS / 2) {
+  if (!history.events) history.events = map_zeros((size_t)MAX_EVENTS * sizeof(Event));
+  if (next_event > MAX_EVENTS / 2) {
     for (Cells *each = kept; each < kept + KEPT_MAPPINGS; each++) unmap(each);
     next_event = 1;
   }
@@ -81,7 +81,7 @@ static void free_shadow(void *node) {
   free(global);
 }
 
-void drop_shadows(Run *run) { tdestroy(run->watch->shadows, free_shadow); }
+void drop_shadows(Run *run) { tdestroy(run->sanitizer->shadows, free_shadow); }
 
 static int compare(const void *left, const void *right) {
   const Region *a = left, *b = right;
@@ -108,7 +108,7 @@ static bool add_cells(GlobalShadow *global) {
 }
 
 static Shadow *shadow_of(Run *run, Storage storage, bool writes) {
-  GlobalShadow **found = tfind(&storage.region, &run->watch->shadows, compare), *global;
+  GlobalShadow **found = tfind(&storage.region, &run->sanitizer->shadows, compare), *global;
   if (found) {
     global = *found;
   } else {
@@ -121,7 +121,7 @@ static Shadow *shadow_of(Run *run, Storage storage, bool writes) {
         .grain = run->grid->program->global_grain,
         .history = &history,
     };
-    if (!tsearch(global, &run->watch->shadows, compare)) return free(global), NULL;
+    if (!tsearch(global, &run->sanitizer->shadows, compare)) return free(global), NULL;
     writes |= is_an_output(run, storage.region);
   }
   return !writes || global->shadow.writers || add_cells(global) ? &global->shadow : NULL;
@@ -129,86 +129,87 @@ static Shadow *shadow_of(Run *run, Storage storage, bool writes) {
 
 Shadow *shadow_at(Warp *warp, uint64_t address, bool writes) {
   Run *run = warp->worker->run;
-  Shadow *shared = &warp->block->watch->shadow;
+  Shadow *shared = &warp->block->sanitizer->shadow;
   if (holds(shared->region, address, 1)) return shared;
   Block *peer = run->cluster_size > 1 ? block_holding(warp, address) : NULL;
-  if (peer) return &peer->watch->shadow;
+  if (peer) return &peer->sanitizer->shadow;
   Region parameters = {(uintptr_t)run->grid->parameters, run->grid->program->parameter_bytes};
   if (holds(window(warp, SPACE_LOCAL), address, 1) || holds(parameters, address, 1)) return NULL;
-  Storage storage = run->grid->watcher->storage_at(run->grid->context, address);
+  Storage storage = run->grid->hooks->storage_at(run->grid->context, address);
   if (storage.is_vacant || !holds(storage.region, address, 1)) return NULL;
-  pthread_mutex_lock(&run->watch->lock);
+  pthread_mutex_lock(&run->sanitizer->lock);
   Shadow *shadow = shadow_of(run, storage, writes);
-  pthread_mutex_unlock(&run->watch->lock);
-  if (!shadow) give_up(warp, ENDING_NO_MEMORY);
+  pthread_mutex_unlock(&run->sanitizer->lock);
+  if (!shadow) give_up(warp, EXIT_NO_MEMORY);
   return shadow;
 }
 
 static uint32_t next_global(Warp *warp) {
-  WorkerWatch *watch = warp->worker->watch;
-  if (watch->next_event == watch->last_event) {
-    watch->next_event = atomic_fetch_add(&next_event, EVENTS_PER_CLAIM);
-    watch->last_event = watch->next_event + EVENTS_PER_CLAIM;
-    if (watch->last_event > MOST_EVENTS) give_up(warp, ENDING_OVER_BUDGET);
+  WorkerState *sanitizer = warp->worker->sanitizer;
+  if (sanitizer->next_event == sanitizer->last_event) {
+    sanitizer->next_event = atomic_fetch_add(&next_event, EVENTS_PER_CLAIM);
+    sanitizer->last_event = sanitizer->next_event + EVENTS_PER_CLAIM;
+    if (sanitizer->last_event > MAX_EVENTS) give_up(warp, EXIT_OVER_BUDGET);
   }
-  return watch->next_event++;
+  return sanitizer->next_event++;
 }
 
-static __attribute__((noinline)) void make_room(Warp *warp, BlockWatch *watch) {
-  if (watch->next_event == MOST_EVENTS) {
-    memset(watch->shadow.writers, 0, watch->cell_room);
-    memset(watch->asynchrony.tensor_writers, 0, sizeof watch->asynchrony.tensor_writers);
-    watch->asynchrony.pending_count = watch->asynchrony.tie_count = 0;
-    watch->first_event = watch->history.floor = watch->next_event = 1;
-    watch->history.recent = 0;
-  } else if (watch->event_room == MOST_SHARED_EVENTS) {
-    watch->history.floor = watch->next_event;
+static __attribute__((noinline)) void make_room(Warp *warp, BlockState *sanitizer) {
+  if (sanitizer->next_event == MAX_EVENTS) {
+    memset(sanitizer->shadow.writers, 0, sanitizer->cell_room);
+    memset(sanitizer->asynchrony.tensor_writers, 0, sizeof sanitizer->asynchrony.tensor_writers);
+    sanitizer->asynchrony.pending_count = sanitizer->asynchrony.link_count = 0;
+    sanitizer->first_event = sanitizer->history.floor = sanitizer->next_event = 1;
+    sanitizer->history.recent = 0;
+  } else if (sanitizer->event_room == MAX_SHARED_EVENTS) {
+    sanitizer->history.floor = sanitizer->next_event;
   } else {
-    uint32_t room = watch->event_room ? 2 * watch->event_room : EVENTS_PER_CLAIM;
-    Event *events = realloc(watch->history.events, room * sizeof(Event));
-    if (!events) give_up(warp, ENDING_NO_MEMORY);
-    watch->history.events = events;
-    watch->event_room = room;
+    uint32_t room = sanitizer->event_room ? 2 * sanitizer->event_room : EVENTS_PER_CLAIM;
+    Event *events = realloc(sanitizer->history.events, room * sizeof(Event));
+    if (!events) give_up(warp, EXIT_NO_MEMORY);
+    sanitizer->history.events = events;
+    sanitizer->event_room = room;
   }
 }
 
-uint32_t next_shared(Warp *warp, BlockWatch *watch) {
-  while (watch->next_event - watch->history.floor == watch->event_room ||
-         watch->next_event == MOST_EVENTS)
-    make_room(warp, watch);
-  return watch->next_event++;
+uint32_t next_shared(Warp *warp, BlockState *sanitizer) {
+  while (sanitizer->next_event - sanitizer->history.floor == sanitizer->event_room ||
+         sanitizer->next_event == MAX_EVENTS)
+    make_room(warp, sanitizer);
+  return sanitizer->next_event++;
 }
 
 /* A loop makes the same event again and again. */
-Cell event_of(const Visit *visit, bool writes) {
-  Warp *warp = visit->warp;
-  const BlockWatch *block = warp->block->watch;
-  const History *past = visit->shadow->history;
-  bool is_shared = visit->shadow->is_shared;
-  if (visit->access->is_asynchronous)
-    return begin_asynchronous(warp, warp->block, visit->mask, visit->access->number, PENDING_COPY,
-                              true)
+Cell event_of(const WarpAccess *warp_access, bool writes) {
+  Warp *warp = warp_access->warp;
+  const BlockState *block = warp->block->sanitizer;
+  const History *past = warp_access->shadow->history;
+  bool is_shared = warp_access->shadow->is_shared;
+  if (warp_access->access->is_asynchronous)
+    return begin_asynchronous(warp, warp->block, warp_access->mask, warp_access->access->number,
+                              PENDING_COPY, true)
            << EVENT_SHIFT;
-  uint32_t number = visit->spot->cell >> EVENT_SHIFT;
-  if (number >= past->floor && (!is_shared || number < owner_of(visit->shadow)->next_event)) {
+  uint32_t number = warp_access->site_cache->cell >> EVENT_SHIFT;
+  if (number >= past->floor && (!is_shared || number < owner_of(warp_access->shadow)->next_event)) {
     const Event *last = &past->events[number - past->floor];
-    if (last->warp == warp->index && last->time == block->now && last->lanes == visit->mask &&
-        last->block == (uint32_t)warp->block->number && last->instruction == visit->access->number)
-      return visit->spot->cell;
+    if (last->warp == warp->index && last->time == block->now && last->lanes == warp_access->mask &&
+        last->block == (uint32_t)warp->block->number &&
+        last->instruction == warp_access->access->number)
+      return warp_access->site_cache->cell;
   }
-  number = is_shared ? next_shared(warp, owner_of(visit->shadow)) : next_global(warp);
+  number = is_shared ? next_shared(warp, owner_of(warp_access->shadow)) : next_global(warp);
   past->events[number - past->floor] = (Event){
       .block = warp->block->number,
-      .lanes = visit->mask,
+      .lanes = warp_access->mask,
       .time = block->now,
-      .fences = atomic_load_explicit(&warp->worker->run->watch->fences, memory_order_relaxed),
-      .instruction = visit->access->number,
+      .fences = atomic_load_explicit(&warp->worker->run->sanitizer->fences, memory_order_relaxed),
+      .instruction = warp_access->access->number,
       .warp = warp->index,
-      .strength = visit->access->strength,
+      .strength = warp_access->access->strength,
       .writes = writes,
   };
-  if (is_shared && visit->shadow != &block->shadow)
-    note_visitor(warp, visit->shadow, &past->events[number - past->floor]);
+  if (is_shared && warp_access->shadow != &block->shadow)
+    note_remote_access(warp, warp_access->shadow, &past->events[number - past->floor]);
   atomic_thread_fence(memory_order_release);
-  return visit->spot->cell = number << EVENT_SHIFT;
+  return warp_access->site_cache->cell = number << EVENT_SHIFT;
 }

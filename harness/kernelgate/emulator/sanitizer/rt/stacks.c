@@ -5,7 +5,7 @@
 #include "sanitizer.h"
 
 static uint8_t *marks_of(const Warp *warp) {
-  return warp->block->watch->stack_taints + warp->index * window(warp, SPACE_LOCAL).size;
+  return warp->block->sanitizer->stack_taints + warp->index * window(warp, SPACE_LOCAL).size;
 }
 
 static uint8_t *marks_at(const Warp *warp, uint32_t lane, uint32_t offset) {
@@ -13,15 +13,15 @@ static uint8_t *marks_at(const Warp *warp, uint32_t lane, uint32_t offset) {
 }
 
 static void begin_marks(Warp *warp) {
-  if (!watch_of(warp)->has_stack_taints) memset(marks_of(warp), 0, window(warp, SPACE_LOCAL).size);
-  watch_of(warp)->has_stack_taints = true;
+  if (!state_of(warp)->has_stack_taints) memset(marks_of(warp), 0, window(warp, SPACE_LOCAL).size);
+  state_of(warp)->has_stack_taints = true;
 }
 
 bool load_stack_taints(Warp *warp, const Access *access, uint32_t lanes, bool has_some) {
   Region stacks = window(warp, SPACE_LOCAL);
   Taints *taints = &warp->scratch->taints;
   uint32_t element = access->size / access->count;
-  EACH_LANE(lane, watch_of(warp)->has_stack_taints ? lanes : 0) {
+  EACH_LANE(lane, state_of(warp)->has_stack_taints ? lanes : 0) {
     uint64_t offset = warp->scratch->addresses[lane] - stacks.start;
     for (uint32_t byte = 0; offset < stacks.size && byte < access->size; byte++) {
       uint8_t mark = marks_of(warp)[offset + byte];
@@ -39,7 +39,7 @@ void store_stack_taints(Warp *warp, const Access *access, uint32_t lanes) {
   Region stacks = window(warp, SPACE_LOCAL);
   uint32_t element = access->size / access->count, tainted = tainted_lanes(warp, access, lanes);
   const Taints *taints = &warp->scratch->taints;
-  if (!tainted && !watch_of(warp)->has_stack_taints) return;
+  if (!tainted && !state_of(warp)->has_stack_taints) return;
   begin_marks(warp);
   EACH_LANE(lane, lanes) {
     uint64_t offset = warp->scratch->addresses[lane] - stacks.start;
@@ -53,14 +53,14 @@ void store_stack_taints(Warp *warp, const Access *access, uint32_t lanes) {
 }
 
 /* These two come before an access that names local memory or a call's parameter. */
-EXPORTED const Taints *kg_watch_stack_load(ACCESS) {
-  if (!watch_of(warp)->has_stack_taints) return &NO_TAINTS;
+EXPORTED const Taints *kg_sanitize_stack_load(ACCESS) {
+  if (!state_of(warp)->has_stack_taints) return &NO_TAINTS;
   resolve(PASSED, false);
   return load_stack_taints(warp, access, mask, false) ? &warp->scratch->taints : &NO_TAINTS;
 }
 
-EXPORTED void kg_watch_stack_store(ACCESS) {
-  if (!watch_of(warp)->has_stack_taints && !tainted_lanes(warp, access, mask)) return;
+EXPORTED void kg_sanitize_stack_store(ACCESS) {
+  if (!state_of(warp)->has_stack_taints && !tainted_lanes(warp, access, mask)) return;
   resolve(PASSED, true);
   store_stack_taints(warp, access, mask);
 }
@@ -72,15 +72,15 @@ EXPORTED void kg_taint_frame(Warp *warp, uint32_t lanes, uint32_t start, uint32_
 }
 
 /* An earlier call's taints would pass for those of a struct's padding, or of `malloc`'s result. */
-EXPORTED void kg_watch_new_frame(Warp *warp, uint32_t mask, uint32_t frame, uint32_t size) {
-  EACH_LANE(lane, watch_of(warp)->has_stack_taints ? mask : 0) {
+EXPORTED void kg_sanitize_new_frame(Warp *warp, uint32_t mask, uint32_t frame, uint32_t size) {
+  EACH_LANE(lane, state_of(warp)->has_stack_taints ? mask : 0) {
     memset(marks_at(warp, lane, frame), 0, size);
   }
 }
 
-EXPORTED void kg_watch_copy_local(Warp *warp, uint32_t mask, uint32_t to, uint32_t from,
-                                  uint32_t size) {
-  EACH_LANE(lane, watch_of(warp)->has_stack_taints ? mask : 0) {
+EXPORTED void kg_sanitize_copy_local(Warp *warp, uint32_t mask, uint32_t to, uint32_t from,
+                                     uint32_t size) {
+  EACH_LANE(lane, state_of(warp)->has_stack_taints ? mask : 0) {
     memcpy(marks_at(warp, lane, to), marks_at(warp, lane, from), size);
   }
 }

@@ -4,28 +4,31 @@
 
 #include "sanitizer.h"
 
-bool begin_watch(Run *run) {
-  static RunWatch watch;
-  watch = (RunWatch){.lock = PTHREAD_MUTEX_INITIALIZER};
-  run->watch = &watch;
-  run->is_watched = run->grid->program->is_watched;
-  return !run->is_watched || begin_history();
+bool begin_sanitizer(Run *run) {
+  static RunState sanitizer;
+  sanitizer = (RunState){.lock = PTHREAD_MUTEX_INITIALIZER};
+  run->sanitizer = &sanitizer;
+  run->is_sanitized = run->grid->program->is_sanitized;
+  return !run->is_sanitized || begin_history();
 }
 
-void end_watch(Run *run) {
+void end_sanitizer(Run *run) {
   settle_doubt(run);
   check_overwritten(run);
   drop_shadows(run);
-  free(run->watch->released);
+  free(run->sanitizer->released);
 }
 
-bool watch_worker(Worker *worker) {
-  RunWatch *all = worker->run->watch;
-  if (!worker->watch && !(worker->watch = calloc(1, sizeof *worker->watch))) return false;
-  WorkerWatch *watch = worker->watch;
-  for (int at = 0; watch->stamp && at < ORIGINS; at++) watch->origins[at].stamp = 0;
-  watch->next_event = watch->last_event = watch->stamp = watch->spent = watch->stuck_in = 0;
-  if (!(watch->spots = calloc(worker->run->grid->program->ranges + 1, sizeof(Spot)))) return false;
+bool prepare_worker(Worker *worker) {
+  RunState *all = worker->run->sanitizer;
+  if (!worker->sanitizer && !(worker->sanitizer = calloc(1, sizeof *worker->sanitizer)))
+    return false;
+  WorkerState *sanitizer = worker->sanitizer;
+  for (int at = 0; sanitizer->stamp && at < ORIGINS; at++) sanitizer->origins[at].stamp = 0;
+  sanitizer->next_event = sanitizer->last_event = sanitizer->stamp = sanitizer->spent =
+      sanitizer->stuck_in = 0;
+  if (!(sanitizer->site_caches = calloc(worker->run->grid->program->ranges + 1, sizeof(SiteCache))))
+    return false;
   pthread_mutex_lock(&all->lock);
   all->working++;
   pthread_mutex_unlock(&all->lock);
@@ -33,8 +36,8 @@ bool watch_worker(Worker *worker) {
 }
 
 void release_worker(Worker *worker) {
-  RunWatch *all = worker->run->watch;
-  free(worker->watch->spots);
+  RunState *all = worker->run->sanitizer;
+  free(worker->sanitizer->site_caches);
   note_change(worker->run);
   pthread_mutex_lock(&all->lock);
   all->working--;
@@ -49,18 +52,18 @@ void *with_room(void *memory, size_t *room, size_t size) {
   return memory;
 }
 
-bool watch_block(const Run *run, Block *block) {
-  if (!block->watch) {
-    if (!(block->watch = calloc(1, sizeof *block->watch))) return false;
-    block->watch->next_event = 1;
+bool prepare_block(const Run *run, Block *block) {
+  if (!block->sanitizer) {
+    if (!(block->sanitizer = calloc(1, sizeof *block->sanitizer))) return false;
+    block->sanitizer->next_event = 1;
   }
-  BlockWatch *watch = block->watch;
-  Shadow *shadow = &watch->shadow;
+  BlockState *sanitizer = block->sanitizer;
+  Shadow *shadow = &sanitizer->shadow;
   uint32_t grain = run->grid->program->shared_grain;
   size_t count = (run->shared_size >> grain) + 1;
-  Cell *cells = with_room(shadow->writers, &watch->cell_room, 3 * count * sizeof(Cell));
+  Cell *cells = with_room(shadow->writers, &sanitizer->cell_room, 3 * count * sizeof(Cell));
   size_t bitmap = run->shared_size / 8 + 8;
-  uint8_t *bits = with_room(shadow->written, &watch->bit_room, 2 * bitmap);
+  uint8_t *bits = with_room(shadow->written, &sanitizer->bit_room, 2 * bitmap);
   *shadow = (Shadow){
       .region = {(uintptr_t)block->memory, run->shared_size},
       .base = (uintptr_t)block->memory,
@@ -71,40 +74,41 @@ bool watch_block(const Run *run, Block *block) {
       .last_readers = cells + 2 * count,
       .grain = grain,
       .is_shared = true,
-      .history = &watch->history,
+      .history = &sanitizer->history,
   };
-  watch->warps = with_room(watch->warps, &watch->warp_room, run->warps * sizeof(WarpWatch));
+  sanitizer->warps =
+      with_room(sanitizer->warps, &sanitizer->warp_room, run->warps * sizeof(WarpState));
   size_t stacks = (size_t)run->warps * WARP * run->grid->program->local;
-  watch->stack_taints = with_room(watch->stack_taints, &watch->stack_room, stacks + 1);
-  return cells && shadow->written && watch->warps && watch->stack_taints;
+  sanitizer->stack_taints = with_room(sanitizer->stack_taints, &sanitizer->stack_room, stacks + 1);
+  return cells && shadow->written && sanitizer->warps && sanitizer->stack_taints;
 }
 
 void begin_block(Worker *worker, Block *block) {
-  BlockWatch *watch = block->watch;
-  watch->first_event = watch->history.floor = watch->next_event;
-  watch->now = watch->settled = watch->fences = watch->barriers_in_use = 0;
-  watch->fenced = watch->met = (Clock){0};
-  watch->visitor.lanes = watch->history.recent = 0;
-  memset(&watch->asynchrony.pending_count, 0,
+  BlockState *sanitizer = block->sanitizer;
+  sanitizer->first_event = sanitizer->history.floor = sanitizer->next_event;
+  sanitizer->now = sanitizer->settled = sanitizer->fences = sanitizer->barriers_in_use = 0;
+  sanitizer->fenced = sanitizer->met = (Clock){0};
+  sanitizer->remote_access.lanes = sanitizer->history.recent = 0;
+  memset(&sanitizer->asynchrony.pending_count, 0,
          sizeof(Asynchrony) - offsetof(Asynchrony, pending_count));
-  watch->shadow.has_readers = watch->shadow.has_computed = false;
-  memset(watch->shadow.written, 0, worker->run->shared_size / 8 + 1);
+  sanitizer->shadow.has_readers = sanitizer->shadow.has_computed = false;
+  memset(sanitizer->shadow.written, 0, worker->run->shared_size / 8 + 1);
   for (uint32_t index = 0; index < worker->run->warps; index++) {
-    memset(&watch->warps[index], 0, offsetof(WarpWatch, rows));
+    memset(&sanitizer->warps[index], 0, offsetof(WarpState, rows));
   }
-  worker->watch->spent = 0;
+  worker->sanitizer->spent = 0;
   note_change(worker->run);
 }
 
-void free_block_watch(Block *block) {
-  if (!block->watch) return;
-  free(block->watch->shadow.writers);
-  free(block->watch->shadow.written);
-  free(block->watch->history.events);
-  free(block->watch->warps);
-  free(block->watch->stack_taints);
-  free(block->watch->asynchrony.pending);
-  free(block->watch->asynchrony.ties);
-  free(block->watch->asynchrony.barriers);
-  free(block->watch);
+void free_block_state(Block *block) {
+  if (!block->sanitizer) return;
+  free(block->sanitizer->shadow.writers);
+  free(block->sanitizer->shadow.written);
+  free(block->sanitizer->history.events);
+  free(block->sanitizer->warps);
+  free(block->sanitizer->stack_taints);
+  free(block->sanitizer->asynchrony.pending);
+  free(block->sanitizer->asynchrony.links);
+  free(block->sanitizer->asynchrony.barriers);
+  free(block->sanitizer);
 }

@@ -19,10 +19,11 @@ INLINE uint32_t bits_at(const uint8_t *bits, uint64_t offset, uint32_t size) {
   return found & low_bits(size);
 }
 
-void set_bits(const Visit *visit, uint8_t *bits, bool atomically) {
-  uint32_t size = visit->access->size;
-  if (visit->is_dense && visit->low % 8 == 0) return set_run(bits, visit->low, size);
-  const Visit copy = *visit;
+void set_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically) {
+  uint32_t size = warp_access->access->size;
+  if (warp_access->is_dense && warp_access->low % 8 == 0)
+    return set_run(bits, warp_access->low, size);
+  const WarpAccess copy = *warp_access;
   EACH_LANE(lane, copy.first_lanes) {
     uint64_t offset = offset_of(&copy, lane);
     uint8_t *byte = bits + offset / 8, own = low_bits(size) << offset % 8;
@@ -36,28 +37,29 @@ void set_bits(const Visit *visit, uint8_t *bits, bool atomically) {
   }
 }
 
-uint32_t unwritten_lanes(const Visit *visit) {
-  const uint8_t *bits = visit->shadow->written;
-  uint32_t size = visit->access->size, lanes = 0;
-  if (visit->high - visit->low <= 8 * WIDEST_SWEEP) {
-    uint64_t at = visit->low / 8, end = (visit->high + 7) / 8, all = UINT64_MAX, word;
+uint32_t unwritten_lanes(const WarpAccess *warp_access) {
+  const uint8_t *bits = warp_access->shadow->written;
+  uint32_t size = warp_access->access->size, lanes = 0;
+  if (warp_access->high - warp_access->low <= 8 * WIDEST_SWEEP) {
+    uint64_t at = warp_access->low / 8, end = (warp_access->high + 7) / 8, all = UINT64_MAX, word;
     for (; at + 8 <= end; at += 8) memcpy(&word, bits + at, 8), all &= word;
     for (; at < end; at++) all &= bits[at] | ~UINT64_C(0xFF);
     if (!~all) return 0;
   }
-  EACH_LANE(lane, visit->mask) {
-    lanes |= (uint32_t)(bits_at(bits, offset_of(visit, lane), size) != low_bits(size)) << lane;
+  EACH_LANE(lane, warp_access->mask) {
+    lanes |= (uint32_t)(bits_at(bits, offset_of(warp_access, lane), size) != low_bits(size))
+             << lane;
   }
   return lanes;
 }
 
-void taint_lanes(const Visit *visit, uint32_t lanes, bool is_race) {
-  const Access *access = visit->access;
-  const Shadow *shadow = visit->shadow;
-  Taints *taints = &visit->warp->scratch->taints;
+void taint_lanes(const WarpAccess *warp_access, uint32_t lanes, bool is_race) {
+  const Access *access = warp_access->access;
+  const Shadow *shadow = warp_access->shadow;
+  Taints *taints = &warp_access->warp->scratch->taints;
   uint32_t element = access->size / access->count;
   EACH_LANE(lane, lanes) {
-    uint64_t offset = offset_of(visit, lane);
+    uint64_t offset = offset_of(warp_access, lane);
     uint32_t bad = is_race ? ~0u : ~bits_at(shadow->written, offset, access->size);
     uint32_t computed = is_race ? ~0u : 0;
     if (shadow->has_computed) computed = bad & bits_at(shadow->computed, offset, access->size);
@@ -96,10 +98,10 @@ void mark_unwritten(Shadow *shadow, uint64_t offset, uint32_t bytes, uint32_t co
 }
 
 /* Shared memory keeps any taint, and global memory that of a copy. A computed value is a result. */
-static __attribute__((noinline)) void store_tainted(const Visit *visit, uint32_t lanes) {
-  const Access *access = visit->access;
-  const Taints *taints = &visit->warp->scratch->taints;
-  Shadow *shadow = visit->shadow;
+static __attribute__((noinline)) void store_tainted(const WarpAccess *warp_access, uint32_t lanes) {
+  const Access *access = warp_access->access;
+  const Taints *taints = &warp_access->warp->scratch->taints;
+  Shadow *shadow = warp_access->shadow;
   uint32_t element = access->size / access->count, results = 0, wholly_unwritten = 0;
   uint32_t bytes[WARP] = {0}, computed[WARP] = {0};
   EACH_LANE(lane, lanes) {
@@ -112,20 +114,21 @@ static __attribute__((noinline)) void store_tainted(const Visit *visit, uint32_t
     if (bytes[lane] == low_bits(access->size)) wholly_unwritten |= 1u << lane;
     if (!bytes[lane]) lanes &= ~(1u << lane);
   }
-  if (results) kg_undefined(visit->warp, results, access->number, USE_RESULT, access->sources);
+  if (results)
+    kg_undefined(warp_access->warp, results, access->number, USE_RESULT, access->sources);
   lanes &= ~results;
-  if (!shadow->is_shared) note_updates(visit, lanes & wholly_unwritten);
+  if (!shadow->is_shared) note_updates(warp_access, lanes & wholly_unwritten);
   if (lanes && !shadow->is_shared &&
-      !begin_carrying(visit->warp, shadow, lanes, access->number, access->sources))
+      !begin_carrying(warp_access->warp, shadow, lanes, access->number, access->sources))
     lanes = 0;
-  if (shadow->written) set_bits(visit, shadow->written, !shadow->is_shared);
+  if (shadow->written) set_bits(warp_access, shadow->written, !shadow->is_shared);
   EACH_LANE(lane, lanes)
-  mark_unwritten(shadow, offset_of(visit, lane), bytes[lane], computed[lane]);
+  mark_unwritten(shadow, offset_of(warp_access, lane), bytes[lane], computed[lane]);
 }
 
-void store_taints(const Visit *visit) {
-  const Shadow *shadow = visit->shadow;
-  uint32_t lanes = tainted_lanes(visit->warp, visit->access, visit->mask);
-  if (lanes) return store_tainted(visit, lanes);
-  if (shadow->written) set_bits(visit, shadow->written, !shadow->is_shared);
+void store_taints(const WarpAccess *warp_access) {
+  const Shadow *shadow = warp_access->shadow;
+  uint32_t lanes = tainted_lanes(warp_access->warp, warp_access->access, warp_access->mask);
+  if (lanes) return store_tainted(warp_access, lanes);
+  if (shadow->written) set_bits(warp_access, shadow->written, !shadow->is_shared);
 }

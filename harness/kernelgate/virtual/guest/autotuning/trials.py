@@ -12,7 +12,7 @@ import torch
 
 from ..protocol.link import library
 from ..pytorch.on_cpu import view_on_cpu
-from ..pytorch.unknown import extent
+from ..pytorch.uncomputed import extent
 
 # TRIAL_STORED of `trials.h`.
 _STORED = 2

@@ -15,7 +15,7 @@ import torch
 
 from .. import calls
 from ..protocol import link, messages
-from ..pytorch import unknown
+from ..pytorch import uncomputed
 from ..pytorch.on_cpu import Quietly, view_on_cpu
 from . import agreement, arithmetic, trials
 from .arithmetic import Arithmetic
@@ -53,7 +53,7 @@ class Tuning:
         with Quietly():
             found = {name: trials.output_in(each, grid) for name, each in self._tensors.items()}
             outputs = {name: output for name, output in found.items() if output}
-            if unknown.is_in(self._tensors[name] for name in outputs):
+            if uncomputed.is_in(self._tensors[name] for name in outputs):
                 return NOT_RUN
             inputs = [
                 view_on_cpu(each) for name, each in self.arguments.items() if name not in outputs

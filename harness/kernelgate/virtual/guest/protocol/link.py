@@ -1,4 +1,4 @@
-"""The C library of this process, which holds the line to the judge."""
+"""The C library of this process, which holds the line to the device server."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def tell(message: tuple[object, ...]) -> None:
 
 
 def ask(message: tuple[object, ...]) -> Any:
-    """Waits until the judge has handled it, and returns the reply."""
+    """Waits until the device server has handled it, and returns the reply."""
     reply = library.kernelgate_ask(_line(message))
     fields = os.fsdecode(ctypes.string_at(reply))
     _free(reply)

@@ -1,7 +1,7 @@
-"""Every message that a command's processes send to the judge, and every reply.
+"""Every message that a command's processes send to the device server, and every reply.
 
 This is their one definition. The host and the guest import it, and `scripts/messages_header.py`
-writes `native/link/messages.h` from it. The judge handles a message in its method `on_KIND`.
+writes `native/link/messages.h` from it. `DeviceServer` handles a message in its method `on_KIND`.
 
 The annotations are read at run time, so they are not postponed.
 """
@@ -20,7 +20,7 @@ class HookEvent(IntEnum):
 
     # C wants the Site of the running call, as it does for LAUNCHED too.
     LOCATE = 0
-    # A launch was accepted, and is about to run. The answer is a Cover.
+    # A launch was accepted, and is about to run. The answer is a CpuFallback.
     LAUNCHED = 1
     # Device memory is being copied to the host. The argument says whether its values are unknown.
     READ = 2
@@ -29,12 +29,12 @@ class HookEvent(IntEnum):
     # A launch that has a cover needs it.
     NOT_RUN = 4
     # The answer is whether host code may have gone on from unknown values.
-    HAS_READ_UNKNOWN = 5
+    HAS_READ_UNCOMPUTED = 5
     # C wants the name of the tensor whose storage starts at the argument.
     NAME_TENSOR = 6
 
 
-class Cover(IntEnum):
+class CpuFallback(IntEnum):
     """Whether the CPU can compute the op that a launch belongs to."""
 
     NONE = 0
@@ -43,11 +43,11 @@ class Cover(IntEnum):
     NEEDED = 2
 
 
-class Fate(IntEnum):
+class LaunchStatus(IntEnum):
     """Whether an accepted launch ran, or else why not."""
 
     RAN = 0
-    # The judge has found no PTX, or could not compile it, and knows why.
+    # The device server has found no PTX, or could not compile it, and knows why.
     NO_CODE = 1
     OTHER_ARCH = 2
     NOT_LOADED = 3
@@ -56,14 +56,14 @@ class Fate(IntEnum):
     OUT_OF_TIME = 6
     NO_MEMORY = 7
     # It faulted, which its inputs may have caused.
-    ON_UNKNOWN_VALUES = 8
+    ON_UNCOMPUTED_VALUES = 8
     AFTER_UNRUN = 9
     # A GPU would not have run it either.
     AFTER_FAULT = 10
     # It stopped at a descriptor or a tensor map.
     LACKING = 11
     # It has passed the smaller budget of a launch that reads unknown values.
-    LARGE_AND_UNKNOWN = 12
+    LARGE_AND_UNCOMPUTED = 12
 
 
 class GapKind(IntEnum):
@@ -152,10 +152,10 @@ class Culprit(NamedTuple):
     thread: Extent
 
 
-class Toucher(NamedTuple):
+class Accessor(NamedTuple):
     """A launch, with its first such instruction, or else the `call` that is no kernel."""
 
-    ruling: int
+    decision_id: int
     code: int
     instruction: int
     call: str
@@ -226,10 +226,10 @@ class Text(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """Of a question about device code. `ruling` is its number, for Did, or zero if it has none."""
+    """The reply about device code. `decision_id` names it in a LaunchEvent, and may be zero."""
 
     error: int
-    ruling: int
+    decision_id: int
 
 
 class ModuleReply(NamedTuple):
@@ -254,20 +254,20 @@ class ClustersReply(NamedTuple):
 
 
 class LaunchReply(NamedTuple):
-    """`death` is the error that the kernel ends with, if all it does is trap."""
+    """`trap_error` is the error that the kernel ends with, if all it does is trap."""
 
     decision: Decision
-    death: int
-    # For GetCode. The cluster is all zeros where neither the launch nor the kernel names one.
+    trap_error: int
+    # For GetVariant. The cluster is all zeros where neither the launch nor the kernel names one.
     code: int = 0
     cluster: Extent = Extent(0, 0, 0)
 
 
-class CodeReply(NamedTuple):
+class VariantReply(NamedTuple):
     """`library` is empty where there is nothing to run. `coverage` is a file of flags."""
 
     error: int
-    fate: int
+    status: int
     library: str
     coverage: str
     # Each one's offset, its size, and whether the kernel may write through it.
@@ -403,8 +403,8 @@ class TryLaunch(NamedTuple):
     shape: Shape
 
 
-@_sent(FROM_C, CodeReply)
-class GetCode(NamedTuple):
+@_sent(FROM_C, VariantReply)
+class GetVariant(NamedTuple):
     id: int
 
 
@@ -418,14 +418,14 @@ class GetVariable(NamedTuple):
 
 
 @_sent(FROM_C)
-class Did(NamedTuple):
+class LaunchEvent(NamedTuple):
     """Host code made a launch, or a call that was refused."""
 
-    ruling: int
+    decision_id: int
     site: Site
-    fate: int = 0
+    status: int = 0
     # The CPU stands in for it, if it was not run.
-    is_covered: bool = False
+    has_fallback: bool = False
     # It was on record already, as a graph was captured.
     is_replay: bool = False
 
@@ -434,7 +434,7 @@ class Did(NamedTuple):
 class Faulted(NamedTuple):
     """Most fields are those of a Fault of `emulator.h`. `error` is zero if the kernel went on."""
 
-    ruling: int
+    decision_id: int
     code: int
     kind: int
     error: int
@@ -446,7 +446,7 @@ class Faulted(NamedTuple):
     storage: Span
     # What Python calls that storage, if it knows.
     tensor: str
-    deed: str
+    description: str
     site: Site
 
 
@@ -454,8 +454,8 @@ class Faulted(NamedTuple):
 class Raced(NamedTuple):
     """Two streams have touched this byte of a storage, with no event between them."""
 
-    first: Toucher
-    second: Toucher
+    first: Accessor
+    second: Accessor
     offset: int
     tensor: str
 
@@ -524,7 +524,7 @@ class Exhausted(NamedTuple):
 
 @_sent(FROM_C)
 @_sent(FROM_GUEST)
-class ReadUnknown(NamedTuple):
+class ReadUncomputed(NamedTuple):
     """Host code has read values that no kernel computed."""
 
     test: str
@@ -644,8 +644,8 @@ class Review(NamedTuple):
     error: Thrown
     # In the test, its fixtures or its module: host code has read unknown values, a comparison of
     # such values was left out, or the CPU stood in for a kernel.
-    read_unknown: bool
-    compared_unknown: bool
+    read_uncomputed: bool
+    compared_uncomputed: bool
     stood_in: bool
     # A comparison failed by no more than the rounding of an aten op.
     differs_by_rounding: bool

@@ -19,7 +19,7 @@ from ..calls import CpuLacksError, tell_once, values
 from ..errors import for_the_caller, forward, ours
 from ..protocol.link import SEVERAL, library
 from ..protocol.messages import CpuLacks
-from . import capture, products, rounding, touches, unknown
+from . import capture, products, rounding, touches, uncomputed
 from .devices import DeviceRule
 from .on_cpu import OnCpu, Quietly, device_of, map_tensors, tensors_in
 
@@ -176,7 +176,7 @@ class _Kernel:
                 tell_once(CpuLacks(str(lack).partition("\n")[0]))
                 raise for_the_caller(lack) from None
             except (IndexError, RuntimeError) as error:
-                doubted = values.read or self._reads_unknown(args, kwargs)
+                doubted = values.read or self._reads_uncomputed(args, kwargs)
                 if not doubted or not self._takes_other_values(args, kwargs):
                     raise
                 values.note_read(True)
@@ -190,8 +190,8 @@ class _Kernel:
         clears = self._name == "zero_" or (self._name == "fill_.Scalar" and repr(args[1]) == "0")
         return clears and args[0].nbytes >= _MUCH and args[0].is_contiguous()
 
-    def _reads_unknown(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        return unknown.exists() and unknown.is_in(self._on_cpu.inputs(args, kwargs))
+    def _reads_uncomputed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        return uncomputed.exists() and uncomputed.is_in(self._on_cpu.inputs(args, kwargs))
 
     def _wait_as_a_gpu_would(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """The wait fails as it does there: during a capture, and after a kernel has trapped."""
@@ -206,7 +206,7 @@ class _Kernel:
             )
             reads = waits = masked or (self._always_waits and kwargs.get("output_size") is None)
         if reads:
-            values.note_read(self._reads_unknown(args, kwargs))
+            values.note_read(self._reads_uncomputed(args, kwargs))
         if waits:
             torch.cuda.current_stream().synchronize()
         return bool(waits)

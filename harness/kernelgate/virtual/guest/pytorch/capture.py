@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..protocol.link import library
-from . import unknown
+from . import uncomputed
 
 # They hold views of the device's memory, and own none of it, as a real graph's nodes do.
 steps: list[Callable[[], object]] = []
@@ -32,7 +32,7 @@ def record(step: Callable[[], object]) -> None:
 
 def preserve(tensor: Any) -> None:
     """What it holds now comes back when the capture ends."""
-    if size := unknown.extent(tensor):
+    if size := uncomputed.extent(tensor):
         library.kernelgate_preserve(
             stream(), ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(size)
         )

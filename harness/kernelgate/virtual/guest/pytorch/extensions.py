@@ -11,7 +11,7 @@ from ..calls import Call, site, tell_once
 from ..errors import forward, ours
 from ..protocol import link
 from ..protocol.messages import CalledOnCpu, CpuFailed, Uncomputed, Unmodelled
-from . import capture, unknown
+from . import capture, uncomputed
 from .on_cpu import OnCpu, Quietly, tensors_in, view_on_cpu
 
 _C = torch._C
@@ -20,7 +20,7 @@ _KEY = "BackendSelect"
 _BELOW = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
 _CUDA = _C.DispatchKey.CUDA
 _libraries: dict[str, Any] = {}
-watched: set[str] = set()
+intercepted: set[str] = set()
 
 
 def install() -> None:
@@ -32,13 +32,13 @@ def install() -> None:
     def watching(self: Any, name: str, short: str, op: Any, overloads: list[str]) -> None:
         initialise(self, name, short, op, overloads)
         for overload in overloads if name.partition("::")[0] not in own else ():
-            _watch(f"{name}.{overload}".rstrip("."))
+            _intercept(f"{name}.{overload}".rstrip("."))
 
     packet.__init__ = watching
 
 
 @ours("watch an op", goes_on=True)
-def _watch(name: str) -> None:
+def _intercept(name: str) -> None:
     namespace, _, rest = name.partition("::")
     has = partial(_C._dispatch_has_kernel_for_dispatch_key, name)
     if (
@@ -49,7 +49,7 @@ def _watch(name: str) -> None:
         if namespace not in _libraries:
             _libraries[namespace] = _C._dispatch_library("IMPL", namespace, _KEY, "kernelgate", 0)
         _libraries[namespace].impl(rest, _KEY, partial(call_op, name), True)
-        watched.add(name)
+        intercepted.add(name)
 
 
 def _returns_a_list(name: str) -> bool:
@@ -109,6 +109,6 @@ def _launch_then_compute(
     tell_once(Uncomputed(name))
     with Quietly():
         outputs = [*views, *(view_on_cpu(each) for each in tensors_in(result) if each.is_cuda)]
-        unknown.mark(outputs)
-    capture.record(partial(unknown.mark, outputs))
+        uncomputed.mark(outputs)
+    capture.record(partial(uncomputed.mark, outputs))
     return result

@@ -11,7 +11,7 @@ import torch
 
 from ..errors import forward
 from ..protocol.link import IS_WATCHED
-from . import capture, touches, unknown
+from . import capture, touches, uncomputed
 
 _C = torch._C
 _CPU = torch.device("cpu")
@@ -152,8 +152,8 @@ class OnCpu:
             return _CPU if isinstance(value, torch.device) else value
 
         call = partial(self._function, *convert(args), **{k: convert(v) for k, v in kwargs.items()})
-        inputs = self.inputs(args, kwargs) if capturing or IS_WATCHED or unknown.exists() else []
-        is_unknown = unknown.is_in(inputs)
+        inputs = self.inputs(args, kwargs) if capturing or IS_WATCHED or uncomputed.exists() else []
+        is_uncomputed = uncomputed.is_in(inputs)
         result = call()
         moved = [pairs[id(t)] for t in written if not _same_view(*pairs[id(t)])]
         for tensor, source in moved:
@@ -176,13 +176,13 @@ class OnCpu:
             return _copy_to_gpu(output, device_of(args, kwargs))
 
         restored = map_tensors(restore, result)
-        if capturing or IS_WATCHED or unknown.exists():
+        if capturing or IS_WATCHED or uncomputed.exists():
             # A result that views an input has that one's values, and no others.
             stored = {each.untyped_storage().data_ptr() for each in inputs}
             results = (t for t in tensors_in(restored) if t.is_cuda and t.layout == torch.strided)
             made = [*written, *(t for t in results if t.untyped_storage().data_ptr() not in stored)]
-            if capturing or unknown.exists():
-                (unknown.mark if is_unknown else unknown.clear)(made)
+            if capturing or uncomputed.exists():
+                (uncomputed.mark if is_uncomputed else uncomputed.clear)(made)
             if IS_WATCHED:
                 touches.note(self._name, inputs, made)
         if capturing:
@@ -200,14 +200,14 @@ def _same_view(tensor: Any, other: Any) -> bool:
 
 
 def _spreading(step: Callable[[], None], inputs: list[Any], outputs: list[Any]) -> None:
-    is_unknown = unknown.is_in(inputs)
+    is_uncomputed = uncomputed.is_in(inputs)
     try:
         step()
     except (IndexError, RuntimeError):
-        if not is_unknown:
+        if not is_uncomputed:
             raise
-    if unknown.exists():
-        (unknown.mark if is_unknown else unknown.clear)(outputs)
+    if uncomputed.exists():
+        (uncomputed.mark if is_uncomputed else uncomputed.clear)(outputs)
 
 
 def _replay(call: Callable[[], Any], outputs: list[Any], moved: list[tuple[Any, Any]]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import capture, unknown
+from . import capture, uncomputed
 
 NAMES = [f"{name}{end}" for name in ("mm", "bmm", "addmm", "baddbmm") for end in ("", ".out")]
 # From this many rows on, widening the operands costs less than it saves.
@@ -27,7 +27,7 @@ def multiply(op: Any, *args: Any, **options: Any) -> Any:
     if not (is_dense and a.dim() > 1 and b.dim() > 1 and a.shape[-1] == b.shape[-2]):
         return op(*args, **options)
     # Its values will mean nothing, and one term of each sum gives the same errors.
-    if capture.stream() or unknown.is_in((a, b)):
+    if capture.stream() or uncomputed.is_in((a, b)):
         a, b = a[..., :1], b[..., :1, :]
     out = options.get("out")
     is_alike = all(each is None or each.dtype == a.dtype for each in (*args, out))

@@ -17,7 +17,7 @@ from . import capture
 from .on_cpu import Quietly, view_on_cpu
 
 # Of a longer index tensor, this many values are kept, evenly spread.
-_MOST_VALUES = 4096
+_MAX_VALUES = 4096
 _seen: set[str] = set()
 
 
@@ -78,5 +78,5 @@ def _values(tensor: Any) -> list[int]:
     if tensor.dtype not in (torch.int32, torch.int64) or not tensor.numel():
         return []
     on_host = view_on_cpu(tensor) if link.IS_VIRTUAL and tensor.is_cuda else tensor.cpu()
-    kept: list[int] = on_host.flatten()[:: -(-tensor.numel() // _MOST_VALUES)].tolist()
+    kept: list[int] = on_host.flatten()[:: -(-tensor.numel() // _MAX_VALUES)].tolist()
     return kept

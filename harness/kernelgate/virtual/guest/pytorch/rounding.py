@@ -21,7 +21,7 @@ INEXACT = re.compile(
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _LAST_BITS, _FEW = 4, 0.01
 # torch's default `atol`. It keeps one huge element from excusing all the others.
-_MOST_SLACK = 1e-5
+_MAX_SLACK = 1e-5
 
 
 def explains(actual: Any, expected: Any) -> bool:
@@ -35,7 +35,7 @@ def explains(actual: Any, expected: Any) -> bool:
     rtol = _LAST_BITS * torch.finfo(torch.promote_types(actual.dtype, torch.float32)).eps
     actual, expected = (each.detach().cpu().double() for each in (actual, expected))
     # Terms that cancel, as in 1 + erf(x), leave an error of the size of the largest.
-    slack = min(_MOST_SLACK, rtol * expected.nan_to_num(0, 0, 0).abs().max().item())
+    slack = min(_MAX_SLACK, rtol * expected.nan_to_num(0, 0, 0).abs().max().item())
     is_near = torch.isclose(actual, expected, rtol, slack, equal_nan=True)
     is_tipped = ~is_near & torch.isclose(actual, expected, own.eps, slack + own.tiny * own.eps)
     return bool((is_near | is_tipped).all() and is_tipped.sum() <= max(1, _FEW * actual.numel()))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..protocol.link import IS_VIRTUAL, library
-from .unknown import extent
+from .uncomputed import extent
 
 # As `storages.h` has them.
 _READS, _WRITES, _SPARSE = 0, 1, 2

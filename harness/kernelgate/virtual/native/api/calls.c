@@ -16,7 +16,7 @@ static bool driver_has_started, runtime_has_started, driver_is_lost;
 
 static void lose_driver(void) { driver_is_lost = driver_has_started; }
 
-__attribute__((constructor)) static void watch_forks(void) {
+__attribute__((constructor)) static void register_fork_handlers(void) {
   pthread_atfork(NULL, NULL, lose_driver);
 }
 

@@ -1,4 +1,4 @@
-/* Which devices there are, and their figures as the judge gives them. */
+/* Which devices there are, and their figures as the device server gives them. */
 #include "device.h"
 
 #include <stdint.h>
@@ -10,14 +10,14 @@
 
 enum { DECIMAL = 10, HEXADECIMAL = 16 };
 
-static const char handles[MOST_DEVICES];
-static int visible[MOST_DEVICES], visible_count = -1;
+static const char handles[MAX_DEVICES];
+static int visible[MAX_DEVICES], visible_count = -1;
 static __thread int current;
 
 int machine_devices(void) {
   const char *given = getenv("KERNELGATE_DEVICES");
   int count = given ? atoi(given) : 1;
-  return count >= 1 && count <= MOST_DEVICES ? count : 1;
+  return count >= 1 && count <= MAX_DEVICES ? count : 1;
 }
 
 /* `name` is a number, or the start of a UUID. */
@@ -67,7 +67,7 @@ void *handle_of(int device) { return (void *)&handles[device]; }
 
 int device_of(const void *handle) {
   size_t device = (uintptr_t)handle - (uintptr_t)handles;
-  return device < MOST_DEVICES ? (int)device : NO_DEVICE;
+  return device < MAX_DEVICES ? (int)device : NO_DEVICE;
 }
 
 int device_attribute(int attribute) {

@@ -1,4 +1,4 @@
-/* The devices, which are all alike. The judge knows their figures.
+/* The devices, which are all alike. The device server knows their figures.
  *
  * A device has a number in the machine, which NVML uses, and an ordinal among those that
  * CUDA_VISIBLE_DEVICES shows, which CUDA uses. */
@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { MOST_DEVICES = 8, NO_DEVICE = -1, UUID_TEXT = 41 };
+enum { MAX_DEVICES = 8, NO_DEVICE = -1, UUID_TEXT = 41 };
 
 /* It takes the device's number. */
 #define PCI_BUS_ID "0000:%02X:00.0"

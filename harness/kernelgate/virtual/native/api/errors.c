@@ -15,7 +15,7 @@ int runtime_result(int code) {
 int last_runtime_error(void) { return fault ? fault : last_error; }
 void clear_last_runtime_error(void) { last_error = cudaSuccess; }
 
-void note_kernel_death(int code) {
+void note_trap_error(int code) {
   if (!unnoticed_fault) unnoticed_fault = code;
 }
 

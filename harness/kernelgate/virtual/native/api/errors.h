@@ -11,7 +11,7 @@ int last_runtime_error(void);
 void clear_last_runtime_error(void);
 
 /* A kernel that faults is noticed at the next synchronisation. From then on, all work fails. */
-void note_kernel_death(int code);
+void note_trap_error(int code);
 bool has_kernel_died(void);
 int notice_fault(void);
 int current_fault(void);

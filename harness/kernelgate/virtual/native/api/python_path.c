@@ -7,7 +7,7 @@
 
 /* The socket lies in that folder. */
 __attribute__((constructor)) static void keep_guest_on_path(void) {
-  const char *socket = getenv(JUDGE_VARIABLE), *path = getenv("PYTHONPATH");
+  const char *socket = getenv(SOCKET_VARIABLE), *path = getenv("PYTHONPATH");
   const char *last_slash = socket ? strrchr(socket, '/') : NULL;
   if (!last_slash) return;
   AUTO_FREE char *folder = strndup(socket, last_slash - socket);

@@ -126,22 +126,23 @@ static void multiply_panel(const Product *p, int64_t batch, const double *a, int
   free(b);
 }
 
-static bool reads_unknown(const Product *p) {
+static bool reads_uncomputed(const Product *p) {
   const Factor *factors[] = {&p->alpha, &p->beta, &p->a_scale, &p->b_scale};
-  bool unknown = value_of(p->beta) && kernelgate_is_unknown(span(&p->c, p->batches));
+  bool uncomputed = value_of(p->beta) && kernelgate_is_uncomputed(span(&p->c, p->batches));
   for (size_t i = 0; i < sizeof factors / sizeof *factors; i++)
-    unknown |= factors[i]->data && kernelgate_is_unknown(region_at(factors[i]->data, 1));
-  return unknown || kernelgate_is_unknown(span(&p->a, p->batches)) ||
-         kernelgate_is_unknown(span(&p->b, p->batches)) || kernelgate_is_unknown(span(&p->bias, 1));
+    uncomputed |= factors[i]->data && kernelgate_is_uncomputed(region_at(factors[i]->data, 1));
+  return uncomputed || kernelgate_is_uncomputed(span(&p->a, p->batches)) ||
+         kernelgate_is_uncomputed(span(&p->b, p->batches)) ||
+         kernelgate_is_uncomputed(span(&p->bias, 1));
 }
 
 static void run_product(const Work *work) {
   const Product *p = work->owned;
   int64_t depth = p->a.columns;
   Region written = span(&p->d, p->batches);
-  bool unknown = reads_unknown(p);
+  bool uncomputed = reads_uncomputed(p);
   bool dense = written.size == p->batches * p->d.rows * p->d.columns * size_of_element(p->d.type);
-  if (unknown || dense) kernelgate_mark(written, unknown);
+  if (uncomputed || dense) kernelgate_mark(written, uncomputed);
   note_touch(written, dense ? TOUCH_WRITES : TOUCH_WRITES | TOUCH_SPARSE, "cuBLAS");
   double *a = calloc(p->a.rows * depth + 1, sizeof *a);
   for (int64_t batch = 0; batch < p->batches; batch++) {
@@ -156,7 +157,7 @@ static void run_product(const Work *work) {
 
 static int check_reach(const char *verb, Region region) {
   AUTO_FREE char *reason =
-      region.size ? misfit(verb, (void *)region.start, region.size, true) : NULL;
+      region.size ? describe_bad_range(verb, (void *)region.start, region.size, true) : NULL;
   return reason ? refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal-address", reason) : CUDA_SUCCESS;
 }
 

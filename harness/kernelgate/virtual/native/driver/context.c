@@ -46,14 +46,14 @@ int cuCtxSetCurrent(void *context) {
 }
 
 int cuCtxPushCurrent_v2(void *context) {
-  pushed_over = pushed_over * MOST_DEVICES + current_device();
+  pushed_over = pushed_over * MAX_DEVICES + current_device();
   return cuCtxSetCurrent(context);
 }
 
 int cuCtxPopCurrent_v2(void **out) {
   if (out) cuCtxGetCurrent(out);
-  set_current_device(pushed_over % MOST_DEVICES);
-  pushed_over /= MOST_DEVICES;
+  set_current_device(pushed_over % MAX_DEVICES);
+  pushed_over /= MAX_DEVICES;
   return CUDA_SUCCESS;
 }
 

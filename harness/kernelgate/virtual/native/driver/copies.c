@@ -13,7 +13,7 @@
 #include "values.h"
 
 static int check_bytes(const char *verb, const void *start, size_t size, bool on_device) {
-  AUTO_FREE char *reason = misfit(verb, start, size, on_device);
+  AUTO_FREE char *reason = describe_bad_range(verb, start, size, on_device);
   return reason ? refuse(CUDA_ERROR_INVALID_VALUE, "bad-copy", reason) : CUDA_SUCCESS;
 }
 
@@ -24,12 +24,12 @@ static bool shows_device_memory_to_host(void *to, const void *from) {
 }
 
 static void run_copy(const Work *work) {
-  bool unknown = kernelgate_is_unknown(region_at(work->copy.from, work->copy.size));
+  bool uncomputed = kernelgate_is_uncomputed(region_at(work->copy.from, work->copy.size));
   if (shows_device_memory_to_host(work->copy.to, work->copy.from)) {
-    notify_python(HOOK_READ, unknown);
+    notify_python(HOOK_READ, uncomputed);
     check_copy_to_host((uintptr_t)work->copy.from);
   } else {
-    kernelgate_mark(region_at(work->copy.to, work->copy.size), unknown);
+    kernelgate_mark(region_at(work->copy.to, work->copy.size), uncomputed);
   }
   note_touch(region_at(work->copy.from, work->copy.size), TOUCH_READS, "a copy");
   copy_written((uintptr_t)work->copy.to, (uintptr_t)work->copy.from, work->copy.size);
@@ -128,7 +128,7 @@ static int fill(void *to, unsigned value, size_t count, size_t width, void *stre
   if ((uintptr_t)to % width)
     return refuse(CUDA_ERROR_INVALID_VALUE, "bad-copy", "writes a misaligned address");
   AUTO_FREE char *reason =
-      misfit("writes", to, count > SIZE_MAX / width ? SIZE_MAX : count * width, true);
+      describe_bad_range("writes", to, count > SIZE_MAX / width ? SIZE_MAX : count * width, true);
   /* A real GPU captures such a fill. Here it is a finding all the same, and writes nothing. */
   if (reason)
     return refuse(capture_of(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE, "bad-copy", reason);

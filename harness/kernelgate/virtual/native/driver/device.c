@@ -73,7 +73,7 @@ int cuDeviceCanAccessPeer(int *out, int device, int peer) {
 }
 
 int enable_peer_access(int peer) {
-  static _Atomic bool enabled[MOST_DEVICES][MOST_DEVICES];
+  static _Atomic bool enabled[MAX_DEVICES][MAX_DEVICES];
   if (!is_visible(peer)) return CUDA_ERROR_INVALID_DEVICE;
   if (peer == current_device()) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
   bool before = atomic_exchange(&enabled[current_device()][peer], true);

@@ -13,8 +13,8 @@ static void *own_function(const char *name, const char *version, uint64_t flags)
   static void *self;
   Dl_info own;
   if (!self && dladdr(&self, &own)) self = dlopen(own.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-  const char *ending = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM ? "_ptsz" : "";
-  AUTO_FREE char *symbol = format_text("kernelgate_%s%s%s", name, version, ending);
+  const char *exit_reason = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM ? "_ptsz" : "";
+  AUTO_FREE char *symbol = format_text("kernelgate_%s%s%s", name, version, exit_reason);
   void *function = dlsym(self, symbol);
   /* A miss must not show in the program's next dlerror. */
   dlerror();

@@ -14,9 +14,9 @@ struct Event {
   double milliseconds;
   /* The capture that it was last recorded in, or NULL, and the work that came before it there. */
   Graph *graph;
-  Progress point;
+  VectorClock point;
   /* The work outside captures that came before it. */
-  Progress known;
+  VectorClock known;
   /* A graph uses it at each replay, so it is never freed. */
   bool in_a_graph;
 };
@@ -28,8 +28,8 @@ static void record_now(Event *event) {
   event->recorded = true;
   event->graph = NULL;
   LOCKED;
-  clear_progress(&event->known);
-  if (working_stream()) advance(&event->known, working_stream()->known);
+  clock_clear(&event->known);
+  if (working_stream()) clock_join(&event->known, working_stream()->known);
 }
 
 int cuEventCreate(Event **out, unsigned flags) {
@@ -42,9 +42,9 @@ unsigned flags_of(const Event *event) { return event->flags; }
 
 int cuEventDestroy_v2(Event *event) {
   if (!event) return CUDA_ERROR_INVALID_HANDLE;
-  clear_progress(&event->point);
+  clock_clear(&event->point);
   if (event->in_a_graph) return CUDA_SUCCESS;
-  clear_progress(&event->known);
+  clock_clear(&event->known);
   free(event);
   return CUDA_SUCCESS;
 }
@@ -65,8 +65,8 @@ int cuEventRecordWithFlags(Event *event, void *stream, unsigned flags) {
   }
   record_now(event);
   event->graph = capture_of(stream);
-  clear_progress(&event->point);
-  if (event->graph) advance(&event->point, stream_of(stream)->progress);
+  clock_clear(&event->point);
+  if (event->graph) clock_join(&event->point, stream_of(stream)->clock);
   return CUDA_SUCCESS;
 }
 

@@ -28,18 +28,18 @@ static int read_handle(const CUipcMemHandle *handle, Address *out) {
 }
 
 /* Moves an allocation into a block, at the address that it has. Pages of zeros stay holes. */
-static Block *move_to_block(Allocation allocation) {
-  Block *block = new_block(allocation.size);
-  bool copied = block;
+static PhysicalAllocation *move_to_physical(Allocation allocation) {
+  PhysicalAllocation *physical = new_physical(allocation.size);
+  bool copied = physical;
   size_t page = page_size();
   for (size_t at = 0; copied && at < allocation.size; at += page) {
     const char *from = allocation.start + at;
     if (*from || memcmp(from, from + 1, page - 1))
-      copied = pwrite(block->file, from, page, block->offset + page + at) == (ssize_t)page;
+      copied = pwrite(physical->file, from, page, physical->offset + page + at) == (ssize_t)page;
   }
-  bool mapped = copied && map_block(block, region_at(allocation.start, allocation.size));
-  if (block) release_block(block);
-  return mapped ? block : NULL;
+  bool mapped = copied && map_physical(physical, region_at(allocation.start, allocation.size));
+  if (physical) release_physical(physical);
+  return mapped ? physical : NULL;
 }
 
 int cuIpcGetMemHandle(CUipcMemHandle *out, void *address) {
@@ -48,10 +48,10 @@ int cuIpcGetMemHandle(CUipcMemHandle *out, void *address) {
   if (allocation.type != cudaMemoryTypeDevice || !allocation.counted)
     return CUDA_ERROR_INVALID_VALUE;
   const Mapping *known = mapping_in(region_at(allocation.start, 1));
-  Block *block = known ? known->block : move_to_block(allocation);
-  if (!block) return out_of_memory();
-  share_block(block);
-  write_handle(out, (Address){getpid(), block->file, block->offset});
+  PhysicalAllocation *physical = known ? known->physical : move_to_physical(allocation);
+  if (!physical) return out_of_memory();
+  share_physical(physical);
+  write_handle(out, (Address){getpid(), physical->file, physical->offset});
   return CUDA_SUCCESS;
 }
 
@@ -59,11 +59,13 @@ int cuIpcOpenMemHandle_v2(void **out, CUipcMemHandle handle) {
   Address address;
   int code = read_handle(&handle, &address);
   if (code) return code;
-  Block *block = open_block(reopen_file(address.pid, address.file), address.offset);
-  if (!block) return CUDA_ERROR_INVALID_HANDLE;
-  code = allocate(out, block->header->size, UNCOUNTED, cudaMemoryTypeDevice);
-  if (!code && !map_block(block, region_at(*out, block->header->size))) code = out_of_memory();
-  release_block(block);
+  PhysicalAllocation *physical =
+      open_physical(reopen_file(address.pid, address.file), address.offset);
+  if (!physical) return CUDA_ERROR_INVALID_HANDLE;
+  code = allocate(out, physical->header->size, UNCOUNTED, cudaMemoryTypeDevice);
+  if (!code && !map_physical(physical, region_at(*out, physical->header->size)))
+    code = out_of_memory();
+  release_physical(physical);
   return code;
 }
 

@@ -37,7 +37,7 @@ int cuMemAddressFree(void *start, size_t size) {
   return release_allocation(start);
 }
 
-int cuMemCreate(Block **out, size_t size, const CUmemAllocationProp *properties) {
+int cuMemCreate(PhysicalAllocation **out, size_t size, const CUmemAllocationProp *properties) {
   bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
   int device = on_device ? properties->location.id : current_device();
   if (!is_whole(0, size)) return CUDA_ERROR_INVALID_VALUE;
@@ -46,7 +46,7 @@ int cuMemCreate(Block **out, size_t size, const CUmemAllocationProp *properties)
   size_t counted = on_device ? size : UNCOUNTED;
   int code = take_memory(device, counted);
   if (code) return code;
-  if (!(*out = new_block(size))) {
+  if (!(*out = new_physical(size))) {
     give_back_memory(device, counted);
     return out_of_memory();
   }
@@ -55,21 +55,21 @@ int cuMemCreate(Block **out, size_t size, const CUmemAllocationProp *properties)
   return CUDA_SUCCESS;
 }
 
-int cuMemRelease(Block *block) {
-  if (block) release_block(block);
-  return block ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+int cuMemRelease(PhysicalAllocation *physical) {
+  if (physical) release_physical(physical);
+  return physical ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-int cuMemMap(char *start, size_t size, size_t offset, Block *block) {
+int cuMemMap(char *start, size_t size, size_t offset, PhysicalAllocation *physical) {
   LOCKED;
   Allocation range = allocation_at(start);
   Region region = region_at(start, size);
-  if (!block || !is_whole(region.start, size) || !range.is_reserved ||
+  if (!physical || !is_whole(region.start, size) || !range.is_reserved ||
       size > range.size - (start - range.start) || mapping_in(region))
     return CUDA_ERROR_INVALID_VALUE;
-  if (offset || size != block->header->size) return CUDA_ERROR_NOT_SUPPORTED;
-  set_device_of(range.start, block->device);
-  return map_block(block, region) ? CUDA_SUCCESS : out_of_memory();
+  if (offset || size != physical->header->size) return CUDA_ERROR_NOT_SUPPORTED;
+  set_device_of(range.start, physical->device);
+  return map_physical(physical, region) ? CUDA_SUCCESS : out_of_memory();
 }
 
 /* Whether whole mappings make up the region. */
@@ -96,24 +96,25 @@ int cuMemUnmap(void *start, size_t size) {
   Region region = region_at(start, size);
   if (!allocation_at(start).is_reserved || (mapping_in(region) && !is_mapped(region)))
     return CUDA_ERROR_INVALID_VALUE;
-  unmap_blocks(region);
+  unmap_physical(region);
   set_reachable(region, false);
   return CUDA_SUCCESS;
 }
 
 /* The descriptor's position tells which block of the file it stands for. */
-int cuMemExportToShareableHandle(int *out, Block *block, int type) {
-  if (!block || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) return CUDA_ERROR_INVALID_VALUE;
-  if ((*out = reopen_file(getpid(), block->file)) < 0) return CUDA_ERROR_OUT_OF_MEMORY;
-  lseek(*out, block->offset, SEEK_SET);
-  block->outlives = true;
-  share_block(block);
+int cuMemExportToShareableHandle(int *out, PhysicalAllocation *physical, int type) {
+  if (!physical || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+    return CUDA_ERROR_INVALID_VALUE;
+  if ((*out = reopen_file(getpid(), physical->file)) < 0) return CUDA_ERROR_OUT_OF_MEMORY;
+  lseek(*out, physical->offset, SEEK_SET);
+  physical->outlives = true;
+  share_physical(physical);
   return CUDA_SUCCESS;
 }
 
-int cuMemImportFromShareableHandle(Block **out, intptr_t file, int type) {
+int cuMemImportFromShareableHandle(PhysicalAllocation **out, intptr_t file, int type) {
   if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) return CUDA_ERROR_INVALID_VALUE;
-  *out = open_block(fcntl(file, F_DUPFD_CLOEXEC, 0), lseek(file, 0, SEEK_CUR));
+  *out = open_physical(fcntl(file, F_DUPFD_CLOEXEC, 0), lseek(file, 0, SEEK_CUR));
   if (*out) (*out)->device = current_device();
   return *out ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

@@ -34,28 +34,30 @@ static Region window_in(Region region, uint64_t address) {
 
 /* A run on unknown values proves nothing. A small one still gives the program something to go on
    with, and a large one only costs time. */
-enum { UNKNOWN_BUDGET_DIVISOR = 1000 };
+enum { UNCOMPUTED_BUDGET_DIVISOR = 1000 };
 
-Region reach_for(void *context, uint64_t address, bool writes) {
-  Reach *reach = context;
+Region find_region(void *context, uint64_t address, bool writes) {
+  LaunchContext *launch_context = context;
   LOCKED;
   Region region = storage_at(address);
-  reach->met_others_memory |= allocation_at((const void *)address).type != cudaMemoryTypeDevice ||
-                              mapping_in((Region){address, 1});
+  launch_context->met_others_memory |=
+      allocation_at((const void *)address).type != cudaMemoryTypeDevice ||
+      mapping_in((Region){address, 1});
   if (!region.size) {
     if (!device_reads_any_memory()) return region;
     /* The host goes on using such memory, so none of it can be undone after a capture. */
-    return reach->capture && writes ? region : mapping_at(address, writes);
+    return launch_context->capture && writes ? region : mapping_at(address, writes);
   }
   region = reachable_part(region, address);
-  if (!reach->met_unknown && kernelgate_is_unknown(region)) {
-    reach->met_unknown = true;
-    *reach->budget /= UNKNOWN_BUDGET_DIVISOR;
+  if (!launch_context->met_uncomputed && kernelgate_is_uncomputed(region)) {
+    launch_context->met_uncomputed = true;
+    *launch_context->budget /= UNCOMPUTED_BUDGET_DIVISOR;
   }
-  if (region.size && writes && reach->capture) region = window_in(region, address);
-  if (writes && !overlaps(&reach->written, region)) {
-    add_region(&reach->written, region);
-    if (reach->capture) save_until_end(reach->capture, (void *)region.start, region.size);
+  if (region.size && writes && launch_context->capture) region = window_in(region, address);
+  if (writes && !overlaps(&launch_context->written, region)) {
+    add_region(&launch_context->written, region);
+    if (launch_context->capture)
+      save_until_end(launch_context->capture, (void *)region.start, region.size);
   }
   return region;
 }

@@ -15,7 +15,7 @@ typedef struct Variable Variable;
 typedef struct {
   /* It is the caller's, who may free it after the load. So it is NULL once it has been sent. */
   const void *image;
-  /* The judge's id for it, or zero before it is sent. */
+  /* The device server's id for it, or zero before it is sent. */
   long id;
   Kernel *kernels;
   Variable *variables;
@@ -26,9 +26,9 @@ struct Kernel {
   Kernel *next;
   Module *module;
   const char *name;
-  /* Its id is zero before the judge is asked for it. */
+  /* Its id is zero before the device server is asked for it. */
   KernelState state;
-  struct Code *codes;
+  struct KernelVariant *codes;
 };
 
 struct Variable {
@@ -40,7 +40,7 @@ struct Variable {
   size_t size;
   /* Host code can name it, and a kernel can write it. */
   bool is_output;
-  bool is_initialised, is_unknown;
+  bool is_initialised, is_uncomputed;
 };
 
 /* exec/modules.c */
@@ -60,7 +60,7 @@ Variable *variable_named(Module *module, const char *name);
 /* With its initial value in place, where the module's PTX gives that. NULL if there is no such. */
 char *address_of(Variable *variable);
 /* After one of the module's kernels was not run. */
-void lose_variables(Module *module);
+void poison_variables(Module *module);
 
 /* exec/kernels.c */
 
@@ -68,7 +68,7 @@ Kernel *add_kernel(Module *module, const char *name);
 void add_key(const void *key, Kernel *kernel);
 /* NULL for a key that was never registered. */
 Kernel *kernel_of(const void *key);
-/* What the judge needs to know of it. Its module is sent when a kernel first needs that. */
+/* What the device server needs to know of it. Its module is sent when a kernel first needs that. */
 KernelState state_of(Kernel *kernel);
 
 /* exec/queries.c. Each returns an error code, and has a refusal put on record. */

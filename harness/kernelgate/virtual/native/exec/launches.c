@@ -1,4 +1,4 @@
-/* Every way to launch ends here. The judge decides, and the emulator runs the kernel. */
+/* Every way to launch ends here. The device server decides, and the emulator runs the kernel. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,7 +66,7 @@ static bool copy_buffer(Launch *launch, void **extra) {
 }
 
 static bool copy_arguments(Launch *launch, Arguments arguments) {
-  const Code *code = launch->code;
+  const KernelVariant *code = launch->code;
   if (!arguments.each && code->parameter_count) return copy_buffer(launch, arguments.extra);
   for (size_t at = 0; at < code->parameter_count; at++) {
     Parameter parameter = code->parameters[at];
@@ -82,18 +82,18 @@ static void set_axes(uint32_t axes[3], Extent extent) {
 
 static Launch *new_launch(Kernel *kernel, Shape shape, LaunchReply reply, Arguments arguments,
                           bool is_captured) {
-  Code *code = code_of(kernel, reply.code);
+  KernelVariant *code = variant_of(kernel, reply.code);
   size_t words = code->parameter_bytes / sizeof(uint64_t) + 1;
-  size_t word_size = sizeof(uint64_t) + (is_captured ? sizeof(Home) : 0);
+  size_t word_size = sizeof(uint64_t) + (is_captured ? sizeof(CapturedStorage) : 0);
   size_t size = (sizeof(Launch) + words * word_size) / PARAMETER_ALIGNMENT + 1;
   Launch *launch = aligned_alloc(PARAMETER_ALIGNMENT, size * PARAMETER_ALIGNMENT);
   launch->code = code;
-  launch->ruling = reply.decision.ruling;
-  launch->death = reply.death;
+  launch->decision_id = reply.decision.decision_id;
+  launch->trap_error = reply.trap_error;
   launch->has_arguments = copy_arguments(launch, arguments);
-  launch->homes = (Home *)(launch->parameters + words * sizeof(uint64_t));
-  launch->home_count = 0;
-  if (is_captured && launch->has_arguments) remember_homes(launch);
+  launch->captured_storages = (CapturedStorage *)(launch->parameters + words * sizeof(uint64_t));
+  launch->captured_count = 0;
+  if (is_captured && launch->has_arguments) remember_captured_storages(launch);
   launch->grid = code->grid;
   set_axes(launch->grid.grid, shape.grid);
   set_axes(launch->grid.block, shape.block);
@@ -104,33 +104,35 @@ static Launch *new_launch(Kernel *kernel, Shape shape, LaunchReply reply, Argume
   return launch;
 }
 
-static Did event_of(const Launch *launch, Fate fate) {
-  bool is_covered = launch->cover != COVER_NONE;
-  return (Did){
-      .ruling = launch->ruling, .fate = fate, .is_covered = is_covered, .site = launch->site};
+static LaunchEvent event_of(const Launch *launch, LaunchStatus status) {
+  bool has_fallback = launch->fallback != FALLBACK_NONE;
+  return (LaunchEvent){.decision_id = launch->decision_id,
+                       .status = status,
+                       .has_fallback = has_fallback,
+                       .site = launch->site};
 }
 
 static void replay_launch(const Work *work) {
   Launch *launch = work->owned;
   launch->site.test = getenv("PYTEST_CURRENT_TEST");
-  Did event = event_of(launch, run_launch(launch, NULL, true));
+  LaunchEvent event = event_of(launch, run_launch(launch, NULL, true));
   event.is_replay = true;
-  if (event.fate != FATE_RAN) tell_did(event, GO_ON);
+  if (event.status != LAUNCH_RAN) tell_launch_event(event, GO_ON);
 }
 
 static void start(Launch *launch, void *stream) {
   Graph *capture = capture_of(stream);
   launch->site = locate(HOOK_LAUNCHED, 0, &launch->buffer);
-  launch->cover = launch->buffer.answer;
-  if (launch->grid.watcher) check_allocator_hook();
+  launch->fallback = launch->buffer.answer;
+  if (launch->grid.hooks) check_allocator_hook();
   WORKING_ON(stream);
-  Fate fate = run_or_try_launch(launch, capture);
-  bool cpu_stands_in = launch->cover != COVER_NONE && fate != FATE_RAN;
+  LaunchStatus status = run_or_try_launch(launch, capture);
+  bool cpu_stands_in = launch->fallback != FALLBACK_NONE && status != LAUNCH_RAN;
   if (cpu_stands_in) notify_python(HOOK_NOT_RUN, 0);
-  tell_did(event_of(launch, fate), GO_ON);
+  tell_launch_event(event_of(launch, status), GO_ON);
   /* In a graph, what Python records takes its place. Should it not run at a replay, nothing does.
    */
-  launch->cover = COVER_NONE;
+  launch->fallback = FALLBACK_NONE;
   Work work = cpu_stands_in ? (Work){.run = run_nothing} : (Work){.run = replay_launch};
   work.owned = launch;
   if (!capture_work(stream, work)) free(launch);

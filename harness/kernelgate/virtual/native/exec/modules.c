@@ -1,4 +1,4 @@
-/* Images of device code, and their way to the judge. */
+/* Images of device code, and their way to the device server. */
 #include <elf.h>
 #include <stdlib.h>
 #include <string.h>

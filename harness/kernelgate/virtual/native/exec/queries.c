@@ -4,9 +4,11 @@
 #include "kernels.h"
 
 int report_if_refused(Decision decision) {
-  if (decision.error && decision.ruling) {
+  if (decision.error && decision.decision_id) {
     SiteBuffer buffer;
-    tell_did((Did){.ruling = decision.ruling, .site = locate(HOOK_LOCATE, 0, &buffer)}, WAIT);
+    tell_launch_event(
+        (LaunchEvent){.decision_id = decision.decision_id, .site = locate(HOOK_LOCATE, 0, &buffer)},
+        WAIT);
   }
   return decision.error;
 }

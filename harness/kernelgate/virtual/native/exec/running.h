@@ -12,13 +12,13 @@ typedef struct {
   bool may_write;
 } Parameter;
 
-/* What the judge has made of one kernel, for blocks of one kind. */
-typedef struct Code {
-  struct Code *next;
+/* What the device server has made of one kernel, for blocks of one kind. */
+typedef struct KernelVariant {
+  struct KernelVariant *next;
   long id;
   Module *module;
-  /* FATE_RAN, or why no launch of it counts. */
-  Fate fate;
+  /* LAUNCH_RAN, or why no launch of it counts. */
+  LaunchStatus status;
   /* NULL where there is nothing to run. The rest of `grid` is each launch's own. */
   RunGrid *run;
   Grid grid;
@@ -30,7 +30,7 @@ typedef struct Code {
   /* The last launch that passed the budget, and how often in a row it has. */
   long too_large;
   int attempts;
-} Code;
+} KernelVariant;
 
 enum { PARAMETER_ALIGNMENT = 128 };
 
@@ -38,37 +38,37 @@ enum { PARAMETER_ALIGNMENT = 128 };
 typedef struct {
   long id;
   Region block, exact;
-} Home;
+} CapturedStorage;
 
 /* One accepted launch. A graph keeps it, and so it holds all that it points to. */
 typedef struct {
-  Code *code;
-  long ruling;
+  KernelVariant *code;
+  long decision_id;
   Grid grid;
   /* The error that it ends with, if it is not run and all it does is trap. */
-  int death;
+  int trap_error;
   bool has_arguments;
-  Cover cover;
+  CpuFallback fallback;
   Site site;
   SiteBuffer buffer;
   /* They lie after the parameters. */
-  Home *homes;
-  size_t home_count;
+  CapturedStorage *captured_storages;
+  size_t captured_count;
   _Alignas(PARAMETER_ALIGNMENT) char parameters[];
 } Launch;
 
 /* exec/variants.c */
-Code *code_of(Kernel *kernel, long id);
+KernelVariant *variant_of(Kernel *kernel, long id);
 
 /* exec/runs.c. During a capture it runs too, for the host code that follows, and is then undone. */
-Fate run_launch(const Launch *launch, Graph *capture, bool is_replay);
+LaunchStatus run_launch(const Launch *launch, Graph *capture, bool is_replay);
 
 /* exec/address_map.c */
 
 typedef struct {
   long storage;
   Footprint *footprint;
-} Print;
+} FootprintRef;
 
 /* What one run has reached so far. */
 typedef struct {
@@ -80,24 +80,24 @@ typedef struct {
   /* That of the running Grid. */
   int64_t *budget;
   Regions written;
-  Print *prints;
-  size_t print_count;
+  FootprintRef *footprint_refs;
+  size_t footprint_ref_count;
   /* The second is for memory that the host or another process writes to. */
-  bool met_unknown, met_others_memory;
-} Reach;
+  bool met_uncomputed, met_others_memory;
+} LaunchContext;
 
-/* A Grid's `find`, whose context is a Reach. */
-Region reach_for(void *context, uint64_t address, bool writes);
+/* A Grid's `find`, whose context is a LaunchContext. */
+Region find_region(void *context, uint64_t address, bool writes);
 
 /* exec/runs.c. The message lacks the launch and its site, which the caller fills in. */
 Faulted fault_message(const Fault *fault);
 
 /* memory/copied.c. Unlike the rest, it needs the lock. */
-void note_copy(Held *held, const Launch *launch, const Fault *fault);
+void note_copy(TensorStorage *tensor, const Launch *launch, const Fault *fault);
 
 /* exec/sanitizer_hooks.c */
 
-extern const Watcher WATCHER;
+extern const SanitizerHooks SANITIZER_HOOKS;
 /* After the run. They are dropped unless `are_sound`. */
-void leave_footprints(Reach *reach, bool are_sound);
-void remember_homes(Launch *launch);
+void leave_footprints(LaunchContext *launch_context, bool are_sound);
+void remember_captured_storages(Launch *launch);

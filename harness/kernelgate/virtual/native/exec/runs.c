@@ -8,7 +8,7 @@
 #include "values.h"
 
 /* A launch that has passed the budget this often in a row is not tried again. */
-enum { MOST_ATTEMPTS = 3 };
+enum { MAX_ATTEMPTS = 3 };
 
 static const int64_t SECOND = 1000000000;
 static _Atomic int64_t time_spent;
@@ -19,14 +19,14 @@ static int64_t now(void) {
   return time.tv_sec * SECOND + time.tv_nsec;
 }
 
-static int error_of(Ending ending) {
-  if (ending == ENDING_ILLEGAL_ADDRESS) return CUDA_ERROR_ILLEGAL_ADDRESS;
-  if (ending == ENDING_MISALIGNED_ADDRESS) return CUDA_ERROR_MISALIGNED_ADDRESS;
-  if (ending == ENDING_DIVERGENCE || ending == ENDING_BAD_BOX)
+static int error_of(ExitReason exit_reason) {
+  if (exit_reason == EXIT_ILLEGAL_ADDRESS) return CUDA_ERROR_ILLEGAL_ADDRESS;
+  if (exit_reason == EXIT_MISALIGNED_ADDRESS) return CUDA_ERROR_MISALIGNED_ADDRESS;
+  if (exit_reason == EXIT_DIVERGENCE || exit_reason == EXIT_BAD_BOX)
     return CUDA_ERROR_ILLEGAL_INSTRUCTION;
-  if (ending == ENDING_LEAK) return CUDA_ERROR_TENSOR_MEMORY_LEAK;
-  if (ending == ENDING_HANG) return CUDA_ERROR_LAUNCH_TIMEOUT;
-  return ending == ENDING_ASSERT ? CUDA_ERROR_ASSERT : CUDA_ERROR_LAUNCH_FAILED;
+  if (exit_reason == EXIT_LEAK) return CUDA_ERROR_TENSOR_MEMORY_LEAK;
+  if (exit_reason == EXIT_HANG) return CUDA_ERROR_LAUNCH_TIMEOUT;
+  return exit_reason == EXIT_ASSERT ? CUDA_ERROR_ASSERT : CUDA_ERROR_LAUNCH_FAILED;
 }
 
 static Culprit culprit_of(Actor actor) {
@@ -44,7 +44,7 @@ Faulted fault_message(const Fault *fault) {
       .is_shared = fault->is_shared,
       .accessed = {fault->accessed.start, fault->accessed.size},
       .storage = {fault->storage.start, fault->storage.size},
-      .deed = fault->deed,
+      .description = fault->description,
   };
 }
 
@@ -52,97 +52,105 @@ Faulted fault_message(const Fault *fault) {
 static void report_fault(const Launch *launch, const Fault *fault, int error) {
   SiteBuffer name;
   Faulted message = fault_message(fault);
-  message.ruling = launch->ruling;
+  message.decision_id = launch->decision_id;
   message.code = launch->code->id;
   message.error = error;
   message.tensor = name_tensor(fault->is_shared ? 0 : fault->storage.start, &name);
   message.site = launch->site;
   tell_faulted(message, WAIT);
-  if (error) note_kernel_death(error);
+  if (error) note_trap_error(error);
 }
 
 /* Whether what a run has found is the kernel's own doing. What a graph's inputs hold during its
  * capture means nothing, and nor do values that no kernel computed. */
-static bool is_sound(const Reach *reach) {
-  return reach->launch->code->fate == FATE_RAN && !reach->capture && !reach->met_unknown;
+static bool is_sound(const LaunchContext *launch_context) {
+  return launch_context->launch->code->status == LAUNCH_RAN && !launch_context->capture &&
+         !launch_context->met_uncomputed;
 }
 
-/* FATE_RAN if it is to be run. */
-static Fate fate_before(const Launch *launch) {
-  const Code *code = launch->code;
-  if (has_kernel_died()) return FATE_AFTER_FAULT;
+/* LAUNCH_RAN if it is to be run. */
+static LaunchStatus status_before(const Launch *launch) {
+  const KernelVariant *code = launch->code;
+  if (has_kernel_died()) return LAUNCH_AFTER_FAULT;
   /* The CPU's values are the better ones, where it has any. */
-  if (!code->run || (code->fate != FATE_RAN && launch->cover != COVER_NONE)) return code->fate;
-  if (launch->cover == COVER_NEEDED) return FATE_AFTER_UNRUN;
-  if (!launch->has_arguments) return FATE_NO_ARGUMENTS;
-  if (code->too_large == launch->ruling && code->attempts >= MOST_ATTEMPTS) return FATE_OVER_BUDGET;
-  return code->seconds && time_spent > code->seconds * SECOND ? FATE_OUT_OF_TIME : FATE_RAN;
+  if (!code->run || (code->status != LAUNCH_RAN && launch->fallback != FALLBACK_NONE))
+    return code->status;
+  if (launch->fallback == FALLBACK_NEEDED) return LAUNCH_AFTER_UNRUN;
+  if (!launch->has_arguments) return LAUNCH_NO_ARGUMENTS;
+  if (code->too_large == launch->decision_id && code->attempts >= MAX_ATTEMPTS)
+    return LAUNCH_OVER_BUDGET;
+  return code->seconds && time_spent > code->seconds * SECOND ? LAUNCH_OUT_OF_TIME : LAUNCH_RAN;
 }
 
-static Fate fate_after(const Launch *launch, const GridResult *result, const Reach *reach) {
-  Code *code = launch->code;
-  bool is_blamed = (result->finding_count || result->ending > ENDING_NO_MEMORY) &&
-                   is_sound(reach) && !notify_python(HOOK_HAS_READ_UNKNOWN, 0);
+static LaunchStatus status_after(const Launch *launch, const GridResult *result,
+                                 const LaunchContext *launch_context) {
+  KernelVariant *code = launch->code;
+  bool is_blamed = (result->finding_count || result->exit_reason > EXIT_NO_MEMORY) &&
+                   is_sound(launch_context) && !notify_python(HOOK_HAS_READ_UNCOMPUTED, 0);
   for (uint32_t at = 0; is_blamed && at < result->finding_count; at++) {
     report_fault(launch, &result->findings[at], CUDA_SUCCESS);
   }
-  if (result->ending == ENDING_OVER_BUDGET && reach->met_unknown) return FATE_LARGE_AND_UNKNOWN;
-  if (result->ending == ENDING_TOO_LARGE || result->ending == ENDING_OVER_BUDGET) {
-    code->attempts = code->too_large == launch->ruling ? code->attempts + 1 : 1;
-    code->too_large = launch->ruling;
-    return FATE_OVER_BUDGET;
+  if (result->exit_reason == EXIT_OVER_BUDGET && launch_context->met_uncomputed)
+    return LAUNCH_LARGE_AND_UNCOMPUTED;
+  if (result->exit_reason == EXIT_TOO_LARGE || result->exit_reason == EXIT_OVER_BUDGET) {
+    code->attempts = code->too_large == launch->decision_id ? code->attempts + 1 : 1;
+    code->too_large = launch->decision_id;
+    return LAUNCH_OVER_BUDGET;
   }
   code->attempts = 0;
-  if (result->ending == ENDING_LACKING) return FATE_LACKING;
-  if (result->ending == ENDING_NO_MEMORY) return FATE_NO_MEMORY;
-  if (result->ending == ENDING_DONE || code->fate != FATE_RAN || reach->capture) return code->fate;
-  if (!is_blamed) return FATE_ON_UNKNOWN_VALUES;
-  report_fault(launch, &result->fault, error_of(result->ending));
-  return FATE_RAN;
+  if (result->exit_reason == EXIT_LACKING) return LAUNCH_LACKING;
+  if (result->exit_reason == EXIT_NO_MEMORY) return LAUNCH_NO_MEMORY;
+  if (result->exit_reason == EXIT_DONE || code->status != LAUNCH_RAN || launch_context->capture)
+    return code->status;
+  if (!is_blamed) return LAUNCH_ON_UNCOMPUTED_VALUES;
+  report_fault(launch, &result->fault, error_of(result->exit_reason));
+  return LAUNCH_RAN;
 }
 
-static Fate emulate(const Launch *launch, Graph *capture, bool is_replay) {
+static LaunchStatus emulate(const Launch *launch, Graph *capture, bool is_replay) {
   Grid grid = launch->grid;
-  Reach reach = {launch, capture, is_replay, .stream = working_stream(), .budget = &grid.budget};
+  LaunchContext launch_context = {launch, capture, is_replay, .stream = working_stream(),
+                                  .budget = &grid.budget};
   GridResult result;
-  grid.context = &reach;
+  grid.context = &launch_context;
   if (capture) grid.covered = NULL, grid.output = NULL;
   int64_t start = now();
   count_running(+1);
   launch->code->run(&grid, &result);
   count_running(-1);
   time_spent += now() - start;
-  Fate fate = fate_after(launch, &result, &reach);
-  leave_footprints(&reach, is_sound(&reach) && !result.finding_count);
+  LaunchStatus status = status_after(launch, &result, &launch_context);
+  leave_footprints(&launch_context, is_sound(&launch_context) && !result.finding_count);
   /* A kernel that has stopped halfway is not to blame for what it has left unwritten. */
-  for (size_t at = 0; result.ending != ENDING_DONE && at < reach.written.count; at++) {
-    note_written(reach.written.each[at]);
+  for (size_t at = 0; result.exit_reason != EXIT_DONE && at < launch_context.written.count; at++) {
+    note_written(launch_context.written.each[at]);
   }
-  if (fate == FATE_RAN ? reach.met_unknown : launch->cover == COVER_NONE) {
-    for (size_t at = 0; at < reach.written.count; at++) lose_values(reach.written.each[at]);
+  if (status == LAUNCH_RAN ? launch_context.met_uncomputed : launch->fallback == FALLBACK_NONE) {
+    for (size_t at = 0; at < launch_context.written.count; at++)
+      poison(launch_context.written.each[at]);
   }
-  free(reach.written.each);
-  return fate;
+  free(launch_context.written.each);
+  return status;
 }
 
-static void lose_outputs(const Launch *launch) {
-  const Code *code = launch->code;
+static void poison_outputs(const Launch *launch) {
+  const KernelVariant *code = launch->code;
   if (!code->knows_parameters || !launch->has_arguments) {
     kernelgate_mark((Region){0, UINT64_MAX}, true);
     return;
   }
   for (const Parameter *each = code->parameters; each < code->parameters + code->parameter_count;
        each++) {
-    if (each->may_write) lose_values_behind(launch->parameters + each->offset, each->size);
+    if (each->may_write) poison_behind(launch->parameters + each->offset, each->size);
   }
-  lose_variables(code->module);
+  poison_variables(code->module);
 }
 
-Fate run_launch(const Launch *launch, Graph *capture, bool is_replay) {
-  Fate fate = fate_before(launch);
-  if (fate == FATE_RAN) fate = emulate(launch, capture, is_replay);
-  if (fate == FATE_RAN || fate == FATE_AFTER_FAULT) return fate;
-  if (launch->death && !capture) note_kernel_death(launch->death);
-  if (launch->cover == COVER_NONE) lose_outputs(launch);
-  return fate;
+LaunchStatus run_launch(const Launch *launch, Graph *capture, bool is_replay) {
+  LaunchStatus status = status_before(launch);
+  if (status == LAUNCH_RAN) status = emulate(launch, capture, is_replay);
+  if (status == LAUNCH_RAN || status == LAUNCH_AFTER_FAULT) return status;
+  if (launch->trap_error && !capture) note_trap_error(launch->trap_error);
+  if (launch->fallback == FALLBACK_NONE) poison_outputs(launch);
+  return status;
 }

@@ -12,84 +12,91 @@ static bool is_within(Region region, uint64_t address) {
 }
 
 /* A graph goes on using the tensors of its capture after torch has freed them. */
-static Held *held_for(const Reach *reach, uint64_t address, Region *gone) {
-  Held *held = storage_holding(address);
-  if (!reach->is_replay) return held;
-  const Launch *launch = reach->launch;
-  for (const Home *home = launch->homes; home < launch->homes + launch->home_count; home++) {
-    if (!is_within(home->block, address)) continue;
-    if (held && held->id == home->id) return held;
-    *gone = home->exact;
+static TensorStorage *tensor_storage_for(const LaunchContext *launch_context, uint64_t address,
+                                         Region *gone) {
+  TensorStorage *tensor = storage_holding(address);
+  if (!launch_context->is_replay) return tensor;
+  const Launch *launch = launch_context->launch;
+  for (const CapturedStorage *captured = launch->captured_storages;
+       captured < launch->captured_storages + launch->captured_count; captured++) {
+    if (!is_within(captured->block, address)) continue;
+    if (tensor && tensor->id == captured->id) return tensor;
+    *gone = captured->exact;
     break;
   }
   return NULL;
 }
 
 static uint8_t *unwrite(void *context, Region storage, const Fault *copy) {
-  const Reach *reach = context;
+  const LaunchContext *launch_context = context;
   LOCKED;
-  Held *held = storage_holding(storage.start);
-  uint8_t *bits = held ? bits_to_clear(held) : NULL;
-  if (bits) note_copy(held, reach->launch, copy);
+  TensorStorage *tensor = storage_holding(storage.start);
+  uint8_t *bits = tensor ? bits_to_clear(tensor) : NULL;
+  if (bits) note_copy(tensor, launch_context->launch, copy);
   return bits;
 }
 
 static Storage storage_for(void *context, uint64_t address) {
-  const Reach *reach = context;
+  const LaunchContext *launch_context = context;
   LOCKED;
   Region gone = {0};
-  Held *held = held_for(reach, address, &gone);
-  if (held && !reach->launch->grid.program->is_watched) return (Storage){.region = held->exact};
-  if (held)
-    return (Storage){held->exact, written_bits(held),
-                     .unwrite = can_unwrite(held) ? unwrite : NULL};
+  TensorStorage *tensor = tensor_storage_for(launch_context, address, &gone);
+  if (tensor && !launch_context->launch->grid.program->is_sanitized)
+    return (Storage){.region = tensor->exact};
+  if (tensor)
+    return (Storage){tensor->exact, written_bits(tensor),
+                     .unwrite = can_unwrite(tensor) ? unwrite : NULL};
   if (gone.size) return (Storage){.region = gone};
   Allocation allocation = allocation_at((const void *)address);
   if (!allocation.size)
     return (Storage){.region = freed_at(address), .is_vacant = freed_at(address).size};
   /* Only the bounds of a replay's own arguments are known. */
-  if (reach->is_replay || !allocation.is_pool) return (Storage){0};
+  if (launch_context->is_replay || !allocation.is_pool) return (Storage){0};
   return (Storage){.region = storage_at(address), .is_vacant = true};
 }
 
 static uint8_t *footprint_for(void *context, Region storage, bool writes, uint32_t instruction) {
-  Reach *reach = context;
+  LaunchContext *launch_context = context;
   LOCKED;
   Region gone;
-  const Held *held = held_for(reach, storage.start, &gone);
-  if (!held || !reach->stream) return NULL;
-  for (const Print *each = reach->prints; each < reach->prints + reach->print_count; each++) {
-    if (each->storage == held->id && each->footprint->by.writes == writes)
+  const TensorStorage *tensor = tensor_storage_for(launch_context, storage.start, &gone);
+  if (!tensor || !launch_context->stream) return NULL;
+  for (const FootprintRef *each = launch_context->footprint_refs;
+       each < launch_context->footprint_refs + launch_context->footprint_ref_count; each++) {
+    if (each->storage == tensor->id && each->footprint->by.writes == writes)
       return each->footprint->bits;
   }
-  const Launch *launch = reach->launch;
-  Toucher by = {launch->ruling, launch->code->id, instruction, .writes = writes,
-                .site = launch->site};
-  Footprint *footprint = new_footprint(reach->stream, by);
-  footprint->range = held->exact;
+  const Launch *launch = launch_context->launch;
+  Accessor by = {launch->decision_id, launch->code->id, instruction, .writes = writes,
+                 .site = launch->site};
+  Footprint *footprint = new_footprint(launch_context->stream, by);
+  footprint->range = tensor->exact;
   footprint->polls = launch->grid.program->polls;
-  footprint->bits = calloc(bitmap_size(held), 1);
+  footprint->bits = calloc(bitmap_size(tensor), 1);
   if (!footprint->bits) {
     report_internal_error("keep track of races between streams, for lack of memory");
     free(footprint);
     return NULL;
   }
-  reach->prints = realloc(reach->prints, ++reach->print_count * sizeof(Print));
-  reach->prints[reach->print_count - 1] = (Print){held->id, footprint};
+  launch_context->footprint_refs = realloc(
+      launch_context->footprint_refs, ++launch_context->footprint_ref_count * sizeof(FootprintRef));
+  launch_context->footprint_refs[launch_context->footprint_ref_count - 1] =
+      (FootprintRef){tensor->id, footprint};
   return footprint->bits;
 }
 
 /* A launch here ends before the next begins, and on a GPU it need not. */
-static bool has_company(void *context) {
-  const Reach *reach = context;
+static bool has_concurrent_writer(void *context) {
+  const LaunchContext *launch_context = context;
   LOCKED;
-  return reach->met_others_memory || has_other_streams(reach->stream);
+  return launch_context->met_others_memory || has_other_streams(launch_context->stream);
 }
 
-const Watcher WATCHER = {storage_for, footprint_for, has_company};
+const SanitizerHooks SANITIZER_HOOKS = {storage_for, footprint_for, has_concurrent_writer};
 
-void leave_footprints(Reach *reach, bool are_sound) {
-  for (Print *each = reach->prints; each < reach->prints + reach->print_count; each++) {
+void leave_footprints(LaunchContext *launch_context, bool are_sound) {
+  for (FootprintRef *each = launch_context->footprint_refs;
+       each < launch_context->footprint_refs + launch_context->footprint_ref_count; each++) {
     if (are_sound) {
       add_footprint(each->footprint->range.start, each->storage, each->footprint);
     } else {
@@ -97,14 +104,16 @@ void leave_footprints(Reach *reach, bool are_sound) {
       free(each->footprint);
     }
   }
-  free(reach->prints);
+  free(launch_context->footprint_refs);
 }
 
-void remember_homes(Launch *launch) {
+void remember_captured_storages(Launch *launch) {
   LOCKED;
   const uint64_t *words = (const uint64_t *)launch->parameters;
   for (size_t at = 0; at < launch->code->parameter_bytes / sizeof *words; at++) {
-    const Held *held = storage_holding(words[at]);
-    if (held) launch->homes[launch->home_count++] = (Home){held->id, held->block, held->exact};
+    const TensorStorage *tensor = storage_holding(words[at]);
+    if (tensor)
+      launch->captured_storages[launch->captured_count++] =
+          (CapturedStorage){tensor->id, tensor->block, tensor->exact};
   }
 }

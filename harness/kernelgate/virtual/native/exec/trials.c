@@ -18,7 +18,7 @@ typedef struct Backup {
   char *contents;
   /* Either may be freed before the trial ends. `storage.id` is zero outside every storage. */
   long allocation;
-  Held storage;
+  TensorStorage storage;
 } Backup;
 
 typedef struct Trial {
@@ -30,7 +30,7 @@ typedef struct Trial {
   /* Of the last launch. Its stream's slot and count tell its footprints from older ones. */
   uint32_t grid[3];
   size_t slot, time;
-  bool is_watched;
+  bool is_sanitized;
 } Trial;
 
 static __thread Trial *current;
@@ -57,10 +57,10 @@ static const Backup *backup_at(const Trial *trial, uint64_t address) {
 /* `region` is what to save where no storage holds the address. */
 static void save(Trial *trial, uint64_t address, Region region) {
   LOCKED;
-  const Held *held = storage_holding(address);
+  const TensorStorage *tensor = storage_holding(address);
   Backup backup = {
       .next = trial->backups,
-      .region = held ? held->block : region,
+      .region = tensor ? tensor->block : region,
       .allocation = allocation_at((const void *)address).id,
   };
   /* Outside the allocations lies the host's own memory, which its threads go on using. */
@@ -71,8 +71,9 @@ static void save(Trial *trial, uint64_t address, Region region) {
     return;
   }
   copy_differences(backup.contents, (const char *)backup.region.start, backup.region.size);
-  if (held) backup.storage = *held;
-  if (held && held->written) backup.storage.written = duplicate(held->written, bitmap_size(held));
+  if (tensor) backup.storage = *tensor;
+  if (tensor && tensor->written)
+    backup.storage.written = duplicate(tensor->written, bitmap_size(tensor));
   trial->backups = duplicate(&backup, sizeof backup);
 }
 
@@ -80,15 +81,15 @@ void kernelgate_save_for_trial(uint64_t address) { save(current, address, (Regio
 bool kernelgate_trial_has_saved(uint64_t address) { return backup_at(current, address); }
 
 static void restore(Backup *backup) {
-  Held *held = storage_holding(backup->region.start);
+  TensorStorage *tensor = storage_holding(backup->region.start);
   if (allocation_at((const void *)backup->region.start).id != backup->allocation) return;
-  if ((held ? held->id : 0) != backup->storage.id) return;
+  if ((tensor ? tensor->id : 0) != backup->storage.id) return;
   copy_differences((char *)backup->region.start, backup->contents, backup->region.size);
-  if (!held) return;
-  discard(held->written);
-  held->written = backup->storage.written;
-  held->full = backup->storage.full;
-  held->is_written = backup->storage.is_written;
+  if (!tensor) return;
+  discard(tensor->written);
+  tensor->written = backup->storage.written;
+  tensor->full = backup->storage.full;
+  tensor->is_written = backup->storage.is_written;
   backup->storage.written = NULL;
 }
 
@@ -108,12 +109,12 @@ void kernelgate_end_trial(void) {
 }
 
 /* A Grid's `find`. The emulator's own threads call it, so `current` is of no use here. */
-static Region reach_and_save(void *context, uint64_t address, bool writes) {
-  const Reach *reach = context;
+static Region find_region_and_save(void *context, uint64_t address, bool writes) {
+  const LaunchContext *launch_context = context;
   LOCKED;
-  Region region = reach_for(context, address, writes);
+  Region region = find_region(context, address, writes);
   Trial *trial = running_trials;
-  while (trial->running != reach->launch) trial = trial->next_running;
+  while (trial->running != launch_context->launch) trial = trial->next_running;
   if (writes) save(trial, address, region);
   return region;
 }
@@ -124,31 +125,31 @@ static void note_start(Trial *trial, const Launch *launch) {
   memcpy(trial->grid, launch->grid.grid, sizeof trial->grid);
   trial->slot = stream->slot;
   trial->time = stream->known.nodes[stream->slot];
-  trial->is_watched = launch->grid.program && launch->grid.program->is_watched;
+  trial->is_sanitized = launch->grid.program && launch->grid.program->is_sanitized;
   trial->running = launch;
   trial->next_running = running_trials;
   running_trials = trial;
 }
 
-static void note_end(Trial *trial, Fate fate) {
+static void note_end(Trial *trial, LaunchStatus status) {
   LOCKED;
   Trial **link = &running_trials;
   while (*link != trial) link = &(*link)->next_running;
   *link = trial->next_running;
-  trial->is_incomplete |= fate != FATE_RAN || has_kernel_died();
+  trial->is_incomplete |= status != LAUNCH_RAN || has_kernel_died();
 }
 
-Fate run_or_try_launch(Launch *launch, Graph *capture) {
+LaunchStatus run_or_try_launch(Launch *launch, Graph *capture) {
   if (!current || capture) return run_launch(launch, capture, false);
-  Cover cover = launch->cover;
+  CpuFallback fallback = launch->fallback;
   /* A launch that is undone leaves no unknown values if it is not run, as under a cover. */
-  if (cover == COVER_NONE) launch->cover = COVER_READY;
-  launch->grid.find = reach_and_save;
+  if (fallback == FALLBACK_NONE) launch->fallback = FALLBACK_READY;
+  launch->grid.find = find_region_and_save;
   note_start(current, launch);
-  Fate fate = run_launch(launch, NULL, false);
-  note_end(current, fate);
-  launch->cover = cover;
-  return fate;
+  LaunchStatus status = run_launch(launch, NULL, false);
+  note_end(current, status);
+  launch->fallback = fallback;
+  return status;
 }
 
 bool kernelgate_trial_ran(uint32_t grid[3]) {
@@ -156,8 +157,8 @@ bool kernelgate_trial_ran(uint32_t grid[3]) {
   return !current->is_incomplete;
 }
 
-static const uint8_t *stores_of(const Trial *trial, const Held *held) {
-  for (const Footprint *each = held->footprints; each; each = each->next) {
+static const uint8_t *stores_of(const Trial *trial, const TensorStorage *tensor) {
+  for (const Footprint *each = tensor->footprints; each; each = each->next) {
     if (each->by.writes && (size_t)each->by.stream == trial->slot && each->time == trial->time)
       return each->bits;
   }
@@ -169,12 +170,12 @@ static bool has_bit(const uint8_t *bits, uint64_t at) { return bits[at / 8] >> a
 void kernelgate_trial_writes(uint64_t start, size_t count, size_t width, uint8_t *flags) {
   LOCKED;
   const Backup *backup = backup_at(current, start);
-  const Held *held = storage_holding(start);
-  const uint8_t *stores = held ? stores_of(current, held) : NULL;
-  const uint8_t *written = held && current->is_watched ? held->written : NULL;
-  uint64_t lead = held ? held->block.start - bitmap_start(held) : 0;
+  const TensorStorage *tensor = storage_holding(start);
+  const uint8_t *stores = tensor ? stores_of(current, tensor) : NULL;
+  const uint8_t *written = tensor && current->is_sanitized ? tensor->written : NULL;
+  uint64_t lead = tensor ? tensor->block.start - bitmap_start(tensor) : 0;
   const char *now = (const char *)backup->region.start;
-  size_t size = held ? held->exact.size : backup->region.size;
+  size_t size = tensor ? tensor->exact.size : backup->region.size;
   size_t offset = start - backup->region.start;
   for (size_t at = 0; at < count && offset + width <= size; at++, offset += width) {
     if (written && !has_bit(written, lead + offset)) continue;

@@ -46,14 +46,14 @@ char *address_of(Variable *variable) {
   if (!variable->address) return variable->is_initialised = false, NULL;
   fill_in(variable, reply);
   /* With no PTX, its initial value is not known either. */
-  if (variable->is_unknown || reply.error)
+  if (variable->is_uncomputed || reply.error)
     kernelgate_mark(region_at(variable->address, variable->size), true);
   return variable->address;
 }
 
-void lose_variables(Module *module) {
+void poison_variables(Module *module) {
   for (Variable *each = module->variables; each; each = each->next) {
-    each->is_unknown = each->is_output;
-    if (each->is_output && each->address) lose_values(region_at(each->address, each->size));
+    each->is_uncomputed = each->is_output;
+    if (each->is_output && each->address) poison(region_at(each->address, each->size));
   }
 }

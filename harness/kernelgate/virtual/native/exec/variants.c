@@ -1,4 +1,4 @@
-/* Opens the library that the judge has compiled a kernel into. */
+/* Opens the library that the device server has compiled a kernel into. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 #include "running.h"
 #include "support.h"
 
-static void read_parameters(Code *code, const char *text) {
+static void read_parameters(KernelVariant *code, const char *text) {
   Parameter each;
   int may_write, length;
   while (sscanf(text, "%u %u %d%n", &each.offset, &each.size, &may_write, &length) == 3) {
@@ -22,7 +22,7 @@ static void read_parameters(Code *code, const char *text) {
   }
 }
 
-/* The judge reads the same file, so nothing is lost when this process is killed. */
+/* The device server reads the same file, so nothing is lost when this process is killed. */
 static uint8_t *map_flags(const char *path, size_t count) {
   int file = open(path, O_RDWR | O_CLOEXEC);
   if (file < 0) return NULL;
@@ -31,7 +31,7 @@ static uint8_t *map_flags(const char *path, size_t count) {
   return flags == MAP_FAILED ? NULL : flags;
 }
 
-static bool open_library(Code *code, CodeReply reply) {
+static bool open_library(KernelVariant *code, VariantReply reply) {
   void *library = dlopen(reply.library, RTLD_NOW | RTLD_LOCAL);
   const Program *program = library ? dlsym(library, "kernelgate_program") : NULL;
   uint8_t *covered = program ? map_flags(reply.coverage, program->covered) : NULL;
@@ -46,36 +46,36 @@ static bool open_library(Code *code, CodeReply reply) {
       .sms = device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
       .variables = variables,
       .covered = covered,
-      .find = reach_for,
+      .find = find_region,
       .output = stdout,
       .budget = reply.budget,
-      .watcher = reply.is_checked ? &WATCHER : NULL,
+      .hooks = reply.is_checked ? &SANITIZER_HOOKS : NULL,
       .is_seeded = reply.seed >= 0,
       .seed = reply.seed >= 0 ? reply.seed : 0,
   };
   return true;
 }
 
-static Code *known_code(const Kernel *kernel, long id) {
+static KernelVariant *known_variant(const Kernel *kernel, long id) {
   LOCKED;
-  Code *code = kernel->codes;
+  KernelVariant *code = kernel->codes;
   while (code && code->id != id) code = code->next;
   return code;
 }
 
-Code *code_of(Kernel *kernel, long id) {
-  Code *known = known_code(kernel, id);
+KernelVariant *variant_of(Kernel *kernel, long id) {
+  KernelVariant *known = known_variant(kernel, id);
   if (known) return known;
-  CodeReply reply = ask_get_code((GetCode){.id = id});
-  Code code = {
+  VariantReply reply = ask_get_variant((GetVariant){.id = id});
+  KernelVariant code = {
       .id = id,
       .module = kernel->module,
-      .fate = reply.error ? FATE_NOT_LOADED : reply.fate,
+      .status = reply.error ? LAUNCH_NOT_LOADED : reply.status,
       .seconds = reply.seconds,
       .knows_parameters = reply.knows_parameters,
   };
   read_parameters(&code, reply.parameters);
-  if (*reply.library && !open_library(&code, reply)) code.fate = FATE_NOT_LOADED;
+  if (*reply.library && !open_library(&code, reply)) code.status = LAUNCH_NOT_LOADED;
   LOCKED;
   code.next = kernel->codes;
   return kernel->codes = duplicate(&code, sizeof code);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_FRAMES = 64 };
+enum { MAX_FRAMES = 64 };
 
 char *library_at(const void *address) {
   Dl_info info;
@@ -25,8 +25,8 @@ static bool holds_any(const char *path, const char *const *parts) {
 }
 
 char *calling_library(const char *const *skipped, const char **entry) {
-  void *frames[MOST_FRAMES];
-  int count = backtrace(frames, MOST_FRAMES);
+  void *frames[MAX_FRAMES];
+  int count = backtrace(frames, MAX_FRAMES);
   Dl_info own, info;
   dladdr(calling_library, &own);
 

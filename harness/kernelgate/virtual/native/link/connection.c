@@ -1,4 +1,4 @@
-/* The socket to the judge. */
+/* The socket to the device server. */
 #include "connection.h"
 
 #include <errno.h>
@@ -22,7 +22,7 @@ static void drop_parents_connection(void) {
   judge = NOT_CONNECTED;
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
+__attribute__((constructor)) static void register_fork_handlers(void) {
   pthread_atfork(NULL, NULL, drop_parents_connection);
 }
 
@@ -55,18 +55,19 @@ static char *receive_line(void) {
   return line;
 }
 
-static void connect_to_judge(void) {
+static void connect_to_server(void) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
-  const char *path = getenv(JUDGE_VARIABLE);
+  const char *path = getenv(SOCKET_VARIABLE);
   strncpy(address.sun_path, path ? path : "", sizeof address.sun_path - 1);
   judge = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (connect(judge, (struct sockaddr *)&address, sizeof address)) give_up();
-  /* The judge greets, so that no message can wait in a connection that it never accepted. */
+  /* The device server greets, so that no message can wait in a connection that it never accepted.
+   */
   free(receive_line());
 }
 
 static void send_line(char mark, const char *line) {
-  if (judge == NOT_CONNECTED) connect_to_judge();
+  if (judge == NOT_CONNECTED) connect_to_server();
   AUTO_FREE char *marked = format_text("%c%s\n", mark, line);
   send_all(marked, strlen(marked));
 }

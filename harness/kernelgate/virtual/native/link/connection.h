@@ -1,10 +1,10 @@
-/* The socket to the judge, which holds the rules. Each process has its own connection. */
+/* The socket to the device server, which holds the rules. Each process has its own connection. */
 #pragma once
 
 #include <stddef.h>
 
 /* The variable that holds the socket's path. */
-#define JUDGE_VARIABLE "KERNELGATE_JUDGE"
+#define SOCKET_VARIABLE "KERNELGATE_SOCKET"
 
 /* These send one encoded message. A reply is the caller's to free. */
 void kernelgate_tell(const char *line);

@@ -30,11 +30,11 @@ const char *name_tensor(uint64_t start, SiteBuffer *buffer) {
 
 int notify_python(HookEvent event, long argument) {
   /* Python follows what its host code has read test by test. Any other program is one whole. */
-  static bool has_read_unknown;
+  static bool has_read_uncomputed;
   if (hook) return hook(event, argument, NULL, 0);
-  if (event == HOOK_READ && argument && !has_read_unknown) {
-    has_read_unknown = true;
-    tell_read_unknown((ReadUnknown){.test = running_test()}, WAIT);
+  if (event == HOOK_READ && argument && !has_read_uncomputed) {
+    has_read_uncomputed = true;
+    tell_read_uncomputed((ReadUncomputed){.test = running_test()}, WAIT);
   }
-  return event == HOOK_HAS_READ_UNKNOWN && has_read_unknown;
+  return event == HOOK_HAS_READ_UNCOMPUTED && has_read_uncomputed;
 }

@@ -7,13 +7,13 @@
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 int take_lock(void) { return pthread_mutex_lock(&lock); }
-void release_lock(UNUSED int *held) { pthread_mutex_unlock(&lock); }
+void release_lock(UNUSED int *tensor) { pthread_mutex_unlock(&lock); }
 
 static void before_fork(void) { pthread_mutex_lock(&lock); }
 static void in_parent(void) { pthread_mutex_unlock(&lock); }
 /* The child's thread has another id, and so cannot unlock it. */
 static void in_child(void) { lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; }
 
-__attribute__((constructor)) static void watch_forks(void) {
+__attribute__((constructor)) static void register_fork_handlers(void) {
   pthread_atfork(before_fork, in_parent, in_child);
 }

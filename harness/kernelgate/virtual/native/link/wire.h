@@ -12,7 +12,7 @@ typedef struct {
   const void *fields;
 } Message;
 
-/* A sender waits where the judge must know of an event before anything that it causes. */
+/* A sender waits where the device server must know of an event before anything that it causes. */
 typedef enum { GO_ON, WAIT } Delivery;
 
 /* link/wire.c */

@@ -25,7 +25,7 @@ enum { QUARANTINED = 64 };
 
 static Entry *entries;
 static Region freed[QUARANTINED];
-static size_t used[MOST_DEVICES];
+static size_t used[MAX_DEVICES];
 
 static int exhausted(size_t needed) {
   tell_exhausted((Exhausted){.needed = needed, .test = running_test()}, WAIT);
@@ -69,7 +69,7 @@ static void remember(Allocation allocation) {
   Entry entry = {.next = entries, .allocation = allocation};
   entries = duplicate(&entry, sizeof entry);
   Region region = region_at(allocation.start, allocation.size);
-  forget_values(region);
+  unpoison(region);
   /* The host, or another process, writes to the other kinds with no call that could be seen. */
   if (!allocation.is_reserved) add_storage(region, !allocation.counted || kernelgate_captures);
 }
@@ -122,7 +122,7 @@ void set_device_of(void *start, int device) {
   }
 }
 
-char *misfit(const char *verb, const void *start, size_t size, bool on_device) {
+char *describe_bad_range(const char *verb, const void *start, size_t size, bool on_device) {
   Allocation allocation = allocation_at(start);
   if (allocation.type == cudaMemoryTypeUnregistered) {
     bool fits = start && (!on_device || device_reads_any_memory());
@@ -192,10 +192,10 @@ int release_allocation(void *start) {
   for (Entry **link = &entries; *link; link = &(*link)->next) {
     Entry *entry = *link;
     if (entry->allocation.start != start) continue;
-    unmap_blocks(region_at(start, entry->allocation.size));
+    unmap_physical(region_at(start, entry->allocation.size));
     if (entry->allocation.ours) quarantine(region_at(start, entry->allocation.size));
     remove_storages(region_at(start, entry->allocation.size));
-    forget_values(region_at(start, entry->allocation.size));
+    unpoison(region_at(start, entry->allocation.size));
     give_back_memory(entry->allocation.device, entry->allocation.counted);
     *link = entry->next;
     free(entry);

@@ -49,7 +49,7 @@ Region freed_at(uint64_t address);
 bool device_reads_any_memory(void);
 
 /* What is wrong with these bytes, for the caller to free, or NULL. */
-char *misfit(const char *verb, const void *start, size_t size, bool on_device);
+char *describe_bad_range(const char *verb, const void *start, size_t size, bool on_device);
 /* Whole pages go back to the system, since a server clears a cache as large as the device. */
 void clear_memory(char *start, size_t size);
 

@@ -10,14 +10,14 @@
 typedef struct Copy {
   int holders;
   bool is_reported;
-  long ruling, code;
+  long decision_id, code;
   Fault fault;
   char *op, *file, *line;
 } Copy;
 
-void drop_copy(Held *held) {
-  Copy *copy = held->copy;
-  held->copy = NULL;
+void drop_copy(TensorStorage *tensor) {
+  Copy *copy = tensor->copy;
+  tensor->copy = NULL;
   if (!copy || --copy->holders) return;
   free(copy->op);
   free(copy->file);
@@ -25,7 +25,7 @@ void drop_copy(Held *held) {
   free(copy);
 }
 
-void inherit_copy(Held *to, const Held *from) {
+void inherit_copy(TensorStorage *to, const TensorStorage *from) {
   if (!from->copy || from->copy == to->copy) return;
   drop_copy(to);
   to->copy = from->copy;
@@ -34,34 +34,34 @@ void inherit_copy(Held *to, const Held *from) {
 
 static char *own_text(const char *text) { return format_text("%s", text ? text : ""); }
 
-void note_copy(Held *held, const Launch *launch, const Fault *fault) {
+void note_copy(TensorStorage *tensor, const Launch *launch, const Fault *fault) {
   Copy copy = {
       .holders = 1,
-      .ruling = launch->ruling,
+      .decision_id = launch->decision_id,
       .code = launch->code->id,
       .fault = *fault,
       .op = own_text(launch->site.op),
       .file = own_text(launch->site.file),
       .line = own_text(launch->site.line),
   };
-  drop_copy(held);
-  held->copy = duplicate(&copy, sizeof copy);
+  drop_copy(tensor);
+  tensor->copy = duplicate(&copy, sizeof copy);
 }
 
 /* `use` ends the sentence. Each copy is blamed once. */
 static void blame_copy(uint64_t address, const char *use) {
-  if (notify_python(HOOK_HAS_READ_UNKNOWN, 0)) return;
+  if (notify_python(HOOK_HAS_READ_UNCOMPUTED, 0)) return;
   LOCKED;
-  const Held *held = storage_holding(address);
-  Copy *copy = held ? held->copy : NULL;
+  const TensorStorage *tensor = storage_holding(address);
+  Copy *copy = tensor ? tensor->copy : NULL;
   if (!copy || copy->is_reported) return;
   copy->is_reported = true;
-  AUTO_FREE char *deed = format_text(
+  AUTO_FREE char *description = format_text(
       "reads {access}, which nothing has written, and the value reaches a result{there}, %s", use);
   Faulted message = fault_message(&copy->fault);
-  message.ruling = copy->ruling;
+  message.decision_id = copy->decision_id;
   message.code = copy->code;
-  message.deed = deed;
+  message.description = description;
   message.site =
       (Site){.test = running_test(), .op = copy->op, .file = copy->file, .line = copy->line};
   tell_faulted(message, WAIT);
@@ -69,8 +69,8 @@ static void blame_copy(uint64_t address, const char *use) {
 
 static bool holds_only_copies(uint64_t address) {
   LOCKED;
-  Held *held = storage_holding(address);
-  return held && held->copy && !held->copy->is_reported && holds_nothing(held);
+  TensorStorage *tensor = storage_holding(address);
+  return tensor && tensor->copy && !tensor->copy->is_reported && holds_nothing(tensor);
 }
 
 /* The host's use of the bytes cannot be seen. If none is written, no use of them can be right. */

@@ -6,7 +6,7 @@
 #include "support.h"
 
 /* Of reads, and of writes, for each storage. */
-enum { MOST_KEPT = 3 };
+enum { MAX_KEPT = 3 };
 
 static const char *keep_text(char **end, const char *text) {
   char *start = *end;
@@ -14,7 +14,7 @@ static const char *keep_text(char **end, const char *text) {
   return start;
 }
 
-static Footprint *footprint_by(Toucher by) {
+static Footprint *footprint_by(Accessor by) {
   const char *texts[] = {by.call, by.site.op, by.site.file, by.site.line};
   size_t size = sizeof(Footprint);
   for (size_t at = 0; at < sizeof texts / sizeof *texts; at++)
@@ -29,7 +29,7 @@ static Footprint *footprint_by(Toucher by) {
   return made;
 }
 
-Footprint *new_footprint(const Stream *stream, Toucher by) {
+Footprint *new_footprint(const Stream *stream, Accessor by) {
   LOCKED;
   Footprint *made = footprint_by(by);
   made->by.stream = stream->slot;
@@ -44,8 +44,8 @@ static void drop(Footprint **link) {
   free(footprint);
 }
 
-void drop_footprints(Held *held) {
-  while (held->footprints) drop(&held->footprints);
+void drop_footprints(TensorStorage *tensor) {
+  while (tensor->footprints) drop(&tensor->footprints);
 }
 
 static uint8_t byte_of(const Footprint *footprint, uint64_t at) {
@@ -53,14 +53,16 @@ static uint8_t byte_of(const Footprint *footprint, uint64_t at) {
 }
 
 /* The offset of a byte that both have, or -1. */
-static int64_t first_in_both(const Held *held, const Footprint *one, const Footprint *other) {
+static int64_t first_in_both(const TensorStorage *tensor, const Footprint *one,
+                             const Footprint *other) {
   Region a = one->range, b = other->range;
-  uint64_t start = bitmap_start(held), from = (a.start > b.start ? a.start : b.start) - start;
+  uint64_t start = bitmap_start(tensor), from = (a.start > b.start ? a.start : b.start) - start;
   uint64_t end = a.start + a.size < b.start + b.size ? a.start + a.size : b.start + b.size;
-  if (end > held->exact.start + held->exact.size) end = held->exact.start + held->exact.size;
+  if (end > tensor->exact.start + tensor->exact.size)
+    end = tensor->exact.start + tensor->exact.size;
   for (uint64_t at = from; start + at < end; at++) {
     uint8_t both = byte_of(one, at / 8) & byte_of(other, at / 8);
-    if (both >> at % 8 & 1) return start + at - held->exact.start;
+    if (both >> at % 8 & 1) return start + at - tensor->exact.start;
     if (!both) at |= 7;
   }
   return -1;
@@ -74,56 +76,56 @@ static bool could_race(const Footprint *old, const Footprint *new) {
 /* Returns a copy of the one that it races with, if any. */
 static Footprint *compare_and_keep(uint64_t address, long storage, Footprint *new, Raced *race) {
   LOCKED;
-  Held *held = storage_holding(address);
-  if (!held || held->id != storage) return drop(&new), NULL;
-  Footprint *rival = NULL;
+  TensorStorage *tensor = storage_holding(address);
+  if (!tensor || tensor->id != storage) return drop(&new), NULL;
+  Footprint *conflict = NULL;
   int alike = 1;
-  for (Footprint **link = &held->footprints, *old; (old = *link);) {
-    if (!rival && could_race(old, new) && (race->offset = first_in_both(held, old, new)) >= 0)
-      rival = footprint_by(old->by);
+  for (Footprint **link = &tensor->footprints, *old; (old = *link);) {
+    if (!conflict && could_race(old, new) && (race->offset = first_in_both(tensor, old, new)) >= 0)
+      conflict = footprint_by(old->by);
     if (host_has_seen(old->by.stream, old->time) ||
-        (old->by.writes == new->by.writes && ++alike > MOST_KEPT)) {
+        (old->by.writes == new->by.writes && ++alike > MAX_KEPT)) {
       drop(link);
     } else {
       link = &old->next;
     }
   }
-  new->next = held->footprints;
-  held->footprints = new;
-  return rival;
+  new->next = tensor->footprints;
+  tensor->footprints = new;
+  return conflict;
 }
 
 void add_footprint(uint64_t address, long storage, Footprint *footprint) {
   Raced race;
   Footprint *own = footprint_by(footprint->by);
-  Footprint *rival = compare_and_keep(address, storage, footprint, &race);
-  if (rival) {
+  Footprint *conflict = compare_and_keep(address, storage, footprint, &race);
+  if (conflict) {
     SiteBuffer where, name;
-    race.first = rival->by;
+    race.first = conflict->by;
     race.second = own->by;
     race.second.site = locate(HOOK_LOCATE, 0, &where);
     race.tensor = name_tensor(address, &name);
     tell_raced(race, WAIT);
   }
-  free(rival);
+  free(conflict);
   free(own);
 }
 
-static bool find_storage(uint64_t address, Held *copy) {
+static bool find_storage(uint64_t address, TensorStorage *copy) {
   LOCKED;
-  const Held *held = storage_holding(address);
-  if (held) *copy = *held;
-  return held;
+  const TensorStorage *tensor = storage_holding(address);
+  if (tensor) *copy = *tensor;
+  return tensor;
 }
 
 void note_touch(Region region, int how, const char *name) {
-  Held held;
+  TensorStorage tensor;
   if (how & TOUCH_WRITES && !(how & TOUCH_COPIES)) note_written(region);
-  if (how & TOUCH_SPARSE || !working_stream() || !find_storage(region.start, &held)) return;
-  Toucher by = {.call = name, .writes = how & TOUCH_WRITES};
+  if (how & TOUCH_SPARSE || !working_stream() || !find_storage(region.start, &tensor)) return;
+  Accessor by = {.call = name, .writes = how & TOUCH_WRITES};
   Footprint *footprint = new_footprint(working_stream(), by);
   footprint->range = region;
-  add_footprint(held.exact.start, held.id, footprint);
+  add_footprint(tensor.exact.start, tensor.id, footprint);
 }
 
 void kernelgate_touch(uint64_t start, uint64_t size, int how, const char *name, void *stream) {

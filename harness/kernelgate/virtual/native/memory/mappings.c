@@ -23,33 +23,34 @@ const Mapping *mapping_in(Region region) {
   return each;
 }
 
-void share_block(Block *block) {
+void share_physical(PhysicalAllocation *physical) {
   LOCKED;
   for (const Mapping *each = mappings; each; each = each->next) {
-    if (each->block != block) continue;
-    if (kernelgate_is_unknown(each->region)) block->header->is_unknown = true;
+    if (each->physical != physical) continue;
+    if (kernelgate_is_uncomputed(each->region)) physical->header->is_uncomputed = true;
     note_written(each->region);
   }
-  block->header->is_shared = has_shared = true;
-  kernelgate_any_unknown = true;
+  physical->header->is_shared = has_shared = true;
+  kernelgate_any_uncomputed = true;
 }
 
-bool map_block(Block *block, Region region) {
+bool map_physical(PhysicalAllocation *physical, Region region) {
   LOCKED;
   if (mmap((void *)region.start, region.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-           block->file, block->offset + page_size()) == MAP_FAILED)
+           physical->file, physical->offset + page_size()) == MAP_FAILED)
     return false;
-  bool is_shared = block->header->is_shared;
-  for (const Mapping *each = mappings; each; each = each->next) is_shared |= each->block == block;
-  Mapping mapping = {.next = mappings, .region = region, .block = block};
+  bool is_shared = physical->header->is_shared;
+  for (const Mapping *each = mappings; each; each = each->next)
+    is_shared |= each->physical == physical;
+  Mapping mapping = {.next = mappings, .region = region, .physical = physical};
   mappings = duplicate(&mapping, sizeof mapping);
-  block->users++;
-  if (block->header->is_unknown) kernelgate_mark(region, true);
-  if (is_shared) share_block(block);
+  physical->users++;
+  if (physical->header->is_uncomputed) kernelgate_mark(region, true);
+  if (is_shared) share_physical(physical);
   return true;
 }
 
-void unmap_blocks(Region region) {
+void unmap_physical(Region region) {
   LOCKED;
   for (Mapping **link = &mappings; *link;) {
     Mapping *each = *link;
@@ -57,11 +58,11 @@ void unmap_blocks(Region region) {
       link = &each->next;
       continue;
     }
-    if (kernelgate_is_unknown(each->region)) each->block->header->is_unknown = true;
-    forget_values(each->region);
+    if (kernelgate_is_uncomputed(each->region)) each->physical->header->is_uncomputed = true;
+    unpoison(each->region);
     mmap((void *)each->region.start, each->region.size, PROT_READ | PROT_WRITE,
          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
-    release_block(each->block);
+    release_physical(each->physical);
     *link = each->next;
     free(each);
   }
@@ -69,18 +70,18 @@ void unmap_blocks(Region region) {
 
 bool any_is_shared(void) { return has_shared; }
 
-bool shared_is_unknown(Region region) {
+bool shared_is_uncomputed(Region region) {
   for (const Mapping *each = has_shared ? mappings : NULL; each; each = each->next) {
-    const BlockHeader *header = each->block->header;
-    if (meet(each->region, region) && header->is_shared && header->is_unknown) return true;
+    const PhysicalHeader *header = each->physical->header;
+    if (meet(each->region, region) && header->is_shared && header->is_uncomputed) return true;
   }
   return false;
 }
 
-void lose_shared_values(Region region) {
+void poison_shared(Region region) {
   for (const Mapping *each = has_shared ? mappings : NULL; each; each = each->next) {
-    BlockHeader *header = each->block->header;
-    if (meet(each->region, region) && header->is_shared) header->is_unknown = true;
+    PhysicalHeader *header = each->physical->header;
+    if (meet(each->region, region) && header->is_shared) header->is_uncomputed = true;
   }
 }
 

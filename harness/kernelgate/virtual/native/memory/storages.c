@@ -10,7 +10,7 @@
 
 /* In the same order. */
 static Regions blocks;
-static Held **storages;
+static TensorStorage **storages;
 static size_t room;
 
 static int running;
@@ -35,26 +35,26 @@ void count_running(int change) {
 
 long running_period(void) { return running ? period : 0; }
 
-Held *storage_after(uint64_t address) {
+TensorStorage *storage_after(uint64_t address) {
   size_t at = first_after(&blocks, address);
   return at < blocks.count ? storages[at] : NULL;
 }
 
-Held *storage_holding(uint64_t address) {
-  Held *held = storage_after(address);
-  return held && held->block.start <= address ? held : NULL;
+TensorStorage *storage_holding(uint64_t address) {
+  TensorStorage *tensor = storage_after(address);
+  return tensor && tensor->block.start <= address ? tensor : NULL;
 }
 
 void remove_storages(Region region) {
   while (overlaps(&blocks, region)) {
     size_t at = first_after(&blocks, region.start);
-    Held *held = storages[at];
-    cut_out(&blocks, held->block);
+    TensorStorage *tensor = storages[at];
+    cut_out(&blocks, tensor->block);
     memmove(storages + at, storages + at + 1, (blocks.count - at) * sizeof *storages);
-    drop_footprints(held);
-    drop_copy(held);
-    discard(held->written);
-    free(held);
+    drop_footprints(tensor);
+    drop_copy(tensor);
+    discard(tensor->written);
+    free(tensor);
   }
 }
 
@@ -65,12 +65,12 @@ void add_storage(Region block, bool is_written) {
   size_t at = first_after(&blocks, block.start);
   if (blocks.count == room) storages = realloc(storages, (room = 2 * room + 1) * sizeof *storages);
   memmove(storages + at + 1, storages + at, (blocks.count - at) * sizeof *storages);
-  Held held = {.id = ++last_id,
-               .block = block,
-               .exact = block,
-               .is_written = is_written,
-               .is_followed = !is_written};
-  storages[at] = duplicate(&held, sizeof held);
+  TensorStorage tensor = {.id = ++last_id,
+                          .block = block,
+                          .exact = block,
+                          .is_written = is_written,
+                          .is_followed = !is_written};
+  storages[at] = duplicate(&tensor, sizeof tensor);
   add_region(&blocks, block);
 }
 

@@ -15,7 +15,7 @@ typedef struct Footprint {
   size_t time;
   /* It may wait for flags in memory, and so needs no event. */
   bool polls;
-  Toucher by;
+  Accessor by;
   char texts[];
 } Footprint;
 
@@ -35,54 +35,54 @@ typedef struct {
   struct Copy *copy;
   /* The newest first. */
   Footprint *footprints;
-} Held;
+} TensorStorage;
 
-/* memory/storages.c. The caller holds the lock, for as long as it uses a Held. */
+/* memory/storages.c. The caller holds the lock, for as long as it uses a TensorStorage. */
 
 void add_storage(Region block, bool is_written);
 void remove_storages(Region region);
 /* The first that ends after this address, or NULL. */
-Held *storage_after(uint64_t address);
-Held *storage_holding(uint64_t address);
+TensorStorage *storage_after(uint64_t address);
+TensorStorage *storage_holding(uint64_t address);
 /* A running kernel may still use a bitmap, so it is freed only when none runs. */
 void discard(void *memory);
 void count_running(int change);
 /* Zero while no kernel runs. Otherwise the same number, until none runs again. */
 long running_period(void);
 
-/* memory/written.c. The caller holds the lock, for as long as it uses a Held. */
+/* memory/written.c. The caller holds the lock, for as long as it uses a TensorStorage. */
 
 /* The address that the first bit of a storage's bitmap stands for, and the bitmap's bytes. */
-uint64_t bitmap_start(const Held *held);
-size_t bitmap_size(const Held *held);
+uint64_t bitmap_start(const TensorStorage *tensor);
+size_t bitmap_size(const TensorStorage *tensor);
 /* NULL if the whole storage is written. */
-uint8_t *written_bits(Held *held);
+uint8_t *written_bits(TensorStorage *tensor);
 void note_written(Region region);
 /* For memory that may be written unseen from now on. */
 void stop_following(Region region);
 /* Whether a copy of unwritten bytes to this storage can keep them unwritten. */
-bool can_unwrite(const Held *held);
+bool can_unwrite(const TensorStorage *tensor);
 /* A bitmap in which the caller may clear bits, or NULL if there is no memory for one. */
-uint8_t *bits_to_clear(Held *held);
-bool holds_nothing(Held *held);
+uint8_t *bits_to_clear(TensorStorage *tensor);
+bool holds_nothing(TensorStorage *tensor);
 /* As memmove does for the bytes. */
 void copy_written(uint64_t to, uint64_t from, uint64_t size);
 
 /* memory/copied.c */
 
 /* These two need the lock. */
-void inherit_copy(Held *to, const Held *from);
-void drop_copy(Held *held);
+void inherit_copy(TensorStorage *to, const TensorStorage *from);
+void drop_copy(TensorStorage *tensor);
 /* For a copy from this address to the host. It must not be called under the lock. */
 void check_copy_to_host(uint64_t address);
 
 /* memory/footprints.c. None of it may be called under the lock, but for `new` and `drop`. */
 
 /* Of the work that this stream is doing. */
-Footprint *new_footprint(const Stream *stream, Toucher by);
+Footprint *new_footprint(const Stream *stream, Accessor by);
 /* Reports any race with those that the storage has, and adds it to them. */
 void add_footprint(uint64_t address, long storage, Footprint *footprint);
-void drop_footprints(Held *held);
+void drop_footprints(TensorStorage *tensor);
 
 /* A sparse touch leaves gaps, which count as written, and cannot race. A write that copies has
  * called `copy_written` for its bytes. */

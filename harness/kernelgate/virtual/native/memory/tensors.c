@@ -61,9 +61,9 @@ static void *symbol_in(const char *file, const char *name) {
 static void add_tensor(Region region) {
   const Mapping *mapping = mapping_in(region);
   bool is_private = allocation_at((const void *)region.start).type == cudaMemoryTypeDevice &&
-                    !(mapping && mapping->block->header->is_shared);
+                    !(mapping && mapping->physical->header->is_shared);
   add_storage(region, kernelgate_captures || !is_private);
-  forget_values(region);
+  unpoison(region);
 }
 
 static DataPointer allocate_exactly(void *allocator, size_t size) {
@@ -71,14 +71,14 @@ static DataPointer allocate_exactly(void *allocator, size_t size) {
   DataPointer made = torchs_allocate(allocator, size);
   if (!made.start) return made;
   LOCKED;
-  Held *held = storage_holding((uintptr_t)made.start);
-  if (held && made.start == last_block && size <= held->block.size) held->exact.size = size;
-  if (!held || held->exact.start != (uintptr_t)made.start || held->exact.size != size)
+  TensorStorage *tensor = storage_holding((uintptr_t)made.start);
+  if (tensor && made.start == last_block && size <= tensor->block.size) tensor->exact.size = size;
+  if (!tensor || tensor->exact.start != (uintptr_t)made.start || tensor->exact.size != size)
     failure = "it does not report its blocks";
   return made;
 }
 
-void kernelgate_watch_allocator(void) {
+void kernelgate_hook_allocator(void) {
   if (torchs_allocate) return;
   Allocate ***const *allocator = symbol_in("libc10_cuda.so", ALLOCATOR);
   if (!allocator || !*allocator) {
@@ -107,7 +107,7 @@ void report_storage(void *start, int64_t change, size_t allocated, size_t reserv
   Region region = region_at(start, change < 0 ? -change : change);
   if (change < 0) {
     remove_storages(region);
-    forget_values(region);
+    unpoison(region);
   } else {
     make_pool(start);
     add_tensor(region);
@@ -131,10 +131,10 @@ DataPointer allocate_pluggably(void *allocator, size_t size) {
 
 static void remove_tensor(void *start) {
   LOCKED;
-  const Held *held = storage_holding((uintptr_t)start);
-  if (!held || held->block.start != (uintptr_t)start) return;
-  forget_values(held->block);
-  remove_storages(held->block);
+  const TensorStorage *tensor = storage_holding((uintptr_t)start);
+  if (!tensor || tensor->block.start != (uintptr_t)start) return;
+  unpoison(tensor->block);
+  remove_storages(tensor->block);
 }
 
 void delete_pluggably(void *allocator, void *start) {

@@ -13,17 +13,17 @@ static inline Region region_at(const void *start, size_t size) {
  * up to the next storages. Empty outside the allocations. */
 Region storage_at(uint64_t address);
 
-/* memory/unknown.c. Python calls these too. */
+/* memory/uncomputed.c. Python calls these too. */
 
 /* Whether any memory is unknown. */
-extern int kernelgate_any_unknown;
+extern int kernelgate_any_uncomputed;
 
-bool kernelgate_is_unknown(Region region);
-void kernelgate_mark(Region region, bool unknown);
+bool kernelgate_is_uncomputed(Region region);
+void kernelgate_mark(Region region, bool uncomputed);
 /* For memory that is handed out anew, or given back. */
-void forget_values(Region region);
+void unpoison(Region region);
 
 /* For what a kernel that did not run to its end may have written. */
-void lose_values(Region region);
+void poison(Region region);
 /* The same for all that these bytes point to, also by way of a small table of pointers. */
-void lose_values_behind(const void *bytes, size_t size);
+void poison_behind(const void *bytes, size_t size);

@@ -13,11 +13,11 @@ typedef struct {
   /* It is, or may be, mapped more than once. */
   _Atomic bool is_shared;
   /* Some of it has held values that no kernel computed. */
-  _Atomic bool is_unknown;
-} BlockHeader;
+  _Atomic bool is_uncomputed;
+} PhysicalHeader;
 
 typedef struct {
-  BlockHeader *header;
+  PhysicalHeader *header;
   /* The header's place. */
   int file;
   off_t offset;
@@ -28,37 +28,37 @@ typedef struct {
   int device;
   /* Another process may go on using it when this one has let go. */
   bool outlives;
-} Block;
+} PhysicalAllocation;
 
 /* memory/vmm.c. Both give NULL where they fail. */
 
-Block *new_block(size_t size);
+PhysicalAllocation *new_physical(size_t size);
 /* It takes over `file`. */
-Block *open_block(int file, off_t offset);
+PhysicalAllocation *open_physical(int file, off_t offset);
 /* A new descriptor of that process's file, or -1. */
 int reopen_file(pid_t pid, int file);
-void release_block(Block *block);
+void release_physical(PhysicalAllocation *physical);
 
 /* memory/mappings.c */
 
 typedef struct Mapping {
   struct Mapping *next;
   Region region;
-  Block *block;
+  PhysicalAllocation *physical;
 } Mapping;
 
 /* Over memory that is ours already. */
-bool map_block(Block *block, Region region);
+bool map_physical(PhysicalAllocation *physical, Region region);
 /* Each mapping that starts in `region`. What is there afterwards reads as zeros. */
-void unmap_blocks(Region region);
+void unmap_physical(Region region);
 /* The first that overlaps `region`, or NULL. Call it under the lock. */
 const Mapping *mapping_in(Region region);
-void share_block(Block *block);
+void share_physical(PhysicalAllocation *physical);
 
 /* Whether any mapping is shared, and so may be written where this process does not see it. */
 bool any_is_shared(void);
-bool shared_is_unknown(Region region);
-void lose_shared_values(Region region);
+bool shared_is_uncomputed(Region region);
+void poison_shared(Region region);
 
 /* A reserved range cannot be reached until it is mapped, and access to it is granted. */
 void set_reachable(Region region, bool reachable);

@@ -12,10 +12,12 @@ enum { SPARE_BYTES = 16, BITMAP_ALIGNMENT = 32 };
 
 static uint64_t end_of(Region region) { return region.start + region.size; }
 
-uint64_t bitmap_start(const Held *held) { return held->exact.start & -(uint64_t)BITMAP_ALIGNMENT; }
+uint64_t bitmap_start(const TensorStorage *tensor) {
+  return tensor->exact.start & -(uint64_t)BITMAP_ALIGNMENT;
+}
 
-size_t bitmap_size(const Held *held) {
-  return (end_of(held->exact) - bitmap_start(held)) / 8 + SPARE_BYTES;
+size_t bitmap_size(const TensorStorage *tensor) {
+  return (end_of(tensor->exact) - bitmap_start(tensor)) / 8 + SPARE_BYTES;
 }
 
 static void set_bits(uint8_t *bits, uint64_t from, uint64_t to) {
@@ -24,83 +26,85 @@ static void set_bits(uint8_t *bits, uint64_t from, uint64_t to) {
   memset(bits + from / 8, 0xFF, (to - from) / 8);
 }
 
-static void write_all(Held *held) {
-  discard(held->written);
-  held->written = NULL;
-  held->is_written = true;
-  drop_copy(held);
+static void write_all(TensorStorage *tensor) {
+  discard(tensor->written);
+  tensor->written = NULL;
+  tensor->is_written = true;
+  drop_copy(tensor);
 }
 
 /* The bits on either side of the storage are set. */
-static bool add_bitmap(Held *held) {
-  uint64_t start = bitmap_start(held);
-  held->written = calloc(bitmap_size(held), 1);
-  if (!held->written) {
+static bool add_bitmap(TensorStorage *tensor) {
+  uint64_t start = bitmap_start(tensor);
+  tensor->written = calloc(bitmap_size(tensor), 1);
+  if (!tensor->written) {
     report_internal_error("keep track of unwritten bytes, for lack of memory");
-    write_all(held);
+    write_all(tensor);
     return false;
   }
-  set_bits(held->written, 0, held->exact.start - start);
-  set_bits(held->written, end_of(held->exact) - start, 8 * bitmap_size(held));
+  set_bits(tensor->written, 0, tensor->exact.start - start);
+  set_bits(tensor->written, end_of(tensor->exact) - start, 8 * bitmap_size(tensor));
   return true;
 }
 
-uint8_t *written_bits(Held *held) {
-  if (held->is_written || (!held->written && !add_bitmap(held))) return NULL;
-  if (held->lent && held->lent == running_period()) return held->written;
-  held->lent = running_period();
-  size_t size = bitmap_size(held);
+uint8_t *written_bits(TensorStorage *tensor) {
+  if (tensor->is_written || (!tensor->written && !add_bitmap(tensor))) return NULL;
+  if (tensor->lent && tensor->lent == running_period()) return tensor->written;
+  tensor->lent = running_period();
+  size_t size = bitmap_size(tensor);
   const uint64_t all = UINT64_MAX;
-  while (held->full + sizeof all <= size && !memcmp(held->written + held->full, &all, sizeof all))
-    held->full += sizeof all;
-  if (held->full + sizeof all > size) write_all(held);
-  return held->written;
+  while (tensor->full + sizeof all <= size &&
+         !memcmp(tensor->written + tensor->full, &all, sizeof all))
+    tensor->full += sizeof all;
+  if (tensor->full + sizeof all > size) write_all(tensor);
+  return tensor->written;
 }
 
 /* The part of a region that lies within the storage. */
-static Region part_in(const Held *held, Region region) {
-  uint64_t from = region.start > held->exact.start ? region.start : held->exact.start;
-  uint64_t to = end_of(region) < end_of(held->exact) ? end_of(region) : end_of(held->exact);
+static Region part_in(const TensorStorage *tensor, Region region) {
+  uint64_t from = region.start > tensor->exact.start ? region.start : tensor->exact.start;
+  uint64_t to = end_of(region) < end_of(tensor->exact) ? end_of(region) : end_of(tensor->exact);
   return (Region){from, from < to ? to - from : 0};
 }
 
 void note_written(Region region) {
   LOCKED;
-  for (Held *held = storage_after(region.start);
-       region.size && held && held->block.start < end_of(region);
-       held = storage_after(end_of(held->block))) {
-    Region part = part_in(held, region);
-    if (part.size == held->exact.size) write_all(held);
-    if (part.size && written_bits(held))
-      set_bits(held->written, part.start - bitmap_start(held), end_of(part) - bitmap_start(held));
+  for (TensorStorage *tensor = storage_after(region.start);
+       region.size && tensor && tensor->block.start < end_of(region);
+       tensor = storage_after(end_of(tensor->block))) {
+    Region part = part_in(tensor, region);
+    if (part.size == tensor->exact.size) write_all(tensor);
+    if (part.size && written_bits(tensor))
+      set_bits(tensor->written, part.start - bitmap_start(tensor),
+               end_of(part) - bitmap_start(tensor));
   }
 }
 
 void stop_following(Region region) {
   LOCKED;
-  Held *held = storage_holding(region.start);
-  if (held) held->is_followed = false;
+  TensorStorage *tensor = storage_holding(region.start);
+  if (tensor) tensor->is_followed = false;
 }
 
-bool can_unwrite(const Held *held) {
-  const Mapping *mapping = mapping_in(held->block);
-  return held->is_followed && !kernelgate_captures &&
-         !(mapping && mapping->block->header->is_shared);
+bool can_unwrite(const TensorStorage *tensor) {
+  const Mapping *mapping = mapping_in(tensor->block);
+  return tensor->is_followed && !kernelgate_captures &&
+         !(mapping && mapping->physical->header->is_shared);
 }
 
-uint8_t *bits_to_clear(Held *held) {
-  if (!held->written && !add_bitmap(held)) return NULL;
-  if (held->is_written) memset(held->written, 0xFF, bitmap_size(held));
-  held->is_written = false;
-  held->full = 0;
-  held->lent = running_period();
-  return held->written;
+uint8_t *bits_to_clear(TensorStorage *tensor) {
+  if (!tensor->written && !add_bitmap(tensor)) return NULL;
+  if (tensor->is_written) memset(tensor->written, 0xFF, bitmap_size(tensor));
+  tensor->is_written = false;
+  tensor->full = 0;
+  tensor->lent = running_period();
+  return tensor->written;
 }
 
 /* Whether these bytes of the storage are all written, or with false all unwritten. */
-static bool are_all(bool written, Held *held, Region part) {
-  const uint8_t *bits = written_bits(held);
-  uint64_t at = part.start - bitmap_start(held), end = at + part.size;
+static bool are_all(bool written, TensorStorage *tensor, Region part) {
+  const uint8_t *bits = written_bits(tensor);
+  uint64_t at = part.start - bitmap_start(tensor), end = at + part.size;
   while (bits && at < end) {
     bool is_whole = at % 8 == 0 && end - at >= 8;
     uint8_t own = is_whole ? 0xFF : 1 << at % 8;
@@ -110,7 +114,7 @@ static bool are_all(bool written, Held *held, Region part) {
   return bits || written;
 }
 
-bool holds_nothing(Held *held) { return are_all(false, held, held->exact); }
+bool holds_nothing(TensorStorage *tensor) { return are_all(false, tensor, tensor->exact); }
 
 static void move_bit(uint8_t *to, uint64_t target, const uint8_t *from, uint64_t source) {
   uint8_t bit = from[source / 8] >> source % 8 & 1;
@@ -130,15 +134,15 @@ static void move_bits(uint8_t *to, uint64_t target, const uint8_t *from, uint64_
   }
 }
 
-static Held *storage_with_all(Region region) {
-  Held *held = storage_holding(region.start);
-  return held && part_in(held, region).size == region.size ? held : NULL;
+static TensorStorage *storage_with_all(Region region) {
+  TensorStorage *tensor = storage_holding(region.start);
+  return tensor && part_in(tensor, region).size == region.size ? tensor : NULL;
 }
 
 void copy_written(uint64_t to, uint64_t from, uint64_t size) {
   LOCKED;
-  Held *source = storage_with_all((Region){from, size});
-  Held *target = storage_with_all((Region){to, size});
+  TensorStorage *source = storage_with_all((Region){from, size});
+  TensorStorage *target = storage_with_all((Region){to, size});
   bool carries =
       source && target && can_unwrite(target) && !are_all(true, source, (Region){from, size});
   uint8_t *bits = carries ? bits_to_clear(target) : NULL;

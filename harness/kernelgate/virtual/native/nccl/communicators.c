@@ -29,7 +29,7 @@ int ncclGetUniqueId(ncclUniqueId *out) {
 static int start(Communicator **out, Communicator made) {
   if (made.size < 1 || made.rank < 0 || made.rank >= made.size || !is_visible(made.device))
     return nccl_failure(ncclInvalidArgument, "The rank, their number or the device is invalid");
-  if (made.size > MOST_RANKS) return unmodelled_in_nccl("more than 64 ranks");
+  if (made.size > MAX_RANKS) return unmodelled_in_nccl("more than 64 ranks");
   *out = duplicate(&made, sizeof made);
   join(*out);
   return (*out)->error;
@@ -38,7 +38,7 @@ static int start(Communicator **out, Communicator made) {
 static char *path_for(const ncclUniqueId *id) {
   uint64_t number;
   memcpy(&number, id, sizeof number);
-  AUTO_FREE char *socket = strdup(getenv(JUDGE_VARIABLE) ?: "");
+  AUTO_FREE char *socket = strdup(getenv(SOCKET_VARIABLE) ?: "");
   return format_text("%s/nccl-%" PRIx64, dirname(socket), number);
 }
 
@@ -60,14 +60,14 @@ int ncclCommSplit(Communicator *own, int colour, int key, Communicator **out) {
   const int wish[] = {colour, key};
   Subject subject = {.size = sizeof wish, .operation = -1};
   Communicator made = {.device = own->device};
-  for (int to = 0; to < own->size; to++) send_letter(own, COLLECTIVE, to, subject, wish);
+  for (int to = 0; to < own->size; to++) send_message(own, COLLECTIVE, to, subject, wish);
   for (int from = 0; from < own->size; from++) {
-    const Letter *letter = receive_letter(own, COLLECTIVE, from, subject);
-    if (!letter) return own->error;
-    const int *other = (const int *)letter->contents;
+    const RankMessage *message = receive_message(own, COLLECTIVE, from, subject);
+    if (!message) return own->error;
+    const int *other = (const int *)message->contents;
     made.size += other[0] == colour;
     made.rank += other[0] == colour && (other[1] < key || (other[1] == key && from < own->rank));
-    discard_letter(letter);
+    discard_message(message);
   }
   *out = NULL;
   own->splits++;

@@ -1,4 +1,4 @@
-/* NCCL: collectives, sends and receives. Each is a set of letters. */
+/* NCCL: collectives, sends and receives. Each is a set of messages. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,7 +23,7 @@ typedef struct {
   Communicator *own;
   const char *input;
   char *output;
-  /* The elements in one letter. */
+  /* The elements in one message. */
   size_t count;
   int type, reduction, traits, to, from;
   void *stream;
@@ -69,7 +69,7 @@ static void run_sends(const Work *work) {
   Subject subject = subject_of(op);
   for (int to = 0; to < op->own->size; to++) {
     const char *part = op->input + (op->traits & SCATTERS ? to * subject.size : 0);
-    if (op->to == EVERY || op->to == to) send_letter(op->own, channel_of(op), to, subject, part);
+    if (op->to == EVERY || op->to == to) send_message(op->own, channel_of(op), to, subject, part);
   }
 }
 
@@ -96,22 +96,22 @@ static void run_receives(const Work *work) {
   const Operation *op = work->owned;
   Subject subject = subject_of(op);
   int size = op->own->size;
-  bool unknown = false;
+  bool uncomputed = false;
   for (int from = 0; from < size; from++) {
     if (op->from != EVERY && op->from != from) continue;
-    const Letter *letter = receive_letter(op->own, channel_of(op), from, subject);
-    if (!letter) return;
-    unknown |= letter->is_unknown;
+    const RankMessage *message = receive_message(op->own, channel_of(op), from, subject);
+    if (!message) return;
+    uncomputed |= message->is_uncomputed;
     if (!(op->traits & REDUCES) || from == 0) {
       char *part = op->output + (op->traits & GATHERS ? from * subject.size : 0);
-      memcpy(part, letter->contents, subject.size);
-    } else if (!unknown) {
-      reduce(op, letter->contents, op->reduction == ncclAvg && from == size - 1 ? size : 1);
+      memcpy(part, message->contents, subject.size);
+    } else if (!uncomputed) {
+      reduce(op, message->contents, op->reduction == ncclAvg && from == size - 1 ? size : 1);
     }
-    discard_letter(letter);
+    discard_message(message);
   }
   Region written = region_at(op->output, size_of_side(op, op->from, GATHERS));
-  kernelgate_mark(written, unknown);
+  kernelgate_mark(written, uncomputed);
   note_touch(written, TOUCH_WRITES, "NCCL");
 }
 
@@ -143,7 +143,7 @@ int ncclGroupEnd(void) {
 }
 
 static bool reaches(const char *verb, const void *start, size_t size) {
-  AUTO_FREE char *reason = size ? misfit(verb, start, size, true) : NULL;
+  AUTO_FREE char *reason = size ? describe_bad_range(verb, start, size, true) : NULL;
   return !reason || !refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal-address", reason);
 }
 

@@ -1,6 +1,6 @@
-/* NCCL's ranks, and the letters between them.
+/* NCCL's ranks, and the messages between them.
  *
- * A letter is a file in the session's folder, so sending never waits. Receiving makes the calling
+ * A message is a file in the session's folder, so sending never waits. Receiving makes the calling
  * thread wait, where a GPU's stream would. */
 #pragma once
 
@@ -8,9 +8,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MOST_RANKS = 64 };
+enum { MAX_RANKS = 64 };
 
-/* Each channel keeps its letters in order. */
+/* Each channel keeps its messages in order. */
 typedef enum { COLLECTIVE, POINT_TO_POINT, CHANNELS } Channel;
 
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
   int rank, size, device;
   /* The file that it keeps locked for as long as it takes part. */
   int presence;
-  unsigned splits, sent[CHANNELS][MOST_RANKS], received[CHANNELS][MOST_RANKS];
+  unsigned splits, sent[CHANNELS][MAX_RANKS], received[CHANNELS][MAX_RANKS];
   /* Its first ncclResult_t that was no success. */
   _Atomic int error;
   _Atomic bool has_left;
@@ -35,18 +35,19 @@ typedef struct {
   Subject subject;
   /* The sender's, by its number. */
   int device;
-  bool is_unknown;
+  bool is_uncomputed;
   _Alignas(16) char contents[];
-} Letter;
+} RankMessage;
 
 /* nccl/transport.c. A failure becomes the communicator's error. */
 
 void join(Communicator *own);
 void leave(Communicator *own);
-void send_letter(Communicator *own, Channel channel, int to, Subject subject, const void *contents);
+void send_message(Communicator *own, Channel channel, int to, Subject subject,
+                  const void *contents);
 /* NULL after a failure. */
-const Letter *receive_letter(Communicator *own, Channel channel, int from, Subject subject);
-void discard_letter(const Letter *letter);
+const RankMessage *receive_message(Communicator *own, Channel channel, int from, Subject subject);
+void discard_message(const RankMessage *message);
 
 /* nccl/communicators.c. It keeps `why` for ncclGetLastError, and returns `result`. */
 int nccl_failure(int result, const char *why);

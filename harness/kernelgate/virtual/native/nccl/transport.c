@@ -50,12 +50,12 @@ static char *path_of(const Communicator *own, Channel channel, int from, int to,
   return format_text("%s-channel%d-%dto%d-%u", own->path, channel, from, to, number);
 }
 
-void send_letter(Communicator *own, Channel channel, int to, Subject subject,
-                 const void *contents) {
+void send_message(Communicator *own, Channel channel, int to, Subject subject,
+                  const void *contents) {
   AUTO_FREE char *path = path_of(own, channel, own->rank, to, own->sent[channel][to]++);
   AUTO_FREE char *draft = format_text("%s.draft", path);
-  Letter head = {subject, number_of(own->device),
-                 kernelgate_is_unknown(region_at(contents, subject.size))};
+  RankMessage head = {subject, number_of(own->device),
+                      kernelgate_is_uncomputed(region_at(contents, subject.size))};
   FILE *file = fopen(draft, "we");
   bool written = file && fwrite(&head, sizeof head, 1, file) &&
                  fwrite(contents, 1, subject.size, file) == subject.size;
@@ -74,28 +74,28 @@ static int wait_for(Communicator *own, const char *path, int from) {
   return -1;
 }
 
-const Letter *receive_letter(Communicator *own, Channel channel, int from, Subject subject) {
+const RankMessage *receive_message(Communicator *own, Channel channel, int from, Subject subject) {
   AUTO_FREE char *path = path_of(own, channel, from, own->rank, own->received[channel][from]++);
   struct stat status;
   int file = wait_for(own, path, from);
   if (file < 0) return NULL;
-  const Letter *letter = fstat(file, &status)
-                             ? MAP_FAILED
-                             : mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, file, 0);
+  const RankMessage *message = fstat(file, &status)
+                                   ? MAP_FAILED
+                                   : mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, file, 0);
   close(file);
   unlink(path);
-  if (letter == MAP_FAILED) {
+  if (message == MAP_FAILED) {
     fail(own, ncclSystemError, "A file could not be read");
     return NULL;
   }
-  if (from != own->rank && letter->device == number_of(own->device))
+  if (from != own->rank && message->device == number_of(own->device))
     fail(own, ncclInvalidUsage, "Duplicate GPU detected: two ranks are on one device");
-  if (memcmp(&letter->subject, &subject, sizeof subject))
+  if (memcmp(&message->subject, &subject, sizeof subject))
     fail(own, ncclInvalidUsage, "The ranks differ in the operation, its type or its count");
-  if (own->error) discard_letter(letter);
-  return own->error ? NULL : letter;
+  if (own->error) discard_message(message);
+  return own->error ? NULL : message;
 }
 
-void discard_letter(const Letter *letter) {
-  munmap((void *)letter, sizeof *letter + letter->subject.size);
+void discard_message(const RankMessage *message) {
+  munmap((void *)message, sizeof *message + message->subject.size);
 }

@@ -111,7 +111,7 @@ static int check_end(Graph *capture) {
                       "ends a capture that another thread began");
   }
   if (capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-  if (has_reached(capture->origin->progress, capture->captured)) return CUDA_SUCCESS;
+  if (has_reached(capture->origin->clock, capture->captured)) return CUDA_SUCCESS;
   return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNJOINED,
                     "ends a capture with work on a side stream that the first has not waited for");
 }
@@ -137,7 +137,7 @@ int end_capture(void *stream, Graph **out) {
   return code;
 }
 
-int wait_for_capture(void *stream, Graph *capture, Progress point) {
+int wait_for_capture(void *stream, Graph *capture, VectorClock point) {
   Graph *own = capture_of(stream);
   if (is_legacy_stream(stream)) {
     return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
@@ -149,6 +149,6 @@ int wait_for_capture(void *stream, Graph *capture, Progress point) {
   }
   LOCKED;
   if (!own) add_stream(capture, stream_of(stream));
-  advance(&stream_of(stream)->progress, point);
+  clock_join(&stream_of(stream)->clock, point);
   return CUDA_SUCCESS;
 }

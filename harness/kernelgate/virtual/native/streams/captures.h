@@ -29,4 +29,4 @@ int check_not_captured(void *stream);
 bool legacy_stream_is_blocked(void);
 
 /* Makes the stream wait for this point of a capture. If it is not captured, it joins. */
-int wait_for_capture(void *stream, Graph *capture, Progress point);
+int wait_for_capture(void *stream, Graph *capture, VectorClock point);

@@ -5,11 +5,11 @@
 
 /* What the host has waited for, all work so far, and that of the streams which wait for the legacy
  * one, and which it waits for. */
-static Progress host, all, blocking;
+static VectorClock host, all, blocking;
 static __thread Stream *working;
 
-static bool includes(Progress progress, size_t slot, size_t time) {
-  return slot < progress.streams && progress.nodes[slot] >= time;
+static bool includes(VectorClock clock, size_t slot, size_t time) {
+  return slot < clock.streams && clock.nodes[slot] >= time;
 }
 
 /* Takes in all that its next work comes after. */
@@ -17,19 +17,19 @@ static Stream *catch_up(void *handle) {
   static size_t last_slot;
   Stream *stream = stream_of(handle);
   if (!stream->slot) stream->slot = ++last_slot;
-  widen(&stream->known, stream->slot + 1);
-  advance(&stream->known, host);
+  clock_widen(&stream->known, stream->slot + 1);
+  clock_join(&stream->known, host);
   if (is_legacy_stream(handle)) {
-    advance(&stream->known, blocking);
+    clock_join(&stream->known, blocking);
   } else if (!(stream->flags & CU_STREAM_NON_BLOCKING)) {
-    advance(&stream->known, stream_of((void *)CU_STREAM_LEGACY)->known);
+    clock_join(&stream->known, stream_of((void *)CU_STREAM_LEGACY)->known);
   }
   return stream;
 }
 
 static void announce(const Stream *stream) {
-  advance(&all, stream->known);
-  if (!(stream->flags & CU_STREAM_NON_BLOCKING)) advance(&blocking, stream->known);
+  clock_join(&all, stream->known);
+  if (!(stream->flags & CU_STREAM_NON_BLOCKING)) clock_join(&blocking, stream->known);
 }
 
 Stream *begin_work(void *handle) {
@@ -48,24 +48,24 @@ Stream *working_stream(void) { return working; }
 bool stream_has_seen(size_t slot, size_t time) { return includes(working->known, slot, time); }
 bool host_has_seen(size_t slot, size_t time) { return includes(host, slot, time); }
 
-void stream_waits_for(const Progress *point) {
+void stream_waits_for(const VectorClock *point) {
   LOCKED;
   if (!working) return;
-  advance(&working->known, *point);
+  clock_join(&working->known, *point);
   announce(working);
 }
 
-void host_waits_for(const Progress *point) {
+void host_waits_for(const VectorClock *point) {
   LOCKED;
-  advance(&host, *point);
+  clock_join(&host, *point);
 }
 
 void host_waits_for_all(void) {
   LOCKED;
-  advance(&host, all);
+  clock_join(&host, all);
 }
 
 void kernelgate_wait_for(void *stream) {
   LOCKED;
-  if (!capture_of(stream)) advance(&host, catch_up(stream)->known);
+  if (!capture_of(stream)) clock_join(&host, catch_up(stream)->known);
 }

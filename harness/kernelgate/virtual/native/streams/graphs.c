@@ -21,29 +21,29 @@ typedef struct Saved {
   long allocation;
 } Saved;
 
-void widen(Progress *progress, size_t streams) {
-  if (streams <= progress->streams) return;
-  progress->nodes = realloc(progress->nodes, streams * sizeof(size_t));
-  while (progress->streams < streams) progress->nodes[progress->streams++] = 0;
+void clock_widen(VectorClock *clock, size_t streams) {
+  if (streams <= clock->streams) return;
+  clock->nodes = realloc(clock->nodes, streams * sizeof(size_t));
+  while (clock->streams < streams) clock->nodes[clock->streams++] = 0;
 }
 
-void advance(Progress *progress, Progress to) {
-  widen(progress, to.streams);
+void clock_join(VectorClock *clock, VectorClock to) {
+  clock_widen(clock, to.streams);
   for (size_t i = 0; i < to.streams; i++) {
-    if (to.nodes[i] > progress->nodes[i]) progress->nodes[i] = to.nodes[i];
+    if (to.nodes[i] > clock->nodes[i]) clock->nodes[i] = to.nodes[i];
   }
 }
 
-bool has_reached(Progress progress, Progress point) {
+bool has_reached(VectorClock clock, VectorClock point) {
   for (size_t i = 0; i < point.streams; i++) {
-    if (point.nodes[i] > (i < progress.streams ? progress.nodes[i] : 0)) return false;
+    if (point.nodes[i] > (i < clock.streams ? clock.nodes[i] : 0)) return false;
   }
   return true;
 }
 
-void clear_progress(Progress *progress) {
-  free(progress->nodes);
-  *progress = (Progress){NULL, 0};
+void clock_clear(VectorClock *clock) {
+  free(clock->nodes);
+  *clock = (VectorClock){NULL, 0};
 }
 
 Graph *new_graph(void) {
@@ -56,14 +56,14 @@ Graph *new_graph(void) {
 void add_stream(Graph *graph, Stream *stream) {
   stream->graph = graph;
   stream->number = graph->captured.streams;
-  widen(&graph->captured, stream->number + 1);
-  clear_progress(&stream->progress);
-  widen(&stream->progress, stream->number + 1);
+  clock_widen(&graph->captured, stream->number + 1);
+  clock_clear(&stream->clock);
+  clock_widen(&stream->clock, stream->number + 1);
   if (!(stream->flags & CU_STREAM_NON_BLOCKING)) graph->has_blocking_stream = true;
 }
 
 void finish_graph(Graph *graph) {
-  clear_progress(&graph->captured);
+  clock_clear(&graph->captured);
   while (graph->saved) {
     Saved *saved = graph->saved;
     graph->saved = saved->next;
@@ -79,7 +79,7 @@ void finish_graph(Graph *graph) {
 
 void add_node(Stream *stream, Work work) {
   Graph *graph = stream->graph;
-  stream->progress.nodes[stream->number] = ++graph->captured.nodes[stream->number];
+  stream->clock.nodes[stream->number] = ++graph->captured.nodes[stream->number];
   Node node = {.work = work};
   Node **end = graph->last ? &graph->last->next : &graph->first;
   graph->last = *end = duplicate(&node, sizeof node);

@@ -28,7 +28,7 @@ Stream *new_stream(Stream stream) {
 bool has_other_streams(const Stream *stream) { return stream_count > (stream == newest); }
 
 Stream *stream_of(void *stream) {
-  static Stream legacy[MOST_DEVICES];
+  static Stream legacy[MAX_DEVICES];
   /* A capture may outlive the thread. */
   static __thread Stream *per_thread;
   if (is_legacy_stream(stream)) return &legacy[current_device()];

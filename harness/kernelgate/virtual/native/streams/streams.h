@@ -44,7 +44,7 @@ void run_nothing(const Work *work);
 /* A point in time, or in a capture: for each stream, how much of its work comes before. */
 typedef struct {
   size_t *nodes, streams;
-} Progress;
+} VectorClock;
 
 typedef struct {
   unsigned flags;
@@ -52,10 +52,10 @@ typedef struct {
   /* The last graph that it captured into, its number there, and what it has waited for. */
   Graph *graph;
   size_t number;
-  Progress progress;
+  VectorClock clock;
   /* Outside captures: its place in such a count, from its first use on, and what it comes after. */
   size_t slot;
-  Progress known;
+  VectorClock known;
 } Stream;
 
 struct Graph {
@@ -73,7 +73,7 @@ struct Graph {
   int mode;
   pthread_t thread;
   Stream *origin;
-  Progress captured;
+  VectorClock captured;
   Graph *next;
 };
 
@@ -108,10 +108,10 @@ void save_until_end(Graph *graph, void *start, size_t size);
 void replay(const Graph *graph);
 void release_graph(Graph *graph);
 
-void widen(Progress *progress, size_t streams);
-void advance(Progress *progress, Progress to);
-bool has_reached(Progress progress, Progress point);
-void clear_progress(Progress *progress);
+void clock_widen(VectorClock *clock, size_t streams);
+void clock_join(VectorClock *clock, VectorClock to);
+bool has_reached(VectorClock clock, VectorClock point);
+void clock_clear(VectorClock *clock);
 
 /* streams/clocks.c */
 
@@ -128,7 +128,7 @@ bool stream_has_seen(size_t slot, size_t time);
 bool host_has_seen(size_t slot, size_t time);
 
 /* The first is for the working stream. Python calls the last too. */
-void stream_waits_for(const Progress *point);
-void host_waits_for(const Progress *point);
+void stream_waits_for(const VectorClock *point);
+void host_waits_for(const VectorClock *point);
 void host_waits_for_all(void);
 void kernelgate_wait_for(void *stream);

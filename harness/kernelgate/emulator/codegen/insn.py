@@ -11,7 +11,7 @@ from kernelgate.emulator.analysis.flow import BasicBlock
 from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.ir import WARP, Emitter, Value
 from kernelgate.emulator.codegen.program import ProgramTables
-from kernelgate.emulator.codegen.registers import Held, RegisterFile, Symbols
+from kernelgate.emulator.codegen.registers import RegisterFile, RegisterValue, Symbols
 from kernelgate.emulator.errors import BadPtxError, LackingError, NotEmulatedError
 from kernelgate.emulator.ptx.model import (
     SINK,
@@ -37,7 +37,7 @@ def kind_of(type_: str) -> str:
     return type_ if type_ in ("f32", "f64") or type_[0] in "us" else f"u{WIDTHS[type_]}"
 
 
-class Surroundings(Protocol):
+class FunctionContext(Protocol):
     """The function that an instruction stands in."""
 
     ir: Emitter
@@ -62,11 +62,14 @@ class Surroundings(Protocol):
     def note_parting(self) -> None: ...
 
 
-class Step:
+class InsnContext:
     """A modifier or an operand that no one asks for makes the instruction one that we lack."""
 
     def __init__(
-        self, instruction: Instruction, function: Surroundings, result: tuple[Affine | None, bool]
+        self,
+        instruction: Instruction,
+        function: FunctionContext,
+        result: tuple[Affine | None, bool],
     ) -> None:
         self.instruction, self.function, self.opcode = instruction, function, instruction.opcode
         self.ir, self.warp, self.mask = function.ir, function.warp, function.mask
@@ -74,7 +77,7 @@ class Step:
         self._modifiers = list(instruction.modifiers)
         self._unread = set(range(len(instruction.operands)))
         self._narrow: Value | None = None
-        self._writes: list[tuple[Register, Held]] = []
+        self._writes: list[tuple[Register, RegisterValue]] = []
         self._taints: dict[str, tuple[Value | None, Value | None]] = {}
 
     def finish(self) -> None:
@@ -130,7 +133,7 @@ class Step:
             operand.items if isinstance(operand, Operands) and operand.mark == mark else [operand]
         )
 
-    def held(self, operand: Operand) -> Held:
+    def held(self, operand: Operand) -> RegisterValue:
         if isinstance(operand, Register):
             return self.function.registers.get(operand)
         if isinstance(operand, Named):
@@ -183,7 +186,9 @@ class Step:
         narrow = (
             self._narrow.to("u32") if self._narrow is not None and form and form.widened else None
         )
-        self._writes.append((register, Held(form, value.lane(0) if form else value, narrow)))
+        self._writes.append(
+            (register, RegisterValue(form, value.lane(0) if form else value, narrow))
+        )
 
     @property
     def lanes_agree(self) -> bool:
@@ -220,7 +225,7 @@ class Step:
     def has_set_taints(self) -> bool:
         return bool(self._taints)
 
-    def watch(self, function: str, *arguments: Value | int) -> None:
+    def instrumentation(self, function: str, *arguments: Value | int) -> None:
         """Calls the sanitizer, if all checks are on."""
         if self.function.plan.watches:
             self.ir.call(function, "void", self.warp, *arguments)
@@ -249,7 +254,7 @@ class Step:
             value = (
                 self.ir.constant(kind, each) if isinstance(each, int) else each.unsigned.to(kind)
             )
-            (start + at * WARP * value.bits // 8).store(value.spread())
+            (start + at * WARP * value.bits // 8).store(value.splat())
         return start
 
     def call(self, function: str, *arguments: Value | int, result: str = "void") -> Value:
@@ -271,6 +276,6 @@ class Step:
         """Puts one vector after another in the scratch memory, for the runtime."""
         start, offset = self.scratch(), 0
         for value in values:
-            (start + offset).store(value.spread())
+            (start + offset).store(value.splat())
             offset += WARP * value.bits // 8
         return start

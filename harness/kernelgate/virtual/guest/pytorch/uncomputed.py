@@ -1,4 +1,4 @@
-"""Which tensors hold values that no kernel computed. `native/memory/unknown.c` keeps the list."""
+"""Which tensors hold values that no kernel computed. `uncomputed.c` keeps the list."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ class _Region(ctypes.Structure):
 
 _any = ctypes.c_int(0)
 if IS_VIRTUAL:
-    _any = ctypes.c_int.in_dll(library, "kernelgate_any_unknown")
-    library.kernelgate_is_unknown.restype = ctypes.c_bool
+    _any = ctypes.c_int.in_dll(library, "kernelgate_any_uncomputed")
+    library.kernelgate_is_uncomputed.restype = ctypes.c_bool
 
 
 def extent(tensor: Any) -> int:
@@ -36,7 +36,7 @@ def exists() -> bool:
 
 def is_in(tensors: Iterable[Any]) -> bool:
     """Each is on the device, or is a view of its memory."""
-    return exists() and any(map(library.kernelgate_is_unknown, _regions(tensors)))
+    return exists() and any(map(library.kernelgate_is_uncomputed, _regions(tensors)))
 
 
 def mark(tensors: Iterable[Any]) -> None:
