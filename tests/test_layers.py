@@ -4,6 +4,7 @@ import ast
 import graphlib
 import re
 import sys
+from collections import Counter
 from importlib.util import resolve_name
 
 import pytest
@@ -31,6 +32,28 @@ LAYERS = [
     "support",
     "errors",
 ]
+# The same rule holds inside these two parts. The longest prefix of a module's name gives its row.
+INNER_LAYERS = {
+    "emulator": [
+        "compiled",
+        "runtime",
+        # The instrumentation is a part of code generation, and the two call each other.
+        "codegen sanitizer.instrument",
+        "analysis",
+        "ptx",
+        "errors sanitizer",
+    ],
+    "virtual": [
+        "session",
+        "host",
+        "guest.hooks guest.pytest_plugin",
+        "guest.autotuning",
+        "guest.pytorch",
+        "guest",
+        "guest.protocol",
+    ],
+}
+MAX_FILES_IN_A_FOLDER = 18
 HEAVY = {"torch", "transformers", "lm_eval", "datasets"}
 
 
@@ -86,6 +109,40 @@ def test_each_part_imports_only_from_below():
 def test_an_import_from_above_is_seen_however_it_is_spelt(line):
     graph = {"kernelgate.binary.elf": imports_in(line, "kernelgate.binary")}
     assert upward(graph) == {("binary", "checks")}
+
+
+def upward_inside(name, graph):
+    rows = {
+        f"kernelgate.{name}.{folder}.": row
+        for row, folders in enumerate(INNER_LAYERS[name])
+        for folder in folders.split()
+    }
+
+    def row_of(module):
+        prefixes = [prefix for prefix in rows if f"{module}.".startswith(prefix)]
+        assert prefixes, f"Give {module} a row of INNER_LAYERS."
+        return rows[max(prefixes, key=len)]
+
+    inside = {module for module in MODULES if module.startswith(f"kernelgate.{name}.")}
+    pairs = {(a, b) for a in inside & graph.keys() for b in graph[a] & inside}
+    return {(a, b) for a, b in pairs if row_of(a) > row_of(b)}
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("emulator", "ptx.module", "codegen.ir"), ("virtual", "guest.protocol.wire", "guest.calls")],
+)
+def test_the_folders_inside_a_part_import_only_from_below(name, low, high):
+    assert upward_inside(name, GRAPH) == set()
+    low, high = f"kernelgate.{name}.{low}", f"kernelgate.{name}.{high}"
+    assert upward_inside(name, {low: {high}}) == {(low, high)}
+
+
+def test_no_folder_is_large_but_that_of_the_instruction_families():
+    sources = (file for file in PACKAGE.rglob("*") if file.suffix in (".py", ".c", ".h"))
+    counts = Counter(str(file.parent.relative_to(PACKAGE)) for file in sources)
+    large = {folder for folder, count in counts.items() if count > MAX_FILES_IN_A_FOLDER}
+    assert large <= {"emulator/codegen/isa"}
 
 
 def test_the_top_level_is_small_and_the_manual_describes_each_folder():
