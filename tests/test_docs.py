@@ -15,7 +15,7 @@ from kernelgate.errors import InputError
 from kernelgate.report.codes import REGISTRY
 from workshop import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "kernels/README.md"]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "kernels/README.md"]
 
 
 def test_the_page_of_findings_is_made_from_the_registry():
@@ -77,7 +77,8 @@ def test_every_link_leads_somewhere():
         return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
     for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        prose = re.sub(r"(?s)```.*?```", "", page.read_text())
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             file = page.parent / path if path else page
             assert file.exists(), (page, path)
             assert not anchor or anchor in anchors(file), (page, anchor)
@@ -106,3 +107,20 @@ def test_the_shell_and_python_examples_run(shop):
             assert done.returncode == 0, f"{page}\n{done.stdout}{done.stderr}"
     assert done.stdout == "1 kernel: 1 native 0\n"
     assert (shop.folder / "page/report.html").exists()
+
+
+@pytest.mark.compiles
+def test_the_tutorial_fails_as_it_shows_and_passes_after_its_fix(shop):
+    ((_, source),) = examples("py")
+    program = [sys.executable, "-m", "pytest", "-q", "-p", "kernelgate.pytest_plugin"]
+
+    def run(text):
+        shop.write("test_scale.py", text)
+        env = {"PYTHONPATH": ROOT / "harness", "TRITON_CACHE_DIR": shop.folder / "triton"}
+        return shop.plain("--kernelgate-target=sm121", env=env, program=program)
+
+    faulty, page = run(source), (ROOT / "docs/tutorial.md").read_text()
+    (shown,) = re.findall(r"^kernelgate, sm121: .*", page, re.M)
+    assert faulty.code == 1
+    assert shown.replace("…", str(shop.folder)) in faulty.stdout
+    assert run(source.replace("at <= count", "at < count")).code == 0
