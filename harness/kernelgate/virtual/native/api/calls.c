@@ -64,7 +64,7 @@ static int admit(const Call *call) {
 }
 
 int make_call(WORDS, const Call *call) {
-  /* A call may run Python or a callback, which may make another. */
+  /* Calls can nest: a call may run Python or a callback, which may make another call. */
   const Call *outer = current;
   current = call;
   int code = admit(call);

@@ -1,4 +1,4 @@
-/* Which devices there are, and their figures as the device server gives them. */
+/* The list of devices, and their properties as the device server gives them. */
 #include "device.h"
 
 #include <stdint.h>
@@ -20,7 +20,8 @@ int machine_devices(void) {
   return count >= 1 && count <= MAX_DEVICES ? count : 1;
 }
 
-/* `name` is a number, or the start of a UUID. */
+/* Returns the number of the device that `name` stands for, or NO_DEVICE. `name` is a number, or the
+ * start of a UUID. */
 static int device_named(const char *name) {
   char *end, uuid[UUID_TEXT];
   long number = strtol(name, &end, DECIMAL);
@@ -35,7 +36,8 @@ static int device_named(const char *name) {
 static void read_visible(void) {
   const char *given = getenv("CUDA_VISIBLE_DEVICES");
   visible_count = 0;
-  /* With one device, a script may name whichever it uses on its own machine. */
+  /* A machine with one device accepts any device name, since a script may name whichever device it
+   * uses on its own machine. */
   if (!given || (machine_devices() == 1 && *given && *given != '-')) {
     for (; visible_count < machine_devices(); visible_count++)
       visible[visible_count] = visible_count;
@@ -50,7 +52,7 @@ static void read_visible(void) {
   }
 }
 
-/* The driver reads the variable once. */
+/* Reads CUDA_VISIBLE_DEVICES only once, as the real driver does. */
 int visible_devices(void) {
   LOCKED;
   if (visible_count < 0) read_visible();

@@ -1,6 +1,6 @@
-/* The devices, which are all alike. The device server knows their figures.
+/* The virtual devices, which are all alike. The device server knows their properties.
  *
- * A device has a number in the machine, which NVML uses, and an ordinal among those that
+ * A device has a number in the machine, which NVML uses, and an ordinal among the devices that
  * CUDA_VISIBLE_DEVICES shows, which CUDA uses. */
 #pragma once
 
@@ -9,24 +9,25 @@
 
 enum { MAX_DEVICES = 8, NO_DEVICE = -1, UUID_TEXT = 41 };
 
-/* It takes the device's number. */
+/* The printf format of a PCI bus id. Its argument is the device's number. */
 #define PCI_BUS_ID "0000:%02X:00.0"
 
 int machine_devices(void);
 int visible_devices(void);
-/* NO_DEVICE if it is not visible. */
+/* Returns the number of the device with this ordinal, or NO_DEVICE if no such device is visible. */
 int number_of(int ordinal);
 bool is_visible(int ordinal);
 
-/* This thread's, as an ordinal. */
+/* Returns the ordinal of this thread's current device. */
 int current_device(void);
 void set_current_device(int ordinal);
 
-/* For what has no state here but its device: a context, a memory pool, NVML's device. */
+/* Returns a handle for an object whose only state here is its device: a context, a memory pool or
+ * an NVML device. */
 void *handle_of(int device);
 int device_of(const void *handle);
 
-/* Zero for an attribute that the driver does not know. */
+/* Returns the attribute's value, or zero for an attribute that the driver does not know. */
 int device_attribute(int attribute);
 size_t total_memory(void);
 

@@ -5,7 +5,8 @@
 
 typedef struct {
   size_t size;
-  /* Of a float that C has no type for: its fraction's bits, and its largest finite pattern. */
+  /* The number of fraction bits and the largest finite bit pattern, if the format is a float that C
+   * has no type for. */
   int fraction;
   unsigned largest;
 } Format;
@@ -52,7 +53,7 @@ static unsigned encode(Format format, double value) {
   int least = least_exponent(format), exponent = (int)(bits >> DOUBLE_FRACTION) - DOUBLE_BIAS;
   if (exponent > 2 - least) return sign | most;
   if (exponent < least) exponent = least;
-  /* The sum has no bits below one, so it is rounded to the nearest whole number. */
+  /* Adding `rounder` leaves no fraction bits, so the sum is rounded to the nearest integer. */
   unsigned steps = magnitude * power_of_two(format.fraction - exponent) + rounder - rounder;
   unsigned encoded = ((exponent - least) << format.fraction) + steps;
   return sign | (encoded < most ? encoded : most);

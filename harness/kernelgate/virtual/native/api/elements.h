@@ -1,4 +1,4 @@
-/* The types of number that cuBLAS and NCCL compute with. */
+/* The element types that cuBLAS and NCCL compute with. */
 #pragma once
 
 #include <stdbool.h>
@@ -24,10 +24,11 @@ typedef enum {
 size_t size_of_element(Element type);
 bool is_integer(Element type);
 
-/* `at` counts elements. A store rounds to the nearest, and an 8-bit float saturates. */
+/* Load and store the element with index `at`. A store to a float rounds to the nearest value, and
+ * saturates if the float has 8 bits. */
 double load_real(Element type, const void *data, size_t at);
 void store_real(Element type, void *data, size_t at, double value);
 
-/* For the integer types alone. A store wraps. */
+/* Load and store an element of an integer type. A store wraps. */
 __int128_t load_integer(Element type, const void *data, size_t at);
 void store_integer(Element type, void *data, size_t at, uint64_t value);

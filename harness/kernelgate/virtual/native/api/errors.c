@@ -1,4 +1,4 @@
-/* The errors that outlast the call that met them. */
+/* The errors that outlast a call: the runtime's last error, and a kernel's sticky fault. */
 #include "errors.h"
 
 #include "messages.h"

@@ -1,4 +1,4 @@
-/* What stands in for the functions that exports.toml does not list as modelled. */
+/* Reports gaps, and stands in for the functions that exports.toml does not list as modelled. */
 #include "callers.h"
 #include "errors.h"
 #include "hook.h"
@@ -40,8 +40,9 @@ int unmodelled_in_nvml(const char *name) { return unmodelled(name, NVML_ERROR_NO
 int unmodelled_in_cublas(const char *name) { return unmodelled(name, CUBLAS_STATUS_NOT_SUPPORTED); }
 int unmodelled_in_nccl(const char *name) { return unmodelled(name, ncclInvalidUsage); }
 
-/* For the table's `accepted`. Success is zero in all the libraries. */
+/* Implements the functions that exports.toml lists as `accepted`. Success is zero in all the
+ * libraries. */
 int accept_call(void) { return CUDA_SUCCESS; }
 
-/* For the table's `no_sensor`. */
+/* Implements the functions that exports.toml lists as `no_sensor`. */
 int refuse_sensor(void) { return NVML_ERROR_NOT_SUPPORTED; }

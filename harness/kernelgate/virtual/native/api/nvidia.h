@@ -1,7 +1,7 @@
 /* The constants and structs of NVIDIA's libraries that this code uses.
  *
  * Each has the name that NVIDIA gives it, and tests/virtual/test_nvidia_names.py compares each with
- * NVIDIA's headers. So this file holds enumerators and structs alone, and none of our own. */
+ * NVIDIA's headers. So this file holds only enumerators and structs, and none of our own. */
 #pragma once
 
 #include <stddef.h>
@@ -126,7 +126,7 @@ enum {
 
 enum { cudaMemPoolAttrReleaseThreshold = 4 };
 
-/* CUDA 12's ends before `reserved`, so it is filled field by field. */
+/* In CUDA 12 this struct ends before `reserved`, so it is filled field by field. */
 typedef struct {
   int type;
   int device;

@@ -1,11 +1,12 @@
-/* Commands often set PYTHONPATH anew, which would drop the folder that holds our part of Python. */
+/* Keeps the folder of kernelgate's guest Python package on PYTHONPATH. Commands often set
+ * PYTHONPATH anew, which would drop that folder. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "connection.h"
 #include "support.h"
 
-/* The socket lies in that folder. */
+/* The guest's folder is the one that holds the device server's socket. */
 __attribute__((constructor)) static void keep_guest_on_path(void) {
   const char *socket = getenv(SOCKET_VARIABLE), *path = getenv("PYTHONPATH");
   const char *last_slash = socket ? strrchr(socket, '/') : NULL;

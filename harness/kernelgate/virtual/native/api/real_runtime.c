@@ -1,4 +1,4 @@
-/* Asks NVIDIA's runtime what only it knows. */
+/* Asks NVIDIA's real runtime for its version and its error strings. */
 #define _GNU_SOURCE
 #include "real_runtime.h"
 

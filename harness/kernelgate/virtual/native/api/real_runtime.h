@@ -1,5 +1,5 @@
-/* NVIDIA's runtime is loaded too, and never reached, since this library comes ahead of it.
- * It still knows its own version, and the texts of its errors. */
+/* NVIDIA's real runtime is loaded too, but the program's calls never reach it, since this library
+ * comes first in the lookup order. It is still asked for its version and its error strings. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +16,6 @@ int runtime_version(void);
 const char *runtime_error_name(int code);
 const char *runtime_error_string(int code);
 
-/* Whether it is answering for us on this thread. It probes the driver first, which is no finding.
- */
+/* Returns whether this thread is inside a call that we made to the real runtime. The real runtime
+ * probes the driver first, and those driver calls must not become findings. */
 bool is_inside_real_runtime(void);

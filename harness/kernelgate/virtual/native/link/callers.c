@@ -1,4 +1,4 @@
-/* Which library an address or a call belongs to. */
+/* Finds the library that an address or a call belongs to. */
 #define _GNU_SOURCE
 #include "callers.h"
 

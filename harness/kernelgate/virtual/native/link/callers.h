@@ -1,9 +1,10 @@
-/* Which library an address or a call belongs to. The paths are the caller's to free. */
+/* Finds the library that an address or a call belongs to. The caller frees the returned paths. */
 #pragma once
 
-/* The real path of the file that is mapped there, or an empty text. */
+/* Returns the real path of the file that is mapped at `address`, or an empty string. */
 char *library_at(const void *address);
 
-/* The innermost caller whose path holds none of `skipped`, which ends with NULL.
- * `entry`, unless it is NULL, gets the function by which that library was entered. */
+/* Returns the path of the innermost calling library, other than this one, whose path contains no
+ * string of `skipped`, a NULL-terminated list. `entry`, unless it is NULL, gets the name of the
+ * function through which that library was entered. */
 char *calling_library(const char *const *skipped, const char **entry);

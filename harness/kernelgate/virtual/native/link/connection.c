@@ -61,8 +61,8 @@ static void connect_to_server(void) {
   strncpy(address.sun_path, path ? path : "", sizeof address.sun_path - 1);
   judge = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (connect(judge, (struct sockaddr *)&address, sizeof address)) give_up();
-  /* The device server greets, so that no message can wait in a connection that it never accepted.
-   */
+  /* Wait for the device server's greeting, so that no message can be left in a connection that the
+   * device server never accepted. */
   free(receive_line());
 }
 

@@ -3,10 +3,11 @@
 
 #include <stddef.h>
 
-/* The variable that holds the socket's path. */
+/* The environment variable that holds the socket's path. */
 #define SOCKET_VARIABLE "KERNELGATE_SOCKET"
 
-/* These send one encoded message. A reply is the caller's to free. */
+/* Each of these functions sends one encoded message. The caller frees the reply, if there is
+ * one. */
 void kernelgate_tell(const char *line);
 char *kernelgate_ask(const char *line);
 char *exchange(const char *line, const void *payload, size_t payload_size);

@@ -1,4 +1,4 @@
-/* The hook into this process's Python. `guest/hooks.py` sets it. */
+/* The hook through which C calls this process's Python. `guest/hooks.py` sets the hook. */
 #include "hook.h"
 
 #include <stdbool.h>
@@ -29,7 +29,8 @@ const char *name_tensor(uint64_t start, SiteBuffer *buffer) {
 }
 
 int notify_python(HookEvent event, long argument) {
-  /* Python follows what its host code has read test by test. Any other program is one whole. */
+  /* Python tracks reads of uncomputed values test by test. A program with no hook has one flag for
+   * its whole run. */
   static bool has_read_uncomputed;
   if (hook) return hook(event, argument, NULL, 0);
   if (event == HOOK_READ && argument && !has_read_uncomputed) {

@@ -1,28 +1,31 @@
-/* The hook into this process's Python. Never call it under the lock. */
+/* The hook through which C calls this process's Python. Never call the hook under the lock. */
 #pragma once
 
 #include <stdint.h>
 
 #include "messages.h"
 
-/* How many graphs are being captured. Python reads it before it asks torch, which is slower. */
+/* The number of graphs that are being captured. Python reads this count before it asks torch, which
+ * is slower. */
 extern int kernelgate_captures;
 
-/* Holds the texts of a Site. */
+/* The buffer that the strings of a Site point into. */
 typedef struct {
   char text[2048];
   /* What the hook returned. */
   int answer;
 } SiteBuffer;
 
-/* The test that pytest is running, in this process or the one that started it. NULL if none is. */
+/* Returns the test that pytest is running, in this process or the one that started it, or NULL. */
 const char *running_test(void);
 
-/* The running test, and where Python is. The event is HOOK_LOCATE or HOOK_LAUNCHED. */
+/* Returns the running test and Python's call site. `event` is HOOK_LOCATE or HOOK_LAUNCHED. */
 Site locate(HookEvent event, long argument, SiteBuffer *buffer);
 
-/* What the running op calls the tensor whose storage starts here. Empty if it is not known. */
+/* Returns the running op's name for the tensor whose storage begins at `start`, or an empty string
+ * if the name is not known. */
 const char *name_tensor(uint64_t start, SiteBuffer *buffer);
 
-/* Returns the hook's answer. With no Python, only the reads of unknown values are followed. */
+/* Calls the hook and returns its answer. A process with no hook tracks only whether host code has
+ * read uncomputed values. */
 int notify_python(HookEvent event, long argument);

@@ -1,4 +1,5 @@
-/* The one lock. A fork waits for it, so that the child's copy of the state is whole. */
+/* The global lock. A fork takes the lock first, so that the child gets a consistent copy of the
+ * shared state. */
 #define _GNU_SOURCE
 #include <pthread.h>
 
@@ -11,7 +12,7 @@ void release_lock(UNUSED int *tensor) { pthread_mutex_unlock(&lock); }
 
 static void before_fork(void) { pthread_mutex_lock(&lock); }
 static void in_parent(void) { pthread_mutex_unlock(&lock); }
-/* The child's thread has another id, and so cannot unlock it. */
+/* Resets the lock, which the child cannot unlock because its thread has another id. */
 static void in_child(void) { lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; }
 
 __attribute__((constructor)) static void register_fork_handlers(void) {

@@ -1,4 +1,5 @@
-/* Sends messages, and remembers the replies. The reply to a question never changes. */
+/* Sends messages to the device server, and caches the replies, since the reply to a question never
+ * changes. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>

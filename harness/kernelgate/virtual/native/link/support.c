@@ -1,4 +1,4 @@
-/* Texts and copies. */
+/* Helpers for strings, copies and page sizes. */
 #define _GNU_SOURCE
 #include "support.h"
 

@@ -1,4 +1,4 @@
-/* What C lacks: texts, copies, and the one lock. */
+/* Helpers for strings, copies and page sizes, and the library's one global lock. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,11 +6,11 @@
 
 #define UNUSED __attribute__((unused))
 
-/* Marks a `char *` that is freed at the end of its block. */
+/* Marks a `char *` that is freed at the end of its scope. */
 #define AUTO_FREE __attribute__((cleanup(free_text)))
 void free_text(char **text);
 
-/* The result of these two is the caller's to free. */
+/* The caller frees the results of format_text and duplicate. */
 __attribute__((format(printf, 1, 2))) char *format_text(const char *format, ...);
 void *duplicate(const void *data, size_t size);
 
@@ -19,8 +19,8 @@ bool starts_with(const char *text, const char *prefix);
 size_t page_size(void);
 size_t whole_pages(size_t size);
 
-/* Holds the lock to the end of the block. It is recursive, and guards all shared state.
- * Python must not be called under it, since that needs the GIL. */
+/* Holds the global lock to the end of the scope. The lock is recursive, and guards all shared
+ * state. Python must not be called under the lock, since that needs the GIL. */
 #define LOCKED int lock_held __attribute__((cleanup(release_lock), unused)) = take_lock()
 int take_lock(void);
 void release_lock(int *tensor);

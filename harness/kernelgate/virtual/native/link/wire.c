@@ -1,4 +1,4 @@
-/* From a message's struct to its line, and back. */
+/* Encodes a message's struct as a line of text, and decodes such a line. */
 #include "wire.h"
 
 #include <stdio.h>
@@ -32,7 +32,7 @@ static size_t longest_line(Message message) {
   return size;
 }
 
-/* Returns the end of what it wrote. */
+/* Copies `text` with spaces for its tabs and newlines, and returns the end of the copy. */
 static char *put_text(char *out, const char *text) {
   for (; text && *text; text++) *out++ = *text == '\t' || *text == '\n' ? ' ' : *text;
   return out;

@@ -1,7 +1,8 @@
-/* How the structs of messages.h travel. `guest/protocol/wire.py` describes the line.
+/* The wire format of the structs in messages.h. `guest/protocol/wire.py` describes the line of text
+ * that carries a message.
  *
- * Every field of those structs is 8 bytes wide. A layout has a letter for each, in order:
- * `i` for a signed number, `u` for an unsigned one, and `s` for a text. */
+ * Every field of those structs is 8 bytes wide. A layout has one character for each field, in
+ * order: `i` for a signed number, `u` for an unsigned one, and `s` for a string. */
 #pragma once
 
 #include <stddef.h>
@@ -12,18 +13,20 @@ typedef struct {
   const void *fields;
 } Message;
 
-/* A sender waits where the device server must know of an event before anything that it causes. */
+/* Whether the sender waits for the device server to handle a message. WAIT is for an event that the
+ * device server must know of before anything that the event causes. */
 typedef enum { GO_ON, WAIT } Delivery;
 
 /* link/wire.c */
 
-/* The line is the caller's to free. */
+/* Returns the message as a line of text, which the caller frees. */
 char *encode(Message message);
-/* Cuts up `line`, into which the texts of `record` then point. Missing fields are zero or empty. */
+/* Splits `line` in place and fills `record`, whose strings then point into `line`. Missing fields
+ * are zero or empty. */
 void decode(char *line, const char *layout, void *record);
 size_t size_of_record(const char *layout);
 
-/* link/questions.c. The texts of a reply are never freed. */
+/* link/questions.c. The strings of a reply are never freed. */
 
 void tell(Message message, Delivery delivery);
 void ask_once(Message question, const char *reply_layout, void *reply);

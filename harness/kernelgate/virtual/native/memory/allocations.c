@@ -70,7 +70,8 @@ static void remember(Allocation allocation) {
   entries = duplicate(&entry, sizeof entry);
   Region region = region_at(allocation.start, allocation.size);
   unpoison(region);
-  /* The host, or another process, writes to the other kinds with no call that could be seen. */
+  /* Uncounted memory starts as written, since the host or another process writes to it with no call
+   * that could be seen. */
   if (!allocation.is_reserved) add_storage(region, !allocation.counted || kernelgate_captures);
 }
 
@@ -141,7 +142,8 @@ void clear_memory(char *start, size_t size) {
   enum { WORTHWHILE = 1 << 20 };
   size_t head = -(uintptr_t)start % page_size();
   size_t pages = size < WORTHWHILE ? 0 : (size - head) / page_size() * page_size();
-  /* The first is for a block, and the second for all other memory of ours. */
+  /* MADV_REMOVE frees the pages of a physical allocation, and MADV_DONTNEED those of all other
+   * memory that this library has mapped. */
   LOCKED;
   int advice = mapping_in(region_at(start, size)) ? MADV_REMOVE : MADV_DONTNEED;
   if (!pages || !allocation_at(start).ours || madvise(start + head, pages, advice))

@@ -1,4 +1,4 @@
-/* The memory that CUDA knows of. Device memory is host memory, up to a cap. */
+/* The allocations that CUDA knows of. Device memory is backed by host memory, up to a cap. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,27 +7,28 @@
 #include "emulator.h"
 
 typedef struct {
-  /* No other has had it. */
+  /* A unique id, which is never reused. */
   long id;
   char *start;
   size_t size;
-  /* How much of it counts towards the cap. */
+  /* The number of bytes that count towards the device's memory cap. */
   size_t counted;
   /* A cudaMemoryType. */
   int type;
-  /* An ordinal. */
+  /* The device's ordinal. */
   int device;
-  /* It is a range of addresses, into which blocks are mapped. */
+  /* Whether this is a reserved address range, into which physical allocations are mapped. */
   bool is_reserved;
-  /* Whether we mapped it, and so unmap it. */
+  /* Whether this library mapped the memory, and so must unmap it. */
   bool ours;
-  /* It was allocated in a capture, where only such memory may be freed. */
+  /* Whether the memory was allocated during a capture. A capture may free only such memory. */
   bool of_a_graph;
-  /* torch cuts storages from it. */
+  /* Whether torch's allocator divides this allocation into tensor storages. */
   bool is_pool;
 } Allocation;
 
-/* All zeros, and so of type cudaMemoryTypeUnregistered, where there is none. */
+/* Returns the allocation that contains `address`. If there is none, the result is all zeros, and so
+ * has the type cudaMemoryTypeUnregistered. */
 Allocation allocation_at(const void *address);
 
 enum { UNCOUNTED = 0 };
@@ -36,27 +37,32 @@ enum { UNCOUNTED = 0 };
 int allocate(void **out, size_t size, size_t counted, int type);
 int reserve(void **out, size_t size, size_t alignment);
 void set_device_of(void *start, int device);
-/* Takes note of memory that someone else owns. */
+/* Registers memory that someone else owns as an allocation. */
 void adopt_memory(void *start, size_t size, int type);
 void give_to_graph(void *start);
-/* For the allocation around this address. Returns whether it is the device's own memory. */
+/* Marks the allocation that contains `address` as a pool. Returns whether it is device memory. */
 bool make_pool(const void *address);
 int release_allocation(void *start);
-/* The addresses of the last few that were released are not used again. Empty if it is in none. */
+/* Returns the freed allocation that contains `address`, or an empty region. The most recently freed
+ * allocations are quarantined, so their addresses are not reused. */
 Region freed_at(uint64_t address);
 
-/* A GPU that shares the host's memory may take any pointer where another needs CUDA's own. */
+/* Returns whether the GPU is integrated. Such a GPU shares the host's memory, and may take any
+ * pointer where another GPU needs memory that CUDA knows of. */
 bool device_reads_any_memory(void);
 
-/* What is wrong with these bytes, for the caller to free, or NULL. */
+/* Returns why an access to these bytes is invalid, or NULL if it is valid. The caller frees the
+ * string. */
 char *describe_bad_range(const char *verb, const void *start, size_t size, bool on_device);
-/* Whole pages go back to the system, since a server clears a cache as large as the device. */
+/* Zeroes memory. The whole pages of a large range go back to the system, since an inference server
+ * clears a cache as large as the device. */
 void clear_memory(char *start, size_t size);
 
-/* The cap alone, which holds for each device in each process. `device` is an ordinal. */
+/* Count bytes towards the memory cap, or stop counting them, and map nothing. The cap holds for
+ * each device in each process. `device` is an ordinal. */
 int take_memory(int device, size_t size);
 void give_back_memory(int device, size_t size);
-/* By the device's number. Python calls this too. */
+/* Returns the bytes in use on the device with this number. Python calls this too. */
 size_t kernelgate_used_memory(int number);
-/* Puts that on record, and returns CUDA's error. */
+/* Reports that the host has run out of memory, and returns CUDA_ERROR_OUT_OF_MEMORY. */
 int out_of_memory(void);

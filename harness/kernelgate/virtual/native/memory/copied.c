@@ -1,12 +1,12 @@
-/* Results to which a kernel has copied unwritten bytes. That copy is blamed for what the host does
- * with them. A later kernel that uses them has a finding of its own. */
+/* Tracks the results to which a kernel has copied unwritten bytes. That copy is blamed for what the
+ * host does with those bytes. A later kernel that uses them gets a finding of its own. */
 #include <stdlib.h>
 
 #include "hook.h"
 #include "running.h"
 #include "support.h"
 
-/* Several storages may share one. */
+/* A kernel's copy of unwritten bytes. Several storages may share one Copy. */
 typedef struct Copy {
   int holders;
   bool is_reported;
@@ -48,7 +48,8 @@ void note_copy(TensorStorage *tensor, const Launch *launch, const Fault *fault) 
   tensor->copy = duplicate(&copy, sizeof copy);
 }
 
-/* `use` ends the sentence. Each copy is blamed once. */
+/* Reports the kernel that copied unwritten bytes to the storage at `address`, once for each Copy.
+ * `use` ends the finding's sentence. */
 static void blame_copy(uint64_t address, const char *use) {
   if (notify_python(HOOK_HAS_READ_UNCOMPUTED, 0)) return;
   LOCKED;
@@ -73,7 +74,8 @@ static bool holds_only_copies(uint64_t address) {
   return tensor && tensor->copy && !tensor->copy->is_reported && holds_nothing(tensor);
 }
 
-/* The host's use of the bytes cannot be seen. If none is written, no use of them can be right. */
+/* The host's use of the bytes cannot be seen. But if no byte of the storage is written, no use can
+ * be right. */
 void check_copy_to_host(uint64_t address) {
   if (holds_only_copies(address))
     blame_copy(address, "which is copied to the host with no written byte in it");

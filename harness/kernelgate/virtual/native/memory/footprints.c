@@ -1,11 +1,12 @@
-/* Races between streams: two touches of the same bytes, one of them a kernel's, with no event. */
+/* Detects races between streams: two accesses to the same bytes that no event orders, where at
+ * least one writes and at least one is a kernel's. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "storages.h"
 #include "support.h"
 
-/* Of reads, and of writes, for each storage. */
+/* Each storage keeps at most this many footprints of reads, and as many of writes. */
 enum { MAX_KEPT = 3 };
 
 static const char *keep_text(char **end, const char *text) {
@@ -52,7 +53,7 @@ static uint8_t byte_of(const Footprint *footprint, uint64_t at) {
   return footprint->bits ? footprint->bits[at] : 0xFF;
 }
 
-/* The offset of a byte that both have, or -1. */
+/* Returns the offset in the storage of the first byte that is in both footprints, or -1. */
 static int64_t first_in_both(const TensorStorage *tensor, const Footprint *one,
                              const Footprint *other) {
   Region a = one->range, b = other->range;
@@ -73,7 +74,8 @@ static bool could_race(const Footprint *old, const Footprint *new) {
          !(old->polls && new->polls) && !stream_has_seen(old->by.stream, old->time);
 }
 
-/* Returns a copy of the one that it races with, if any. */
+/* Adds `new` to the storage's footprints. Returns a copy of an earlier footprint that races with
+ * `new`, or NULL. */
 static Footprint *compare_and_keep(uint64_t address, long storage, Footprint *new, Raced *race) {
   LOCKED;
   TensorStorage *tensor = storage_holding(address);
@@ -130,7 +132,7 @@ void note_touch(Region region, int how, const char *name) {
 
 void kernelgate_touch(uint64_t start, uint64_t size, int how, const char *name, void *stream) {
   WORKING_ON(stream);
-  /* A graph repeats a captured op with no call to here. */
+  /* A graph replays a captured op without calling this function, so those writes are unseen. */
   if (kernelgate_captures && how & TOUCH_WRITES) stop_following((Region){start, size});
   note_touch((Region){start, size}, how, name);
 }

@@ -1,4 +1,5 @@
-/* Where blocks are mapped, and which parts of a reserved range cannot be reached. */
+/* Tracks where physical allocations are mapped, and which parts of reserved ranges are
+ * inaccessible. */
 #include <stdlib.h>
 #include <sys/mman.h>
 

@@ -10,10 +10,10 @@ typedef struct {
   size_t count, room;
 } Regions;
 
-/* The index of the first that ends after this address, or else their count. */
+/* Returns the index of the first region that ends after `address`, or else the set's count. */
 size_t first_after(const Regions *set, uint64_t address);
 bool overlaps(const Regions *set, Region region);
 
-/* Adding one cuts it out of those that it overlaps. */
+/* Adds `region`, after cutting it out of the regions that it overlaps. */
 void add_region(Regions *set, Region region);
 void cut_out(Regions *set, Region region);

@@ -8,7 +8,7 @@
 #include "support.h"
 #include "values.h"
 
-/* In the same order. */
+/* `blocks` holds the padded bounds of each storage, in the same order as `storages`. */
 static Regions blocks;
 static TensorStorage **storages;
 static size_t room;

@@ -1,19 +1,20 @@
-/* Each tensor's storage, and each allocation that holds none: its bounds, which of its bytes have
- * been written, and what last touched it on which stream. */
+/* Storages. A storage is the memory of a torch tensor, or an allocation that holds no tensor. Each
+ * has its bounds, a bitmap of its written bytes, and its latest accesses with their streams. */
 #pragma once
 
 #include "hook.h"
 #include "streams.h"
 
-/* What one launch, copy or op has read of a storage, or else written. */
+/* The bytes of one storage that a launch, copy or op has read, or else those that it has
+ * written. */
 typedef struct Footprint {
   struct Footprint *next;
-  /* As a Storage's bitmap, or NULL for all of `range`. */
+  /* The accessed bytes, laid out as a Storage's bitmap, or NULL for all of `range`. */
   uint8_t *bits;
   Region range;
-  /* Its stream's own count at the time. */
+  /* The accessing stream's own entry in its vector clock, at the time of the access. */
   size_t time;
-  /* It may wait for flags in memory, and so needs no event. */
+  /* Whether the kernel may poll flags in memory, and so can synchronise with no event. */
   bool polls;
   Accessor by;
   char texts[];
@@ -21,19 +22,22 @@ typedef struct Footprint {
 
 typedef struct {
   long id;
-  /* torch rounds a size up, and `block` includes that padding. */
+  /* `exact` has the size that was asked for. torch's allocator rounds that size up, and `block`
+   * includes the padding. */
   Region block, exact;
-  /* NULL while `is_written` says all. Its bytes before `full` have all their bits. */
+  /* The bitmap of written bytes. It is NULL while `is_written` says that the whole storage is
+   * written. The bitmap's first `full` bytes have all their bits set. */
   uint8_t *written;
   size_t full;
   bool is_written;
-  /* Whether every write to it is seen. Only then may a byte become unwritten again. */
+  /* Whether every write to the storage is seen. Only then may a byte become unwritten again. */
   bool is_followed;
-  /* The `running_period` in which kernels were last given its bitmap, which must then stay. */
+  /* The `running_period` in which kernels were last given the bitmap. The bitmap must be kept for
+   * the rest of that period. */
   long lent;
-  /* The last copy of unwritten bytes that a kernel made to it, or NULL. */
+  /* The last copy of unwritten bytes that a kernel made to this storage, or NULL. */
   struct Copy *copy;
-  /* The newest first. */
+  /* The storage's footprints, newest first. */
   Footprint *footprints;
 } TensorStorage;
 
@@ -41,53 +45,60 @@ typedef struct {
 
 void add_storage(Region block, bool is_written);
 void remove_storages(Region region);
-/* The first that ends after this address, or NULL. */
+/* Returns the first storage that ends after `address`, or NULL. */
 TensorStorage *storage_after(uint64_t address);
 TensorStorage *storage_holding(uint64_t address);
-/* A running kernel may still use a bitmap, so it is freed only when none runs. */
+/* Frees a bitmap as soon as no kernel is running, since a running kernel may still use it. */
 void discard(void *memory);
 void count_running(int change);
-/* Zero while no kernel runs. Otherwise the same number, until none runs again. */
+/* Returns zero while no kernel runs, and otherwise an id that stays the same until no kernel
+ * runs. */
 long running_period(void);
 
 /* memory/written.c. The caller holds the lock, for as long as it uses a TensorStorage. */
 
-/* The address that the first bit of a storage's bitmap stands for, and the bitmap's bytes. */
+/* Return the address that the first bit of a storage's bitmap stands for, and the bitmap's size in
+ * bytes. */
 uint64_t bitmap_start(const TensorStorage *tensor);
 size_t bitmap_size(const TensorStorage *tensor);
-/* NULL if the whole storage is written. */
+/* Returns the bitmap of written bytes, or NULL if the whole storage is written. */
 uint8_t *written_bits(TensorStorage *tensor);
 void note_written(Region region);
-/* For memory that may be written unseen from now on. */
+/* Clears `is_followed` for the storage at the start of `region`, which may be written unseen from
+ * now on. */
 void stop_following(Region region);
-/* Whether a copy of unwritten bytes to this storage can keep them unwritten. */
+/* Returns whether unwritten bytes that are copied to this storage can stay marked as unwritten. */
 bool can_unwrite(const TensorStorage *tensor);
-/* A bitmap in which the caller may clear bits, or NULL if there is no memory for one. */
+/* Returns the storage's bitmap for the caller to clear bits in, or NULL if there is no memory for a
+ * bitmap. */
 uint8_t *bits_to_clear(TensorStorage *tensor);
 bool holds_nothing(TensorStorage *tensor);
-/* As memmove does for the bytes. */
+/* Copies the written or unwritten state of `size` bytes, as memmove copies their values. */
 void copy_written(uint64_t to, uint64_t from, uint64_t size);
 
 /* memory/copied.c */
 
-/* These two need the lock. */
+/* inherit_copy and drop_copy need the lock. */
 void inherit_copy(TensorStorage *to, const TensorStorage *from);
 void drop_copy(TensorStorage *tensor);
-/* For a copy from this address to the host. It must not be called under the lock. */
+/* Checks a copy from `address` to the host. If the source storage is wholly unwritten, reports the
+ * kernel that copied unwritten bytes to it. Must not be called under the lock. */
 void check_copy_to_host(uint64_t address);
 
-/* memory/footprints.c. None of it may be called under the lock, but for `new` and `drop`. */
+/* memory/footprints.c. Only new_footprint and drop_footprints may be called under the lock. */
 
-/* Of the work that this stream is doing. */
+/* Returns an empty footprint for the work that `stream` is doing. */
 Footprint *new_footprint(const Stream *stream, Accessor by);
-/* Reports any race with those that the storage has, and adds it to them. */
+/* Adds `footprint` to the storage, and reports any race with the storage's earlier footprints. */
 void add_footprint(uint64_t address, long storage, Footprint *footprint);
 void drop_footprints(TensorStorage *tensor);
 
-/* A sparse touch leaves gaps, which count as written, and cannot race. A write that copies has
- * called `copy_written` for its bytes. */
+/* The flags of an access. A TOUCH_SPARSE access skips some bytes of its region: they count as
+ * written, and the access cannot race. With TOUCH_COPIES, the caller has already called
+ * `copy_written` for the bytes. */
 enum { TOUCH_READS = 0, TOUCH_WRITES = 1, TOUCH_SPARSE = 2, TOUCH_COPIES = 4 };
 
-/* For work that is no kernel. Python calls the second, with the stream of its op. */
+/* Record an access by work that is not a kernel. Python calls kernelgate_touch, with the stream of
+ * its op. */
 void note_touch(Region region, int how, const char *name);
 void kernelgate_touch(uint64_t start, uint64_t size, int how, const char *name, void *stream);

@@ -1,12 +1,13 @@
-/* The storages that torch cuts from its allocations.
+/* Tracks the tensor storages into which torch divides its allocations.
  *
- * Its allocator reports each block to the profiler, in a call from one library to another, which a
- * preloaded library can come between. The size that was asked for is in no such call, so that is
- * taken from the allocator's own virtual function. A pluggable allocator reports nothing, so two of
- * its functions are interposed. Under cudaMallocAsync, each storage is an allocation of its own.
+ * torch's caching allocator reports each block to the profiler, in a call from one library to
+ * another, which a preloaded library can interpose. No such call has the size that was asked for,
+ * so that size is taken from the allocator's virtual function `allocate`. A pluggable allocator
+ * reports nothing, so two of its functions are interposed. Under cudaMallocAsync, each storage is
+ * an allocation of its own.
  *
- * If any of this fails, a tensor's bounds would widen to its block or its pool. So each launch
- * checks that it has not. */
+ * If any of these hooks failed, a tensor's bounds would widen to its allocator block or its pool.
+ * So each sanitized launch checks that the hooks still work. */
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,7 +58,9 @@ static void *symbol_in(const char *file, const char *name) {
   return library ? dlsym(library, name) : NULL;
 }
 
-/* A replay writes unseen to what its capture allocated, as another process does to a block. */
+/* Adds a tensor's storage. The storage starts as written if writes to it may be unseen: a replay
+ * writes unseen to what its capture allocated, as another process does to a shared physical
+ * allocation. */
 static void add_tensor(Region region) {
   const Mapping *mapping = mapping_in(region);
   bool is_private = allocation_at((const void *)region.start).type == cudaMemoryTypeDevice &&
@@ -118,8 +121,8 @@ void report_storage(void *start, int64_t change, size_t allocated, size_t reserv
 Allocate allocate_pluggably __asm__(PLUGGABLE_ALLOCATE);
 Delete delete_pluggably __asm__(PLUGGABLE_DELETE);
 
-/* Other libraries may share such an allocator's pool, so what lies between tensors is not vacant.
- */
+/* The allocation is not marked as a pool: other libraries may share a pluggable allocator's memory,
+ * so the bytes between its tensors are not vacant. */
 DataPointer allocate_pluggably(void *allocator, size_t size) {
   static Allocate *torchs;
   if (!torchs) torchs = (Allocate *)symbol_in("libtorch_cuda.so", PLUGGABLE_ALLOCATE);
@@ -150,7 +153,7 @@ void check_allocator_hook(void) {
   if (allocate != allocate_exactly && allocate != allocate_pluggably)
     failure = "it has been replaced by one of an unknown kind";
   if (!failure) return;
-  /* Each test that launches is told once. */
+  /* The failure is reported once for each test that launches a kernel. */
   const char *test = getenv("PYTEST_CURRENT_TEST");
   if (!test) test = "";
   LOCKED;

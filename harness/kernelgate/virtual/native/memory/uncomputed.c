@@ -1,4 +1,5 @@
-/* The memory whose values no kernel computed. It spreads with each copy and each computation. */
+/* Tracks the memory that holds uncomputed values: values that no kernel computed. The mark
+ * propagates through each copy and each computation. */
 #include <string.h>
 
 #include "allocations.h"
@@ -35,7 +36,7 @@ void kernelgate_mark(Region region, bool is_uncomputed) {
     poison_shared(region);
     kernelgate_any_uncomputed |= uncomputed.count > 0;
   } else if (!kernelgate_captures) {
-    /* What is written during a capture is undone at its end. */
+    /* The mark stays during a capture, since the capture's writes are undone at its end. */
     unpoison(region);
   }
 }
@@ -43,7 +44,7 @@ void kernelgate_mark(Region region, bool is_uncomputed) {
 void poison(Region region) {
   int type = allocation_at((const void *)region.start).type;
   kernelgate_mark(region, true);
-  /* The host reads such memory with no call that could be seen. */
+  /* The host reads all but device memory with no call that could be seen, so assume a read. */
   if (type != cudaMemoryTypeDevice) notify_python(HOOK_READ, true);
 }
 

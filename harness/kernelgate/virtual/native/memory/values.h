@@ -1,4 +1,5 @@
-/* Which memory belongs together, and which holds values that no kernel computed. */
+/* Finds the storage around an address, and tracks the memory that holds uncomputed values: values
+ * that no kernel computed. */
 #pragma once
 
 #include "emulator.h"
@@ -9,21 +10,23 @@ static inline Region region_at(const void *start, size_t size) {
 
 /* memory/storages.c */
 
-/* The tensor's storage that holds this address. Where torch has none there, all of its allocation
- * up to the next storages. Empty outside the allocations. */
+/* Returns the tensor storage that contains `address`. Where torch has none there, returns the part
+ * of the allocation between the neighbouring storages. Outside all allocations, returns an empty
+ * region. */
 Region storage_at(uint64_t address);
 
-/* memory/uncomputed.c. Python calls these too. */
+/* memory/uncomputed.c. Python also uses the names that start with `kernelgate_`. */
 
-/* Whether any memory is unknown. */
+/* Whether any memory may hold uncomputed values. */
 extern int kernelgate_any_uncomputed;
 
 bool kernelgate_is_uncomputed(Region region);
 void kernelgate_mark(Region region, bool uncomputed);
-/* For memory that is handed out anew, or given back. */
+/* Clears the uncomputed mark from memory that is newly allocated, or freed. */
 void unpoison(Region region);
 
-/* For what a kernel that did not run to its end may have written. */
+/* Marks memory as uncomputed, because a kernel that did not run to its end may have written it. */
 void poison(Region region);
-/* The same for all that these bytes point to, also by way of a small table of pointers. */
+/* Poisons each storage that a pointer in `bytes` points into, directly or through a small table of
+ * pointers. */
 void poison_behind(const void *bytes, size_t size);

@@ -1,4 +1,5 @@
-/* All blocks of a process lie in one sparse file, so that they cost one descriptor. */
+/* Physical allocations. All those that a process creates lie in one sparse file, so that they cost
+ * one file descriptor. */
 #define _GNU_SOURCE
 #include "vmm.h"
 

@@ -7,35 +7,36 @@
 
 #include "regions.h"
 
-/* All processes see the same one. It lies in the page before the memory. */
+/* The header of a physical allocation, which all processes share. It lies in the page before the
+ * allocation's memory. */
 typedef struct {
   uint64_t magic, size;
-  /* It is, or may be, mapped more than once. */
+  /* Whether the allocation is, or may be, mapped more than once. */
   _Atomic bool is_shared;
-  /* Some of it has held values that no kernel computed. */
+  /* Whether any part of the allocation has held uncomputed values. */
   _Atomic bool is_uncomputed;
 } PhysicalHeader;
 
 typedef struct {
   PhysicalHeader *header;
-  /* The header's place. */
+  /* The file that backs the allocation, and the header's offset in that file. */
   int file;
   off_t offset;
-  /* This process's handles and mappings. */
+  /* The number of handles and mappings that this process has for the allocation. */
   int users;
-  /* What counts towards the cap of the device with this ordinal. */
+  /* The bytes that count towards the memory cap of the device with the ordinal `device`. */
   size_t counted;
   int device;
-  /* Another process may go on using it when this one has let go. */
+  /* Whether another process may go on using the allocation after this process has released it. */
   bool outlives;
 } PhysicalAllocation;
 
-/* memory/vmm.c. Both give NULL where they fail. */
+/* memory/vmm.c. new_physical and open_physical return NULL on failure. */
 
 PhysicalAllocation *new_physical(size_t size);
-/* It takes over `file`. */
+/* Opens the physical allocation whose header is at `offset`, and takes ownership of `file`. */
 PhysicalAllocation *open_physical(int file, off_t offset);
-/* A new descriptor of that process's file, or -1. */
+/* Returns a new descriptor for the file that process `pid` has open as `file`, or -1. */
 int reopen_file(pid_t pid, int file);
 void release_physical(PhysicalAllocation *physical);
 
@@ -47,20 +48,21 @@ typedef struct Mapping {
   PhysicalAllocation *physical;
 } Mapping;
 
-/* Over memory that is ours already. */
+/* Maps `physical` over `region`, which this library must have mapped already. */
 bool map_physical(PhysicalAllocation *physical, Region region);
-/* Each mapping that starts in `region`. What is there afterwards reads as zeros. */
+/* Removes each mapping that starts in `region`. The unmapped addresses then read as zeros. */
 void unmap_physical(Region region);
-/* The first that overlaps `region`, or NULL. Call it under the lock. */
+/* Returns the first mapping that overlaps `region`, or NULL. The caller holds the lock. */
 const Mapping *mapping_in(Region region);
 void share_physical(PhysicalAllocation *physical);
 
-/* Whether any mapping is shared, and so may be written where this process does not see it. */
+/* Returns whether any mapping has been shared, and so may be written unseen by this process. */
 bool any_is_shared(void);
 bool shared_is_uncomputed(Region region);
 void poison_shared(Region region);
 
-/* A reserved range cannot be reached until it is mapped, and access to it is granted. */
+/* Sets whether `region` may be accessed. A reserved range is inaccessible until it is mapped and
+ * access to it is granted. */
 void set_reachable(Region region, bool reachable);
-/* The part of `region` around `address` that can. */
+/* Returns the accessible part of `region` around `address`, or an empty region. */
 Region reachable_part(Region region, uint64_t address);

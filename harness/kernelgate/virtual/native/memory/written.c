@@ -1,4 +1,4 @@
-/* The bytes of each storage that anything has written. */
+/* Tracks which bytes of each storage have been written. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,7 +7,8 @@
 #include "support.h"
 #include "vmm.h"
 
-/* The emulator reads and writes a little past a storage's last bit. */
+/* A bitmap has spare bytes, since the emulator reads and writes a little past a storage's last
+ * bit. */
 enum { SPARE_BYTES = 16, BITMAP_ALIGNMENT = 32 };
 
 static uint64_t end_of(Region region) { return region.start + region.size; }
@@ -33,7 +34,8 @@ static void write_all(TensorStorage *tensor) {
   drop_copy(tensor);
 }
 
-/* The bits on either side of the storage are set. */
+/* Gives the storage a bitmap in which all its bytes are unwritten. The bits on either side of the
+ * storage are set. */
 static bool add_bitmap(TensorStorage *tensor) {
   uint64_t start = bitmap_start(tensor);
   tensor->written = calloc(bitmap_size(tensor), 1);
@@ -60,7 +62,7 @@ uint8_t *written_bits(TensorStorage *tensor) {
   return tensor->written;
 }
 
-/* The part of a region that lies within the storage. */
+/* Returns the part of `region` that lies within the storage. */
 static Region part_in(const TensorStorage *tensor, Region region) {
   uint64_t from = region.start > tensor->exact.start ? region.start : tensor->exact.start;
   uint64_t to = end_of(region) < end_of(tensor->exact) ? end_of(region) : end_of(tensor->exact);
@@ -101,7 +103,7 @@ uint8_t *bits_to_clear(TensorStorage *tensor) {
   return tensor->written;
 }
 
-/* Whether these bytes of the storage are all written, or with false all unwritten. */
+/* Returns whether the bytes of `part` are all written or, if `written` is false, all unwritten. */
 static bool are_all(bool written, TensorStorage *tensor, Region part) {
   const uint8_t *bits = written_bits(tensor);
   uint64_t at = part.start - bitmap_start(tensor), end = at + part.size;
@@ -121,7 +123,7 @@ static void move_bit(uint8_t *to, uint64_t target, const uint8_t *from, uint64_t
   to[target / 8] = (to[target / 8] & ~(1 << target % 8)) | bit << target % 8;
 }
 
-/* The two runs of bits may overlap. */
+/* Copies `count` bits. The source and the target may overlap. */
 static void move_bits(uint8_t *to, uint64_t target, const uint8_t *from, uint64_t source,
                       uint64_t count) {
   if ((target | source | count) % 8 == 0) {
