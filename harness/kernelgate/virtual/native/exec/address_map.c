@@ -1,4 +1,4 @@
-/* The memory that a running kernel may reach. Several threads of the emulator ask at once. */
+/* Finds the memory that a running kernel may access. Several emulator threads ask at once. */
 #include <inttypes.h>
 
 #include "allocations.h"
@@ -8,7 +8,8 @@
 #include "values.h"
 #include "vmm.h"
 
-/* For a GPU that shares the host's memory. */
+/* Returns the process's own mapping around `address`, if that allows the access. A GPU that shares
+ * the host's memory may use any such mapping. */
 static Region mapping_at(uint64_t address, bool writes) {
   FILE *maps = fopen("/proc/self/maps", "re");
   Region found = {0};
@@ -23,7 +24,8 @@ static Region mapping_at(uint64_t address, bool writes) {
   return found;
 }
 
-/* A capture saves what a kernel may write, and a server's cache is most of the device. */
+/* Returns the aligned 1 MiB window of `region` around `address`. A capture saves all that a kernel
+ * may write, and one storage, such as an inference server's cache, can fill most of the device. */
 static Region window_in(Region region, uint64_t address) {
   const uint64_t size = 1 << 20;
   uint64_t start = address / size * size, end = start + size;
@@ -32,8 +34,8 @@ static Region window_in(Region region, uint64_t address) {
   return (Region){start, end - start};
 }
 
-/* A run on unknown values proves nothing. A small one still gives the program something to go on
-   with, and a large one only costs time. */
+/* A run on uncomputed values proves nothing, so it gets a smaller budget. A small run still gives
+ * the program values to go on with, and a large one only costs time. */
 enum { UNCOMPUTED_BUDGET_DIVISOR = 1000 };
 
 Region find_region(void *context, uint64_t address, bool writes) {
@@ -45,7 +47,7 @@ Region find_region(void *context, uint64_t address, bool writes) {
       mapping_in((Region){address, 1});
   if (!region.size) {
     if (!device_reads_any_memory()) return region;
-    /* The host goes on using such memory, so none of it can be undone after a capture. */
+    /* The host goes on using its own memory, so a capture could not undo a write to it. */
     return launch_context->capture && writes ? region : mapping_at(address, writes);
   }
   region = reachable_part(region, address);

@@ -24,7 +24,7 @@ void add_key(const void *key, Kernel *kernel) {
   *bucket = duplicate(&entry, sizeof entry);
 }
 
-/* Where several files instantiate one template, the first that registered it counts. */
+/* Where several files instantiate one template, the first to register the key wins. */
 Kernel *kernel_of(const void *key) {
   LOCKED;
   Kernel *oldest = NULL;

@@ -1,6 +1,6 @@
 /* Modules, their kernels and variables, and launches.
  *
- * A `key` stands for a kernel: it is the kernel's host function, or a handle that we gave out. */
+ * A `key` identifies a kernel: it is the kernel's host function, or a handle that we gave out. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,9 +13,10 @@ typedef struct Kernel Kernel;
 typedef struct Variable Variable;
 
 typedef struct {
-  /* It is the caller's, who may free it after the load. So it is NULL once it has been sent. */
+  /* The image belongs to the caller, who may free it after the load. So this pointer is NULL once
+   * the image has been sent to the device server. */
   const void *image;
-  /* The device server's id for it, or zero before it is sent. */
+  /* The device server's id for the module, or zero before the module is sent. */
   long id;
   Kernel *kernels;
   Variable *variables;
@@ -26,7 +27,7 @@ struct Kernel {
   Kernel *next;
   Module *module;
   const char *name;
-  /* Its id is zero before the device server is asked for it. */
+  /* `state.id` is zero until the device server has been asked for the kernel's id. */
   KernelState state;
   struct KernelVariant *codes;
 };
@@ -35,43 +36,46 @@ struct Variable {
   Variable *next;
   Module *module;
   const char *name;
-  /* NULL until it is first used. */
+  /* The variable's memory, or NULL until the variable is first used. */
   char *address;
   size_t size;
-  /* Host code can name it, and a kernel can write it. */
+  /* Whether host code can name the variable and a kernel can write it. */
   bool is_output;
   bool is_initialised, is_uncomputed;
 };
 
 /* exec/modules.c */
 
-/* An image is a fatbin, a cubin or PTX. No call says how long it is. */
+/* Returns the size of a fatbin, a cubin or PTX, which no CUDA call passes with the image. */
 size_t size_of_image(const void *image);
-/* Takes an image, or nvcc's wrapper around one. */
+/* Creates a module from an image, or from nvcc's wrapper around an image. */
 Module *new_module(const void *image);
 Decision send_module(Module *module, const char *library);
-/* For one that was registered. It is sent when it is first needed. */
+/* Returns the device server's id for the module. A module that was registered with the runtime is
+ * sent when its id is first needed. */
 long id_of(Module *module);
 
 /* exec/variables.c */
 
-/* It is added if the module has none of this name yet. */
+/* Returns the module's variable of this name, after adding it if the module has none yet. */
 Variable *variable_named(Module *module, const char *name);
-/* With its initial value in place, where the module's PTX gives that. NULL if there is no such. */
+/* Returns the variable's address, with its initial value in place if the module's PTX gives one.
+ * Returns NULL if there is no such variable. */
 char *address_of(Variable *variable);
-/* After one of the module's kernels was not run. */
+/* Marks the module's output variables as uncomputed, after one of its kernels was not run. */
 void poison_variables(Module *module);
 
 /* exec/kernels.c */
 
 Kernel *add_kernel(Module *module, const char *name);
 void add_key(const void *key, Kernel *kernel);
-/* NULL for a key that was never registered. */
+/* Returns the kernel for `key`, or NULL if the key was never registered. */
 Kernel *kernel_of(const void *key);
-/* What the device server needs to know of it. Its module is sent when a kernel first needs that. */
+/* Returns what the device server needs to know of the kernel, after sending the kernel's module if
+ * that has not been sent yet. */
 KernelState state_of(Kernel *kernel);
 
-/* exec/queries.c. Each returns an error code, and has a refusal put on record. */
+/* exec/queries.c. Each function returns an error code, and reports a call that is refused. */
 
 int report_if_refused(Decision decision);
 int query_attributes(const void *key, FunctionAttributes *out);
@@ -82,18 +86,21 @@ int query_largest_cluster(const void *key, const cudaLaunchConfig_t *config, int
 
 /* memory/tensors.c */
 
-/* Before a launch whose addresses are checked. Reports it if tensors' bounds are not known. */
+/* Reports an internal error if the bounds of torch's tensors are not known. Called before each
+ * launch whose addresses are checked. */
 void check_allocator_hook(void);
 
 /* exec/launches.c */
 
-/* `runtime` is the CUDA major of the runtime that a launch came through, or else this. */
+/* A `runtime` argument is the CUDA major version of the runtime that a launch came through, or else
+ * THROUGH_DRIVER. */
 enum { THROUGH_DRIVER = 0 };
 
 Shape shape_of(const cudaLaunchConfig_t *config, int runtime);
 cudaLaunchConfig_t as_cooperative(cudaLaunchConfig_t config);
 
-/* A pointer to each argument, or else the driver's list that names one buffer with them all. */
+/* A launch's arguments: `each` has a pointer to each one, or else `extra` is the driver's list that
+ * names one buffer with them all. */
 typedef struct {
   void **each, **extra;
 } Arguments;

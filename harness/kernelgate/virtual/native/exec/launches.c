@@ -1,4 +1,5 @@
-/* Every way to launch ends here. The device server decides, and the emulator runs the kernel. */
+/* Every launch API ends here. The device server accepts or refuses the launch, and the emulator
+ * runs the kernel. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,7 +9,7 @@
 #include "support.h"
 #include "trials.h"
 
-/* The attributes up to this one either have a rule, or cannot get a launch refused. */
+/* Each launch attribute up to this id either has a rule, or cannot get a launch refused. */
 enum { LAST_KNOWN_ATTRIBUTE = cudaLaunchAttributeNvlinkUtilCentricScheduling };
 
 static Extent extent_of(dim3 dim) { return (Extent){dim.x, dim.y, dim.z}; }
@@ -130,8 +131,8 @@ static void start(Launch *launch, void *stream) {
   bool cpu_stands_in = launch->fallback != FALLBACK_NONE && status != LAUNCH_RAN;
   if (cpu_stands_in) notify_python(HOOK_NOT_RUN, 0);
   tell_launch_event(event_of(launch, status), GO_ON);
-  /* In a graph, what Python records takes its place. Should it not run at a replay, nothing does.
-   */
+  /* If the CPU fallback stood in, the step that Python records replaces the launch in a graph.
+   * Otherwise the graph keeps the launch, which has no fallback if it fails to run at a replay. */
   launch->fallback = FALLBACK_NONE;
   Work work = cpu_stands_in ? (Work){.run = run_nothing} : (Work){.run = replay_launch};
   work.owned = launch;
@@ -153,7 +154,8 @@ int launch(const void *key, const cudaLaunchConfig_t *config, Arguments argument
   LaunchReply reply = ask_try_launch(question);
   code = report_if_refused(reply.decision);
   if (code) {
-    /* CUDA 12's runtime refuses a bad shape by itself, and the driver never hears of it. */
+    /* CUDA 12's runtime refuses a bad launch configuration without calling the driver, so that
+     * error leaves the capture valid. */
     if (capture && code != cudaErrorInvalidConfiguration) capture->invalidated = true;
     return code;
   }

@@ -1,4 +1,4 @@
-/* Images of device code, and their way to the device server. */
+/* Measures images of device code, and sends them to the device server. */
 #include <elf.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +7,8 @@
 #include "kernels.h"
 #include "support.h"
 
-/* NVIDIA publishes no header for this. `binary/fatbin.py` reads the rest. */
+/* The start of a fatbin, for which NVIDIA publishes no header file. `binary/fatbin.py` reads the
+ * rest of the format. */
 typedef struct {
   uint32_t magic;
   uint16_t version, header_size;
@@ -16,7 +17,7 @@ typedef struct {
 
 static const uint32_t FATBIN_MAGIC = 0xba55ed50;
 
-/* It stops at the end of a shorter text. */
+/* Uses strncmp, which stops at the end of a PTX string that is shorter than the magic number. */
 static bool has_magic(const void *image, uint32_t magic) {
   return strncmp(image, (const char *)&magic, sizeof magic) == 0;
 }
@@ -27,7 +28,7 @@ static size_t size_of_fatbin(const void *image) {
   return header.header_size + header.entries_size;
 }
 
-/* It ends with one of its two tables. */
+/* A cubin ends with either its section header table or its program header table. */
 static size_t size_of_cubin(const void *image) {
   Elf64_Ehdr header;
   memcpy(&header, image, sizeof header);
@@ -62,7 +63,8 @@ Decision send_module(Module *module, const char *library) {
 
 long id_of(Module *module) {
   const void *image = module->image;
-  /* Not under our lock: this takes the loader's, which a library holds while it registers. */
+  /* library_at is called outside our lock, because it takes the dynamic loader's lock, which a
+   * library holds while it registers its kernels. */
   AUTO_FREE char *library = image ? library_at(image) : NULL;
   LOCKED;
   if (module->image) send_module(module, library);

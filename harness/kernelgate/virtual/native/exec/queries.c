@@ -1,4 +1,4 @@
-/* What host code asks about a kernel, or sets on it, before a launch. */
+/* The queries and attribute settings that host code makes on a kernel before a launch. */
 #include "errors.h"
 #include "hook.h"
 #include "kernels.h"
@@ -27,7 +27,7 @@ int query_attributes(const void *key, FunctionAttributes *out) {
   return report_if_refused(reply.decision);
 }
 
-/* No rule depends on the other attributes. */
+/* Keeps the attributes that a launch rule depends on, and ignores the others. */
 static void keep_attribute(KernelState *state, int attribute, int value) {
   if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) state->dynamic_shared = value;
   if (attribute == CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH) state->cluster.x = value;

@@ -1,4 +1,5 @@
-/* Running a kernel on the emulator. None of this may be called under the lock. */
+/* Runs kernels on the emulator. Unless its comment says otherwise, no function here may be called
+ * under the lock. */
 #pragma once
 
 #include "hook.h"
@@ -8,26 +9,28 @@
 
 typedef struct {
   uint32_t offset, size;
-  /* It is no pointer to const. */
+  /* Whether the kernel may write through the parameter: true unless it is a pointer to const. */
   bool may_write;
 } Parameter;
 
-/* What the device server has made of one kernel, for blocks of one kind. */
+/* One kernel as the device server's JIT has compiled it, for thread blocks of one tiling. */
 typedef struct KernelVariant {
   struct KernelVariant *next;
   long id;
   Module *module;
-  /* LAUNCH_RAN, or why no launch of it counts. */
+  /* LAUNCH_RAN, or else the reason why no launch of this variant counts as run. */
   LaunchStatus status;
-  /* NULL where there is nothing to run. The rest of `grid` is each launch's own. */
+  /* `run` is NULL if there is nothing to run. `grid` has the fields that all launches share, and
+   * each launch fills in the rest of its own copy. */
   RunGrid *run;
   Grid grid;
-  /* How long this process may spend in kernels. */
+  /* The time that this process may spend in kernels, or zero for no limit. */
   int64_t seconds;
   bool knows_parameters;
   Parameter *parameters;
   size_t parameter_count, parameter_bytes;
-  /* The last launch that passed the budget, and how often in a row it has. */
+  /* The decision id of the last launch that exceeded the instruction budget, and how many times in
+   * a row that launch has done so. */
   long too_large;
   int attempts;
 } KernelVariant;
@@ -40,18 +43,19 @@ typedef struct {
   Region block, exact;
 } CapturedStorage;
 
-/* One accepted launch. A graph keeps it, and so it holds all that it points to. */
+/* One accepted launch. A graph may keep a Launch, so the Launch holds its own copies of the
+ * arguments and the call site. */
 typedef struct {
   KernelVariant *code;
   long decision_id;
   Grid grid;
-  /* The error that it ends with, if it is not run and all it does is trap. */
+  /* The error that the launch ends with, if it is not run and all that its kernel does is trap. */
   int trap_error;
   bool has_arguments;
   CpuFallback fallback;
   Site site;
   SiteBuffer buffer;
-  /* They lie after the parameters. */
+  /* The array lies after `parameters`, in the same allocation. */
   CapturedStorage *captured_storages;
   size_t captured_count;
   _Alignas(PARAMETER_ALIGNMENT) char parameters[];
@@ -60,7 +64,8 @@ typedef struct {
 /* exec/variants.c */
 KernelVariant *variant_of(Kernel *kernel, long id);
 
-/* exec/runs.c. During a capture it runs too, for the host code that follows, and is then undone. */
+/* exec/runs.c. A launch runs during a capture too, for the host code that follows, and its writes
+ * are undone when the capture ends. */
 LaunchStatus run_launch(const Launch *launch, Graph *capture, bool is_replay);
 
 /* exec/address_map.c */
@@ -70,34 +75,38 @@ typedef struct {
   Footprint *footprint;
 } FootprintRef;
 
-/* What one run has reached so far. */
+/* The state of one run of a launch, with the memory that the run has accessed so far. */
 typedef struct {
   const Launch *launch;
   Graph *capture;
   bool is_replay;
-  /* NULL during a capture. */
+  /* The stream that the launch runs on, or NULL during a capture. */
   const Stream *stream;
-  /* That of the running Grid. */
+  /* The instruction budget of the running Grid. */
   int64_t *budget;
   Regions written;
   FootprintRef *footprint_refs;
   size_t footprint_ref_count;
-  /* The second is for memory that the host or another process writes to. */
+  /* Whether the run has accessed uncomputed values, and whether it has accessed memory that the
+   * host or another process may write to. */
   bool met_uncomputed, met_others_memory;
 } LaunchContext;
 
-/* A Grid's `find`, whose context is a LaunchContext. */
+/* Returns the region around `address` that the kernel may access. This is a Grid's `find` callback,
+ * and `context` is a LaunchContext. */
 Region find_region(void *context, uint64_t address, bool writes);
 
-/* exec/runs.c. The message lacks the launch and its site, which the caller fills in. */
+/* exec/runs.c. Returns the message for a fault. The caller fills in the launch and its call
+ * site. */
 Faulted fault_message(const Fault *fault);
 
-/* memory/copied.c. Unlike the rest, it needs the lock. */
+/* memory/copied.c. Records that the launch has copied unwritten bytes to the storage. The caller
+ * holds the lock. */
 void note_copy(TensorStorage *tensor, const Launch *launch, const Fault *fault);
 
 /* exec/sanitizer_hooks.c */
 
 extern const SanitizerHooks SANITIZER_HOOKS;
-/* After the run. They are dropped unless `are_sound`. */
+/* Adds a finished run's footprints to their storages or, unless `are_sound`, drops them. */
 void leave_footprints(LaunchContext *launch_context, bool are_sound);
 void remember_captured_storages(Launch *launch);

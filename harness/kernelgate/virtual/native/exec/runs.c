@@ -1,4 +1,4 @@
-/* One run of a kernel, and what follows from how it ends. */
+/* Runs one launch of a kernel, and handles how the run ends. */
 #include <stdlib.h>
 #include <time.h>
 
@@ -7,7 +7,7 @@
 #include "support.h"
 #include "values.h"
 
-/* A launch that has passed the budget this often in a row is not tried again. */
+/* A launch that has exceeded the budget this many times in a row is not tried again. */
 enum { MAX_ATTEMPTS = 3 };
 
 static const int64_t SECOND = 1000000000;
@@ -48,7 +48,7 @@ Faulted fault_message(const Fault *fault) {
   };
 }
 
-/* `error` is zero for one that the kernel went on from. */
+/* Reports a fault to the device server. `error` is zero if the kernel went on after the fault. */
 static void report_fault(const Launch *launch, const Fault *fault, int error) {
   SiteBuffer name;
   Faulted message = fault_message(fault);
@@ -61,18 +61,18 @@ static void report_fault(const Launch *launch, const Fault *fault, int error) {
   if (error) note_trap_error(error);
 }
 
-/* Whether what a run has found is the kernel's own doing. What a graph's inputs hold during its
- * capture means nothing, and nor do values that no kernel computed. */
+/* Returns whether the run's findings are the kernel's own doing. The values of a graph's inputs
+ * mean nothing during its capture, and nor do uncomputed values. */
 static bool is_sound(const LaunchContext *launch_context) {
   return launch_context->launch->code->status == LAUNCH_RAN && !launch_context->capture &&
          !launch_context->met_uncomputed;
 }
 
-/* LAUNCH_RAN if it is to be run. */
+/* Returns LAUNCH_RAN if the launch is to be run, or else the reason why not. */
 static LaunchStatus status_before(const Launch *launch) {
   const KernelVariant *code = launch->code;
   if (has_kernel_died()) return LAUNCH_AFTER_FAULT;
-  /* The CPU's values are the better ones, where it has any. */
+  /* A CPU fallback gives better values than a variant whose launches do not count as run. */
   if (!code->run || (code->status != LAUNCH_RAN && launch->fallback != FALLBACK_NONE))
     return code->status;
   if (launch->fallback == FALLBACK_NEEDED) return LAUNCH_AFTER_UNRUN;

@@ -1,4 +1,4 @@
-/* What the emulator's sanitizer asks about memory. Several of its threads ask at once. */
+/* Answers the sanitizer's questions about memory. Several emulator threads ask at once. */
 #include <stdlib.h>
 
 #include "allocations.h"
@@ -11,7 +11,9 @@ static bool is_within(Region region, uint64_t address) {
   return address - region.start < region.size;
 }
 
-/* A graph goes on using the tensors of its capture after torch has freed them. */
+/* Returns the storage at `address`. A graph goes on using the tensors of its capture after torch
+ * has freed them, so a replay gets only the storages that its arguments had then. If that storage
+ * has been freed, the result is NULL and `gone` gets its bounds. */
 static TensorStorage *tensor_storage_for(const LaunchContext *launch_context, uint64_t address,
                                          Region *gone) {
   TensorStorage *tensor = storage_holding(address);
@@ -50,7 +52,7 @@ static Storage storage_for(void *context, uint64_t address) {
   Allocation allocation = allocation_at((const void *)address);
   if (!allocation.size)
     return (Storage){.region = freed_at(address), .is_vacant = freed_at(address).size};
-  /* Only the bounds of a replay's own arguments are known. */
+  /* In a replay, only the bounds of the launch's own arguments are known. */
   if (launch_context->is_replay || !allocation.is_pool) return (Storage){0};
   return (Storage){.region = storage_at(address), .is_vacant = true};
 }
@@ -85,7 +87,8 @@ static uint8_t *footprint_for(void *context, Region storage, bool writes, uint32
   return footprint->bits;
 }
 
-/* A launch here ends before the next begins, and on a GPU it need not. */
+/* Returns whether anything else could write to the kernel's memory while it runs. Other streams
+ * count: here a launch ends before the next begins, but on a GPU it need not. */
 static bool has_concurrent_writer(void *context) {
   const LaunchContext *launch_context = context;
   LOCKED;

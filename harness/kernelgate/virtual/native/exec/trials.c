@@ -1,4 +1,5 @@
-/* A trial copies each storage just before its kernel first writes there, and copies it back. */
+/* A trial saves each storage just before a kernel first writes to it, and restores it at the
+ * end. */
 #include "trials.h"
 
 #include <stdlib.h>
@@ -16,18 +17,21 @@ typedef struct Backup {
   struct Backup *next;
   Region region;
   char *contents;
-  /* Either may be freed before the trial ends. `storage.id` is zero outside every storage. */
+  /* The id of the allocation, and a snapshot of the storage. Either may be freed before the trial
+   * ends. `storage.id` is zero if `region` is in no storage. */
   long allocation;
   TensorStorage storage;
 } Backup;
 
 typedef struct Trial {
-  /* The trial around this one, and the next of any thread whose kernel is running. */
+  /* The enclosing trial, and the next in the list of all threads' trials whose kernel is
+   * running. */
   struct Trial *outer, *next_running;
   const Launch *running;
   Backup *backups;
   bool is_incomplete;
-  /* Of the last launch. Its stream's slot and count tell its footprints from older ones. */
+  /* The grid size of the last launch, its stream's slot, and that stream's vector clock entry. The
+   * slot and the time tell the launch's footprints from older ones. */
   uint32_t grid[3];
   size_t slot, time;
   bool is_sanitized;
@@ -54,7 +58,7 @@ static const Backup *backup_at(const Trial *trial, uint64_t address) {
   return backup;
 }
 
-/* `region` is what to save where no storage holds the address. */
+/* Saves the storage that holds `address`, or `region` if no storage does. */
 static void save(Trial *trial, uint64_t address, Region region) {
   LOCKED;
   const TensorStorage *tensor = storage_holding(address);
@@ -63,7 +67,8 @@ static void save(Trial *trial, uint64_t address, Region region) {
       .region = tensor ? tensor->block : region,
       .allocation = allocation_at((const void *)address).id,
   };
-  /* Outside the allocations lies the host's own memory, which its threads go on using. */
+  /* Memory outside the allocations is the host's own. It is not saved, since the host's threads go
+   * on using it. */
   if (!backup.allocation || !backup.region.size || backup_at(trial, address)) return;
   if (!(backup.contents = calloc(backup.region.size, 1))) {
     trial->is_incomplete = true;
@@ -108,7 +113,8 @@ void kernelgate_end_trial(void) {
   free(trial);
 }
 
-/* A Grid's `find`. The emulator's own threads call it, so `current` is of no use here. */
+/* The Grid's `find` callback during a trial. The emulator's own threads call it, so the
+ * thread-local `current` is of no use here. */
 static Region find_region_and_save(void *context, uint64_t address, bool writes) {
   const LaunchContext *launch_context = context;
   LOCKED;
@@ -142,7 +148,8 @@ static void note_end(Trial *trial, LaunchStatus status) {
 LaunchStatus run_or_try_launch(Launch *launch, Graph *capture) {
   if (!current || capture) return run_launch(launch, capture, false);
   CpuFallback fallback = launch->fallback;
-  /* A launch that is undone leaves no unknown values if it is not run, as under a cover. */
+  /* A trial's launch is undone, so it must leave no uncomputed values if it is not run. Claiming a
+   * CPU fallback keeps its outputs from being poisoned. */
   if (fallback == FALLBACK_NONE) launch->fallback = FALLBACK_READY;
   launch->grid.find = find_region_and_save;
   note_start(current, launch);

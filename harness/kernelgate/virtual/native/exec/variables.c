@@ -45,7 +45,7 @@ char *address_of(Variable *variable) {
     allocate((void **)&variable->address, variable->size, UNCOUNTED, cudaMemoryTypeDevice);
   if (!variable->address) return variable->is_initialised = false, NULL;
   fill_in(variable, reply);
-  /* With no PTX, its initial value is not known either. */
+  /* With no PTX, the variable's initial value is not known, so it counts as uncomputed too. */
   if (variable->is_uncomputed || reply.error)
     kernelgate_mark(region_at(variable->address, variable->size), true);
   return variable->address;

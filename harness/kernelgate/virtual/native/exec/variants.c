@@ -1,4 +1,5 @@
-/* Opens the library that the device server has compiled a kernel into. */
+/* Loads kernel variants: the shared libraries that the device server's JIT compiles kernels
+ * into. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -22,7 +23,8 @@ static void read_parameters(KernelVariant *code, const char *text) {
   }
 }
 
-/* The device server reads the same file, so nothing is lost when this process is killed. */
+/* Maps the file of coverage flags. The device server reads the same file, so no coverage is lost if
+ * this process is killed. */
 static uint8_t *map_flags(const char *path, size_t count) {
   int file = open(path, O_RDWR | O_CLOEXEC);
   if (file < 0) return NULL;

@@ -76,7 +76,7 @@ int ncclCommSplit(Communicator *own, int colour, int key, Communicator **out) {
   return start(out, made);
 }
 
-/* Its memory stays, since a graph or another thread may still point at it. */
+/* The communicator is never freed, since a graph or another thread may still point at it. */
 int ncclCommDestroy(Communicator *own) {
   if (own) leave(own);
   return ncclSuccess;

@@ -1,4 +1,4 @@
-/* NCCL: collectives, sends and receives. Each is a set of messages. */
+/* NCCL: collectives, sends and receives. Each operation is a set of messages between ranks. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,17 +13,18 @@
 #include "support.h"
 #include "values.h"
 
-/* A peer is a rank, or one of these. */
+/* An Operation's `to` or `from` is a rank, or one of these values. */
 enum { EVERY = -1, NOBODY = -2 };
 
-/* SCATTERS gives each peer its own part of the input, and GATHERS its own part of the output. */
+/* The traits of an Operation. SCATTERS gives each peer its own part of the input, and GATHERS gives
+ * each peer its own part of the output. */
 enum { SCATTERS = 1, GATHERS = 2, REDUCES = 4, IS_ROOTED = 8, IS_POINT_TO_POINT = 16 };
 
 typedef struct {
   Communicator *own;
   const char *input;
   char *output;
-  /* The elements in one message. */
+  /* The number of elements in one message. */
   size_t count;
   int type, reduction, traits, to, from;
   void *stream;
@@ -50,7 +51,7 @@ static Element type_of(const Operation *op) {
   return (size_t)op->type < sizeof ELEMENTS / sizeof *ELEMENTS ? ELEMENTS[op->type] : NO_ELEMENT;
 }
 
-/* Ranks may describe the same bytes in different types, unless they compute with them. */
+/* Ranks may describe the same bytes with different types, unless the operation is a reduction. */
 static Subject subject_of(const Operation *op) {
   int type = op->traits & REDUCES ? op->type : 0;
   return (Subject){op->count * size_of_element(type_of(op)), op->traits, type};
@@ -115,10 +116,12 @@ static void run_receives(const Work *work) {
   note_touch(written, TOUCH_WRITES, "NCCL");
 }
 
-/* A capture does not run them, since the other ranks need not be there until a replay. */
+/* Submits an operation's sends or its receives. A capture does not run them, since the other ranks
+ * need not take part until a replay. */
 static void put_on_stream(Operation *op, void (*run)(const Work *)) {
   void *kept = capture_of(op->stream) ? duplicate(op, sizeof *op) : op;
-  /* What follows in the capture goes on as if they had run. */
+  /* The output counts as written, so that the rest of the capture goes on as if the receives had
+   * run. */
   if (kept != op && run == run_receives)
     note_written(region_at(op->output, size_of_side(op, op->from, GATHERS)));
   submit(op->stream, (Work){.run = run, .owned = kept});
@@ -167,7 +170,7 @@ static int enqueue_with_peer(Operation op, int peer) {
   return enqueue(op);
 }
 
-/* The root deals with every rank, and the others with none. */
+/* In a rooted operation the root serves every rank. Returns EVERY on the root, or else NOBODY. */
 static int others_of(const Communicator *own, int root) {
   return own && own->rank == root ? EVERY : NOBODY;
 }

@@ -14,18 +14,18 @@ enum { MAX_RANKS = 64 };
 typedef enum { COLLECTIVE, POINT_TO_POINT, CHANNELS } Channel;
 
 typedef struct {
-  /* The start of the path of each of its files. */
+  /* The prefix of the paths of all the communicator's files. */
   char *path;
   int rank, size, device;
-  /* The file that it keeps locked for as long as it takes part. */
+  /* The descriptor of the file that this rank keeps locked for as long as it takes part. */
   int presence;
   unsigned splits, sent[CHANNELS][MAX_RANKS], received[CHANNELS][MAX_RANKS];
-  /* Its first ncclResult_t that was no success. */
+  /* The communicator's first ncclResult_t other than ncclSuccess. */
   _Atomic int error;
   _Atomic bool has_left;
 } Communicator;
 
-/* What both ends must agree on. */
+/* The properties of a message that its sender and its receiver must agree on. */
 typedef struct {
   uint64_t size;
   int operation, type;
@@ -33,7 +33,7 @@ typedef struct {
 
 typedef struct {
   Subject subject;
-  /* The sender's, by its number. */
+  /* The number of the sender's device. */
   int device;
   bool is_uncomputed;
   _Alignas(16) char contents[];
@@ -45,9 +45,9 @@ void join(Communicator *own);
 void leave(Communicator *own);
 void send_message(Communicator *own, Channel channel, int to, Subject subject,
                   const void *contents);
-/* NULL after a failure. */
+/* Waits for the next message from rank `from` and returns it, or NULL after a failure. */
 const RankMessage *receive_message(Communicator *own, Channel channel, int from, Subject subject);
 void discard_message(const RankMessage *message);
 
-/* nccl/communicators.c. It keeps `why` for ncclGetLastError, and returns `result`. */
+/* nccl/communicators.c. Keeps `why` for ncclGetLastError, and returns `result`. */
 int nccl_failure(int result, const char *why);

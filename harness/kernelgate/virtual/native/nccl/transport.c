@@ -20,7 +20,7 @@ static void fail(Communicator *own, int result, const char *why) {
   if (!own->error) own->error = nccl_failure(result, why);
 }
 
-/* The subject is not to blame for this. */
+/* Reports a failed write as a gap, since the program under test is not to blame for it. */
 static void fail_to_write(Communicator *own) {
   report_gap("NCCL with no room in the temporary folder");
   fail(own, ncclSystemError, "A file could not be written");
@@ -64,7 +64,7 @@ void send_message(Communicator *own, Channel channel, int to, Subject subject,
 
 static int wait_for(Communicator *own, const char *path, int from) {
   for (int pause = 1; !own->error; pause += pause < LONGEST_PAUSE ? pause : 0) {
-    /* It may send, and then leave. */
+    /* A peer may send and then leave, so check whether it has left before looking for the file. */
     bool is_over = own->has_left || (pause >= LONGEST_PAUSE && has_left(own, from));
     int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file >= 0) return file;

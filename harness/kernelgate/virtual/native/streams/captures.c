@@ -14,7 +14,7 @@ void exchange_capture_mode(int *mode) {
   *mode = before;
 }
 
-/* Only the first cause is a finding. What follows it fails because of it. */
+/* Only the first cause is a finding, since the later failures follow from it. */
 int invalidate(Graph *capture, int error, const char *reason) {
   bool first = !__atomic_exchange_n(&capture->invalidated, true, __ATOMIC_RELAXED);
   return first ? refuse(error, "capture-broken", reason) : error;

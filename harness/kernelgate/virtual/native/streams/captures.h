@@ -1,6 +1,6 @@
 /* The rules of stream capture. tests/hardware/sm90/captures.tsv has a real GPU's answers.
  *
- * Each check returns an error code. Where that invalidates a capture, it is put on record through
+ * Each check returns an error code. A check that invalidates a capture reports a finding through
  * Python, so the lock must not be held. */
 #pragma once
 
@@ -8,25 +8,28 @@
 
 int begin_capture(void *stream, int mode);
 int end_capture(void *stream, Graph **out);
-/* For a stream that is destroyed while it is captured. */
+/* Discards the capture that `stream` began, if any, when the stream is destroyed. */
 void abandon_capture(void *stream);
 
 /* Swaps this thread's CUstreamCaptureMode. */
 void exchange_capture_mode(int *mode);
 
-/* Invalidates the capture, and returns `error`. `reason` follows the name of the call. */
+/* Invalidates the capture, and returns `error`. In the finding, `reason` follows the call's
+ * name. */
 int invalidate(Graph *capture, int error, const char *reason);
 
-/* For a call that no graph could replay, such as cudaMalloc. The capture modes decide. */
+/* Checks a call that no graph could replay, such as cudaMalloc. The capture modes decide whether
+ * the call is allowed. */
 int check_unsafe_call(void);
-/* For a wait for the whole device, which no mode allows. */
+/* Checks a wait for the whole device, which no capture mode allows. */
 int check_device_wait(void);
-/* For work that is put on a stream. */
+/* Checks that work may be put on `stream`. */
 int check_stream(void *stream);
-/* For a call on a stream that cannot be captured. */
+/* Checks a call that is not allowed on a stream that is being captured. */
 int check_not_captured(void *stream);
-/* Whether using the legacy stream would wait for a capture. This invalidates nothing. */
+/* Returns whether using the legacy stream would wait for a capture. Invalidates no capture. */
 bool legacy_stream_is_blocked(void);
 
-/* Makes the stream wait for this point of a capture. If it is not captured, it joins. */
+/* Makes `stream` wait for this point of `capture`. A stream that is not yet being captured joins
+ * the capture. */
 int wait_for_capture(void *stream, Graph *capture, VectorClock point);

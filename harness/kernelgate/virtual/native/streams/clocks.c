@@ -1,10 +1,11 @@
-/* The order that a GPU would keep between the work of its streams, and the host. */
+/* Vector clocks for the happens-before order that a GPU would keep among its streams and the
+ * host. */
 #include "nvidia.h"
 #include "streams.h"
 #include "support.h"
 
-/* What the host has waited for, all work so far, and that of the streams which wait for the legacy
- * one, and which it waits for. */
+/* `host` is the work that the host has waited for, and `all` is all work so far. `blocking` is the
+ * work of the blocking streams, which synchronise implicitly with the legacy stream. */
 static VectorClock host, all, blocking;
 static __thread Stream *working;
 
@@ -12,7 +13,8 @@ static bool includes(VectorClock clock, size_t slot, size_t time) {
   return slot < clock.streams && clock.nodes[slot] >= time;
 }
 
-/* Takes in all that its next work comes after. */
+/* Joins into the stream's vector clock all the work that implicitly happens before its next
+ * operation, and returns the stream. */
 static Stream *catch_up(void *handle) {
   static size_t last_slot;
   Stream *stream = stream_of(handle);

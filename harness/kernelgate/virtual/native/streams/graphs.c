@@ -1,4 +1,4 @@
-/* A graph is a list of work. All but `replay` and `release_graph` is called under the lock. */
+/* A graph is a list of work. The caller holds the lock, except for `replay` and `release_graph`. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,7 +17,7 @@ typedef struct Saved {
   struct Saved *next;
   void *start, *contents;
   size_t size;
-  /* That allocation may be freed before the capture ends. */
+  /* The id of the allocation that holds `start`, which may be freed before the capture ends. */
   long allocation;
 } Saved;
 
@@ -90,7 +90,7 @@ void save_until_end(Graph *graph, void *start, size_t size) {
   const Regions *known = &graph->saved_regions;
   size_t at = first_after(known, (uintptr_t)start);
   Region first = at < known->count ? known->each[at] : (Region){0};
-  /* Only the oldest copy of these bytes counts. */
+  /* Bytes that are saved already need no second copy, since only the oldest copy counts. */
   if (first.start <= (uintptr_t)start && (uintptr_t)start + size <= first.start + first.size)
     return;
   add_region(&graph->saved_regions, (Region){(uintptr_t)start, size});
@@ -104,7 +104,8 @@ void replay(const Graph *graph) {
   for (const Node *node = graph->first; node; node = node->next) node->work.run(&node->work);
 }
 
-/* The Graph itself stays: streams and events may still point at it. */
+/* The last user frees the nodes. The Graph itself stays, since streams and events may still point
+ * at it. */
 void release_graph(Graph *graph) {
   LOCKED;
   if (--graph->users) return;

@@ -1,4 +1,4 @@
-/* Puts work on a stream: does it, or captures it. */
+/* Puts work on a stream, which either runs the work or captures it. */
 #include "streams.h"
 
 #include <stdint.h>
@@ -29,7 +29,7 @@ bool has_other_streams(const Stream *stream) { return stream_count > (stream == 
 
 Stream *stream_of(void *stream) {
   static Stream legacy[MAX_DEVICES];
-  /* A capture may outlive the thread. */
+  /* The per-thread stream is on the heap, since a capture may outlive the thread. */
   static __thread Stream *per_thread;
   if (is_legacy_stream(stream)) return &legacy[current_device()];
   if (stream && (uintptr_t)stream != CU_STREAM_PER_THREAD) return stream;
@@ -53,7 +53,8 @@ bool capture_work(void *stream, Work work) {
   return graph != NULL;
 }
 
-/* Python calls this too, before the CPU computes into device memory. */
+/* Saves these bytes until the stream's capture, if any, ends. Python calls this too, before the CPU
+ * computes into device memory. */
 void kernelgate_preserve(void *stream, void *start, size_t size) {
   LOCKED;
   Graph *graph = capture_of(stream);
@@ -64,7 +65,7 @@ void run_nothing(UNUSED const Work *work) {}
 
 static void run_python_step(const Work *work) { notify_python(HOOK_REPLAY, work->python_step); }
 
-/* For Python, which keeps its steps itself, by number. */
+/* Adds a Python step to the stream's capture, by number. Python keeps the steps themselves. */
 void kernelgate_record(void *stream, long step) {
   capture_work(stream, (Work){.run = run_python_step, .python_step = step});
 }

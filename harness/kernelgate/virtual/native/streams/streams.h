@@ -1,8 +1,8 @@
-/* Streams, the work that is put on them, and the graphs that capture it.
+/* Streams, the work that is put on them, and the graphs that capture that work.
  *
- * All work is done at once, so nothing is ever waited for. Captured copies, fills and kernels are
- * done at once too, because later host code may need their values. They are undone when the capture
- * ends, and done again at each replay. */
+ * All work runs synchronously, so nothing is ever waited for. Captured copies, fills and kernels
+ * run immediately too, because later host code may need their values. Their writes are undone when
+ * the capture ends, and they run again at each replay. */
 #pragma once
 
 #include <pthread.h>
@@ -14,7 +14,7 @@
 typedef struct Graph Graph;
 typedef struct Event Event;
 
-/* `run` reads the one member of the union that belongs to it. */
+/* One operation on a stream. Each `run` function reads only its own member of the union. */
 typedef struct Work {
   void (*run)(const struct Work *);
   union {
@@ -35,13 +35,14 @@ typedef struct Work {
     long python_step;
     Event *event;
   };
-  /* It is freed with the graph. */
+  /* Memory that the work owns, and that is freed with the graph. */
   void *owned;
 } Work;
 
 void run_nothing(const Work *work);
 
-/* A point in time, or in a capture: for each stream, how much of its work comes before. */
+/* A point in time, or in a capture. `nodes` has an entry for each of `streams` streams: the number
+ * of that stream's operations that happen before the point. */
 typedef struct {
   size_t *nodes, streams;
 } VectorClock;
@@ -49,11 +50,13 @@ typedef struct {
 typedef struct {
   unsigned flags;
   int priority, device;
-  /* The last graph that it captured into, its number there, and what it has waited for. */
+  /* The last graph that the stream was captured into, the stream's index in that graph's vector
+   * clocks, and the captured work that happens before the stream's next node. */
   Graph *graph;
   size_t number;
   VectorClock clock;
-  /* Outside captures: its place in such a count, from its first use on, and what it comes after. */
+  /* The stream's index in the vector clocks outside captures, which it gets at its first use, and
+   * the work that happens before the stream's next operation. */
   size_t slot;
   VectorClock known;
 } Stream;
@@ -61,14 +64,14 @@ typedef struct {
 struct Graph {
   struct Node *first, *last;
   size_t node_count;
-  /* What the captured work overwrote, newest first. */
+  /* The bytes that the captured work overwrote, newest first. */
   struct Saved *saved;
   Regions saved_regions;
   long id;
-  /* The graph itself, and its instances. */
+  /* The reference count: one for the graph itself, and one for each instance. */
   int users;
 
-  /* Its capture. `next` is the one under way that began before it. */
+  /* The state of the graph's capture. `next` links the captures under way, newest first. */
   bool capturing, invalidated, has_blocking_stream;
   int mode;
   pthread_t thread;
@@ -77,33 +80,34 @@ struct Graph {
   Graph *next;
 };
 
-/* streams/streams.c. A `void *stream` is a handle, as the program has it. */
+/* streams/streams.c. A `void *stream` is a stream handle, as the program passes it. */
 
 bool is_legacy_stream(void *stream);
 Stream *stream_of(void *stream);
 int device_of_stream(void *stream);
-/* The graph that it is capturing into, or NULL. */
+/* Returns the graph that `stream` is being captured into, or NULL. */
 Graph *capture_of(void *stream);
 
 Stream *new_stream(Stream stream);
-/* Whether the program has made any that is not this one. */
+/* Returns whether the program has created any stream other than `stream`. */
 bool has_other_streams(const Stream *stream);
 
-/* Adds the work to the stream's capture, and returns false if there is none. */
+/* Adds the work to the stream's capture. Returns false if the stream is not being captured. */
 bool capture_work(void *stream, Work work);
-/* Does the work, unless it is captured. */
+/* Runs the work or, if the stream is being captured, adds it to the capture. */
 void submit(void *stream, Work work);
-/* Does work that writes these bytes, also if it is captured. */
+/* Runs work that writes the `size` bytes at `written`. Captured work runs too, and its writes are
+ * undone when the capture ends. */
 int submit_write(void *stream, Work work, void *written, size_t size);
 
 /* streams/graphs.c */
 
-/* It is being captured until it is finished. */
+/* Returns a new graph, which is being captured until finish_graph is called. */
 Graph *new_graph(void);
 void finish_graph(Graph *graph);
 void add_stream(Graph *graph, Stream *stream);
 void add_node(Stream *stream, Work work);
-/* What these bytes hold now comes back when the capture ends. */
+/* Saves the current contents of these bytes, to be restored when the capture ends. */
 void save_until_end(Graph *graph, void *start, size_t size);
 void replay(const Graph *graph);
 void release_graph(Graph *graph);
@@ -115,19 +119,22 @@ void clock_clear(VectorClock *clock);
 
 /* streams/clocks.c */
 
-/* To the end of the block, what this thread does is one piece of that stream's work. */
+/* Makes `stream` this thread's working stream to the end of the scope. All that the thread does in
+ * that scope counts as one operation on the stream. */
 #define WORKING_ON(stream) \
   Stream *outer_stream __attribute__((cleanup(end_work), unused)) = begin_work(stream)
 Stream *begin_work(void *stream);
 void end_work(Stream **outer);
-/* NULL during a capture. */
+/* Returns this thread's working stream, or NULL if that stream is being captured. */
 Stream *working_stream(void);
 
-/* Whether this work of the stream in that slot comes before the working stream's, or the host's. */
+/* Return whether operation number `time` of the stream in `slot` happens before the working
+ * stream's current operation, or before what the host does next. */
 bool stream_has_seen(size_t slot, size_t time);
 bool host_has_seen(size_t slot, size_t time);
 
-/* The first is for the working stream. Python calls the last too. */
+/* Each of these functions adds a happens-before edge. stream_waits_for makes the working stream
+ * wait, and the others make the host wait. Python calls kernelgate_wait_for too. */
 void stream_waits_for(const VectorClock *point);
 void host_waits_for(const VectorClock *point);
 void host_waits_for_all(void);

@@ -1,5 +1,5 @@
-/* Reports each launch on a real GPU, as CUPTI sees it, and changes nothing.
- * The driver loads it through CUDA_INJECTION64_PATH. */
+/* The tracer reports each launch on a real GPU, as CUPTI sees it, and changes nothing. The driver
+ * loads the tracer through CUDA_INJECTION64_PATH. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -10,12 +10,13 @@
 #include "nvidia.h"
 #include "support.h"
 
-/* NVIDIA's own. The last is NULL where the runtime lacks it, or is not loaded globally. */
+/* NVIDIA's own functions. cudaFuncGetName is NULL if the runtime lacks it, or is not loaded
+ * globally. */
 static int (*cuFuncGetAttribute)(int *out, int attribute, const void *function);
 static int (*cuKernelGetFunction)(const void **out, const void *kernel);
 static int (*cudaFuncGetName)(const char **out, const void *function);
 
-/* Adds the call's result, and where it came from. */
+/* Adds the call's result, its library and its call site to `saw`, and tells the device server. */
 static void report(const CUpti_CallbackData *call, Saw saw) {
   static const char *const plumbing[] = {"libcupti", "libcuda.so", "libcudart", NULL};
   AUTO_FREE char *library = calling_library(plumbing, NULL);
@@ -37,7 +38,7 @@ static void report_launch(const CUpti_CallbackData *call, dim3 grid, dim3 block,
   report(call, saw);
 }
 
-/* The handle is a function, or a kernel that has one in this context. */
+/* `handle` is a CUfunction, or a CUkernel that has a function in this context. */
 static size_t static_shared_memory(const void *handle) {
   int bytes = 0;
   const void *function;
@@ -54,7 +55,7 @@ static size_t static_shared_memory(const void *handle) {
                 (dim3){(shape)->blockDimX, (shape)->blockDimY, (shape)->blockDimZ},    \
                 (shape)->sharedMemBytes + static_shared_memory(function))
 
-/* Returns whether it was a launch. */
+/* Reports the driver call if it was a launch, and returns whether it was. */
 static bool after_driver_call(const CUpti_CallbackData *call) {
   if (starts_with(call->functionName, "cuLaunchKernelEx")) {
     const cuLaunchKernelEx_params *given = call->functionParams;
@@ -78,7 +79,8 @@ static const char *name_of(const void *host_function) {
   return dladdr(host_function, &info) ? info.dli_sname : NULL;
 }
 
-/* What the runtime refuses by itself never reaches the driver. */
+/* Reports the launches and shared-memory opt-ins that the runtime refuses by itself, since those
+ * never reach the driver. */
 static void after_runtime_call(const CUpti_CallbackData *call) {
   const char *name = call->functionName + strspn(call->functionName, "_");
   if (starts_with(name, "cudaLaunchKernelExC")) {
@@ -101,7 +103,8 @@ static void after_runtime_call(const CUpti_CallbackData *call) {
 
 static void on_call(UNUSED void *data, int domain, UNUSED unsigned id,
                     const CUpti_CallbackData *call) {
-  /* `busy` keeps our own calls out. `launched` is about the runtime call that is under way. */
+  /* `busy` keeps the tracer's own calls from being traced. `launched` says whether the runtime call
+   * that is under way has made a launch through the driver. */
   static __thread bool busy, launched;
   if (busy) return;
   busy = true;
@@ -117,7 +120,7 @@ static void on_call(UNUSED void *data, int domain, UNUSED unsigned id,
   busy = false;
 }
 
-/* The one that the program has loaded, or else ours. */
+/* Returns the CUPTI that the program has loaded, or else the one that KERNELGATE_CUPTI names. */
 static void *open_cupti(void) {
   const char *ours = getenv("KERNELGATE_CUPTI");
   void *cupti = dlopen("libcupti.so.13", RTLD_NOW | RTLD_NOLOAD);
