@@ -14,7 +14,7 @@ typedef struct {
 
 int cublasCreate_v2(Handle **out) {
   NAMED_CALL;
-  /* It allocates. */
+  /* The real cublasCreate allocates memory, which is unsafe during a capture. */
   if (check_unsafe_call()) return CUBLAS_STATUS_NOT_INITIALIZED;
   *out = calloc(1, sizeof(Handle));
   return CUBLAS_STATUS_SUCCESS;
@@ -44,7 +44,8 @@ PROPERTY(cublasSetStream_v2, cublasGetStream_v2, void *, stream)
 PROPERTY(cublasSetPointerMode_v2, cublasGetPointerMode_v2, int, pointer_mode)
 PROPERTY(cublasSetMathMode, cublasGetMathMode, int, math_mode)
 
-/* C++ callers may give a cudaDataType, and cuBLAS's header turns it into one of these. */
+/* Returns the type of alpha and beta. C++ callers may give a cudaDataType as the compute type, but
+ * cuBLAS's header turns that into a cublasComputeType_t. */
 static Element scale_type_of(int compute_type) {
   switch (compute_type) {
     case CUBLAS_COMPUTE_16F:
@@ -61,7 +62,8 @@ static Element scale_type_of(int compute_type) {
   }
 }
 
-/* False where the operation or the leading dimension is not allowed. */
+/* Sets `out` to the operand, transposed if `operation` says so. Returns false if the operation or
+ * the leading dimension is not allowed. */
 static bool operand(Matrix *out, Matrix stored, int operation, long long stride) {
   if (operation != CUBLAS_OP_N)
     stored =

@@ -1,4 +1,4 @@
-/* cuBLASLt: the descriptions of a product. It has one algorithm, which needs no workspace. */
+/* cuBLASLt: matmul and its descriptors. There is one algorithm, which needs no workspace. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,13 +20,13 @@ typedef struct {
   const void *bias, *a_scale, *b_scale;
 } Description;
 
-/* Also for a preference, which holds nothing here. */
+/* This function also creates a matmul preference, which holds nothing here. */
 int cublasLtCreate(void **out) {
   *out = malloc(1);
   return CUBLAS_STATUS_SUCCESS;
 }
 
-/* Also for all that is described. */
+/* This function also destroys layouts, matmul descriptors and preferences. */
 int cublasLtDestroy(void *handle) {
   free(handle);
   return CUBLAS_STATUS_SUCCESS;
@@ -137,7 +137,8 @@ static int describe(Product *out, const Description *how, const Layout *const la
     Element type = how->bias_type == LIKE_THE_RESULT ? usual : element_of(how->bias_type);
     out->bias = column_major(type, how->bias, out->d.rows, 1, out->d.rows);
   }
-  /* cublasGemmEx calls such a pair unsupported. */
+  /* cuBLASLt treats mismatched types of a and b as an invalid value, where cublasGemmEx calls them
+   * unsupported. */
   bool is_wide = out->a.type && out->b.type && size_of_element(out->a.type) > 1;
   if (is_wide && out->a.type != out->b.type) return CUBLAS_STATUS_INVALID_VALUE;
   return check_product(out, how->compute_type);

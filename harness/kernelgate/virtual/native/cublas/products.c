@@ -13,7 +13,7 @@
 #include "support.h"
 #include "values.h"
 
-/* The columns of b that are multiplied at once. */
+/* PANEL is the number of columns of b that are multiplied at once. */
 enum { LANES = 2, VECTORS = 8, PANEL = LANES * VECTORS };
 typedef double Lanes __attribute__((vector_size(LANES * sizeof(double))));
 
@@ -60,7 +60,8 @@ static bool fits_compute_type(Element in, Element out, int compute_type) {
   }
 }
 
-/* Only the GPUs with tensor memory take 8-bit floats in any other order than along the sum. */
+/* Returns whether the GPU supports this FP8 product. Only GPUs with tensor memory accept FP8
+ * operands that are not K-major (contiguous along the summed dimension). */
 static bool fits_float8(const Product *p) {
   enum { ALIGNMENT = 16, FIRST_ARCH = 89 };
   int major = device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);

@@ -3,14 +3,15 @@
 
 #include "elements.h"
 
-/* Steps count elements. */
+/* A strided matrix, or a batch of them. The steps are in elements. */
 typedef struct {
   Element type;
   const void *data;
   int64_t rows, columns, row_step, column_step, batch_step;
 } Matrix;
 
-/* A number that is read when the product is computed, unless `data` is NULL. */
+/* A scalar factor. It is read from `data` when the product is computed, or is `value` if `data` is
+ * NULL. */
 typedef struct {
   Element type;
   const void *data;
@@ -24,13 +25,13 @@ typedef struct {
   int64_t batches;
 } Product;
 
-/* NO_ELEMENT for a cudaDataType that is not modelled. */
+/* Returns the Element for a cudaDataType, or NO_ELEMENT if the type is not modelled. */
 Element element_of(int type);
 Matrix column_major(Element type, const void *data, int64_t rows, int64_t columns, int64_t leading);
 Matrix transposed(Matrix matrix);
-/* One in host memory is read now. */
+/* Returns the factor at `data`. In host pointer mode, the value is read immediately. */
 Factor factor_at(Element type, const void *data, int pointer_mode);
 
-/* These return a cublasStatus_t. The first looks at the shapes and the types alone. */
+/* Both functions return a cublasStatus_t. check_product looks only at the shapes and the types. */
 int check_product(const Product *product, int compute_type);
 int submit_product(const Product *product, void *stream);

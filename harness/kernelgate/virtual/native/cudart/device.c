@@ -1,4 +1,4 @@
-/* The runtime: its version, the device, and the way to the driver's functions. */
+/* The runtime: its version, the device, and the lookup of the driver's entry points. */
 #include "device.h"
 
 #include "driver.h"
@@ -36,7 +36,8 @@ static int get_properties(void *out, int device, int version) {
   return cudaSuccess;
 }
 
-/* CUDA 12 calls the `_v2`. CUDA 13 has the plain name again, and another layout than CUDA 11. */
+/* CUDA 12 calls cudaGetDeviceProperties_v2. CUDA 13 uses the plain name again, with a struct layout
+ * that differs from CUDA 11's. */
 int rtGetDeviceProperties_v2(void *out, int device) {
   return get_properties(out, device, CUDA_12_0);
 }

@@ -1,4 +1,4 @@
-/* The runtime: launches, and how many of their blocks fit at once. */
+/* The runtime: launches and occupancy queries. */
 #include "driver.h"
 #include "errors.h"
 #include "kernels.h"
@@ -27,7 +27,8 @@ int rtLaunchCooperativeKernel(const void *key, dim3 grid, dim3 block, void **arg
   return rtLaunchKernelExC(&config, key, arguments);
 }
 
-/* `<<<>>>` pushes before it evaluates the arguments, which may launch too. */
+/* Launch configurations form a stack: `<<<>>>` pushes its configuration before it evaluates the
+ * kernel's arguments, which may launch kernels too. */
 enum { DEEPEST_NESTING = 16 };
 static __thread cudaLaunchConfig_t pushed[DEEPEST_NESTING];
 static __thread unsigned depth;

@@ -8,14 +8,14 @@
 #include "real_runtime.h"
 #include "support.h"
 
-/* For torch's cudaMallocAsync allocator. */
+/* torch's cudaMallocAsync allocator needs this call. */
 int rtDeviceGetDefaultMemPool(void **out, int device) {
   if (!is_visible(device)) return cudaErrorInvalidDevice;
   *out = handle_of(device);
   return cudaSuccess;
 }
 
-/* The first attributes are switches, and the rest are amounts. */
+/* The attributes before cudaMemPoolAttrReleaseThreshold are flags, and the rest are byte counts. */
 int rtMemPoolGetAttribute(void *pool, int attribute, void *out) {
   if (attribute < cudaMemPoolAttrReleaseThreshold) {
     *(int *)out = true;
@@ -35,7 +35,7 @@ int rtPointerGetAttributes(cudaPointerAttributes *out, const void *address) {
   return cudaSuccess;
 }
 
-/* From CUDA 13 on, a location and flags stand where the device stood. */
+/* From CUDA 13 on, cudaMemPrefetchAsync takes a location and flags in place of the device. */
 int rtMemPrefetchAsync_v2(UNUSED void *start, UNUSED size_t size, UNUSED Word location,
                           UNUSED unsigned flags, void *stream) {
   return check_not_captured(stream);

@@ -1,4 +1,4 @@
-/* The runtime: streams, events and graphs, where it differs from the driver. */
+/* The runtime: the stream, event and graph calls that differ from the driver's. */
 #include "device.h"
 #include "driver.h"
 #include "nvidia.h"
@@ -6,7 +6,7 @@
 int rtStreamCreate(void **out) { return cuStreamCreate(out, cudaStreamDefault); }
 int rtEventCreate(Event **out) { return cuEventCreate(out, cudaEventDefault); }
 
-/* What a graph is to keep alive is never released. */
+/* The object that a graph is asked to keep alive is never released. */
 int rtUserObjectCreate(void **out) {
   *out = handle_of(current_device());
   return cudaSuccess;

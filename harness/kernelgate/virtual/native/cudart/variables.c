@@ -1,4 +1,4 @@
-/* The runtime: __device__ variables. A `symbol` is the address of one's shadow on the host. */
+/* The runtime: __device__ variables. A `symbol` is the address of a variable's host-side shadow. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,7 +48,7 @@ char __cudaInitModule(Module *module) {
   return true;
 }
 
-/* `end` is how many of its bytes the caller needs it to have. */
+/* Finds and initialises the variable for `shadow`. Fails if it has fewer than `end` bytes. */
 static int find_variable(const void *shadow, size_t end, const Variable **out) {
   Symbol *symbol = symbols;
   while (symbol && symbol->shadow != shadow) symbol = symbol->next;

@@ -1,4 +1,4 @@
-/* The driver: one context for each device. One of them is always current. */
+/* The driver: contexts. Each device has one context, and some context is always current. */
 #include "captures.h"
 #include "device.h"
 #include "driver.h"
@@ -6,7 +6,7 @@
 #include "nvidia.h"
 #include "support.h"
 
-/* The stack of devices that were current before, a digit each. */
+/* The stack of devices that were current before each push, as digits in base MAX_DEVICES. */
 static __thread uint64_t pushed_over;
 
 static size_t limits[CU_LIMIT_MAX] = {
@@ -23,7 +23,7 @@ int cuCtxGetLimit(size_t *out, unsigned limit) {
 
 int cuCtxSetLimit(unsigned limit, size_t value) {
   if (limit >= CU_LIMIT_MAX) return CUDA_ERROR_INVALID_VALUE;
-  /* The device must be idle for its stacks to be made anew. */
+  /* A real device must be idle to reallocate its stacks, so a new size waits for all work. */
   if (limit == CU_LIMIT_STACK_SIZE && value != limits[limit]) host_waits_for_all();
   limits[limit] = value;
   return CUDA_SUCCESS;

@@ -56,7 +56,7 @@ int copy_rows(char *to, const char *from, Rows rows, int kind, void *stream) {
                  .copy = {to + row * rows.to_pitch, from + row * rows.from_pitch, rows.width}};
     code = submit_write(stream, work, work.copy.to, rows.width);
   }
-  /* CUDA may wait for the stream where it cannot reach the host's memory by itself. */
+  /* CUDA may wait for the stream when one side of the copy is pageable host memory. */
   if (!code && !(allocation_at(to).size && allocation_at(from).size)) kernelgate_wait_for(stream);
   return code;
 }
@@ -129,7 +129,8 @@ static int fill(void *to, unsigned value, size_t count, size_t width, void *stre
     return refuse(CUDA_ERROR_INVALID_VALUE, "bad-copy", "writes a misaligned address");
   AUTO_FREE char *reason =
       describe_bad_range("writes", to, count > SIZE_MAX / width ? SIZE_MAX : count * width, true);
-  /* A real GPU captures such a fill. Here it is a finding all the same, and writes nothing. */
+  /* A real GPU captures an invalid fill with no error. Here the fill is a finding all the same, and
+   * writes nothing. */
   if (reason)
     return refuse(capture_of(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE, "bad-copy", reason);
   Work work = {.run = run_fill, .fill = {.to = to, .count = count, .width = width, .value = value}};

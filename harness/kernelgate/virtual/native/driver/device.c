@@ -1,4 +1,4 @@
-/* The driver: what the device is. */
+/* The driver: the devices, their properties and peer access. */
 #include "device.h"
 
 #include <stdatomic.h>

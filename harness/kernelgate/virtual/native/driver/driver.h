@@ -1,8 +1,9 @@
 /* The functions of driver/ that cudart/ and nvml/ are built on.
  *
- * In all three folders, a function leaves out the parameters at its end that it does not read.
- * Both calling conventions allow that, and it lets exports.toml give one function several names.
- * The runtime's `cudaName` is defined as `rtName`, since its ENTRY in calls.h has the real name. */
+ * In all three folders, a function leaves out the trailing parameters that it does not read. Both
+ * supported calling conventions allow that, and it lets exports.toml give one function several
+ * names. The runtime's `cudaName` is defined as `rtName`, since its ENTRY (see api/calls.h) has the
+ * real name. */
 #pragma once
 
 #include <stddef.h>
@@ -21,7 +22,7 @@ int cuEventRecord(Event *event, void *stream);
 unsigned flags_of(const Event *event);
 int enable_peer_access(int peer);
 
-/* As `launch`, and records the events that the launch's attributes name. */
+/* Calls `launch`, and records the events that the launch's attributes name. */
 int launch_with_events(const void *key, const cudaLaunchConfig_t *config, Arguments arguments,
                        int runtime);
 

@@ -1,4 +1,5 @@
-/* The driver: its functions by name. Asking for one is no finding, and calling it may be. */
+/* The driver: looking up its functions by name. Looking one up is never a finding, though calling
+ * it may be. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <string.h>
@@ -16,12 +17,12 @@ static void *own_function(const char *name, const char *version, uint64_t flags)
   const char *exit_reason = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM ? "_ptsz" : "";
   AUTO_FREE char *symbol = format_text("kernelgate_%s%s%s", name, version, exit_reason);
   void *function = dlsym(self, symbol);
-  /* A miss must not show in the program's next dlerror. */
+  /* Clear the error, so that a failed lookup does not show in the program's next dlerror. */
   dlerror();
   return function;
 }
 
-/* A name stands for its newest form that the caller's CUDA has. */
+/* Returns the suffix of the newest version of the function that the caller's CUDA version has. */
 static const char *newest_suffix(const char *name, int version) {
   if (strcmp(name, "cuStreamGetCaptureInfo") == 0 && version >= CUDA_12_3) return "_v3";
   if (strcmp(name, "cuCtxGetDevice") == 0 && version < CUDA_13_0) return "";

@@ -1,4 +1,4 @@
-/* The driver: events. They give the host's time, since there is no other. */
+/* The driver: events. An event records the host's time, since there is no device time. */
 #include <stdlib.h>
 #include <time.h>
 
@@ -12,12 +12,13 @@ struct Event {
   unsigned flags;
   bool recorded;
   double milliseconds;
-  /* The capture that it was last recorded in, or NULL, and the work that came before it there. */
+  /* The capture that the event was last recorded in, or NULL, and the captured work that happens
+   * before the event. */
   Graph *graph;
   VectorClock point;
-  /* The work outside captures that came before it. */
+  /* The work outside captures that happens before the event. */
   VectorClock known;
-  /* A graph uses it at each replay, so it is never freed. */
+  /* Whether a graph uses the event at each replay. Such an event is never freed. */
   bool in_a_graph;
 };
 
@@ -72,7 +73,8 @@ int cuEventRecordWithFlags(Event *event, void *stream, unsigned flags) {
 
 int cuEventRecord(Event *event, void *stream) { return cuEventRecordWithFlags(event, stream, 0); }
 
-/* An event of a capture stands for a point in it, and means nothing once the capture is over. */
+/* An event that was recorded in a capture stands for a point in that capture, and means nothing
+ * once the capture is over. */
 static int check_outside_capture(const Event *event) {
   if (!event) return CUDA_ERROR_INVALID_HANDLE;
   if (!event->graph) return CUDA_SUCCESS;

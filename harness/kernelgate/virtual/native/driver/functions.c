@@ -51,7 +51,8 @@ int cuFuncGetAttribute(int *out, unsigned attribute, const void *key) {
 
 int cuFuncSetAttribute(const void *key, int attribute, int value) {
   if (attribute < FIRST_SETTABLE || attribute > LAST_ATTRIBUTE) return CUDA_ERROR_INVALID_VALUE;
-  /* Libraries opt in to shared memory as they load, and a --fast build has no kernel to judge. */
+  /* Libraries opt in to shared memory as they load, and a --fast build has no kernel to check the
+   * request against. */
   const char *fast = getenv("KERNELGATE_NO_DEVICE_CODE");
   return fast && *fast ? CUDA_SUCCESS : set_attribute(key, attribute, value);
 }

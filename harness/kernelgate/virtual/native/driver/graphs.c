@@ -1,4 +1,5 @@
-/* The driver: capturing graphs and launching them. An instance is its graph, with one more user. */
+/* The driver: capturing and launching graphs. An instance (CUgraphExec) is the graph itself, with
+ * one more reference. */
 #include "captures.h"
 #include "driver.h"
 #include "errors.h"

@@ -9,7 +9,8 @@
 #include "values.h"
 #include "vmm.h"
 
-/* What a handle holds. It is passed by value, and the words of an ENTRY carry 48 bytes of that. */
+/* The contents of an IPC handle. A handle is passed by value, and the words that an ENTRY forwards
+ * carry only its first 48 bytes. */
 typedef struct {
   pid_t pid;
   int file;
@@ -27,7 +28,8 @@ static int read_handle(const CUipcMemHandle *handle, Address *out) {
   return out->pid == getpid() ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
 }
 
-/* Moves an allocation into a block, at the address that it has. Pages of zeros stay holes. */
+/* Moves an allocation's contents into a physical allocation, which is mapped at the same address.
+ * Pages of zeros stay holes in the file. */
 static PhysicalAllocation *move_to_physical(Allocation allocation) {
   PhysicalAllocation *physical = new_physical(allocation.size);
   bool copied = physical;
@@ -77,7 +79,8 @@ int cuIpcCloseMemHandle(void *start) {
   return is_opened ? release_allocation(start) : CUDA_ERROR_INVALID_VALUE;
 }
 
-/* All work is done at once, so whatever the event stands for is over when it is opened. */
+/* The handle holds no state of the event: all work runs synchronously, so the work that the event
+ * stands for is over when the handle is opened. */
 
 int cuIpcGetEventHandle(CUipcMemHandle *out, Event *event) {
   if (!event || !(flags_of(event) & CU_EVENT_INTERPROCESS)) return CUDA_ERROR_INVALID_HANDLE;

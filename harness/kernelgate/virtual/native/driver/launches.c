@@ -1,4 +1,4 @@
-/* The driver: launches, and how many of their blocks fit at once. */
+/* The driver: launches and occupancy queries. */
 #include <string.h>
 
 #include "driver.h"
@@ -19,7 +19,8 @@ static cudaLaunchConfig_t runtime_form(const CUlaunchConfig *config) {
   };
 }
 
-/* The value of either kind of attribute starts with its event. */
+/* Records the event of each launch attribute with this `id`. The values of both kinds of event
+ * attribute start with the event. */
 static void record_events(const cudaLaunchConfig_t *config, int id) {
   for (unsigned at = 0; at < config->numAttrs; at++) {
     Event *event;

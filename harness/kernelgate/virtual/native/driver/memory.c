@@ -44,7 +44,7 @@ static int free_now(void *start, bool of_host, bool waits) {
 int cuMemFree_v2(void *start) { return free_now(start, false, true); }
 int cuMemFreeHost(void *start) { return free_now(start, true, true); }
 
-/* A graph goes on using what it frees while it is captured. */
+/* A free during a capture releases nothing, since the graph goes on using the memory. */
 int cuMemFreeAsync(void *start, void *stream) {
   int code = check_stream(stream);
   if (code) return code;

@@ -1,4 +1,5 @@
-/* The driver: loading device code, and finding things in it. A library is a module. */
+/* The driver: loading device code, and finding its kernels and variables. A CUlibrary is a
+ * module. */
 #include <elf.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,12 +24,12 @@ int cuModuleLoadData(Module **out, const void *image) {
   return code;
 }
 
-/* NULL unless the file holds a whole image. */
+/* Returns the file's contents, or NULL unless the file holds a whole image. */
 static char *read_image(FILE *file) {
   fseek(file, 0, SEEK_END);
   size_t size = ftell(file);
   rewind(file);
-  /* The zeros after it end a text, and complete a header that is cut short. */
+  /* The zeros after the contents terminate PTX text, and complete a header that is cut short. */
   char *image = calloc(1, size + sizeof(Elf64_Ehdr));
   if (image && fread(image, 1, size, file) == size && size_of_image(image) <= size) return image;
   free(image);

@@ -1,4 +1,4 @@
-/* The driver: what an address belongs to. */
+/* The driver: queries about the allocation that an address belongs to. */
 #include <string.h>
 
 #include "allocations.h"
@@ -53,7 +53,7 @@ static size_t size_of_attribute(int attribute) {
   }
 }
 
-/* Unlike the single form, this answers with zeros for memory that CUDA does not know. */
+/* Unlike cuPointerGetAttribute, this call answers with zeros for memory that CUDA does not know. */
 int cuPointerGetAttributes(unsigned count, const int *attributes, void **outs,
                            const void *address) {
   for (unsigned i = 0; i < count; i++) {

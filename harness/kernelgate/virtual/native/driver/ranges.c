@@ -72,7 +72,7 @@ int cuMemMap(char *start, size_t size, size_t offset, PhysicalAllocation *physic
   return map_physical(physical, region) ? CUDA_SUCCESS : out_of_memory();
 }
 
-/* Whether whole mappings make up the region. */
+/* Returns whether `region` consists of whole mappings, with no gaps. */
 static bool is_mapped(Region region) {
   uint64_t at = region.start, end = at + region.size;
   for (const Mapping *each; at < end && (each = mapping_in((Region){at, 1}));) {
@@ -101,7 +101,7 @@ int cuMemUnmap(void *start, size_t size) {
   return CUDA_SUCCESS;
 }
 
-/* The descriptor's position tells which block of the file it stands for. */
+/* The descriptor's file position tells which physical allocation in the file it stands for. */
 int cuMemExportToShareableHandle(int *out, PhysicalAllocation *physical, int type) {
   if (!physical || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
     return CUDA_ERROR_INVALID_VALUE;

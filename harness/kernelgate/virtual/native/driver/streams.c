@@ -18,7 +18,7 @@ int cuStreamCreate(void **out, unsigned flags) {
   return cuStreamCreateWithPriority(out, flags, LEAST_PRIORITY);
 }
 
-/* Its memory stays, since events and graphs may still point at it. */
+/* The Stream is never freed, since events and graphs may still point at it. */
 int cuStreamDestroy_v2(void *stream) {
   abandon_capture(stream);
   return CUDA_SUCCESS;
@@ -67,7 +67,8 @@ int cuStreamSynchronize(void *stream) {
   return code ? code : notice_fault();
 }
 
-/* It may tell the rest of the program that the stream has come this far. */
+/* A host function may tell the rest of the program that the stream has come this far, so it counts
+ * as the host waiting for the stream. */
 static void run_host_function(const Work *work) {
   host_waits_for(&working_stream()->known);
   work->host.function(work->host.data);

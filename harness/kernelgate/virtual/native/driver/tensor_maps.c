@@ -1,4 +1,4 @@
-/* The driver: tensor maps, with its limits on them. */
+/* The driver: TMA tensor maps, with the real driver's limits on them. */
 #include <string.h>
 
 #include "device.h"
@@ -6,7 +6,7 @@
 #include "nvidia.h"
 #include "support.h"
 
-/* The driver's enums count from zero, in this order. */
+/* These values match the driver's tensor map enums, which count from zero in this order. */
 enum { FIRST_FLOAT = 6, FOUR_BITS = 13, FOUR_BITS_PADDED, SIX_BITS_PADDED, TYPES };
 enum { NOT_INTERLEAVED, INTERLEAVED_BY_16, INTERLEAVED_BY_32, INTERLEAVES };
 enum { SWIZZLE_32 = 1, SWIZZLE_128 = 3, SWIZZLES = 7, PROMOTIONS = 4, FILLS = 2 };
@@ -65,7 +65,7 @@ int cuTensorMapEncodeTiled(CUtensorMap *out, unsigned type, unsigned rank, void 
     return CUDA_ERROR_INVALID_VALUE;
   for (unsigned axis = 0; axis < rank; axis++) {
     if (sizes[axis] - 1 > UINT32_MAX) return CUDA_ERROR_INVALID_VALUE;
-    /* No coordinate reaches the last element of the largest size. */
+    /* A size of 2^32 is clamped to 32 bits, since no coordinate can reach its last element. */
     map.sizes[axis] = sizes[axis] > UINT32_MAX ? UINT32_MAX : sizes[axis];
     map.box[axis] = box[axis];
     map.steps[axis] = steps[axis];
@@ -76,7 +76,7 @@ int cuTensorMapEncodeTiled(CUtensorMap *out, unsigned type, unsigned rank, void 
   return CUDA_SUCCESS;
 }
 
-/* A kernel that uses one is not run. */
+/* The map is only marked as im2col. The emulator does not run a kernel that uses such a map. */
 int cuTensorMapEncodeIm2col(CUtensorMap *out, UNUSED unsigned type, unsigned rank, void *address,
                             const uint64_t *sizes) {
   int code = check_arguments(out, sizes);

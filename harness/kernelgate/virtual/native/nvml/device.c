@@ -1,4 +1,4 @@
-/* NVML's view of the devices. It has error codes of its own, and ignores CUDA_VISIBLE_DEVICES. */
+/* NVML's view of the devices. NVML has error codes of its own, and ignores CUDA_VISIBLE_DEVICES. */
 #include "device.h"
 
 #include <stdio.h>
@@ -55,7 +55,7 @@ int nvmlDeviceGetIndex(void *device, unsigned *out) {
   return NVML_SUCCESS;
 }
 
-/* The devices reach each other over PCIe. */
+/* The devices are connected by PCIe, and have no NVLink. */
 int nvmlDeviceGetP2PStatus(UNUSED void *device, UNUSED void *peer, int ability, int *out) {
   *out = ability == NVML_P2P_CAPS_INDEX_NVLINK ? NVML_P2P_STATUS_NOT_SUPPORTED : NVML_P2P_STATUS_OK;
   return NVML_SUCCESS;
@@ -104,7 +104,7 @@ int nvmlDeviceGetMemoryInfo_v2(void *device, nvmlMemory_v2_t *out) {
   return NVML_SUCCESS;
 }
 
-/* The newer id has eight digits for the domain. */
+/* `busId` has eight digits for the PCI domain, where `busIdLegacy` has four. */
 int nvmlDeviceGetPciInfo_v3(void *device, nvmlPciInfo_t *out) {
   unsigned char bus = device_of(device);
   *out = (nvmlPciInfo_t){.bus = bus};
@@ -120,7 +120,7 @@ int nvmlDeviceGetClockInfo(UNUSED void *device, int clock, unsigned *out) {
   return NVML_SUCCESS;
 }
 
-/* It fills the fields that all versions of the struct start with. */
+/* Fills only the fields that all versions of the struct start with. */
 int nvmlDeviceGetGpuFabricInfoV(UNUSED void *device, nvmlGpuFabricInfo_v2_t *out) {
   memset(out->clusterUuid, 0, sizeof out->clusterUuid);
   out->status = NVML_SUCCESS;
