@@ -1,4 +1,4 @@
-"""One kernel as a shared library, which is compiled once and then kept."""
+"""Compiles one kernel to a shared library, which is cached on disk."""
 
 import functools
 import hashlib
@@ -34,9 +34,11 @@ _LIBRARY, _TABLES = "kernel.so", "tables.msgpack"
 
 
 class CompiledKernel(msgspec.Struct, frozen=True):
-    # It exports `kernelgate_program`, and is linked to `kg_run`. Both are in `runtime/emulator.h`.
+    # The path of the shared library, which exports `kernelgate_program` and is linked to `kg_run`.
+    # `runtime/emulator.h` declares both symbols.
     library: str
-    # The instructions that a fault may name, and the source lines behind each flag of coverage.
+    # `instructions` lists the instructions that a fault may name. `block_lines` has the source
+    # lines that each coverage flag stands for.
     instructions: list[Located]
     block_lines: list[list[SourceLine]]
     shared: list[SharedVariable]
@@ -45,7 +47,7 @@ class CompiledKernel(msgspec.Struct, frozen=True):
 
 
 class PtxFile:
-    """Its methods raise NotEmulatedError for what cannot be run."""
+    """One PTX file. The methods raise NotEmulatedError for PTX that the emulator cannot run."""
 
     def __init__(self, data: bytes) -> None:
         self.data, self._digest = data, hashlib.sha256(data).hexdigest()
@@ -59,7 +61,10 @@ class PtxFile:
         return image_of_ptx(self.data)
 
     def compile(self, kernel: str, block: tuple[int, ...], checks: Checks) -> CompiledKernel:
-        """The result serves every launch whose threads fall into warps as this block's do."""
+        """Compiles the kernel, or takes it from the cache.
+
+        The result serves every launch whose block shape has the same Tiling as `block`.
+        """
         tiling, runtime = Tiling.of(block), runtime_library()
 
         def fill(folder: Path) -> None:
@@ -80,13 +85,17 @@ class PtxFile:
         return msgspec.msgpack.decode((folder / _TABLES).read_bytes(), type=CompiledKernel)
 
     def origin_of(self, line: int) -> tuple[str, tuple[SourceLine, ...]]:
-        """The routine that holds this line of the PTX, if any does, and the line's source lines."""
+        """Returns the routine, if any, that holds this PTX line, and the line's source lines."""
         return self.module.origin_after(b"\n".join(self.data.split(b"\n", line)[:line]))
 
     def lend_lines(
         self, bare: Sequence[Located], kernel: str, tiling: Tiling, checks: Checks
     ) -> list[Located]:
-        """To the instructions of the same source, compiled with no -lineinfo. Most are the same."""
+        """Returns the instructions in `bare` with source lines taken from this file.
+
+        `bare` comes from the same source, compiled without -lineinfo. Most instructions are the
+        same in both builds, so they are matched by mnemonic.
+        """
         own = write_module(KernelLayout(self.module, kernel), tiling, checks)[1].blamed
         theirs, ours = ([each.mnemonic for each in side] for side in (bare, own))
         if theirs == ours:
@@ -97,14 +106,17 @@ class PtxFile:
         return found
 
     def parameters(self, kernel: str) -> list[tuple[int, int]]:
-        """The offset and the size of each. This reads no instruction."""
+        """Returns the offset and size of each kernel parameter, without parsing the body."""
         declared = self.module.signature(kernel).parameters
         offsets, end = place(declared)
         check_size("bytes of parameters", end, MAX_PARAMETER_BYTES)
         return [(at, each.size) for at, each in zip(offsets, declared, strict=True)]
 
     def variable(self, name: str) -> Variable:
-        """In its initial value, the addresses of functions are filled in, and no others."""
+        """Returns a module variable with the function addresses in its initialiser filled in.
+
+        Addresses of other variables stay unresolved, in `pointers`.
+        """
         variable = self.module.variable(name)
         initial, pointers = bytearray(variable.initial), list(variable.pointers)
         for pointer in self._to_functions(variable.pointers):

@@ -1,4 +1,4 @@
-"""Why a kernel is not run. Each message completes "The kernel was not run: ..."."""
+"""Errors that say why a kernel is not run. Each message completes "The kernel was not run: ..."."""
 
 from kernelgate.errors import InputError
 
@@ -8,7 +8,7 @@ class NotEmulatedError(InputError):
 
 
 class BadPtxError(NotEmulatedError):
-    """No compiler would have written this."""
+    """The PTX is malformed: no compiler would have written it."""
 
     def __init__(self, problem: str, near: str = "") -> None:
         shown = " ".join(near[:400].split())[:80]
@@ -17,7 +17,7 @@ class BadPtxError(NotEmulatedError):
 
 
 class LackingError(NotEmulatedError):
-    """Valid PTX, as far as the emulator can tell."""
+    """The PTX is valid, as far as the emulator can tell, but uses an unsupported feature."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"the emulator lacks {what[:200]}")

@@ -1,1 +1,1 @@
-"""From PTX text to typed instructions. It knows nothing of running them."""
+"""Parses PTX text into typed instructions. This package knows nothing of running them."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from kernelgate.emulator.ptx.model import Instruction
 
-# The first pattern that starts a mnemonic gives its family.
+# An instruction belongs to the family of the first pattern that matches the start of its mnemonic.
 _NOT_COMPARED = {
     r"tcgen05": "tcgen05",
     r"mma\..*kind::": "mma.sync of fp8, fp6 and fp4, with a kind",
@@ -28,7 +28,7 @@ _COMPARED = {
 
 
 def families_of(instructions: Iterable[Instruction]) -> dict[str, bool]:
-    """For each: whether an SM90 has been recorded running it."""
+    """Maps each family in use to whether an SM90 GPU has been recorded running that family."""
     found, rows = {}, _NOT_COMPARED | _COMPARED
     for mnemonic in {each.mnemonic for each in instructions}:
         if pattern := next((each for each in rows if re.match(each, mnemonic)), None):

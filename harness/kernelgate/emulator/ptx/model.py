@@ -1,4 +1,4 @@
-"""What PTX is made of. Names that PTX scopes are unique within a routine here."""
+"""The data model of parsed PTX. Names from nested scopes are made unique within a routine."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,15 +27,15 @@ class SourceLine(NamedTuple):
 class Register:
     name: str
     bits: int
-    # `!p` of a predicate, or `-r` in a video instruction.
+    # Whether the operand is negated: `!p` for a predicate, or `-r` in a video instruction.
     negated: bool = False
-    # The part that a video instruction takes: "b0" of `r.b0`.
+    # The byte or half-word selector of a video instruction's operand: "b0" for `r.b0`.
     selector: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Immediate:
-    """A float is held as its bits, and `float_bits` is then 32 or 64."""
+    """A constant operand. A float is held as its bits, and `float_bits` is then 32 or 64."""
 
     value: int
     float_bits: int = 0
@@ -43,7 +43,7 @@ class Immediate:
 
 @dataclass(frozen=True, slots=True)
 class Named:
-    """A variable, a routine, a label or a special register. `_` is the sink."""
+    """The name of a variable, routine, label or special register. `_` is the sink symbol."""
 
     name: str
     offset: int = 0
@@ -53,13 +53,13 @@ class Named:
 class Address:
     base: Register | Named | None
     offset: int
-    # What follows the address in the brackets, such as a tensor's coordinates.
+    # The operands that follow the address in the brackets, such as a tensor's coordinates.
     rest: tuple["Operand", ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Operands:
-    """`{a, b}`, `(a, b)` or `a|b`. `mark` is the first character, or the bar."""
+    """A group of operands: `{a, b}`, `(a, b)` or `a|b`. `mark` is "{", "(" or "|"."""
 
     mark: str
     items: tuple["Operand", ...]
@@ -86,9 +86,11 @@ class Instruction:
     modifiers: tuple[str, ...]
     operands: tuple[Operand, ...]
     guard: Register | None = None
-    # Its own line, and then each call that it was inlined at. Empty without -lineinfo.
+    # The instruction's own source line, then each call site that it was inlined at. The tuple is
+    # empty without -lineinfo.
     lines: tuple[SourceLine, ...] = ()
-    # Code that the compiler made up or merged is at line 0. A fault there has the last lines given.
+    # The source lines of the latest `.loc` that named any. A fault is reported at these lines if
+    # the compiler generated or merged the instruction, and so put it at line 0.
     blamed_lines: tuple[SourceLine, ...] = ()
 
     @property
@@ -102,7 +104,7 @@ class Label:
 
 
 class Pointer(NamedTuple):
-    """In an initialiser: the 8 bytes at `offset` hold the address of `name`, plus `addend`."""
+    """A relocation in an initialiser: the 8 bytes at `offset` hold `&name + addend`."""
 
     offset: int
     name: str
@@ -115,9 +117,9 @@ class Variable:
     space: str
     size: int
     alignment: int
-    # It is defined elsewhere, or is the dynamic part of shared memory.
+    # Whether the variable is defined in another file, or is dynamic shared memory.
     external: bool = False
-    # The bytes after these are zero.
+    # The leading bytes of the initial value. The remaining bytes are zero.
     initial: bytes = b""
     pointers: tuple[Pointer, ...] = ()
 
@@ -131,7 +133,7 @@ class Routine:
     results: tuple[Variable, ...]
     parameters: tuple[Variable, ...]
     body: tuple[Instruction | Label, ...]
-    # Those that it declares itself, with its results and parameters.
+    # The variables that the routine declares, including its results and parameters.
     variables: dict[str, Variable]
     # The labels of each `.branchtargets` list.
     branch_targets: dict[str, tuple[str, ...]]

@@ -1,4 +1,4 @@
-"""One PTX file. Its top level is indexed at once, and the rest is read when it is asked for."""
+"""Parses one PTX file. The top level is indexed at once, and the rest is parsed on demand."""
 
 import codecs
 import os
@@ -26,7 +26,7 @@ _ALIAS = re.compile(rf"\.alias\s+({NAME})\s*,\s*({NAME})")
 
 
 class PtxModule:
-    """Everything here raises NotEmulatedError for text that it cannot use."""
+    """An indexed PTX file. Every method raises NotEmulatedError for text that it cannot use."""
 
     def __init__(self, data: bytes) -> None:
         check_size("bytes of PTX", len(data), MAX_PTX_BYTES)
@@ -46,7 +46,7 @@ class PtxModule:
         return [name for name, (head, *_) in self._routines.items() if head["kind"] == "entry"]
 
     def source_lines(self) -> set[SourceLine]:
-        """Those that have code, other than a jump."""
+        """Returns the source lines that have code other than a jump."""
         places = {(int(file), int(line)) for file, line in set(_CODE_LINE.findall(self._text))}
         return {SourceLine(self._files[f], line) for f, line in places if line and f in self._files}
 
@@ -57,11 +57,14 @@ class PtxModule:
         return name in self._declarations
 
     def number_of(self, name: str) -> int:
-        """Stands for a routine's address. It is even, as C++ needs of a member's, and not zero."""
+        """Returns the number that stands for a routine's address.
+
+        The number is not zero, and it is even, as C++ requires of a member function's address.
+        """
         return self._routines[self._aliases.get(name, name)][1] * 16
 
     def routines_with_address(self) -> list[str]:
-        """The functions that are named in an initialiser, or in a `mov`."""
+        """Returns the functions whose address is taken, in an initialiser or by a `mov`."""
         moved = re.findall(rf"\bmov\.[bu]64\s[^,;]*+,\s*+({NAME})", self._text)
         initialisers = (text.partition("=")[2] for text in self._declarations.values())
         names = [*moved, *(name for text in initialisers for name in re.findall(NAME, text))]
@@ -72,11 +75,11 @@ class PtxModule:
         return read_routine(header, self._text[start:end], self._files)
 
     def signature(self, name: str) -> Routine:
-        """With its body left out."""
+        """Returns the routine with its results and parameters, but an empty body."""
         return read_routine(self._find(name)[0], "", {})
 
     def origin_after(self, beginning: bytes) -> tuple[str, Lines]:
-        """The routine in which this beginning of the file ends, and the source lines there."""
+        """Returns the routine and the source lines at the end of a prefix of the file."""
         at = len(_without_comments(beginning))
         for name, (_, start, end) in self._routines.items():
             if start <= at <= end + 1:
@@ -148,6 +151,6 @@ def _without_comments(data: bytes) -> str:
 
 
 def _unescape(path: str) -> str:
-    """Compilers write the bytes of a name that is not ASCII in octal."""
+    """Decodes the octal escapes that compilers write for the non-ASCII bytes of a path."""
     valid = re.sub(rb"\\(?![0-3][0-7]{2}|\\)", b"", path.encode())
     return codecs.escape_decode(valid.rstrip(b"\\"))[0].decode(errors="replace")

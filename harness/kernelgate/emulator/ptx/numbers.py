@@ -75,12 +75,12 @@ def _evaluate(node: ast.expr) -> int:
 
 
 def bits_of(number: Immediate, width: int, is_float: bool) -> int:
-    """What it stands for as an operand, or an element, of that type."""
+    """Returns the bits of a constant, converted for an operand or element of the given type."""
     if width not in (32, 64) or number.float_bits == width or not (is_float or number.float_bits):
         return number.value % (1 << width)
     value: float = number.value
     if number.float_bits:
         packed = number.value.to_bytes(number.float_bits // 8, "little")
         (value,) = struct.unpack("<f" if number.float_bits == 32 else "<d", packed)
-    # The native format makes an infinity of what is too large, where "<f" raises.
+    # The native format "f" turns a value that is too large into an infinity, whereas "<f" raises.
     return int.from_bytes(struct.pack("f" if width == 32 else "d", value), "little")

@@ -1,4 +1,4 @@
-"""Operands, and the scopes that give their names a meaning."""
+"""Parses operands, and resolves their names through nested scopes."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -13,14 +13,18 @@ _NAMED = re.compile(rf"([-!]?)\s*({NAME})(?:\.(\w+))?\s*([-+].*|\[[0-9]+\])?", r
 
 @dataclass
 class BraceScope:
-    """A pair of braces. What it declares gets its number as a suffix, unless it is outermost."""
+    """The scope of one pair of braces.
+
+    Names declared in any scope but the outermost get the scope's number as a suffix.
+    """
 
     outer: "BraceScope | None" = None
     suffix: str = ""
-    # The width of each register, and of each numbered range such as `%r<9>`, with its length.
+    # `registers` has the width of each single register. `ranges` has the width and the length of
+    # each numbered range, such as `%r<9>`.
     registers: dict[str, int] = field(default_factory=dict)
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
-    # Its variables and labels.
+    # The variables and labels that the scope declares.
     names: set[str] = field(default_factory=set)
     _known: dict[str, Operand] = field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""The parameters and the body of one kernel or function."""
+"""Parses the parameters and the body of one kernel or function."""
 
 import re
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ Lines = tuple[SourceLine, ...]
 
 
 def read_routine(header: re.Match[str], body: str, files: Mapping[int, str]) -> Routine:
-    """`body` is what stands between its braces, with no comments."""
+    """Parses a routine. `body` is the text between its braces, with comments removed."""
     check_size("statements in one function", body.count(";"), MAX_STATEMENTS)
     reader = _Body(files)
     results, parameters = (
@@ -57,7 +57,7 @@ def read_routine(header: re.Match[str], body: str, files: Mapping[int, str]) -> 
 
 
 def last_lines(body: str, files: Mapping[int, str]) -> Lines:
-    """The source lines at the end of this part of a body. This reads no instruction."""
+    """Returns the source lines in force at the end of a partial body, reading only its `.loc`s."""
     reader = _Body(files)
     for text in re.findall(r"\.loc\s([^\n]*+)", body):
         reader.locate(text)
@@ -65,7 +65,7 @@ def last_lines(body: str, files: Mapping[int, str]) -> Lines:
 
 
 class _Body:
-    """Operands are read last, since a label may be declared after its use."""
+    """Parses a routine's body. Operands are resolved last, since a label may follow its use."""
 
     def __init__(self, files: Mapping[int, str]) -> None:
         self._files = files
@@ -120,7 +120,10 @@ class _Body:
         return unique
 
     def locate(self, text: str) -> None:
-        """`inlined_at` names an earlier `.loc`, which may have been inlined too."""
+        """Sets the current source lines from a `.loc` directive.
+
+        `inlined_at` names an earlier `.loc`, which may have been inlined too.
+        """
         places = re.findall(_PLACE, text[:2000])
         if not places:
             raise BadPtxError("this .loc names no line", text)

@@ -1,4 +1,4 @@
-"""The little that all parts of the reader share."""
+"""Lexical definitions that all parts of the PTX parser share."""
 
 import re
 
@@ -10,7 +10,7 @@ _MARKS = re.compile(r"[,(){}\[\]]")
 
 
 def split_list(text: str) -> list[str]:
-    """At the commas that are in no brackets."""
+    """Splits the text at the commas that are outside all brackets."""
     parts, depth, start = [], 0, 0
     for found in _MARKS.finditer(text):
         if found[0] != ",":

@@ -1,4 +1,4 @@
-"""Declarations of variables and parameters, with their initialisers."""
+"""Parses declarations of variables and parameters, with their initialisers."""
 
 import math
 import re
@@ -19,11 +19,11 @@ _BYTE_OF = re.compile(r"0[xX][fF]{2}((?:00){0,7})\((.*)\)")
 
 
 def read_directives(text: str) -> tuple[list[str], int, str]:
-    """The leading words of a declaration, its alignment or zero, and the rest."""
+    """Splits a declaration into its leading directives, its alignment or zero, and the rest."""
     words, alignment, at = [], 0, 0
     while found := _DIRECTIVE.match(text, at):
         at = found.end()
-        # An alignment after `.ptr` is that of what the parameter points to.
+        # An alignment after `.ptr` applies to the memory that the parameter points to.
         if found[1] and "ptr" not in words:
             alignment = read_integer(found[1])
         elif found[2]:
@@ -34,7 +34,7 @@ def read_directives(text: str) -> tuple[list[str], int, str]:
 
 
 def declared_names(text: str) -> list[str]:
-    """Quickly: the initialisers stay unread."""
+    """Returns the names in a declaration. For speed, initialisers are not parsed."""
     rest = read_directives(text)[2]
     parts = [rest] if "=" in rest else split_list(rest)
     return [found[0] for part in parts if (found := re.match(NAME, part.lstrip()))]
@@ -91,7 +91,10 @@ def _initialise(text: str, kind: str, sizes: Sequence[int]) -> tuple[bytes, tupl
 
 
 def _elements(text: str, sizes: Sequence[int], first: int) -> Iterator[tuple[int, str]]:
-    """Each with its index. An inner list may be shorter than its row."""
+    """Yields the flat index and the text of each element of an initialiser.
+
+    An inner list may be shorter than its row.
+    """
     if not (text.startswith("{") and text.endswith("}")):
         yield first, text
         return

@@ -1,4 +1,7 @@
-"""Grids, blocks, barriers and memory, in C. Each compiled kernel is linked to this library."""
+"""Builds the C runtime, which implements grids, blocks, barriers and memory.
+
+Each compiled kernel is linked to this library.
+"""
 
 import functools
 from enum import IntEnum
@@ -10,13 +13,13 @@ from kernelgate.support.c_library import STRICT_C, c_library
 
 FOLDER = Path(__file__).parent
 SOURCES = sorted(FOLDER.parent.rglob("*.[ch]"))
-# All that a program needs to launch a compiled kernel.
+# The only header that a program needs to launch a compiled kernel.
 PUBLIC_HEADER = FOLDER / "emulator.h"
 COMPILE_FLAGS = (*STRICT_C, "-O3", "-fno-strict-aliasing", "-fvisibility=hidden")
 
 
 class ExitReason(IntEnum):
-    """An ExitReason of `emulator.h`."""
+    """Why a launch ended. The values mirror ExitReason in `emulator.h`."""
 
     DONE = 0
     TOO_LARGE = 1
