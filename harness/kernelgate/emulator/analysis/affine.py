@@ -1,8 +1,8 @@
-"""What is known, when compiling, of how an integer differs between the lanes of a warp.
+"""Affine analysis: what is known at compile time of how an integer varies across a warp.
 
-Most addresses are one number that the warp shares, plus a constant for each lane. Such a register
-is kept as lane 0's value alone, and an access through it is one vector load. None stands for a
-value of which nothing is known.
+Most addresses are a warp-uniform base plus a constant for each lane. Such a register is kept as
+lane 0's value alone, and an access through it is one vector load. None stands for a value of which
+nothing is known.
 """
 
 from __future__ import annotations
@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 
 class Widened(NamedTuple):
-    """The value holds `scale` times a 32-bit one that was widened, and may wrap within the warp.
+    """A term of an affine value: `scale` times a 32-bit value that was extended to 64 bits.
 
-    Its offsets hold only while that one does not wrap, so lane 0 of that one is kept too.
+    The 32-bit value may wrap within the warp, and the affine offsets hold only if it does not. Lane
+    0 of the 32-bit value is therefore kept too.
     """
 
     offsets: tuple[int, ...]
@@ -25,11 +26,14 @@ class Widened(NamedTuple):
 
 
 class Affine(NamedTuple):
-    """In lane n it is U + lanes[n]. U is the same in all lanes, and has no bit but `unknown`'s."""
+    """A value that equals U + lanes[n] in lane n, where U is warp-uniform.
+
+    `unknown` is the mask of the bits that may be set in U.
+    """
 
     bits: int
     unknown: int
-    # One entry stands for 32 equal ones.
+    # The constant for each lane. A single entry stands for 32 equal ones.
     lanes: tuple[int, ...]
     widened: Widened | None = None
 
@@ -43,7 +47,7 @@ class Affine(NamedTuple):
 
     @property
     def offsets(self) -> tuple[int, ...]:
-        """Each lane's signed distance from lane 0."""
+        """Returns each lane's signed distance from lane 0."""
         return tuple(signed(each - self.lanes[0], self.bits) for each in self.lanes)
 
 
@@ -96,7 +100,10 @@ def _pairs(a: Affine, b: Affine) -> Iterable[tuple[int, int]]:
 
 
 def _disjoint(a: Affine) -> Affine | None:
-    """The same, in a form where adding U carries nothing, so that bits can be treated singly."""
+    """Rewrites a value so that adding U causes no carry, or returns None if it cannot.
+
+    Without carries, each bit can be treated on its own.
+    """
     if a.widened:
         return None
     if _any(a.lanes) & a.unknown:
@@ -132,7 +139,7 @@ def negate(a: Affine | None) -> Affine | None:
 
 
 def bitwise(how: Callable[[int, int], int], a: Affine | None, b: Affine | None) -> Affine | None:
-    """`how` is `and`, `or` or `xor`."""
+    """Returns the affine result of a bitwise operation. `how` is `and`, `or` or `xor`."""
     a, b = a and _disjoint(a), b and _disjoint(b)
     if not a or not b:
         return None
@@ -166,7 +173,11 @@ def resize(a: Affine | None, bits: int, is_signed: bool = False) -> Affine | Non
 
 
 def join(a: Affine | None, b: Affine | None) -> Affine | None:
-    """What holds of both. It forgets any upper bound, so that a loop's counter settles at once."""
+    """Returns the lattice join: an affine value that describes both `a` and `b`.
+
+    The join widens by dropping any upper bound, so that a loop counter reaches its fixed point at
+    once.
+    """
     if a == b:
         return a
     if not a or not b or a.offsets != b.offsets or a.widened != b.widened:

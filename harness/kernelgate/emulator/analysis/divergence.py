@@ -1,8 +1,9 @@
-"""Where the lanes of a warp may part, and which registers then differ between them.
+"""Divergence analysis: where a warp may diverge, and which registers then vary across lanes.
 
-A block's frontier is the set of blocks at which other lanes may wait while it runs. A write there
-must spare those lanes only if they are going to read the register. Any other write may go to all
-lanes, which is what lets a loop's counter stay one number although lanes leave the loop one by one.
+A block's frontier is the set of blocks at which other lanes may wait while the block runs (thread
+frontiers, Diamos et al.). A register write must be masked only if those lanes are going to read the
+register. Any other write may go to all lanes, so a loop counter stays uniform although lanes leave
+the loop one by one.
 """
 
 from __future__ import annotations
@@ -22,7 +23,8 @@ class BlockFacts:
     reads: set[str] = field(default_factory=set)
     writes: set[str] = field(default_factory=set)
     live_in: set[str] = field(default_factory=set)
-    # What it writes that a later block reads, and that part of it which waiting lanes read too.
+    # `kept` has the registers that the block writes and that are live after it. `blended` has the
+    # subset that waiting lanes read too, which needs a masked write.
     kept: set[str] = field(default_factory=set)
     blended: set[str] = field(default_factory=set)
     frontier: set[int] = field(default_factory=set)
@@ -32,7 +34,11 @@ class BlockFacts:
 def next_blocks(
     frontier: set[int], arrivals: Iterable[int], some_arrive: bool
 ) -> Iterator[tuple[int, set[int], bool]]:
-    """Each block that may run next, those that then wait, and whether it runs if none before."""
+    """Yields each block that may run next, in order of priority.
+
+    Each item is the block's number, the blocks that then wait, and whether the block is certain to
+    run if no earlier one does.
+    """
     arriving = set(arrivals)
     waiting = frontier | arriving
     for number in sorted(waiting):
@@ -48,9 +54,10 @@ class Divergence:
         self.facts = [BlockFacts() for _ in blocks]
         self.widths: dict[str, int] = {}
         self.read: set[str] = set()
-        # Of each register that outlives a block.
+        # The affine value, if any, of each register that is live across blocks.
         self.registers: dict[str, Affine | None] = {}
-        # Of each instruction: its results, if its arithmetic is affine, and else if lanes agree.
+        # For each instruction: the affine value of its result if the arithmetic is affine, and
+        # otherwise whether the results are warp-uniform.
         self.results: dict[Instruction, tuple[Affine | None, bool]] = {}
         self._blocks, self._named = blocks, named
         self._find_live_registers()
@@ -59,7 +66,7 @@ class Divergence:
             self._changed = False
             for block in blocks:
                 self._pass_through(block)
-        # nvcc reads a register that nothing writes, where the value does not matter.
+        # nvcc reads an uninitialised register where the value does not matter.
         for name in sorted(self.facts[0].live_in):
             self.registers.setdefault(name, uniform(self.widths[name]))
 
@@ -118,7 +125,7 @@ class Divergence:
 
     def _spread_frontier(self, block: BasicBlock, facts: BlockFacts) -> None:
         groups = [block.successors] if facts.parts else [[each] for each in block.successors]
-        # The empty one is for lanes that the runtime takes away in the middle of the block.
+        # The empty group covers lanes that the runtime splits off in the middle of the block.
         for group in (*groups, []):
             arrivals = [each.number for each in group if each.number >= 0]
             some_arrive = bool(group) and len(arrivals) == len(group)

@@ -1,7 +1,7 @@
-"""A routine's basic blocks, in the order in which a warp whose lanes have parted runs them.
+"""Splits a routine into basic blocks, in the order in which a diverged warp runs them.
 
-The warp always runs the first block that any lane waits at. Each block comes after all that lead to
-it, and a loop's blocks stand together, so lanes meet again as early as they can.
+The warp always runs the first block that any lane waits at. The order is topological apart from
+back edges, and a loop's blocks are contiguous, so lanes reconverge as early as they can.
 """
 
 from __future__ import annotations
@@ -20,24 +20,27 @@ _CHOSEN = Register("chosen branch", 1)
 
 @dataclass(eq=False)
 class BasicBlock:
-    """None of its instructions has a guard. With a condition, true leads to the first successor."""
+    """A run of instructions, none of which has a guard predicate.
+
+    If the block has a condition, the lanes in which it is true go to the first successor.
+    """
 
     number: int
     instructions: list[Instruction] = field(default_factory=list)
     condition: Register | None = None
     successors: list[BasicBlock] = field(default_factory=list)
-    # The instruction that its branch was made of, for the line in a finding.
+    # The instruction that the block's branch comes from, which gives a finding its source line.
     branch: Instruction | None = None
-    # For the one block by which a loop goes back to its start: all the loop's blocks.
+    # The blocks of the loop, if this block is its latch: the one block with the back edge.
     loop: list[BasicBlock] = field(default_factory=list)
 
 
-# Successors that are no blocks: the thread leaves the function, or ends.
+# Pseudo-blocks that serve as successors when a thread returns from the function, or exits.
 RETURN, EXIT = BasicBlock(-1), BasicBlock(-2)
 
 
 def basic_blocks(routine: Routine) -> list[BasicBlock]:
-    """Numbered in their order. What cannot be reached is left out."""
+    """Returns the routine's reachable basic blocks, numbered in scheduling order."""
     entry = _Splitter(routine).entry
     reached = list(_postorder([entry], _real_successors))
     for block in reached:
@@ -61,14 +64,18 @@ def _past_empty(block: BasicBlock) -> BasicBlock:
 
 
 class _Splitter:
-    """A guarded instruction becomes a branch around it, which its neighbours may share."""
+    """Builds the control-flow graph of a routine.
+
+    A guarded instruction becomes a branch around it, which adjacent instructions with the same
+    guard may share.
+    """
 
     def __init__(self, routine: Routine) -> None:
         self._routine, self._count = routine, 0
         self._labels = {s.name: BasicBlock(0) for s in routine.body if isinstance(s, Label)}
         self._leave = EXIT if routine.is_kernel else RETURN
         self.entry = self._current = BasicBlock(0)
-        # The guard of the instructions being added, and where they rejoin the others.
+        # The guard of the instructions being added, and the block where the two paths rejoin.
         self._guarded: tuple[Register, BasicBlock] | None = None
         self._last: Instruction | None = None
         for statement in routine.body:
@@ -117,7 +124,7 @@ class _Splitter:
         if opcode == "brx":
             return self._choose(statement)
         self._current.instructions.append(replace(statement, guard=None) if guard else statement)
-        # It may have changed the guard.
+        # An instruction that writes its own guard ends the guarded run.
         if guard and any(each.name == guard.name for each in outputs_of(statement)):
             self._rejoin()
         if opcode == "trap":
@@ -158,7 +165,7 @@ def _postorder(
 
 
 def _components(blocks: set[BasicBlock]) -> list[list[BasicBlock]]:
-    """The strongly connected ones, by Kosaraju's method."""
+    """Returns the strongly connected components, by Kosaraju's algorithm."""
     inside = {b: [each for each in b.successors if each in blocks] for b in blocks}
     before: dict[BasicBlock, list[BasicBlock]] = {block: [] for block in blocks}
     for block, successors in inside.items():
@@ -167,7 +174,8 @@ def _components(blocks: set[BasicBlock]) -> list[list[BasicBlock]]:
     finished = list(_postorder(sorted(blocks, key=_number), inside.__getitem__))
     seen: set[BasicBlock] = set()
     found = (list(_postorder([b], before.__getitem__, seen)) for b in reversed(finished))
-    # The last of each is the block by which the search entered it.
+    # Postorder ends with the block by which the search entered a component. Reversing puts that
+    # block first.
     return [component[::-1] for component in found if component]
 
 
@@ -176,7 +184,10 @@ def _number(block: BasicBlock) -> int:
 
 
 def _order(blocks: set[BasicBlock], depth: int) -> list[BasicBlock]:
-    """Of what may come next, that which stands first in the text does."""
+    """Sorts the components topologically (Kahn's algorithm), and returns their blocks.
+
+    Of the components that may come next, the earliest in the PTX text is chosen.
+    """
     check_size("nested loops", depth, _DEEPEST_LOOP)
     components = _components(blocks)
     home = {block: at for at, component in enumerate(components) for block in component}

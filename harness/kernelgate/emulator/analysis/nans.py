@@ -1,4 +1,4 @@
-"""Which registers must hold the very NaN that a GPU makes.
+"""Finds the registers that must hold the very NaN that a GPU makes.
 
 A GPU's f32 arithmetic gives 0x7FFFFFFF for every NaN, and a CPU's does not. Putting that right
 doubles the cost of an addition, so it is left out where only more arithmetic reads the result.

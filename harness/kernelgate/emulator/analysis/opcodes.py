@@ -1,4 +1,4 @@
-"""The table of instructions. Each file of `codegen/isa/` adds its own with `@instruction`."""
+"""The table of opcodes. Each file of `codegen/isa/` registers its opcodes with `@instruction`."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ _TAKE_CARRY = ("addc", "subc", "madc")
 
 
 class Agreement(Enum):
-    """When all lanes get the same result."""
+    """The condition under which an instruction's result is warp-uniform."""
 
     BY_INPUTS = auto()
-    # When they name the same threads, in its last operand.
+    # The result is uniform if the member mask, which is the last operand, is uniform.
     BY_MEMBERS = auto()
     ALWAYS = auto()
     NEVER = auto()
@@ -31,10 +31,10 @@ class Agreement(Enum):
 
 class OpInfo(NamedTuple):
     translate: Callable[[Any], None]
-    # Whether its first operand is its result.
+    # Whether the instruction's first operand is its destination.
     writes: bool
     agreement: Agreement
-    # Whether it reads that operand too.
+    # Whether the instruction also reads its destination, as an accumulator.
     accumulates: bool
 
 
@@ -47,7 +47,10 @@ def instruction(
     agreement: Agreement = Agreement.BY_INPUTS,
     accumulates: bool = False,
 ) -> Callable[[T], T]:
-    """A name is an opcode, alone or with the one modifier that makes it another instruction."""
+    """Returns a decorator that registers a function as the translator of the named instructions.
+
+    A name is an opcode, alone or with the one modifier that makes it a different instruction.
+    """
 
     def register(translate: T) -> T:
         _OPCODES.update(dict.fromkeys(names, OpInfo(translate, writes, agreement, accumulates)))

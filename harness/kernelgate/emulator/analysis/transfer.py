@@ -1,4 +1,4 @@
-"""How each instruction's result differs between lanes, given how its operands do."""
+"""Transfer functions: how a result varies across lanes, given how the operands vary."""
 
 import operator
 from collections.abc import Callable
@@ -12,12 +12,12 @@ Known = Callable[[Register | Named], Affine | None]
 _INTEGERS = {f"{kind}{bits}": bits for kind in "bus" for bits in (16, 32, 64)}
 _PLAIN = {"lo", "wide", "to", "global", "shared", "shared::cta", "local", "const", "param"}
 _BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
-# The host addresses of shared and local memory have at least this alignment.
+# The host base address of shared or local memory, which is aligned to at least 128 bytes.
 _WINDOW = math.uniform(64, -128)
 
 
 def agrees(instruction: Instruction, known: Known) -> bool:
-    """Whether all lanes get the same results."""
+    """Returns whether the instruction's results are warp-uniform."""
     agreement = op_info_of(instruction).agreement
     if agreement is Agreement.BY_MEMBERS:
         return all(math.is_uniform(_operand(each, 32, known)) for each in instruction.operands[-1:])
@@ -27,7 +27,10 @@ def agrees(instruction: Instruction, known: Known) -> bool:
 
 
 def integer_result(instruction: Instruction, known: Known) -> Affine | None:
-    """For arithmetic that keeps a value affine. Lane 0 of the result needs only lane 0's inputs."""
+    """Returns the affine value of an integer instruction's result, or None if it is not affine.
+
+    Lane 0 of an affine result depends only on lane 0 of the inputs.
+    """
     types = [each for each in instruction.modifiers if each not in _PLAIN]
     result, given = next(iter(instruction.operands), None), instruction.operands[1:]
     if not (types and isinstance(result, Register) and all(t in _INTEGERS for t in types)):
@@ -72,7 +75,7 @@ def integer_result(instruction: Instruction, known: Known) -> Affine | None:
 
 
 def _amount(operand: Operand) -> int:
-    """Out of every range, unless it is a constant."""
+    """Returns a constant shift amount or field length, or an out-of-range value for a variable."""
     return operand.value % 2**32 if isinstance(operand, Immediate) else 2**32
 
 
