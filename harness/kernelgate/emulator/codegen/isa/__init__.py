@@ -1,1 +1,1 @@
-"""What each instruction does. A file holds one family, in the terms of NVIDIA's PTX ISA."""
+"""The translators of instructions. Each file holds one family, as NVIDIA's PTX ISA groups them."""

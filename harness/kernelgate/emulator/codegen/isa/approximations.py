@@ -1,4 +1,4 @@
-"""The `.approx` instructions. Each is within the ISA's bound, and the same on every CPU."""
+"""The `.approx` instructions. Results are within the ISA's error bounds, and equal on all CPUs."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from kernelgate.emulator.codegen.formats import FORMATS
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 
-# Adding this to a small f32 rounds it to an integer, which then stands in the low bits.
+# Adding this constant to a small f32 rounds it to an integer, held in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
 
 
@@ -27,7 +27,7 @@ def _exp2(x: Value) -> Value:
     result = _series(
         x - (shifted - _ROUNDER), [math.log(2) ** n / math.factorial(n) for n in range(8)]
     )
-    # In two steps, since neither end of the range is a normal power of two.
+    # The scaling takes two steps, since neither end of the range is a normal power of two.
     for part in (power >> 1, power - (power >> 1)):
         result *= (part + 127 << 23).view("f32")
     return result
@@ -48,13 +48,13 @@ def _log2(x: Value) -> Value:
 
 
 def _turns(x: Value) -> Value:
-    """An angle as a part of a whole turn, from -1/2 to 1/2."""
+    """Converts an angle in radians to a fraction of a whole turn, from -1/2 to 1/2."""
     turns = x.to("f64") * (0.5 / math.pi)
     return (turns - turns.intrinsic("roundeven")).to("f32")
 
 
 def _sine_of_turns(turns: Value) -> Value:
-    """From -1/4 to 1/4."""
+    """Returns the sine of an angle from -1/4 to 1/4 of a turn, by its Taylor series."""
     terms = [(-1) ** n * math.tau ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(7)]
     return turns * _series(turns * turns, terms)
 
@@ -78,7 +78,10 @@ def _tanh(x: Value) -> Value:
 
 
 def _divide_quickly(a: Value, b: Value) -> Value:
-    """The reciprocal of a divisor over 2 to the 126th is subnormal, and counts as zero."""
+    """Divides as `div.approx` does.
+
+    The reciprocal of a divisor over 2**126 is subnormal, and counts as zero.
+    """
     return a / (abs(b) > 2.0**126).pick(b * math.inf, b)
 
 

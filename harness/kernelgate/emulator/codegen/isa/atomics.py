@@ -1,4 +1,4 @@
-"""atom and red. The lanes go one after another, from the lowest."""
+"""`atom` and `red`. The lanes take effect one after another, starting with the lowest."""
 
 from collections.abc import Callable
 
@@ -24,7 +24,7 @@ from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import WIDTHS
 
 Update = Callable[..., Value]
-# The new value, from the old one and the operands.
+# Each operation's function from the old value and the operands to the new value.
 UPDATES: dict[str, Update] = {
     **LOGIC,
     "add": lambda old, b: old + b,
@@ -38,7 +38,11 @@ UPDATES: dict[str, Update] = {
 
 
 def _float_update(insn: InsnContext, how: str, type_: str, in_shared: Value) -> Update:
-    """Global memory adds floats by itself, in its own way. Shared memory does not."""
+    """Returns the update function of a float atomic.
+
+    Global memory adds floats in its own way, unlike shared memory: it flushes f32 subnormals, and
+    passes an f64 NaN on unchanged.
+    """
     name = split_type(type_)[0]
     if how not in ("add", "min", "max"):
         raise insn.lacking()
@@ -101,7 +105,11 @@ def atomic(insn: InsnContext) -> None:
 
 
 def _apply(address: Value, update: Update, operands: list[Value], space: Space) -> Value:
-    """Returns the old value. Only global memory can be reached by another thread of the host."""
+    """Updates one location atomically, and returns the old value.
+
+    Only global memory needs a compare-and-swap loop, since no other host thread can reach the other
+    spaces.
+    """
     ir, kind = address.ir, operands[0].kind
     if space is not Space.GLOBAL:
         old = address.load(kind)

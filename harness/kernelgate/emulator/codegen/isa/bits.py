@@ -9,7 +9,7 @@ from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.packing import pack
 
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
-# For each mode of prmt: the selector that each value of c's low two bits stands for.
+# For each mode of `prmt`: the selector that each value of operand c's low two bits stands for.
 _PERMUTATIONS = {
     "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
     "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
@@ -21,7 +21,7 @@ _PERMUTATIONS = {
 
 
 def shift_left(value: Value, amount: Value) -> Value:
-    """In both shifts, the amount is a u32 of any size."""
+    """Shifts left. As in `shift_right`, the amount is a u32 that may exceed the width."""
     shifted = value << (amount & value.bits - 1).to(value.kind)
     return (amount < value.bits).pick(shifted, 0)
 
@@ -109,7 +109,7 @@ def find_nth_set(insn: InsnContext) -> None:
     start = down.pick(31 - base, base)
     bits = down.pick(mask.intrinsic("bitreverse"), mask) >> start
     wanted = abs(offset.signed).unsigned
-    # The longest run of bits from the start that holds fewer than the wanted number.
+    # A binary search finds the longest run from the start with fewer set bits than wanted.
     length = bits.like(0)
     for more in (16, 8, 4, 2, 1):
         fewer = (bits & _low_bits(bits, length + more)).intrinsic("ctpop") < wanted
@@ -119,7 +119,10 @@ def find_nth_set(insn: InsnContext) -> None:
 
 
 def _field(insn: InsnContext, first: int, word: Value) -> list[Value]:
-    """Its start and length. The ISA leaves those over 255 open, and this is what an SM90 does."""
+    """Returns the start and the length of a bit field.
+
+    The ISA leaves values over 255 unspecified, so they are treated as an SM90 treats them.
+    """
     given = (insn.get(at, "u32") for at in (first, first + 1))
     return [each & 0xFF if word.bits == 32 else each.min(0xFF) for each in given]
 

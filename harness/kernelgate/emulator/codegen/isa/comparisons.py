@@ -23,7 +23,7 @@ _UNORDERED = {f"{name}u": f"u{name}" for name in ORDERED} | {"num": "ord", "nan"
 
 
 def _compare(insn: InsnContext) -> list[Value]:
-    """One result for each element of the operands."""
+    """Compares the two source operands, and returns one predicate for each packed element."""
     type_ = insn.need(*BITS, *INTEGERS, *_FLOATS)
     if type_ not in _FLOATS:
         how, (a, b) = insn.need(*ORDERED, *_UNSIGNED), insn.inputs(type_, 2)

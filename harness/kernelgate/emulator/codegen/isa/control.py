@@ -1,4 +1,4 @@
-"""Barriers of a block, calls, and traps. Branches are `flow.py`'s."""
+"""Block barriers, calls and traps. `analysis/flow.py` handles branches."""
 
 from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.insn import InsnContext
@@ -19,7 +19,7 @@ def barrier(insn: InsnContext) -> None:
     threads = insn.get(first + 1, "u32").lane(lane) if last - first > 1 else 0
     votes = insn.get(-1, "pred").as_mask() if how == "red" else 0
     arguments = insn.warp, insn.mask, number, threads, votes, int(how != "arrive"), is_aligned
-    # In its low half are the threads that voted yes, and in its high half those that voted no.
+    # The low half of `tally` counts the threads that voted true, and the high half the others.
     tally = insn.ir.call("kg_barrier", "u32", *arguments, insn.number)
     insn.function.drop_lost_lanes()
     if how == "red":
@@ -35,7 +35,10 @@ def trap(insn: InsnContext) -> None:
 
 @instruction("call", writes=False)
 def call(insn: InsnContext) -> None:
-    """Arguments are copied to the start of the callee's frame, and results back from there."""
+    """Translates a call.
+
+    Arguments are copied to the start of the callee's frame, and results back from there.
+    """
     insn.take("uni")
     insn.ignore_operands()
     operands, function = list(insn.instruction.operands), insn.function
@@ -47,7 +50,7 @@ def call(insn: InsnContext) -> None:
     offsets, end = place(passed, least=FRAME_ALIGNMENT)
     layout, own = function.tables.layout, function.symbols.frame
     frame, named = function.frame + own.size, callee_of(insn.instruction)
-    # Through a pointer, it may be any function that takes such arguments.
+    # An indirect call may reach any function whose results and parameters have these sizes.
     sizes = [each.size for each in passed]
     fitting = [
         name

@@ -1,4 +1,4 @@
-"""cvt."""
+"""`cvt`: conversions between integer and floating-point types."""
 
 from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.analysis.opcodes import instruction
@@ -30,7 +30,7 @@ def range_of(kind: str) -> tuple[int, int]:
 
 
 def clamp(value: Value, kind: str) -> Value:
-    """An integer, to the range of that kind."""
+    """Clamps an integer to the range of `kind`, and converts it to that kind."""
     (low, high), (own_low, own_high) = range_of(kind), range_of(value.kind)
     return value.max(max(low, own_low)).min(min(high, own_high)).to(kind)
 
@@ -56,14 +56,14 @@ def _to_integer(insn: InsnContext, target: str, source: str) -> Value:
     (value,) = elements(insn, 1, source, bool(insn.take("ftz")) and source == "f32")
     low, high = range_of(target)
     whole = value.intrinsic(_WHOLE[insn.need(*_WHOLE)])
-    # A CPU converts to 32 bits in its vectors, and not to fewer.
+    # A CPU's vector instructions convert floats to 32-bit integers, but not to narrower ones.
     inside = whole.max(low).to(target if high > ones(16) else "s32").to(target)
     result = (whole >= high + 1).pick(high, inside)
     return value.is_nan.pick(1 << result.bits - 1 if 64 in (result.bits, value.bits) else 0, result)
 
 
 def _from_integer(insn: InsnContext, value: Value, name: str, mode: str) -> Value:
-    """As a float that is exact, or else rounded as the last step needs it."""
+    """Converts an integer to a float that is exact, or rounded as the final conversion needs."""
     if mode == "rn" and name in ("f32", "f64"):
         return value.to(name)
     if value.bits < 64:
@@ -86,7 +86,7 @@ def _to_floats(insn: InsnContext, target: str, source: str) -> Value:
     elif source == "ue8m0x2":
         values = [_from_scale(each) for each in unpack(insn.get(1, "b16"), "u8")]
     else:
-        # Of two operands, the first gives the upper half.
+        # With two source operands, the first gives the upper half of the result.
         operands = (2, 1) if count == 2 and source == "f32" else (1,)
         flushes = ftz and source == "f32" and name != "f16"
         values = [each for at in operands for each in elements(insn, at, source, flushes)]
@@ -114,13 +114,13 @@ def _to_floats(insn: InsnContext, target: str, source: str) -> Value:
 
 def _to_tf32(value: Value, mode: str, finite: bool) -> Value:
     word = narrow(value, "tf32", mode, finite) << 13
-    # For ties away, an SM90 cuts a NaN short, and treats it as it does an infinity.
+    # With `.rna`, an SM90 truncates a NaN, and treats it as it does an infinity.
     cut = (value.unsigned >> 13) - int(finite) << 13
     return value.is_nan.pick(cut, word) if mode == "rna" else word
 
 
 def _add_noise(insn: InsnContext, values: list[Value], name: str) -> list[Value]:
-    """Stochastic rounding adds random bits to those that it then drops."""
+    """Adds the random bits of stochastic rounding to the bits that the conversion then drops."""
     if name not in ("f16", "bf16") or len(values) != 2:
         raise insn.lacking()
     kind, noisy = FORMATS[name], []
@@ -129,7 +129,7 @@ def _add_noise(insn: InsnContext, values: list[Value], name: str) -> list[Value]
         power = (value.unsigned & 0x7F800000).view("f32").max(kind.smallest_normal)
         noise = (bits & ones(dropped)).to("f64") * power.to("f64") * 2.0**-23
         total = (abs(value).to("f64") + noise).intrinsic("copysign", value.to("f64"))
-        # What is carried past the largest number is an infinity, which `rz` would not give.
+        # A carry past the largest finite number must give an infinity, which `rz` would not.
         over = abs(total) >= 2.0 ** (kind.bias + 1)
         noisy.append(over.pick(total * float("inf"), total))
     return noisy
@@ -141,7 +141,7 @@ def _from_scale(bits: Value) -> Value:
 
 
 def _to_scale(value: Value, up: bool, finite: bool) -> Value:
-    """ue8m0 is a bare exponent. It has no sign and no zero."""
+    """Converts an f32 to ue8m0, a bare exponent with no sign and no zero."""
     size = abs(value).unsigned
     exponent = (size > 1 << 22).pick(size + ones(23), 0) >> 23 if up else size >> 23
     return value.is_nan.pick(0xFF, exponent.min(0xFE if finite else 0xFF)).to("u8")

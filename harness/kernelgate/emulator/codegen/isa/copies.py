@@ -1,4 +1,4 @@
-"""Asynchronous copies: `cp.async`, bulk copies, tensor copies and their maps."""
+"""Asynchronous copies: `cp.async`, bulk copies, tensor (TMA) copies and tensor maps."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ _TYPES = {
 }
 _REDUCTIONS = {each.name.lower(): each for each in Reduction if each}
 _RANKS = {f"{rank}d": rank for rank in range(1, 6)}
-# Each field of a map, and the bytes of each of its items.
+# For each field of `tensormap.replace`: its name in TensorMap, and the bytes of one item.
 _FIELDS = {
     "global_address": ("address", 8),
     "rank": ("last_axis", 1),
@@ -42,7 +42,7 @@ _FIELDS = {
 
 
 class Bulk(NamedTuple):
-    """As `warp.h` has it."""
+    """The description of a bulk copy. The fields mirror Bulk in `warp.h`."""
 
     rank: int = 0
     stores: bool = False
@@ -159,7 +159,7 @@ def try_to_cancel(insn: InsnContext) -> None:
 
 @instruction("clusterlaunchcontrol.query_cancel", agreement=Agreement.ALWAYS)
 def read_cancellation(insn: InsnContext) -> None:
-    """No cluster is ever cancelled."""
+    """Reports that the cancellation failed, since the emulator never cancels a cluster."""
     is_flag = "is_canceled" in insn.instruction.modifiers
     do_nothing(insn)
     for target in insn.items(0):

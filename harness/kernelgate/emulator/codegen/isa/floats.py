@@ -14,7 +14,7 @@ _NEAREST: dict[Rounded, Callable[..., Value]] = {
     Rounded.MUL: lambda a, b: a * b,
     Rounded.FMA: lambda a, b, c: a.intrinsic("fma", b, c),
     Rounded.DIV: lambda a, b: a / b,
-    # Without the fence, LLVM takes the test for a NaN to be needless.
+    # Without the fence, LLVM removes the later test for a NaN as redundant.
     Rounded.SQRT: lambda a: a.intrinsic("sqrt").intrinsic("arithmetic.fence"),
 }
 # Each opcode's operation, and how many inputs it has.
@@ -29,14 +29,17 @@ _OPERATIONS = {
 
 
 def _fused(a: Value, b: Value, c: Value, mode: str) -> Value:
-    """Of f32. `expf` rounds an fma down, so this one is too common to leave to the runtime."""
+    """Computes an f32 fma with directed rounding, inline.
+
+    `expf` rounds an fma down, so this case is too common to leave to the runtime.
+    """
     nearest = a.intrinsic("fma", b, c)
     product, addend = a.to("f64") * b.to("f64"), c.to("f64")
     first = abs(product) > abs(addend)
-    # Taking the result from the larger term is exact, so the sum has the error's sign.
+    # Subtracting the result from the larger term is exact, so the sum has the error's sign.
     error = first.pick(product, addend) - nearest.to("f64") + first.pick(addend, product)
     if mode == "rm":
-        # Rounding down, terms that cancel give -0.
+        # When rounding down, terms that cancel give -0.
         minus = ((product.unsigned | addend.unsigned).signed < 0) & nearest.equals(0)
         nearest = (minus & error.equals(0)).pick(-0.0, nearest)
     return directed(nearest, error, mode)
@@ -60,7 +63,7 @@ def arithmetic(insn: InsnContext) -> None:
     types = [type_] * count
     if type_ in HALVES and mode != "rn":
         raise insn.lacking()
-    # An SM90 takes no notice of it.
+    # An SM90 ignores `.ftz` on f64.
     if type_ == "f64":
         insn.take("ftz")
     flushes = type_.startswith("f32") and "ftz" in insn.instruction.modifiers
@@ -73,7 +76,7 @@ def arithmetic(insn: InsnContext) -> None:
             return inputs[0] - inputs[1]
         if insn.opcode in ("sub", "rcp"):
             inputs = (inputs[0], -inputs[1]) if count == 2 else (inputs[0].like(1), inputs[0])
-        # f32 has over twice the digits of a half, so only an fma could suffer from two roundings.
+        # f32 has over twice the digits of a half, so only an fma can suffer double rounding.
         twice = type_ in HALVES and operation is Rounded.FMA
         result = rounded(insn, operation, "odd" if twice else mode, *inputs)
         if not flushes or operation in (Rounded.ADD, Rounded.SQRT):
@@ -87,9 +90,12 @@ def arithmetic(insn: InsnContext) -> None:
 
 
 def extreme_of(a: Value, b: Value, larger: bool, keep_nan: bool = False) -> Value:
-    """-0 is less than +0. A NaN loses, unless `keep_nan`."""
+    """Returns the minimum of two floats, or the maximum if `larger`. -0 is less than +0.
+
+    A NaN operand is ignored, unless `keep_nan` is set.
+    """
     x, y = (p.max(q) if larger else p.min(q) for p, q in ((a, b), (b, a)))
-    # They differ only for two zeros, and for a NaN.
+    # x and y differ only if the operands are two zeros, or if one is a NaN.
     both = (x.unsigned & y.unsigned if larger else x.unsigned | y.unsigned).view(a.kind)
     if keep_nan:
         return a.compare("uno", b).pick(a + b, both)
@@ -135,7 +141,7 @@ def classify(insn: InsnContext) -> None:
         "infinite": size.equals(float("inf")),
         "number": ~a.is_nan,
         "notanumber": a.is_nan,
-        # Zero counts as normal here.
+        # `testp.normal` counts zero as normal.
         "normal": finite & ((size >= tiny) | size.equals(0)),
         "subnormal": (size < tiny) & size.differs(0),
     }

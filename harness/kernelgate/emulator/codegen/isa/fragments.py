@@ -1,4 +1,4 @@
-"""`wmma`. PTX leaves the layout of its fragments open, and here they have that of `mma.sync`."""
+"""`wmma`. PTX leaves the layout of fragments unspecified, so the emulator uses `mma.sync`'s."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -27,12 +27,12 @@ _BITS = {
 }
 _SHAPES = ((16, 16, 16), (32, 8, 16), (8, 32, 16), (16, 16, 8))
 _SPACES = ("global", "shared", "shared::cta")
-# An operand of halves always has so many registers, and repeats itself to fill them.
+# An f16 input fragment always has this many registers, and repeats its elements to fill them.
 _OF_HALVES = 8
 
 
 class Tile(NamedTuple):
-    """One of a product's three matrices."""
+    """One of the matrices of a `wmma` product: A, B or the accumulator."""
 
     name: str
     shape: tuple[int, int, int]
@@ -44,7 +44,7 @@ class Tile(NamedTuple):
         return {"a": (m, k), "b": (k, n)}.get(self.name, (m, n))
 
     def places(self) -> Iterator[list[tuple[int, int]]]:
-        """For each element of a thread's fragment: each lane's row and column."""
+        """Yields, for each element of a thread's fragment, every lane's row and column."""
         (m, n, k), each = self.shape, 32 // self.bits
         lanes, halves = [divmod(lane, 4) for lane in range(WARP)], range(0, min(m, 16), 8)
         steps = range(0, k, 4 * each)

@@ -12,7 +12,7 @@ _PACKED = {"u16x2": "u16", "s16x2": "s16", "u8x4": "u8", "s8x4": "s8"}
 
 
 def _named(*opcodes: str, packed: bool = False) -> list[str]:
-    """Floats have instructions of the same names."""
+    """Qualifies opcodes with each integer type, since float instructions share the opcodes."""
     types = [*INTEGERS, *(_PACKED if packed else ())]
     return [f"{opcode}.{each}" for opcode in opcodes for each in types]
 
@@ -31,7 +31,7 @@ def _twice_as_wide(value: Value) -> Value:
 
 
 def _add(insn: InsnContext, a: Value, b: Value) -> Value:
-    """Or subtracts, with the carry flag as the instruction asks."""
+    """Adds or subtracts, and reads or writes the carry flag as the instruction asks."""
     subtracts, saturates = insn.opcode.startswith("sub"), "sat" in insn.instruction.modifiers
     if saturates:
         return a.intrinsic(f"{a.kind[0]}{'sub' if subtracts else 'add'}.sat", b)
@@ -54,7 +54,7 @@ def add(insn: InsnContext) -> None:
 def _high_half(a: Value, b: Value) -> Value:
     if a.bits < 64 or max(a.lanes, b.lanes) == 1:
         return (_twice_as_wide(a) * _twice_as_wide(b) >> a.bits).to(a.kind)
-    # No CPU has vectors of 128-bit numbers.
+    # No CPU has vectors of 128-bit numbers, so the product is built from 32-bit halves.
     (a0, a1), (b0, b1) = ((each.unsigned & ones(32), each.unsigned >> 32) for each in (a, b))
     middle = a1 * b0 + (a0 * b0 >> 32)
     high = a1 * b1 + (middle >> 32) + (a0 * b1 + (middle & ones(32)) >> 32)
@@ -79,7 +79,7 @@ def multiply(insn: InsnContext) -> None:
 
 
 def _quotient(insn: InsnContext, a: Value, b: Value) -> Value:
-    """Of unsigned numbers. `b` is not zero."""
+    """Divides unsigned integers. `b` must not be zero."""
     if b.number is not None or max(a.lanes, b.lanes) == 1:
         return a / b
     if a.bits < 64:
@@ -96,7 +96,7 @@ def divide(insn: InsnContext) -> None:
     quotient = _quotient(insn, x, y if y.number else by_zero.pick(1, y)).view(a.kind)
     if a.is_signed:
         quotient = ((a ^ b) < 0).pick(-quotient, quotient)
-    # The ISA leaves a division by zero open. This is what an SM90 gives.
+    # The ISA leaves division by zero unspecified. An SM90 gives all ones.
     insn.set(by_zero.pick(-1, quotient if insn.opcode == "div" else a - quotient * b))
 
 

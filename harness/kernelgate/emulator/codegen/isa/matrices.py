@@ -1,6 +1,7 @@
-"""Moves of small matrices between shared memory and a warp's registers.
+"""`ldmatrix`, `stmatrix` and `movmatrix`, which move small matrices to and from registers.
 
-In memory, a lane names one row of 16 bytes. In registers, lane n holds word n % 4 of row n / 4.
+In shared memory, each lane addresses one row of 16 bytes. In registers, lane n holds word n % 4 of
+row n / 4.
 """
 
 from collections.abc import Sequence
@@ -19,17 +20,17 @@ from kernelgate.emulator.sanitizer.instrument.taints import Taint
 
 _SIDE, _PAIRS = 8, 4
 _PLACES = [divmod(lane, _PAIRS) for lane in range(WARP)]
-# Rows of 16 narrow elements, with padding behind them.
+# The element width of each source format whose rows hold 16 narrow elements and then padding.
 _PACKED = {"b4x16_p64": 4, "b6x16_p32": 6}
 
 
 def _of_all_lanes(insn: InsnContext, value: Value) -> Value:
-    """Also of those that the runtime has parted from these."""
+    """Returns `value` from all lanes of the warp, including any that the runtime has split off."""
     return meet(insn, Collective.SHUFFLE, value, insn.mask.like(ALL_LANES))[1]
 
 
 def _gathered(vectors: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:
-    """Each lane's source is one of the vectors, and a lane of that."""
+    """Gathers an element for each lane. A source is an index into `vectors`, and a lane."""
     result, *others = (each.permuted([lane for _, lane in sources]) for each in vectors)
     for at, other in enumerate(others, 1):
         result = result.ir.vector("u1", [index == at for index, _ in sources]).pick(other, result)
@@ -45,20 +46,20 @@ def _transposed(matrix: Value) -> Value:
 
 
 def _byte(words: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:
-    """Each lane's source is a byte of the words, and a lane."""
+    """Gathers a byte for each lane. A source is a byte offset into `words`, and a lane."""
     word = _gathered(words, [(byte // 4, lane) for byte, lane in sources])
     return (word >> word.ir.vector("u32", [byte % 4 * 8 for byte, _ in sources])).to("u8")
 
 
 def _transposed_bytes(matrix: Value) -> Value:
-    """From 16 rows of 8, which lie as the sums of an `mma` do."""
+    """Transposes a matrix of 16 rows of 8 bytes, laid out like the accumulator of an `mma`."""
     columns = ([(row, 4 * word + n) for row, word in _PLACES] for n in range(4))
     sources = ([(r % 2 + c // 8 * 2, c % 8 * 4 + r // 2) for r, c in each] for each in columns)
     return pack([_byte([matrix], each) for each in sources])
 
 
 def _widened(words: Sequence[Value], bits: int) -> list[Value]:
-    """A row with each of its elements in the low bits of a byte."""
+    """Unpacks a row of 16 narrow elements, each into the low bits of a byte."""
     parts = []
     for word, at in (divmod(each * bits, 32) for each in range(16)):
         part = words[word] >> at
@@ -81,12 +82,18 @@ def _rows(insn: InsnContext, which: int, matrices: int) -> Access:
 
 
 def _finish_together(insn: InsnContext) -> None:
-    """A row counts as the access of the lane that names it, though all lanes take part."""
+    """Tells the sanitizer that the whole warp synchronises here.
+
+    A row counts as the access of the lane that addresses it, though all lanes take part.
+    """
     insn.instrumentation("kg_met", ALL_LANES, 0, insn.number)
 
 
 def _computed(taints: Sequence[Taint]) -> Value | None:
-    """One computed value makes all that the instruction moves count as computed."""
+    """Returns the mask of computed lanes for the values that a matrix instruction moves.
+
+    If any tainted value is computed, all the moved values count as computed.
+    """
     lanes = union(each.computed & each.bytes.differs(0).as_mask() for each in taints)
     return None if lanes is None else lanes.differs(0).as_mask()
 

@@ -1,4 +1,4 @@
-"""mbarriers, and what else ties the blocks of a cluster together."""
+"""mbarriers, cluster barriers, and the instructions for distributed shared memory."""
 
 from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import RANK_STRIDE
@@ -66,7 +66,7 @@ def cluster_barrier(insn: InsnContext) -> None:
 
 
 def _in_cluster(insn: InsnContext) -> tuple[Value, Value]:
-    """The address from the start of the cluster's memory, and that start."""
+    """Returns an address's offset into the cluster's shared memory, and that memory's base."""
     is_shared, address = insn.take("shared::cluster"), insn.get(1, insn.need("u32", "u64"))
     start = address.like(0) if is_shared else generic_of_shared(insn, address.like(0))
     return address - start, start

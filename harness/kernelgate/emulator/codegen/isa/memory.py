@@ -8,7 +8,7 @@ from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import SINK, WIDTHS
 
 _EVICTIONS = ("normal", "unchanged", "first", "last")
-# These say how to cache, which changes no value.
+# Cache hints, which change no value.
 _HINTS = {
     *("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1::no_allocate"),
     *(f"{level}::evict_{how}" for level in ("L1", "L2") for how in _EVICTIONS),
@@ -20,7 +20,7 @@ _TYPES = [name for name in WIDTHS if name != "pred"]
 
 
 def take_order(insn: InsnContext) -> str:
-    """Takes all modifiers that say how to cache and whom to order with."""
+    """Consumes the cache hints, the scope and the memory order, and returns the order or ""."""
     insn.ignore({*_HINTS, *_SCOPES, "mmio"})
     if insn.take("L2::cache_hint"):
         insn.operand(-1)
@@ -72,7 +72,10 @@ def store(insn: InsnContext) -> None:
 
 @instruction("membar", "fence", writes=False)
 def fence(insn: InsnContext) -> None:
-    """The threads of a block share one thread of the host, and need no fence among them."""
+    """Emits a host fence, unless the scope is `.cta` or the fence is a proxy fence.
+
+    The threads of a block share one host thread, and need no fence among them.
+    """
     if "proxy" not in insn.instruction.modifiers:
         if "cta" not in insn.instruction.modifiers:
             insn.ir.line("fence seq_cst")
@@ -84,7 +87,11 @@ def fence(insn: InsnContext) -> None:
 @instruction("prefetch", "prefetchu", "applypriority", "discard", writes=False)
 @instruction("nanosleep", "pmevent", "setmaxnreg", "griddepcontrol", writes=False)
 def do_nothing(insn: InsnContext) -> None:
-    """A launch here starts only when all earlier work is done, so none has to wait for another."""
+    """Accepts an instruction that has no effect in the emulator.
+
+    `griddepcontrol` has nothing to wait for, since a launch starts only when all earlier work is
+    done.
+    """
     insn.ignore(insn.instruction.modifiers)
     insn.ignore_operands()
 

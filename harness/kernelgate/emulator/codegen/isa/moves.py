@@ -1,4 +1,4 @@
-"""Moves between registers, and addresses from one state space to another."""
+"""Moves between registers, and conversions of addresses between state spaces."""
 
 from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.abi import RANK_STRIDE
@@ -8,7 +8,7 @@ from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import WIDTHS
 
-# A generic address is the host's. Shared and local ones count from the start of their window.
+# A generic address is a host address. A shared or local address is an offset into its window.
 _WINDOWS = {"shared": "shared", "shared::cta": "shared", "shared::cluster": "shared"}
 _WINDOWS |= {"local": "local"}
 

@@ -1,4 +1,4 @@
-"""`mma.sync` and `wgmma`. The runtime's `tiles.h` has their layouts, and does their arithmetic."""
+"""`mma.sync` and `wgmma`. The runtime's `matrices/` has their layouts and their arithmetic."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import Operand, Operands
 
-# The bits that each takes in a register.
+# The number of bits that an element of each input type takes in a register.
 INPUTS = {"tf32": 32, "f16": 16, "bf16": 16, "s4": 4, "u4": 4}
 INPUTS |= dict.fromkeys(("e4m3", "e5m2", "e3m2", "e2m3", "e2m1", "s8", "u8"), 8)
 SUMS = ("f32", "f16", "s32")
@@ -22,7 +22,7 @@ _BLOCKS = {f"scale_vec::{count}X": count for count in (1, 2, 4)}
 
 
 class Product(NamedTuple):
-    """As `warp.h` has it."""
+    """The description of an `mma.sync` or a `wgmma`. The fields mirror Product in `warp.h`."""
 
     tiles: int
     registers: int
@@ -51,7 +51,7 @@ def words_of(insn: InsnContext, which: int, count: int) -> list[Value]:
 
 
 def sums_of(insn: InsnContext, which: int, type_: str, count: int) -> list[Value]:
-    """As so many 32-bit numbers."""
+    """Reads an accumulator operand as `count` 32-bit values. f16 elements are widened to f32."""
     if type_ != "f16":
         return words_of(insn, which, count)
     halves = (half for word in words_of(insn, which, count // 2) for half in unpack(word, "u16"))
@@ -82,7 +82,10 @@ def multiply(
     b: Sequence[Value],
     scales: Sequence[Value] = (),
 ) -> list[Value]:
-    """Of 16 rows, or of 8, for which `a` and `sums` are half as long."""
+    """Emits a matrix product of 16 or 8 rows, and returns the new accumulator.
+
+    For 8 rows, `a` and `sums` are half as long.
+    """
     is_whole = len(a) == 2 * how.registers
     lower = [] if is_whole else [sums[0].like(0)] * 2
     padded = [each for at in range(0, len(sums), 2) for each in (*sums[at : at + 2], *lower)]
@@ -94,7 +97,7 @@ def multiply(
 
 
 def _scale(insn: InsnContext, which: int) -> list[Value]:
-    """The register, and the byte and the thread to take from."""
+    """Returns a block scale's register, and its byte and thread selectors packed in one word."""
     if len(choice := insn.items(which + 1)) != 2:
         raise insn.damaged()
     return [insn.get(which, "b32"), pack([insn.get(each, "u16") for each in choice])]

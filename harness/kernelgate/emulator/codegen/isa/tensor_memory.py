@@ -1,4 +1,4 @@
-"""`tcgen05`: SM100's tensor memory, and the products that are summed in it."""
+"""`tcgen05`: SM100's tensor memory, and the matrix products that accumulate in it."""
 
 import functools
 import operator
@@ -13,11 +13,13 @@ from kernelgate.emulator.codegen.isa.memory import do_nothing
 from kernelgate.emulator.codegen.isa.products import words_of
 from kernelgate.emulator.ptx.model import Address, Operands
 
-# In the order of `warp.h`, each with its registers for `.x1`.
+# The shapes of `tcgen05.ld` and `tcgen05.st`, in the order of `warp.h`, each with its register
+# count for `.x1`.
 _SHAPES = {"32x32b": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4, "16x32bx2": 1}
 _KINDS = {f"kind::{each}": Kind[each.upper()] for each in ("f16", "tf32", "f8f6f4", "i8")}
 _KINDS |= {"kind::mxf8f6f4": Kind.F8F6F4, "kind::mxf4": Kind.F4, "kind::mxf4nvf4": Kind.F4}
-# Of `tcgen05.cp`: the bytes of a row, and the bits of a lane's number that choose no row.
+# For each shape and multicast mode of `tcgen05.cp`: the bytes of a row, and the bits of a lane's
+# number that play no part in choosing the row.
 _FILLS = {
     ("128x256b", ""): (32, 0),
     ("128x128b", ""): (16, 0),
@@ -40,7 +42,7 @@ def _address(insn: InsnContext, which: int) -> Value:
 
 
 def _shared_address(insn: InsnContext) -> Value:
-    """The generic address of what the first operand names in shared memory.
+    """Returns the generic address of the shared memory that the first operand names.
 
     With no state space, the ISA asks for a generic address and leaves any other undefined. An SM100
     takes an offset into shared memory too, and Triton 3.6 relies on that. An offset has 32 bits,
@@ -61,7 +63,7 @@ def order(insn: InsnContext) -> None:
 
 @instruction("tcgen05.alloc", "tcgen05.dealloc", writes=False)
 def allocate(insn: InsnContext) -> None:
-    """Each block of a pair does the same for itself."""
+    """Allocates or frees tensor memory. Each block of a CTA pair does so for itself."""
     insn.ignore(("sync", "aligned", "b32"))
     _is_paired(insn)
     frees = insn.need("alloc", "dealloc") == "dealloc"
@@ -115,7 +117,7 @@ def commit(insn: InsnContext) -> None:
 
 
 def _blocks(insn: InsnContext, kind: Kind) -> int:
-    """How many scales each row has."""
+    """Returns the number of scale factors in each row, which is zero without `.block_scale`."""
     depth = 64 if kind is Kind.F4 else 32
     sizes = {f"scale_vec::{n}X": n for n in (1, 2, 4)} | {f"block{n}": depth // n for n in (16, 32)}
     return sizes.get(insn.take(*sizes), depth // 32) if insn.take("block_scale") else 0

@@ -12,7 +12,7 @@ from kernelgate.emulator.codegen.isa.conversions import clamp
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import Operand, Register
 
-# Each works on numbers that are wide enough to lose nothing.
+# Each operation works on integers that are wide enough not to overflow.
 _OPERATIONS: dict[str, Callable[[Value, Value], Value]] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
@@ -34,7 +34,7 @@ def _selected(insn: InsnContext, at: int, pattern: str) -> tuple[Operand, str]:
 
 
 def _signs(insn: InsnContext) -> list[str]:
-    """Of the result, and of the two inputs."""
+    """Returns the signedness, "u" or "s", of the result and of the two inputs."""
     signs = [insn.need("u32", "s32")[0] for _ in range(2 if "set" in insn.opcode else 3)]
     return ["u", *signs][-3:]
 
@@ -52,13 +52,16 @@ def _operation(insn: InsnContext, name: str) -> Callable[[Value, Value], Value]:
 
 
 def _part(selector: str) -> tuple[int, int]:
-    """The width and index of a selector such as "h1"."""
+    """Returns the width and the index that a selector such as "h1" stands for."""
     return (8 if selector[0] == "b" else 16, int(selector[1])) if selector else (32, 0)
 
 
 @instruction(*(f"v{name}" for name in _SCALAR))
 def scalar(insn: InsnContext) -> None:
-    """Left out are the forms on which an SM90 and the ISA disagree."""
+    """Translates a scalar video instruction.
+
+    The variants on which an SM90 and the ISA disagree are not supported.
+    """
     signs, inputs = _signs(insn), []
     for at in (1, 2):
         operand, chosen = _selected(insn, at, "b[0-3]|h[01]")

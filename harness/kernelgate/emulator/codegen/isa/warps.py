@@ -1,4 +1,4 @@
-"""The instructions by which the threads of a warp wait for one another and exchange values."""
+"""Warp collectives, by which the threads of a warp synchronise and exchange values."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,9 +20,10 @@ def meet(
     value: Value | None = None,
     members: Value | None = None,
 ) -> tuple[Value, Value]:
-    """Waits for these threads, or those of the last operand. Returns them, and each one's `value`.
+    """Synchronises `members`, and returns the mask of those present and every lane's `value`.
 
-    They are nearly always here already. If not, the runtime parts the warp, so that they can come.
+    `members` defaults to the last operand. The members have nearly always converged already. If
+    not, the runtime splits the warp, so that the missing threads can catch up.
     """
     ir, members = insn.ir, insn.get(-1, "b32") if members is None else members
     value = members if value is None else value
@@ -62,7 +63,10 @@ def active_mask(insn: InsnContext) -> None:
 
 
 def _source_lane(mode: str, lane: Any, b: Any, c: Any) -> tuple[Any, Any]:
-    """The lane to read, and whether that is within the segment. Of Values, or plain numbers."""
+    """Returns the lane that a shuffle reads, and whether that lane is within the segment.
+
+    The arguments may be Values or Python integers.
+    """
     offset, segment = b & 31, c >> 8 & 31
     first = lane & segment
     limit = first | c & 31 & ~segment
@@ -106,7 +110,10 @@ def _fetched(insn: InsnContext, sources: Value, values: Value) -> Value:
 
 
 def own_taint(insn: InsnContext, which: int | Operand) -> Value | None:
-    """That of the lanes which are running. The others' is stale, and counts as none."""
+    """Returns an operand's taint in the active lanes.
+
+    Other lanes' taints are stale and read as 0.
+    """
     taint = insn.taint(which)
     return taint if taint is None else insn.mask.as_lanes().pick(taint, 0)
 
@@ -125,7 +132,7 @@ def vote(insn: InsnContext) -> None:
 
     insn.set(result(yes))
     if mode != "ballot" and (taint := own_taint(insn, 1)) is not None:
-        # The written votes may decide it alone.
+        # The initialised votes may decide the result alone.
         unknown = taint.differs(0).as_mask()
         insn.set_taint((result(yes | unknown) ^ result(yes & ~unknown)).to("u8"))
 
@@ -133,7 +140,10 @@ def vote(insn: InsnContext) -> None:
 def _fold(
     insn: InsnContext, values: Value, start: Value, add: Callable[[Value, Value, Value], Value]
 ) -> Value:
-    """`add` takes the total so far, a lane's bit, and that lane's value."""
+    """Folds `values` over all 32 lanes, beginning with `start`.
+
+    `add` takes the total so far, a lane's bit, and that lane's value.
+    """
     total, data = Slot(insn.ir, start.kind, start.lanes), insn.spill(values)
     total.set(start)
     with insn.ir.each_lane(insn.mask.like(-1)) as lane:
@@ -179,7 +189,7 @@ def reduce(insn: InsnContext) -> None:
     total = _fold(insn, values.view(own.kind), start.splat(), add)
     insn.set(total.lane(insn.mask.intrinsic("cttz", flag=True)) if members.lanes == 1 else total)
     taint = own_taint(insn, 1)
-    # The bitwise ones are used as votes are.
+    # Bitwise reductions serve as ballots, so they propagate no taint.
     if taint is None or how in ("and", "or", "xor"):
         insn.set_taint(None)
     else:
