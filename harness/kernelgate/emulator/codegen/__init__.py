@@ -1,1 +1,1 @@
-"""From PTX instructions to native code, through LLVM. A warp runs as one vector of 32 lanes."""
+"""Translates PTX to native code through LLVM. A warp runs as one vector of 32 lanes."""

@@ -1,6 +1,7 @@
-"""What generated code and the runtime agree on. `runtime/warp.h` explains each field.
+"""The layouts and constants that generated code shares with the runtime.
 
-The runtime is compiled with an assertion of each offset and number here.
+`runtime/warp.h` explains each field. The runtime is compiled with a static assertion of each offset
+and number here.
 """
 
 import ctypes
@@ -11,21 +12,26 @@ from enum import IntEnum
 from kernelgate.emulator.codegen.ir import WARP
 
 MAX_THREADS = 1024
-# The most that one thread loads or stores at once.
+# The most bytes that one thread loads or stores at once.
 WIDEST_ACCESS = 32
 MAX_ELEMENTS = 8
 # How many loads the sanitizer tells apart as the origins of a value.
 ORIGINS = 64
-# The registers that fit in the scratch memory, and how far apart a cluster's shared memories lie.
+# MAX_WORDS is the number of registers that fit in the scratch memory. RANK_STRIDE is the distance
+# between the shared memories of consecutive blocks in a cluster.
 MAX_WORDS, RANK_STRIDE = 136, 2**24
-# Among the roots of addresses, the module's variables count from here on.
+# The address root (see `sanitizer/instrument/roots.py`) of the module's first variable. Lower roots
+# are offsets of kernel parameters.
 FIRST_VARIABLE = 2**20
-# The start of shared memory, which CUDA keeps for itself.
+# The number of bytes at the start of shared memory that CUDA reserves for itself.
 RESERVED_SHARED = 1024
 
 
 class Space(IntEnum):
-    """GLOBAL stands for all that is reached by a host address, generic addresses included."""
+    """A state space.
+
+    GLOBAL covers everything that has a host address, generic addresses included.
+    """
 
     GLOBAL = 0
     SHARED = 1
@@ -39,7 +45,7 @@ class Wrapping(IntEnum):
 
 
 class Collective(IntEnum):
-    """Threads of a warp meet only at instructions of one kind."""
+    """A kind of warp collective. Threads synchronise only at collectives of the same kind."""
 
     SYNC = 0
     SHUFFLE = 1
@@ -56,14 +62,14 @@ class Strength(IntEnum):
 
 
 class Use(IntEnum):
-    """What a value that nothing has written must not reach."""
+    """A use that an uninitialised value must not reach."""
 
     RESULT = 0
     ADDRESS = 1
     BRANCH = 2
 
 
-# Each counts from zero, as its twin in `warp.h` does.
+# These enumerations count from zero, as their counterparts in `warp.h` do.
 Format = IntEnum(
     "Format", "F16 BF16 TF32 E4M3 E5M2 E3M2 E2M3 E2M1_IN_A_BYTE E2M1 S8 U8 S4 U4", start=0
 )
@@ -136,7 +142,7 @@ class TensorMap(ctypes.Structure):
 
 
 def assertions() -> Iterator[str]:
-    """Conditions in C."""
+    """Yields the C conditions that hold if the runtime's layouts and numbers match this file."""
     for record in (Taints, Scratch, Specials, KnownRange, Warp, TensorMap):
         for name, *_ in record._fields_:
             yield f"offsetof({record.__name__}, {name}) == {getattr(record, name).offset}"

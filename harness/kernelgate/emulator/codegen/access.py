@@ -1,7 +1,7 @@
-"""One instruction's access to memory. Every access is checked against what it may reach.
+"""Generates one instruction's memory access. Every access is checked against what it may reach.
 
-The usual ones are tested and made in line. The runtime's `memory.c` takes all others, and any
-that fails the test, which is how it gets to see a fault.
+Common access patterns are tested and performed inline. The runtime's `memory.c` handles the other
+patterns and any access that fails the inline test, which is how the runtime gets to see a fault.
 """
 
 from __future__ import annotations
@@ -26,12 +26,13 @@ _SPACES = {
     **dict.fromkeys(("shared", "shared::cta", "shared::cluster"), Space.SHARED),
     "local": Space.LOCAL,
 }
-# A load whose lanes lie within this many elements reads them all, and picks out each lane's.
+# A load whose lanes lie within this many elements reads the whole span, and then shuffles each
+# lane's element into place.
 _WIDEST_SPAN = 2 * WARP
 
 
 def generic_of_shared(insn: InsnContext, address: Value) -> Value:
-    """Of any block of the cluster."""
+    """Converts a shared address, in any block of the cluster, to a generic address."""
     start = insn.field("shared", "u64")
     if insn.function.tables.layout.uses_clusters:
         start -= insn.field("rank_offset", "u32").to("u64")
@@ -39,7 +40,7 @@ def generic_of_shared(insn: InsnContext, address: Value) -> Value:
 
 
 def generic_address(insn: InsnContext, which: int | Operand, space: str) -> Value:
-    """For an instruction whose addresses the runtime checks."""
+    """Returns an address operand as a generic address, whose bounds the runtime must check."""
     operand = insn.operand(which)
     if not isinstance(operand, Address) or not operand.base:
         raise insn.damaged()
@@ -52,7 +53,7 @@ def generic_address(insn: InsnContext, which: int | Operand, space: str) -> Valu
 
 
 class Access:
-    """Each thread reaches `count` elements of `size` bytes."""
+    """A memory access in which each thread reads or writes `count` elements of `size` bytes."""
 
     def __init__(
         self,
@@ -62,7 +63,7 @@ class Access:
         count: int = 1,
         space: str | None = None,
     ) -> None:
-        """`space` is for an instruction that names more than one."""
+        """Resolves the address. Pass `space` if the instruction names several state spaces."""
         self._step, self._ir, self._size, self._count = insn, insn.ir, size, count
         self._mask = insn.mask
         operand, space = insn.operand(which), insn.take(*_SPACES) if space is None else space
@@ -127,7 +128,7 @@ class Access:
 
     @property
     def _is_regular(self) -> bool:
-        """Whether all lanes are aligned if the first is."""
+        """Returns whether all lanes are aligned whenever the first lane is."""
         whole = self._size * self._count
         return bool(self._offsets) and not any(offset % whole for offset in self._offsets)
 
@@ -140,13 +141,13 @@ class Access:
         return self._address.whole
 
     def redirect(self, addresses: Value, lanes: int | Value) -> None:
-        """For an access that these lanes make on behalf of the warp, whichever are active."""
+        """Makes `lanes` access `addresses` for the warp, whichever lanes are active."""
         self._address, self._offsets, self._low = RegisterValue(None, addresses), (), 0
         self._span, self._mask = self._size * self._count, self._mask.like(lanes)
         self._is_parameter = False
 
     def taints(self) -> list[Taint | None]:
-        """Of each element that `load` is about to give."""
+        """Returns the taint of each element that `load` is about to return."""
         self.instrumentation.check_address(self._mask)
         if not (self.instrumentation.is_on or self.instrumentation.is_on_the_stack):
             return [None] * self._count
@@ -180,7 +181,8 @@ class Access:
             found.set(self._call("kg_load_span", "ptr"))
         start = found.get()
         if self._span == size * self._count:
-            # In one piece, as a flag and the value beside it must be.
+            # One load reads all the elements, since a flag and the value beside it must be read
+            # together.
             whole = start.load(kind, self._count, volatile)
             return [whole.lane(at) for at in range(self._count)]
         span = start.load(kind, self._span // size, volatile)
@@ -207,7 +209,10 @@ class Access:
         ir.place(after)
 
     def copy_to(self, target: Access, sizes: Value) -> None:
-        """Each lane reads so many bytes, and the rest are zeros."""
+        """Copies to `target` for `cp.async`.
+
+        Each lane reads `sizes` bytes and zero-fills the rest.
+        """
         self.instrumentation.check_address(self._mask)
         self._step.spill(sizes)
         self._call("kg_fetch_rows", "void")
@@ -215,7 +220,7 @@ class Access:
         target._call("kg_put_rows", "void")
 
     def prepare_atomic(self, taints: Sequence[Taint | None], replaces: bool) -> Value:
-        """Returns where the runtime has put each active lane's address."""
+        """Checks an atomic access, and returns a pointer to the active lanes' host addresses."""
         self.instrumentation.prepare_store(taints, self._mask)
         if not self.instrumentation.is_on:
             return self._call("kg_resolve", "ptr")
@@ -223,7 +228,10 @@ class Access:
         return self._step.scratch("addresses")
 
     def _test(self) -> tuple[Value, Value]:
-        """Whether all that the warp spans may be reached, active or not, and where that starts."""
+        """Emits the inline check of bounds and alignment on the whole warp's span.
+
+        Returns whether the span is accessible, inactive lanes included, and a pointer to its start.
+        """
         insn, address = self._step, self._address
         first = address.value + self._low
         fits = (first & self._size * self._count - 1).equals(0)
@@ -254,7 +262,7 @@ class Access:
         )
 
     def _describe(self) -> Value:
-        """An Access of `warp.h`."""
+        """Returns a pointer to a constant that describes the access: an Access of `warp.h`."""
         tables, form = self._step.function.tables, self._address.form
         offsets, wrapping, scale = self._offsets, Wrapping.NONE, 1
         if form and form.widened:

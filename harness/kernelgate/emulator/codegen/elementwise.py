@@ -1,4 +1,4 @@
-"""What all float instructions share: packed and narrow types, `.ftz`, `.sat` and `.relu`."""
+"""Code that all float instructions share: packed and narrow types, `.ftz`, `.sat` and `.relu`."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,13 +21,13 @@ FLOATS = ("f32", "f64", "f32x2", *HALVES)
 
 
 def split_type(type_: str) -> tuple[str, int]:
-    """The format, and how many of it the type holds."""
+    """Returns the element format of a type, and the number of elements that the type packs."""
     name, _, count = type_.partition("x")
     return name, int(count or 1)
 
 
 def elements(insn: InsnContext, which: int | Operand, type_: str, ftz: bool = False) -> list[Value]:
-    """Each as an f32, or as the f64 that it is."""
+    """Returns the elements of an operand, each widened to f32. An f64 stays an f64."""
     name, count = split_type(type_)
     bits = FORMATS[name].bits
     word = insn.get(which, type_ if type_ in ("f32", "f64") else f"b{bits * count}")
@@ -42,7 +42,10 @@ def map_floats(
     input_types: Sequence[str],
     mode: str = "rn",
 ) -> None:
-    """`compute` gives each element of the result, which `mode` rounds if the type is a half."""
+    """Applies `compute` to each element of the inputs, and sets the instruction's result.
+
+    If the type is a half, `mode` says how each element of the result is rounded.
+    """
     name = split_type(type_)[0]
     ftz, sat, relu = (bool(insn.take(each)) for each in ("ftz", "sat", "relu"))
     inputs = [elements(insn, at + 1, each, ftz) for at, each in enumerate(input_types)]
@@ -64,15 +67,16 @@ def map_floats(
 
 
 def rectify(value: Value) -> Value:
-    """A NaN stays one."""
+    """Applies `.relu`: a negative value becomes zero, and a NaN stays a NaN."""
     return (value <= 0).pick(0, value)
 
 
 def flush_bits(bits: Value, name: str, doubled: Value) -> Value:
-    """A result counts as subnormal if it would be that with an exponent of any size.
+    """Flushes a subnormal result to zero, detecting tininess after rounding.
 
-    So one that only just rounds up to the smallest normal number is flushed. Twice the result,
-    rounded by itself, tells the two apart.
+    A result counts as subnormal if it would be so when rounded with an unbounded exponent. A result
+    that only just rounds up to the smallest normal number is therefore flushed. `doubled` is twice
+    the result, rounded separately, and tells the two cases apart.
     """
     kind = FORMATS[name]
     return (doubled & kind.sign - 1 < 2 << kind.mantissa).pick(bits & kind.sign, bits)

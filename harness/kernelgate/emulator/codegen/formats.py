@@ -17,9 +17,10 @@ MODES = ("rn", "rz", "rm", "rp")
 class FloatFormat(NamedTuple):
     exponent: int
     mantissa: int
-    # The width of the field that holds it.
+    # The width of the field that holds a value of this format.
     bits: int
-    # The bits of its largest finite number, and those that a GPU gives for a NaN.
+    # `largest` is the encoding of the largest finite number, and `nan` is the encoding that a GPU
+    # gives for a NaN.
     largest: int
     nan: int
     has_infinity: bool = True
@@ -45,7 +46,7 @@ FORMATS = {
     "bf16": FloatFormat(8, 7, 16, 0x7F7F, 0x7FFF),
     "e5m2": FloatFormat(5, 2, 8, 0x7B, 0x7F),
     "e4m3": FloatFormat(4, 3, 8, 0x7E, 0x7F, has_infinity=False),
-    # These have no NaN, and give their largest number for one.
+    # The fp6 and fp4 formats have no NaN. A NaN converts to their largest number.
     "e3m2": FloatFormat(3, 2, 8, 0x1F, 0x1F, has_infinity=False),
     "e2m3": FloatFormat(2, 3, 8, 0x1F, 0x1F, has_infinity=False),
     "e2m1": FloatFormat(2, 1, 4, 0x7, 0x7, has_infinity=False),
@@ -53,7 +54,7 @@ FORMATS = {
 
 
 def widen(bits: Value, name: str) -> Value:
-    """To f32, exactly. An f32 or f64 stays what it is."""
+    """Converts the bits of a narrow format to f32, exactly. An f32 or f64 keeps its format."""
     if name in ("f32", "f64"):
         return bits.view(name)
     if name == "bf16":
@@ -63,7 +64,7 @@ def widen(bits: Value, name: str) -> Value:
     source, word = FORMATS[name], bits.to("u32")
     magnitude = word & source.sign - 1
     normal = (magnitude << 23 - source.mantissa) + (127 - source.bias << 23)
-    # Moving the bits of a subnormal and scaling them would be right, but a CPU is slow at it.
+    # Shifting the bits of a subnormal and scaling them would be correct, but slow on a CPU.
     small = magnitude.signed.to("f32") * (source.smallest_normal / (1 << source.mantissa))
     value = (magnitude < 1 << source.mantissa).pick(small.unsigned, normal)
     value |= (word & source.sign).differs(0).pick(word.like(1 << 31), 0)
@@ -71,7 +72,10 @@ def widen(bits: Value, name: str) -> Value:
 
 
 def narrow(value: Value, name: str, mode: str = "rn", finite: bool = False) -> Value:
-    """The bits of an f32 or f64 in a narrower format. `mode` may also be "rna", for ties away."""
+    """Rounds an f32 or f64 to a narrower format, and returns the bits.
+
+    `mode` is one of MODES, or "rna" to round ties away from zero.
+    """
     source, target = FORMATS[value.kind], FORMATS[name]
     kind, word = f"u{target.bits}", value.unsigned
     if mode == "rn" and not finite and (value.kind, name) == ("f32", "f16"):
@@ -105,7 +109,10 @@ def narrow(value: Value, name: str, mode: str = "rn", finite: bool = False) -> V
 
 
 def flush(value: Value, name: str = "") -> Value:
-    """Makes a zero, of the same sign, of what is subnormal in that format or else in its own."""
+    """Flushes a value to a zero of the same sign if it is subnormal in the format `name`.
+
+    The format defaults to the value's own.
+    """
     tiny = abs(value) < FORMATS[name or value.kind].smallest_normal
     return tiny.pick(value.unsigned & FORMATS[value.kind].sign, value.unsigned).view(value.kind)
 
@@ -115,7 +122,7 @@ def canonical(value: Value) -> Value:
 
 
 def with_payload(result: Value, inputs: Sequence[Value]) -> Value:
-    """Of f64, where a NaN is the first input that is one, made quiet."""
+    """Returns an f64 result in which a NaN is replaced by the first NaN input, made quiet."""
     word = canonical(result).unsigned
     for each in reversed(inputs):
         word = (result.is_nan & each.is_nan).pick(each.unsigned | 1 << 51, word)
@@ -123,19 +130,19 @@ def with_payload(result: Value, inputs: Sequence[Value]) -> Value:
 
 
 def saturate(value: Value) -> Value:
-    """To [0, 1]. A NaN gives zero."""
-    # On the bits, since aarch64's maximum of floats keeps a signalling NaN.
+    """Clamps a value to [0, 1]. A NaN gives zero."""
+    # The clamp works on the bits, since aarch64's float maximum keeps a signalling NaN.
     kind = FORMATS[value.kind]
     kept = value.unsigned.min(kind.bias << kind.mantissa)
     return (value > 0).pick(kept, 0).view(value.kind)
 
 
 def directed(nearest: Value, error: Value, mode: str) -> Value:
-    """A result that was rounded to nearest, rounded in another way.
+    """Converts a result that was rounded to nearest into the result of another rounding mode.
 
     `error` has the sign of the exact result less `nearest`, and is zero or a NaN if they are equal.
-    The mode "odd" keeps in the last bit that something was lost, so that the result can be rounded
-    again, to a format at least two bits narrower, as if for the first time.
+    The mode "odd" (round to odd) sets the last bit if the result is inexact. Such a result can be
+    rounded again, to a format at least two bits narrower, with no double-rounding error.
     """
     word = nearest.unsigned
     negative, below, above = word.signed < 0, error < 0, error > 0

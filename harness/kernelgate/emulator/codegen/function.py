@@ -1,4 +1,4 @@
-"""The code of one routine: its blocks, and how a warp gets from each to the next."""
+"""Generates the code of one routine: its blocks, and how a warp gets from each to the next."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from kernelgate.emulator.sanitizer.instrument.taints import Taints
 
 
 def may_poll(instruction: Instruction) -> bool:
-    """Whether a loop with this in it could be waiting for a thread of another block."""
+    """Returns whether a loop with this instruction could be waiting for another thread block."""
     if instruction.opcode == "ld":
         return not SEES_OTHER_THREADS.isdisjoint(instruction.modifiers)
     if {"proxy", "mbarrier_init"} & set(instruction.modifiers):
@@ -32,7 +32,7 @@ def may_poll(instruction: Instruction) -> bool:
 
 
 class FunctionWriter:
-    """It writes `void f(Warp *, mask, frame)`."""
+    """Writes one routine as the LLVM function `void f(Warp *, mask, frame)`."""
 
     def __init__(self, tables: ProgramTables, name: str, tiling: Tiling) -> None:
         layout = tables.layout
@@ -52,7 +52,8 @@ class FunctionWriter:
         self.warp, self.mask = Value(self.ir, "%warp", "ptr"), Value(self.ir, "%mask", "u32")
         self.frame = Value(self.ir, "%frame", "u32")
         self._joins = Joins(self.ir, self.taints, self.warp, self.frame)
-        # For each block: the lanes that wait at it. It means something only in a frontier.
+        # The mask of the lanes that wait at each block. A mask is valid only while its block is in
+        # the frontier.
         self._waiting = [Slot(self.ir, "u32") for _ in self._blocks]
         self._frontier: set[int] = set()
         self._callees_poll = any(map(may_poll, layout.instructions))
@@ -103,7 +104,10 @@ class FunctionWriter:
             self.tables.block_lines.append(lines)
 
     def _end_iteration(self, loop: Sequence[BasicBlock]) -> None:
-        """The cost of an inner loop's blocks is counted there, but for one pass."""
+        """Emits a loop's latch: charges fuel for one iteration, and calls `kg_poll` if needed.
+
+        An inner loop's blocks are charged here for one pass, and otherwise at their own latch.
+        """
         instructions = [each for block in loop for each in block.instructions]
         fuel = self.warp + abi.Warp.fuel.offset
         left = fuel.load("s64") - (len(instructions) + 1)
@@ -122,7 +126,7 @@ class FunctionWriter:
     def _polls(self, instruction: Instruction) -> bool:
         if instruction.opcode == "call":
             return self._callees_poll
-        # An atomic whose result nobody reads waits for nothing.
+        # An atomic whose result is never read cannot be part of a spin wait.
         if instruction.opcode == "atom":
             return any(each.name in self.read for each in outputs_of(instruction))
         return may_poll(instruction)
@@ -139,13 +143,16 @@ class FunctionWriter:
         return left
 
     def note_parting(self) -> None:
-        """After a call that parts the warp if some lanes are elsewhere. A block needs it once."""
+        """Drops the lanes that a runtime call may have split off from a diverged warp.
+
+        Only the first such call in a basic block needs the check.
+        """
         if not self._has_parted:
             self.drop_lost_lanes()
         self._has_parted = True
 
     def _go_on(self, arrivals: Iterable[tuple[BasicBlock, Value]]) -> None:
-        """Sends these lanes to these blocks, and runs the first block that any lane waits at."""
+        """Sends each mask of lanes to its block, and runs the first block with waiting lanes."""
         ir, known, targets, some_leave = self.ir, set(self._frontier), set(), False
         for block, lanes in arrivals:
             some_leave |= block.number < 0

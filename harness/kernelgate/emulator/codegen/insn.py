@@ -1,4 +1,4 @@
-"""One instruction, as the function that translates it sees it."""
+"""The context in which one instruction is translated: its modifiers, operands and results."""
 
 from __future__ import annotations
 
@@ -33,37 +33,42 @@ INTEGERS = UNSIGNED | SIGNED
 
 
 def kind_of(type_: str) -> str:
-    """How values of a PTX type are held. Floats other than f32 and f64 are held as their bits."""
+    """Returns the IR kind of a PTX type. Floats other than f32 and f64 are held as their bits."""
     return type_ if type_ in ("f32", "f64") or type_[0] in "us" else f"u{WIDTHS[type_]}"
 
 
 class FunctionContext(Protocol):
-    """The function that an instruction stands in."""
+    """The state of the function that contains the instruction being translated."""
 
     ir: Emitter
     tables: ProgramTables
     symbols: Symbols
     registers: RegisterFile
-    # The runtime's Warp, where this function's frame starts, and the lanes that are running.
+    # `warp` points to the runtime's Warp, `frame` is where this function's frame starts, and `mask`
+    # has the active lanes.
     warp: Value
     frame: Value
     mask: Value
-    # The registers whose bits can be seen when they hold a NaN.
+    # The registers in which the exact bits of a NaN are observable.
     bare_nans: set[str]
-    # The block that is being written, and the registers that anything reads.
+    # `block` is the basic block being written. `read` has the registers that anything reads.
     block: BasicBlock
     read: set[str]
     plan: AccessPlan
     taints: Taints
 
     def drop_lost_lanes(self) -> Value:
-        """After the runtime may have taken lanes away. Returns what is left of the mask."""
+        """Drops the lanes that the runtime may have split off, and returns the remaining mask."""
 
     def note_parting(self) -> None: ...
 
 
 class InsnContext:
-    """A modifier or an operand that no one asks for makes the instruction one that we lack."""
+    """One instruction, as its translator sees it.
+
+    If the translator leaves a modifier or an operand unread, `finish` reports the instruction as
+    unsupported.
+    """
 
     def __init__(
         self,
@@ -96,7 +101,7 @@ class InsnContext:
     # Modifiers.
 
     def take(self, *names: str) -> str:
-        """The first of its modifiers that is one of these, or an empty text."""
+        """Consumes and returns the first modifier that is among `names`, or "" if none is."""
         found = next((each for each in self._modifiers if each in names), "")
         if found:
             self._modifiers.remove(found)
@@ -141,7 +146,7 @@ class InsnContext:
         raise self.damaged()
 
     def constant(self, which: int | Operand) -> int | None:
-        """Its value, if that is known now."""
+        """Returns the operand's value if it is known at compile time, and otherwise None."""
         operand = self.operand(which)
         if isinstance(operand, Immediate):
             return operand.value
@@ -149,7 +154,7 @@ class InsnContext:
         return form.constant if form else None
 
     def get(self, which: int | Operand, type_: str) -> Value:
-        """A register that is wider than the type gives its low bits."""
+        """Reads an operand as `type_`. A register wider than the type gives its low bits."""
         operand, kind = self.operand(which), kind_of(type_)
         bits = int(kind[1:])
         if isinstance(operand, Immediate):
@@ -173,7 +178,10 @@ class InsnContext:
         return [self.get(at + 1, type_) for at in range(count)]
 
     def set(self, value: Value, which: int | Operand = 0) -> None:
-        """A register that is wider than the value gets it extended, by its sign if it has one."""
+        """Writes a result.
+
+        For a wider register, the value is sign- or zero-extended by its kind.
+        """
         register = self.operand(which)
         if isinstance(register, Operands) and len(register.items) == 1:
             register = register.items[0]
@@ -195,18 +203,18 @@ class InsnContext:
         return self._agreed
 
     def shows_nans(self) -> bool:
-        """Whether anything can tell which NaN its result is."""
+        """Returns whether the exact bits of a NaN in the instruction's result are observable."""
         result = self.instruction.operands[0]
         return not isinstance(result, Register) or result.name in self.function.bare_nans
 
-    # Taints, which `instrument/taints.py` explains. An instruction that moves values between lanes
-    # or through memory sets its own.
+    # Taints, which `sanitizer/instrument/taints.py` explains. An instruction that moves values
+    # between lanes or through memory sets the taints of its results itself.
 
     def taint(self, which: int | Operand) -> Value | None:
         return self.function.taints.get(self.operand(which))
 
     def computed(self, which: int | Operand) -> Value:
-        """The lanes in which the operand is no plain copy, if it is tainted."""
+        """Returns the lanes in which the operand, if tainted, is computed and not a plain copy."""
         return self.function.taints.computed(self.operand(which))
 
     def stored_taint(self, which: int | Operand) -> Taint | None:
@@ -216,7 +224,7 @@ class InsnContext:
     def set_taint(
         self, taint: Value | None, which: int | Operand = 0, computed: Value | None = None
     ) -> None:
-        """With no `computed`, the value counts as computed in all lanes."""
+        """Sets a result's taint. Without `computed`, the value counts as computed in all lanes."""
         for register in leaves(self.operand(which)):
             if isinstance(register, Register):
                 self._taints[register.name] = taint, computed
@@ -226,7 +234,7 @@ class InsnContext:
         return bool(self._taints)
 
     def instrumentation(self, function: str, *arguments: Value | int) -> None:
-        """Calls the sanitizer, if all checks are on."""
+        """Emits a call to a sanitizer function, if all checks are on."""
         if self.function.plan.watches:
             self.ir.call(function, "void", self.warp, *arguments)
 
@@ -234,7 +242,7 @@ class InsnContext:
 
     @property
     def number(self) -> int:
-        """By which the runtime names this instruction."""
+        """Returns the number by which the runtime names this instruction."""
         return self.function.tables.number_of(self.instruction)
 
     @property
@@ -248,7 +256,10 @@ class InsnContext:
         return self.field("scratch") + int(getattr(abi.Scratch, name).offset)
 
     def hand_over(self, *values: Value | int, kind: str = "u32") -> Value:
-        """Puts a vector of each in the scratch memory's `words`, or as "u64" in its `operands`."""
+        """Stores each value as a vector in the scratch memory, and returns a pointer to the first.
+
+        The runtime reads the vectors from `words`, or from `operands` if `kind` is "u64".
+        """
         start = self.scratch("words")
         for at, each in enumerate(values):
             value = (
@@ -258,7 +269,7 @@ class InsnContext:
         return start
 
     def call(self, function: str, *arguments: Value | int, result: str = "void") -> Value:
-        """One of the runtime's that start with the warp, its mask and the instruction's number."""
+        """Calls a runtime function, passing the warp, mask and instruction number first."""
         return self.ir.call(function, result, self.warp, self.mask, self.number, *arguments)
 
     def record(self, *numbers: int) -> Value:
@@ -273,7 +284,7 @@ class InsnContext:
         return value
 
     def spill(self, *values: Value) -> Value:
-        """Puts one vector after another in the scratch memory, for the runtime."""
+        """Stores the values as consecutive vectors in the scratch memory, for the runtime."""
         start, offset = self.scratch(), 0
         for value in values:
             (start + offset).store(value.splat())

@@ -20,7 +20,10 @@ _LIKELY = ', !prof !{!"branch_weights", i32 2000, i32 1}'
 
 @functools.cache
 def llvm_type(kind: str, lanes: int = 1) -> str:
-    """A kind is "ptr", or a letter and a width as in PTX. A predicate is "u1"."""
+    """Returns the LLVM type of a kind, which is "ptr", or a letter and a width as in PTX.
+
+    A predicate has the kind "u1".
+    """
     element = _FLOATS.get(kind) or (kind if kind in ("ptr", "void") else f"i{kind[1:]}")
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
@@ -35,14 +38,14 @@ def _literal(kind: str, number: float) -> str:
 
 
 class Value:
-    """Its kind decides what an operator means: `>>` and `<` differ for "s32" and "u32"."""
+    """An LLVM value, whose kind selects the operation: `>>` and `<` differ for "s32" and "u32"."""
 
     __slots__ = ("ir", "kind", "lanes", "number", "text")
 
     def __init__(
         self, ir: Emitter, text: str, kind: str, lanes: int = 1, number: float | None = None
     ) -> None:
-        """`number` is its value in every lane, if that is a constant."""
+        """Wraps an LLVM operand. `number` is the value of every lane, if that is a constant."""
         self.ir, self.text, self.kind, self.lanes, self.number = ir, text, kind, lanes, number
 
     def __str__(self) -> str:
@@ -67,7 +70,7 @@ class Value:
         return other if isinstance(other, Value) else self.ir.constant(self.kind, other)
 
     def splat(self, lanes: int = WARP) -> Value:
-        """The same value in each lane."""
+        """Broadcasts a scalar to every lane. A vector is returned unchanged."""
         if self.lanes >= lanes:
             return self
         if self.number is not None:
@@ -78,7 +81,7 @@ class Value:
         return self.ir.emit(self.kind, lanes, f"shufflevector {first}, {vector} poison, {zeros}")
 
     def view(self, kind: str) -> Value:
-        """The same bits, read as another kind."""
+        """Reinterprets the value's bits as another kind."""
         if llvm_type(kind) == llvm_type(self.kind):
             return Value(self.ir, self.text, kind, self.lanes, self.number)
         if self.number is not None and self.lanes == 1 and kind in ("f32", "f64"):
@@ -100,7 +103,7 @@ class Value:
         return self.ir.emit(kind, self.lanes, f"{how} {self} to {llvm_type(kind, self.lanes)}")
 
     def to(self, kind: str) -> Value:
-        """Converts as C does. A float that is made an integer must be in its range."""
+        """Converts the value as C does. A float must be within the range of an integer target."""
         bits = int(kind[1:])
         if self.kind[0] == "f" and kind[0] != "f":
             made = self.cast(f"fpto{kind[0]}i", kind)
@@ -168,14 +171,14 @@ class Value:
         return self ^ -1
 
     def __lshift__(self, other: Value | int) -> Value:
-        """In both shifts, the amount must be less than the width."""
+        """Shifts left. For both `<<` and `>>`, the amount must be less than the width."""
         return self._binary("shl", other)
 
     def __rshift__(self, other: Value | int) -> Value:
         return self._binary("ashr" if self.is_signed else "lshr", other)
 
     def compare(self, how: str, other: Value | float) -> Value:
-        """`how` is one of LLVM's conditions for floats, such as "une"."""
+        """Compares floats. `how` is a condition of LLVM's `fcmp`, such as "une"."""
         return self._binary(f"fcmp {how}", other, "u1")
 
     def _ordered(self, how: str, other: Value | float) -> Value:
@@ -205,7 +208,7 @@ class Value:
         return self.compare("uno", 0)
 
     def min(self, other: Value | float) -> Value:
-        """Of floats, `other` if either is a NaN."""
+        """Returns the smaller value. For floats, the result is `other` if either is a NaN."""
         if self.kind[0] == "f":
             return (self < other).pick(self, other)
         return self.intrinsic(f"{self.kind[0]}min", other)
@@ -216,7 +219,10 @@ class Value:
         return self.intrinsic(f"{self.kind[0]}max", other)
 
     def pick(self, yes: Value | float, no: Value | float) -> Value:
-        """Of a predicate. One of the two must be a Value."""
+        """Selects `yes` where this predicate is true, and `no` elsewhere.
+
+        At least one of `yes` and `no` must be a Value.
+        """
         model = yes if isinstance(yes, Value) else no
         assert isinstance(model, Value)
         yes, no = model.like(yes), model.like(no)
@@ -226,7 +232,10 @@ class Value:
         )
 
     def intrinsic(self, name: str, *others: Value | float, flag: bool = False) -> Value:
-        """`flag` adds the `i1 false` by which some promise a result for every input."""
+        """Calls an LLVM intrinsic on this value and `others`.
+
+        `flag` appends the `i1 false` that makes intrinsics such as `cttz` defined for every input.
+        """
         given = [self, *map(self.like, others)]
         lanes = max(each.lanes for each in given)
         suffix = ("" if lanes == 1 else f"v{lanes}") + ("f" if self.kind[0] == "f" else "i")
@@ -249,13 +258,13 @@ class Value:
         )
 
     def as_mask(self) -> Value:
-        """Of a predicate: one bit for each lane."""
+        """Converts a predicate to a mask with one bit for each lane."""
         if self.lanes == 1:
             return self.signed.to("u32")
         return self.ir.emit("u32", 1, f"bitcast {self} to i32")
 
     def as_lanes(self) -> Value:
-        """Of a mask: a predicate."""
+        """Converts a mask to a predicate with one element for each lane."""
         return self.ir.emit("u1", WARP, f"bitcast {self} to <{WARP} x i1>")
 
     def load(self, kind: str, lanes: int = 1, volatile: bool = False) -> Value:
@@ -284,7 +293,10 @@ class Slot:
 
 
 class Emitter:
-    """The text of one function. `declared` collects what it calls, for its module."""
+    """Accumulates the IR text of one function.
+
+    `declared` collects the declarations of the function's callees, for the module.
+    """
 
     def __init__(self, declared: dict[str, str]) -> None:
         self.slots: list[str] = []
@@ -313,7 +325,7 @@ class Emitter:
         return Value(self, f"<{text}>", kind, len(numbers))
 
     def call(self, name: str, kind: str, *arguments: Value | int, lanes: int = 1) -> Value:
-        """A plain number is passed as 32 bits."""
+        """Emits a call and declares the callee. A Python integer is passed as 32 bits."""
         given = [a if isinstance(a, Value) else self.constant("u32", a) for a in arguments]
         result = llvm_type(kind, lanes)
         if name not in self._declared:
@@ -345,7 +357,7 @@ class Emitter:
 
     @contextlib.contextmanager
     def each_lane(self, mask: Value) -> Iterator[Value]:
-        """A loop over the bits of a mask, which is not zero, from the lowest."""
+        """Emits a loop over the set bits of a nonzero mask, lowest first, and yields the lane."""
         left, again, after = Slot(self, "u32"), self.fresh("l"), self.fresh("l")
         left.set(mask)
         self.jump(again)

@@ -1,4 +1,4 @@
-"""The LLVM module of one kernel. It exports `kernelgate_program`, a Program of `emulator.h`."""
+"""Writes a kernel's LLVM module. It exports `kernelgate_program`, a Program of `emulator.h`."""
 
 from kernelgate.emulator.codegen.function import FunctionWriter, may_poll
 from kernelgate.emulator.codegen.layout import KernelLayout

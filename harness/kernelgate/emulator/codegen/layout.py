@@ -1,4 +1,4 @@
-"""All that one kernel reaches, and where each variable of it lies."""
+"""Finds the routines and variables that one kernel can reach, and lays the variables out."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from kernelgate.emulator.ptx.module import PtxModule
 MAX_INSTRUCTIONS = 200_000
 MAX_PARAMETER_BYTES = 2**16
 _MAX_SHARED = _MAX_LOCAL = 2**20
-# Where calls can recur, a thread gets this much more than one frame of each function.
+# If calls may be recursive, a thread gets this many bytes beyond one frame for each function.
 _RECURSION_STACK = 2**15
 FRAME_ALIGNMENT = 16
 # The functions that the runtime supplies, each as `kg_NAME`.
@@ -26,7 +26,7 @@ def round_up(value: int, unit: int) -> int:
 
 
 def place(variables: Iterable[Variable], start: int = 0, least: int = 1) -> tuple[list[int], int]:
-    """Each one's offset, and where the last ends."""
+    """Lays variables out in order, and returns their offsets and the end of the last one."""
     offsets = []
     for variable in variables:
         offsets.append(round_up(start, max(variable.alignment, least)))
@@ -35,13 +35,16 @@ def place(variables: Iterable[Variable], start: int = 0, least: int = 1) -> tupl
 
 
 def callee_of(call: Instruction) -> Named | None:
-    """None for a call through a pointer."""
+    """Returns the function that a call names, or None for an indirect call."""
     first = next((each for each in call.operands if not isinstance(each, Operands)), None)
     return first if isinstance(first, Named) else None
 
 
 def _reaches_other_blocks(instruction: Instruction) -> bool:
-    """A tensor copy names the cluster's memory also where it means its own block's."""
+    """Returns whether the instruction involves other blocks of the cluster.
+
+    `.shared::cluster` does not count, since a tensor copy names it for its own block's memory too.
+    """
     modifiers = set(instruction.modifiers)
     return (
         instruction.opcode in ("mapa", "getctarank")
@@ -61,7 +64,7 @@ class Frame:
 class SharedVariable(NamedTuple):
     name: str
     start: int
-    # None for the dynamic part, whose size the launch gives.
+    # The size in bytes, or None for dynamic shared memory, whose size the launch gives.
     size: int | None
 
 
@@ -72,7 +75,8 @@ class KernelLayout:
         if not self.kernel.is_kernel:
             raise BadPtxError("this is no kernel", kernel)
         self.routines = {kernel: self.kernel}
-        # The variables of the module that it names, and the functions whose address it may have.
+        # `outer` has the module's variables that the kernel names. `pointed_to` has the functions
+        # that an indirect call may reach.
         self.outer: dict[str, Variable] = {}
         self.pointed_to: dict[str, None] = {}
         self.instructions: list[Instruction] = []
@@ -95,7 +99,7 @@ class KernelLayout:
                     self._read(routine)
             if not any(not callee_of(i) for i in self.instructions if i.opcode == "call"):
                 return
-            # Another kernel may have made the object whose virtual function this one calls.
+            # Another kernel may have made the object whose virtual function this kernel calls.
             for name in self.module.routines_with_address():
                 self._reach_routine(name, pointed_to=True)
             if self.routines.keys() == self._calls.keys():
@@ -139,7 +143,7 @@ class KernelLayout:
         dynamic = [variable.alignment for variable in shared if variable.external]
         self.dynamic_shared = round_up(end, max([16, *dynamic])) if dynamic else end
         check_size("bytes of shared memory", self.dynamic_shared, _MAX_SHARED)
-        # By identity, since two functions may each declare one of the same name.
+        # Variables are keyed by identity, since two functions may declare the same name.
         self._shared = {id(variable): at for variable, at in zip(static, offsets, strict=True)}
 
     def shared_offset(self, variable: Variable) -> int:

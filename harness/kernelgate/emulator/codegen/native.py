@@ -1,11 +1,12 @@
-"""From LLVM IR to an object file for this machine."""
+"""Compiles LLVM IR to an object file for this machine."""
 
 import functools
 from typing import Any, NamedTuple
 
 from kernelgate.emulator.errors import NotEmulatedError
 
-# They take up to half of a large kernel's compile, and gain little in code that NVVM has ordered.
+# These passes take up to half of a large kernel's compile time, and gain little on code that NVVM
+# has already ordered.
 _PASSES_LEFT_OUT = (
     "-disable-machine-sink",
     "-disable-post-ra",
@@ -22,7 +23,10 @@ class Processor(NamedTuple):
 
 @functools.cache
 def _llvm() -> Any:
-    """It takes a while to load, and most commands compile no kernel."""
+    """Imports and initialises LLVM on first use.
+
+    LLVM takes a while to load, and most commands compile no kernel.
+    """
     import llvmlite.binding as llvm
 
     llvm.initialize_all_targets()
@@ -57,7 +61,7 @@ def object_code(text: str, processor: Processor) -> bytes:
         raise NotEmulatedError(
             f"its PTX mixes types in a way that LLVM rejects ({cause})"
         ) from None
-    # NVVM has optimised the PTX already. These only clear up after the translation.
+    # NVVM has optimised the PTX already, so these passes only clean up after the translation.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()

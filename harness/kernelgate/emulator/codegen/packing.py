@@ -1,4 +1,4 @@
-"""Several small values in one register, the first in its lowest bits."""
+"""Packs and unpacks small values in one register. The first value is in the lowest bits."""
 
 from collections.abc import Sequence
 

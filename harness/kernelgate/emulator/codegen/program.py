@@ -1,4 +1,4 @@
-"""What the functions of one kernel's code share: its tables, and what it calls."""
+"""The tables, constants and declarations that all functions of one kernel's module share."""
 
 from __future__ import annotations
 
@@ -22,12 +22,14 @@ class ProgramTables:
     def __init__(self, layout: KernelLayout, checks: Checks) -> None:
         self.layout, self.checks = layout, checks
         self.declared: dict[str, str] = {}
-        # The instructions that the runtime may blame, and the source lines of each basic block.
+        # `blamed` lists the instructions that the runtime may name in a fault. `block_lines` has
+        # the source lines of each basic block.
         self.blamed: list[Located] = []
         self.block_lines: list[list[SourceLine]] = []
-        # How many accesses remember the allocation that they last reached.
+        # The number of accesses that cache the allocation that they last reached.
         self.ranges = 0
-        # The bytes of its narrowest store to each space, and the parameters that it stores through.
+        # `grains` has the size in bytes of the kernel's narrowest store to each space. `outputs`
+        # has the address roots (parameters or variables) that the kernel stores through.
         self.grains = {Space.GLOBAL: WIDEST_ACCESS, Space.SHARED: _BULK_UNIT}
         self.outputs: set[int] = set()
         self._numbers: dict[Instruction, int] = {}
@@ -45,7 +47,7 @@ class ProgramTables:
         return self._functions[routine]
 
     def constant(self, typed: str) -> str:
-        """The name of a constant with this type and value."""
+        """Returns the name of a global constant with this type and value."""
         return self._constants.setdefault(typed, f"@c{len(self._constants)}")
 
     def array(self, element: str, values: Sequence[object]) -> str:
@@ -53,7 +55,7 @@ class ProgramTables:
         return self.constant(f"[{len(values)} x {element}] [{listed}]")
 
     def record(self, *numbers: int) -> str:
-        """The name of a struct of 32-bit numbers."""
+        """Returns the name of a constant struct of 32-bit numbers."""
         return self.array("i32", list(map(int, numbers)))
 
     def text(self, text: str) -> str:

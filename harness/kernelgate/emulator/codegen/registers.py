@@ -1,4 +1,4 @@
-"""The values of one function's registers and names, while its code is written."""
+"""Tracks the values of one function's registers and symbols while its code is generated."""
 
 from __future__ import annotations
 
@@ -15,13 +15,17 @@ from kernelgate.emulator.codegen.specials import Tiling, special_affine, special
 from kernelgate.emulator.errors import BadPtxError
 from kernelgate.emulator.ptx.model import Named, Register, Variable
 
-# The bits of an address of shared memory that say which block of the cluster it is in.
+# The bits of a shared address that hold the rank of its block in the cluster.
 RANKS = 15 * abi.RANK_STRIDE
 
 
 @dataclass(frozen=True)
 class RegisterValue:
-    """Where `form` is known, `value` is lane 0's. `narrow` goes with `form.widened`."""
+    """The IR value of a register.
+
+    If the affine value `form` is known, `value` is lane 0's value alone. If `form.widened` is set,
+    `narrow` is lane 0 of the 32-bit value that was widened.
+    """
 
     form: Affine | None
     value: Value
@@ -29,7 +33,7 @@ class RegisterValue:
 
     @cached_property
     def whole(self) -> Value:
-        """A vector, unless all lanes agree."""
+        """Returns the value of every lane: a vector, or a scalar if the value is uniform."""
         form, value, ir = self.form, self.value, self.value.ir
         if not form or form.is_uniform:
             return value
@@ -54,7 +58,7 @@ class RegisterValue:
 
 
 class Symbols:
-    """What the names in one routine stand for. A variable's name is its address in its space."""
+    """Resolves the names in one routine. A variable's name gives its address in its state space."""
 
     def __init__(self, layout: KernelLayout, routine: str, tiling: Tiling) -> None:
         self._layout, self._tiling = layout, tiling
@@ -109,7 +113,7 @@ class Symbols:
 
 
 class RegisterFile:
-    """Within a block a register is a value. Between blocks it is a variable."""
+    """Holds a function's registers: as SSA values within a block, and in Slots between blocks."""
 
     def __init__(self, ir: Emitter, divergence: Divergence) -> None:
         self._forms = divergence.registers
@@ -137,7 +141,7 @@ class RegisterFile:
         self._held[register.name] = held
 
     def keep(self, facts: BlockFacts, mask: Value) -> None:
-        """At the end of a block."""
+        """Stores the live-out registers in their slots, at the end of a block."""
         active = mask.as_lanes() if facts.blended else mask
         for name in sorted(facts.kept & self._held.keys()):
             held, (slot, narrow) = self._held[name], self._slots[name]

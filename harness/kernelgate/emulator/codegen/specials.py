@@ -1,4 +1,4 @@
-"""The special registers."""
+"""The values of PTX's special registers, such as `%tid` and `%laneid`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.errors import LackingError
 
 _LANES = range(WARP)
-# These are the same in every warp.
+# The special registers whose values depend at most on the lane, and are the same in every warp.
 _BY_LANE: dict[str, Callable[[int], int]] = {
     "laneid": lambda lane: lane,
     "lanemask_eq": lambda lane: 1 << lane,
@@ -34,9 +34,9 @@ _NAME = re.compile(r"%(envreg|\w+?)(?:\.([xyz])|(?<=envreg)([0-2]))?")
 
 
 class Tiling(IntEnum):
-    """How a block's threads fall into warps. A kernel is compiled for each that it meets.
+    """How a block's threads fall into warps. A kernel is compiled once for each tiling in use.
 
-    The values from 1 to 16 are widths of rows that divide a warp.
+    The values from 1 to 16 are row widths (`blockDim.x`) that divide a warp.
     """
 
     IRREGULAR = 0
@@ -82,7 +82,7 @@ def special_affine(name: str, tiling: Tiling) -> Affine | None:
 
 
 def special_value(name: str, tiling: Tiling, warp: Value) -> Value:
-    """Lane 0's, where it is affine."""
+    """Returns a special register's value. For an affine register, returns lane 0's value alone."""
     known = special_affine(name, tiling)
     if known and not known.unknown:
         return warp.ir.constant(f"u{known.bits}", known.lanes[0])
