@@ -1,10 +1,10 @@
-"""The checks on each access. The Python plans them when a kernel is compiled; the C makes them."""
+"""The sanitizer. `instrument/` adds checks as a kernel is compiled, and `rt/` runs them in C."""
 
 from enum import Enum
 
 
 class Checks(Enum):
-    # An access is still kept within the device's memory.
+    # Even with NONE, every access is kept within the device's memory.
     NONE = "none"
     ADDRESSES = "addresses"
     ALL = "all"

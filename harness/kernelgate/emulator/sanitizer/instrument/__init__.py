@@ -1,1 +1,1 @@
-"""Adds the checks to a kernel while it is compiled. `../rt` makes them at run time."""
+"""Instruments a kernel while it is compiled. `../rt` performs the checks at run time."""

@@ -1,4 +1,4 @@
-"""The sanitizer's part of one access: what generated code does for it, and what it tells C."""
+"""Instruments one memory access: emits its inline checks, and describes it to the runtime."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from kernelgate.emulator.sanitizer.instrument.taints import Taint, all_of
 
 
 class AccessInstrumentation:
-    """`named` is the state space that the instruction names, which is empty for a generic one."""
+    """The instrumentation of one memory access.
+
+    `named` is the state space that the instruction names, and is empty for a generic access.
+    """
 
     def __init__(
         self, insn: InsnContext, address: Address, space: Space, named: str, size: int, count: int
@@ -40,7 +43,10 @@ class AccessInstrumentation:
             )
 
     def with_address(self, taints: Sequence[Taint | None]) -> list[Taint | None]:
-        """A lookup of libdevice's gives a value that is computed from its address."""
+        """Adds the address's taint to `taints`, if the access is a table lookup in libdevice.
+
+        Such a lookup gives a value that counts as computed from its address.
+        """
         index = self._step.function.taints.get(self._address.base) if self._is_a_lookup else None
         if index is None:
             return list(taints)
@@ -75,13 +81,16 @@ class AccessInstrumentation:
                 (start + abi.Taints.computed.offset + 4 * at).store(taint.computed)
 
     def prepare_copy(self, mask: Value) -> None:
-        """Of `cp.async`, whose load has left its taints in place."""
+        """Prepares the store of a `cp.async`, whose load has left its taints in scratch memory."""
         self.prepare_store([], mask)
         self._is_asynchronous = True
         self._sources = 1 << self._step.function.taints.origin_of(self._step.instruction)
 
     def fields(self, offsets: Sequence[int]) -> list[tuple[str, object]]:
-        """The end of an Access of `warp.h`. `offsets` are the lanes', where they are known."""
+        """Returns the sanitizer's fields, which end an Access of `warp.h`.
+
+        `offsets` has each lane's offset, or is empty if the offsets are not known.
+        """
         insn, tables = self._step, self._step.function.tables
         lanes = [(offset, 1 << lane) for lane, offset in enumerate(offsets)]
         first, last = (sum(dict(each).values()) or ALL_LANES for each in (lanes[::-1], lanes))

@@ -1,8 +1,9 @@
-"""What a branch can change. One that only chooses between values is no use of its condition.
+"""Finds what a branch can change. A branch that only selects values does not use its condition.
 
-A branch's region is the blocks from there to its join, the first block that all its paths reach.
-If the region only computes registers and the thread's own arrays, a tainted condition taints those
-at the join, whichever path was taken. Any other effect, on any path, makes the branch itself a use.
+A branch's region is the blocks between the branch and its join, the first block that all its paths
+reach (a post-dominator). If the region only computes registers and the thread's local arrays, a
+tainted condition taints those results at the join, whichever path was taken. Any other effect, on
+any path, makes the branch itself a use of the condition.
 """
 
 from __future__ import annotations
@@ -18,19 +19,19 @@ from kernelgate.emulator.codegen.layout import KernelLayout, callee_of
 from kernelgate.emulator.ptx.model import Address, Immediate, Instruction, Named, Operand, Register
 from kernelgate.emulator.sanitizer.instrument.dataflow import LOADS, settle
 
-# A load with one of these may be how a thread waits for another.
+# A load with one of these modifiers may be how a thread waits for another.
 SEES_OTHER_THREADS = {"volatile", "acquire", "relaxed", "mmio", "cv", "cg"}
 
 
 class FramePart(NamedTuple):
-    """Some bytes of a function's frame."""
+    """A range of bytes in a function's frame."""
 
     start: int
     size: int
 
 
 class Region(NamedTuple):
-    """The join of a branch, and all that the paths to there write."""
+    """The join of a branch, with the registers and frame bytes that the paths to the join write."""
 
     join: BasicBlock
     registers: set[Register]
@@ -38,7 +39,10 @@ class Region(NamedTuple):
 
 
 class Branches:
-    """`callers` are the routines that are being asked about already, for a call that recurs."""
+    """Finds the regions of one routine's branches.
+
+    `callers` are the routines that are already being analysed, so that recursion is detected.
+    """
 
     def __init__(
         self,
@@ -52,7 +56,7 @@ class Branches:
         self._harmless_callees: dict[str, bool] = {}
 
     def region_of(self, branch: BasicBlock) -> Region | None:
-        """None if any of its paths has an effect that other threads, or the host, could see."""
+        """Returns a branch's region, or None if other threads or the host could see its effects."""
         waiting, seen = set(branch.successors), set[BasicBlock]()
         while len(waiting) > 1:
             block = min(waiting, key=lambda each: (each.number < 0, each.number))
@@ -94,7 +98,10 @@ class Branches:
         return self._harmless_callees[name]
 
     def _stored_to(self, store: Instruction) -> set[FramePart]:
-        """Empty unless it is a store to the function's own frame."""
+        """Returns the parts of the function's own frame that a store may write.
+
+        The set is empty for any other instruction.
+        """
         is_local = any(each.startswith(("local", "param")) for each in store.modifiers)
         address = next(iter(store.operands), None)
         if store.opcode != "st" or not is_local or not isinstance(address, Address):
@@ -108,9 +115,10 @@ class Branches:
 
 
 class _Arrays:
-    """Which of a function's arrays each address is derived from.
+    """Finds which of a function's local arrays each address is derived from.
 
-    The compiler puts them all into one variable, and adds a constant to its address for each.
+    The compiler puts all the arrays into one variable, and adds a constant to that variable's
+    address for each array.
     """
 
     def __init__(
@@ -131,7 +139,10 @@ class _Arrays:
         return self._known[operand.name] if isinstance(operand, Register) else set()
 
     def _find_starts(self, instructions: Sequence[Instruction]) -> dict[Instruction, FramePart]:
-        """Each array reaches up to the next."""
+        """Maps each `add` that forms an array's address to the array's bytes.
+
+        Each array is taken to extend to the start of the next.
+        """
         bases: dict[Operand, FramePart] = {}
         found: dict[Instruction, tuple[int, int]] = {}
         for each in instructions:

@@ -13,7 +13,7 @@ from kernelgate.emulator.ptx.model import WIDTHS, Immediate, Operand, Register
 
 
 def widths(insn: InsnContext) -> list[int]:
-    """The bits of each type that the instruction names."""
+    """Returns the width in bits of each type that the instruction names."""
     return [WIDTHS[each] for each in insn.instruction.modifiers if each in WIDTHS]
 
 
@@ -40,17 +40,17 @@ def whole(taint: Value) -> Value:
 
 
 def upwards(taint: Value) -> Value:
-    """Its lowest byte and all above that, which a carry may reach."""
+    """Extends a taint from its lowest byte to all higher bytes, which a carry may reach."""
     return taint | -taint
 
 
 def bytes_of(bits: int) -> int:
-    """The bytes in which any of these bits lie, in the form of a taint."""
+    """Returns a taint that marks each byte in which `bits` has a bit set."""
     return sum(1 << at for at in range(8) if bits >> 8 * at & 0xFF)
 
 
 def nonzero_bytes(value: Value) -> Value:
-    """In the form of a taint."""
+    """Returns a taint that marks each nonzero byte of the value."""
     if value.number is not None:
         return value.ir.constant("u8", bytes_of(int(value.number) & ones(value.bits)))
     places = range(min(8, value.bits // 8))
@@ -59,12 +59,18 @@ def nonzero_bytes(value: Value) -> Value:
 
 
 def as_bytes(taint: Value) -> Value:
-    """A word with those bytes nonzero, for an instruction that moves bytes about."""
+    """Expands a taint to a word in which the tainted bytes are nonzero.
+
+    The word can then be permuted like the data of an instruction that moves bytes.
+    """
     return taint.to("u32") * 0x204081 & 0x01010101
 
 
 def changed_by(insn: InsnContext, which: int) -> Value:
-    """The bytes of the other operand that this one may change, in a sum or a bitwise operation."""
+    """Returns the bytes of the other operand that operand `which` may change.
+
+    The instruction is an addition, a subtraction or a bitwise operation.
+    """
     value = value_of(insn, which, widths(insn)[-1])
     if insn.opcode == "and":
         value = ~value if value.number is None else value.like(~int(value.number))

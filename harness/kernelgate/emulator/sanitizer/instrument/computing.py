@@ -1,7 +1,7 @@
-"""Whether an instruction computes with an unwritten value, or only copies its bytes.
+"""Decides whether an instruction computes with an uninitialised value, or only copies its bytes.
 
-A byte that comes out as it went in is copied, also if it has moved within the register. The answer
-is a mask of lanes. It means nothing in a lane whose result has no taint.
+A byte that comes out as it went in counts as copied, even if it has moved within the register. The
+answer is a mask of lanes, which is meaningless in a lane whose result has no taint.
 """
 
 from __future__ import annotations
@@ -13,7 +13,10 @@ from kernelgate.emulator.sanitizer.instrument.bytewise import changed_by, taint_
 
 
 def computed_lanes(insn: InsnContext, result: Value) -> Value | None:
-    """`result` is the taint of its result. None stands for all lanes."""
+    """Returns the lanes in which the instruction's result counts as computed, or None for all.
+
+    `result` is the taint of the result.
+    """
     if not insn.function.taints.moves.may_copy(insn.instruction):
         return None
     if insn.opcode == "selp":
@@ -33,7 +36,7 @@ def _lanes(taint: Value) -> Value:
 
 
 def _changing_lanes(insn: InsnContext, result: Value) -> Value | None:
-    """The lanes in which this very instruction changes an unwritten byte."""
+    """Returns the lanes in which the instruction itself changes an uninitialised byte."""
     if (
         insn.opcode in ("and", "or", "xor", "add", "sub")
         and "pred" not in insn.instruction.modifiers
@@ -47,7 +50,7 @@ def _changing_lanes(insn: InsnContext, result: Value) -> Value | None:
         return (value_of(insn, 2, 32) & 7).differs(0).as_mask() | _lanes(taint_of(insn, 2))
     if insn.opcode in ("bfe", "bfi"):
         is_aligned = all(n is not None and n % 8 == 0 for n in map(insn.constant, (-2, -1)))
-        # `bfi` leaves the rest of its base as it is.
+        # `bfi` leaves the rest of its base operand unchanged.
         cut = taint_of(insn, 1) if insn.opcode == "bfi" else result
         return None if is_aligned else _lanes(cut)
     return _lanes(taint_of(insn, 3)) if insn.opcode == "prmt" else None

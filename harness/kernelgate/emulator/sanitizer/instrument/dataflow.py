@@ -1,4 +1,4 @@
-"""Facts about registers that hold wherever they are read. nvcc assigns most of them once."""
+"""Flow-insensitive dataflow analysis of registers, most of which nvcc assigns only once."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +10,11 @@ LOADS = ("ld", "ldu", "ldmatrix")
 
 
 def settle(instructions: Sequence[Instruction], update: Callable[[Instruction], bool]) -> None:
-    """`update` says whether it has learnt more of the results. Their readers then come again."""
+    """Runs a worklist algorithm until `update` reaches a fixed point.
+
+    `update` returns whether it has learnt more about an instruction's results. If so, the readers
+    of those results are queued again.
+    """
     readers: dict[str, list[Instruction]] = defaultdict(list)
     for instruction in instructions:
         for each in inputs_of(instruction):
@@ -25,7 +29,7 @@ def settle(instructions: Sequence[Instruction], update: Callable[[Instruction], 
 
 
 def feeding(instructions: Sequence[Instruction], names: Iterable[str]) -> set[str]:
-    """These registers, and all that their values are computed from."""
+    """Returns the backward slice: the named registers, and all that they are computed from."""
     sources: dict[str, list[str]] = defaultdict(list)
     for instruction in instructions:
         for result in outputs_of(instruction):
@@ -37,7 +41,10 @@ def feeding(instructions: Sequence[Instruction], names: Iterable[str]) -> set[st
 
 
 def fed_by(instructions: Sequence[Instruction], starts: Iterable[Instruction]) -> set[str]:
-    """The results of these, and all that is computed from them in registers."""
+    """Returns the forward slice: the results of `starts`, and the registers computed from them.
+
+    The slice does not pass through loads.
+    """
     found = {result.name for each in starts for result in outputs_of(each)}
 
     def update(instruction: Instruction) -> bool:

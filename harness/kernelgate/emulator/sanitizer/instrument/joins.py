@@ -1,4 +1,4 @@
-"""The code that takes a tainted condition from its branch to its join, as `branches.py` plans."""
+"""Emits the code that carries a condition's taint from a branch to its join (see `branches.py`)."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from kernelgate.emulator.sanitizer.instrument.taints import Taints
 class Joins:
     def __init__(self, ir: Emitter, taints: Taints, warp: Value, frame: Value) -> None:
         self._ir, self._taints, self._warp, self._frame = ir, taints, warp, frame
-        # For each branch: the lanes that have passed it with a taint, and not reached its join.
+        # For each branch: the lanes that have passed it with a tainted condition, and have not yet
+        # reached its join.
         self._under_way = {branch: Slot(ir, "u32") for branch in taints.regions}
         self._joining: dict[BasicBlock, list[BasicBlock]] = defaultdict(list)
         for branch, region in taints.regions.items():
@@ -21,7 +22,7 @@ class Joins:
             self._joining[region.join].append(branch)
 
     def enter(self, block: BasicBlock, mask: Value) -> None:
-        """Before the block's first instruction."""
+        """Taints the results of the regions that join at `block`, before its first instruction."""
         for branch in self._joining[block]:
             slot = self._under_way[branch]
             lanes = slot.get() & mask
@@ -30,7 +31,11 @@ class Joins:
                 self._taint_results(branch, lanes)
 
     def leave(self, block: BasicBlock, mask: Value) -> None:
-        """After the block's last instruction."""
+        """Handles a tainted branch condition, after the block's last instruction.
+
+        A branch with a region records the tainted lanes, and any other branch reports a use. If the
+        block returns, the regions that join at the return taint their results.
+        """
         if block in self._under_way:
             if (lanes := self._taints.lanes(block.condition, mask)) is not None:
                 self._under_way[block].set(self._under_way[block].get() | lanes)

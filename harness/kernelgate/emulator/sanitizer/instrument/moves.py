@@ -1,8 +1,8 @@
-"""Which registers may lie between a load and a store of the same bytes, in one routine.
+"""Finds the registers that may lie between a load and a store of the same bytes, in one routine.
 
-Only there does it matter whether an unwritten value has been copied or computed with. A bit field
-is set by such a copy, in which a mask changes a part of a byte. That whole byte then counts as
-written, since a taint has no finer unit.
+Only in those registers does it matter whether an uninitialised value has been copied or computed
+with. Code sets a bit field by such a copy, in which a mask changes part of a byte. The whole byte
+then counts as initialised, since a taint has no finer unit.
 """
 
 from __future__ import annotations
@@ -19,15 +19,15 @@ from kernelgate.emulator.sanitizer.instrument.dataflow import LOADS, fed_by, fee
 _STORES = ("st", "stmatrix")
 _INSERTING = ("mov", "selp", "prmt", "cvt", "bfi", "and", "or")
 _MOVING = (*_INSERTING, "shfl", "movmatrix", "bfe", "shl", "shr", "xor")
-# These leave the bytes below the other operand's lowest as they are.
+# These opcodes leave unchanged the bytes below the other operand's lowest nonzero byte.
 _ADDING = ("add", "sub")
 _ALL_BITS = ones(64)
-# How many instructions ahead to look for the mask that cuts a bit field out.
+# How many instructions ahead to look for the mask that extracts a bit field.
 _FARTHEST_MASK = 4
 
 
 def is_integer(instruction: Instruction) -> bool:
-    """Whether all its types are plain integers, and it does not saturate."""
+    """Returns whether the instruction has only plain integer types, and does not saturate."""
     types = [each for each in instruction.modifiers if each[-1].isdigit()]
     is_plain = all(each[0] in "usb" and each[1:].isdigit() for each in types)
     return is_plain and "sat" not in instruction.modifiers
@@ -59,7 +59,8 @@ class Moves:
 
         updated = {each.operands[1] for each in loads} & {each.operands[0] for each in stores}
         new_values = _stored_by(each for each in stores if each.operands[0] in updated)
-        # These three are about the words that are loaded, and stored to the same address again.
+        # `_old`, `_new` and `_inserted_in_place` describe read-modify-write sequences, in which a
+        # word is loaded and then stored to the same address.
         self._old = fed_by(inserting, (each for each in loads if each.operands[1] in updated))
         self._new = feeding(keeping, new_values)
         self._inserted_in_place = feeding(inserting, new_values)
@@ -74,7 +75,7 @@ class Moves:
         return instruction in self._moves and not self.copied.isdisjoint(results)
 
     def augend(self, addition: Instruction) -> int | None:
-        """The position of the operand that may be a word with bit fields, which is added to."""
+        """Returns the position of the operand that may be a word of bit fields being added to."""
         if len(addition.operands) != 3:
             return None
         if isinstance(addition.operands[2], Immediate):
@@ -84,7 +85,7 @@ class Moves:
         return next(olds, None) if _is_among(addition.operands[0], self._new) else None
 
     def sets_a_field(self, masking: Instruction, of: int) -> bool:
-        """Whether this `and` or `or` sets a bit field of the operand at that position."""
+        """Returns whether an `and` or `or` sets a bit field in its operand at position `of`."""
         result, word, mask = (masking.operands[at] for at in (0, of, 3 - of))
         if _is_among(word, self._old) and _is_among(result, self._inserted_in_place):
             return True
@@ -95,7 +96,7 @@ class Moves:
         return unchanged in (mask.value & ones(8 * size)).to_bytes(size, "little")
 
     def bits_used(self, reader: Instruction, steps: int = _FARTHEST_MASK) -> int:
-        """The bits of the instruction's inputs that anything depends on."""
+        """Returns the demanded bits: the bits of `reader`'s inputs that anything depends on."""
         if not steps or not _may_keep_bytes(reader) or len(results := outputs_of(reader)) != 1:
             return _ALL_BITS
         used, last, bits = 0, reader.operands[-1], results[0].bits

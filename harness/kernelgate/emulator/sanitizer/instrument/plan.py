@@ -28,7 +28,7 @@ ANYWHERE = 0, ones(32)
 _ATOMIC = {"relaxed", "acquire", "release", "mmio"}
 _WAITS = ("bar", "barrier", "shfl", "vote", "match", "redux")
 _MAX_BYPASSED = 32
-# How the names of the tables of CUDA's maths library start.
+# The prefix of the names of the tables in libdevice, CUDA's maths library.
 _LIBDEVICE = "__cudart_"
 
 
@@ -44,7 +44,10 @@ class AccessPlan:
             self._roots = Roots(self._instructions, symbols, layout)
 
     def parameters_behind(self, address: Address) -> list[tuple[int, int]]:
-        """A list of Roots, as `warp.h` has it. Empty if the address may come from elsewhere."""
+        """Returns the parameters and variables that an address derives from, as Roots of `warp.h`.
+
+        The list is empty if the address may come from elsewhere.
+        """
         found = self._roots and self._roots.of(address.base).only(int)
         if not found:
             return []
@@ -56,7 +59,7 @@ class AccessPlan:
         return [*sorted(listed), (-1, ones(len(ways)))]
 
     def shared_behind(self, address: Address) -> tuple[int, int]:
-        """The start and the end of the shared variables that it is derived from."""
+        """Returns the start and the end of the shared variables that an address derives from."""
         found = self._roots and self._roots.of(address.base).only(str)
         variables = filter(
             None, map(self._symbols.variable, map(str, found.roots if found else ()))
@@ -68,14 +71,20 @@ class AccessPlan:
         return min(start for start, _ in spans), max(ends)
 
     def reads_the_launchs_constants(self, load: Instruction) -> bool:
-        """Constant memory, or a kernel's parameter. What a call passes is on the stack."""
+        """Returns whether a load reads constant memory or a kernel parameter.
+
+        The `.param` variables that a call passes are on the stack, and do not count.
+        """
         if self._symbols.in_kernel and any(each.startswith("param") for each in load.modifiers):
             bases = (each.base for each in load.operands if isinstance(each, Address))
             return not any(base and base.name in self._symbols.frame.offsets for base in bases)
         return "const" in load.modifiers
 
     def is_a_lookup_of_libdevice(self, access: Instruction) -> bool:
-        """`sin` and `cos` index tables and a local array by their argument, within their bounds."""
+        """Returns whether an access is one of libdevice's table lookups.
+
+        `sin` and `cos` index tables and a local array by their argument, always within bounds.
+        """
         if not self._roots or not self._libdevice_tables or access.opcode not in ("ld", "st"):
             return False
         if "local" in access.modifiers:
@@ -86,7 +95,7 @@ class AccessPlan:
 
     @cached_property
     def _libdevice_tables(self) -> dict[str, int]:
-        """The root that stands for each."""
+        """Maps the name of each libdevice table to its address root."""
         roots = enumerate(self._layout.globals, FIRST_VARIABLE)
         return {name: root for root, name in roots if name.startswith(_LIBDEVICE)}
 
@@ -113,7 +122,10 @@ class AccessPlan:
 
     @cached_property
     def _deciding(self) -> set[str]:
-        """What a function returns may decide a branch of its caller."""
+        """Returns the registers that may decide a branch.
+
+        Stores to `.param` count, since a return value may decide a branch in the caller.
+        """
         names = [block.condition.name for block in self._blocks if block.condition]
         for each in self._instructions:
             if each.opcode == "st" and "param" in each.modifiers:
@@ -122,7 +134,7 @@ class AccessPlan:
 
     @cached_property
     def _retried(self) -> set[object]:
-        """The addresses of the atomics that code tries first with a plain load."""
+        """Returns the addresses of the atomics that code may precede with a plain load."""
         return {
             operand
             for each in self._instructions
@@ -132,7 +144,11 @@ class AccessPlan:
         }
 
     def stores_a_warps_sum(self, instruction: Instruction) -> bool:
-        """A butterfly gives every lane the sum. Its last bits differ if a product was fused in."""
+        """Returns whether the instruction stores a float sum from a butterfly reduction.
+
+        Such a reduction gives every lane the sum, but the last bits differ between lanes if a
+        multiplication was fused in.
+        """
         stored = leaves(instruction.operands[1]) if instruction.opcode == "st" else ()
         return any(isinstance(each, Register) and each.name in self._warp_sums for each in stored)
 
@@ -150,7 +166,10 @@ class AccessPlan:
         return fed_by(all_, sums)
 
     def bypassed(self, block: BasicBlock) -> list[Instruction]:
-        """The waits that only some paths to this block pass, and that never follow it."""
+        """Returns the barriers and warp collectives that only some paths to `block` pass.
+
+        Any that can run again after the block are left out.
+        """
         waits, found = self._bypassed
         bits, listed = found[block.number], list[Instruction]()
         while bits and len(listed) < _MAX_BYPASSED:
@@ -160,7 +179,10 @@ class AccessPlan:
 
     @cached_property
     def _bypassed(self) -> tuple[list[Instruction], list[int]]:
-        """A function may be called again, so only the kernel's own waits count."""
+        """Returns the barriers and warp collectives, and each block's bit set of those bypassed.
+
+        A function may be called again, so only those in the kernel's own body count.
+        """
         waits, own = list[Instruction](), []
         for block in self._blocks:
             found = [

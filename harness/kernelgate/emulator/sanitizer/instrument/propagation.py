@@ -1,7 +1,7 @@
-"""How a taint passes through each instruction.
+"""Propagates taints through each instruction, like MemorySanitizer's shadow propagation.
 
-Any tainted input taints the whole result, unless a rule here knows better. The rules are for what
-code does to cut padding away: it selects, masks, shifts and unpacks.
+Any tainted input taints the whole result, unless the opcode has a more precise rule here. The rules
+cover the ways in which code discards padding: it selects, masks, shifts and unpacks.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def _rule(*opcodes: str) -> Callable[[Rule], Rule]:
 
 
 def propagate(insn: InsnContext) -> None:
-    """For an instruction that has not set its results' taints itself."""
+    """Sets the taints of an instruction's results, unless its translator has set them."""
     taints, instruction = insn.function.taints, insn.instruction
     results = outputs_of(instruction)
     if insn.has_set_taints or not results or not taints.passes_through(instruction):
@@ -77,7 +77,7 @@ def _whole_if_any(insn: InsnContext) -> Value | None:
 
 
 def _by_halves(insn: InsnContext, taint: Value) -> Value | None:
-    """Each half of a packed result depends on its own."""
+    """Returns the taint of a packed result, each half of which depends only on its own inputs."""
     sizes = [each.bits // 16 for each in inputs_of(insn.instruction) if isinstance(each, Register)]
     half = max(1, outputs_of(insn.instruction)[0].bits // 16)
     if insn.opcode == "cvt" and insn.count == 3:
@@ -114,7 +114,7 @@ def _bytewise(insn: InsnContext) -> Value | None:
 
 @_rule("and", "or")
 def _masked(insn: InsnContext) -> Value | None:
-    """A written operand may decide the result alone."""
+    """Returns the taint of an `and` or `or`, where an initialised operand may decide the result."""
     (bits,) = widths(insn)
 
     def passed(own: int, other: int) -> Value | None:
@@ -134,7 +134,7 @@ def _masked(insn: InsnContext) -> Value | None:
 
 
 def _less_field(insn: InsnContext, taint: Value, word: int, mask: int) -> Value:
-    """A byte in which a bit field is set counts as written, unless the word was computed."""
+    """Clears the taint of each byte in which a bit field is set, unless the word was computed."""
     rest = taint & (~changed_by(insn, mask) | taint_of(insn, mask))
     computed = insn.computed(word) & insn.mask
     return (computed.as_lanes() if rest.lanes > 1 else computed.differs(0)).pick(taint, rest)
@@ -142,7 +142,10 @@ def _less_field(insn: InsnContext, taint: Value, word: int, mask: int) -> Value:
 
 @_rule("add", "sub")
 def _added(insn: InsnContext) -> Value | None:
-    """A sum of integers depends on no higher byte of its terms."""
+    """Returns the taint of a sum.
+
+    No byte of an integer sum depends on higher bytes of its terms.
+    """
     if not is_integer(insn.instruction) or (taint := _inputs(insn)) is None:
         return _whole_if_any(insn)
     if augend := insn.function.taints.moves.augend(insn.instruction):
@@ -152,7 +155,11 @@ def _added(insn: InsnContext) -> Value | None:
 
 @_rule("mul", "mad")
 def _multiplied(insn: InsnContext) -> Value | None:
-    """Zero times an integer is zero. Zero times a NaN is not."""
+    """Returns the taint of a product.
+
+    An initialised zero factor clears the taint of an integer product. The rule does not hold for
+    floats, since zero times a NaN is not zero.
+    """
     if not is_integer(insn.instruction):
         return _whole_if_any(insn)
     a, b = (taint_of(insn, at).differs(0) for at in (1, 2))
@@ -163,7 +170,10 @@ def _multiplied(insn: InsnContext) -> Value | None:
 
 @_rule("shl", "shr")
 def _shifted(insn: InsnContext) -> Value | None:
-    """A bit field is shifted together with its neighbours, which a mask drops afterwards."""
+    """Returns the taint of a shift, counting only the bytes that later instructions use.
+
+    A bit field is shifted together with its neighbours, which a mask drops afterwards.
+    """
     used = bytes_of(insn.function.taints.moves.bits_used(insn.instruction))
     taint, amount = (taint_of(insn, 1) & used).to("u16"), value_of(insn, 2, 32).min(64).to("u16")
     shift = operator.lshift if insn.opcode == "shl" else operator.rshift
@@ -190,7 +200,10 @@ def _permuted(insn: InsnContext) -> Value | None:
 
 
 def _field(insn: InsnContext, first: int) -> int:
-    """The bytes of the field that these two operands give, or none if they are no constants."""
+    """Returns a mask of the bytes of a bit field, or 0 if its start or length is not constant.
+
+    The start and the length are the operands at `first` and `first + 1`.
+    """
     start, length = insn.constant(first), insn.constant(first + 1)
     if start is None or length is None:
         return 0

@@ -1,7 +1,7 @@
-"""Which parameter or variable each address is derived from.
+"""Finds the roots of each address: the parameters or variables that it is derived from.
 
-PTX does not say which 64-bit parameters are pointers. So this finds the ways in which a register
-is a sum of them, and `bounds.c` looks at their values.
+PTX does not say which 64-bit parameters are pointers. This analysis therefore finds the ways in
+which a register is a sum of roots, and `rt/bounds.c` looks at their values at run time.
 """
 
 from __future__ import annotations
@@ -18,12 +18,16 @@ from kernelgate.emulator.ptx.model import Address, Immediate, Instruction, Named
 from kernelgate.emulator.sanitizer.instrument.dataflow import settle
 
 _MAX_WAYS = 8
-# Stands among the roots of what may be the difference of two pointers, which leads anywhere.
+# A pseudo-root for a value that may be the difference of two pointers, and so may lead anywhere.
 _LOST = "?"
 
 
 class Derivation(NamedTuple):
-    """A root is an offset, as in `warp.h`, or a shared variable's name. No way includes another."""
+    """The roots of a value, and the ways (sets of roots) in which it may be their sum.
+
+    A root is an offset, as in Root of `warp.h`, or a shared variable's name. No way is a subset of
+    another.
+    """
 
     roots: frozenset[int | str] = frozenset()
     ways: frozenset[frozenset[int | str]] = frozenset()
@@ -44,7 +48,7 @@ class Derivation(NamedTuple):
         return Derivation(self.roots | other.roots, few)
 
     def only(self, kind: type) -> Derivation | None:
-        """With the roots of this kind, if each way has one."""
+        """Returns the derivation restricted to roots of type `kind`, if every way has one."""
         ways = frozenset(frozenset(r for r in way if isinstance(r, kind)) for way in self.ways)
         if _LOST in self.roots or not ways or not all(ways):
             return None
@@ -122,7 +126,7 @@ class Roots:
                 return c
             case "selp", [a, b, _]:
                 return a.either(b)
-            # It rounds down, to align.
+            # An `and` with a negative constant rounds the address down, to align it.
             case "and", [a, _] if isinstance(operands[1], Immediate) and operands[1].value < 0:
                 return a
         return _NUMBER

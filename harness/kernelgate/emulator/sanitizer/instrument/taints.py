@@ -1,7 +1,8 @@
-"""Which bytes of each register hold a value that nothing has written.
+"""Tracks which bytes of each register are uninitialised, with MemorySanitizer-style shadow values.
 
-A taint has a byte for each lane, and in that a bit for each of the register's bytes. None stands
-for a taint that is known to be zero. Only registers that a load can reach have one.
+A register's shadow is called its taint. A taint has a byte for each lane, and in that byte a bit
+for each of the register's bytes. None stands for a taint that is known to be zero. Only registers
+that a loaded value can reach have a taint.
 
 A register that may hold a plain copy also has a mask of the lanes whose tainted value has been
 computed with. In any other register, all lanes count as computed.
@@ -26,9 +27,11 @@ from kernelgate.emulator.sanitizer.instrument.dataflow import LOADS, settle
 from kernelgate.emulator.sanitizer.instrument.moves import Moves
 from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
 
-# These and a ballot pack a bit of each lane into one word, where a taint would spread too far.
+# These opcodes propagate no taint. Like a ballot, they pack a bit from each lane into one word, so
+# a taint would reach too far.
 _CLEANSING: tuple[str, ...] = ("atom", "bar", "barrier", "match")
-# A product of padding is padding again, and which part of it is not followed.
+# Matrix products propagate no taint either. A product of padding is padding again, and the
+# sanitizer does not track which part of the result that is.
 _CLEANSING += ("mma", "wmma", "wgmma", "tcgen05", "mbarrier")
 
 
@@ -37,7 +40,7 @@ def _cleanses(instruction: Instruction) -> bool:
 
 
 def all_of(bits: int) -> int:
-    """The taint of a whole register of this width."""
+    """Returns the taint that marks every byte of a register of this width."""
     return ones(min(8, -(-bits // 8)))
 
 
@@ -49,7 +52,7 @@ class Taint(NamedTuple):
 
 
 class Taints:
-    """`blocks` is empty if the routine is not watched."""
+    """Holds the taints of one routine's registers. `blocks` is empty unless all checks are on."""
 
     def __init__(
         self,
@@ -63,9 +66,9 @@ class Taints:
         self._ir, self._tables, self._plan, self._facts = ir, tables, plan, divergence.facts
         instructions = [each for block in blocks for each in block.instructions]
         self.moves = Moves(instructions)
-        # For each register, a bit for each load that it may come from.
+        # For each register, a bit for each load that its value may come from.
         self._sources: dict[str, int] = defaultdict(int)
-        # For each branch that only chooses between values, if its condition may be tainted.
+        # The region of each branch that only selects values and whose condition may be tainted.
         self.regions: dict[BasicBlock, Region] = {}
         self._find_sources(instructions, blocks, branches)
         self._held: dict[str, Value | None] = {}
@@ -89,7 +92,10 @@ class Taints:
     def _find_sources(
         self, instructions: list[Instruction], blocks: Sequence[BasicBlock], branches: Branches
     ) -> None:
-        """A region counts as a move from its branch's condition to all that it computes."""
+        """Finds the loads that each register's value may come from.
+
+        A region counts as a move from its branch's condition to every register that it computes.
+        """
         settle(instructions, self._update)
         left = {block: block.condition for block in blocks if block.condition}
         while tainted := [block for block, condition in left.items() if self.sources([condition])]:
@@ -153,7 +159,7 @@ class Taints:
             self._computed[register.name] = every if computed is None else computed
 
     def keep(self, facts: BlockFacts, mask: Value) -> None:
-        """At the end of a block, as the RegisterFile does."""
+        """Stores the live-out taints at the end of a block, as `RegisterFile.keep` does values."""
         for name in sorted(facts.kept & self._held.keys() & self._slots.keys()):
             slot, taint = self._slots[name], self._held[name]
             taint = self._ir.constant("u8", 0) if taint is None else taint
@@ -166,14 +172,14 @@ class Taints:
         self._held, self._computed = {}, {}
 
     def add(self, register: Register, lanes: Value) -> None:
-        """Taints the whole register in these lanes, of which there are some, between two blocks."""
+        """Taints the whole register in `lanes`, which must not be empty, between two blocks."""
         slot, every = self._slots[register.name], all_of(register.bits)
         slot.set(lanes.as_lanes().pick(every, slot.get()) if slot.lanes > 1 else every)
         if computed := self._computed_slots.get(register.name):
             computed.set(computed.get() | lanes)
 
     def lanes(self, operand: Operand | None, mask: Value) -> Value | None:
-        """Those of the mask in which the operand is tainted."""
+        """Returns the lanes of `mask` in which the operand is tainted, or None for no taint."""
         taint = self.get(operand)
         return None if taint is None else taint.differs(0).as_mask() & mask
 
