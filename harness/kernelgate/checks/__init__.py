@@ -1,4 +1,4 @@
-"""The rows of the grid, in the order in which they run."""
+"""The checks, which are the rows of the report's grid, in the order in which they run."""
 
 from kernelgate.checks import (
     accuracy,

@@ -1,7 +1,8 @@
-"""images: does each kernel have an image that runs here, with a real body?
+"""images: does each kernel have an image that runs on the target, with a real body?
 
-Healthy wheels hold thousands of kernels for other GPUs, so an absent or hollow one is a count.
-It is an error only if nothing runs at all, or if it ran in the baseline (see `baseline`).
+Healthy wheels hold thousands of kernels for other GPUs, so an absent or hollow kernel is only
+counted. It is an error only if nothing runs at all, or if the kernel ran in the baseline (see
+`verdict/baseline/regressions.py`).
 """
 
 from collections import Counter
@@ -31,7 +32,8 @@ def run(context: Context) -> Outcome:
         others = f"; those that {listing(compilers)} compiles are outside this check"
         return Outcome(None, f"no compiled kernel{others if compilers else ''}", facts=facts)
 
-    # A package loads one of several twins, so the one that serves this target best speaks for all.
+    # A package loads only one of several builds of a library (its twins), so the build that runs
+    # the most kernels on this target stands for them all.
     ranked = sorted(binaries, key=lambda b: _running(context, b) if installed.twins(b) else 0)
     best = list({binary.family: binary for binary in ranked}.values())
     best.sort(key=lambda binary: binary.path)
@@ -49,7 +51,7 @@ def run(context: Context) -> Outcome:
 
 
 def read_kernels(context: Context) -> dict[Binary, tuple[Kernel, ...]]:
-    """Of each library that this target uses."""
+    """Returns the kernels of each library that this target uses."""
     binaries, installed = context.used_binaries, context.installed
     context.say("reading the kernels")
     new = [binary for binary in binaries if binary not in installed.kernels]
@@ -58,7 +60,10 @@ def read_kernels(context: Context) -> dict[Binary, tuple[Kernel, ...]]:
 
 
 def _sources(build: Build | None, binary: Binary) -> dict[int, str]:
-    """Exact paths where we saw the compile. A cubin's symbols give a bare name at best."""
+    """Returns the source file of each fatbin container, by offset, if its compile was recorded.
+
+    These paths are exact, whereas a cubin's symbols give a bare file name at best.
+    """
     if build is None:
         return {}
     origins = build.origins_of(binary).items()
@@ -76,7 +81,7 @@ def _any_runs(context: Context, binary: Binary) -> bool:
 
 
 def by_template(kernels: Sequence[Kernel]) -> dict[tuple[str, str], list[str]]:
-    """Readable names, by source file and by the function that they are instances of."""
+    """Groups the kernels' demangled names by source file and by function template."""
     groups: dict[tuple[str, str], list[str]] = {}
     for kernel, readable in zip(kernels, demangle_all(k.name for k in kernels), strict=True):
         groups.setdefault((kernel.source, qualified_name(readable)), []).append(readable)
@@ -133,7 +138,10 @@ def _nothing_runs(context: Context, binaries: Sequence[Binary]) -> Iterator[Find
 
 
 def _hollow_by_mistake(context: Context, binary: Binary) -> Iterator[Finding]:
-    """In a build for several GPUs, a hollow kernel is the usual way to leave one out."""
+    """Yields a warning for each hollow kernel in a build that is for this GPU alone.
+
+    In a build for several GPUs, a hollow kernel is the usual way to leave one GPU out.
+    """
     target = context.target
     containers = (container for each in context.used_binaries for container in each.containers)
     alone = all(image.arch == target.arch for each in containers for image in each.images)

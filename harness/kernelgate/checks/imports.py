@@ -81,7 +81,10 @@ def _modules(context: Context) -> list[str]:
 
 
 def _merged(ops: Iterable[Op]) -> tuple[Op, ...]:
-    """One library may hold an op's schema, and another, or Python, its impl."""
+    """Merges the entries that describe one op.
+
+    One library may hold an op's schema, while another library or Python holds its impl.
+    """
     merged: dict[str, Op] = {}
     for op in ops:
         first = merged.setdefault(op.name, op)

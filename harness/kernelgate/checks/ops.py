@@ -1,4 +1,4 @@
-"""ops: which ops exist here, and can each be called?"""
+"""ops: which ops exist on the target, and can each be called?"""
 
 import re
 from collections.abc import Iterator
@@ -37,7 +37,10 @@ def _finding(code: str, severity: Severity, op: Op, message: str, hint: str) -> 
 
 
 def _without_schema(context: Context, op: Op) -> Finding:
-    """Python that was not imported may still define it."""
+    """Makes the finding for an op with no schema.
+
+    The finding is only a note if a Python file that was not imported defines the schema.
+    """
     package = context.installed.package
     name = re.escape(op.name.partition("::")[2])
     definition = re.compile(
@@ -54,7 +57,10 @@ def _without_schema(context: Context, op: Op) -> Finding:
 
 
 def _is_named(op: Op, name: str) -> bool:
-    """`ns::op` covers its overloads, and may be spelt as Python does."""
+    """Returns whether `name` refers to `op`.
+
+    `ns::op` covers the op's overloads, and may also be spelt `torch.ops.ns.op`.
+    """
     spelt = op.name.replace("::", ".")
     wanted = name.removeprefix("torch.ops.").replace("::", ".").removesuffix(".default")
     return wanted == spelt or (
@@ -80,7 +86,8 @@ def review(report: Report, cell: Cell) -> Iterator[Finding]:
             yield make_finding("op-missing", message, subject=name, hint=hint)
     for name in _lost(report, cell, "ops"):
         others = [target for target, ops in tables.items() if name in ops]
-        # Gone from every target, it was removed on purpose. With one target there is no telling.
+        # An op that is gone from every target was removed on purpose. With only one target, a
+        # removal cannot be told from a mistake.
         if (others or len(tables) == 1) and not _is_required(report, Op(name)):
             where = f"{listing(others)} still has it" if others else "no other target was checked"
             message = f"{name} existed on {cell.target} in the baseline, and is gone; {where}."

@@ -114,7 +114,10 @@ def _base_findings(settings: Platforms, base: Claims | Failure) -> Iterator[Find
 
 
 def _lacking(context: Context, platform: Asked, failure: Failure) -> Finding | None:
-    """What an accelerator's own software needs is often not on a CI runner."""
+    """Returns a finding if a platform failed for lack of something on this machine.
+
+    A CI runner often lacks what an accelerator's own software needs.
+    """
     absent = missing_requirement(context, failure, [platform.module.partition(".")[0]])
     if absent or _NO_HARDWARE.search(failure.error) or failure.by_values:
         message = f"{platform.name} needs what this machine lacks: {failure.error}"

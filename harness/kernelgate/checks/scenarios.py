@@ -29,7 +29,7 @@ from kernelgate.support.text import count
 from kernelgate.virtual.host.record import Record
 
 _DIVIDER = "--- kernelgate: loaded"
-# Whatever says this has broken, and has not refused.
+# An error that matches this pattern is a bug, and not a deliberate refusal of a setting.
 _BREAKAGE = re.compile(
     r"undefined symbol|CUDA error|no kernel image|Could not run '|^(\w+\.)*"
     r"(Attribute|Index|Key|Name|Syntax|Type|UnboundLocal|ZeroDivision)Error|^AssertionError:?$"
@@ -96,7 +96,7 @@ def _attempt(context: Context, scenario: Scenario, setting: Setting) -> tuple[At
     plain = commands.variables(context, scenario.requires, setting.env)
     with devices.session(context, plain, scenario.timeout, devices=scenario.devices) as session:
         record = session.record
-        # A setting may hide the GPU.
+        # A setting may hide the GPU, so its CUDA_VISIBLE_DEVICES overrides the session's.
         env = {
             **session.env,
             **{k: v for k, v in setting.env.items() if k == "CUDA_VISIBLE_DEVICES"},
@@ -130,7 +130,7 @@ def _call(
         stage=reached or "load",
         error=failure.error if failure else f"the process {describe_exit(probed.status or 0)}",
         timed_out=probed.status is None,
-        # Failing to find the two functions is no refusal either.
+        # A failure to find the `load` and `infer` functions is a crash too, not a refusal.
         crashed=not failure or not reached,
         output=probed.output.rpartition(_DIVIDER)[2],
         about_values=bool(failure and failure.by_values),
@@ -140,7 +140,7 @@ def _call(
 def _outcome(
     context: Context, scenario: Scenario, setting: Setting, attempt: Attempt, record: Record
 ) -> tuple[str, list[Finding]]:
-    """The outcome in words, and the findings."""
+    """Returns the outcome of one setting in words, and its findings."""
     declared = scenario.declared(setting, context.target)
     faults: dict[Stage, Finding] = {}
     for number, problem in enumerate(record.problems.values()):
@@ -173,8 +173,8 @@ def _ending(
     attempt: Attempt,
     record: Record,
 ) -> tuple[str, list[Finding]]:
-    """How the setting itself ended, in words, and the findings for that."""
-    # Values that mean nothing may well end the text at once.
+    """Returns how the setting ended, in words and as findings, apart from any GPU faults."""
+    # Uncomputed values may well make the model end its text at once.
     is_empty = scenario.serve and attempt.about_values and not scenario.expect
     if attempt.stage == "done" or (is_empty and record.read_uncomputed):
         return _success(context, record, declared)

@@ -1,4 +1,4 @@
-"""Scores of generated answers, and their gate against an expected score."""
+"""Scores a model's generated answers, and gates each score against the expected one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +10,17 @@ from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.model import Finding, Score, Severity
 from kernelgate.support.text import count
 
-# vLLM's, for a metric that is not right or wrong, and so has no exact test.
+# vLLM's own relative tolerance. It applies to a metric that does not mark each answer right or
+# wrong, and so has no exact binomial test.
 _RELATIVE_TOLERANCE = 0.08
 
 
 @dataclass(frozen=True)
 class Gate:
-    # By task and metric.
+    # The expected scores, by task and metric.
     expected: Mapping[tuple[str, str], float]
-    # In place of the exact test: the drop that is allowed, in points or as a share of the score.
+    # The allowed drop, in points (`tolerance`) or as a share of the expected score (`relative`).
+    # Either one replaces the exact binomial test.
     tolerance: float | None = None
     relative: float | None = None
     is_only_gate: bool = True
@@ -27,10 +29,13 @@ class Gate:
 def grade(
     name: str, model: str, measured: Sequence[Score], gate: Gate, built_in: bool = False
 ) -> tuple[tuple[Score, ...], list[Finding]]:
-    """`built_in` says that kernelgate's own word problems stood in for gsm8k."""
+    """Returns the scores with their confidence intervals, and the findings of the gate.
+
+    `built_in` says that kernelgate's own word problems stood in for gsm8k.
+    """
     scores, findings = [], []
     for each in measured:
-        # A model's folder may lie elsewhere on the next machine.
+        # Only the name is kept, since a model's folder may lie elsewhere on the next machine.
         score = replace(each, model=Path(model).name)
         if score.right:
             low, high = interval(score.right.count("1"), score.questions)
@@ -83,12 +88,18 @@ def _against(name: str, score: Score, expected: float, gate: Gate) -> tuple[Scor
 
 
 def identity(score: Score) -> str:
-    """A drop that a baseline has excuses the same score, and no lower one."""
+    """Returns the text by which a baseline recognises an accuracy drop.
+
+    The text includes the score, so a drop in the baseline accepts the same score and no lower one.
+    """
     return f"{score.task} {score.metric} {score.value:.4g}"
 
 
 def describe(scores: Sequence[Score], reference: float | None = None) -> str:
-    """Those that are expected, or else the first that matters."""
+    """Describes the scores that have an expected value.
+
+    If none has, the scores of the headline metric are described, or else the first score.
+    """
     shown = [score for score in scores if score.expected is not None]
     shown = shown or [score for score in scores if score.metric == HEADLINE] or list(scores[:1])
     return "; ".join(_describe(score, reference) for score in shown)

@@ -1,4 +1,4 @@
-"""The findings and figures of a model's comparison with its reference, by logits and by op."""
+"""Makes the findings and figures of a model's comparison with its reference: logits and ops."""
 
 import math
 import re
@@ -16,13 +16,13 @@ from kernelgate.report.model import Departure, Finding
 from kernelgate.support.files import make_dir
 from kernelgate.support.text import count, listing
 
-# What departs, and what to suspect beside its ops.
+# Words for a finding: what departs from its reference, and what to suspect besides its ops.
 _PATCH = "patched model", "the patch, its fallbacks"
 _ENGINE = "engine", "its attention backend, its other kernels"
 
 
 class Judged(NamedTuple):
-    """With no metrics, nothing could be compared."""
+    """The result of a comparison. `metrics` is empty if nothing could be compared."""
 
     summary: str
     findings: list[Finding]

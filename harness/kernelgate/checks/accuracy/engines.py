@@ -1,4 +1,4 @@
-"""An engine of the project's own: an lm-eval backend, or a scenario's server."""
+"""Evaluates the project's own inference engine: an lm-eval backend, or a scenario's server."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -84,7 +84,7 @@ def _through_server(
                 f"{settings.config} switches the chat template off, and {endpoint.url} always "
                 'applies it. Give the scenario endpoint = "/v1/completions".'
             )
-        # A server may give its model any name, so the tokenizer is of the one that we were told.
+        # A server may give its model any name, so the tokenizer comes from the configured model.
         named = asked.model if settings.config or "model" in settings.given else ""
         template = asked.options["apply_chat_template"] if asked.chat_template else endpoint.is_chat
         args = {
@@ -143,7 +143,7 @@ def _as_run(
         findings.append(runs.failure(context, settings, case.name, record, answer))
     if isinstance(answer, runs.Ending) or are_spoilt:
         return runs.Run(evidence, findings, gpu=gpu, record=record)
-    # Calls in an engine's other processes are seen, and not counted.
+    # Ops that the engine's other processes call are listed, but their calls are not counted.
     seen = {op.name for op in context.loaded_ops} & (record.ops | record.ops_on_cpu)
     calls = dict.fromkeys(sorted(seen), 0) | answer.calls
     scores, found = answers.grade(

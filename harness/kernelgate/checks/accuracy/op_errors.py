@@ -11,9 +11,10 @@ from kernelgate.probes.accuracy.error_stats import ErrorStats, Measure, worst
 from kernelgate.probes.ipc.messages import CallSite
 from kernelgate.report.model import Departure
 
-# A layer that differs by this much may well have been given another job by the patch.
+# If a layer's output differs by more than this share, the patch may well have changed what the
+# layer is meant to compute.
 _ANOTHER_JOB = 0.25
-# JSON has no infinity.
+# The cap on reported figures, since JSON has no infinity.
 _HUGE = 1e30
 
 
@@ -42,10 +43,14 @@ class Phase:
 def phases(
     kl: list[list[float]], noise: list[list[float]], steps: list[int], routes: bool
 ) -> list[Phase]:
-    """Each list has a question's tokens, of which the last `steps` were decoded.
+    """Returns the mean KL, the noise and the limit for prefill and for decode.
 
-    In a model that `routes`, rounding alone now and then picks another expert, which changes the
-    rest of that question. So each side's worst quarter of the questions is set aside.
+    `kl` and `noise` have one list for each question, with a value for each token. `steps` says how
+    many of each question's last tokens were decoded.
+
+    In a mixture of experts (`routes`), rounding alone now and then picks another expert, which
+    changes the rest of that question. So `kl` and `noise` each lose their worst quarter of the
+    questions.
     """
 
     def tokens(questions: list[list[float]], name: str) -> list[float]:
@@ -69,7 +74,7 @@ def phases(
 class Compared:
     departure: Departure
     measure: Measure
-    # In how many layers it departs, and of how many.
+    # The number of layers in which the op departs, and the number in which it was compared.
     layers: tuple[int, int]
 
     @property
@@ -89,7 +94,10 @@ class Compared:
 def compare_ops(
     rows: Sequence[tuple[CallSite, list[ErrorStats]]], dtype: str, logits_depart: bool
 ) -> list[Compared]:
-    """One for each op, the first to depart first. `rows` come in the order of the calls."""
+    """Compares each op with its reference.
+
+    The op that departs first leads the result. `rows` must be in the order of the calls.
+    """
     pooled: dict[tuple[str, int], ErrorStats] = defaultdict(ErrorStats)
     for (op, *_), outputs in rows:
         for index, tally in enumerate(outputs):
@@ -117,6 +125,6 @@ def compare_ops(
         layers = len({each[1] for each in over}), len({each[1] for each in measured})
         ranked.append(((not over, another_job, order), Compared(departure, measure, layers)))
     ranked.sort(key=lambda each: each[0])
-    # Beside an op that plainly departs, a layer that may have another job is no evidence.
+    # If an op plainly departs, a layer whose job the patch may have changed is no evidence.
     plain = any(each.departs and not doubtful for (_, doubtful, _), each in ranked)
     return [each for (_, doubtful, _), each in ranked if not (doubtful and plain)]

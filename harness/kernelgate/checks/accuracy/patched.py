@@ -1,4 +1,4 @@
-"""A Hugging Face model with the project's ops patched in, beside its reference."""
+"""Compares a Hugging Face model, with the project's ops patched in, with its reference."""
 
 import re
 from collections.abc import Iterator
@@ -61,12 +61,12 @@ def _ending(probed: Probed[AccuracyAnswer], case: Case, own: CaseAnswer) -> runs
     if own.failure:
         return runs.Ending(own.stage, own.failure.error, own.in_subject)
     end = runs.ending(probed)
-    # When the process ends, the dtypes that it had not reached are not to blame.
+    # If the probe's process ended early, the cases that it had not reached are not to blame.
     return end if probed.answer.case in (None, case.name) else replace(end, in_subject=False)
 
 
 def _code_of(context: Context, function: str) -> str:
-    """A hash of the Python in the package that holds it."""
+    """Returns a hash of the Python source of the top-level package that holds `function`."""
     top, files = re.split("[.:]", function)[0], []
     for root in (context.installed.package.root, context.matrix.project) if function else ():
         files += [*root.glob(f"{top}.py"), *sorted(root.glob(f"{top}/**/*.py"))]

@@ -1,4 +1,4 @@
-"""What lm-eval is asked of an engine: from the matrix file, and from a YAML file like vLLM's."""
+"""Plans an engine's lm-eval run from the matrix file, and from a YAML config like vLLM's."""
 
 import importlib
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,8 @@ from kernelgate.config.reader import Table
 from kernelgate.errors import CannotCheckError, InputError
 from kernelgate.support.files import read_text
 
-# What vLLM's own test passes where the file is silent. Its scores were measured so.
+# The arguments that vLLM's own test passes unless the YAML config sets them. The expected scores in
+# vLLM's configs were measured with these arguments.
 _VLLM_DEFAULTS = {"enforce_eager": True, "add_bos_token": True, "max_model_len": 4096}
 _VLLM_KEYS = (
     *(*_VLLM_DEFAULTS, "kv_cache_dtype", "moe_backend", "attention_backend", "tokenizer_mode"),
@@ -24,12 +25,12 @@ class Plan:
     backend: str
     model: str
     tasks: list[str]
-    # The backend's arguments, and those of lm-eval's `simple_evaluate`.
+    # `args` is passed to the backend, and `options` to lm-eval's `simple_evaluate`.
     args: dict[str, Any]
     options: dict[str, Any]
     gate: Gate
     env: dict[str, str] = field(default_factory=dict)
-    # Whether a config asks for the chat template. None where it does not say.
+    # Whether the YAML config asks for the chat template, or None if it does not say.
     chat_template: bool | None = None
 
 
@@ -56,14 +57,17 @@ def plan(settings: Accuracy, case: Case) -> Plan:
     if settings.attention_backend:
         made.args["attention_backend"] = settings.attention_backend
     if settings.compare and settings.op_references:
-        # Ops can be watched only where Python calls them, in the probe's own process.
+        # Ops can be intercepted only where Python calls them, in the probe's own process.
         made.args["enforce_eager"] = True
         made.env["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     return made
 
 
 def _from_config(settings: Accuracy, own: Plan) -> Plan:
-    """Keys that mean nothing here are passed over, so that the file can stay as it is."""
+    """Returns the plan `own` with the settings of the YAML config applied.
+
+    Keys that kernelgate does not use are ignored, so that an existing file needs no edits.
+    """
     file, yaml = Path(settings.config), importlib.import_module("yaml")
     try:
         data = yaml.safe_load(read_text(file))

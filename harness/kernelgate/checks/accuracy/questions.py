@@ -14,7 +14,10 @@ _REMEDY = "KERNELGATE_GSM8K must name a folder with test.jsonl and train.jsonl."
 
 
 def named_questions() -> Splits | None:
-    """Data that was named and cannot be read is never replaced by other data."""
+    """Reads the questions in the folder KERNELGATE_GSM8K, or returns None if it is unset.
+
+    A folder that cannot be read is an error, and other questions never replace it.
+    """
     folder = os.environ.get("KERNELGATE_GSM8K")
     if not folder:
         return None
@@ -33,7 +36,7 @@ def _read(file: Path) -> list[dict[str, str]]:
         text = read_text(file)
     except InputError as error:
         raise CannotCheckError(f"{error} {_REMEDY}") from None
-    if text.lstrip().startswith("["):  # One JSON list, as some exports have it.
+    if text.lstrip().startswith("["):  # Some exports are one JSON list, and not JSON Lines.
         rows = [(f"{file}, item {n}", row) for n, row in enumerate(_parse(str(file), text), 1)]
     else:
         lines = ((f"{file}, line {n}", line) for n, line in enumerate(text.split("\n"), 1))

@@ -1,4 +1,4 @@
-"""What one process of an evaluation gave, and whose fault it is when that is nothing."""
+"""The result of one evaluation process, and whose fault it is when the process gives none."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -29,25 +29,29 @@ class Run:
     findings: Sequence[Finding]
     variants: Sequence[Variant] = ()
     built_in: bool = False
-    # The real GPU that it was given.
+    # The name of the real GPU that the run was given, if any.
     gpu: str = ""
     record: Record = field(default_factory=Record)
 
 
 def variables(context: Context, requires: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
-    """transformers would swap in kernels from the hub, and only the wheel's are on trial."""
+    """Returns the environment variables for an evaluation, with hub kernels switched off.
+
+    transformers would swap in kernels from the Hugging Face hub, and only the wheel's are under
+    test.
+    """
     return {"USE_HUB_KERNELS": "NO"} | commands.variables(context, requires, env)
 
 
 def request_for(context: Context, reads_gsm8k: bool = True) -> ModelRequest:
-    """What both kinds of probe are told."""
+    """Returns the part of the request that the patched-model and engine probes share."""
     questions = Questions(named_questions() if reads_gsm8k else None, built_in_questions())
     ops = tuple(op.name for op in context.loaded_ops)
     return ModelRequest(loading.wheel_of(context), context.matrix.project, questions, ops)
 
 
 def obstacles(record: Record) -> list[Finding]:
-    """What the virtual GPU refused, or could not do."""
+    """Returns the findings for what the virtual GPU refused, or could not do."""
     findings = launch_findings.obstacles(record, must_run=True)
     if names := sorted(record.uncomputed):
         message = (
@@ -62,7 +66,10 @@ def obstacles(record: Record) -> list[Finding]:
 
 
 def are_spoilt(findings: Sequence[Finding]) -> bool:
-    """Whether these obstacles leave no values to compare. The CPU may stand in for a kernel."""
+    """Returns whether the findings of `obstacles` leave no values to compare.
+
+    A kernel that was not emulated does not count, since a CPU fallback may replace it.
+    """
     return any(each.unchecked and each.code != "not-emulated" for each in findings)
 
 
@@ -77,7 +84,7 @@ class Ending:
 
 
 def ending(probed: Probed[Any]) -> Ending:
-    """A probe's last stage, and its error, even if it died or ran out of time."""
+    """Returns a probe's last stage and its error, even if the probe died or timed out."""
     answer: Answer = probed.answer
     died = f"the process {describe_exit(probed.status or 0)}: {last_line(probed.output)}"
     error = answer.failure.error if answer.failure else died
@@ -87,7 +94,7 @@ def ending(probed: Probed[Any]) -> Ending:
 def failure(
     context: Context, settings: Accuracy, name: str, record: Record, end: Ending
 ) -> Finding:
-    """The finding for an evaluation that stopped short, which a fault in a kernel may explain."""
+    """Makes the finding for an evaluation that stopped short. A kernel fault may explain it."""
     has_fault = any(problem.severity == "error" for problem in record.problems.values())
     return replace(_failure(context, settings, record, end), subject=name, may_follow=has_fault)
 

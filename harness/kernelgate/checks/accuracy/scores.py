@@ -4,12 +4,12 @@ import bisect
 import math
 from collections.abc import Callable
 
-# How often a test may fail a healthy run.
+# The significance level: how often a statistical test may fail a healthy run.
 ALPHA = 0.01
 
 
 def at_most(successes: int, trials: int, chance: float) -> float:
-    """The binomial distribution function."""
+    """Returns the binomial CDF: the probability of at most `successes` in `trials`."""
     if successes < 0 or successes >= trials or chance in (0, 1):
         return float(successes >= trials * chance)
     hit, miss, whole = math.log(chance), math.log1p(-chance), math.lgamma(trials + 1)
@@ -22,7 +22,7 @@ def at_most(successes: int, trials: int, chance: float) -> float:
 
 
 def interval(right: int, asked: int) -> tuple[float, float]:
-    """Clopper and Pearson's, at 95%."""
+    """Returns the 95% Clopper-Pearson confidence interval for the share of right answers."""
 
     def where(successes: int, level: float) -> float:
         low, high = 0.0, 1.0
@@ -36,7 +36,7 @@ def interval(right: int, asked: int) -> tuple[float, float]:
 
 
 def highest_failing(asked: int, expected: float, tolerance: float | None) -> int | None:
-    """The most right answers that still fail against an expected score. None if none does."""
+    """Returns the most right answers that still fail against `expected`, or None if all pass."""
 
     def passes(right: int) -> bool:
         if tolerance is None:
@@ -48,12 +48,16 @@ def highest_failing(asked: int, expected: float, tolerance: float | None) -> int
 
 
 def paired_chance(lost: int, gained: int) -> float:
-    """McNemar's exact test: of so lopsided a split, if each change is as likely either way."""
+    """Returns the one-sided p-value of McNemar's exact test.
+
+    The p-value is the chance of so lopsided a split, if each changed answer is as likely to be
+    gained as lost.
+    """
     return at_most(gained, lost + gained, 0.5)
 
 
 def fewest_losses(gained: int) -> int:
-    """How many answers must be lost, beside those that were gained, for the paired test to fail."""
+    """Returns how many answers must be lost, against `gained`, for McNemar's test to fail."""
     return _first(lambda lost: paired_chance(lost, gained) <= ALPHA, 4 * gained + 64)
 
 

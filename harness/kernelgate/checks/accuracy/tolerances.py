@@ -6,16 +6,20 @@ from collections.abc import Sequence
 
 # In fp32, another summation order gives a mean KL near 1e-11, and a wrong eps 1e-7.
 FP32_LIMIT = 1e-9
-# In 16 bits rounding alone gives far more, so the limit is a multiple of the reference's own.
+# In 16 bits, rounding alone gives a far larger KL, so the limit is this multiple of the reference's
+# own KL (its noise).
 NOISE_FACTOR = 1.5
-# More than a bell curve would need: one token's KL can be a hundred times the mean.
+# The margin, in standard errors. It is wider than a normal distribution would need, because one
+# token's KL can be a hundred times the mean.
 _STANDARD_ERRORS = 6
 
 
 def kl_limit(noise: Sequence[float], everywhere: Sequence[float]) -> float:
-    """`noise` has the reference's own KL at each token. A mean of few tokens gets more room.
+    """Returns the highest mean KL that passes in one phase. Fewer tokens get a wider margin.
 
-    The room comes from the tokens of `everywhere`, since a few may by chance have little noise.
+    `noise` has the reference's own KL at each token of the phase, and `everywhere` at each token of
+    all phases. The margin comes from `everywhere`, since a few tokens may by chance have little
+    noise.
     """
     own, usual = statistics.fmean(noise), statistics.fmean(everywhere)
     spread = statistics.pstdev(everywhere) * max(1, own / usual) if usual > 0 else 0

@@ -1,4 +1,4 @@
-"""build: does it compile for this target, and is the target's code really in it?"""
+"""build: does the project compile for this target, and is the target's code in the wheel?"""
 
 import os
 import platform
@@ -53,7 +53,7 @@ def run(context: Context) -> Outcome:
             f"{build.sources.project} has no extension: it has no .cu file, and its wheel holds "
             "no compiled library. Name the folder whose build makes the extension."
         )
-    # A wheel with no device code must not be taken for one to ship.
+    # A --fast wheel has no device code, and is not kept, so that nobody ships it by mistake.
     if not build.fast:
         shutil.copy(build.wheel, empty_dir(kept))
     facts = Facts(build, Installation(package, context.environment, [target], context.log))
@@ -107,7 +107,7 @@ def _fast_note(build: Build) -> Finding:
 
 
 def _host_code(context: Context, build: Build, compiles: list[Invocation]) -> Iterator[Finding]:
-    """What the flags alone give away."""
+    """Yields the findings for a --fast build, in which only the nvcc flags show the archs."""
     if not any(binary.elf.find(MARK) or binary.containers for binary in context.binaries):
         yield _no_device_code(context, build)
         return
@@ -148,7 +148,7 @@ def _device_code(context: Context, build: Build) -> Iterator[Finding]:
         return
     ours = [b for b in with_code if build.unseen or build.origins_of(b)]
     for binary in with_code:
-        # A library such as nvjpeg, which a wheel merely bundles, is nobody's change to test.
+        # A library that the wheel merely bundles, such as nvjpeg, need not be compiled here.
         if binary not in ours and (not ours or binary.uses_torch or binary.module):
             yield _not_compiled(build, binary)
     runnable = [b for b in ours if any(c.choose(context.target) for c in b.containers)]

@@ -1,4 +1,4 @@
-"""Why a build made no wheel, and whether that is the project's fault or this machine's."""
+"""Explains why a build made no wheel, and whether the project or this machine is at fault."""
 
 import re
 import signal
@@ -24,7 +24,7 @@ _DOWNLOAD = re.compile(
     r".*(URLError|ConnectionError|Could not resolve host|Failed to clone|Each download failed"
     r"|Temporary failure in name resolution|Network is unreachable).*"
 )
-# file:12:3: error: ... from gcc, and file(12): error: ... from nvcc.
+# Matches `file:12:3: error: ...` from gcc, and `file(12): error: ...` from nvcc.
 _COMPILE = re.compile(
     r"^(?P<file>[^\n:]+?)(?::(?P<line>\d+)(?::\d+)?|\((?P<row>\d+)\)): "
     r"(?:fatal |catastrophic )?error(?: #[\w-]+)?: (?P<text>.*)"
@@ -72,7 +72,10 @@ def explain_failure(build: Build, recipe: Recipe) -> Finding:
 
 
 def _compile_error(error: re.Match[str], sources: list[str]) -> Finding:
-    """It names no target, so that an error which all of them have is shown once."""
+    """Makes the finding for a compiler's error.
+
+    The finding names no target, so that an error that all targets have is shown once.
+    """
     hint = "Correct it, or leave the file out of the build for this GPU."
     if error["tool"]:
         file = sources[0] if sources else ""
@@ -100,7 +103,7 @@ def _other_error(build: Build, output: str, status: int) -> Finding:
         message = f"The build tried a download, which failed: {error[0].strip()}"
         return unchecked("download-failed", message, f"Check the network.{skip}")
     errors = _OTHER.findall(output)
-    # A tool's own first error is the cause. Python's comes last, at the end of its traceback.
+    # The first error of ninja or CMake is the cause. Python's error comes last in its traceback.
     tools = [each for each in errors if each.startswith(("ninja", "CMake"))]
     cause = " ".join((tools or errors[-1:] or [last_line(output)])[0].split())
     if absent := re.search(r"'([^']+)', needed by .* missing and no known rule", cause):

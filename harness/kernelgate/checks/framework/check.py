@@ -24,7 +24,7 @@ from kernelgate.support.process import last_line
 
 
 def internal_error(what: str, error: Exception) -> Finding:
-    """Makes the finding for an exception of ours. `what` follows "kernelgate failed to"."""
+    """Makes the finding for a bug in kernelgate. `what` follows "kernelgate failed to"."""
     is_remote = isinstance(error, ProbeError)
     lines = str(error) if is_remote else "".join(traceback.format_exception(error))
     cause = last_line(lines) if is_remote else f"{type(error).__name__}: {error}"
@@ -34,12 +34,12 @@ def internal_error(what: str, error: Exception) -> Finding:
 
 @dataclass(frozen=True)
 class Outcome:
-    # None where nothing ran.
+    # How the result was obtained, or None if nothing ran.
     evidence: Evidence | None
     summary: str
     findings: Sequence[Finding] = ()
     variants: Sequence[Variant] = ()
-    # What it has learnt, for the checks after it and for the report.
+    # What the check has learnt, for later checks and for the report.
     facts: Facts = field(default_factory=Facts)
     coverage: Coverage | None = None
     tests: Sequence[TestResult] = ()
@@ -51,37 +51,46 @@ class Outcome:
 
     @property
     def status(self) -> Status:
-        """As the findings stand. The verdict then settles the cell of a check that ran."""
+        """Returns the status that the findings give before any of them is accepted.
+
+        The verdict later settles the status of a check that ran.
+        """
         return status_of(self.findings) if self.evidence or self.findings else "skipped"
 
 
 @dataclass(frozen=True)
 class Check:
-    """A row of the grid. Whoever runs or judges checks goes by these traits, never by a name."""
+    """A check, which is one row of the report's grid.
+
+    Code that runs or judges checks goes by these traits, never by a check's name.
+    """
 
     name: str
     run: Callable[[Context], Outcome]
-    # The checks whose facts it reads.
+    # The checks whose facts this check reads.
     needs: tuple[str, ...] = ()
-    # It needs no device code, and so runs under --fast. Only these run for several targets at
-    # once: each of the others uses all cores by itself.
+    # Whether the check needs no device code, and so runs under --fast. Only such checks run for
+    # several targets at once: each of the others uses all cores by itself.
     in_fast: bool = False
-    # It runs kernels. --fast runs it only if it is named, and then compiles the PTX that it needs.
+    # Whether the check runs kernels. --fast runs such a check only if --check names it, and then
+    # compiles the PTX that it needs.
     runs_kernels: bool = False
-    # --release runs it unasked.
+    # Whether --release runs the check by default.
     in_release: bool = False
-    # Given the context of an audit, whether that has this row.
+    # Says, given the context of an audit, whether that audit runs the check.
     in_audit: Callable[[Context], bool] = lambda _: False
-    # It runs a command or a function that the matrix file names. Those fit today's sources, so a
-    # wheel that serves as the baseline is not put through it.
+    # Whether the check runs a command or a function that the matrix file names. That code fits the
+    # current sources, so the check is not run on a wheel that serves as the baseline.
     runs_matrix_code: bool = False
-    # It takes a real GPU where there is one, so `evidence = "gpu"` applies to it.
+    # Whether the check uses a real GPU if there is one, so that `evidence = "gpu"` applies to it.
     can_use_gpu: bool = False
-    # Its evidence is `host` only where the project asked for no GPU, so none is then demanded.
+    # Whether `host` evidence means that the project's code asked for no GPU. A real GPU is then not
+    # demanded.
     may_use_no_gpu: bool = False
-    # Whether a matrix gives it anything to do.
+    # Says whether a matrix gives the check anything to do.
     is_configured: Callable[[Matrix], bool] = lambda _: True
-    # Whether its cells must have run before an allowance for one of its codes counts as stale.
+    # Says whether the check's cells must have run before an allowance for one of its finding codes
+    # counts as stale.
     is_awaited: Callable[[Policy], bool] = lambda _: True
-    # Findings that take the other targets into account. They are made anew after every merge.
+    # Yields the findings that take the other targets into account. It runs again after every merge.
     review: Callable[[Report, Cell], Iterable[Finding]] | None = None

@@ -1,4 +1,4 @@
-"""What a check is given."""
+"""The context that a check is given: its target, its settings and the facts so far."""
 
 import os
 import shlex
@@ -26,7 +26,7 @@ class Facts:
 
     build: Build | None = None
     installation: Installation | None = None
-    # Known once every library has loaded.
+    # The wheel's ops, which are known once every library has loaded.
     ops: tuple[Op, ...] | None = None
     floors: tuple[Floor, ...] | None = None
     kernels: Mapping[Binary, tuple[Kernel, ...]] | None = None
@@ -58,14 +58,14 @@ class Context:
 
     @cached_property
     def real_gpu(self) -> Gpu | None:
-        """One of this target's capability. With none, code runs on the virtual GPU."""
-        # What --fast builds has no code that a real one could run.
+        """Returns a real GPU of the target's compute capability, or None for the virtual GPU."""
+        # A --fast build has no device code that a real GPU could run.
         if self.is_fast and self.builder and self.builder.defers:
             return None
         return find_gpu(self.target.capability, os.environ | self.matrix.recipe(self.target).env)
 
     def command(self, check: str, *more: str) -> str:
-        """What runs this target's check again. Empty where that is not known."""
+        """Returns the command line that reruns `check` on this target, or "" if not known."""
         start = self.environment.command
         own = [f"--check={check}"] if start[1:2] == ("run",) else []
         return shlex.join([*start, f"--target={self.target}", *own, *more]) if start else ""
@@ -88,7 +88,7 @@ class Context:
 
     @property
     def binaries(self) -> list[Binary]:
-        """The libraries that this target uses."""
+        """Returns the wheel's libraries that this target uses."""
         globs = self.matrix.recipe(self.target).libraries or ("*",)
         return [
             binary
@@ -97,7 +97,7 @@ class Context:
         ]
 
     def require_the_package(self) -> None:
-        """For a check that runs the package's own Python."""
+        """Raises NotRunError unless the package was imported, for checks that run its Python."""
         if self.environment.layers is None:
             raise NotRunError("--no-deps does not import the package")
         _ = self.loaded_ops
@@ -111,7 +111,7 @@ class Context:
 
     @property
     def used_binaries(self) -> list[Binary]:
-        """Less those that are for another machine."""
+        """Returns this target's libraries, without those for another CPU, CUDA or accelerator."""
         self.require_a_match()
         used = [binary for binary in self.binaries if not self.installed.is_alternative(binary)]
         if not used:

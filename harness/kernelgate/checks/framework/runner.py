@@ -17,7 +17,7 @@ from kernelgate.support.files import cache_dir
 
 
 class Progress:
-    """Is told what is going on. This one says nothing."""
+    """Receives the progress of the checks. This base class shows nothing."""
 
     def working(self, target: str, check: str, detail: str) -> None:
         pass
@@ -102,6 +102,9 @@ def _run_cell(context: Context, check: Check, cell: Cell, progress: Progress) ->
 
 
 def _lacked_room(context: Context) -> bool:
-    """A check with no log has run no program, and so has needed none."""
+    """Returns whether the disk ran full during a check.
+
+    A check with no log has run no program, and so has needed no disk space.
+    """
     folders = [context.workspace or cache_dir(), Path(tempfile.gettempdir())]
     return context.log.exists() and disk.ran_out(context.log, folders)

@@ -52,7 +52,7 @@ def run(context: Context) -> Outcome:
         key = library.removeprefix(root), stable_name(name)
         if placement := kernels.get(key):
             reached.add(key)
-            # A real GPU accepts a hollow kernel, and says nothing.
+            # A real GPU launches a hollow kernel without an error, so the problem is added here.
             if gpu and placement.state == "hollow" and (p := hollow_problem(name, library, site)):
                 record.add(p, None)
     names = sorted({name for _, name in reached})
@@ -99,7 +99,10 @@ def run(context: Context) -> Outcome:
 def _missing_requirements(
     context: Context, record: Record, status: int | None, said: str
 ) -> dict[str, Finding]:
-    """By test, the failures for lack of someone else's module. An empty name is the command."""
+    """Returns a finding for each test that failed for lack of a third-party module.
+
+    The keys are the tests' names. The empty key stands for the command itself.
+    """
     errors = {test.name: test.message for test in record.tests if test.own == "failed"}
     errors |= {"": record.exception.text or said} if status else {}
     found = {

@@ -1,4 +1,4 @@
-"""`[launch] vary`: the command's op calls again, with sizes that its tests may not have."""
+"""`[launch] vary`: repeats the command's op calls, with sizes that its tests may not cover."""
 
 import re
 from collections import defaultdict
@@ -29,7 +29,10 @@ class Variations(NamedTuple):
 
 
 def vary(context: Context, env: Mapping[str, str], recorded: Path, first: Record) -> Variations:
-    """`first` is the record of the command, whose own faults are not shown again."""
+    """Repeats the recorded op calls with other sizes, and returns a summary and the findings.
+
+    `first` is the record of the command, whose own faults are not reported again.
+    """
     for old in context.out.glob(f"reproducers/test_{context.target}_*.py"):
         old.unlink()
     calls, obstacles = _chosen(context, recorded)
@@ -58,12 +61,16 @@ def vary(context: Context, env: Mapping[str, str], recorded: Path, first: Record
 
 
 def _chosen(context: Context, recorded: Path) -> tuple[list[OpCall], dict[str, str]]:
-    """For each of the subject's ops, its smallest calls that differ in their types."""
+    """Returns the calls to vary, and by op, any obstacle to varying its calls.
+
+    For each of the package's ops, the smallest calls that differ in their tensors' dtypes or memory
+    layouts are chosen.
+    """
     lines = (line for file in sorted(recorded.iterdir()) for line in file.read_text().splitlines())
     own = {op.name for op in context.loaded_ops}
     kinds: dict[str, dict[object, OpCall]] = defaultdict(dict)
     obstacles = {}
-    # A size of one is never varied, so calls that have the fewest of those come first.
+    # A size of one is never varied, so the calls with the fewest such sizes come first.
     calls: list[OpCall] = [decode(line, OpCall) for line in lines if line.endswith("}")]
     for call in sorted(calls, key=lambda c: (_fixed_sizes(c), c.elements, str(c))):
         if call.op not in own and call.op.partition(".")[0] not in call.modules:

@@ -23,7 +23,7 @@ class Endpoint:
 
 
 class Client:
-    """It goes through no proxy, and follows no redirect."""
+    """An HTTP client for a server on the loopback. It uses no proxy, and follows no redirect."""
 
     def __init__(self, port: int, deadline: float) -> None:
         self.port, self._deadline = port, deadline
@@ -34,8 +34,8 @@ class Client:
         return self._deadline - time.monotonic()
 
     def send(self, path: str, body: object = None, patience: float = 5) -> tuple[int, str]:
-        """Raises OSError where there is no answer."""
-        import httpx  # It takes a tenth of a second, which an audit has no use for.
+        """Sends a request, and returns the status and text. Raises OSError if no answer comes."""
+        import httpx  # Imported late: it takes 0.1 s, and an audit does not need it.
 
         timeout = max(0.1, self.left if body else min(patience, self.left))
         try:
@@ -77,7 +77,7 @@ class Client:
 
 
 def _paths(scenario: Scenario) -> list[str]:
-    """Where to ask, in order."""
+    """Returns the URL paths to try for a completion, in order."""
     if scenario.endpoint:
         return [scenario.endpoint]
     if "messages" in scenario.request:
@@ -86,7 +86,10 @@ def _paths(scenario: Scenario) -> list[str]:
 
 
 def ask(client: Client, scenario: Scenario) -> tuple[str, bool]:
-    """What is wrong with its answer, and whether that is a matter of the text alone."""
+    """Asks the server for one completion, and checks the answer.
+
+    Returns what is wrong (or an empty text), and whether only the generated text is at fault.
+    """
     given = scenario.request
     body = {"max_tokens": 8, "temperature": 0, "stream": False} | (
         {} if "model" in given else client.model()
@@ -115,7 +118,10 @@ def ask(client: Client, scenario: Scenario) -> tuple[str, bool]:
 
 
 def _generated(text: str) -> str | None:
-    """None if it is no completion. Some servers stream although they were asked not to."""
+    """Returns the generated text in a response body, or None if the body is no completion.
+
+    It also reads streamed events, since some servers stream although they were asked not to.
+    """
     events = [each for each in re.findall(r"^data: *(.*\S)", text, re.M) if each != "[DONE]"]
     try:
         choices: list[Any] = [c for each in events or [text] for c in json.loads(each)["choices"]]

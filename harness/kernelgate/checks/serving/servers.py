@@ -16,16 +16,16 @@ from kernelgate.support.process import describe_exit, started
 
 @dataclass(frozen=True)
 class Attempt:
-    """How far one setting got."""
+    """How far a scenario got under one of its settings."""
 
     stage: Stage
     error: str = ""
     timed_out: bool = False
-    # It ended by a signal, or with nothing to say.
+    # Whether the process was ended by a signal, or ended without reporting an error.
     crashed: bool = False
-    # The log of that stage.
+    # The part of the log that was written during `stage`.
     output: str = ""
-    # The error is about the values that came out.
+    # Whether the error is about the values that the model produced.
     about_values: bool = False
 
 
@@ -38,7 +38,10 @@ def serve(
     on_ready: Callable[[], None],
     use: Callable[[Endpoint], str] | None = None,
 ) -> Attempt:
-    """Once it has answered, `use` has the server, and returns what went wrong."""
+    """Starts a scenario's server, asks it for one completion, and stops it.
+
+    Once the server has answered, `use` is called with its endpoint, and returns what went wrong.
+    """
     with socket.create_server((HOST, 0)) as spare:
         port = str(spare.getsockname()[1])
     named = any("{port}" in word for word in [*command, *env.values()])
@@ -57,12 +60,12 @@ def serve(
             server.skip_output()
             error, about_values = ask(client, scenario)
         timed_out = client.left <= 0
-        # Whoever uses it judges its answers.
+        # If `use` is given, it judges the server's answers in place of `ask`.
         if use and client.answered:
             error, about_values, timed_out = use(client.answered), False, False
         if stage == "infer" and not error:
             return Attempt("done")
-        # Its traceback follows the answer, and so does its exit.
+        # A failing server writes its traceback and exits only after it has answered.
         if stage == "infer":
             with contextlib.suppress(subprocess.TimeoutExpired):
                 server.child.wait(1)

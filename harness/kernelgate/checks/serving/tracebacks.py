@@ -13,9 +13,10 @@ _LONGEST_LINE = 2000
 
 
 def innermost_error(log: str) -> str:
-    """A worker's traceback comes before its parent's, and a cause before what it was wrapped in.
+    """Returns the root cause in a log: the exception of the first traceback that matters.
 
-    With no traceback it is the last line that calls itself an error, or else empty.
+    A worker's traceback comes before its parent's, and a cause before the exception that wraps it.
+    With no traceback, the result is the last line that calls itself an error, or else empty.
     """
     lines = [line[:_LONGEST_LINE] for line in without_colour(log).splitlines()]
     for number, line in enumerate(lines):
@@ -27,13 +28,20 @@ def innermost_error(log: str) -> str:
 
 
 def _is_harmless(context: str) -> bool:
-    """A line of an access log before a bare traceback says nothing about it."""
+    """Returns whether the line that introduces a traceback marks it as harmless.
+
+    An INFO or DEBUG line before a bare traceback, as in an access log, says nothing about that
+    traceback.
+    """
     is_own = "Traceback" in context or not re.search(r"\b(INFO|DEBUG)\b", context)
     return is_own and bool(_HARMLESS.search(context))
 
 
 def _end_of(lines: list[str], start: int) -> str:
-    """Other workers' lines may come between this one's, and have another prefix."""
+    """Returns the exception that ends the traceback at line `start`, or an empty text.
+
+    Other workers' lines may be interleaved with the traceback's, and have another prefix.
+    """
     own, frames = lines[start].partition("Traceback")[0], lines[start + 1 : start + 50]
     prefixes = [found[1] for found in map(_FRAME.match, frames) if found]
     same = (each for each in prefixes if _TIME.sub("", each) == _TIME.sub("", own))

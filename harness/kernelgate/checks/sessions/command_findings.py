@@ -1,4 +1,4 @@
-"""What the way in which a command ended adds to the findings of its launches."""
+"""Makes the findings for how a command ended, in addition to those of its launches."""
 
 import re
 from collections import Counter
@@ -20,13 +20,17 @@ _ACCEPT = f'Or accept it with an [[allow]] for not-judged whose subject is "{_CO
 def of_command(
     record: Record, status: int, said: str, launched: Counter[tuple[str, str]]
 ) -> list[Finding]:
-    """`said` is the command's last line, and `launched` has the project's launches."""
+    """Returns the findings of a command that has ended: of its launches, and of its exit.
+
+    `said` is the command's last line of output, and `launched` counts the launches of the project's
+    kernels.
+    """
     findings = launch_findings.obstacles(record, must_run=True)
     if status and not _tests_explain(record, status):
         findings += _failure(record, status, said)
     elif "" in record.read_uncomputed_in:
         message = "What it printed or sent means nothing: it read values that no kernel computed."
-        # An unrun kernel of the project's has its own finding, which the user accepts or not.
+        # A project's kernel that was not run has its own finding, which the user may accept.
         is_reported = any(f.code == "not-emulated" and f.unchecked for f in findings)
         is_note = is_reported or not record.emulates or bool(record.tests)
         hint = f"Its values need every kernel to run, or a real GPU. {'' if is_note else _ACCEPT}"
@@ -46,7 +50,7 @@ def of_command(
 
 
 def _tests_explain(record: Record, status: int) -> bool:
-    """Whether the status is only pytest's way to report what the tests' results say too."""
+    """Returns whether the exit status only repeats what pytest's test results already say."""
     if record.died_in_a_test and not record.pytest_statuses:
         return True
     has_failure = record.died_in_a_test or any(test.own == "failed" for test in record.tests)
@@ -56,11 +60,11 @@ def _tests_explain(record: Record, status: int) -> bool:
 
 
 def _failure(record: Record, status: int, said: str) -> Iterator[Finding]:
-    """Yields whose fault it is that the command has failed."""
+    """Yields the finding for a failed command, which says whose fault the failure is."""
     error, ended = record.exception, f"The command {describe_exit(status)}"
     cause = f": {error.text or said}" if error.text or said else "."
     if any(not gap.site.test for gap in record.gaps):
-        # That gap has its own finding, which cannot be accepted.
+        # A gap in the virtual GPU outside any test has its own finding, which cannot be accepted.
         return
     if any(gap.outlasts_its_test for gap in record.gaps):
         yield unchecked("could-not-check", f"{ended}, after what could not be checked{cause}")
@@ -75,7 +79,7 @@ def _failure(record: Record, status: int, said: str) -> Iterator[Finding]:
         hint = f"Its values need every kernel to run, or a real GPU. {_ACCEPT}"
         yield unchecked("not-judged", message, hint, _COMMAND)
     else:
-        # The subject tells one way to fail from another, for the baseline.
+        # The finding's subject lets the baseline tell one way of failing from another.
         named = re.match(r"\w+", error.text)
         how = f"signal {-status}" if status < 0 else named[0] if named else f"status {status}"
         has_cause = any(p.severity == "error" for p in record.problems.values()) or any(
@@ -97,7 +101,7 @@ def _why_nothing_is_shown(record: Record, status: int, launched: Counter[tuple[s
 
 
 def after_timeout(test: TestResult) -> TestResult:
-    """The test that was running when the time ran out has not crashed by itself."""
+    """Marks the test that the timeout killed as not judged, since it did not crash by itself."""
     if test.cause != "crash":
         return test
     return replace(test, own="not judged", cause="not-reached", message="the time ran out")

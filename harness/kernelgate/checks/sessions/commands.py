@@ -21,7 +21,11 @@ from kernelgate.support.text import listing
 def variables(
     context: Context, requires: Sequence[str], extra: Mapping[str, str], more: Sequence[Path] = ()
 ) -> dict[str, str]:
-    """It may run in the project's folder: no bytecode is written there, and no package read."""
+    """Returns the environment variables for a command, and installs what it `requires`.
+
+    The command may run in the project's folder, so the variables stop Python from writing bytecode
+    there, and from importing the package from there.
+    """
     installed = context.installed
     tools = context.environment.tools.get(parse_requirements(requires), context.log)
     if tools.failed:
@@ -39,7 +43,10 @@ def variables(
 
 
 def _with_our_pytest(path: str) -> str:
-    """Where this Python has no pytest, a script that calls one must not get another Python's."""
+    """Returns `path` with a `pytest` script for this Python added, if this Python has none.
+
+    Otherwise a script that calls `pytest` could get another Python's.
+    """
     scripts = sysconfig.get_path("scripts")
     if Path(scripts, "pytest").exists():
         return path
@@ -69,7 +76,10 @@ def words(context: Context, command: Sequence[str], env: Mapping[str, str]) -> l
 
 
 def _is_another_pythons(context: Context, program: Path) -> bool:
-    """A script that names its own Python, or a shim of pyenv's or asdf's."""
+    """Returns whether `program` belongs to another Python than the one that runs kernelgate.
+
+    Such a program is a script whose #! line names that Python, or a shim of pyenv or asdf.
+    """
     ours = (sysconfig.get_path("scripts"), cache_dir(), context.installed.package.prefix)
     if any(program.is_relative_to(folder) for folder in ours):
         return False

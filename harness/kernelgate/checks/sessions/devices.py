@@ -46,7 +46,10 @@ def session(
 
 
 def real_gpu(context: Context, devices: int) -> Gpu | None:
-    """None for the virtual one. A command that needs several devices always gets virtual ones."""
+    """Returns the real GPU for a command, or None if the command gets the virtual GPU.
+
+    A command that needs several devices always gets virtual ones.
+    """
     return context.real_gpu if devices == 1 else None
 
 
@@ -54,9 +57,9 @@ def real_gpu(context: Context, devices: int) -> Gpu | None:
 def on_a_gpu(
     context: Context, env: Mapping[str, str], timeout: int = 0
 ) -> Iterator[tuple[Mapping[str, str], Record | None]]:
-    """The variables for a probe, and the virtual GPU's record if that is what it gets.
+    """Yields a probe's environment variables, and the record of the virtual GPU if it is used.
 
-    A real GPU is not traced here.
+    A real GPU is not traced here, so its record is None.
     """
     if context.real_gpu:
         yield {**env, "CUDA_VISIBLE_DEVICES": context.real_gpu.selector}, None
@@ -66,7 +69,10 @@ def on_a_gpu(
 
 
 def own_launches(context: Context, record: Record) -> Counter[tuple[str, str]]:
-    """A kernel that is compiled at run time is the subject's if its code launched it."""
+    """Counts the launches of the package's own kernels, by library and kernel name.
+
+    A kernel that is compiled at run time is the package's if the package's code launched it.
+    """
     root = f"{os.path.realpath(context.installed.package.root)}/"
     ops, found = (
         {op.name for op in context.loaded_ops if op.runs_on_gpu},
@@ -96,7 +102,10 @@ def relative(context: Context, findings: Sequence[Finding]) -> list[Finding]:
 
 
 def coverage(context: Context, records: Sequence[Record]) -> Coverage | None:
-    """The files of which no kernel was launched count too, where their PTX is at hand."""
+    """Returns the line coverage of device code, or None if no kernel ran.
+
+    Files from which no kernel was launched count too, if their PTX is available.
+    """
     build = context.facts.build
     texts = build.all_ptx() if build and not build.fast else ()
     lines = (line for text in texts for line in _lines_of(text))

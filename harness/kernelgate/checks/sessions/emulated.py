@@ -12,7 +12,10 @@ from kernelgate.virtual.host.record import Record
 
 
 def evidence_of(records: Sequence[Record]) -> Evidence:
-    """Of commands that used the virtual GPU. One that launched nothing takes nothing away."""
+    """Returns `emulated` or `virtual` as the evidence of commands that used the virtual GPU.
+
+    A command that launched nothing does not weaken the evidence of the others.
+    """
     launching = [record for record in records if record.ran or record.not_run]
     return "emulated" if launching and all(r.is_emulated for r in launching) else "virtual"
 
@@ -20,7 +23,11 @@ def evidence_of(records: Sequence[Record]) -> Evidence:
 def coverage_of(
     records: Sequence[Record], short: Callable[[str], str], more: Iterable[SourceLine] = ()
 ) -> Coverage | None:
-    """`short` gives a file's name for the report. `more` has lines that may not have been met."""
+    """Returns the kernels and source lines that ran, or None if no kernel ran.
+
+    `short` gives a file's name for the report. `more` has further source lines, which count as
+    missed unless they ran.
+    """
     launches = sum((record.ran for record in records), Counter[tuple[str, str]]())
     if not launches:
         return None

@@ -1,4 +1,7 @@
-"""Errors that say nothing about the subject: this machine, or someone else, is the cause."""
+"""Recognises infrastructure errors, which this machine or a third party causes.
+
+Such an error says nothing about the package under test.
+"""
 
 import re
 from collections.abc import Iterable
@@ -24,9 +27,10 @@ _ELSEWHERE = re.compile(
 def missing_requirement(
     context: Context, failure: Failure | str, own: Iterable[str] = ()
 ) -> Finding | None:
-    """Where a module was not found, and it is someone else's: neither the wheel's, nor in `own`.
+    """Returns a finding if the failure is a missing third-party module.
 
-    Of a command there is only the text of its error, and its modules may lie in the project.
+    A module is third-party if it is neither the wheel's nor in `own`. For a command, `failure` is
+    only the text of its error, and modules in the project's folder are not third-party either.
     """
     mine = {*context.installed.package.top_level, *own}
     if isinstance(failure, Failure):

@@ -1,4 +1,4 @@
-"""From the record of a command's launches, to findings."""
+"""Turns the record of a command's launches into findings."""
 
 import contextlib
 import os
@@ -25,12 +25,16 @@ _ACCEPT_KERNEL = "Or accept it with an [[allow]] for not-emulated whose subject 
 
 
 def is_torchs(library: str) -> bool:
-    """libtorch_python has no kernel of its own: it loads those that torch.compile makes."""
+    """Returns whether `library` is one of torch's or NVIDIA's own.
+
+    libtorch_python does not count: it has no kernel of its own, and loads those that torch.compile
+    makes.
+    """
     return bool(re.search(r"/torch/lib/(?!libtorch_python)[^/]+$|/nvidia/\w+/lib/[^/]+$", library))
 
 
 def shortened(text: str, folders: Sequence[Path]) -> str:
-    """With paths that start from these folders, so that they are the same in every run."""
+    """Makes the paths in `text` relative to `folders`, so that they are the same in every run."""
     for folder in folders:
         for form in dict.fromkeys([os.path.realpath(folder), str(folder)]):
             text = text.replace(f"{form}/", "") if form != "/" else text
@@ -40,10 +44,14 @@ def shortened(text: str, folders: Sequence[Path]) -> str:
 def relative(
     findings: Sequence[Finding], short: Callable[[str], str], project: Path
 ) -> list[Finding]:
-    """With short paths, and with the text of the lines that they quote."""
+    """Returns the findings with short paths, and with the text of the lines that they quote."""
 
     def quote(place: QuotedLine) -> Iterator[QuotedLine]:
-        """A cached object names a copy that is gone, and a wheel files of another machine."""
+        """Yields the quoted line with its text, if the source file can be read.
+
+        The project's folder is tried first, because a cached object names a copy of the file that
+        is gone, and a wheel names the files of another machine.
+        """
         name = short(place.file)
         file = next(filter(os.path.isfile, [project / name, Path(place.file)]), None)
         with contextlib.suppress(InputError, IndexError):
@@ -63,7 +71,7 @@ def relative(
 
 
 def obstacles(record: Record, must_run: bool = False) -> list[Finding]:
-    """What the GPU refused, what faulted, and what could not be modelled, traced or run.
+    """Returns findings for refused launches, faults, and all that was not modelled, traced or run.
 
     With `must_run`, a kernel that was not run is unchecked. Otherwise it is a note.
     """
@@ -82,7 +90,7 @@ def _in_tests(finding: Finding, tests: Iterable[str]) -> Finding:
 
 
 def unrun_kernels(record: Record, must_run: bool) -> Iterator[Finding]:
-    """One for each kernel template and reason."""
+    """Yields a `not-emulated` finding for each kernel template and reason for not running it."""
     groups: dict[tuple[str, str, Reason], list[str]] = {}
     for library, name, reason in record.not_run:
         if reason.cause is not Cause.TURNED_OFF:
@@ -111,7 +119,11 @@ def _cpu_errors(record: Record) -> Iterator[Finding]:
 
 
 def refusals(problems: Iterable[Problem]) -> list[Finding]:
-    """One for each kernel template, op and kind of fault, and for each line within a kernel."""
+    """Returns the findings for refused launches and kernel faults.
+
+    There is one finding for each kernel template, op and kind of fault, and for each source line
+    within a kernel.
+    """
     groups: dict[tuple[str, str, Hashable], list[Problem]] = {}
     for problem in problems:
         function = qualified_name(demangle(problem.kernel))
@@ -123,7 +135,7 @@ def refusals(problems: Iterable[Problem]) -> list[Finding]:
         # A fault's addresses differ from launch to launch.
         others = {(each.kernel, first.refusal if fault else each.refusal) for each in more}
         others.discard((first.kernel, first.refusal))
-        # A refused opt-in and the launch that follows it say the same.
+        # A refused shared memory opt-in and the launch that follows it report the same problem.
         shown = next((p for p in (first, *more) if p.launched), first) if not others else first
         message = f"{shown} And {len(others):,} more like it." if others else str(shown)
         if first.forgiven and first.may_be_expected:
@@ -193,7 +205,7 @@ def _gap_hint(gap: Gap, wheel_root: str) -> str:
 
 
 def _is_someone_elses(library: Path, wheel_root: str) -> bool:
-    """Whether the library lies in an installed package that is not the wheel under test."""
+    """Returns whether the library lies in an installed package other than the wheel under test."""
     if wheel_root and library.is_relative_to(wheel_root):
         return False
     return any(any(folder.glob("*.dist-info")) for folder in library.parents)

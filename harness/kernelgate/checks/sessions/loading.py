@@ -40,7 +40,11 @@ def _stub(soname: str, symbols: Iterable[str]) -> str:
 
 
 def library_job(context: Context, binary: Binary, fill_gaps: bool = False) -> LoadJob:
-    """With `fill_gaps`, undefined symbols get dummies, which shows the ops that they take down."""
+    """Returns the probe's job for loading one library.
+
+    With `fill_gaps`, undefined symbols get stubs, so that the library loads and shows which ops are
+    lost with it.
+    """
     resolution = context.installed.resolve(binary)
     closure = resolution.closure
     gaps = [s.name for s in resolution.undefined if not families.is_python_symbol(s.name)]
@@ -68,7 +72,11 @@ def module_job(context: Context, module: str) -> LoadJob:
 
 
 def load(context: Context, jobs: Sequence[LoadJob]) -> list[Load]:
-    """Targets that share a wheel share its results, unless something asked what the GPU is."""
+    """Returns the result of each load job, and runs the probe for those that have none yet.
+
+    Targets that share a wheel share its results, unless a real GPU was used or the loaded code
+    asked what the GPU is.
+    """
     kept, env = context.installed.loads, tuple(context.matrix.recipe(context.target).env.items())
 
     def known(job: LoadJob) -> Load | None:
@@ -79,7 +87,7 @@ def load(context: Context, jobs: Sequence[LoadJob]) -> list[Load]:
             own = each.asked or not each.virtual
             kept[job, env, context.target if own else None] = replace(each, log=context.log)
     loads = list(filter(None, map(known, jobs)))
-    # A failure that another target met first is told of in that one's log.
+    # A failure that another target met first is described in that target's log, so copy the log.
     log = next((each.log for each in loads if isinstance(each.result, Failure)), None)
     if log and log.exists() and not context.log.exists():
         shutil.copyfile(log, context.log)
@@ -115,9 +123,9 @@ def _probe(context: Context, jobs: Sequence[LoadJob]) -> list[Load]:
     seen = tuple(_seen_by(context, record)) if record else ()
     loads = [Load(each, bool(record), bool(record and record.asked), seen) for each in results]
     loaded = [each for each in results if isinstance(each, Loaded)]
-    # A failure is always tried again, which also writes its log.
+    # A failure is never cached, so the next run tries it again and writes its log.
     if context.workspace and context.facts.build and not seen and loaded == results:
-        # The virtual GPU's folder is new in every run.
+        # The virtual GPU's folder is new in every run, so its files are no inputs of the cache.
         session = variables["PYTHONPATH"].split(":")[:1] if record else []
         own = (str(context.workspace), *session)
         inputs = {name for each in loaded for name in each.files if not name.startswith(own)}

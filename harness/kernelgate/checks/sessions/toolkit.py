@@ -15,15 +15,19 @@ _HOMES = ("CUDA_HOME", "CUDA_PATH")
 
 
 def with_toolkit(env: Mapping[str, str]) -> dict[str, str]:
-    """Unchanged if it has no nvcc that fits torch, or names another toolkit than this process."""
+    """Returns `env` with a complete CUDA toolkit and kernelgate's compiler wrapper added.
+
+    `env` is returned unchanged if no nvcc fits torch, or if `env` names another toolkit than this
+    process does.
+    """
     if any(env.get(name) != os.environ.get(name) for name in _HOMES) or not (home := _home()):
         return dict(env)
     script = launcher_script("kernelgate.builder.wrapper.jit")
 
     def fill(folder: Path) -> None:
         write_script(folder / "launcher", script)
-        # NVRTC asks the loader for these by name. The toolkit's other libraries stay off the
-        # path, where they would hide one that a wheel cannot find.
+        # NVRTC loads its builtins libraries by name. The toolkit's other libraries stay off
+        # LD_LIBRARY_PATH, where they would hide that a wheel cannot find one of them.
         for library in home.glob("lib/libnvrtc-builtins*"):
             (folder / library.name).symlink_to(library)
 

@@ -1,4 +1,4 @@
-"""For each kernel of a library and each target: the image that the driver would choose."""
+"""Finds the image that the driver would choose for each kernel of a library, on each target."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,23 +20,23 @@ from kernelgate.support.parallel import cores, parallel_map
 
 MAX_DEVICE_BYTES = 64 * 2**30
 
-# Less work than this does not pay for another process.
+# A worker process pays for itself only if it has at least this many bytes to unpack.
 _BYTES_A_WORKER = 32 * 2**20
-# Thousands of kernels share a few hundred placements.
+# Placements are interned, since thousands of kernels share a few hundred of them.
 _placement = lru_cache(maxsize=8192)(Placement)
 _ABSENT, _UNKNOWN = Placement("absent"), Placement("unknown")
 
 
 @dataclass(frozen=True)
 class TranslationUnit:
-    """One container: as a rule, one source file."""
+    """One fatbin container and its kernels, which as a rule come from one source file."""
 
     container: Container
     source: str
     kernels: tuple[Kernel, ...]
-    # It is built only for `a` or `f`, and uses no instruction that needs that.
+    # Whether the unit is built only for `a` or `f` archs, though no instruction in it needs one.
     needlessly_specific: bool
-    # The targets for which it has nothing but images that cannot be read.
+    # The targets for which the unit has only images that kernelgate cannot read.
     unknown_on: tuple[str, ...]
 
 
@@ -55,7 +55,10 @@ def read_units(
     driver: int | None = None,
     meanwhile: Callable[[], object] = lambda: None,
 ) -> dict[Binary, list[TranslationUnit]]:
-    """Unpacks only what the targets choose. `sources` may name containers, by their offset."""
+    """Reads the translation units of each library, unpacking only the images that are needed.
+
+    `sources` maps each library to the known source files of its containers, by their offset.
+    """
     owners = [(binary, container) for binary in sources for container in binary.containers]
     jobs = [
         _Job(b.file, b.elf.label, container, targets, sources[b].get(container.offset, ""), driver)
@@ -76,7 +79,10 @@ def read_units(
 
 
 def _wanted(container: Container, targets: Sequence[Target]) -> list[Entry]:
-    """Where no target chooses any image, the cheapest one still gives the kernels' names."""
+    """Returns the images of a container to unpack: those that the targets choose.
+
+    If no target chooses any, the cheapest image is unpacked to get the kernels' names.
+    """
     chosen = list(dict.fromkeys(filter(None, map(container.choose, targets))))
     readable = [
         (e.image.ptx, e.unpacked_size, n) for n, e in enumerate(container.entries) if e.image
@@ -128,7 +134,11 @@ def _placements(entry: Entry, code: Code, driver: int | None) -> dict[str, Place
 
 
 def distinct_kernels(units: Sequence[TranslationUnit]) -> tuple[Kernel, ...]:
-    """A template that several files instantiate is one kernel, with the best of its images."""
+    """Merges the kernels of several translation units by name.
+
+    A template that several files instantiate is one kernel, with the best of its images for each
+    target.
+    """
     merged: dict[str, Kernel] = {}
     for kernel in (kernel for unit in units for kernel in unit.kernels):
         first = merged.setdefault(kernel.name, kernel)

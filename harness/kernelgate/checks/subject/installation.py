@@ -1,4 +1,7 @@
-"""A package beside a torch. Targets that share a wheel share one, and all that is learnt of it."""
+"""The package under test, installed beside a torch.
+
+Targets that share a wheel share one `Installation`, and all that is learnt about it.
+"""
 
 import platform
 import re
@@ -32,7 +35,7 @@ from kernelgate.report.model import Cell, Finding, Kernel
 
 @dataclass(frozen=True)
 class Limits:
-    """The oldest system that users are promised."""
+    """The oldest glibc and NVIDIA driver that the package promises to support."""
 
     glibc: versions.Version | None = None
     driver: int | None = None
@@ -50,18 +53,18 @@ class Limits:
 @dataclass(frozen=True)
 class Environment:
     torch: Torch | None
-    # None where runtime requirements are not to be installed.
+    # The overlays for runtime requirements, or None if those are not to be installed.
     layers: Layers | None = None
     limits: Limits = field(default_factory=Limits)
     # Why there is no torch to check against.
     without_torch: str = ""
-    # For what a check's own command requires, which --no-deps does not leave out.
+    # The overlays for what a check's own command requires, which even --no-deps installs.
     tools: Layers = field(default_factory=Layers)
     # What an audit has found in the plugins that it was given.
     drift: Drift | None = None
     # The command line that chose what is checked.
     command: tuple[str, ...] = ()
-    # Gives a cell the status that the report will, after the allowances and the baseline.
+    # Gives a cell the status that it will have in the report, after allowances and baseline.
     decide: Callable[[Cell], Cell] = lambda cell: cell
 
 
@@ -70,11 +73,12 @@ class Load:
     """What loading one library or module gave."""
 
     result: Loaded | Failure
-    # Whether the probe had the virtual GPU, whether anything asked what that is, and its findings.
+    # `virtual`: the probe had the virtual GPU. `asked`: the loaded code asked what that GPU is.
+    # `seen`: the virtual GPU's findings.
     virtual: bool
     asked: bool
     seen: tuple[Finding, ...]
-    # It is the last run's, since nothing has changed.
+    # Whether the result was reused from the last run, since nothing has changed.
     reused: bool = False
     log: Path | None = None
 
@@ -84,11 +88,11 @@ class Installation:
     package: Package
     environment: Environment
     targets: Sequence[Target]
-    # Where pip writes, if it has to run.
+    # The log for pip's output, if pip has to run.
     log: Path = Path("/dev/null")
     # The load probe's answers, by job.
     loads: dict[Hashable, Load] = field(default_factory=dict)
-    # What `images` has read, by library.
+    # The translation units and kernels that the `images` check has read, by library.
     units: dict[Binary, list[TranslationUnit]] = field(default_factory=dict)
     kernels: dict[Binary, tuple[Kernel, ...]] = field(default_factory=dict)
     _resolutions: dict[str, Resolution] = field(default_factory=dict)
@@ -100,7 +104,7 @@ class Installation:
 
     @cached_property
     def lacking(self) -> list[str]:
-        """The runtime requirements that are not installed."""
+        """Returns the runtime requirements that are not installed."""
         if self.environment.layers:
             return list(self.layer.failed)
         return [str(r) for r in self.package.requires if not is_torch(r) and not is_satisfied(r)]
@@ -108,7 +112,7 @@ class Installation:
     def variables(
         self, extra: Mapping[str, str], plugins: Sequence[Path] = (), tools: Path | None = None
     ) -> dict[str, str]:
-        """For a process that has it installed, with its requirements."""
+        """Returns the environment variables for a process that uses the installed package."""
         folders = [self.package.root, *plugins, self.layer.folder, tools]
         return environment(folders, {**self._prefix, **extra})
 
@@ -120,7 +124,10 @@ class Installation:
 
     @cached_property
     def own_packages(self) -> list[str]:
-        """Those that hold or use the libraries. Wheels also carry stray `tests` and the like."""
+        """Returns the top-level Python packages that hold or use the libraries.
+
+        Stray packages that wheels also carry, such as `tests`, are left out.
+        """
         package = self.package
         own = re.sub(r"[-_.]+", "_", package.name.split()[0]).lower()
         holders = {binary.path.split("/")[0] for binary in package.binaries}
@@ -157,7 +164,7 @@ class Installation:
             self.units[binary], self.kernels[binary] = units, distinct_kernels(units)
 
     def _read_ahead(self) -> object:
-        """What other checks will ask for, done while the workers read kernels."""
+        """Computes what other checks will ask for, while the worker processes read kernels."""
         return list(map(self.resolve, self.package.binaries)), self.run_time_compilers, self.schemas
 
     @cached_property
@@ -177,7 +184,10 @@ class Installation:
         return [b for b in self.package.binaries if b is not binary and b.family == binary.family]
 
     def picked(self, binaries: Sequence[Binary], target: Target) -> list[Binary]:
-        """Less the builds of a library that the package would pass over, going by their names."""
+        """Returns `binaries` without the builds of a library that the package would not load.
+
+        The package's choice is inferred from the CUDA version and the arch in each build's path.
+        """
         torch = self.environment.torch
         cuda = torch.cuda.replace(".", "") if torch else None
 
@@ -193,13 +203,17 @@ class Installation:
         return list(filter(is_best, binaries))
 
     def other_cuda(self, binary: Binary) -> list[str]:
-        """The libraries that it needs from a CUDA other than torch's."""
+        """Returns the libraries that `binary` needs from a major CUDA other than torch's."""
         major = self.environment.torch.cuda_major if self.environment.torch else None
         needed = binary.elf.dynamic.needed
         return [name for name in needed if major and families.cuda_major(name) not in (None, major)]
 
     def is_alternative(self, binary: Binary) -> bool:
-        """Whether it is for another machine, and the package has a library for this one."""
+        """Returns whether `binary` is an alternative build that this machine would not load.
+
+        Such a build is for another CPU, or it is for another accelerator or CUDA while the package
+        also has a library for this one.
+        """
         if binary.machine != self.package.machine:
             return True
         if any(map(families.is_other_accelerator, binary.elf.dynamic.needed)):

@@ -15,7 +15,7 @@ _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if\w*|elif|else|endif)\b.*", re.M)
 class Place:
     file: str
     line: int = 0
-    # The innermost preprocessor condition around it.
+    # The innermost preprocessor condition around the line.
     condition: str = ""
 
     def __str__(self) -> str:
@@ -31,12 +31,16 @@ class SourceSearch:
 
     def use(self, file: str, name: str) -> Place:
         uses = list(re.finditer(rf"(&\s*(?:\w+::)*)?\b{re.escape(name)}\b", self._code(file)))
-        # A binding takes its address. Failing that, the last mention is past any declaration.
+        # A binding takes the function's address, so such a use is preferred. Failing that, the last
+        # mention is taken, since it comes after any declaration.
         use = next((each for each in uses if each[1]), uses[-1] if uses else None)
         return self._place(file, use.start()) if use else Place(file)
 
     def definitions(self, name: str) -> list[Place]:
-        """CUDA files come first: a CPU or ROCm file often defines the same name."""
+        """Returns the first definition of `name` in each file that has one.
+
+        CUDA files come first, since a CPU or ROCm file often defines the same name.
+        """
         places = [
             self._place(file, offset)
             for file in self.files
@@ -52,7 +56,7 @@ class SourceSearch:
         return self._texts[file]
 
     def _code(self, file: str) -> str:
-        """Comments and strings are blanked, and every offset stays."""
+        """Returns a file's text with comments and strings blanked, and every offset unchanged."""
         return _NOT_CODE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), self._raw(file))
 
     def _place(self, file: str, offset: int) -> Place:
@@ -66,7 +70,10 @@ class SourceSearch:
 
 
 def _definitions(code: str, name: str) -> Iterable[int]:
-    """Offsets of a function with a body, an explicit instantiation, or a variable with a value."""
+    """Yields the offset of each definition of `name` in `code`.
+
+    A definition is a function with a body, an explicit instantiation, or a variable with a value.
+    """
     word = re.escape(name)
     for match in re.finditer(rf"\b{word}\s*(?:<[^;{{}}()]*>\s*)?\(", code):
         depth, end = 1, match.end()

@@ -49,7 +49,7 @@ def run(context: Context) -> Outcome:
 
 
 def _is_users(installed: Installation, library: str) -> bool:
-    """Whether a user's machine has this library although this one does not."""
+    """Returns whether a user's machine has `library`, although this machine does not."""
     if library in DRIVER_LIBRARIES or families.is_system_library(library):
         return True
     if installed.environment.torch is None:
@@ -59,7 +59,7 @@ def _is_users(installed: Installation, library: str) -> bool:
 
 def _libraries(installed: Installation, binary: Binary) -> Iterator[Finding]:
     closure, torch = installed.resolve(binary).closure, installed.environment.torch
-    # This machine's own copy of another CUDA would not be on a user's.
+    # Another CUDA's library counts as missing even if this machine has it: a user's would not.
     foreign = [n for n in installed.other_cuda(binary) if n in (*closure.missing, *closure.system)]
     majors = sorted({str(families.cuda_major(name)) for name in foreign})
     promised = any(re.match(rf"nvidia.*cu{m}\b", r) for m in majors for r in installed.lacking)
@@ -98,10 +98,13 @@ def _libraries(installed: Installation, binary: Binary) -> Iterator[Finding]:
 
 
 def _is_certainly_undefined(installed: Installation, binary: Binary, symbol: Import) -> bool:
-    """False where something that this machine lacks could define it."""
+    """Returns whether `symbol` is undefined on a user's machine too.
+
+    The result is False if something that this machine lacks could define the symbol.
+    """
     missing = installed.resolve(binary).closure.missing
     if symbol.library in missing or families.is_system_library(symbol.library):
-        return False  # The library is reported by itself, and the system's versions are floors.
+        return False  # A missing library has its own finding; min_versions.py checks the system's.
     if driver := families.driver_library(symbol.name):
         return driver not in missing
     if families.is_python_symbol(symbol.name):
@@ -134,7 +137,8 @@ def _symbols(context: Context, binary: Binary, culprits: Culprits | None) -> Ite
         yield _another_torch(installed, torch, binary, torchs)
     for names in groups.values():
         yield _undefined(context, names, culprits)
-    # A sibling may well hold a copy of what really comes from a library that this machine lacks.
+    # A sibling library in the wheel may hold a copy of a symbol that really comes from a library
+    # that this machine lacks.
     taken = {
         symbol.name: resolution.from_siblings[symbol.name]
         for symbol in binary.elf.imports
@@ -145,7 +149,7 @@ def _symbols(context: Context, binary: Binary, culprits: Culprits | None) -> Ite
         siblings = sorted({sibling.path for sibling in taken.values()})
         yield make_finding(
             "sibling-symbol",
-            # Python keeps a module's symbols to itself, unless it is told otherwise.
+            # Python loads an extension module with RTLD_LOCAL, unless it is told otherwise.
             f"It takes {count(len(taken), 'symbol')} from {listing(siblings)} "
             "without linking it, so the package must load that first, with RTLD_GLOBAL.",
             hint="Link that library, or build the defining file into this one too.",
@@ -157,7 +161,7 @@ def _symbols(context: Context, binary: Binary, culprits: Culprits | None) -> Ite
 def _another_torch(
     installed: Installation, torch: Torch, binary: Binary, names: list[str]
 ) -> Finding:
-    """One finding, however many symbols are missing."""
+    """Makes one finding for all the symbols that a library needs and this torch lacks."""
     old = [name for name in names if re.search(r"std::(string\b|basic_string<|list<)", name)]
     new = [name for name in names if "std::__cxx11::" in name]
     torch_is_new = any(

@@ -7,7 +7,11 @@ from kernelgate.checks.subject.source_search import Place, SourceSearch
 
 
 class Culprits:
-    """Who refers is exact, from the object files. Lines and definitions come from a text search."""
+    """Finds the source lines that refer to a symbol, and those that define it.
+
+    The referring files are exact, since they come from the object files. Lines and definitions come
+    from a text search.
+    """
 
     def __init__(self, build: Build) -> None:
         self._build, self._search = build, SourceSearch(build.sources)
@@ -26,7 +30,7 @@ class Culprits:
         return [self._search.use(file, name) for file in files]
 
     def dropped(self, name: str) -> list[Place]:
-        """Definitions in files that this build left out."""
+        """Returns the definitions of `name` in files that this build left out."""
         return [p for p in self._search.definitions(name) if p.file not in self._build.compiled]
 
     def compiled(self, name: str) -> list[Place]:

@@ -1,4 +1,4 @@
-"""The part of `symbols` that is about versions: what the wheel needs, beside what it claims."""
+"""The `symbols` check's minimum versions: what the wheel needs, beside what it claims."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -17,14 +17,17 @@ _Ranked = list[tuple[Binary, list[Need]]]
 
 
 def _of_all(context: Context, needs: Needs) -> _Ranked:
-    """The needs of each library that this target may load. The highest come first."""
+    """Returns the version needs of each library that this target may load, highest first."""
     loadable = context.installed.picked(context.used_binaries, context.target)
     ranked = [(binary, sorted(needs(binary), reverse=True)) for binary in loadable]
     return sorted((pair for pair in ranked if pair[1]), key=lambda p: p[1][0], reverse=True)
 
 
 def _of_oldest_cuda(context: Context, needs: Needs) -> _Ranked:
-    """A package picks among its builds by CUDA version, so an old driver gets an old build."""
+    """Returns the version needs of each library, keeping only its least demanding build.
+
+    A package picks among its builds by CUDA version, so an old driver gets an old build.
+    """
     ranked = _of_all(context, needs)
     lowest = {(binary.family, binary.gpu): binary for binary, _ in ranked}
     return [pair for pair in ranked if pair[0] in lowest.values()]
@@ -69,7 +72,10 @@ def measure(context: Context) -> Iterator[Floor]:
 
 
 def findings(context: Context) -> Iterator[Finding]:
-    """PTX that is too new is left to `images`, which names its kernels."""
+    """Yields the findings for libraries that need too new a glibc or driver.
+
+    PTX that is too new is left to the `images` check, which names its kernels.
+    """
     limits = context.environment.limits
     tagged = min_versions.claimed_glibc(context.installed.package)
     for binary, needs in _of_all(context, min_versions.glibc_needs):
