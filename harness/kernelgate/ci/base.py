@@ -18,14 +18,17 @@ _MISSING = (
 
 
 def base_commit(variables: Mapping[str, str]) -> str | None:
-    """`variables` are those that GitHub sets for a job."""
+    """Returns the commit to read the baseline from, or None if it cannot be fetched.
+
+    `variables` are the environment variables that GitHub sets for a job.
+    """
     path = variables.get("GITHUB_EVENT_PATH")
     event: dict[str, Any] = json.loads(Path(path).read_bytes()) if path else {}
     trigger = variables.get("GITHUB_SHA", "HEAD")
     named = event.get("pull_request", {}).get("base", {}).get("sha")
     named = named or event.get("merge_group", {}).get("base_sha")
     if variables.get("GITHUB_EVENT_NAME") == "pull_request":
-        # The trigger is GitHub's merge. Its first parent may be newer than the event's base.
+        # GITHUB_SHA is GitHub's merge commit. Its first parent may be newer than the event's base.
         return _resolve(f"{trigger}^1") or (named and _obtain(named, named))
     if named:
         return _obtain(named, named)
@@ -41,7 +44,11 @@ def base_commit(variables: Mapping[str, str]) -> str | None:
 
 
 def _obtain(local: str, remote: str) -> str | None:
-    """A shallow checkout may lack the commit. A private repository may refuse to send it."""
+    """Returns the commit that `local` names, and fetches `remote` if the checkout lacks it.
+
+    A shallow checkout may lack the commit. The result is None if the fetch fails, as it may for a
+    private repository.
+    """
     if commit := _resolve(local):
         return commit
     fetch = ["git", "fetch", "--quiet", "--no-tags", "--depth=1", "origin", remote]

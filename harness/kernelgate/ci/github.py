@@ -12,9 +12,11 @@ from kernelgate.report.model import Report
 
 @contextlib.contextmanager
 def commands_off() -> Iterator[None]:
-    """The runner obeys commands in any output, and names and logs are the subject's to choose.
+    """Stops the GitHub runner from obeying workflow commands while the block runs.
 
-    It reads the two streams apart, so all goes through one meanwhile.
+    The runner obeys commands in any output, and the package under test chooses its names and what
+    its logs say. The runner reads stdout and stderr separately, so stderr is sent to stdout
+    meanwhile.
     """
     token = secrets.token_hex(16)
     print(f"::stop-commands::{token}", flush=True)

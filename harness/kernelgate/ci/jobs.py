@@ -1,4 +1,7 @@
-"""The parts of a nightly run, for a CI to fan out or nox to run in turn. Standard library only."""
+"""Lists the jobs of a nightly run, for a CI to fan out or for nox to run in turn.
+
+This module needs only the standard library.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,12 +16,12 @@ _HOSTED = {"x86_64": "ubuntu-24.04", "aarch64": "ubuntu-24.04-arm"}
 
 @dataclass(frozen=True)
 class Job:
-    # Also the name of the folder for its part.
+    # The job's name, which is also the name of the folder for its part of the report.
     name: str
     environment: Wanted
-    # For `kernelgate run`.
+    # The arguments for `kernelgate run`.
     arguments: tuple[str, ...]
-    # Empty for a release wheel, which is for all.
+    # The job's target. It is empty for a release wheel, which is for all targets.
     target: str
     runner: tuple[str, ...]
 
@@ -35,7 +38,10 @@ class Job:
 
 
 def list_jobs(matrix: Matrix, gpu_runners: Mapping[Target, str] | None = None) -> list[Job]:
-    """A target with a GPU runner gets a second job, which must find its GPU."""
+    """Returns a job for each environment and target, and a release job for each environment.
+
+    A target with a GPU runner gets a second job, which must find its GPU.
+    """
     targets, gpus, jobs = matrix.targets or DEFAULT_TARGETS, gpu_runners or {}, []
     if unknown := [str(target) for target in gpus if target not in targets]:
         raise InputError(f"The matrix has no target {unknown[0]}. Add it, or drop its GPU runner.")
@@ -56,7 +62,7 @@ def list_jobs(matrix: Matrix, gpu_runners: Mapping[Target, str] | None = None) -
 
 
 def parse_runners(texts: Iterable[str]) -> dict[Target, str]:
-    """Each text holds any number of `TARGET=LABEL`."""
+    """Returns the runner label for each target. Each text holds any number of `TARGET=LABEL`."""
     pairs = [word.partition("=") for text in texts for word in text.replace(",", " ").split()]
     if bad := [name for name, _, label in pairs if not label]:
         raise InputError(f"The GPU runner {bad[0]!r} has no label. Write it as sm90=h100.")

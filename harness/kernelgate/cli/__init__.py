@@ -93,7 +93,7 @@ def _exec(options: argparse.Namespace) -> int:
     )
     from kernelgate.render.terminal import print_report
 
-    # Standard output is the command's.
+    # The report goes to standard error, since standard output belongs to the command.
     print_report(report, _console(stderr=True), options.out)
     return int(report.exit_code)
 
@@ -154,7 +154,8 @@ _ACTIONS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
-    # A report is a great many small objects and no garbage, in the run or at its exit.
+    # Garbage collection is made rare, and skipped at exit: a report is a great many small objects,
+    # and none of them is garbage.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     # CI cancels with SIGTERM. Unwinding, as for Ctrl-C, stops the child processes too.
@@ -166,7 +167,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _ACTIONS[options.action](options)
     except KernelgateError as error:
-        # A CI runner would obey a command that a name in the message holds.
+        # `##[` is broken up, since a CI runner would obey a command inside a name in the message.
         print(" ".join(f"kernelgate: {error}".replace("##[", "## [").splitlines()), file=sys.stderr)
         return error.exit_code
     except OSError as error:

@@ -9,7 +9,7 @@ from typing import Any
 import kernelgate
 from kernelgate.errors import suggest
 
-# Each command's summary, and then its examples. The main help shows the first of each.
+# Each command's summary, and then its examples. The main help shows each command's first example.
 _COMMANDS: dict[str, tuple[Any, ...]] = {
     "run": (
         "build a project for each target, and check it",

@@ -1,4 +1,4 @@
-"""`audit`: from a wheel, a folder or a library to a report, running none of it."""
+"""`audit`: makes a report on a wheel, a folder or a library, without running any of its code."""
 
 import shutil
 from collections.abc import Iterable, Sequence
@@ -92,14 +92,18 @@ def _check(
     facts = Facts(installation=Installation(package, environment, targets))
     contexts = [Context(target, matrix, environment, out, facts=facts) for target in targets]
     rows = [check for check in CHECKS.values() if check.in_audit(contexts[0])]
-    # Last row first, so that the resolver's work overlaps that of the workers which read kernels.
+    # The checks run in reverse, so that symbols are resolved while the workers read kernels.
     backwards = [run_checks(Column(each), rows[::-1], CHECKS, progress) for each in contexts]
     columns = [replace(column, cells=column.cells[::-1]) for column in backwards]
     return make_report(Origin(package.name, package.hash, mode="audit"), columns)
 
 
 def _with_torch(environment: Environment, package: Package) -> Environment:
-    """A torch that was named is used whatever the wheel claims. The installed one has to fit."""
+    """Returns the environment with the torch to check the package against, if there is one.
+
+    A torch that --torch names is used whatever the wheel claims. The installed torch is used only
+    if it fits the wheel.
+    """
     if environment.torch:
         if package.machine not in ("", environment.torch.machine):
             raise InputError(

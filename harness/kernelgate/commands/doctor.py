@@ -1,4 +1,4 @@
-"""`doctor`: what this machine can check, and the command that gets what it lacks."""
+"""`doctor`: says what this machine can check, and which command gets what it lacks."""
 
 import importlib.util
 import os
@@ -37,7 +37,7 @@ _USES = {
 class Part:
     name: str
     is_there: bool
-    # What was found, or else what is wrong and how to mend it.
+    # The version or details that were found, or else what is wrong and how to fix it.
     said: str
 
 
@@ -50,7 +50,7 @@ class Diagnosis:
 
     @property
     def uses(self) -> dict[str, list[str]]:
-        """Each with the parts that it lacks."""
+        """Returns each use of kernelgate, with the parts that this machine lacks for it."""
         return {use: self.lacking(needs) for use, needs in _USES.items()}
 
     @property
@@ -59,7 +59,7 @@ class Diagnosis:
 
 
 def diagnose() -> Diagnosis:
-    """Each part is tried in the way that a run would use it."""
+    """Tries each part that kernelgate needs, in the way that a run would use it."""
     trials: dict[str, Callable[[], str]] = {
         "cache": _cache,
         "C++ compiler": host_compiler,
@@ -80,7 +80,10 @@ def diagnose() -> Diagnosis:
 
 
 def _install(extra: str, *more: str) -> str:
-    """By its requirements, since kernelgate itself is on no index."""
+    """Returns the pip command that installs one of kernelgate's extras.
+
+    The command lists the extra's requirements, since kernelgate itself is on no package index.
+    """
     wanted = [each for each in requirements(extra) if each not in requirements()]
     return shlex.join([sys.executable, "-m", "pip", "install", *more, *wanted])
 
@@ -96,7 +99,7 @@ def _torch() -> str:
     try:
         torch = cuda_torch()
     except CannotCheckError as error:
-        # pip takes a torch without CUDA for one that will do.
+        # Unless it is forced, pip keeps an installed torch that has no CUDA.
         force = ["--force-reinstall"] if importlib.util.find_spec("torch") else []
         raise CannotCheckError(f"{error} Run: {_install('build', *force)}") from None
     return f"{torch.version}, for CUDA {torch.cuda}"

@@ -1,4 +1,4 @@
-"""`exec`: any command on the virtual GPU, and a report of its launches."""
+"""`exec`: runs any command on the virtual GPU, and reports on its launches."""
 
 import contextlib
 import os
@@ -58,7 +58,7 @@ def run_command(
     devices: int,
     baseline: str | Path | None,
 ) -> tuple[Report, int]:
-    """As `execute`, and returns the command's own exit status too."""
+    """Does what `execute` does, and returns the command's own exit status with the report."""
     device = Device(Target.parse(target), devices)
     command = shlex.split(command) if isinstance(command, str) else list(map(str, command))
     if not command:
@@ -94,7 +94,8 @@ def run_command(
     with holding(folder):
         remove_report(folder, earlier.path if earlier else None)
         (folder / _LOG).unlink(missing_ok=True)
-    # Commands that share a folder may wait for each other, so only the writing takes turns.
+    # Commands that share an output folder may wait for each other, so the folder is locked only
+    # while the report is written.
     with contextlib.ExitStack() as turn, replacing(folder / _LOG) as log:
         report, status = check(log)
         turn.enter_context(holding(folder))

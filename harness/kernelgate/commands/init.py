@@ -1,4 +1,4 @@
-"""`init`: a project's matrix file, noxfile and workflows. It runs none of the project's code."""
+"""`init`: writes a project's matrix file, noxfile and workflows, without running its code."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from kernelgate.errors import InputError
 _BASELINE = "kernelgate-baseline.json"
 _NO_ACTION = "OWNER/kernelgate@COMMIT"
 _NOX_LINES = f'from kernelgate.nox import register\n\nregister(baseline="{_BASELINE}")\n'
-# GitHub's own expressions have the usual braces.
+# The templates mark variables with << >>, since GitHub's own expressions use Jinja's braces.
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     variable_start_string="<<",
@@ -93,14 +93,17 @@ def workflow(name: str, **values: object) -> str:
 
 
 def _scalar(text: str) -> str:
-    """As YAML, and as no expression of GitHub's."""
+    """Returns `text` as a YAML scalar, escaped so that GitHub evaluates no expression in it."""
     if text in ("main", "master") or re.fullmatch(r"(?=.*(/|\.toml|\.json))\w[\w./@-]*|\./", text):
         return text
     return json.dumps(text.replace("${{", "${{ '${{' }}"), ensure_ascii=False)
 
 
 def _own_action() -> str:
-    """The repository and commit that this kernelgate was installed from, if that is on GitHub."""
+    """Returns the GitHub repository and commit that this kernelgate was installed from.
+
+    The result is a placeholder if kernelgate did not come from GitHub.
+    """
     try:
         origin = json.loads(
             metadata.distribution("kernelgate").read_text("direct_url.json") or "{}"

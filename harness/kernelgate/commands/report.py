@@ -1,4 +1,4 @@
-"""Joins the parts of a matrix that ran apart."""
+"""`report`: merges the reports of the parts of a matrix that ran separately."""
 
 import os
 from collections.abc import Sequence
@@ -19,7 +19,10 @@ _STATUS_ORDER = ("skipped", "blocked", "error", "pass", "fail")
 
 
 def merge(folders: Sequence[Path], out: Path, expected: Sequence[Target] = ()) -> Report:
-    """A folder with no report is a shard that died, and fails as a missing cell does."""
+    """Merges the reports in `folders` into one, and gives it its verdict.
+
+    A folder with no report is a shard that died, and fails as a missing cell does.
+    """
     parts, dead = dict[Path, Report](), []
     for folder in folders:
         below = sorted(file.parent for file in folder.glob("*/report.json"))
@@ -138,7 +141,11 @@ def _comparison(reports: list[Report]) -> Comparison | None:
 
 
 def _origin(reports: list[Report]) -> Origin:
-    """Parts may come from several machines, so what describes a machine is listed."""
+    """Merges the reports' origins.
+
+    The parts may come from several machines, so each field that describes a machine lists all its
+    values.
+    """
     listed: dict[str, Any] = {
         name: ", ".join(dict.fromkeys(filter(None, (getattr(r.origin, name) for r in reports))))
         for name in ("python", "torch", "toolchain", "host", "gpu")

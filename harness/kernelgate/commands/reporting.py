@@ -1,4 +1,4 @@
-"""What the commands share: from checked columns to a report that is judged and written."""
+"""The steps that the commands share: making a report from checked columns, and writing it."""
 
 import platform
 from collections.abc import Callable, Sequence
@@ -20,12 +20,15 @@ from kernelgate.verdict.gate import apply_policy
 @dataclass(frozen=True)
 class Baseline:
     path: Path
-    # None for a wheel that has not been checked yet.
+    # The baseline's report, or None for a wheel that has not been checked yet.
     report: Report | None
 
     @classmethod
     def open(cls, path: str | Path | None) -> "Baseline | None":
-        """A stored report is read at once, so that a bad one is refused before any work."""
+        """Opens the baseline at `path`, which is a report or a wheel.
+
+        A stored report is read at once, so that a bad one is refused before any work.
+        """
         if not path:
             return None
         return cls(Path(path), read_report(path) if is_report(Path(path)) else None)
@@ -44,14 +47,17 @@ def conclude(
 
 
 def judged(report: Report, baseline: Baseline | None, sources: Sources | None = None) -> Report:
-    """`sources` is the project, where it was built here."""
+    """Compares the report with the baseline, if there is one, and gives it its verdict.
+
+    `sources` is the project's source tree, if the project was built here.
+    """
     if baseline and baseline.report:
         report = compare(report, baseline.report, baseline.path.name, sources)
     return apply_policy(report)
 
 
 def as_flags(**options: object) -> list[str]:
-    """Arguments of `run` or `audit`, as the command line spells them."""
+    """Returns keyword options as the flags that the command line has for them."""
     return [
         f"--{name.replace('_', '-')}" + ("" if each is True else f"={each}")
         for name, value in options.items()
@@ -105,7 +111,7 @@ def _inventory(context: Context) -> Inventory:
 
 
 def _libraries(contexts: Sequence[Context]) -> tuple[Library, ...]:
-    """A library that several targets share is listed once."""
+    """Returns the report's list of libraries. A library that targets share is listed once."""
     kernels = {b: own for each in contexts for b, own in (each.facts.kernels or {}).items()}
     return tuple(
         Library(

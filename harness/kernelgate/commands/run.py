@@ -1,4 +1,4 @@
-"""`run`: from a project, or from wheels that it built, to a report."""
+"""`run`: checks a project, or wheels that were built from it, and makes a report."""
 
 import contextlib
 import os
@@ -43,7 +43,11 @@ class _Plan:
     progress: Progress
 
     def report(self, origin: Origin, contexts: Sequence[Context], at_once: int = 1) -> Report:
-        """`at_once` targets build and load side by side. Other checks need the whole machine."""
+        """Runs the checks on each target, and returns the report.
+
+        Up to `at_once` targets build and load side by side. The other checks need the whole
+        machine, and so take one target at a time.
+        """
         early = [check for check in CHECKS.values() if check.in_fast]
         late = [check for check in CHECKS.values() if not check.in_fast]
         go_on = partial(run_checks, wanted=self.checks, progress=self.progress)
@@ -73,10 +77,10 @@ def run(
 ) -> Report:
     """Checks a project's folder or a matrix file, and writes the report into `out`.
 
-    `wheels` skips the build. Each is a path, or `TARGET=path` for one target. `baseline` is an
-    earlier report or wheel. `fast` builds no device code, and `release` builds one wheel for all
-    targets and audits it. `environment` names the one of the matrix file's that this is.
-    Without `emulate`, no kernel runs on the virtual GPU.
+    `wheels` skips the build. Each wheel is a path, or `TARGET=path` for one target. `baseline` is
+    an earlier report or wheel. `fast` builds no device code, and `release` builds one wheel for all
+    targets and audits it. `environment` says which of the matrix file's environments this run is
+    in. Without `emulate`, no kernel runs on the virtual GPU.
     """
     matrix = load_matrix(Path(path).expanduser()).with_scenarios(listed(scenarios))
     given, checks = _wheels_by_target(listed(wheels)), listed(checks)
@@ -150,21 +154,22 @@ def _check_project(plan: _Plan, builder: Builder) -> Report:
         folder=str(sources.project.relative_to(sources.root)),
     )
     with contextlib.ExitStack() as stack:
-        # In one order, so that two runs cannot each hold what the other waits for.
+        # The locks are taken in sorted order, so that two runs cannot deadlock.
         for workspace in sorted(set(workspaces.values())):
             stack.enter_context(locked(workspace))
         contexts = [
             Context(target, plan.matrix, plan.environment, plan.out, builder, workspace)
             for target, workspace in workspaces.items()
         ]
-        # One more than there are jobs, since a target often waits for an object that it shares.
+        # One more target runs than there are compile jobs, since a target often waits for an object
+        # file that it shares with another.
         at_once = 1 if builder.release else job_limit(os.environ | plan.matrix.build.env) + 1
         return plan.report(origin, contexts, at_once)
 
 
 def _check_wheels(plan: _Plan, wheels: dict[Target | None, Path]) -> Report:
     paths = {target: wheels.get(target) or wheels[None] for target in plan.targets}
-    # All the wheels that were named, so that shards which each check one of them still merge.
+    # The hash covers all named wheels, so that shards which each check one of them still merge.
     source_hash = digest(sorted({file_digest(path) for path in wheels.values()}))
     with scratch_dir() as scratch:
         installed = {}
@@ -186,9 +191,11 @@ def _check_wheels(plan: _Plan, wheels: dict[Target | None, Path]) -> Report:
 
 
 def _workspace(builder: Builder, target: Target) -> Path:
-    """Named by a hash: a project's own name could hold the letters `arch`, which torch misreads.
+    """Returns the folder in the cache in which `target` is built.
 
-    Fast builds have their own, so that nothing in a tree passes from one kind to the other.
+    The folder is named by a hash, because a project's name could hold the letters `arch`, and torch
+    drops its arch list if any nvcc flag does. Fast builds have folders of their own, so that no
+    file passes between a fast build and a full one.
     """
     key = digest(builder.sources.project, builder.fast, builder.defers, sys.prefix)
     return cache_dir("work", key, "release" if builder.release else str(target))
@@ -203,7 +210,10 @@ def _with_needs(checks: Iterable[str]) -> set[str]:
 
 
 def _wheels_by_target(wheels: Iterable[str | Path]) -> dict[Target | None, Path]:
-    """None stands for every target that has no wheel of its own."""
+    """Parses the --wheel arguments into a path for each target.
+
+    The key None stands for every target that has no wheel of its own.
+    """
     given: dict[Target | None, Path] = {}
     for text in map(str, wheels):
         name, equals, rest = text.partition("=")

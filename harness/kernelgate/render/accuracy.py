@@ -1,4 +1,4 @@
-"""Views of the accuracy check: each op's departure, and the KL against its noise floor."""
+"""Views of the accuracy check: each op's error, and the KL against the reference's own noise."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ def _measured(report: Report) -> Iterator[tuple[Cell, Variant]]:
 
 
 def op_tables(report: Report) -> Iterator[tuple[str, list[list[str]]]]:
-    """For each target and variant, its name and a row for each op that the model called."""
+    """Yields a title for each target and variant, with a row for each op that the model called."""
     for cell, variant in _measured(report):
         rows = [_op_row(each, variant) for each in variant.ops]
         compared = {name for each in variant.ops for name in each.op.split(", ")}
@@ -48,7 +48,7 @@ def _op_row(op: Departure, variant: Variant) -> list[str]:
 
 @dataclass(frozen=True)
 class Point:
-    """One mean KL. It is NaN where a logit was not finite."""
+    """One phase's mean KL, with its noise and limit. `kl` is NaN if a logit was not finite."""
 
     name: str
     kl: float
@@ -72,7 +72,7 @@ class Plot:
     decades: range
 
     def x(self, value: float) -> float:
-        """From 0 to 100. Zero lies at the left end, and NaN at the right."""
+        """Returns a value's position on the axis, from 0 to 100. Zero maps to 0, NaN to 100."""
         if not math.isfinite(value) or value <= 0:
             return 0 if value <= 0 else 100
         return round(100 * (math.log10(value) - self.decades[0]) / (len(self.decades) - 1), 2)

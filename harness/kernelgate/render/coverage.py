@@ -14,7 +14,7 @@ _PROOFS = {True: "compared with an SM90", False: "not compared with hardware", N
 
 
 def by_target(report: Report) -> dict[str, Coverage]:
-    """Of the targets on which any kernel ran."""
+    """Returns the merged coverage of each target on which any kernel ran."""
     own = {
         t: [c.coverage for c in report.cells if c.target == t and c.coverage]
         for t in report.targets
@@ -36,7 +36,7 @@ def _merged(parts: Sequence[Coverage]) -> Coverage:
 
 
 def _runs(lines: Sequence[int]) -> str:
-    """Such as `3, 7-9`."""
+    """Formats line numbers as ranges, such as `3, 7-9`."""
     grouped = itertools.groupby(enumerate(lines), lambda pair: pair[1] - pair[0])
     runs = [[line for _, line in group] for _, group in grouped]
     shown = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_MAX_RUNS]]
@@ -51,7 +51,7 @@ def _describe(file: SourceCoverage | None) -> str:
 
 
 def tables(report: Report) -> Iterator[tuple[tuple[str, ...], Rows]]:
-    """Each with its header: the lines of each file, the launches, and the instructions."""
+    """Yields the header and rows of each coverage table: lines, launches and instructions."""
     targets = by_target(report)
     files = [{each.file: each for each in own.files} for own in targets.values()]
     lines: Rows = [
@@ -74,7 +74,10 @@ def tables(report: Report) -> Iterator[tuple[tuple[str, ...], Rows]]:
 
 
 def to_lcov(report: Report) -> dict[str, str]:
-    """By target. Paths start from the repository's root, and a line that ran counts once."""
+    """Returns the text of an lcov file for each target.
+
+    Paths start from the repository's root, and a line that ran has a count of one.
+    """
     texts = {}
     for target, own in by_target(report).items():
         lines = []

@@ -22,7 +22,11 @@ def _property(value: str) -> str:
 
 
 def annotations(report: Report) -> Iterator[str]:
-    """Errors come first, and in each level those with a source line. What was known stays quiet."""
+    """Yields GitHub's annotation commands for the errors and warnings.
+
+    Errors come first, and within each level the findings with a source line. Accepted findings get
+    no annotation.
+    """
     shown = [each for each in text.findings(report) if each.finding.severity != "note"]
     seen: Counter[str] = Counter()
     for each in sorted(shown, key=lambda s: (s.finding.severity != "error", not s.finding.line)):
@@ -40,7 +44,10 @@ def annotations(report: Report) -> Iterator[str]:
 
 
 def summary(report: Report) -> str:
-    """Every environment's grid comes before any detail, so that a cut loses none."""
+    """Returns the job's summary as Markdown, cut to GitHub's size limit.
+
+    Every environment's grid comes before any detail, so that a cut loses no grid.
+    """
     lines, room = list[str](), SUMMARY_BYTES
     for line in "\n\n".join(markdown.blocks(report, for_summary=True)).splitlines():
         room -= len(line.encode(errors="replace")) + 1

@@ -35,20 +35,21 @@ def template() -> jinja2.Template:
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
     environment.filters |= {"anchor": _anchor, "link": _link, "class": _class, "shorten": shorten}
-    # The parts too are compiled now, while the caller may be waiting for something else.
+    # The included templates are compiled now too, while the caller may be waiting for other work.
     pages = {file.name: environment.get_template(file.name) for file in _PAGE.glob("*.html")}
     return pages["report.html"]
 
 
 def to_html(report: Report, logs: Mapping[str, Excerpt]) -> str:
-    """`logs` has the text to show for each cell's log, by its path."""
+    """Returns the text of report.html. `logs` has the excerpt of each cell's log, by its path."""
     style, script = ((_PAGE / name).read_text("utf-8") for name in ("page.css", "page.js"))
     return template().render(
         report=report,
         logs=logs,
         style=style,
         script=script,
-        # Should a name ever get past the escaping, the browser still runs and fetches nothing.
+        # This Content Security Policy stops the browser from running or fetching anything, should a
+        # name ever get past the escaping.
         policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}",
         sentences=sentences,
         text=text,
@@ -74,20 +75,20 @@ def _anchor(cell: Cell) -> str:
 
 
 def _link(path: str) -> str:
-    """Always to a file near the page, whatever the path looks like."""
+    """Returns a relative URL for `path`, so that no path can link to another site."""
     return f"./{quote(path, errors='replace')}"
 
 
 def _blocker(report: Report, cell: Cell) -> Cell | None:
-    """The cell that went wrong before a blocked one."""
+    """Returns the cell whose failure or error has blocked `cell`, if any."""
     needs = CHECKS[cell.check].needs if cell.status == "blocked" and cell.check in CHECKS else ()
     column = (each for each in report.cells if text.column(each) == text.column(cell))
     return next((c for c in column if c.check in needs and c.status in ("fail", "error")), None)
 
 
 def _packed(report: Report) -> tuple[str, str]:
-    """The kernels, for the search, and apart from them their mangled names."""
-    # By identity, which is quicker than by value, and then by value.
+    """Returns two compressed texts for the page's search: the kernels, and their mangled names."""
+    # Placements are looked up by identity first (`known`), which is quicker, and then by value.
     places: dict[Placement | None, int] = {None: 0}
     known: dict[int, int] = {}
     targets, rows = report.targets, dict[tuple[str, str], list[object]]()
@@ -110,7 +111,10 @@ def _packed(report: Report) -> tuple[str, str]:
 
 
 def _compressed(data: object) -> str:
-    """vLLM's names are 7 MB as text, and a twentieth of that so."""
+    """Returns `data` as JSON, gzipped and in base64.
+
+    vLLM's kernel names are 7 MB as text, and a twentieth of that when compressed.
+    """
     return base64.b64encode(igzip.compress(compact_json(data).encode(), 1, mtime=0)).decode()
 
 

@@ -14,7 +14,7 @@ _COUNTS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 
 
 def _plain(value: str) -> str:
-    """XML has no way to write some characters, not even escaped."""
+    """Returns `value` on one line, without the characters that XML cannot hold even escaped."""
     return re.sub("[\ufffe\uffff]", " ", text.one_line(value))
 
 
@@ -70,7 +70,10 @@ def _test_cases(suite: ElementTree.Element, cell: Cell) -> None:
 
 
 def _test_outcome(test: TestResult, findings: Sequence[Finding]) -> tuple[str, str]:
-    """Returns the element and its message. What is accepted is skipped, as an xfail is."""
+    """Returns the JUnit tag and message for a test that did not pass.
+
+    An accepted test is reported as skipped, as an xfail is.
+    """
     if test.known:
         return "skipped", f"{test.outcome} ({test.known}): {test.message}"
     if test.outcome == "failed":

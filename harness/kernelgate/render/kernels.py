@@ -24,7 +24,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 def _counted(report: Report, key: Callable[[str, str], _Key]) -> dict[_Key, list[Counter[str]]]:
-    """Each target's kernels by state, in groups that `key` makes of library and source file."""
+    """Counts each target's kernels by state, in groups that `key(library, source)` names."""
     targets, groups = report.targets, dict[_Key, list[Counter[str]]]()
     for library in report.libraries:
         for source, group in groupby(library.kernels or (), attrgetter("source")):
@@ -44,7 +44,7 @@ def describe_counts(counts: Counter[str]) -> str:
 
 
 def coverage(report: Report) -> dict[tuple[str, str], list[str]]:
-    """Library and source file -> what each target gets of its kernels."""
+    """Describes each target's kernel counts, for each library and source file."""
     files = _counted(report, lambda library, source: (library, source or "(unknown)"))
     return {key: list(map(describe_counts, files[key])) for key in sorted(files)}
 
@@ -62,7 +62,10 @@ class Match:
 
 
 def find_kernels(report: Report, part: str) -> list[Match]:
-    """By a part of the readable or the mangled name, whatever its case and spacing."""
+    """Returns the kernels whose demangled or mangled name contains `part`.
+
+    Case and spacing are ignored in the demangled name.
+    """
 
     def plain(text: str) -> str:
         return text.lower().replace(" ", "")
@@ -90,7 +93,7 @@ def describe_placement(placement: Placement | None) -> str:
 
 
 def tell_apart(names: Sequence[str]) -> list[str]:
-    """A long name shrinks to its start, and the arguments at which it parts from the others.
+    """Shortens each long name to its start and the arguments that tell it from the others.
 
     `page.js` does the same for the rows that its search shows.
     """

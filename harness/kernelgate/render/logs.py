@@ -18,13 +18,17 @@ _ERROR = re.compile(
 @dataclass(frozen=True)
 class Excerpt:
     before: str
-    # Empty where the cell has none, or it was not found.
+    # The log's line with the error. It is empty if the cell has no error, or none was found.
     error: str = ""
     after: str = ""
 
 
 def excerpts(report: Report, folder: Path) -> dict[str, Excerpt]:
-    """A stored report may name any path, and the page gets published: only logs are read."""
+    """Returns the excerpt of each cell's log, by the log's path.
+
+    Only `logs/*.log` files are read, because a stored report may name any path, and the page gets
+    published.
+    """
     found = {}
     for cell in filter(lambda each: each.log, report.cells):
         with contextlib.suppress(OSError, ValueError):
@@ -58,7 +62,10 @@ def _cut_start(text: str, most: int, is_cut: bool) -> str:
 
 
 def _error_in(text: str, cell: Cell) -> re.Match[str] | None:
-    """The one that a finding quotes. A log also holds errors that were expected, or caught."""
+    """Finds the error in a log that a finding quotes, or else the log's first error.
+
+    A log also holds errors that were expected, or caught.
+    """
     said = " ".join(f.message for f in cell.findings if f.severity == "error" or f.unchecked)
     quoted = (each for each in _ERROR.finditer(text) if each[1] and each[1].strip()[:60] in said)
     return next(quoted, None) or _ERROR.search(text)

@@ -1,4 +1,4 @@
-"""report.md."""
+"""Renders the report as Markdown, for report.md and GitHub's job summary."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ from kernelgate.render.kernels import coverage
 from kernelgate.report.model import Report
 
 _MAX_ITEMS = 50
-# An underscore inside a word is no markup, and most names here have one.
+# Matches what must be escaped. An underscore inside a word, as most names have, is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//)|(?<=www)\.")
 
 
@@ -30,7 +30,11 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def blocks(report: Report, for_summary: bool = False) -> Iterator[str]:
-    """A summary has no logs to link to, and leaves out the table of kernels."""
+    """Yields the report's Markdown blocks.
+
+    With `for_summary`, the links to logs and the tables of kernels are left out: a job's summary
+    has no logs to link to.
+    """
     yield f"# {escape(text.title(report))}"
     yield f"**{escape(text.verdict(report))}**"
     parts = text.parts(report)
@@ -65,7 +69,7 @@ def _tables(report: Report, suffix: str, with_kernels: bool) -> Iterator[str]:
         yield _table(
             ["library", "file", *report.targets], ([*key, *row] for key, row in files.items())
         )
-    # The second lists the kernels.
+    # A summary keeps only the first coverage table, since the second lists the kernels.
     if ran := list(coverage_tables(report))[: None if with_kernels else 1]:
         yield f"## Coverage of device code{suffix}"
         yield from (_table(*each) for each in ran)

@@ -1,4 +1,4 @@
-"""The folder that a report is written into."""
+"""Prepares the output folder, and writes the report's files into it."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,7 +23,7 @@ def prepare_output(out: str | Path) -> Path:
 
 
 def remove_report(folder: Path, baseline: Path | None = None) -> None:
-    """Removes an earlier run's report, which must not pass for that of a run that is killed."""
+    """Removes an earlier run's report, so that a killed run does not leave it looking current."""
     old = folder / "report.json"
     try:
         if baseline and baseline.resolve() in (folder, old) and old.exists():
@@ -38,7 +38,8 @@ def remove_report(folder: Path, baseline: Path | None = None) -> None:
 def write_report(report: Report, folder: Path) -> None:
     kernels = (kernel.name for library in report.libraries for kernel in library.kernels or ())
     try:
-        # The page needs every readable name, and the demangler has a process of its own.
+        # report.html needs every name demangled. The demangler is another process, so it can work
+        # while the other files are written.
         with ThreadPoolExecutor(1) as background:
             names = background.submit(demangle_all, kernels)
             write_text(folder / "report.json", to_json(report))
@@ -62,6 +63,6 @@ def _remove_lcov(folder: Path) -> None:
 def _write_lcov(report: Report, folder: Path) -> None:
     _remove_lcov(folder)
     for target, text in to_lcov(report).items():
-        # A stored report may call a target anything.
+        # A stored report may give a target any name, and the name becomes part of a path.
         if target.isalnum():
             write_text(make_dir(folder, _REMEDY) / f"{target}.lcov", text)

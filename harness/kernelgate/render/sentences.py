@@ -1,4 +1,4 @@
-"""One plain sentence for each target."""
+"""Sums up each target's result in one plain sentence."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ _LONGEST = 300
 
 
 def sentences(report: Report) -> Iterator[tuple[Cell, str]]:
-    """Each with the cell that it is most about."""
+    """Yields, for each target, the cell that matters most and a sentence on the result."""
     columns: dict[str, list[Cell]] = {}
     for cell in report.cells:
         columns.setdefault(text.column(cell), []).append(cell)
@@ -58,7 +58,7 @@ def _names(cells: Sequence[Cell]) -> str:
 def _cause(cell: Cell) -> str:
     reasons = (f.message for f in cell.findings if f.severity == "error" or f.unchecked)
     first = re.split(r"\. (?=[A-Z])", text.one_line(next(reasons, cell.summary)))[0].rstrip(". ")
-    # A word of ours loses its capital, and a name keeps it.
+    # The first word loses its capital if it is a common word, but not if it is a name.
     first = re.sub(
         r"^(The|This|These|An?|It|Its|No|Nothing|In|With)\b", lambda m: m[0].lower(), first
     )

@@ -1,4 +1,4 @@
-"""The tables of floors, platforms and ops, as rows of text."""
+"""The tables of minimum versions, platforms and ops, as rows of text."""
 
 from collections.abc import Iterator
 from dataclasses import astuple
@@ -9,7 +9,7 @@ FLOOR_HEADER = ("of", "needs", "claims", "set by")
 
 
 def floor_tables(report: Report) -> dict[tuple[Floor, ...], list[str]]:
-    """Each distinct set of floors, with the targets that have it."""
+    """Returns each distinct set of minimum versions, with the targets that have it."""
     tables: dict[tuple[Floor, ...], list[str]] = {}
     for inventory in report.inventories:
         if inventory.floors:
@@ -23,7 +23,10 @@ def floor_rows(report: Report) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
 
 
 def platform_tables(report: Report) -> Iterator[tuple[list[str], list[list[str]]]]:
-    """The header and rows of each table of platform by value, which targets may share."""
+    """Yields the header and rows of each table of platforms against values.
+
+    Targets with the same results share one table.
+    """
     tables: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for cell in report.cells:
         if cell.check == "platforms" and cell.variants:
@@ -43,7 +46,7 @@ def platform_tables(report: Report) -> Iterator[tuple[list[str], list[list[str]]
 
 
 def op_table(report: Report) -> dict[str, list[str]]:
-    """For each op, what each target has of it. Empty if no target's libraries loaded."""
+    """Returns each op's state on each target. The result is empty if no libraries loaded."""
     tables = {
         i.target: {op.name: op for op in i.ops} for i in report.inventories if i.ops is not None
     }

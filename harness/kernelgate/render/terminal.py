@@ -1,4 +1,4 @@
-"""The report on one screen. report.html and report.md have all of it."""
+"""Prints a short form of the report on the terminal. report.html and report.md have it all."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -71,7 +71,11 @@ def print_report(report: Report, console: Console, out: Path) -> None:
 
 
 def _print_floors(report: Report, console: Console) -> None:
-    """For a wheel that ships. Those of a local build are mostly this machine's."""
+    """Prints the minimum versions, unless the report is of a local build.
+
+    The minimum versions of a local build mostly come from this machine, and not from a wheel that
+    ships.
+    """
     for floors, targets in (
         tables.floor_tables(report).items() if report.origin.mode not in ("full", "fast") else ()
     ):
@@ -100,7 +104,7 @@ def print_kernels(report: Report, console: Console, part: str) -> None:
 
 
 def _print_ops(report: Report, console: Console) -> None:
-    """A long table shrinks to the ops that differ between targets."""
+    """Prints the table of ops. A long table shrinks to the ops that differ between targets."""
     ops = tables.op_table(report)
     if len(ops) > _MAX_OPS:
         ops = {name: row for name, row in ops.items() if len(set(row) - {"not loaded"}) > 1}

@@ -14,12 +14,12 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 
 
 def one_line(text: str) -> str:
-    """With no control character, so that a name or a log line cannot steer what shows it."""
+    """Replaces control characters with spaces, so that a name or log line cannot steer a viewer."""
     return _CONTROL.sub(" ", text)
 
 
 def printable(text: str) -> str:
-    """As `one_line` for each of its lines, and without a terminal's colours."""
+    """Applies `one_line` to each line of `text`, after removing terminal colour codes."""
     return "\n".join(map(one_line, without_colour(text).expandtabs().split("\n")))
 
 
@@ -28,7 +28,10 @@ def title(report: Report) -> str:
 
 
 def parts(report: Report) -> list[tuple[str, Report]]:
-    """Each environment with its name, which is empty where there is only the default one."""
+    """Returns the name and the part of the report for each environment.
+
+    The name is empty if there is only the default environment.
+    """
     names = report.environments
     return [("" if names == ("default",) else name, report.within(name)) for name in names]
 
@@ -59,7 +62,7 @@ def kind(finding: Finding) -> str:
 
 
 def label(cell: Cell) -> str:
-    """Such as `pass (static), 2 warnings`."""
+    """Returns a cell's label in the grid, such as `pass (static), 2 warnings`."""
     if cell.summary == "missing":
         return "MISSING"
     text = word(cell.status)
@@ -76,7 +79,10 @@ def label(cell: Cell) -> str:
 
 
 def count_line(cell: Cell) -> str:
-    """Such as `12 tests: 9 passed, 1 failed, 0 skipped, 2 not judged`. Empty with no tests."""
+    """Returns a line such as `12 tests: 9 passed, 1 failed, 0 skipped, 2 not judged`.
+
+    The line is empty if the cell has no tests.
+    """
     if not (counts := cell.test_counts):
         return ""
     each = (f"{number:,} {name.replace('_', ' ')}" for name, number in vars(counts).items())
@@ -84,7 +90,10 @@ def count_line(cell: Cell) -> str:
 
 
 def named_tests(finding: Finding, most: int = 3) -> str:
-    """Such as `Test: a.py::test_b`. Empty where no test is named, or the message names them."""
+    """Returns a line that names the finding's tests, such as `Test: a.py::test_b`.
+
+    The line is empty if the finding has no tests, or its message already names them.
+    """
     if not finding.tests or finding.tests == finding.items:
         return ""
     return f"{'Tests' if finding.tests[1:] else 'Test'}: {listing(finding.tests, most)}"
@@ -144,7 +153,10 @@ def findings(report: Report) -> list[Shown]:
 
 
 def alike(found: Iterable[Finding]) -> list[list[Finding]]:
-    """One cause often gives the same words for each of a wheel's libraries."""
+    """Groups the findings that have the same wording.
+
+    One cause often gives the same words for each of a wheel's libraries.
+    """
     groups: dict[object, list[Finding]] = {}
     for each in found:
         words = kind(each), each.code, each.message, each.hint, each.known
@@ -162,12 +174,12 @@ def as_one(group: Sequence[Finding]) -> Finding:
 
 
 def details(report: Report) -> Iterator[tuple[str, str]]:
-    """What each cell did, once for the targets that did the same."""
+    """Yields a heading and a line on what each cell did, once for all targets that did the same."""
     lines: dict[tuple[str, str], list[str]] = {}
     for check in report.checks:
         for cell in report.cells:
             if cell.check == check and cell.summary not in ("", "missing", "not asked for"):
-                # A table shows those of `platforms`.
+                # The variants of `platforms` are shown in a table of their own.
                 variants = () if check == "platforms" else cell.variants
                 texts = (
                     cell.summary,
@@ -182,7 +194,7 @@ def details(report: Report) -> Iterator[tuple[str, str]]:
 
 
 def changes(report: Report, most: int, width: int) -> Iterator[str]:
-    """What differs from the baseline, once for the targets on which it is the same."""
+    """Yields a line for each change since the baseline, once for all targets that share it."""
     if report.comparison is None:
         return
     lines: dict[str, list[str]] = {}

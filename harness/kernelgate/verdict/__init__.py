@@ -1,1 +1,1 @@
-"""From what the checks found to pass or fail: allowances, and the baseline."""
+"""Turns the checks' findings into pass or fail, by the allowances and the baseline."""

@@ -1,4 +1,4 @@
-"""Which findings and tests an `[[allow]]` names."""
+"""Matches findings and tests against the `[[allow]]` entries of the matrix file."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -27,7 +27,7 @@ def for_test(allowances: Iterable[Allowance], cell: Cell, code: str, test: str) 
 
 
 def is_used(allowance: Allowance, cell: Cell) -> bool:
-    """Whether the allowance names anything in the cell, also where another names it too."""
+    """Returns whether the allowance names anything in the cell, even if another names it too."""
     return _applies(allowance, cell) and any(
         _names_finding(allowance, finding)
         or (
@@ -39,7 +39,7 @@ def is_used(allowance: Allowance, cell: Cell) -> bool:
 
 
 def is_confined_to_tests(finding: Finding) -> bool:
-    """Whether the finding is something unchecked that arose in tests and nowhere else."""
+    """Returns whether the finding is of something unchecked that arose only inside tests."""
     is_unchecked = finding.unchecked or finding.code == "not-emulated"
     return is_unchecked and bool(finding.tests) and not finding.outside_tests
 
@@ -73,7 +73,11 @@ def _naming_test(
 
 
 def _names_test(allowance: Allowance, test: str) -> bool:
-    """A test goes by its node id, its own name or its file, with or without its parameters."""
+    """Returns whether the allowance's subject matches a test.
+
+    The subject may match the test's file, or its node id or own name, with or without its
+    parameters.
+    """
     path, bracket, parameters = test.partition("[")
     file, name = path.partition("::")[0], path.rpartition("::")[2]
     names = test, path, file, name, name + bracket + parameters

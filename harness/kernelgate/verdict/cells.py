@@ -26,7 +26,8 @@ _ACCEPTED_WITHOUT_EMULATION: tuple[DoubtCause, ...] = (
     *_BY_KERNELS,
     *("cpu-lacks", "rounding", "memory"),
 )
-# No other finding reports these causes. None is a test that passed in the baseline, and is skipped.
+# The causes of an unjudged test that no other finding reports. The cause `None` stands for a test
+# that passed in the baseline, and is now skipped.
 _UNEXPLAINED: tuple[DoubtCause | None, ...] = ("cpu-lacks", "rounding", "memory", None)
 
 
@@ -53,7 +54,7 @@ class Accepted:
 
 
 def as_found(cell: Cell) -> Cell:
-    """Undoes `decide`, and drops the findings of a review."""
+    """Returns the cell as its check found it: undoes `decide`, and drops a review's findings."""
     findings = (
         replace(
             finding,
@@ -70,7 +71,7 @@ def as_found(cell: Cell) -> Cell:
 
 
 def decide(cell: Cell, accepted: Accepted) -> Cell:
-    """Gives a cell, as its check found it, its status and its tests their outcomes."""
+    """Decides the status of a cell as its check found it, and the outcome of each of its tests."""
     if cell.evidence is None:
         return cell
     reasons = [
@@ -113,7 +114,7 @@ def _as_note(finding: Finding, known: str = "") -> Finding:
 
 
 def _follows(finding: Finding, causes: Status) -> bool:
-    """Whether the findings that may have caused this one are at least as grave."""
+    """Returns whether the findings that may have caused `finding` are at least as severe."""
     if not finding.may_follow or finding.severity == "note":
         return False
     return causes == "fail" or (causes == "error" and finding.unchecked)
@@ -126,7 +127,8 @@ class _TestJudge:
         self, cell: Cell, accepted: Accepted, findings: Sequence[tuple[Finding, str]]
     ) -> None:
         self._cell, self._accepted = cell, accepted
-        # By test, for each of its faults and unrun kernels: why it is accepted, or an empty text.
+        # Each maps a test to one entry for each of its faults, or of its kernels that were not run.
+        # An entry says why the finding is accepted, or is empty.
         self._faults: dict[str, list[str]] = {}
         self._unrun: dict[str, list[str]] = {}
         self._all_unrun = [why for each, why in findings if _is_unrun(each)]
@@ -153,7 +155,7 @@ class _TestJudge:
     def _by_cause(self, test: TestResult) -> str:
         if self._cell.emulation_off and test.cause in _ACCEPTED_WITHOUT_EMULATION:
             return _EMULATION_OFF
-        # A test that launched no such kernel has its values from a fixture or an import.
+        # A test that launched no unrun kernel itself got its values from a fixture or an import.
         kernels = self._unrun.get(test.name, self._all_unrun) if test.cause in _BY_KERNELS else []
         is_loss = test.in_baseline == "passed" and IN_BASELINE in kernels
         return kernels[0] if kernels and all(kernels) and not is_loss else ""

@@ -1,4 +1,4 @@
-"""How a finding is recognised as one that the baseline has too."""
+"""Recognises the findings that the baseline has too, by their fingerprints."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -10,7 +10,7 @@ from kernelgate.report.model import Cell, Finding, Severity
 from kernelgate.support.files import digest
 from kernelgate.verdict.allowances import is_confined_to_tests
 
-# A warning in the baseline does not excuse an error now.
+# The severities that a finding in the baseline accepts now. A warning does not accept an error.
 _EXCUSES: dict[Severity, tuple[Severity, ...]] = {
     "error": ("error", "warning"),
     "warning": ("warning",),
@@ -19,7 +19,7 @@ _EXCUSES: dict[Severity, tuple[Severity, ...]] = {
 
 
 def of_baseline(cell: Cell) -> Iterator[str]:
-    """Yields the fingerprints of all that a cell of the baseline excuses."""
+    """Yields the fingerprints of all the findings that a cell of the baseline accepts."""
     for stored in cell.findings:
         finding = replace(
             _portable(stored),
@@ -28,7 +28,7 @@ def of_baseline(cell: Cell) -> Iterator[str]:
         )
         # Each test is compared by itself, in `baseline.cells`.
         if _can_be_known(finding) and not (finding.from_review and finding.tests):
-            # A kernel that was not run is the same fact as a note and as an unchecked warning.
+            # A kernel that was not run matches whether it was a note or an unchecked warning.
             for severity in _EXCUSES[
                 "warning" if finding.code == "not-emulated" else finding.severity
             ]:
@@ -41,7 +41,10 @@ def of_baseline(cell: Cell) -> Iterator[str]:
 
 
 def is_known(cell: Cell, finding: Finding, known: Collection[str]) -> bool:
-    """Whether the baseline has the finding. A kernel may not gain a fault at another line."""
+    """Returns whether the baseline has the finding too.
+
+    A fault at an additional line of the same kernel counts as new.
+    """
     if not known or not _can_be_known(finding):
         return False
     if finding.code == "not-emulated":
@@ -52,11 +55,11 @@ def is_known(cell: Cell, finding: Finding, known: Collection[str]) -> bool:
             return False
         if not finding.excerpts or _refined(fingerprint, 1) not in known:
             return True
-        # Lines move and are edited, so it is enough that there are no more places than there were.
+        # Lines move and are edited, so it is enough that no more lines have the fault than before.
         refinements = _places(cell, finding), _source_text(finding)
         return any(_refined(fingerprint, each) in known for each in refinements)
 
-    # The fingerprints in a stored report may be of the library's whole path.
+    # A stored report's fingerprints may use the library's whole path, so both forms are tried.
     if any(all(map(has, _fingerprints(cell, each))) for each in (_portable(finding), finding)):
         return True
     # Some stored baselines do not say how their command failed.
@@ -65,7 +68,10 @@ def is_known(cell: Cell, finding: Finding, known: Collection[str]) -> bool:
 
 
 def _portable(finding: Finding) -> Finding:
-    """A library outside the project, as in a JIT's cache, has another folder on each machine."""
+    """Returns the finding with only the file name of a library outside the project.
+
+    Such a library, as in a JIT's cache, has another folder on each machine.
+    """
     is_outside = os.path.isabs(finding.library)
     return replace(finding, library=os.path.basename(finding.library)) if is_outside else finding
 
@@ -75,9 +81,13 @@ def _can_be_known(finding: Finding) -> bool:
 
 
 def _fingerprints(cell: Cell, finding: Finding) -> set[str]:
-    """One for each item, so that a group is known only while it gains no member."""
+    """Returns one fingerprint for each of the finding's items.
+
+    A finding with several items is thus known to the baseline only while it gains no item.
+    """
     library, subject = stable_path(finding.library), stable_path(finding.subject)
-    # These list what a fault takes with it. It is the same fault when that list grows.
+    # The items of these findings list a fault's consequences. The fault is the same when that list
+    # grows.
     consequences = finding.code == "import-error" or (
         finding.code in ("no-image", "hollow-kernel") and subject == library
     )

@@ -45,7 +45,7 @@ def _new_statuses(report: Report, comparison: Comparison) -> Iterator[Change]:
     before = {(e.environment, e.target, e.check): e.status for e in comparison.statuses}
     for cell in report.cells:
         was, now = before.get((cell.environment, cell.target, cell.check)), cell.status
-        # The baseline excuses the errors that it has, so a cell with those alone has not changed.
+        # The baseline's own errors are accepted, so a cell with only those has not changed.
         if now == "pass" and was in ("fail", "error") and any(f.known for f in cell.findings):
             continue
         is_new = any(f.severity == "error" and f.code not in RUN_CODES for f in cell.findings)
@@ -61,7 +61,11 @@ def _new_statuses(report: Report, comparison: Comparison) -> Iterator[Change]:
 
 
 def _stale_allowances(report: Report) -> Iterator[Finding]:
-    """Only once every cell that an entry could match has run. `exec` runs no whole matrix."""
+    """Yields a finding for each allowance that has no subject, or matches nothing.
+
+    An allowance is said to match nothing only once every cell that it could match has run, and
+    never under `exec`, which runs no whole matrix.
+    """
     ran = {(c.target, c.check) for c in report.cells if c.status in ("pass", "fail")}
     for allowance in report.policy.allow:
         if not allowance.subject:

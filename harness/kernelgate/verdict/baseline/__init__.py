@@ -25,7 +25,10 @@ from kernelgate.verdict.cells import Accepted, decide
 
 
 def compare(report: Report, baseline: Report, name: str, sources: Sources | None = None) -> Report:
-    """Adds the changes and the regressions. `sources` is the project, where it was built here."""
+    """Returns the report with its changes and regressions since the baseline added.
+
+    `sources` is the project's source tree, if the project was built here.
+    """
     (environment,) = report.environments
     baseline = _like(baseline, environment)
     before = {inventory.target: inventory for inventory in baseline.inventories}
@@ -62,7 +65,7 @@ def compare(report: Report, baseline: Report, name: str, sources: Sources | None
 def early_verdict(
     allow: Sequence[Allowance], baseline: Report | None, environment: str = "default"
 ) -> Callable[[Cell], Cell]:
-    """Returns what decides a cell while the run goes on, as the whole report's verdict will."""
+    """Returns a function that decides a cell during the run, as the final verdict will."""
     old_cells = (
         {(c.target, c.check): c for c in _like(baseline, environment).cells} if baseline else {}
     )
@@ -76,7 +79,11 @@ def early_verdict(
 
 
 def _like(baseline: Report, environment: str) -> Report:
-    """The same environment. Where either side knows of none, the baseline's first stands for it."""
+    """Returns the part of the baseline that is for `environment`.
+
+    If either side has only the default environment, the baseline's first environment of the same
+    kind (release or not) stands in.
+    """
     names = [name for name in baseline.environments if is_release(name) == is_release(environment)]
     if environment not in names and names and "default" in (environment, names[0]):
         return baseline.within(names[0]).named(environment)
@@ -84,7 +91,11 @@ def _like(baseline: Report, environment: str) -> Report:
 
 
 def _with(cell: Cell, findings: list[Finding]) -> Cell:
-    """A cell that had nothing to check has something, once the baseline shows what is gone."""
+    """Adds the findings of the comparison to a cell.
+
+    A skipped cell gets them too, with `static` evidence: it had nothing to check, but the baseline
+    shows what is gone.
+    """
     if not findings or not (cell.evidence or cell.status == "skipped"):
         return cell
     return replace(cell, findings=(*cell.findings, *findings), evidence=cell.evidence or "static")

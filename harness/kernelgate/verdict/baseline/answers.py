@@ -1,4 +1,4 @@
-"""Generated answers against the baseline's, question by question."""
+"""Compares a model's generated answers with the baseline's, question by question."""
 
 from dataclasses import replace
 
@@ -39,7 +39,7 @@ def _compare(now: Variant, was: Variant, findings: list[Finding]) -> tuple[Varia
         findings = [finding for finding in findings if finding not in own]
     else:
         why = "The baseline got too few right" if said else "The baseline has other questions"
-        # Beside the logits and the ops, answers are only a second opinion.
+        # Where logits and ops are compared too, answers are a lesser gate, and this is a note.
         finding = answers.cannot_fail(now.name, why, "warning" if own else "note")
         findings = [*(each for each in findings if each not in own), finding]
     reference = now.metrics.get("reference_exact_match")

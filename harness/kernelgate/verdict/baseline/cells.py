@@ -1,4 +1,4 @@
-"""One cell beside the baseline's: its tests, and its evidence."""
+"""Compares the tests and the evidence of one cell with those of the baseline's cell."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,9 +9,9 @@ _JUDGED = ("passed", "failed")
 
 
 def beside(cell: Cell, old: Cell) -> Cell:
-    """Marks each test with what the baseline has of it."""
+    """Marks each of the cell's tests with its result in the baseline's cell, `old`."""
     before = {test.name: test for test in old.tests}
-    # A baseline that lists no tests still names, in its findings, those that did not pass.
+    # A baseline that lists no tests still names, in its findings, the tests that did not pass.
     named = {
         (own, item)
         for own, code in (("failed", "command-failed"), ("not judged", "not-judged"))

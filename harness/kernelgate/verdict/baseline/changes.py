@@ -1,4 +1,7 @@
-"""What was lost and gained. Only like is compared with like, and it says what was not."""
+"""Lists what was lost and gained since the baseline.
+
+Only like is compared with like, and the list says what was not compared.
+"""
 
 from collections.abc import Iterable, Iterator
 

@@ -14,7 +14,7 @@ class Side:
         target = inventory.target
         self.inventory = inventory
         self.libraries = {stable_path(e.path): e for e in report.libraries if target in e.targets}
-        # By library and name.
+        # The target's kernels, by library path and kernel name.
         self.kernels = {
             (path, kernel.name): kernel
             for path, library in self.libraries.items()
@@ -40,7 +40,10 @@ class Pair:
 
     @property
     def same_kind_of_build(self) -> bool:
-        """A wheel for many GPUs holds files and impls that a build for one rightly leaves out."""
+        """Returns whether the sources and impls of the two builds can be compared.
+
+        A wheel for many GPUs holds files and impls that a build for one GPU rightly leaves out.
+        """
         if self.old.built_here or not self.new.built_here:
             return True
         names = (name for library in self.old.libraries.values() for name in library.images)

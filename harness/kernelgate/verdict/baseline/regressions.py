@@ -1,4 +1,7 @@
-"""Which losses are faults. Lost ops are judged by the `ops` check, which sees all targets."""
+"""Decides which losses since the baseline are regressions.
+
+Lost ops are left to the `ops` check, which sees all targets.
+"""
 
 from collections.abc import Iterator
 
@@ -11,7 +14,7 @@ from kernelgate.report.model import Finding, Floor, Kernel
 from kernelgate.support.text import count
 from kernelgate.verdict.baseline.pair import Pair
 
-# A kernel's state -> the code, what has become of it, and the fix.
+# For each state of a lost kernel: the finding's code, what has become of the kernel, and the fix.
 _LOST = {
     "absent": ("no-image", "it has no image for this GPU", "Put this GPU back in its arch list."),
     "hollow": ("hollow-kernel", "its body is compiled out, or only traps", "Widen its #if again."),
@@ -19,7 +22,11 @@ _LOST = {
 
 
 def raised_floors(pair: Pair) -> Iterator[Finding]:
-    """A warning, since a newer build machine raises floors too. --glibc and --driver gate."""
+    """Yields a warning for each minimum version that rose since the baseline.
+
+    A rise is no error, since a newer build machine raises minimum versions too. --glibc and
+    --driver set the limits that fail a run.
+    """
 
     def height(floor: Floor) -> tuple[bool, versions.Version, bool]:
         return floor.needs == "one release", versions.parse(floor.needs), "newer" in floor.needs
@@ -32,7 +39,10 @@ def raised_floors(pair: Pair) -> Iterator[Finding]:
 
 
 def lost_kernels(pair: Pair) -> Iterator[Finding]:
-    """Those that ran, still exist, and no longer run. A kernel may have changed library."""
+    """Yields errors for the kernels that ran in the baseline, still exist, and no longer run.
+
+    A kernel is followed even if it has moved to another library.
+    """
     old, new = pair.old, pair.new
     if old.running and new.read_kernels and not new.kernels:
         message = (
@@ -57,7 +67,10 @@ def lost_kernels(pair: Pair) -> Iterator[Finding]:
 
 
 def dropped_sources(pair: Pair, search: SourceSearch | None) -> Iterator[Finding]:
-    """A file that was deleted from the tree was not dropped by mistake."""
+    """Yields a finding for each source file or library that only the baseline built.
+
+    A file that was deleted from the tree was not dropped by mistake, and is not reported.
+    """
     if search is None or not pair.same_kind_of_build:
         return
     hint = "Check the arch filter that selects it. If this is meant, add an [[allow]]."
@@ -65,7 +78,8 @@ def dropped_sources(pair: Pair, search: SourceSearch | None) -> Iterator[Finding
     for name in sorted(gone.intersection(search.files)):
         message = f"The baseline built {name}, which is in the tree and no longer built."
         yield make_finding("source-dropped", message, name, hint=hint, file=name)
-    # A library can go while its sources stay in another. A new one may be the same, renamed.
+    # A library can vanish while its sources are built into another. If there is a new library, it
+    # may be the old one renamed, so nothing is reported.
     old, new = pair.old.libraries, pair.new.libraries
     if pair.both_built_here and not gone and new.keys() <= old.keys():
         for name in sorted(old[path].path for path in old.keys() - new.keys()):
@@ -74,7 +88,10 @@ def dropped_sources(pair: Pair, search: SourceSearch | None) -> Iterator[Finding
 
 
 def _no_longer_built(pair: Pair, search: SourceSearch) -> set[str]:
-    """A wheel lists no sources, but its lost kernels lead to the files that define them."""
+    """Returns the source files that the baseline built, and this build did not.
+
+    A baseline wheel lists no sources, but its lost kernels lead to the files that define them.
+    """
     if pair.both_built_here:
         return pair.old.sources - pair.new.sources
     if not pair.new.read_kernels:
