@@ -1,4 +1,4 @@
-/* From an access's arguments to the host's addresses. */
+/* Translates the arguments of a memory access to host addresses. */
 #pragma once
 
 #include "workers.h"
@@ -23,8 +23,9 @@ INLINE bool holds(Region region, uint64_t address, uint64_t size) {
   return size <= region.size && address - region.start <= region.size - size;
 }
 
-/* Its part of a window, counting from zero. Of global memory, that which this instruction last
- * reached. */
+/* Returns the region that the access probably falls in. In shared or local memory that is the
+   access's part of the window, counted from zero. In global memory it is the region that this
+   instruction last accessed. */
 INLINE Region likely_region(const Warp *warp, const Access *access) {
   if (access->space != SPACE_GLOBAL) {
     uint64_t end = window(warp, access->space).size;
@@ -39,8 +40,8 @@ INLINE uint64_t origin(const Warp *warp, const Access *access) {
   return access->space == SPACE_GLOBAL ? 0 : window(warp, access->space).start;
 }
 
-/* The host's address of lane 0, if every lane's access is allowed, active or not. Otherwise NULL.
- */
+/* Returns lane 0's host address if the access of every lane, active or not, is known to be allowed.
+   Returns NULL otherwise. */
 INLINE char *whole_warp(const Warp *warp, const Access *access, uint64_t first, uint32_t narrow) {
   uint64_t lowest = first + access->low;
   if (access->space != SPACE_GLOBAL) lowest = (uint32_t)lowest;
@@ -51,6 +52,6 @@ INLINE char *whole_warp(const Warp *warp, const Access *access, uint64_t first, 
   return (char *)(origin(warp, access) + lowest - access->low);
 }
 
-/* memory.c. Each lane's, once all are known to be allowed. One that is not active gets another's.
- */
+/* memory.c. Checks the access, and returns each lane's host address. An inactive lane gets the
+   address of an active one. */
 const uint64_t *resolve(ACCESS, bool writes);

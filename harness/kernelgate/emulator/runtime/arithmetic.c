@@ -1,4 +1,5 @@
-/* What a CPU has no vector instruction for. Results replace the first of the vectors given. */
+/* Operations for which a CPU has no vector instruction. `vectors` holds the operands one after
+   another, and the result replaces the first operand. */
 #include <fenv.h>
 #include <string.h>
 #include <tgmath.h>
@@ -8,7 +9,8 @@
 static const int DIRECTIONS[] = {
     [DIRECTION_RZ] = FE_TOWARDZERO, [DIRECTION_RM] = FE_DOWNWARD, [DIRECTION_RP] = FE_UPWARD};
 
-/* `volatile` keeps the arithmetic between the two changes of mode. */
+/* Defines arithmetic with directed rounding. `volatile` keeps the arithmetic between the two
+   changes of the rounding mode. */
 #define ROUND(NAME, TYPE)                                                         \
   EXPORTED void NAME(volatile TYPE *vectors, uint32_t operation, uint32_t mode) { \
     fesetround(DIRECTIONS[mode]);                                                 \
@@ -25,12 +27,12 @@ static const int DIRECTIONS[] = {
 ROUND(kg_round_f32, float)
 ROUND(kg_round_f64, double)
 
-/* No divisor is zero. */
+/* Divides lane by lane. The caller ensures that no divisor is zero. */
 EXPORTED void kg_divide(uint64_t *vectors) {
   for (int lane = 0; lane < WARP; lane++) vectors[lane] /= vectors[WARP + lane];
 }
 
-/* The second vector names the lane that each takes its value from. */
+/* Permutes the lanes of `vectors[0..WARP)`. The vector after that holds each lane's source lane. */
 EXPORTED void kg_permute(uint32_t *vectors) {
   uint32_t values[WARP];
   memcpy(values, vectors, sizeof values);

@@ -1,5 +1,5 @@
-/* One worker's scheduler. It runs one block at a time, unless that waits for blocks yet to start.
- */
+/* One worker's scheduler. A worker runs one block at a time, unless that block waits for blocks
+   that have not started yet. */
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +12,7 @@ enum {
   /* No GPU holds more of a grid at once than this many blocks or warps for each SM. */
   BLOCKS_PER_SM = 32,
   WARPS_PER_SM = 64,
-  /* How long each resident block polls, before more are started beside them. */
+  /* How many times each resident block may yield in a polling loop, before more blocks start. */
   PATIENCE = 256,
   KEPT_BLOCKS = 2,
   CLUSTER_BYTES = LARGEST_CLUSTER * RANK_STRIDE,
@@ -20,7 +20,7 @@ enum {
 
 static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
-/* The position of the next block among all, or the end of the grid. */
+/* Claims the next block, and returns its position. Returns `run->blocks` if no block is left. */
 static uint64_t claim(Worker *worker) {
   Run *run = worker->run;
   if (worker->next_block == worker->last_block) {
@@ -33,7 +33,7 @@ static uint64_t claim(Worker *worker) {
   return worker->next_block++;
 }
 
-/* Positions go through one cluster after another. */
+/* Returns the number of the block at a position. A cluster's blocks have consecutive positions. */
 static uint64_t number_at(const Run *run, uint64_t position) {
   const Grid *grid = run->grid;
   uint32_t size = run->cluster_size, seed = grid->program->polls ? 0 : grid->seed;
@@ -47,7 +47,7 @@ static uint64_t number_at(const Run *run, uint64_t position) {
   return number;
 }
 
-/* Makes it the next block of the grid. False if there is none. */
+/* Sets `block` up as the next block of the grid. Returns false if no block is left. */
 static bool take_next(Worker *worker, Block *block) {
   Run *run = worker->run;
   uint64_t position = claim(worker);
@@ -167,7 +167,8 @@ static Warp *start_warp(const Run *run, Block *block) {
   return warp;
 }
 
-/* A split that ends its warp goes on with the next, so warps that never wait share one stack. */
+/* The entry function of a fiber. A split that finishes its warp goes on with the next warp, so
+   warps that never wait share one stack. */
 static void run_warps(Worker *worker) {
   const Run *run = worker->run;
   void (*entry)(Warp *, uint32_t, uint32_t) = run->grid->program->entry;
@@ -285,7 +286,7 @@ static void schedule(Worker *worker) {
     if (run->is_sanitized && suspects_hang(run)) look_for_hang(worker);
     uint32_t patience = run->grid->cooperative ? 1 : PATIENCE;
     if (worker->fruitless_polls > patience * worker->resident_count) admit_more(worker);
-    /* It may be waiting for a worker that has no core just now. */
+    /* A polling block may be waiting for a worker that has no core just now. */
     if (worker->fruitless_polls > polls && run->helpers_called) sched_yield();
   }
   account(worker, &fuel);

@@ -1,4 +1,4 @@
-/* What a caller of the emulator sees. It opens a compiled kernel with dlopen, and finds
+/* The emulator's public interface. A caller opens a compiled kernel with dlopen, and looks up
    `kernelgate_program` and `kg_run` there. */
 #pragma once
 
@@ -10,25 +10,25 @@ struct Warp;
 
 typedef struct {
   void (*entry)(struct Warp *warp, uint32_t mask, uint32_t frame);
-  /* The module's variables that it names. */
+  /* The names of the module's variables that the kernel refers to. */
   const char *const *variables;
   uint32_t parameter_bytes, variable_count;
-  /* Where dynamic shared memory starts, and the bytes of local memory that each thread has. */
+  /* The offset at which dynamic shared memory starts, and each thread's bytes of local memory. */
   uint32_t dynamic_shared, local;
   uint32_t instructions;
-  /* How many KnownRanges it uses, and how many flags of coverage it sets. */
+  /* The numbers of KnownRanges and of coverage flags that the kernel uses. */
   uint32_t ranges, covered;
-  /* Whether one of its threads could be waiting in a loop for another. */
+  /* Whether a thread of the kernel could be waiting in a loop for another thread. */
   uint32_t polls;
-  /* Whether the blocks of a cluster must run side by side. */
+  /* Whether the blocks of a cluster must be resident at the same time. */
   uint32_t uses_clusters;
 
-  /* Whether it was compiled with all checks. The rest matters only then. */
+  /* Whether the kernel was compiled with all checks. The remaining fields matter only if it was. */
   uint32_t is_sanitized;
-  /* The logarithms of its narrowest stores, in bytes. */
+  /* The log2 of the size in bytes of the kernel's narrowest store, in each address space. */
   uint32_t global_grain, shared_grain;
   uint32_t reads_clock;
-  /* The offsets of the parameters that it may write through, and then -1. */
+  /* The offsets of the parameters that the kernel may write through. The list ends with -1. */
   const int32_t *outputs;
 } Program;
 
@@ -38,11 +38,11 @@ typedef struct {
 
 enum { TENSOR_RANKS = 5 };
 
-/* What a CUtensorMap holds here. Its numbers are those of the driver's enums. */
+/* The emulator's layout of a CUtensorMap. Enumerated fields take the driver's enum values. */
 typedef struct {
-  /* CUTLASS and Triton clear a bit of the second word, to work around old drivers. */
+  /* CUTLASS and Triton clear a bit of `unused`, to work around old drivers. */
   uint64_t address, unused;
-  /* In bytes, from the second axis on. The rest are in elements. */
+  /* The strides in bytes, from axis 1 on. `sizes`, `box` and `steps` count elements. */
   uint64_t strides[TENSOR_RANKS - 1];
   uint32_t sizes[TENSOR_RANKS], box[TENSOR_RANKS], steps[TENSOR_RANKS];
   uint8_t last_axis, type, interleave, swizzle, fills_nans, is_im2col, spare[14];
@@ -51,60 +51,66 @@ typedef struct {
 struct Fault;
 
 /* Returns a storage's bitmap of written bytes, in which the launch may then clear bits, or NULL if
-   there is no memory for one. `copy` says who first stores unwritten bytes there, with no deed. */
+   there is no memory for a bitmap. `copy` identifies the first copy of uninitialised bytes to the
+   storage, and has an empty description. */
 typedef uint8_t *Unwrite(void *context, Region storage, const struct Fault *copy);
 
-/* A tensor's storage, or an allocation. In each bitmap, bit n stands for the byte that lies n past
-   its start, rounded down to a multiple of 32. */
+/* A tensor's storage, or an allocation. Bit n of a storage's bitmaps stands for the byte at offset
+   n from its base, which is its start rounded down to a multiple of 32. */
 typedef struct {
   Region region;
-  /* The bytes that anything has written, or NULL if all count as written. */
+  /* The bitmap of the bytes that have been written, or NULL if all count as written. */
   uint8_t *written;
-  /* It is the device's memory, and nothing holds it now. */
+  /* Whether the region is device memory that no tensor or allocation holds now. */
   bool is_vacant;
-  /* NULL if it may be written unseen. A copy of unwritten bytes to there counts as written. */
+  /* The hook for marking bytes as uninitialised. It is NULL if the storage may be written without
+     the sanitizer seeing it, and uninitialised bytes that are copied there then count as
+     written. */
   Unwrite *unwrite;
 } Storage;
 
-/* What the sanitizer asks of the caller. Each takes the Grid's context. */
+/* The callbacks that the sanitizer needs from the caller. Each takes the Grid's context. */
 typedef struct {
-  /* The one that holds this address, or whose padding does. Of size zero if it is not watched. */
+  /* Returns the storage that holds the address, or whose padding does. The region has size zero if
+     the memory is not sanitized. */
   Storage (*storage_at)(void *context, uint64_t address);
-  /* A bitmap for the bytes that this launch reads there, or writes, or else NULL. */
+  /* Returns the bitmap in which to record the bytes of `storage` that this launch reads (with
+     `writes`, that it writes), or NULL. */
   uint8_t *(*footprint)(void *context, Region storage, bool writes, uint32_t instruction);
-  /* Whether anything else could write to the memory that it has reached, while it runs. */
+  /* Returns whether anything else could write, during the launch, to memory that it accessed. */
   bool (*has_concurrent_writer)(void *context);
 } SanitizerHooks;
 
 typedef struct {
   const Program *program;
-  /* A cluster of zeros means that the launch names none. */
+  /* `cluster` is all zeros if the launch gives no cluster dimensions. */
   uint32_t grid[3], block[3], cluster[3];
   uint32_t dynamic_shared, sms, cooperative;
   /* The parameters as the program lays them out, and the address of each of its variables. */
   const void *parameters;
   const uint64_t *variables;
-  /* The flags of the basic blocks that run are set here, unless it is NULL. */
+  /* The coverage flags, set for each basic block that runs. The pointer may be NULL. */
   uint8_t *covered;
-  /* The memory around an address that the kernel may reach, of size zero if there is none. Each
-     instruction asks before it first reaches a region. Several threads may ask at once. */
+  /* Returns the region around an address that the kernel may access, of size zero if there is none.
+     Each instruction calls this before its first access to a region. Several host threads may call
+     it at once. */
   Region (*find)(void *context, uint64_t address, bool writes);
   void *context;
-  /* For printf, or NULL. */
+  /* The stream that printf writes to, or NULL. */
   FILE *output;
-  /* In instructions of a whole warp. */
+  /* The most instructions that the launch may run. An instruction counts once for a whole warp. */
   int64_t budget;
-  /* For a program that was compiled with any checks. */
+  /* The sanitizer's callbacks, for a program that was compiled with any checks. */
   const SanitizerHooks *hooks;
-  /* With a seed, one thread of the host runs all blocks, in the order that it stands for. */
+  /* With `is_seeded`, one host thread runs all blocks, in an order that `seed` determines. */
   uint32_t is_seeded, seed;
 } Grid;
 
 typedef enum {
   EXIT_DONE,
-  /* It was refused, and has written nothing. */
+  /* The launch was refused, and has written nothing. */
   EXIT_TOO_LARGE,
-  /* These three, like the faults after them, leave its work half done. */
+  /* Every exit reason from here on leaves the launch's work half done. */
   EXIT_OVER_BUDGET,
   /* A descriptor or a tensor map asks for something that the emulator lacks. */
   EXIT_LACKING,
@@ -116,7 +122,8 @@ typedef enum {
   EXIT_DIVERGENCE,
   EXIT_HANG,
   EXIT_LEAK,
-  /* Illegal addresses for which a GPU has other errors: of a tensor copy, and in a cluster. */
+  /* EXIT_BAD_BOX and EXIT_OUTSIDE_CLUSTER are illegal addresses for which a GPU has other errors:
+     in a TMA copy, and in distributed shared memory. */
   EXIT_BAD_BOX,
   EXIT_OUTSIDE_CLUSTER,
   EXIT_RACE,
@@ -129,16 +136,17 @@ typedef struct {
 
 typedef struct Fault {
   uint32_t kind;
-  /* `other` is the second side of a race, or where an unwritten value was used. */
+  /* `other` is the conflicting access of a race, or the use of an uninitialised value. */
   Actor actor, other;
   /* The offset of the parameter that points into `storage`, or -1. The Program's variables count
      as parameters too, from FIRST_VARIABLE on. */
   int32_t parameter;
-  /* Shared memory counts from the start of the block's. */
+  /* Whether the regions are in shared memory. They then count from the start of the block's. */
   uint32_t is_shared;
   Region accessed, storage;
-  /* What the actor did. If it has accessed anything, "{access}" in here stands for that, "{other}"
-     for the other thread, and "{there}" for that one's line. */
+  /* The text that says what the actor did. If the actor accessed memory, "{access}" in the text
+     stands for the bytes accessed, "{other}" for the other thread, and "{there}" for that thread's
+     source line. */
   char description[480];
 } Fault;
 
@@ -147,7 +155,8 @@ enum { MAX_FINDINGS = 8, FIRST_VARIABLE = 1 << 20 };
 typedef struct {
   uint32_t exit_reason, finding_count;
   int64_t spent;
-  /* The one that has ended it, and those that it went on from, as it would on a GPU. */
+  /* `fault` is the fault that ended the launch. `findings` are the faults that the launch continued
+     past, as it would on a GPU. */
   Fault fault, findings[MAX_FINDINGS];
 } GridResult;
 

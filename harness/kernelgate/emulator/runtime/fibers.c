@@ -1,4 +1,5 @@
-/* Stacks, and the switch from one to another. swapcontext would make a system call each time. */
+/* Fibers: the stacks that warp splits run on, and the context switch between them. The switch is
+   written in assembly, since swapcontext would make a system call each time. */
 #define _GNU_SOURCE
 #include <stdlib.h>
 #include <string.h>
@@ -9,15 +10,15 @@
 enum {
   STACK_BYTES = 1 << 20,
   GUARD_BYTES = 1 << 16,
-  /* What must be left of the stack for a call. */
+  /* The stack space that must be left for a call to a device function. */
   CALL_BYTES = 1 << 18,
   /* Stacks start at different offsets, or their tops would all share a few sets of the cache. */
   COLOURS = 32,
   COLOUR_BYTES = 1088,
 };
 
-/* Saves the callee-saved registers and the stack pointer, and takes those of `to`. A new stack
-   starts with its function's address where that of the return would be. */
+/* Saves the callee-saved registers and the stack pointer, and restores those of `to`. A new stack
+   holds the address of its entry function in place of a return address. */
 void switch_stacks(Worker *argument, char **from, char *to) __attribute__((visibility("hidden")));
 
 #if defined(__x86_64__)
@@ -113,7 +114,8 @@ static bool save_frames(WarpSplit *split) {
   return saved;
 }
 
-/* Frames point into their stack, so a split can only ever run at the same addresses. */
+/* Puts the split's frames back on its stack, after saving those of the present owner. Frames hold
+   pointers into their stack, so a split can only ever run at the same addresses. */
 static bool take_over_stack(WarpSplit *split) {
   Stack *stack = split->stack;
   if (stack->owner == split) return true;

@@ -9,7 +9,7 @@
 
 enum { HEAP_BYTES = 1 << 30, ALIGNMENT = 16 };
 
-/* It stands before the memory that it describes. */
+/* The header of one allocation, which lies directly before the memory that it describes. */
 typedef struct Piece {
   _Alignas(ALIGNMENT) Region region;
   struct Piece *next_freed;
@@ -17,7 +17,8 @@ typedef struct Piece {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *pieces;
-/* These stay the host's until the launch ends, since an instruction may still know their range. */
+/* The allocations that device code has freed. They go back to the host only when the launch ends,
+   since an instruction's KnownRange may still refer to them. */
 static Piece *freed;
 static uint64_t taken;
 

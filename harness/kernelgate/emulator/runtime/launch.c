@@ -8,7 +8,7 @@
 #include "sanitizer.h"
 
 enum {
-  /* Instructions between two looks at the budget. */
+  /* The number of instructions between two checks of the budget. */
   FUEL_PER_REFILL = 1 << 16,
   /* A kernel with more instructions than this is mostly branches that a warp does not take. */
   MAX_WARP_COST = 1000,
@@ -66,7 +66,8 @@ void fail(Warp *warp, uint32_t mask, uint32_t number, ExitReason exit_reason, co
   die_of(warp, &fault);
 }
 
-/* A grid that is going to pass the budget is given up as soon as its first blocks show that. */
+/* Charges the fuel used to the budget, and refills `fuel`. A launch that is going to exceed the
+   budget is stopped as soon as its first blocks show that. */
 void account(Worker *worker, int64_t *fuel) {
   Run *run = worker->run;
   int64_t budget = run->grid->budget, spent = run->spent += worker->fuel - *fuel;

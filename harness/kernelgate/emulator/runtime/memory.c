@@ -1,4 +1,4 @@
-/* Loads and stores. None is made before it is known to lie within what the kernel may reach. */
+/* Loads and stores. Each is first checked to lie within memory that the kernel may access. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -87,7 +87,7 @@ static void check_each_lane(Warp *warp, const Access *access, uint32_t mask, boo
   }
 }
 
-/* The threads' stacks lie side by side. */
+/* Checks that each lane stays within its own stack, since the threads' stacks lie side by side. */
 static void check_own_stacks(Warp *warp, const Access *access, uint32_t mask, bool writes) {
   uint32_t size = warp->worker->run->grid->program->local, strays = 0;
   for (uint32_t lane = 0; lane < WARP; lane++) {
@@ -126,8 +126,7 @@ const uint64_t *resolve(ACCESS, bool writes) {
 
 EXPORTED const uint64_t *kg_resolve(ACCESS) { return resolve(PASSED, true); }
 
-/* Returns a copy of all that the warp spans, in which only the active lanes' parts mean anything.
- */
+/* Returns a copy of the warp's whole span, in which only the active lanes' bytes are valid. */
 EXPORTED const void *kg_load_span(ACCESS) {
   const uint64_t *addresses = resolve(PASSED, false);
   uint8_t *span = warp->scratch->data;
@@ -138,7 +137,7 @@ EXPORTED const void *kg_load_span(ACCESS) {
   return span;
 }
 
-/* Each lane's part moves in one piece, as a flag and the value beside it must. */
+/* Loads each lane's bytes in one piece, as a flag and the value beside it must be loaded. */
 INLINE const void *load_rows(ACCESS, uint8_t *restrict rows, size_t size) {
   const char *start = whole_warp(warp, access, first, narrow);
   if (start && access->contiguous) return start;
@@ -170,7 +169,7 @@ INLINE void store_rows(ACCESS, char *start, const uint8_t *restrict rows, size_t
   }
 }
 
-/* For each size of element, and each count of them. */
+/* Defines the load and the store for one element size and one vector length. */
 #define LOAD_AND_STORE(SIZE, BITS, COUNT)                                                  \
   EXPORTED const void *kg_load_##SIZE##x##COUNT(ACCESS) {                                  \
     const uint##BITS##_t *rows = load_rows(PASSED, warp->scratch->rows, SIZE * COUNT);     \
@@ -203,7 +202,8 @@ LOAD_AND_STORE(1, 8, 8)
 LOAD_AND_STORE(2, 16, 8)
 LOAD_AND_STORE(4, 32, 8)
 
-/* The first half of `cp.async`. The scratch memory has how many bytes each lane reads. */
+/* Performs the read of a `cp.async`, which kg_put_rows then stores. The scratch memory holds the
+   number of bytes that each lane reads. */
 EXPORTED void kg_fetch_rows(ACCESS) {
   Scratch *scratch = warp->scratch;
   const uint32_t *sizes = (const uint32_t *)scratch->data;
@@ -237,7 +237,7 @@ EXPORTED void kg_put_rows(ACCESS) {
   store_rows(PASSED, start, warp->scratch->rows, access->size);
 }
 
-/* For the arguments and results of a call. kg_enter has checked both ends. */
+/* Copies an argument or a result of a call between frames. kg_enter has checked both ranges. */
 EXPORTED void kg_copy_local(Warp *warp, uint32_t mask, uint32_t to, uint32_t from, uint32_t size) {
   size_t stride = warp->worker->run->grid->program->local;
   EACH_LANE(lane, mask) {

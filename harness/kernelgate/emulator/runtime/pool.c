@@ -1,4 +1,4 @@
-/* The threads that help with a large grid. A small one is over before they could wake. */
+/* The pool of host threads that help with a large grid. A small grid ends before they wake. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -12,7 +12,8 @@ enum { MAX_WORKERS = 256, WORTH_WAKING = 1 << 15 };
 static struct Pool {
   pthread_mutex_t lock;
   pthread_cond_t wanted, idle;
-  /* The launch that helpers may join, and a count by which each joins it only once. */
+  /* `open` is the launch that the pool's threads may join. `calls` counts such launches, so that
+     each thread joins a launch only once. */
   Run *open;
   uint64_t calls;
   unsigned helpers, busy;
@@ -43,7 +44,7 @@ static void *help(void *unused) {
   return unused;
 }
 
-/* A child of fork has none of the threads. */
+/* Resets the pool in the child of a fork, which has none of the pool's threads. */
 static void forget_helpers(void) {
   pool = (struct Pool){.lock = PTHREAD_MUTEX_INITIALIZER,
                        .wanted = PTHREAD_COND_INITIALIZER,
@@ -54,7 +55,7 @@ __attribute__((constructor)) static void register_fork_handlers(void) {
   pthread_atfork(NULL, NULL, forget_helpers);
 }
 
-/* Signals are for the program's own threads. */
+/* Starts the pool's threads with all signals blocked, so the program's own threads get them. */
 static void start_helpers(void) {
   sigset_t all, before;
   pthread_t thread;

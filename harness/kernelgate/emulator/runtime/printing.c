@@ -1,4 +1,4 @@
-/* printf and assert. */
+/* printf and assert, as device code calls them. */
 #include <string.h>
 
 #include "library.h"
@@ -31,7 +31,8 @@ static uint64_t take(Caller *caller, size_t size) {
   return value;
 }
 
-/* `format` stands after a percent sign. Returns what follows the conversion. */
+/* Formats one conversion into `out`. `format` points just past the percent sign. Returns the rest
+   of the format string. */
 static const char *convert(Caller *caller, const char *format, char *out, size_t room) {
   char spelled[LONGEST_CONVERSION + 16] = "%", text[LONGEST_TEXT];
   size_t length = 1;

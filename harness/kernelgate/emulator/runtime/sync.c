@@ -1,11 +1,12 @@
-/* How threads wait for one another: within a warp, at a block's barriers, and in loops. */
+/* Synchronisation between threads: warp collectives, a block's barriers, and polling loops. */
 #include <string.h>
 
 #include "sanitizer.h"
 
 enum {
   POLLS_PER_TURN = 8,
-  /* A loop of compare-and-swap takes up to one pass for each lane, and waits for no one. */
+  /* A compare-and-swap loop takes up to one iteration for each lane without waiting for any thread,
+     so a split does not diverge that early. */
   POLLS_BEFORE_PARTING = 2 * WARP,
 };
 
@@ -14,7 +15,8 @@ static bool names(const WarpSplit *other, const WarpSplit *self, uint32_t presen
          other->named & present && !(other->lanes & present);
 }
 
-/* If all that it names are at such a meeting too, they exchange their values and are free. */
+/* Completes the warp collective at which `self` waits, if all live lanes in its mask wait at a
+   collective of the same kind. The splits then exchange their values and become ready. */
 static bool run_collective(WarpSplit *self) {
   uint32_t present = self->lanes, named = self->named;
   for (uint32_t before = 0; before != present;) {
@@ -37,7 +39,8 @@ static bool run_collective(WarpSplit *self) {
   return true;
 }
 
-/* A `wgmma` is one operation of four warps, so none has ended before all have begun it. */
+/* Returns whether all four warps have committed the awaited group. A `wgmma` is one operation of
+   the warpgroup, so it completes for no warp before all have issued it. */
 static bool has_warpgroup_committed(const WarpSplit *waiter) {
   const Warp *warp = waiter->warp;
   for (uint32_t index = warp->index & ~3; index <= (warp->index | 3); index++) {
@@ -62,7 +65,8 @@ WarpSplit *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t numb
   return self;
 }
 
-/* Each lane's value is in the scratch memory, before and after. Returns the lanes that met. */
+/* Runs a warp collective, and returns the lanes that took part. Each lane's value is in the scratch
+   memory, both before and after the call. */
 EXPORTED uint32_t kg_warp_sync(Warp *warp, uint32_t mask, uint32_t named, uint32_t collective,
                                uint32_t number) {
   if (diverge(warp, mask)) return 0;
@@ -105,7 +109,7 @@ EXPORTED void kg_wait_for_products(Warp *warp, uint32_t mask, uint32_t left, uin
   kg_wait_group(warp, PENDING_PRODUCT, left, false);
 }
 
-/* Returns one that has waited, if any has. */
+/* Wakes the warp's splits that wait at barrier `id`. Returns one of them, or NULL if none waits. */
 static WarpSplit *release(Warp *warp, uint32_t id, uint32_t tally) {
   WarpSplit *each = warp->turn, *waiter = NULL;
   for (bool more = each; more; more = (each = each->next) != warp->turn) {
@@ -115,7 +119,8 @@ static WarpSplit *release(Warp *warp, uint32_t id, uint32_t tally) {
   return waiter;
 }
 
-/* A warp counts as 32 threads, once all of it that has not exited is there. */
+/* Releases barrier `id` if enough warps have arrived. A warp counts as 32 threads, once all its
+   live lanes have arrived. */
 static bool open_barrier(Block *block, uint32_t warps, uint32_t id) {
   Barrier *barrier = &block->barriers[id];
   uint32_t whole = 0, yes = 0, all = 0;
@@ -149,7 +154,7 @@ bool open_barriers(Block *block, uint32_t warps) {
   return opened;
 }
 
-/* A warp must come to an aligned barrier by one instruction. If it does not, a GPU hangs. */
+/* Checks that a warp reaches an aligned barrier at one instruction. Otherwise a GPU hangs. */
 static void check_aligned(const WarpSplit *self) {
   for (const WarpSplit *other = self->next; other != self; other = other->next) {
     if (other->waiting != AT_BARRIER || other->number == self->number) continue;
@@ -160,7 +165,8 @@ static void check_aligned(const WarpSplit *self) {
   }
 }
 
-/* Returns the threads that voted yes, and in the upper half those that voted no. */
+/* Arrives at a barrier, and with `waits` waits there. The result's lower half counts the threads
+   that voted true, and its upper half those that voted false. */
 EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t threads,
                              uint32_t votes, uint32_t waits, uint32_t is_aligned, uint32_t number) {
   if (id >= BARRIERS)
@@ -175,13 +181,14 @@ EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t th
   WarpSplit *self = begin_wait(warp, waits ? AT_BARRIER : READY, id, number);
   if (waits && is_aligned) check_aligned(self);
   if (threads && warp->worker->run->is_sanitized) note_arrival(warp, id);
-  /* One that all threads use is opened by the scheduler, after its round. */
+  /* The scheduler releases a barrier of the whole block, at the end of its round. */
   if (threads) open_barrier(block, warp->worker->run->warps, id);
   suspend(warp->worker);
   return self->answer;
 }
 
-/* At the end of each pass through a loop that may be waiting for another thread. */
+/* Runs at the end of each iteration of a loop that may be waiting for another thread, and yields
+   every few iterations. */
 EXPORTED void kg_poll(Warp *warp, uint32_t mask, uint32_t number) {
   Worker *worker = warp->worker;
   WarpSplit *self = worker->current;

@@ -1,6 +1,6 @@
-/* What generated code sees of the runtime. `codegen/abi.py` holds the same layouts and numbers.
+/* The runtime's interface to generated code. `codegen/abi.py` holds the same layouts and numbers.
 
-   A mask has one bit for each lane. `number` names an instruction, for the message of a fault. */
+   A mask has one bit for each lane. `number` identifies an instruction, for a fault's message. */
 #pragma once
 
 #include <stddef.h>
@@ -12,7 +12,7 @@
   for (uint32_t left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1); left_ &= left_ - 1)
 
 enum { WARP = 32, MAX_THREADS = 1024, WIDEST_ACCESS = 32, MAX_ELEMENTS = 8 };
-/* The bits of an access's `sources`. */
+/* The number of bits in an Access's `sources`. */
 enum { ORIGINS = 64 };
 enum { MAX_WORDS = 136, RANK_STRIDE = 1 << 24 };
 enum { SPACE_GLOBAL, SPACE_SHARED, SPACE_LOCAL };
@@ -61,22 +61,24 @@ enum { KIND_F16, KIND_TF32, KIND_F8F6F4, KIND_I8, KIND_F4 };
 enum { DIRECTION_RZ, DIRECTION_RM, DIRECTION_RP };
 
 typedef struct {
-  /* For each element and lane, one bit for each byte that nothing has written. */
+  /* For each element and lane, one bit for each uninitialised byte. */
   uint8_t bytes[MAX_ELEMENTS][WARP];
-  /* For each element, the lanes in which such bytes are no plain copy. */
+  /* For each element, the lanes whose tainted bytes are computed, and not a plain copy. */
   uint32_t computed[MAX_ELEMENTS];
 } Taints;
 
-/* Vectors pass through here. `data` holds one element for each lane, then the next for each. */
+/* The memory through which generated code and the runtime pass vectors. `data` holds element 0 of
+   every lane, then element 1 of every lane, and so on. */
 typedef struct {
   _Alignas(64) uint8_t data[WARP * WIDEST_ACCESS];
   uint64_t addresses[WARP];
-  /* For an instruction with many registers, and for one that each thread makes by itself. */
+  /* `words` holds the registers of an instruction that has many. `operands` holds the operands of
+     an instruction that each thread issues by itself. */
   union {
     uint32_t words[MAX_WORDS][WARP];
     uint64_t operands[MAX_WORDS / 2][WARP];
   };
-  /* The same as `data`, with each lane's elements side by side, as they are in memory. */
+  /* The transpose of `data`: each lane's elements lie side by side, as they do in memory. */
   uint8_t rows[WARP * WIDEST_ACCESS];
   Taints taints;
 } Scratch;
@@ -88,8 +90,8 @@ typedef struct {
   uint64_t gridid;
 } Specials;
 
-/* The region that one instruction last reached. All that its warp spans lies within it, if that
-   starts at one of the `choices` addresses from `first` on. */
+/* The region that one instruction last accessed. The warp's whole span lies within the region if
+   the span starts at one of the `choices` addresses from `first` on. */
 typedef struct {
   uint64_t first, choices, start, size;
 } KnownRange;
@@ -102,75 +104,84 @@ typedef struct Warp {
   KnownRange *known;
   uint8_t *covered;
   const Specials *specials;
-  /* Its first thread's x. Its y and z follow, each MAX_THREADS further on. */
+  /* The %tid.x of the warp's first thread. Its y and z follow, each MAX_THREADS further on. */
   const uint32_t *tid;
-  /* Loops count their instructions off this, and call kg_refuel when it is below zero. */
+  /* Loops subtract their instructions from `fuel`, and call kg_refuel when it is below zero. */
   int64_t fuel;
-  /* The lanes of the split that is running, and all that have not exited. */
+  /* `mine` has the lanes of the running split, and `alive` all lanes that have not exited. */
   uint32_t mine, alive;
   uint32_t shared_size, index;
-  /* Its block's addresses of shared memory count from here, which has its rank in the cluster. */
+  /* The base of the block's shared memory addresses, which encodes its rank in the cluster. */
   uint32_t rank_offset;
 
-  /* The rest is the runtime's own. */
+  /* The remaining fields are private to the runtime. */
   struct Worker *worker;
   struct Block *block;
-  /* The ring of its splits, at the one that ran last. NULL unless the warp is under way. */
+  /* The split that ran last, in the ring of the warp's splits. NULL unless the warp is under
+     way. */
   struct WarpSplit *turn;
 } Warp;
 
-/* A parameter that an address may be derived from. Each bit of `ways` is one way to derive it, for
-   which this would do as the pointer. A list ends with an offset of -1, which has all the ways. */
+/* A parameter that an address may be derived from. Each bit of `ways` is one derivation of the
+   address in which this parameter could be the pointer. A list of Roots ends with an entry whose
+   offset is -1 and whose `ways` has all derivations. */
 typedef struct {
   int32_t offset;
   uint32_t ways;
 } Root;
 
 /* One instruction's access to memory. With `offsets`, a lane's address is lane 0's plus `scale`
-   times its offset, and the warp spans `span` bytes from `low` past lane 0's. Without, the
-   addresses are in the scratch memory. */
+   times the lane's offset, and the warp spans `span` bytes, starting `low` past lane 0's address.
+   Without `offsets`, the addresses are in the scratch memory. */
 typedef struct {
   const int32_t *offsets;
   int64_t scale, low, span;
   uint32_t number, slot;
-  /* `size` is the bytes of one lane. With `wrapping`, the offsets are added to a 32-bit number. */
+  /* `size` is one lane's bytes. With `wrapping`, the offsets are added to a 32-bit number. */
   uint8_t space, size, wrapping;
-  /* Whether all lanes are aligned if one is, and whether each follows the one before. */
+  /* `regular` says that all lanes are aligned if one is. `contiguous` says that each lane's bytes
+     follow those of the lane before. */
   bool regular, contiguous;
 
-  /* The rest is for the sanitizer. `sanitizer/instrument/plan.py` explains the strengths. */
+  /* The remaining fields are the sanitizer's. `sanitizer/instrument/plan.py` explains
+     `strength`. */
   bool is_sanitized, is_asynchronous;
-  /* Lanes that store a warp's sum to one address agree, although they have rounded differently. */
+  /* Whether the stored value is a sum across the warp. Lanes that store such a sum to one address
+     count as agreeing, although they may have rounded differently. */
   bool is_warps_sum;
   uint8_t strength, count;
-  /* A load's bit in `sources`, which has those of the loads that a stored value may come from. */
+  /* `origin` is the bit that stands for this load. A store's `sources` has the bits of the loads
+     that its value may come from. */
   uint8_t origin;
   uint64_t sources;
-  /* NULL where the address may come from anywhere. */
+  /* The parameters that the address may be derived from, or NULL if it may come from anywhere. */
   const Root *roots;
-  /* The shared variables that the address is derived from. */
+  /* The extent of the shared variables that the address is derived from. */
   uint32_t shared_start, shared_end;
-  /* Of the lanes that share an address, the lowest and the highest. */
+  /* The masks of the lowest lane, and of the highest lane, that accesses each distinct address. */
   uint32_t first_lanes, last_lanes;
-  /* Of a store: the numbers of the waits that lie behind it for good, and then -1. */
+  /* For a store, the barriers and warp collectives that only some paths to the store pass, and that
+     can never follow it. The list holds instruction numbers, and ends with -1. */
   const int32_t *beyond;
 } Access;
 
 /* An `mma.sync` or a `wgmma`. */
 typedef struct {
-  /* Of 16 by 8 sums, and of A for each 8 rows: none if that is in shared memory. */
+  /* `tiles` counts the 16 by 8 tiles of the accumulator. `registers` counts A's registers for each
+     8 rows, and is zero if A is in shared memory. */
   uint32_t tiles, registers;
   uint32_t a_format, b_format, saturates, negates, transposes_a, transposes_b;
-  /* How many scales each row has, and whether they are ue8m0 and not ue4m3. */
+  /* The number of scale factors in each row, and whether they are ue8m0 and not ue4m3. */
   uint32_t blocks, scales_are_powers;
 } Product;
 
-/* What a `tcgen05.mma` says outside its descriptor. The old sums are halved so many times. */
+/* The properties of a `tcgen05.mma` that are not in its descriptor. The accumulator is halved
+   `halvings` times before the product is added. */
 typedef struct {
   uint32_t kind, is_paired, has_left_in_tensor_memory, blocks, halvings;
 } TensorProduct;
 
-/* A bulk copy. It has a `rank` if it is of a tensor, and else a `type` if it reduces. */
+/* A bulk copy. A TMA tensor copy has a `rank`. Any other bulk copy has a `type` if it reduces. */
 typedef struct {
   uint32_t rank, stores, is_within_shared, reduction, type, multicasts, is_paired, picks_rows;
 } Bulk;

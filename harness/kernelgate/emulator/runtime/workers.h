@@ -1,7 +1,7 @@
-/* How a grid runs. Each thread of the host is a worker, and runs whole blocks.
+/* The data structures that run a grid. Each host thread is a worker, and runs whole blocks.
 
-   A warp runs on a stack of its own until it has to wait. If some of its lanes must wait while
-   others go on, it parts into splits, which take turns on that stack. */
+   A warp runs as a fiber, on a stack of its own, until it has to wait. If some of its lanes must
+   wait while others go on, it diverges into warp splits, which take turns on that stack. */
 #pragma once
 
 #include <stdatomic.h>
@@ -16,16 +16,17 @@ typedef struct {
   GridResult *result;
   Specials specials;
   uint32_t threads, warps, shared_size, cluster_size;
-  /* What starting a warp takes from the budget. */
+  /* The instructions that starting a warp takes from the budget. */
   uint32_t warp_cost;
   uint64_t blocks, blocks_per_claim;
   const uint32_t (*tid)[MAX_THREADS];
   /* The index of the warp that takes each turn. */
   uint8_t turns[MAX_WARPS];
-  /* NULL without checks. `is_sanitized` says that all are on, and then each Block has one too. */
+  /* The sanitizer's state, or NULL without checks. `is_sanitized` says that all checks are on, and
+     each Block then has sanitizer state too. */
   struct RunState *sanitizer;
   bool is_sanitized;
-  /* Where cooperative groups keep the barrier of the whole grid. */
+  /* The memory in which cooperative groups keep the grid-wide barrier. */
   _Alignas(64) uint32_t workspace[16];
   _Alignas(64) atomic_uint_fast64_t claimed, finished;
   atomic_int_fast64_t spent;
@@ -34,14 +35,14 @@ typedef struct {
 
 typedef struct Stack {
   char *bottom, *top;
-  /* The split whose frames are on it. */
+  /* The split whose frames are on the stack now. */
   struct WarpSplit *owner;
   struct Stack *next_free;
 } Stack;
 
 typedef enum { READY, AT_COLLECTIVE, AT_BARRIER, AT_CLUSTER, AT_WARPGROUP } Waiting;
 
-/* The search for a state that a split comes back to. `sanitizer/rt/hangs.c` explains it. */
+/* The state of cycle detection for one split. `sanitizer/rt/hangs.c` explains the algorithm. */
 typedef struct {
   uint64_t anchor, anchored_at, closed_at;
   uint32_t window, samples;
@@ -51,40 +52,41 @@ typedef struct WarpSplit {
   Warp *warp;
   Stack *stack;
   char *pointer;
-  /* Its frames, while another split has the stack. */
+  /* A copy of the split's frames, kept while another split has the stack. */
   char *saved;
   struct WarpSplit *next;
   uint32_t lanes;
   Waiting waiting;
-  /* The instruction at which it waits, the kind of meeting or the barrier, and the lanes it names.
-   */
+  /* `number` is the instruction at which the split waits. `place` is the kind of warp collective,
+     the barrier's id, or the count of `wgmma` groups awaited. `named` is a collective's mask. */
   uint32_t number, place, named;
-  /* What the wait gave: the lanes that were present, or a barrier's tally. */
+  /* The result of the wait: the lanes that took part in a collective, or a barrier's votes. */
   uint32_t answer;
-  /* How often it has polled, and how often in a row these lanes alone have. */
+  /* `polls` counts the split's polls. `lone_polls` counts the consecutive polls that `lone_lanes`
+     have made without the split's other lanes, or the consecutive failed tests of an mbarrier. */
   uint32_t polls, lone_polls, lone_lanes;
   Cycle cycle;
-  /* The loop in which it last gave way, and the lanes that went round. */
+  /* The loop in which the split last yielded, and the lanes that were still looping. */
   uint32_t loop, looping;
-  /* The mbarrier that it has just tested in vain, and its worker's `signals` then. */
+  /* The mbarrier whose test has just failed, and the worker's `signals` at that time. */
   const char *awaited;
   uint32_t signals;
   uint64_t values[WARP];
 } WarpSplit;
 
 typedef struct {
-  /* Zero stands for all that have not exited. */
+  /* The number of threads that the barrier waits for. Zero means all that have not exited. */
   uint32_t threads;
   uint32_t arrived[MAX_WARPS], votes[MAX_WARPS];
 } Barrier;
 
 typedef struct Cluster {
   struct Block *blocks[LARGEST_CLUSTER];
-  /* The lanes of each warp of each block that have arrived at its barrier. */
+  /* The lanes of each warp of each block that have arrived at the cluster barrier. */
   uint32_t arrived[LARGEST_CLUSTER][MAX_WARPS];
-  /* Of its blocks. Each stays resident while any runs. */
+  /* `running` and `resident` count the cluster's blocks. All stay resident while any runs. */
   uint32_t running, resident, idle_rounds;
-  /* RANK_STRIDE for each block. */
+  /* The blocks' memory, with RANK_STRIDE bytes for each block. */
   char *memory;
 } Cluster;
 
@@ -93,16 +95,17 @@ typedef struct Block {
   struct Block *next;
   struct BlockState *sanitizer;
   uint64_t number;
-  /* Its shared memory, and then each warp's local memory. */
+  /* The block's shared memory, followed by each warp's local memory. */
   char *memory;
-  /* Where that lies, unless it is the cluster's. */
+  /* The allocation that `memory` points to, unless the block uses its cluster's memory. */
   char *owned;
   size_t capacity;
   Cluster *cluster;
   uint32_t rank;
   /* How many groups of `wgmma` each warp has committed. */
   uint32_t committed[MAX_WARPS];
-  /* A bit for each 32 columns that are allocated, and the thread and instruction that last did. */
+  /* `tensor_units` has a bit for each 32 allocated columns of tensor memory. `allocator` and
+     `allocated_at` are the thread and the instruction of the last allocation. */
   uint32_t *tensor_memory, tensor_units, allocator, allocated_at;
   uint32_t started, unfinished;
   /* One bit for each barrier at which threads have arrived. */
@@ -114,22 +117,22 @@ typedef struct Block {
 typedef struct Worker {
   Scratch scratch;
   Run *run;
-  /* Where its scheduler's stack stands while a split runs. */
+  /* The scheduler's stack pointer, saved while a split runs. */
   char *pointer;
   WarpSplit *current;
-  /* What the split that has just stopped asks for: to part with these lanes, or to be removed.
-   */
+  /* The request of the split that has just yielded. `parting` asks to make these lanes a split of
+     their own, and `ended` asks to remove the split. */
   uint32_t parting;
   bool ended;
   Block *resident, *free_blocks;
   Cluster *free_cluster;
-  /* How often an mbarrier has changed. */
+  /* The number of changes to any mbarrier on this worker. */
   uint32_t signals;
   Stack *free_stacks;
   WarpSplit *free_splits;
   uint32_t resident_count, stack_count;
   uint64_t next_block, last_block, finished;
-  /* Since a block last started or ended. */
+  /* The number of times that a polling loop has yielded since a block last started or ended. */
   uint32_t fruitless_polls;
   int64_t fuel;
   KnownRange *known;
@@ -137,7 +140,8 @@ typedef struct Worker {
   struct WorkerState *sanitizer;
 } Worker;
 
-/* Odd seeds go backwards, and each pair of seeds starts somewhere else. */
+/* Maps a position to its place in the order of `seed`. Odd seeds go backwards, and each pair of
+   seeds starts at a different place. */
 static inline uint64_t shuffled(uint64_t position, uint64_t count, uint32_t seed) {
   if (!seed) return position;
   return ((seed % 2 ? count - 1 - position : position) + seed / 2 * UINT64_C(2654435761)) % count;
@@ -145,34 +149,35 @@ static inline uint64_t shuffled(uint64_t position, uint64_t count, uint32_t seed
 
 /* launch.c */
 void account(Worker *worker, int64_t *fuel);
-/* Ends the launch. True for the first to do so, who then fills in the result. */
+/* Ends the launch. Returns true to the first caller only, which then fills in the result. */
 bool stop(Run *run, ExitReason exit_reason);
 Actor actor_of(const Run *run, uint64_t block, uint32_t thread, uint32_t number);
-/* By the lowest of these lanes. */
+/* Returns a fault whose actor is the lowest lane of `mask`. */
 Fault fault_of(const Warp *warp, uint32_t mask, uint32_t number, ExitReason kind,
                const char *description);
 void blame(Run *run, const Fault *fault);
-/* For an ending that is no fault. */
+/* Ends the launch for an exit reason that is not a fault of the kernel. */
 _Noreturn void give_up(Warp *warp, ExitReason exit_reason);
 _Noreturn void die_of(Warp *warp, const Fault *fault);
 _Noreturn void fail(Warp *warp, uint32_t mask, uint32_t number, ExitReason exit_reason,
                     const char *format, ...) __attribute__((format(printf, 5, 6)));
 
-/* pool.c. The caller works too, and the helpers join only once they are called. */
+/* pool.c. The calling thread is a worker too. The pool's threads join only after `call_helpers`. */
 void work_on(Run *run);
 void call_helpers(Run *run);
 unsigned worker_count(void);
 
 /* blocks.c */
 void run_blocks(Worker *worker, Run *run);
-/* Whether a GPU could start another block beside those that it has. */
+/* Returns whether a GPU could start another block beside those that are resident on the worker. */
 bool has_room(const Worker *worker);
 
 /* fibers.c */
 WarpSplit *new_split(Worker *worker, Warp *warp, void (*body)(Worker *));
 void resume(Worker *worker, WarpSplit *split);
 void suspend(Worker *worker);
-/* Returns twice: false with these lanes, and true with the others. */
+/* Makes `lanes` a split of their own. If the running split has other lanes too, the call returns
+   twice, like fork: false in the split of `lanes`, and true in the split of the other lanes. */
 bool diverge(Warp *warp, uint32_t lanes);
 void drop_splits(Worker *worker, Warp *warp);
 void trim_stacks(Worker *worker);
@@ -180,19 +185,20 @@ void trim_stacks(Worker *worker);
 /* sync.c */
 WarpSplit *begin_wait(Warp *warp, Waiting waiting, uint32_t place, uint32_t number);
 bool can_go_on(WarpSplit *split);
-/* Fetches so many of the scratch memory's `words` from the lanes that are not here. It returns
-   false in a split that was parted from this one, as `part` does. */
+/* Gathers the first `count` of the scratch memory's `words` from the live lanes outside `mask`.
+   Returns false in the split of the other lanes, if the call makes the running split diverge. */
 bool converge(Warp *warp, uint32_t mask, uint32_t count, uint32_t number);
-/* For what is done once, by whichever split has the lowest lane. */
+/* Returns whether `mask` has the warp's lowest live lane. That lane's split does the work that is
+   done once for each warp. */
 static inline bool speaks_for_warp(const Warp *warp, uint32_t mask) {
   return mask & warp->alive & -warp->alive;
 }
 bool open_barriers(Block *block, uint32_t warps);
 
-/* memory.c. The host's pointer for a generic address that one lane reads. */
+/* memory.c. Checks one lane's read of a generic address, and returns the host pointer. */
 const void *readable(Warp *warp, uint32_t lane, uint32_t number, uint64_t address, size_t size);
 
-/* The memory around a generic address that the kernel may reach. */
+/* Returns the region around a generic address that the kernel may access. */
 Region region_of(const Warp *warp, uint64_t address, bool writes);
 
 /* heap.c */

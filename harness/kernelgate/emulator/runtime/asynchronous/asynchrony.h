@@ -1,21 +1,22 @@
 /* Clusters, mbarriers, bulk copies and tensor memory.
 
-   An asynchronous instruction does its work at once. Only the sanitizer keeps track of when a GPU
-   could still be at it. Their operands are in the scratch memory, with generic addresses. */
+   An asynchronous instruction does its work at once. Only the sanitizer tracks how long the work
+   could still be under way on a GPU. The operands of these instructions are in the scratch memory,
+   and their addresses are generic. */
 #pragma once
 
 #include "addresses.h"
 
-/* The bytes that copies and matrix descriptors move as one. */
+/* The size in bytes of the unit that bulk copies and matrix descriptors move. */
 enum { PIECE = 16 };
 
-/* Some bytes of the shared memory of a block of the cluster. */
+/* A location in the shared memory of one block of the cluster. */
 typedef struct {
   Block *block;
   uint32_t offset;
 } Place;
 
-/* One thread, at one instruction. */
+/* The thread that issues an instruction, and the instruction's number. */
 typedef struct {
   Warp *warp;
   uint32_t lane, number;
@@ -32,9 +33,10 @@ INLINE uint64_t operand(const Issuer *by, int at) {
 INLINE char *memory_at(Place place) { return place.block->memory + place.offset; }
 
 /* clusters.c */
-/* The block whose shared memory holds this address, or NULL. */
+/* Returns the block whose shared memory holds the address, or NULL. */
 Block *block_holding(const Warp *warp, uint64_t address);
-/* The block within whose 16 MiB the address lies, or NULL. Fails if the cluster lacks that one. */
+/* Returns the block in whose 16 MiB the address lies, or NULL if it is not in distributed shared
+   memory. Ends the launch if the cluster has no block of that rank. */
 Block *check_rank(const Issuer *by, uint64_t address);
 Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t alignment);
 Block *block_of_rank(const Issuer *by, uint32_t rank);
@@ -44,7 +46,7 @@ bool cluster_has_arrived(const WarpSplit *waiter);
 void complete_bytes(const Issuer *by, Place barrier, int32_t bytes);
 void arrive(const Issuer *by, Place barrier, uint32_t count);
 bool awaits_only_bytes(const char *memory);
-/* What the mbarrier lacks, to complete a phase. */
+/* Describes in `out` what the mbarrier still lacks to complete its phase. */
 void describe_mbarrier(const char *memory, char *out, size_t room);
 
 /* bulk.c */
@@ -58,15 +60,15 @@ typedef struct {
   Region known;
   Storage storage;
   uint8_t *footprint;
-  /* Whether it has read any byte that nothing has written. */
+  /* Whether the copy has read any uninitialised byte. */
   bool has_unwritten;
 } Stretch;
 
-/* The bytes that a copy spans in shared memory, and those that its mbarrier counts. With a swizzle,
-   `width` of each row's bytes are used. */
+/* The layout of a bulk copy in shared memory. The copy spans `size` bytes, and its mbarrier counts
+   `counted` bytes. With a swizzle, only `width` bytes of each row are used. */
 typedef struct {
   uint32_t size, counted, swizzle, atom, width;
-  /* The sanitizer's mark for each byte, before the swizzle. NULL if all are written. */
+  /* The sanitizer's taint mark for each byte, before the swizzle. NULL if all are initialised. */
   const uint8_t *marks;
 } Cargo;
 
@@ -75,15 +77,16 @@ INLINE uint32_t swizzled(uint32_t address, uint32_t swizzle, uint32_t atom) {
 }
 
 char *reach(Stretch *stretch, uint64_t address, uint64_t size);
-/* `how` is a REDUCTION, and `type` an element type of a TensorMap. */
+/* Copies or reduces `from` into `to`. `how` is a REDUCTION_*, and `type` a TensorMap's type. */
 void reduce_into(const Issuer *by, char *to, const char *from, size_t size, uint32_t how,
                  uint32_t type);
-/* Gives these bytes to each block that the copy goes to, and signals its mbarrier. */
+/* Writes the bytes to each destination block of the copy, and signals the block's mbarrier. */
 void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo);
-/* `kind` is a PENDING. Returns the event of the read, or zero if it is not watched. */
+/* Records an asynchronous read of a copy's source in shared memory. `kind` is a PENDING_*. Returns
+   the read's event, or zero if the read is not sanitized. */
 uint32_t watch_source(const Issuer *by, Place from, uint32_t size, uint32_t kind);
 
-/* The operands of a bulk copy. A tensor's coordinates follow. */
+/* The indices of a bulk copy's operands. A TMA tensor copy's coordinates come last. */
 enum {
   BULK_SHARED,
   BULK_OTHER,
@@ -114,7 +117,8 @@ enum {
 /* tensor_memory.c */
 enum { TENSOR_LANES = 128, TENSOR_COLUMNS = 512 };
 
-/* It is laid out as tiles of sums are, so that a product is added in place. */
+/* Returns one word of tensor memory, which is laid out as accumulator tiles are, so that a product
+   can be added in place. */
 INLINE uint32_t *tensor_cell(const Block *block, uint32_t lane, uint32_t column) {
   uint32_t tile = lane / 16 * (TENSOR_COLUMNS / 8) + column / 8;
   return block->tensor_memory + tile * 128 + (lane / 8 % 2 * 2 + column % 2) * WARP + lane % 8 * 4 +

@@ -1,4 +1,5 @@
-/* `cp.async.bulk` and `cp.reduce.async.bulk`, and what the tensor forms share with them. */
+/* `cp.async.bulk` and `cp.reduce.async.bulk`, and the code that TMA tensor copies share with
+   them. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -8,7 +9,7 @@
 char *reach(Stretch *stretch, uint64_t address, uint64_t size) {
   const Issuer *by = stretch->by;
   const Run *run = by->warp->worker->run;
-  /* A capture hands out large storages in parts. */
+  /* The range may span regions, since Grid.find splits large storages during graph capture. */
   for (uint64_t at = address; at < address + size;
        at = stretch->known.start + stretch->known.size) {
     if (!holds(stretch->known, at, 1)) stretch->known = region_of(by->warp, at, stretch->writes);
@@ -94,7 +95,7 @@ void reduce_into(const Issuer *by, char *to, const char *from, size_t size, uint
   }
 }
 
-/* The gaps between rows that are narrower than the swizzle keep what they hold. */
+/* Writes swizzled rows. The gaps between rows narrower than the swizzle keep their contents. */
 static void put_swizzled(Place to, const char *bytes, Cargo cargo) {
   for (uint32_t at = 0; at < cargo.size; at += PIECE) {
     if ((at & (cargo.swizzle - 1)) < cargo.width)
@@ -111,7 +112,8 @@ void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo) 
   EACH_LANE(rank, ranks) {
     Place barrier = named;
     to.block = block_of_rank(by, rank);
-    /* In a pair, each block's bytes count at whichever of the two the address names. */
+    /* With a pair of blocks, the bytes count at the pair's even or odd block, whichever the
+       mbarrier's address names. */
     if (how->multicasts)
       barrier.block =
           block_of_rank(by, how->is_paired ? (rank & ~1) | (named.block->rank & 1) : rank);
@@ -134,7 +136,8 @@ uint32_t watch_source(const Issuer *by, Place from, uint32_t size, uint32_t kind
   return reader;
 }
 
-/* The source of a copy within a cluster is being read until the receiver's phase completes. */
+/* Copies within distributed shared memory. The source counts as being read until the phase of the
+   receiver's mbarrier completes. */
 static void send(const Issuer *by, const Bulk *how, uint64_t address, uint32_t size) {
   Place from = place_of(by, address, size, PIECE);
   uint32_t reader = watch_source(by, from, size, PENDING_SEND);
@@ -173,7 +176,7 @@ EXPORTED void kg_bulk_copy(Warp *warp, uint32_t mask, uint32_t number, const Bul
   }
 }
 
-/* No cluster is ever cancelled, so the answer is all zeros. */
+/* Runs `clusterlaunchcontrol.try_cancel`. No cluster is ever cancelled, so the answer is zero. */
 EXPORTED void kg_try_cancel(Warp *warp, uint32_t mask, uint32_t number, const Bulk *how) {
   static const char refusal[PIECE];
   EACH_ISSUER(by) {

@@ -1,4 +1,5 @@
-/* The blocks of a cluster. One worker runs them all, and their shared memories lie 16 MiB apart. */
+/* Clusters and distributed shared memory. One worker runs all blocks of a cluster, and their shared
+   memories lie 16 MiB apart. */
 #include <inttypes.h>
 
 #include "sanitizer.h"
@@ -42,7 +43,7 @@ Block *block_of_rank(const Issuer *by, uint32_t rank) {
   return by->warp->block->cluster ? by->warp->block->cluster->blocks[rank] : by->warp->block;
 }
 
-/* Threads that have exited count as arrived. */
+/* Completes the cluster barrier if all threads have arrived. Exited threads count as arrived. */
 static void try_to_complete(Cluster *cluster, const Run *run) {
   for (uint32_t rank = 0; rank < run->cluster_size; rank++) {
     const Block *block = cluster->blocks[rank];

@@ -1,4 +1,4 @@
-/* mbarriers. The first operand is the address, and a result takes its place. */
+/* The mbarrier instructions. Operand 0 is the mbarrier's address, and any result replaces it. */
 #include <string.h>
 
 #include "sanitizer.h"
@@ -66,7 +66,7 @@ EXPORTED void kg_mbarrier_init(Warp *warp, uint32_t mask, uint32_t number) {
   }
 }
 
-/* Its operands are the arrivals, and the bytes to expect from now on. */
+/* Arrives at an mbarrier. Operand 1 counts arrivals, and operand 2 more bytes to expect. */
 EXPORTED void kg_mbarrier_arrive(Warp *warp, uint32_t mask, uint32_t number, uint32_t drops) {
   EACH_ISSUER(by) {
     Place place = barrier_of(by);
@@ -79,7 +79,7 @@ EXPORTED void kg_mbarrier_arrive(Warp *warp, uint32_t mask, uint32_t number, uin
   }
 }
 
-/* The thread's earlier `cp.async` have ended already. */
+/* Runs `cp.async.mbarrier.arrive` at once, since the thread's earlier copies are done. */
 EXPORTED void kg_mbarrier_after_copies(Warp *warp, uint32_t mask, uint32_t number,
                                        uint32_t arrivals) {
   EACH_ISSUER(by) {
@@ -89,7 +89,8 @@ EXPORTED void kg_mbarrier_after_copies(Warp *warp, uint32_t mask, uint32_t numbe
   }
 }
 
-/* Its operand is a parity, or else a state. Returns the lanes whose phase has completed. */
+/* Returns the lanes whose phase has completed. Operand 1 is a parity with `by_parity`, and
+   otherwise the mbarrier's state at an arrival. */
 EXPORTED uint32_t kg_mbarrier_test(Warp *warp, uint32_t mask, uint32_t number, uint32_t by_parity) {
   Worker *worker = warp->worker;
   const Scratch *scratch = warp->scratch;
@@ -114,7 +115,8 @@ EXPORTED uint32_t kg_mbarrier_test(Warp *warp, uint32_t mask, uint32_t number, u
   }
   WarpSplit *self = worker->current;
   if (passed == mask) return self->awaited = NULL, self->lone_polls = 0, passed;
-  /* Its other lanes are let go only when nothing else can move, since parted lanes are slow. */
+  /* The split diverges, to let its other lanes run, only when nothing else can make progress, since
+     a diverged warp is slow. */
   if (self->signals != worker->signals) self->lone_polls = 0;
   self->lone_polls += self->lone_polls < FAILURES_BEFORE_PARTING;
   self->signals = worker->signals;
@@ -125,7 +127,7 @@ EXPORTED uint32_t kg_mbarrier_test(Warp *warp, uint32_t mask, uint32_t number, u
   return passed;
 }
 
-/* After `st.async` or `red.async`. */
+/* Counts the bytes of an `st.async` or a `red.async` as complete at its mbarrier. */
 EXPORTED void kg_mbarrier_complete(Warp *warp, uint32_t mask, uint32_t number, uint32_t bytes) {
   EACH_ISSUER(by) complete_bytes(by, barrier_of(by), bytes);
 }

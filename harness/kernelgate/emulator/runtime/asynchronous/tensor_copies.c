@@ -1,11 +1,11 @@
-/* `cp.async.bulk.tensor`: a box of a tensor, a row at a time. */
+/* TMA tensor copies (`cp.async.bulk.tensor`), which copy a box of a tensor one row at a time. */
 #include <string.h>
 
 #include "sanitizer.h"
 
 enum { MAX_BYTES = 1 << 18 };
 
-/* In bits for each element: in global memory, and in shared memory. */
+/* The bits in an element of each type: in global memory, and in shared memory. */
 static const uint8_t SIZES[][2] = {
     [TYPE_U8] = {8, 8},
     [TYPE_U16] = {16, 16},
@@ -24,7 +24,8 @@ static const uint8_t SIZES[][2] = {
     [TYPE_4_BITS_PADDED] = {4, 8},
     [TYPE_6_BITS_PADDED] = {6, 8},
 };
-/* The bytes of a swizzled row, and of the pieces that change places. Zeros for what we lack. */
+/* For each swizzle mode, the bytes in a swizzled row and in each piece that changes places. A mode
+   that the emulator lacks has zeros. */
 static const uint8_t SWIZZLES[][2] = {{0, PIECE}, {32, PIECE}, {64, PIECE}, {128, PIECE},
                                       {128, 32},  {0},         {128, 64}};
 
@@ -33,7 +34,7 @@ typedef struct {
   const Bulk *how;
   TensorMap map;
   Stretch stretch;
-  /* The bytes of a row of the box, and from one to the next. */
+  /* `width` is the bytes in a row of the box, and `pitch` the bytes from one row to the next. */
   uint32_t width, pitch, counts[TENSOR_RANKS], rows, swizzle, atom;
 } Box;
 
@@ -114,7 +115,8 @@ static void load_row(Box *box, uint32_t number, char *out) {
   if (type == TYPE_TF32 || type == TYPE_TF32_FTZ) round_to_tf32((uint32_t *)out, row.count);
 }
 
-/* Narrow elements that are padded on their way count as written. */
+/* Returns the taint marks of a loaded box, or NULL if all its bytes are initialised. Sub-byte
+   elements that the copy pads count as initialised. */
 static const uint8_t *load_marks(Box *box) {
   uint32_t bits = SIZES[box->map.type][0];
   if (!box->stretch.has_unwritten || bits != SIZES[box->map.type][1]) return NULL;
@@ -127,7 +129,7 @@ static const uint8_t *load_marks(Box *box) {
   return marks;
 }
 
-/* `marks` are those of the box in shared memory, or NULL. */
+/* Stores one row of the box. `marks` has the box's taint marks in shared memory, or is NULL. */
 static void store_row(Box *box, uint32_t number, Place from, const uint8_t *marks, char *plain) {
   Row row = row_of(box, number);
   uint32_t bits = SIZES[box->map.type][0];
@@ -141,7 +143,7 @@ static void store_row(Box *box, uint32_t number, Place from, const uint8_t *mark
                          used - at < PIECE ? used - at : PIECE, marks + (address - from.offset),
                          box->how->reduction);
   }
-  /* A GPU writes whole pieces, also where the tensor's row ends within one. */
+  /* A GPU writes whole 16-byte pieces, even if the tensor's row ends within a piece. */
   uint32_t size = (used + PIECE - 1) / PIECE * PIECE;
   if (size) reduce_into(box->by, row.start, plain, size, box->how->reduction, box->map.type);
 }
@@ -173,7 +175,7 @@ EXPORTED void kg_tensor_copy(Warp *warp, uint32_t mask, uint32_t number, const B
   }
 }
 
-/* `tensormap.replace`. Its operands are the map and the value, of which it takes `size` bytes. */
+/* Runs `tensormap.replace`. Operand 0 is the map, and `size` bytes of operand 1 are the value. */
 EXPORTED void kg_replace_in_map(Warp *warp, uint32_t mask, uint32_t number, uint32_t offset,
                                 uint32_t size) {
   /* PTX numbers the types in another order than the driver does. */
@@ -187,7 +189,8 @@ EXPORTED void kg_replace_in_map(Warp *warp, uint32_t mask, uint32_t number, uint
   }
 }
 
-/* `tensormap.cp_fenceproxy`. Its operands are the map in global memory, and that in shared. */
+/* Runs `tensormap.cp_fenceproxy`, which copies the map in shared memory (operand 1) to global
+   memory (operand 0). */
 EXPORTED void kg_publish_map(Warp *warp, uint32_t mask, uint32_t number) {
   const Issuer *by = &(Issuer){warp, __builtin_ctz(mask), number};
   Stretch stretch = {by, operand(by, 0), .writes = true};

@@ -53,7 +53,7 @@ INLINE const char *across_the_sum(Warp *warp, const Operand *operand, uint32_t s
                   (byte & (width - 1)) + (byte >> __builtin_ctz(width)) * operand->leading + down);
 }
 
-/* Gives each of 16 packed numbers a byte, where `mma.sync` would have it. */
+/* Unpacks 16 sub-byte numbers to one byte each, at the bit positions that `mma.sync` uses. */
 static const char *widened(const Operand *operand, const char *piece, char out[PIECE]) {
   if (!operand->is_padded) return piece;
   uint32_t bits = operand->format == FORMAT_E2M1_IN_A_BYTE ? 4 : 6;

@@ -1,4 +1,4 @@
-/* `mma.sync` and `wgmma`. Their registers are in the scratch memory, and the sums come first. */
+/* `mma.sync` and `wgmma`. Their registers are in the scratch memory, with the accumulator first. */
 #include "sanitizer.h"
 #include "tiles.h"
 
@@ -9,7 +9,8 @@ static void add_product(const Product *how, Words *d, const Floats *a, const Flo
   multiply((Floats *)d, a, b, depth, how->tiles);
 }
 
-/* After each operand's scales comes the word with the byte and the thread to take them from. */
+/* Applies the scale factors of A and B. In `given`, each operand's register of factors is followed
+   by a word that selects the byte and the thread to take them from. */
 static void apply_scales(const Product *how, const Words *given, Floats *a, Floats *b,
                          uint32_t depth) {
   float scales[8][4];
@@ -27,7 +28,8 @@ static void apply_scales(const Product *how, const Words *given, Floats *a, Floa
   }
 }
 
-/* After the sums come A's upper rows, its lower rows, each tile of B, and any scales. */
+/* Runs `mma.sync`. The accumulator is followed by A's upper rows, A's lower rows, each tile of B,
+   and any scale factors. */
 EXPORTED void kg_mma(Warp *warp, uint32_t mask, uint32_t number, const Product *how) {
   Words *d = warp->scratch->words, *rows = d + 4 * how->tiles, *columns = rows + 2 * how->registers;
   Words *scales = columns + how->tiles * how->registers;
@@ -49,7 +51,7 @@ static Operand described(Warp *warp, uint64_t descriptor, uint32_t format, bool 
   return operand;
 }
 
-/* Each warp of the four works out its own 16 rows at once, and waits for none of the others. */
+/* Runs `wgmma`. Each of the four warps computes its own 16 rows at once, and waits for no other. */
 EXPORTED void kg_wgmma(Warp *warp, uint32_t mask, uint32_t number, const Product *how,
                        uint64_t a_descriptor, uint64_t b_descriptor, uint32_t adds) {
   Words *d = warp->scratch->words;
@@ -65,7 +67,7 @@ EXPORTED void kg_wgmma(Warp *warp, uint32_t mask, uint32_t number, const Product
     decode_rows(a, rows, how->a_format);
   }
   Operand right = described(warp, b_descriptor, how->b_format, how->transposes_b, reader, number);
-  /* All four warps read all of B, and each has a quarter of it watched. */
+  /* All four warps read all of B, so each warp sanitizes only a quarter of its reads. */
   for (uint32_t tile = 0; tile < how->tiles; tile++) {
     right.reader = tile % 4 == warp->index % 4 ? reader : 0;
     read_operand(warp, &right, tile * TILE_COLUMNS, TILE_COLUMNS, rows + tile * TILE_COLUMNS);

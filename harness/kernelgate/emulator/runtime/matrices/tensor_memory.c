@@ -7,7 +7,7 @@
 
 enum { UNIT = 32, BYTES = TENSOR_LANES * TENSOR_COLUMNS * sizeof(uint32_t) };
 
-/* A bit for each 32 columns. */
+/* Returns a mask with a bit for each unit of 32 columns that the range of columns overlaps. */
 static uint32_t units_of(uint32_t first, uint32_t count) {
   return (2u << (first + count - 1) / UNIT) - (1u << first / UNIT);
 }
@@ -56,7 +56,7 @@ void check_tensor_memory_is_free(Warp *warp) {
        UNIT * __builtin_popcount(block->tensor_units));
 }
 
-/* Where one register of one thread lies, from the instruction's address. */
+/* Finds the lane and column of a thread's register `at`, relative to the instruction's address. */
 INLINE void locate(uint32_t shape, uint32_t thread, uint32_t at, uint32_t *lane, uint32_t *column) {
   switch (shape) {
     case SHAPE_32X32B:
@@ -75,12 +75,13 @@ INLINE void locate(uint32_t shape, uint32_t thread, uint32_t at, uint32_t *lane,
   *lane = thread % 16, *column = at;
 }
 
-/* A warp reaches its own quarter of the lanes, whichever the address names. */
+/* Returns a lane of the warp's own quarter of tensor memory, whichever quarter the address
+   names. */
 INLINE uint32_t lane_at(const Warp *warp, uint32_t address, uint32_t offset) {
   return warp->index % 4 * WARP + ((address >> 16) + offset) % WARP;
 }
 
-/* `tcgen05.ld` and `.st`. With `packs`, a register stands for the low halves of two columns. */
+/* Runs `tcgen05.ld` or `tcgen05.st`. With `packs`, a register holds two columns' low halves. */
 EXPORTED void kg_tensor_move(Warp *warp, uint32_t mask, uint32_t number, uint32_t address,
                              uint32_t shape, uint32_t count, uint32_t second_half, uint32_t packs,
                              uint32_t stores) {
@@ -114,7 +115,7 @@ EXPORTED void kg_tensor_move(Warp *warp, uint32_t mask, uint32_t number, uint32_
   }
 }
 
-/* `tcgen05.cp`. Each lane gets the row of its own number, less the bits that `repeats` has. */
+/* Runs `tcgen05.cp`. Lanes whose numbers differ only in the bits of `repeats` get the same row. */
 EXPORTED void kg_tensor_fill(Warp *warp, uint32_t mask, uint32_t number, uint32_t bytes,
                              uint32_t repeats, uint32_t is_paired) {
   EACH_ISSUER(by) {
@@ -138,7 +139,8 @@ EXPORTED void kg_tensor_fill(Warp *warp, uint32_t mask, uint32_t number, uint32_
   }
 }
 
-/* `tcgen05.commit`. Its operands are the mbarrier, and the blocks to signal, or else zero. */
+/* Runs `tcgen05.commit`. Operand 0 is the mbarrier. Operand 1 is the mask of the blocks to signal,
+   or zero for the mbarrier's own block. */
 EXPORTED void kg_tensor_commit(Warp *warp, uint32_t mask, uint32_t number) {
   EACH_ISSUER(by) {
     Place barrier = place_of(by, operand(by, 0), 8, 8);

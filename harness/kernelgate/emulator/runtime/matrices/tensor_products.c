@@ -6,7 +6,7 @@
 
 enum { SUMS, LEFT, RIGHT, DESCRIPTOR, ADDS, LEFT_SCALES, RIGHT_SCALES };
 
-/* What the instruction and its descriptor say. `rows` are those of one block. */
+/* One decoded `tcgen05.mma` with its descriptor. `rows` counts the rows of one block. */
 typedef struct {
   const Issuer *by;
   const TensorProduct *how;
@@ -52,7 +52,8 @@ static Operand side_of(const Job *job, Block *block, int side) {
   return found;
 }
 
-/* Those of eight rows or columns. Each 32 of them have a column of tensor memory. */
+/* Reads the scale factors of eight rows or columns, from `first` on. The factors of each 32 rows or
+   columns take one column of tensor memory. */
 static void read_scales(const Job *job, const Block *block, int side, uint32_t first,
                         float scales[8][4]) {
   uint32_t column = (operand(job->by, LEFT_SCALES + side) & 0xFFFF) + first / 32;
@@ -65,7 +66,7 @@ static void read_scales(const Job *job, const Block *block, int side, uint32_t f
   }
 }
 
-/* Each block of a pair holds half of the columns. */
+/* Reads, decodes and scales B, and returns the depth. Each block of a pair holds half of B. */
 static uint32_t read_right(const Job *job, Floats *b) {
   _Alignas(64) uint32_t columns[MAX_COLUMNS + 8][8];
   Warp *warp = job->by->warp;
@@ -114,7 +115,8 @@ static void add_into(const Job *job, uint32_t *sums, const Floats *a, const Floa
   multiply_integers((Words *)sums, a, b, depth, tiles, job->bits >> 3 & 1);
 }
 
-/* 64 rows take 16 lanes of each 32. In a pair they take all lanes, and half as many columns. */
+/* Adds the product to one block's accumulator. An accumulator of 64 rows takes 16 of each 32 lanes.
+   In a pair of blocks it takes all lanes, and half as many columns. */
 static void multiply_for(const Job *job, Block *block, const Floats *b, uint32_t depth) {
   _Alignas(64) Floats a[2 * MAX_DEPTH];
   uint32_t first = operand(job->by, SUMS) & 0xFFFF, folds = job->rows == 64 && job->how->is_paired;

@@ -1,4 +1,5 @@
-/* Each product is exact in a float, and the sums are rounded to nearest. A GPU cuts them short. */
+/* Decodes and multiplies tiles. Each product is exact in a float, and the sums are rounded to
+   nearest, whereas a GPU truncates them. */
 #include "tiles.h"
 
 #include <string.h>
@@ -31,7 +32,8 @@ uint32_t bits_in(uint32_t format) {
   return format == FORMAT_E2M1 || format == FORMAT_S4 || format == FORMAT_U4 ? 4 : 8;
 }
 
-/* Magnitudes above `largest` keep their digits, and get the exponent of infinity. */
+/* Decodes a float format that has `exponent` and `mantissa` bits. A magnitude above `largest` keeps
+   its mantissa, and gets the exponent of infinity. */
 INLINE Vector small_float(Bits bits, int exponent, int mantissa, int32_t largest) {
   int sign = exponent + mantissa, bias = (1 << (exponent - 1)) - 1;
   Integers magnitude = (Integers)bits & ((1 << sign) - 1);
@@ -102,8 +104,8 @@ float scale_of(uint8_t bits, bool is_a_power) {
   return power;
 }
 
-/* Four vectors of rows at a time, in both columns: eight sums, which every CPU has registers for.
- */
+/* The loop takes four vectors of rows at a time, in both the even and the odd columns. That makes
+   eight accumulators, which fit in the registers of every CPU. */
 void multiply(Floats *d, const Floats *a, const Floats *b, uint32_t depth, uint32_t tiles) {
   for (uint32_t tile = 0; tile < tiles; tile++, d += 4, b += depth) {
     for (int first = 0; first < 2 * VECTORS; first += 4) {
@@ -129,7 +131,7 @@ void multiply(Floats *d, const Floats *a, const Floats *b, uint32_t depth, uint3
   }
 }
 
-/* One instruction's sums are too small for a float to round them. */
+/* The products are added as floats, since one instruction's sums are too small to be rounded. */
 void multiply_integers(Words *d, const Floats *a, const Floats *b, uint32_t depth, uint32_t tiles,
                        bool saturates) {
   for (uint32_t tile = 0; tile < tiles; tile++, d += 4, b += depth) {
@@ -145,7 +147,7 @@ void multiply_integers(Words *d, const Floats *a, const Floats *b, uint32_t dept
   }
 }
 
-/* A row has eight words, four in each register. */
+/* Returns the index of a word's scale factor. A row has eight words, four in each register. */
 INLINE uint32_t block_of(uint32_t step, uint32_t word, uint32_t depth, uint32_t blocks) {
   return ((2 * step >= depth) * 4 + word) * blocks / 8;
 }

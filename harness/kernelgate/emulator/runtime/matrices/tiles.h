@@ -1,8 +1,8 @@
-/* The arithmetic of every matrix instruction, in the layout that `mma.sync` gives a warp.
+/* The arithmetic of every matrix instruction, in the fragment layout of `mma.sync`.
 
-   Lane 4g + t of a register of A has word t of row g, or of row g + 8. A register of B has word t
-   of column g, and here its lanes are in B_ORDER. Register 2h + e of a 16 by 8 tile of the result
-   has row g + 8h of column 2t + e. */
+   Lane 4g + t of a register of A has word t of row g, or of row g + 8. Lane 4g + t of a register of
+   B has word t of column g, but here B's lanes are permuted by B_ORDER. Lane 4g + t of register 2h
+   + e of a 16 by 8 accumulator tile has row g + 8h of column 2t + e. */
 #pragma once
 
 #include "workers.h"
@@ -15,44 +15,47 @@ enum { MAX_DEPTH = 16, TILE_ROWS = 16, TILE_COLUMNS = 8, MAX_COLUMNS = 256, ROW_
 
 #define B_ORDER(column, word) ((word) * 8 + (column) % 2 * 4 + (column) / 2)
 
-/* Each word becomes as many as it holds numbers, and that count is returned. */
+/* Decodes `count` registers into one vector of floats for each number that a word packs. Returns
+   the number of vectors. */
 uint32_t decode(Floats *out, const Words *registers, uint32_t count, uint32_t format);
 uint32_t bits_in(uint32_t format);
 float scale_of(uint8_t bits, bool is_a_power);
 
-/* `a` has `depth` of the upper rows, and then as many of the lower. `b` has `depth` for each tile.
- */
+/* Adds the product of `a` and `b` to the accumulator `d`. `a` has `depth` vectors for the upper 8
+   rows, and then as many for the lower 8. `b` has `depth` vectors for each tile. */
 void multiply(Floats *d, const Floats *a, const Floats *b, uint32_t depth, uint32_t tiles);
-/* The same, where `d` holds integers. */
+/* Works as `multiply` does, for an accumulator of integers. */
 void multiply_integers(Words *d, const Floats *a, const Floats *b, uint32_t depth, uint32_t tiles,
                        bool saturates);
 
-/* Each multiplies 8 rows or columns, `depth` deep, by their scales: `blocks` along each. */
+/* `scale_rows` multiplies 8 rows, and `scale_columns` 8 columns, by their scale factors. The rows
+   or columns fill `depth` vectors, and each has `blocks` factors. */
 void scale_rows(Floats *a, uint32_t depth, float scales[8][4], uint32_t blocks);
 void scale_columns(Floats *b, uint32_t depth, float scales[8][4], uint32_t blocks);
 
 /* operands.c */
 
-/* A matrix in shared memory, as its descriptor has it. */
+/* A matrix in shared memory, as its descriptor describes it. */
 typedef struct {
   Block *block;
   uint32_t start, leading, stride, phase;
-  /* The bytes of a swizzled row, or zero, and the size of the pieces that change places. */
+  /* The bytes in a swizzled row (zero for no swizzle), and in each piece that changes places. */
   uint32_t swizzle, atom;
   uint32_t format;
-  /* Its rows of A, or columns of B, run along memory. And 16 numbers of under 8 bits fill 16 bytes.
-   */
+  /* `is_transposed` says that the matrix is M-major or N-major, and not K-major. `is_padded` says
+     that each 16 numbers of under 8 bits are padded to 16 bytes. */
   bool is_transposed, is_padded;
-  /* If it is watched, the event that reads it. */
+  /* `reader` is the event of the read, or zero if the read is not sanitized. */
   uint32_t reader, number;
 } Operand;
 
 Operand operand_of(Block *block, uint64_t descriptor, bool is_fifth_generation);
-/* The 32 bytes along the sum, of each of these rows or columns. */
+/* Reads 32 bytes along K from each of `count` rows of A or columns of B, starting at `first`. */
 void read_operand(Warp *warp, const Operand *operand, uint32_t first, uint32_t count,
                   uint32_t (*out)[8]);
-/* The 16 bytes at this place of a row. */
+/* Returns the 16 bytes at offset `byte` of a row. */
 const char *piece_of_row(Warp *warp, const Operand *operand, uint32_t row, uint32_t byte);
-/* From 16 such rows, or from columns in eights. Each returns the depth. */
+/* `decode_rows` decodes 16 rows from `read_operand`, and `decode_columns` a multiple of 8 columns.
+   Both return the depth. */
 uint32_t decode_rows(Floats *a, uint32_t (*rows)[8], uint32_t format);
 uint32_t decode_columns(Floats *b, uint32_t (*columns)[8], uint32_t count, uint32_t format);
