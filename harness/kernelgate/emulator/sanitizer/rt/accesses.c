@@ -1,5 +1,4 @@
-/* Takes each watched access to the checks, in one WarpAccess for each storage that its lanes reach.
- */
+/* Passes each sanitized access to the checks, as one WarpAccess for each storage it touches. */
 #include <string.h>
 
 #include "sanitizer.h"
@@ -19,14 +18,15 @@ INLINE Shadow *shadow_for(WarpAccess *warp_access, uint64_t address, bool writes
   SiteCache *site_cache = warp_access->site_cache;
   if (warp_access->access->space == SPACE_SHARED)
     return &warp_access->warp->block->sanitizer->shadow;
-  /* The same shared memory may be another block's by now. */
+  /* A cached Shadow of shared memory is stale if another block has reused that memory. */
   if (!site_cache->shadow || site_cache->shadow->is_shared ||
       !holds(site_cache->shadow->region, address, 1))
     move_site_cache(warp_access->warp, warp_access->access, site_cache, address, writes);
   return site_cache->shadow;
 }
 
-/* For lanes that may be anywhere. */
+/* Fills in `warp_access` with the lanes of `left` that fall into the same Shadow as the lowest of
+   them. The addresses may be anywhere. Returns the remaining lanes. */
 static uint32_t take_part(WarpAccess *warp_access, uint32_t left, bool writes) {
   const uint64_t *addresses = warp_access->addresses;
   uint64_t size = warp_access->access->size, low = UINT64_MAX, high = 0, gaps = 0;
@@ -55,7 +55,7 @@ static uint32_t take_part(WarpAccess *warp_access, uint32_t left, bool writes) {
   return left & ~mask;
 }
 
-/* Makes it the first part of the access, and returns the lanes that are left for take_part. */
+/* Fills in `warp_access` with the first part of the access. Returns the remaining lanes. */
 INLINE uint32_t begin_warp_access(WarpAccess *warp_access, ACCESS, const char *start, bool writes) {
   warp_access->warp = warp;
   warp_access->access = access;
@@ -107,8 +107,8 @@ static __attribute__((noinline)) const Taints *check_load(ACCESS, const char *st
   }
 }
 
-/* Before the load. Returns the taints of its result. Most loads read a run of an input, which is
-   wholly written and has no cells, so there is only the footprint to note. */
+/* Runs before a load, and returns the taints of its result. Most loads read a contiguous part of an
+   input, which is wholly initialised and has no cells, so there is only the footprint to note. */
 EXPORTED const Taints *kg_sanitize_load(ACCESS) {
   const char *start = whole_warp(warp, access, first, narrow);
   const SiteCache *site_cache = &warp->worker->sanitizer->site_caches[access->slot];
@@ -163,7 +163,8 @@ INLINE void note_store(Warp *warp, const Access *access, uint32_t mask) {
   state_of(warp)->last_lanes = mask;
 }
 
-/* Another worker that finds the cell must find the value too, so the cell is written last. */
+/* Checks and performs a store. The cell is written after the value, since another worker that sees
+   the cell must see the value too. */
 void store_sanitized(ACCESS, char *start, const uint8_t *rows) {
   WarpAccess warp_access;
   note_store(warp, access, mask);
@@ -185,7 +186,8 @@ void store_sanitized(ACCESS, char *start, const uint8_t *rows) {
   }
 }
 
-/* Before an atomic, with the taints of its operands. `replaces` if the old value does not stay. */
+/* Runs before an atomic, with the taints of its operands in the scratch memory. `replaces` says
+   that reading an uninitialised old value is no fault, as for `exch` and `and`. */
 EXPORTED void kg_sanitize_atomic(ACCESS, uint32_t replaces) {
   WarpAccess warp_access;
   note_store(warp, access, mask);
@@ -207,7 +209,8 @@ EXPORTED void kg_sanitize_atomic(ACCESS, uint32_t replaces) {
   }
 }
 
-/* After it, with the old values in the scratch memory. */
+/* Runs after an atomic, with the old values in the scratch memory, and tells hang detection if the
+   atomic has changed memory. */
 EXPORTED void kg_after_atomic(Warp *warp, uint32_t mask, uint32_t size, uint32_t count) {
   const Scratch *scratch = warp->scratch;
   EACH_LANE(lane, suspects_hang(warp->worker->run) ? mask : 0) {

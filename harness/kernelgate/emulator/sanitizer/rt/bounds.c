@@ -1,7 +1,7 @@
-/* Holds each access to the tensor, or the shared variable, that its address was derived from.
+/* Checks that each access stays within the tensor or shared variable that its address came from.
 
-   A GPU notices nothing while an access stays within the device's memory. So such a one is a
-   finding and is made all the same, and only one that would leave that memory ends the launch. */
+   A GPU notices nothing while an access stays within the device's memory. So such an access is a
+   finding and is still performed. Only an access that would leave that memory ends the launch. */
 #include <string.h>
 
 #include "sanitizer.h"
@@ -29,7 +29,8 @@ static uint64_t distance(Region region, uint64_t address) {
   return holds(region, address, 1) ? 0 : address - region.start - region.size + 1;
 }
 
-/* The nearest storage that the address may be derived from. None if it may come from elsewhere. */
+/* Returns the nearest storage that the address may be derived from, or an empty region if the
+   address may come from elsewhere. */
 static Home home_of(const Run *run, const Root *root, uint64_t address) {
   Home none = {{0}, -1}, home = none;
   uint32_t ways = 0;
@@ -53,8 +54,8 @@ static Fault stray(Warp *warp, uint32_t lane, const Access *access, Home home, b
   return fault;
 }
 
-/* A pointer to the start of one storage is also the end of the one before. It was meant as that, if
-   the launch never follows it forwards. */
+/* Defers a finding until the launch ends. A pointer to the start of one storage is also the end of
+   the storage before. It counts as an end pointer if the launch never follows it forwards. */
 static void doubt(Run *run, const Fault *fault) {
   pthread_mutex_lock(&run->sanitizer->lock);
   if (!run->sanitizer->doubted.kind) run->sanitizer->doubted = *fault;
@@ -81,7 +82,7 @@ static Region check_global(Warp *warp, uint32_t lane, const Access *access, Regi
   bool is_reachable = holds(reachable, address, access->size);
   if (!home.region.size && !there.is_vacant) home.region = there.region;
   if (!home.region.size && !there.is_vacant) return reachable;
-  /* An atomic on a half is made on the word around it. */
+  /* A 16-bit atomic is performed on the 32-bit word that contains it. */
   bool is_widened = access->strength == STRENGTH_SIGNAL && holds(home.region, address, 1);
   if (is_reachable && is_widened && !holds(home.region, address, access->size))
     return (Region){address, access->size};

@@ -1,4 +1,4 @@
-/* Carries unwritten bytes through bulk and tensor copies. Only one that has any comes here. */
+/* Propagates taints through bulk and TMA copies. Only a copy with uninitialised bytes has marks. */
 #include <string.h>
 
 #include "sanitizer.h"
@@ -24,7 +24,8 @@ static void load_marks(const Issuer *by, const Shadow *shadow, uint64_t offset, 
   }
 }
 
-/* NULL also for bytes that leave their storage, which is a finding of its own. */
+/* Returns the Shadow that holds the whole range, or NULL. A range that leaves its storage gives
+   NULL too, since that is a finding of its own. */
 static Shadow *shadow_holding(const Stretch *stretch, uint64_t address, size_t size) {
   Shadow *shadow = size ? shadow_at(stretch->by->warp, address, false) : NULL;
   return shadow && holds(shadow->region, address, size) ? shadow : NULL;

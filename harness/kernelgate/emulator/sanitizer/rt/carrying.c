@@ -1,20 +1,22 @@
-/* Copies of unwritten bytes to global memory. They stay unwritten there, until something uses them.
+/* Tracks copies of uninitialised bytes to global memory. The bytes stay uninitialised there, and
+   are reported when something uses them.
 
-   Two such copies are faults by themselves, unless the launch may be swapping two storages:
-   - one that replaces all that a storage held, and leaves no written byte in it;
-   - an update in place, which reads a written element and replaces it with a wholly unwritten one.
- */
+   Two kinds of copy are faults by themselves, unless the launch may be swapping two storages:
+   - a copy that replaces all that a storage held, and leaves no initialised byte in it;
+   - an in-place update, which reads an initialised element and replaces it with a wholly
+     uninitialised one. */
 #include <stdlib.h>
 
 #include "sanitizer.h"
 
-/* A storage that had written bytes before the launch copied unwritten ones to it. */
+/* A storage that had initialised bytes before the launch copied uninitialised ones to it. */
 typedef struct Overwritten {
   struct Overwritten *next;
   const Shadow *shadow;
   Fault copy;
   bool is_an_update;
-  /* For an update: the storage that the unwritten value came from, or NULL for shared memory. */
+  /* For an update, the storage that the uninitialised value came from, or NULL for shared
+     memory. */
   const Shadow *source;
 } Overwritten;
 
@@ -23,7 +25,7 @@ static bool holds_nothing(const Shadow *shadow) {
   return shadow->written && are_all(false, shadow->written, first, first + shadow->region.size);
 }
 
-/* The caller holds the lock. This function and the next return false if memory has run out. */
+/* Adds an entry to the launch's list. The caller holds the lock. Returns false if out of memory. */
 static bool add_overwritten(Run *run, Overwritten overwritten) {
   Overwritten *made = malloc(sizeof *made);
   if (!made) return false;
@@ -33,6 +35,7 @@ static bool add_overwritten(Run *run, Overwritten overwritten) {
   return true;
 }
 
+/* Prepares a storage to hold uninitialised bytes. Returns false if out of memory. */
 static bool note_first_copy(Run *run, Shadow *to, const Fault *copy) {
   if (!holds_nothing(to) && !add_overwritten(run, (Overwritten){.shadow = to, .copy = *copy}))
     return false;

@@ -1,7 +1,7 @@
-/* The faults that a launch goes on from.
+/* Findings: the faults that a launch continues past.
 
-   One fault tends to bring others with it. A missing barrier is a race, and also makes a thread
-   read too early. So a launch keeps only those of the kind that comes first in ExitReason. */
+   One fault tends to cause others. A missing barrier is a race, and also makes a thread read too
+   early. So a launch keeps only the findings of the kind that comes first in ExitReason. */
 #include "sanitizer.h"
 
 bool is_news(const Run *run, ExitReason kind, uint32_t number) {

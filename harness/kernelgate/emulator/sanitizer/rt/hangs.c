@@ -1,9 +1,10 @@
-/* Tells a launch that will never end from one that is slow.
+/* Hang detection, which tells a launch that will never end from one that is slow.
 
-   A worker that has long been at the same blocks opens a window, which the next change to memory
-   closes. While it is open, each split's state is sampled whenever it gives way. One that comes
-   back to an earlier state will go round for ever, unless another lets it out. So if every split
-   of every worker is going round or waiting, in two windows in a row, nothing will ever change. */
+   A worker that has long been running the same blocks opens an observation window, which the next
+   change to memory closes. While the window is open, each split's state is sampled whenever it
+   yields. A split that returns to an earlier state will loop for ever, unless another split
+   releases it. So if every split of every worker is in such a cycle or waiting, in two windows in a
+   row, nothing will ever change. */
 #include <string.h>
 
 #include "sanitizer.h"
@@ -22,7 +23,7 @@ static void open_window(RunState *sanitizer, bool is_confirming) {
 
 void note_spent(Worker *worker, int64_t spent) {
   RunState *sanitizer = worker->run->sanitizer;
-  /* What a loop that waits for a time has read of the clock may be in no register. */
+  /* A kernel that reads the clock is exempt: a timed loop may keep the time in no register. */
   if ((worker->sanitizer->spent += spent) < PATIENCE || worker->run->grid->program->reads_clock)
     return;
   worker->sanitizer->spent = 0;
@@ -40,8 +41,8 @@ static uint64_t hash_into(uint64_t hash, const char *start, size_t size) {
   return hash;
 }
 
-/* All registers are on its stack while it gives way. Lanes that it holds back are let go after so
-   many polls, so that count belongs to its state. */
+/* Hashes a split's state. All its registers are on its stack while it has yielded. `lone_polls` is
+   part of the state, since the split lets its other lanes run after a number of polls. */
 static uint64_t state_digest(const WarpSplit *split) {
   Region local = window(split->warp, SPACE_LOCAL);
   uint64_t hash = (uint64_t)split->lone_polls << 32 | split->lanes;
@@ -49,7 +50,8 @@ static uint64_t state_digest(const WarpSplit *split) {
   return hash_into(hash, split->pointer, split->stack->top - split->pointer);
 }
 
-/* Brent's method. `strides` counts the turns of splits that are not known to go round. */
+/* Takes one step of Brent's cycle detection for the split. `strides` counts the turns of splits
+   that are not known to be in a cycle. */
 void observe(Worker *worker, WarpSplit *split) {
   WorkerState *sanitizer = worker->sanitizer;
   if (worker->ended) return note_change(worker->run);
@@ -69,12 +71,14 @@ void observe(Worker *worker, WarpSplit *split) {
   }
 }
 
-/* What waits for flags may be waiting for the host, and other waits follow from one for bytes. */
+/* Ranks a stuck split, and the highest is reported. A loop on flags ranks highest, since it may be
+   waiting for the host. A wait for an mbarrier's bytes is next, since other waits follow from
+   it. */
 static int rank_of(const WarpSplit *split) {
   return !split->awaited ? 2 : awaits_only_bytes(split->awaited);
 }
 
-/* One that goes round, if all others do too or wait. */
+/* Returns a split that is in a cycle, if all the worker's other splits are in cycles or waiting. */
 static const WarpSplit *find_stuck(const Worker *worker, uint32_t window) {
   const WarpSplit *found = NULL;
   for (const Block *block = worker->resident; block; block = block->next) {
@@ -122,7 +126,8 @@ void look_for_hang(Worker *worker) {
   worker->sanitizer->stuck_in = window;
   pthread_mutex_lock(&sanitizer->lock);
   if (sanitizer->window == window && ++sanitizer->stuck == sanitizer->working) {
-    /* A worker may have been found stuck just before another's last store arrived. */
+    /* A second window confirms the hang, since a worker may have been found stuck just before
+       another worker's last store arrived. */
     sanitizer->is_confirming ? report(run, stuck) : open_window(sanitizer, true);
   }
   pthread_mutex_unlock(&sanitizer->lock);

@@ -1,8 +1,9 @@
-/* What orders one thread's accesses before another's.
+/* The happens-before relation between threads, which is tracked with vector clocks.
 
-   Barriers and the meetings of a warp are followed exactly. For flags, a fence releases all that
-   its warp knows of, and a thread that reads any flag acquires all that has been released by then.
-   That orders more than a GPU does, so it can miss a race, and never makes one up. */
+   Barriers and warp collectives are followed exactly. For flags in memory, a fence releases its
+   warp's whole vector clock, and a thread that reads any flag acquires all that has been released
+   by then. That orders more than a GPU does, so the sanitizer can miss a race, but never reports a
+   false one. */
 #include <stdlib.h>
 
 #include "sanitizer.h"
@@ -45,7 +46,8 @@ void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps) {
   sanitizer->shadow.has_readers &= sanitizer->history.floor < sanitizer->next_event;
 }
 
-/* After each meeting within a warp. `strays` have come although their own mask leaves them out. */
+/* Orders `lanes` after each warp collective. `strays` are the lanes that took part although their
+   own mask leaves them out. */
 EXPORTED void kg_met(Warp *warp, uint32_t lanes, uint32_t strays, uint32_t number) {
   WarpState *own = state_of(warp);
   uint32_t now = ++warp->block->sanitizer->now, row[WARP] = {0};
@@ -96,7 +98,7 @@ void acquire_into(Clock *clock, const Block *block) {
 
 EXPORTED void kg_acquire(Warp *warp) { acquire_into(&state_of(warp)->clock, warp->block); }
 
-/* A warp that has exited counts as arrived. */
+/* Orders the blocks when the cluster barrier completes. Exited warps count as arrived. */
 void order_by_cluster(const Cluster *cluster, const Run *run) {
   Block *const *blocks = cluster->blocks;
   for (uint32_t rank = 0; rank < run->cluster_size; rank++) {
@@ -115,7 +117,7 @@ bool precedes_warp(const Warp *warp, const Event *event) {
     return event->time < later(sanitizer->settled, clock->of[event->warp]);
   const Run *run = warp->worker->run;
   uint32_t fences = later(sanitizer->fences, clock->fences), *released = run->sanitizer->released;
-  /* It may be the very flag that was read. */
+  /* A volatile or atomic access needs no later fence, since it may be the flag that was read. */
   if (event->strength != STRENGTH_PLAIN) return event->fences < fences;
   return event->fences + 1 < fences &&
          event->time < released[(uint64_t)event->block * run->warps + event->warp];

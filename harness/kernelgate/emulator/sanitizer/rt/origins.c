@@ -1,8 +1,10 @@
-/* The load that a tainted value came from. A taint does not say, so this is the last load with a
-   taint among those that the compiled code knows to lead to the value. */
+/* Finds the load that a tainted value came from. A taint does not record its origin, so the origin
+   is taken to be the latest tainted load among those that the compiled code knows to feed the
+   value. */
 #include "sanitizer.h"
 
-/* Then its taint was stored there, and the origin is that of the value. */
+/* Returns whether the block has stored to this byte of shared memory. If so, the store put the
+   taint there, and the origin is that of the stored value. */
 static bool was_stored_to(const Shadow *shadow, uint64_t offset) {
   return shadow->is_shared &&
          shadow->writers[offset >> shadow->grain] >> EVENT_SHIFT >= owner_of(shadow)->first_event;
@@ -46,8 +48,8 @@ void note_bulk_origin(const Issuer *by, const Shadow *shadow, uint64_t offset) {
   new_origin(by->warp, &access, shadow, 1u << by->lane)->offsets[by->lane] = offset;
 }
 
-/* The latest of this block's among `sources`. A value that came through shared or local memory has
- * none. */
+/* Returns the latest origin, preferring this block's loads and then those in `sources`. A value
+   that came through shared or local memory has no origin among its `sources`. */
 static const Origin *origin_among(const Warp *warp, uint64_t sources) {
   const Origin *origins = warp->worker->sanitizer->origins, *best = NULL;
   uint64_t best_rank = 0;

@@ -1,8 +1,9 @@
-/* What a GPU may still be doing after an asynchronous instruction.
+/* Tracks the accesses that a GPU may still be making after an asynchronous instruction.
 
-   Its event has no time until a thread sees it end, by waiting for its group or for a phase of an
-   mbarrier. Until then it races with everything, and from then on it is like that thread's own
-   access. Of a copy between two blocks of a cluster, each watches its own memory. */
+   The event of such an access has no timestamp until a thread sees it complete, by waiting for its
+   group or for a phase of an mbarrier. Until then the access races with everything, and from then
+   on it counts as that thread's own. In a copy between two blocks of a cluster, each block
+   sanitizes its own shared memory. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,7 +41,8 @@ uint32_t begin_asynchronous(Warp *warp, Block *block, uint32_t lanes, uint32_t n
   return event;
 }
 
-/* Those of this warp and kind that are before that group, and within these events. */
+/* Completes the pending accesses of `warp` and `kind` whose group is before `group` and whose
+   events lie from `first` to `last`. */
 static void end_pending(BlockState *sanitizer, uint32_t warp, uint32_t kind, uint32_t group,
                         uint32_t first, uint32_t last) {
   Asynchrony *all = &sanitizer->asynchrony;
@@ -57,7 +59,8 @@ static void end_pending(BlockState *sanitizer, uint32_t warp, uint32_t kind, uin
 
 EXPORTED void kg_commit_group(Warp *warp, uint32_t kind) { state_of(warp)->groups[kind]++; }
 
-/* A warp's groups are counted as one, though each thread has its own. */
+/* Completes all but the latest `left` groups, or with `takes_all` every pending access of the kind.
+   Groups are counted for the whole warp, though on a GPU each thread has its own. */
 EXPORTED void kg_wait_group(Warp *warp, uint32_t kind, uint32_t left, uint32_t takes_all) {
   if (!warp->worker->run->is_sanitized) return;
   BlockState *sanitizer = warp->block->sanitizer;
@@ -131,7 +134,7 @@ void note_phase_seen(const Issuer *by, Place place) {
       continue;
     }
     end_pending(link->owner, link->warp, link->kind, UINT32_MAX, link->first, link->last);
-    /* The sender learns of it when it next acquires anything. */
+    /* A sending block learns of the completion at its next acquire. */
     Clock *told = link->owner == sanitizer ? &phases->completed : &link->owner->fenced;
     told->of[link->warp] = ++link->owner->now;
   }

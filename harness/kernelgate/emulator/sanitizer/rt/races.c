@@ -1,14 +1,16 @@
-/* Compares each access with the last write to the same bytes, and with their first and last read.
+/* Race detection. Each access is compared with the last write to the same bytes, and each write
+   also with their first and last read. Like an epoch in FastTrack, a cell identifies one access,
+   which is compared with the vector clock of the current warp.
 
-   Nearly always, all of those are from before the last barrier or launch. One pass over the cells
-   shows that, and only otherwise are the lanes looked at one by one. */
+   Nearly always, all those accesses are from before the last barrier or launch. One pass over the
+   cells shows that, and only otherwise are the lanes checked one by one. */
 #include <string.h>
 
 #include "sanitizer.h"
 
 enum { WIDEST_SWEEP = 4 * WARP };
 
-/* An earlier access that nothing orders before this one. */
+/* An earlier access that does not happen before the current access of `lane`. */
 typedef struct {
   uint32_t lane;
   uint64_t index;
@@ -18,13 +20,13 @@ typedef struct {
 
 INLINE uint32_t lane_in(Cell cell) { return cell % WARP; }
 
-/* The logarithm of the cells that each lane covers. */
+/* Returns the log2 of the number of cells that each lane covers. */
 INLINE uint32_t cells_log2_of(const WarpAccess *warp_access) {
   uint32_t size = __builtin_ctz(warp_access->access->size), grain = warp_access->shadow->grain;
   return size > grain ? size - grain : 0;
 }
 
-/* Whether its cells follow one another, and each is one lane's. */
+/* Returns whether the access's cells are contiguous, and no two lanes share a cell. */
 INLINE bool is_a_run(const WarpAccess *warp_access) {
   return warp_access->is_dense && warp_access->access->size >> warp_access->shadow->grain;
 }
@@ -34,7 +36,7 @@ INLINE const Event *event_in(const WarpAccess *warp_access, Cell cell) {
   return &history->events[(cell >> EVENT_SHIFT) - history->floor];
 }
 
-/* Cells with a bit of `ignored` count as old. */
+/* Returns the cell with the highest event number. Cells with a bit of `ignored` are skipped. */
 INLINE Cell newest(const Cell *cells, uint64_t count, Cell ignored) {
   Cell found = 0;
   for (uint64_t at = 0; at < count; at++) {
@@ -44,7 +46,8 @@ INLINE Cell newest(const Cell *cells, uint64_t count, Cell ignored) {
   return found;
 }
 
-/* As when each thread comes back to its own element. */
+/* Returns whether all the cells belong to one event that happens before this access, as when each
+   thread comes back to its own element. */
 static bool is_one_earlier_access(const WarpAccess *warp_access, const Cell *cells) {
   uint32_t cells_log2 = cells_log2_of(warp_access), differences = 0;
   Cell first = cells[0] & -WARP;
@@ -78,8 +81,9 @@ INLINE bool may_have_conflicts(const WarpAccess *warp_access, const Cell *cells,
   return !is_a_run(warp_access) || !is_one_earlier_access(warp_access, cells + first);
 }
 
-/* `volatile` keeps a compiler from reordering, and is no synchronisation. Shared memory is where
-   code relies on it as one. */
+/* Returns whether the strengths of the two accesses let them race. `volatile` only keeps a compiler
+   from reordering, and does not synchronise. Code mistakes it for synchronisation in shared memory,
+   so a volatile read and write race there. */
 static bool can_race(const WarpAccess *warp_access, const Event *event, bool both_write) {
   uint32_t own = warp_access->access->strength, other = event->strength;
   if (own == STRENGTH_PLAIN || other == STRENGTH_PLAIN) return true;
@@ -88,7 +92,7 @@ static bool can_race(const WarpAccess *warp_access, const Event *event, bool bot
 
 typedef bool Settle(const WarpAccess *warp_access, const Conflict *conflict, const void *context);
 
-/* Returns the lanes with a rival for which `settle` says true. */
+/* Calls `settle` on each conflict, and returns the lanes for which it returned true. */
 static uint32_t find_conflicts(const WarpAccess *warp_access, const Cell *cells, bool both_write,
                                Settle *settle, const void *context) {
   uint32_t floor = warp_access->shadow->history->floor, harmless = 0, marked = 0;
@@ -142,8 +146,9 @@ static bool report(const WarpAccess *warp_access, const Conflict *conflict, bool
   return false;
 }
 
-/* Triton has all threads of a block read a scalar that one of them goes on to write, and the others
-   then drop it. So within a block, a read of global memory races only if its value is used. */
+/* Returns whether the conflict is in global memory and within one block. Such a read races only if
+   its value is used, since Triton has all threads of a block read a scalar that one of them goes on
+   to write, and the others then drop the value. */
 static bool is_within_block(const WarpAccess *warp_access, const Conflict *conflict) {
   return !warp_access->shadow->is_shared &&
          conflict->event->block == (uint32_t)warp_access->warp->block->number;
@@ -153,7 +158,7 @@ static bool read_after_write(const WarpAccess *warp_access, const Conflict *conf
                              const void *writers) {
   const Event *event = conflict->event;
   bool is_own_warp = precedes_lane(warp_access->warp, event, 0, 0);
-  /* The reader may have been one of those that stored it. */
+  /* The reader may be one of the threads that stored the same value. */
   if (conflict->cell & CELL_AGREED && event->strength != STRENGTH_ATOMIC &&
       (!is_own_warp || event->lanes >> conflict->lane & 1))
     return false;
@@ -185,14 +190,14 @@ static bool write_after_write(const WarpAccess *warp_access, const Conflict *con
 static bool write_after_read(const WarpAccess *warp_access, const Conflict *conflict,
                              const void *rows) {
   if (is_within_block(warp_access, conflict)) return false;
-  /* Fresh shared memory holds that value by chance. */
+  /* Uninitialised shared memory holds the stored value only by chance. */
   bool is_harmless =
       changes_nothing(warp_access, conflict, rows) &&
       !(warp_access->shadow->is_shared && unwritten_lanes(warp_access) >> conflict->lane & 1);
   return !is_harmless && report(warp_access, conflict, true);
 }
 
-/* Cells from `below` on are left as they are. */
+/* Fills the cells of a contiguous access. A cell whose value is `below` or more is kept. */
 INLINE void fill_run(Cell *cells, uint32_t cells_log2, Cell cell, Cell below) {
   for (uint32_t at = 0; at < (uint32_t)WARP << cells_log2; at++) {
     cells[at] = !~below || cells[at] < below ? cell | at >> cells_log2 : cells[at];
@@ -244,7 +249,8 @@ uint32_t check_write(const WarpAccess *warp_access, const uint8_t *rows) {
                        : 0;
 }
 
-/* Lanes that store to one address in one instruction. The highest has left its cell there. */
+/* Checks the lanes that store to one address in one instruction, of which the highest has left its
+   cell there. Returns the highest lane of each such group in which another lane agrees with it. */
 static uint32_t check_twins(const WarpAccess *warp_access, const uint8_t *rows, Cell cell) {
   uint32_t size = warp_access->access->size, agreeing = 0;
   EACH_LANE(lane, warp_access->mask) {
@@ -261,8 +267,9 @@ static uint32_t check_twins(const WarpAccess *warp_access, const uint8_t *rows, 
   return agreeing;
 }
 
-/* One block may clear a sum and add to it in good order, before another adds to it in none. So the
-   cell of a store that an atomic replaces is kept, in the place of a read's. */
+/* Keeps the cell of a store that an atomic replaces, in the place of a first read. One block may
+   clear a sum and add to it in order, before another block adds to it with no happens-before
+   order. */
 static void keep_stores(const WarpAccess *warp_access) {
   Shadow *shadow = warp_access->shadow;
   EACH_LANE(lane, warp_access->mask) {

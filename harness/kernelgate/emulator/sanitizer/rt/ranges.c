@@ -1,4 +1,4 @@
-/* The checks on an access that is a range of bytes, and not one for each lane. */
+/* The checks on an access that covers one range of bytes, and has no address for each lane. */
 #include <string.h>
 
 #include "sanitizer.h"
@@ -62,7 +62,7 @@ static __attribute__((noinline)) void look_closer(Warp *warp, const Event *own, 
   const Event *event = &history->events[(cell >> EVENT_SHIFT) - history->floor];
   Run *run = warp->worker->run;
   uint32_t lane = __builtin_ctz(own->lanes);
-  /* An instruction that a whole warp makes is where its lanes meet. */
+  /* An instruction that a whole warp issues orders the earlier accesses of all its lanes. */
   bool is_own = event->block == (uint32_t)warp->block->number && event->warp == warp->index &&
                 !event->is_of_no_thread && event->time != STILL_RUNNING && !~own->lanes;
   if (is_own || precedes_warp(warp, event) || precedes_lane(warp, event, cell % WARP, lane)) {
@@ -84,7 +84,8 @@ INLINE void check_cell(Warp *warp, const Event *own, Cell cell, const char *what
     look_closer(warp, own, cell, what, offset);
 }
 
-/* Most cells name the same event as the one before, or none. */
+/* Checks the cells of a range, in batches. Most cells hold the same event as the one before, or
+   none, so most batches need no closer check. */
 static void check_cells(Warp *warp, const Event *own, const Cell *cells, uint32_t offset,
                         uint32_t size) {
   enum { SWEEP = 64 };

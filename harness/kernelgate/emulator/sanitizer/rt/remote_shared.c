@@ -1,4 +1,4 @@
-/* Accesses to the shared memory of another block of the cluster, which is gone once that exits. */
+/* Checks accesses to distributed shared memory. A block's shared memory is gone once it exits. */
 #include "sanitizer.h"
 
 static void report(Block *host, const Event *event) {

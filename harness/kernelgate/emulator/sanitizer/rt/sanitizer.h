@@ -1,4 +1,5 @@
-/* What the runtime calls, and what the checks share. All but `bounds.c` need Run.is_sanitized. */
+/* The sanitizer's interface to the runtime, and the state that its checks share. Every check but
+   that of `bounds.c` needs Run.is_sanitized. */
 #pragma once
 
 #include <pthread.h>
@@ -6,73 +7,79 @@
 
 #include "asynchrony.h"
 
-/* Who last touched some bytes: the number of an Event, the flag below, and a lane. */
+/* A cell of shadow memory, which identifies an access to some bytes. It packs the number of an
+   Event, the flag CELL_AGREED, and a lane. */
 typedef uint32_t Cell;
-/* The flag is for an atomic, and for a value that several threads have stored alike. */
+/* CELL_AGREED marks an atomic, or a value that several threads have stored alike. */
 enum { CELL_AGREED = WARP, EVENT_SHIFT = 6, MAX_EVENTS = 1 << 26 };
 
-/* The time of an asynchronous access that no thread has seen end. */
+/* The timestamp of an asynchronous access that no thread has yet seen complete. */
 #define STILL_RUNNING UINT32_MAX
 
 /* One instruction's access by one warp. */
 typedef struct {
   uint32_t block, lanes;
-  /* Its block's clock, and how many fences the whole grid had made. */
+  /* `time` is the timestamp on the block's clock. `fences` counts the grid's fences until then. */
   uint32_t time, fences;
   uint32_t instruction : 23, warp : 5, strength : 2, writes : 1;
-  /* The work of a unit that copies or multiplies, which follows no thread's order. */
+  /* Whether a copy engine or a tensor core makes the access, outside any thread's program order. */
   uint32_t is_of_no_thread : 1;
 } Event;
 
-/* Those before `floor` are ordered before all that is to come, so a cell never needs clearing. */
+/* The events that cells refer to. Events numbered below `floor` happen before all later accesses,
+   so a cell never needs clearing. */
 typedef struct {
   Event *events;
   uint32_t floor;
-  /* Those before this are ordered within their block, and kept for the rest of its cluster. */
+  /* Events below `recent` are ordered within their block, and are kept only for the other blocks of
+     the cluster. */
   uint32_t recent;
 } History;
 
-/* What is known of one storage during a launch, or of a block's shared memory. */
+/* The shadow memory of one storage during a launch, or of a block's shared memory. */
 typedef struct {
   Region region;
-  /* The address of the first bit of `written`, and of the first cell. */
+  /* The address that the first bit of `written`, and the first cell, stand for. */
   uint64_t base;
   uint8_t *written;
-  /* In shared memory: which of the unwritten bytes hold something computed from such bytes. */
+  /* For shared memory, the bitmap of uninitialised bytes that were computed from other such
+     bytes. */
   uint8_t *computed;
-  /* In global memory: the Storage's, and whether the launch has called it. */
+  /* For global memory, the Storage's `unwrite` hook, and whether the launch has called it. */
   Unwrite *unwrite;
   atomic_bool holds_copies;
-  /* Whether `note_updates` has found an update in place to an unwritten value. */
+  /* Whether `note_updates` has found an in-place update that stores an uninitialised value. */
   atomic_bool has_unwritten_update;
-  /* One of each for 2^grain bytes. NULL until the launch may write here. */
+  /* Each array has one cell for 2^grain bytes. All are NULL until the launch may write here. */
   Cell *_Atomic writers, *first_readers, *last_readers;
   uint32_t grain;
   bool is_shared, has_readers, has_computed;
   const History *history;
 } Shadow;
 
-/* What one instruction last reached on one worker, and the event that it made there. */
+/* A worker's cache for one instruction: the memory that it last accessed, and its event there. */
 typedef struct {
   Shadow *shadow;
   uint8_t *footprint;
   Cell cell;
 } SiteCache;
 
-/* The lanes of one access that fall into one Shadow. Offsets count from its base. */
+/* The lanes of one access that fall into one Shadow. Offsets count from the Shadow's base. */
 typedef struct {
   Warp *warp;
   const Access *access;
   SiteCache *site_cache;
   Shadow *shadow;
   uint32_t mask;
-  /* Lane 0's, which the access's own offsets are added to, unless there are `addresses`. */
+  /* Lane 0's offset, to which the Access's offsets are added. It is unused with `addresses`. */
   uint64_t start;
   const uint64_t *addresses;
-  /* No lane reaches outside these. `is_dense` if all lanes are active and follow one another. */
+  /* No lane accesses a byte outside [low, high). `is_dense` says that all lanes are active and
+     contiguous. */
   uint64_t low, high;
   bool is_dense;
-  /* The active lanes, but for those whose address a lower one has too, or a higher one. */
+  /* The active lanes, less those known to share their address with a lower lane (`first_lanes`) or
+     with a higher lane (`last_lanes`). */
   uint32_t first_lanes, last_lanes;
 } WarpAccess;
 
@@ -81,35 +88,38 @@ INLINE uint64_t offset_of(const WarpAccess *warp_access, uint32_t lane) {
   return warp_access->start + warp_access->access->offsets[lane] * warp_access->access->scale;
 }
 
-/* The last time that a load gave values which must not be used. */
+/* The last execution of a load that returned tainted values, which must not be used. */
 typedef struct {
   uint64_t stamp, block;
   uint32_t warp, lanes;
-  /* These three are as in the load's Access. */
+  /* `number`, `size` and `roots` are copied from the load's Access. */
   uint32_t number, size;
   const Root *roots;
   const Shadow *shadow;
   uint64_t offsets[WARP];
-  /* For values that other threads of the block have written, with no order: each lane's writer. */
+  /* `is_race` says that other threads of the block wrote the values, with no happens-before order.
+     `writers` then has the cell of each lane's writer. */
   bool is_race;
   Cell writers[WARP];
 } Origin;
 
-/* A warp's accesses before `of[warp]` are ordered before what its holder does next. So are those
-   of other blocks that were followed by one of the grid's first `fences` - 1 fences. */
+/* A vector clock over the warps of a block. A warp's accesses with a timestamp below `of[warp]`
+   happen before the next access of the clock's holder. An access by another block happens before it
+   too, if one of the grid's first `fences` - 1 fences followed that access. */
 typedef struct {
   uint32_t of[MAX_WARPS], fences;
 } Clock;
 
 typedef struct {
   Clock clock;
-  /* How many groups of each kind it has committed. */
+  /* The number of asynchronous groups of each kind that the warp has committed. */
   uint32_t groups[PENDING_GROUPS];
-  /* Its last store, and the lanes that made it. */
+  /* The warp's last store, and the lanes that made it. */
   const Access *last_store;
   uint32_t last_lanes;
   bool has_stack_taints;
-  /* The same as a Clock, for each lane. It is set up when only some lanes first meet. */
+  /* `rows` has a vector clock for each lane, over the warp's lanes. It is set up when only some of
+     the lanes first take part in a warp collective. */
   bool has_rows;
   uint32_t rows[WARP][WARP];
 } WarpState;
@@ -118,14 +128,16 @@ typedef struct {
   uint32_t event, warp, kind, group;
 } Pending;
 
-/* That phase of that mbarrier ends what is pending of this warp and kind, within these events. */
+/* Links asynchronous accesses to the mbarrier at `offset`. Its phase `phase` completes the pending
+   accesses of `warp` and `kind` whose events lie from `first` to `last`. */
 typedef struct {
   uint32_t offset, phase, warp, kind, first, last;
-  /* The block that has the events. Only a PENDING_SEND is another's than the mbarrier's. */
+  /* The block that holds the events. It differs from the mbarrier's block only for PENDING_SEND. */
   struct BlockState *owner;
 } MbarrierLink;
 
-/* An mbarrier: how many of its phases have completed, and what has arrived. */
+/* The sanitizer's state for one mbarrier: the count of completed phases, and the vector clocks of
+   all arrivals so far (`gathering`) and of the completed phases (`completed`). */
 typedef struct {
   uint32_t offset, count;
   Clock gathering, completed;
@@ -137,29 +149,30 @@ typedef struct {
   MbarrierLink *links;
   Phases *barriers;
   uint32_t pending_room, link_room, barrier_room;
-  /* The last product into each 16 lanes by 8 columns of tensor memory. */
+  /* The last `tcgen05.mma` to write each tile of tensor memory, of 16 lanes by 8 columns. */
   Cell tensor_writers[TENSOR_LANES / 16][TENSOR_COLUMNS / 8];
-  /* All from here on starts as zeros in each block. */
+  /* The fields from here on are zeroed when a block starts. */
   uint32_t pending_count, link_count, barrier_count;
 } Asynchrony;
 
 typedef struct BlockState {
-  /* It comes first, for `owner_of`. */
+  /* `shadow` must be the first field, since `owner_of` casts a pointer to it. */
   Shadow shadow;
   Asynchrony asynchrony;
   History history;
   uint32_t first_event, next_event, event_room;
-  /* All before `settled` is ordered before all that follows, as are the `fences` of a Clock. */
+  /* `now` is the block's clock. Accesses with a timestamp below `settled` happen before all later
+     accesses of the block. `fences` works as a Clock's does, for all warps of the block. */
   uint32_t now, settled, fences;
-  /* What fences have released within the block, and what has arrived at each named barrier. */
+  /* The vector clocks of what fences have released in the block, and of each named barrier. */
   Clock fenced, barriers[BARRIERS];
-  /* What had been released when its cluster's barrier last completed. */
+  /* The vector clock of what had been released when the cluster barrier last completed. */
   Clock met;
   uint32_t barriers_in_use;
   size_t cell_room, bit_room, warp_room, stack_room;
   WarpState *warps;
   uint8_t *stack_taints;
-  /* The last access to its memory by another block of the cluster. It has no lanes if none. */
+  /* The last access to this block's shared memory by another block. `lanes` is zero if none. */
   Event remote_access;
 } BlockState;
 
@@ -170,12 +183,12 @@ typedef struct WorkerState {
   uint32_t next_event, last_event;
   uint64_t stamp;
   Origin origins[ORIGINS];
-  /* For `bulk_taints.c`. */
+  /* The buffer of taint marks that `bulk_taints.c` uses. */
   uint8_t *marks;
   size_t mark_room;
-  /* An event that is known to come before the asynchronous access in hand. */
+  /* An event that is known to happen before the asynchronous access being checked. */
   uint32_t harmless;
-  /* For `hangs.c`. */
+  /* The worker's state for hang detection, in `hangs.c`. */
   int64_t spent;
   uint64_t strides;
   uint32_t stuck_in;
@@ -185,14 +198,15 @@ typedef struct RunState {
   pthread_mutex_t lock;
   /* A tree of the storages' Shadows. */
   void *shadows;
-  /* For each warp of each block: the time up to which its fences have released its accesses. */
+  /* For each warp of each block, the timestamp up to which fences have released its accesses. */
   uint32_t *_Atomic released;
-  /* For `bounds.c`: a bit for each parameter that has led into its own storage. */
+  /* The state of `bounds.c`. `followed` has a bit for each parameter through which the launch has
+     accessed that parameter's own storage. */
   uint64_t followed;
   Fault doubted;
-  /* For `carrying.c`. */
+  /* The list of storages that `carrying.c` checks when the launch ends. */
   struct Overwritten *overwritten;
-  /* For `hangs.c`. */
+  /* The launch's state for hang detection, in `hangs.c`. */
   uint32_t last_window, working, stuck;
   bool is_confirming, has_concurrent_writer;
   _Alignas(64) atomic_uint window;
@@ -201,10 +215,11 @@ typedef struct RunState {
 
 INLINE WarpState *state_of(const Warp *warp) { return &warp->block->sanitizer->warps[warp->index]; }
 
-/* state.c. Those that return false are out of memory. */
+/* state.c. A result of false means that memory has run out. */
 bool begin_sanitizer(Run *run);
 void end_sanitizer(Run *run);
-/* Memory that has to grow comes back as zeros, or NULL. */
+/* Returns `memory` if it has room for `size` bytes. Otherwise frees it, and returns a new zeroed
+   allocation, or NULL. */
 void *with_room(void *memory, size_t *room, size_t size);
 bool prepare_worker(Worker *worker);
 void release_worker(Worker *worker);
@@ -213,67 +228,72 @@ void begin_block(Worker *worker, Block *block);
 void free_block_state(Block *block);
 
 /* findings.c */
-/* Whether a finding of this kind at this instruction would be kept. */
+/* Returns whether a finding of this kind at this instruction would be kept. */
 bool is_news(const Run *run, ExitReason kind, uint32_t number);
 void add_finding(Run *run, const Fault *fault);
 /* Fills in the memory that a fault is about. */
 void locate_fault(Fault *fault, const Run *run, const Access *access, const Shadow *shadow,
                   uint64_t offset);
 
-/* bounds.c. Returns the part of `reachable` in which this instruction need not ask again. */
+/* bounds.c. Checks one lane's address. Returns the part of `reachable` in which this instruction
+   needs no further bounds check. */
 Region check_bounds(Warp *warp, uint32_t lane, const Access *access, Region reachable, bool writes);
 void settle_doubt(Run *run);
 uint64_t parameter_at(const Run *run, int32_t offset);
 
 /* shadows.c */
-/* NULL for memory that is not watched. */
+/* Returns the Shadow for an address, or NULL if the memory is not sanitized. */
 Shadow *shadow_at(Warp *warp, uint64_t address, bool writes);
 bool begin_history(void);
 void drop_shadows(Run *run);
 uint32_t next_shared(Warp *warp, BlockState *sanitizer);
-/* The cell for this access, less its lane. */
+/* Returns the cell for this access, with the lane left as zero. */
 Cell event_of(const WarpAccess *warp_access, bool writes);
 
-/* accesses.c. `start` is what whole_warp gave. */
+/* accesses.c. `start` is the result of whole_warp. */
 const Taints *kg_sanitize_load(ACCESS);
 void store_sanitized(ACCESS, char *start, const uint8_t *rows);
 
 /* races.c. `rows` has the values of a store, and is NULL for an atomic. */
-/* Returns the lanes whose values are a race only if they are used, and gives each one's writer. */
+/* Checks and records a read. Returns the lanes whose values are a race only if they are used, and
+   puts the conflicting write of each such lane in `writers`. */
 uint32_t check_read(const WarpAccess *warp_access, Cell writers[WARP]);
-/* The thread that a cell of this memory names. */
+/* Returns the thread and the instruction that a cell of `shadow` identifies. */
 Actor actor_in(const Run *run, const Shadow *shadow, Cell cell);
-/* Returns the lanes that store what another thread has stored there. */
+/* Checks a write. Returns the lanes that store the value that another thread has stored there. */
 uint32_t check_write(const WarpAccess *warp_access, const uint8_t *rows);
 void record_write(const WarpAccess *warp_access, const uint8_t *rows, uint32_t agreeing);
 
-/* Fills in the deed. `what` is that which both have touched. */
+/* Writes the description of a race into `fault`. `what` names the memory that both sides access. */
 void word_race(Fault *fault, const char *what, bool writes, const Event *other);
 
 /* order.c */
 void join(Clock *restrict into, const Clock *restrict from);
-/* All that this warp has done, or knows of, comes before whoever takes that clock. */
+/* Releases the warp's vector clock into `into`. The warp's accesses so far, and all that happen
+   before them, then happen before any thread that acquires `into`. */
 void release_into(Warp *warp, Clock *into);
 void kg_release(Warp *warp, uint32_t to_the_grid);
 void note_arrival(Warp *warp, uint32_t id);
 void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps);
-/* Whether all lanes of this event come before all of this warp, and whether these two lanes do. */
+/* Returns whether the accesses of all the event's lanes happen before the warp's next access. */
 bool precedes_warp(const Warp *warp, const Event *event);
+/* Returns whether the event is this warp's, and its access by lane `from` happens before the next
+   access by lane `to`. */
 bool precedes_lane(const Warp *warp, const Event *event, uint32_t from, uint32_t to);
-/* Adds all that has been released by now, as this block sees it. */
+/* Joins into `clock` all that has been released by now, as `block` sees it. */
 void acquire_into(Clock *clock, const Block *block);
 void kg_acquire(Warp *warp);
 void order_by_cluster(const Cluster *cluster, const Run *run);
 
-/* remote_shared.c. A block's shared memory must outlast all that the rest of its cluster does to
- * it. */
+/* remote_shared.c. A block must outlast all accesses that the other blocks of its cluster make to
+   its shared memory. */
 void note_remote_access(Warp *warp, const Shadow *shared, const Event *event);
 void check_last_remote_access(Block *block);
 
-/* unwritten.c. Taints are those of the Scratch. */
+/* unwritten.c. These functions read and write the taints in the Scratch. */
 extern const Taints NO_TAINTS;
-/* For a whole warp's adjacent accesses of `size` bytes each, from a multiple of 8. One loop of
-   4-byte stores would do, but it makes all checks about 4% slower. */
+/* Sets the bits for a whole warp's contiguous accesses of `size` bytes each. `offset` is a multiple
+   of 8. One loop of 4-byte stores would do, but it makes all checks about 4% slower. */
 INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
   uint8_t *start = bits + offset / 8;
   if (size < 4) {
@@ -283,58 +303,65 @@ INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
   for (uint32_t at = 0; at < size / 4; at++) memset(start + 16 * at, 0xFF, 16);
 }
 void set_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically);
-/* The lanes that read a byte which nothing has written. */
+/* Returns the lanes that read an uninitialised byte. */
 uint32_t unwritten_lanes(const WarpAccess *warp_access);
-/* A racing value is tainted whole, and counts as computed, so that not even a copy may keep it. */
+/* Taints the values that `lanes` load. A racing value is tainted whole and counts as computed, so
+   that even a plain copy of it to global memory is reported. */
 void taint_lanes(const WarpAccess *warp_access, uint32_t lanes, bool is_race);
-/* Those of `mask` whose values are about to be stored with a taint. */
+/* Returns the lanes of `mask` that are about to store a tainted value. */
 uint32_t tainted_lanes(const Warp *warp, const Access *access, uint32_t mask);
 void store_taints(const WarpAccess *warp_access);
-/* `bytes` and `computed` have a bit for each byte of an aligned access at that offset. */
+/* Marks bytes as uninitialised. `bytes` and `computed` have a bit for each byte of an aligned
+   access at `offset`. */
 void mark_unwritten(Shadow *shadow, uint64_t offset, uint32_t bytes, uint32_t computed);
 
 /* origins.c. `sources` is as in an Access. */
-/* With `writers`, it is a race. */
+/* Records a load that returned tainted values. `writers` is NULL unless the cause is a race. */
 void note_origin(const WarpAccess *warp_access, uint32_t lanes, const Cell *writers);
-/* For a bulk copy that reads the unwritten byte at this offset. */
+/* Records that a bulk copy has read the uninitialised byte at `offset`. */
 void note_bulk_origin(const Issuer *by, const Shadow *shadow, uint64_t offset);
-/* With no deed. Its actor is the load that the value came from, and `other` is this instruction. */
+/* Returns a fault for a tainted value, with an empty description. Its actor is the load that the
+   value came from. Its `other` is instruction `number`, or in a race the conflicting write. */
 Fault trace_value(Warp *warp, uint32_t lanes, uint32_t number, uint64_t sources);
-/* The memory that a tainted value was loaded from, or NULL if that is not known. */
+/* Returns the memory that a tainted value was loaded from, or NULL if that is not known. */
 const Shadow *source_of_value(const Warp *warp, uint64_t sources);
 void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t use, uint64_t sources);
 
 /* carrying.c */
-/* Before unwritten bytes are copied to global memory. Returns whether they can be marked there. */
+/* Prepares for a copy of uninitialised bytes to global memory. Returns whether the bytes can be
+   marked as uninitialised there. */
 bool begin_carrying(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number, uint64_t sources);
-/* Call this before these lanes store values with no written byte to global memory. */
+/* Notes in-place updates. Call it before `lanes` store wholly uninitialised values to global
+   memory. */
 void note_updates(const WarpAccess *warp_access, uint32_t lanes);
 void check_overwritten(Run *run);
 
-/* The taint of one byte, where each byte has a byte for it. */
+/* The bits of a taint mark, which is one byte that holds the taint of one byte of data. */
 enum { MARK_UNWRITTEN = 1, MARK_COMPUTED = 2 };
 
-/* bulk_taints.c. Each array has a mark for each byte. */
-/* Zeros, in memory that lasts until the next call. */
+/* bulk_taints.c. Each `marks` array has a taint mark for each byte of a copy. */
+/* Returns `size` zeroed marks, in a buffer that is valid until the next call. */
 uint8_t *new_marks(Warp *warp, size_t size);
 void load_global_marks(const Stretch *from, uint64_t address, size_t size, uint8_t *marks);
-/* NULL if all are written, or nothing is watched. */
+/* Returns the marks of a range, or NULL if all its bytes are initialised or it is not sanitized. */
 const uint8_t *load_shared_marks(const Issuer *by, Place from, uint32_t size);
-/* These two come after the bytes have been noted as written. */
+/* Call `store_shared_marks` and `store_global_marks` after the bytes have been noted as written. */
 void store_shared_marks(Place to, Cargo cargo);
 void store_global_marks(const Stretch *to, uint64_t address, size_t size, const uint8_t *marks,
                         bool reduces);
 
-/* stacks.c. The lanes' addresses are in the Scratch, and any outside the stacks is passed over.
+/* stacks.c. The lanes' addresses are in the Scratch, and an address outside the stacks is skipped.
    `has_some` and the result say whether the Scratch holds this load's taints yet. */
 bool load_stack_taints(Warp *warp, const Access *access, uint32_t lanes, bool has_some);
 void store_stack_taints(Warp *warp, const Access *access, uint32_t lanes);
 
-/* pending.c. The first three do nothing unless all checks are on. */
-/* Returns its event in that block, or else zero. */
+/* pending.c. `begin_asynchronous`, `end_at_mbarrier` and `kg_wait_group` do nothing unless all
+   checks are on. */
+/* Records a pending asynchronous access. Returns its event in `block`, or zero if not sanitized. */
 uint32_t begin_asynchronous(Warp *warp, Block *block, uint32_t lanes, uint32_t number,
                             uint32_t kind, bool writes);
-/* Its current phase ends this event, or with zero all of this kind that the warp has begun. */
+/* Makes the mbarrier's current phase complete the event `only`. If `only` is zero, the phase
+   completes all accesses of this kind that the warp has begun. */
 void end_at_mbarrier(const Issuer *by, Place place, uint32_t kind, uint32_t only);
 void kg_wait_group(Warp *warp, uint32_t kind, uint32_t left, uint32_t takes_all);
 void kg_commit_group(Warp *warp, uint32_t kind);
@@ -342,20 +369,21 @@ void note_new_mbarrier(const Issuer *by, Place place);
 void note_signal(const Issuer *by, Place place);
 void note_phase(const Issuer *by, Place place);
 void note_phase_seen(const Issuer *by, Place place);
-/* At a barrier of all threads. */
+/* Drops the events before the oldest pending one. It is called at a barrier of the whole block. */
 void forget_ended(BlockState *sanitizer);
 
 /* ranges.c */
-/* Whether the bits from `from` up to `to` are all set, or with false all clear. */
+/* Returns whether all bits in [from, to) have the value `set`. */
 bool are_all(bool set, const uint8_t *bits, uint64_t from, uint64_t to);
 void sanitize_stretch(Stretch *stretch, uint64_t address, uint64_t size);
 void mark_shared(Place place, uint32_t size);
 void read_range(Warp *warp, uint32_t reader, uint32_t offset, uint32_t size);
-/* Tiles are written whole, so a matrix instruction has only the first cell of each 16 bytes
- * watched. */
+/* Checks and records a matrix instruction's read of 16 bytes. Tiles are written whole, so only the
+   first cell of the 16 bytes is sanitized. */
 void read_piece(Warp *warp, uint32_t reader, uint32_t offset);
 void write_asynchronously(const Issuer *by, Place to, uint32_t size, Place barrier);
-/* These two watch some columns of the group of 16 lanes that `lane` is in. */
+/* `write_tensor_columns` records a write, and `read_tensor_columns` checks a read, of some columns
+   of tensor memory. Both cover the group of 16 lanes that `lane` is in. */
 void write_tensor_columns(Block *block, uint32_t writer, uint32_t lane, uint32_t first,
                           uint32_t count);
 void read_tensor_columns(const Issuer *by, uint32_t lane, uint32_t first, uint32_t count);

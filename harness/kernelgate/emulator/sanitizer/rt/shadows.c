@@ -1,7 +1,8 @@
-/* The cells of global memory, and the events that all cells name.
+/* The shadow memory of global memory, and the events that all cells refer to.
 
-   Cells lie in mappings that cost nothing until they are touched. They are kept from launch to
-   launch, and need no clearing, since each launch's events are newer than all that they name. */
+   Cells lie in mappings that cost nothing until they are touched. The mappings are reused from
+   launch to launch without clearing, since a launch's events are newer than any in the old
+   cells. */
 #define _GNU_SOURCE
 #include <search.h>
 #include <stdlib.h>
@@ -14,7 +15,7 @@ enum {
   EVENTS_PER_CLAIM = 256,
   KEPT_MAPPINGS = 8,
   LARGEST_KEPT = 1 << 30,
-  /* A block that makes this many with no barrier for all its threads forgets them. */
+  /* A block that makes this many events without a barrier of all its threads forgets them. */
   MAX_SHARED_EVENTS = 1 << 20,
 };
 
@@ -53,7 +54,7 @@ bool begin_history(void) {
   return history.events;
 }
 
-/* The smallest that will do. */
+/* Takes the smallest kept mapping that is large enough, or maps a new one. */
 static Cells take_cells(size_t size) {
   Cells *best = NULL;
   for (Cells *each = kept; each < kept + KEPT_MAPPINGS; each++) {
@@ -64,7 +65,7 @@ static Cells take_cells(size_t size) {
   return taken.start ? taken : (Cells){0};
 }
 
-/* The largest are kept, while their sum stays within the limit. */
+/* Frees a Shadow. The largest mappings are kept for reuse, up to LARGEST_KEPT bytes in all. */
 static void free_shadow(void *node) {
   GlobalShadow *global = node;
   Cells *smallest = kept, cells = global->cells;
@@ -179,7 +180,7 @@ uint32_t next_shared(Warp *warp, BlockState *sanitizer) {
   return sanitizer->next_event++;
 }
 
-/* A loop makes the same event again and again. */
+/* The instruction's last event is reused if it is the same, as it often is in a loop. */
 Cell event_of(const WarpAccess *warp_access, bool writes) {
   Warp *warp = warp_access->warp;
   const BlockState *block = warp->block->sanitizer;

@@ -1,5 +1,5 @@
-/* Carries taints through the threads' stacks, and so through calls. Each byte there has a byte for
-   its taint, which is kept up only once its warp has stored a tainted value. */
+/* Propagates taints through the threads' stacks, and so through calls. Each byte of a stack has a
+   taint mark, which is maintained only once its warp has stored a tainted value. */
 #include <string.h>
 
 #include "sanitizer.h"
@@ -52,7 +52,8 @@ void store_stack_taints(Warp *warp, const Access *access, uint32_t lanes) {
   }
 }
 
-/* These two come before an access that names local memory or a call's parameter. */
+/* `kg_sanitize_stack_load` and `kg_sanitize_stack_store` run before an access that names local
+   memory or a call's parameter. */
 EXPORTED const Taints *kg_sanitize_stack_load(ACCESS) {
   if (!state_of(warp)->has_stack_taints) return &NO_TAINTS;
   resolve(PASSED, false);
@@ -65,13 +66,14 @@ EXPORTED void kg_sanitize_stack_store(ACCESS) {
   store_stack_taints(warp, access, mask);
 }
 
-/* At the join of a tainted branch, for an array that one of its paths writes. */
+/* Taints a local array at the join of a tainted branch, if one of the branch's paths writes it. */
 EXPORTED void kg_taint_frame(Warp *warp, uint32_t lanes, uint32_t start, uint32_t size) {
   begin_marks(warp);
   EACH_LANE(lane, lanes) memset(marks_at(warp, lane, start), MARK_UNWRITTEN | MARK_COMPUTED, size);
 }
 
-/* An earlier call's taints would pass for those of a struct's padding, or of `malloc`'s result. */
+/* Clears the marks of a new frame. An earlier call's taints would otherwise appear in a struct's
+   padding, or in `malloc`'s result. */
 EXPORTED void kg_sanitize_new_frame(Warp *warp, uint32_t mask, uint32_t frame, uint32_t size) {
   EACH_LANE(lane, state_of(warp)->has_stack_taints ? mask : 0) {
     memset(marks_at(warp, lane, frame), 0, size);

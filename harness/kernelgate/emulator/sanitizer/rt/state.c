@@ -1,4 +1,4 @@
-/* The sanitizer's memory for a launch, for each worker, and for each block. */
+/* Allocates and resets the sanitizer's state for a launch, for each worker, and for each block. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,5 +1,5 @@
-/* Bytes that nothing has written. A load of them is no fault. It taints its result, generated code
-   carries that taint along, and a store of a plain copy leaves it in memory. `kg_undefined` is
+/* Tracks uninitialised bytes. Loading them is not a fault, but taints the result. Generated code
+   propagates the taint, and storing a plain copy leaves the taint in memory. `kg_undefined` is
    called where the value is used. */
 #include <string.h>
 
@@ -11,7 +11,8 @@ const Taints NO_TAINTS;
 
 INLINE uint32_t low_bits(uint32_t count) { return ~0u >> (32 - count); }
 
-/* An access is aligned, so its bits lie in one byte or fill whole ones. */
+/* Returns the bitmap's bits for an access, which is aligned, so they lie in one byte or fill whole
+   bytes. */
 INLINE uint32_t bits_at(const uint8_t *bits, uint64_t offset, uint32_t size) {
   uint32_t found = bits[offset / 8];
   if (size <= 8) return found >> offset % 8 & low_bits(size);
@@ -97,7 +98,8 @@ void mark_unwritten(Shadow *shadow, uint64_t offset, uint32_t bytes, uint32_t co
   }
 }
 
-/* Shared memory keeps any taint, and global memory that of a copy. A computed value is a result. */
+/* Stores the taints of `lanes`. Shared memory keeps any taint, and global memory only that of a
+   plain copy. A computed value that is stored to global memory is reported as a result. */
 static __attribute__((noinline)) void store_tainted(const WarpAccess *warp_access, uint32_t lanes) {
   const Access *access = warp_access->access;
   const Taints *taints = &warp_access->warp->scratch->taints;

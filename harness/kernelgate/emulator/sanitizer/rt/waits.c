@@ -1,7 +1,8 @@
-/* Threads that went past a barrier or a `_sync` instruction, at which others then waited.
+/* Finds threads that bypassed a barrier or a `_sync` instruction at which others then waited.
 
    A GPU waits for no thread that has exited, and kernels rely on that when their spare threads
-   return early. So only one that has run the code after the wait, and stored there, is a fault. */
+   return early. So a thread is at fault only if it has run the code after the wait, and made a
+   store there. */
 #include "sanitizer.h"
 
 static void check_warp(const WarpSplit *waiter, const Warp *warp, uint32_t lanes,
