@@ -1,1 +1,1 @@
-"""The virtual GPU. `runtime/` and `guest/` live in the command's processes, the rest in ours."""
+"""The virtual GPU. `native/` and `guest/` run in the command's processes, the rest in ours."""

@@ -1,4 +1,4 @@
-"""Puts a GPU under child processes, virtual or real, and keeps the record of what they do."""
+"""Gives child processes a GPU, virtual or real, and keeps the record of what they do with it."""
 
 import contextlib
 import os
@@ -32,9 +32,9 @@ _LONGEST_FOLDER = 70
 
 @dataclass(frozen=True)
 class Session:
-    # The variables to start a command with.
+    # The environment variables to start a command with.
     env: dict[str, str]
-    # Complete once the session has ended.
+    # The record is complete once the session has ended.
     record: Record
 
 
@@ -49,8 +49,12 @@ def open_session(
     devices: int = 1,
     accepts: Accepts = lambda _: "",
 ) -> Iterator[Session]:
-    """Virtual, unless given a `gpu`. `log` gets the launches. It ends what is left running."""
-    # kernelgate may itself be running in a test, which is none of the command's.
+    """Opens a session on a virtual GPU, or on the real `gpu` if one is given.
+
+    Each launch is written to `log`. When the session ends, it kills the command's processes that
+    are still running.
+    """
+    # kernelgate may itself be running in a test, and that test is not one of the command's.
     env = {name: value for name, value in env.items() if name != "PYTEST_CURRENT_TEST"}
     device, emulation = Device(target, devices), emulation or Emulation()
     library, drivers = (libraries.tracer(), []) if gpu else libraries.virtual(more)
@@ -106,7 +110,10 @@ def _programs(folder: Path) -> Path:
 
 @contextlib.contextmanager
 def _plain_folder() -> Iterator[Path]:
-    """A socket's path must be short, and LD_PRELOAD has no way to quote a space or a colon."""
+    """Yields a temporary folder whose path is short and has no separator characters in it.
+
+    A socket's path must be short, and LD_PRELOAD has no way to quote a space or a colon.
+    """
     usual = tempfile.gettempdir()
     fits = len(os.fsencode(usual)) < _LONGEST_FOLDER and not re.search(r"[\s:;]", usual)
     with tempfile.TemporaryDirectory(prefix="kernelgate-", dir=usual if fits else "/tmp") as name:

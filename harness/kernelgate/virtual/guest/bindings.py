@@ -1,6 +1,7 @@
-"""Leads cuda-python past its own copy of the runtime, which is linked statically.
+"""Redirects cuda-python from its statically linked CUDA runtime to the virtual one.
 
-Its modules find each other's C functions in a table of Cython's, and that is pointed at ours.
+cuda-python's modules find each other's C functions in a Cython table, so the entries of that table
+are pointed at our functions.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Which op and line a launch belongs to, and whether the values on the device mean anything."""
+"""Tracks which op and line a launch belongs to, and whether the host read uncomputed values."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .protocol import link
 from .protocol.messages import Called, ReadUncomputed, Site
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-# The folder in which calls are kept, for `vary`.
+# The folder in which op calls are recorded for the `vary` probe.
 RECORDS = os.environ.get("KERNELGATE_CALLS")
 _serials = itertools.count(1)
 _told: set[tuple[type, tuple[str, ...]]] = set()
@@ -24,14 +24,14 @@ plumbing: tuple[str, ...] = (os.path.dirname(__file__) + "/", "<frozen importlib
 
 
 class CpuLacksError(NotImplementedError):
-    """A GPU may well have the op or dtype, so this says nothing about the caller."""
+    """The CPU lacks an op or dtype that a GPU may well have, so the caller is not at fault."""
 
     def __str__(self) -> str:
         return f"{self.args[0]} (the CPU, which computes for the virtual GPU, lacks this)"
 
 
 def lack_behind(error: BaseException | None) -> CpuLacksError | None:
-    """It may have been wrapped on its way up."""
+    """Returns the CpuLacksError in an exception's chain, since callers may have wrapped it."""
     seen = []
     while error is not None and error not in seen and not isinstance(error, CpuLacksError):
         seen.append(error)
@@ -40,7 +40,10 @@ def lack_behind(error: BaseException | None) -> CpuLacksError | None:
 
 
 def values_can_cause(error: BaseException | None) -> bool:
-    """Host code that goes on from wrong values may raise anything but an error in its own text."""
+    """Returns whether wrong values could have caused an exception of this class.
+
+    Host code that goes on from wrong values may raise anything but an error in its own source text.
+    """
     return not isinstance(error, (AttributeError, ImportError, NameError, SyntaxError, TypeError))
 
 
@@ -59,9 +62,10 @@ class Call:
     ) -> None:
         self.op, self.setup, self.serial, self.given = op, setup, next(_serials), given
         self._outer = current.call
-        # The nearest call, this or one around it, whose values the CPU can compute.
+        # The nearest call, this one or an enclosing one, that has a CPU fallback.
         self.fallback: Call | None = self if on_cpu_later else self._outer and self._outer.fallback
-        # Of a cover: its launches, those that were not run, and whether host code read after one.
+        # In a call with a CPU fallback: the number of its launches, how many of them were not run,
+        # and whether host code read device memory after a launch that was not run.
         self.launches = self.not_run = 0
         self.read = False
         self._keep: Callable[[], None] | None = None
@@ -81,15 +85,18 @@ class Call:
 
 
 class Values:
-    """Unknown values are followed by tensor. Once host code has read one, all is suspect."""
+    """What this process has done that may make its values differ from a real GPU's.
+
+    Uncomputed values are tracked by tensor. Once host code has read one, all values are suspect.
+    """
 
     read = False
-    # Whether a test's comparison of unknown values was left out.
+    # Whether a test's comparison of uncomputed values was skipped.
     compared_uncomputed = False
     # Whether any kernel was launched, and whether the CPU has stood in for one.
     launched = stood_in = False
-    # Whether this test has used an aten op that rounds otherwise on a GPU, and has then made a
-    # comparison that failed by no more than that.
+    # Whether this test has used an aten op that rounds differently on a GPU, and whether a later
+    # comparison failed by no more than that rounding.
     rounded = differ_by_rounding = False
 
     def note_read(self, uncomputed: bool) -> None:
@@ -103,7 +110,7 @@ class Values:
             current.call.fallback.read |= bool(current.call.fallback.not_run)
 
     def explain(self, error: BaseException | None) -> bool:
-        """Whether wrong values could have caused this, or the CPU's standing in did."""
+        """Returns whether uncomputed values may explain an error, or the CPU lacked an op."""
         if lack_behind(error):
             return True
         kinds = (AssertionError, LookupError, ArithmeticError)
@@ -120,7 +127,7 @@ def tell_once(message: tuple[str, ...]) -> None:
 
 
 def site(with_test: bool = True) -> Site:
-    """Where the running call came from. C adds the test's name itself."""
+    """Returns where the running call came from. For C's messages, C adds the test's name."""
     call = current.call
     op, serial, setup = (call.op, call.serial, call.setup) if call else ("", "", False)
     frame: FrameType | None = sys._getframe(1)
@@ -154,6 +161,9 @@ def is_plumbing(frame: FrameType) -> bool:
 
 
 def _op_of(frame: FrameType) -> str:
-    """For an op that autograd takes apart before it reaches a backend, and for aten's."""
+    """Returns the name of the op that a frame of `torch/_ops.py` is calling.
+
+    This names aten's ops, and an op that autograd decomposes before it reaches a backend.
+    """
     known = getattr(frame.f_locals.get("self"), "__dict__", {})
     return str(known.get("_name") or known.get("_qualified_op_name") or "")

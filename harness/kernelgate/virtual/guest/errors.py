@@ -18,7 +18,8 @@ __tracebackhide__ = True
 F = TypeVar("F", bound=Callable[..., Any])
 E = TypeVar("E", bound=BaseException)
 _SETTLED = "_kernelgate_settled"
-# These are torch's and Triton's words for an error of CUDA's.
+# `_CUDA_ERROR` and `_CUDA_CLASSES` match the messages and the exception classes with which torch
+# and Triton report a CUDA error.
 _CUDA_ERROR = re.compile(r"(?i)cuda ?error|\[CUDA\]")
 _CUDA_CLASSES = ("AcceleratorError", "CudaError", "OutOfResources")
 

@@ -11,7 +11,7 @@ _KINDS = ("nanobind.nb_func", ".cython_function_or_method", "Boost.Python.functi
 
 
 def native_functions(module: ModuleType, name: str) -> Iterator[tuple[ModuleType, str, str]]:
-    """The module or submodule that holds each, its key there, and its full name."""
+    """Yields each native function's module or submodule, its key there, and its full name."""
     for key, value in sorted(vars(module).items()):
         if inspect.ismodule(value):
             if value.__name__ == f"{module.__name__}.{key}":

@@ -24,7 +24,7 @@ from .pytorch import capture
 from .wheel_only import OnlyTheWheel
 
 _TRITONS = ("__triton_launcher", "cuda_utils")
-# The real ones still answer what takes no handle.
+# The real copies of these libraries still answer the calls that take no handle.
 _PARTLY_OURS = ("libcublas.so", "libcublasLt.so", "libnccl.so")
 _dlopen = functools.partial(forward, ctypes._dlopen)  # type: ignore[attr-defined]
 
@@ -77,14 +77,14 @@ _callback = ctypes.CFUNCTYPE(
 
 @ours("open a library")
 def _open_library(name: Any, *mode: int) -> Any:
-    """A handle to the real runtime would lead past the virtual one."""
+    """Opens a library for ctypes. A handle to the real runtime would bypass the virtual one."""
     file = os.path.basename(forward(os.fsdecode, name or ""))
     if file.startswith(_PARTLY_OURS):
         _dlopen(name, ctypes.RTLD_GLOBAL)
         return _dlopen(None, *mode)
     if not file.startswith("libcudart"):
         return _dlopen(name, *mode)
-    # torch opens it by its path, so that its own libraries find it loaded.
+    # torch opens the real runtime by its path, so that torch's own libraries find it loaded.
     if os.path.isabs(name):
         _dlopen(name, *mode)
     return _dlopen(link.PATH, *mode)
@@ -127,9 +127,9 @@ class _AfterImport:
 
 @ours("watch the functions of an extension", goes_on=True)
 def _intercept_functions(module: ModuleType) -> None:
-    """No frame shows which C function is running, so those of a CUDA extension are wrapped."""
+    """Wraps a CUDA extension's functions, since no frame shows which C function is running."""
     file, name = getattr(module, "__file__", None), module.__name__
-    # Most extensions are loaded before any CUDA runtime, and torch's own are not the subject.
+    # Most extensions are loaded before any CUDA runtime, and torch's own are not under test.
     if "torch" not in sys.modules or not file or file.startswith(calls.plumbing):
         return
     if name not in _TRITONS and hasattr(ctypes.CDLL(file), "__cudaRegisterFatBinary"):
@@ -169,7 +169,7 @@ def _after_torch(torch: Any) -> None:
 
         aten.install()
         link.library.kernelgate_hook_allocator()
-        # Asking for the flags any earlier would keep a forked child from using CUDA.
+        # Asking for the arch flags any earlier would keep a forked child from using CUDA.
         torch.cuda._lazy_call(functools.partial(_after_cuda_start, torch))
 
 
@@ -180,10 +180,10 @@ def _after_cuda_start(torch: Any) -> None:
 
 @ours("hook into torch.compile", goes_on=True)
 def _after_dynamo(_module: Any) -> None:
-    """torch.compile must not take our kernels for the user's code."""
+    """Makes torch.compile skip our hooks, which it must not trace as the user's code."""
     frames = sys.modules["torch"]._C._dynamo.eval_frame
     if hasattr(frames, "set_code_exec_strategy"):
-        # Every hook starts in this one code object, which is that of `ours`.
+        # Every hook starts in the same code object: that of the wrapper which `ours` makes.
         skip = frames._FrameAction.SKIP
         frames.set_code_exec_strategy(on_event.__code__, frames._FrameExecStrategy(skip, skip))
 
@@ -198,7 +198,7 @@ def _after_triton(_module: Any) -> None:
     def report(error: Any, raiser: FrameType) -> None:
         is_shared = error.name == "shared memory"
         unit = "bytes of shared memory" if is_shared else error.name
-        # It is made again when it is copied or unpickled.
+        # Copying or unpickling the exception constructs it again, with no kernel in the caller.
         if name := getattr(raiser.f_locals.get("self"), "name", None):
             asked, allowed = error.required, error.limit
             link.ask(messages.Lacks(name, is_shared, unit, asked, allowed, calls.site()))
@@ -208,7 +208,7 @@ def _after_triton(_module: Any) -> None:
     @ours("watch for a Triton kernel that does not fit")
     def reporting(self: Any, *args: Any, **kwargs: Any) -> None:
         forward(initialise, self, *args, **kwargs)
-        # The frame in between is that of `ours`.
+        # Frame 1 is the wrapper that `ours` adds, so frame 2 raised the exception.
         report(self, sys._getframe(2))
 
     errors.OutOfResources.__init__ = reporting
@@ -216,7 +216,10 @@ def _after_triton(_module: Any) -> None:
 
 @ours("hook into psutil", goes_on=True)
 def _after_psutil(psutil: Any) -> None:
-    """Where the GPU shares the host's memory, engines ask the host how much of it is free."""
+    """Makes psutil report the device's memory, for a GPU that shares the host's memory.
+
+    On such a GPU, engines ask the host how much memory is free.
+    """
     hosts, total = psutil.virtual_memory, int(os.environ["KERNELGATE_VIRTUAL"])
     link.library.kernelgate_used_memory.restype = ctypes.c_size_t
 

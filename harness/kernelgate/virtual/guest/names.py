@@ -1,4 +1,4 @@
-"""What the caller calls a tensor, for a finding."""
+"""Finds the name by which the calling code knows a tensor, for use in a finding."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from . import calls
 
 
 def of_tensor(start: int) -> str:
-    """Of the argument whose storage starts there. Empty if there is none."""
+    """Returns the name, dtype and shape of the argument whose storage starts at `start`.
+
+    The result is empty if there is no such argument.
+    """
     torch = sys.modules.get("torch")
     for name, value in _arguments() if torch else ():
         listed = isinstance(value, (list, tuple))
@@ -33,7 +36,8 @@ def _arguments() -> Iterator[tuple[str, Any]]:
             names = [f"`{each.name}`" for each in op.schema().arguments]
         yield from zip(names, args)
         yield from ((f"`{name}`", value) for name, value in kwargs.items())
-    # Triton's launcher has them by name. For any other, the calling line's variables may do.
+    # Triton's launcher holds the arguments by name. With any other launcher, the calling frame's
+    # variables may name the tensor.
     for frame in calls.stack():
         is_callers = not calls.is_plumbing(frame)
         known = frame.f_locals if is_callers else frame.f_locals.get("bound_args")

@@ -1,6 +1,7 @@
 """The pytest plugin of a process that runs on a kernelgate GPU.
 
-It sends the facts of each test to `host/outcomes.py`, and shows the outcome that it gets back.
+The plugin sends the facts of each test to `host/outcomes.py`, and shows the outcome that it gets
+back.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ NOT_JUDGED = "not judged"
 
 
 class _Doubts(NamedTuple):
-    """What a fixture or a module has done that holds for each test that uses it."""
+    """What a fixture or a module has done that casts doubt on each test that uses it."""
 
     read_uncomputed: bool = False
     compared_uncomputed: bool = False
@@ -33,7 +34,7 @@ _doubts_of: dict[object, _Doubts] = {}
 
 
 def _take_doubts() -> _Doubts:
-    """Returns what host code has done so far, and starts anew."""
+    """Returns the doubts that host code has raised so far, and clears them."""
     taken = _Doubts(values.read, values.compared_uncomputed, values.stood_in)
     values.read = values.compared_uncomputed = values.stood_in = False
     return taken
@@ -80,7 +81,7 @@ def _review_collection(report: Any, doubts: _Doubts) -> None:
     error = thrown.describe(cause) if cause else messages.Thrown()
     facts = report.nodeid, "collect", report.outcome, _reason(report), 0, error
     reply: messages.ReviewReply = link.ask(messages.Review(*facts, *doubts, False))
-    # One error of collection keeps pytest from running any test at all.
+    # A single collection error would keep pytest from running any test at all.
     if reply.doubt or reply.known:
         why = f"{NOT_JUDGED}: {reply.doubt}" if reply.doubt else f"kernelgate, {reply.known}"
         report.outcome, report.longrepr = "skipped", (report.nodeid, 1, why)
@@ -104,7 +105,8 @@ def pytest_runtest_setup(item: Any) -> None:
     _take_doubts()
     values.rounded = values.differ_by_rounding = False
     if link.IS_VIRTUAL:
-        # A kernel that faulted in one test does not take the rest down.
+        # Clear any sticky error, so that a kernel's fault in one test does not fail the later
+        # tests.
         link.library.kernelgate_recover()
 
 
@@ -120,7 +122,10 @@ def pytest_runtest_call(item: Any) -> None:
 
 
 def _compare_only_real_values(pair: Any, mismatch: type[Exception]) -> None:
-    """So the test goes on to its later launches. Shapes and dtypes are still compared."""
+    """Patches torch.testing to skip comparing uncomputed values, and to excuse CPU rounding.
+
+    The test then goes on to its later launches. Shapes and dtypes are still compared.
+    """
     from .pytorch import rounding
 
     original = pair._compare_values
@@ -130,7 +135,7 @@ def _compare_only_real_values(pair: Any, mismatch: type[Exception]) -> None:
         if values.read or uncomputed.is_in(each for each in (actual, expected) if each.is_cuda):
             values.compared_uncomputed = True
             return
-        # Asked first, since torch divides to word a mismatch.
+        # Read the flag first: torch divides to word a mismatch, and a division sets the flag.
         rounded = values.rounded
         try:
             forward(original, self, actual, expected)
@@ -143,7 +148,7 @@ def _compare_only_real_values(pair: Any, mismatch: type[Exception]) -> None:
     pair._compare_values = compare
 
 
-# The outermost wrapper, so that `xfail` has been applied.
+# This hook is the outermost wrapper, so that `xfail` has already been applied to the report.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None]:
     _review(item, call, (yield).get_result())
@@ -170,7 +175,7 @@ def _review(item: Any, call: Any, report: Any) -> None:
         said = "\n".join(f"kernelgate, {link.TARGET}: {text}" for text in reply.faults)
         if report.failed:
             report.sections.append(("the test's own failure", report.longreprtext))
-        # pytest does not count the failure of a test that has this attribute.
+        # pytest does not count the failure of a test whose report has `wasxfail`.
         vars(report).pop("wasxfail", None)
         report.outcome, report.longrepr = "failed", said
     elif reply.doubt:
@@ -182,7 +187,7 @@ def _review(item: Any, call: Any, report: Any) -> None:
 
 
 def _reason(report: Any) -> str:
-    """Returns why the report is no pass, in one line."""
+    """Returns why the test did not pass, in one line."""
     if report.passed:
         return ""
     if report.skipped and hasattr(report, "wasxfail"):

@@ -1,4 +1,4 @@
-"""`nvidia-smi`, in the forms that programs are seen to run. Any other is not modelled."""
+"""Imitates `nvidia-smi` in the forms that programs are seen to run. No other form is modelled."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _clock(which: int, device: Any) -> int:
 
 
 _index = partial(_number, "nvmlDeviceGetIndex")
-# Each field's unit, and what reads it.
+# Each field's unit, and the function that reads its value.
 _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "index": ("", _index),
     "count": ("", lambda _: _number("nvmlDeviceGetCount_v2", None)),
@@ -75,7 +75,7 @@ def _table(fields: list[str], devices: list[Any], style: str) -> list[str]:
 
 
 def _topology(count: int) -> list[str]:
-    """PHB stands for PCIe."""
+    """Returns the lines of `nvidia-smi topo -m`. Every link is PHB, which stands for PCIe."""
     names = [f"GPU{number}" for number in range(count)]
     rows = [[name, *(" X " if name == other else "PHB" for other in names)] for name in names]
     return list(map("\t".join, [["", *names], *rows]))

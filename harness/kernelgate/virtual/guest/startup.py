@@ -1,4 +1,4 @@
-"""Python runs this as `sitecustomize`. It then runs the one that this has hidden, if any."""
+"""Installs the hooks when run as `sitecustomize`, then runs any `sitecustomize` that it hides."""
 
 import importlib
 import importlib.machinery

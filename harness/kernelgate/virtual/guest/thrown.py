@@ -29,7 +29,10 @@ def describe(error: BaseException, test: str = "") -> Thrown:
 
 
 def _native_call(error: BaseException) -> str:
-    """Returns the caller's line, as `calls.site` has it, unless a `raise` made the exception."""
+    """Returns the `file:line` whose native call raised the error, as `calls.site` finds it.
+
+    The result is empty if a Python `raise` made the exception.
+    """
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next

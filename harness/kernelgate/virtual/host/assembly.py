@@ -15,7 +15,7 @@ from kernelgate.virtual.host.rules import Error, Refusal
 
 
 def refuse_assembly(ptx: PtxFile, image: Image) -> Refusal | None:
-    """`image` is the cubin that would be made of the PTX."""
+    """Returns a refusal if ptxas rejects the PTX. `image` is the cubin to be made of it."""
     if not (complaints := complaints_about(ptx.data, image)):
         return None
     first, *others = complaints

@@ -1,4 +1,7 @@
-"""Answers the runtime's questions, and records what it reports. `messages.py` lists both."""
+"""The device server, which answers the runtime's questions and records what it reports.
+
+`guest/protocol/messages.py` defines the questions and the reports.
+"""
 
 import json
 import traceback
@@ -32,7 +35,7 @@ from kernelgate.virtual.host.rules import Error, LaunchConfig, Refusal, explain
 from kernelgate.virtual.host.validator import LaunchValidator, log_line
 
 _HOLLOW = Refusal(0, "hollow-kernel", "is hollow here: its body is compiled out, or only traps")
-# These look for a driver on their own, and do without one that they do not know.
+# These libraries look for a driver on their own, and do without one that they do not recognise.
 _PROBES = ("libcupti", "libcufile", "libnvrtc", "libnvJitLink", "libnvvm")
 _UNHOOKED = "aten in C++ programs, or in a Python that was started with -I, -E or -S"
 
@@ -42,7 +45,7 @@ def hollow_problem(name: str, library: str, site: Site) -> Problem | None:
 
 
 def _test_name(running: str) -> str:
-    """pytest ends the running test's name with its phase, such as " (call)"."""
+    """Returns the running test's name without the phase that pytest adds, such as " (call)"."""
     return running.rpartition(" (")[0]
 
 
@@ -51,7 +54,7 @@ def _without_phase(site: Site) -> Site:
 
 
 class DeviceServer:
-    """It handles a message in its method `on_KIND`. It is not thread-safe."""
+    """Handles each kind of message in its method `on_KIND`. The class is not thread-safe."""
 
     def __init__(self, device: Device, log: TextIO, jit: Jit, accepts: Accepts) -> None:
         self.record, self._jit = Record(emulates=jit.emulation.is_on), jit
@@ -59,7 +62,8 @@ class DeviceServer:
         self._device, self._target, self._log = device, device.target, log
         self._validator = rulings = LaunchValidator(device.target, jit)
         self._ends: dict[tuple[str, ...], str] = {}
-        # The sender of the message in hand, and the bytes that came with it.
+        # The sender of the message that is being handled, and the bytes that came with that
+        # message.
         self._process: Hashable = None
         self._payload = b""
         self.on_find_kernel = rulings.find_kernel
@@ -77,7 +81,7 @@ class DeviceServer:
         }
 
     def handle(self, message: Any, process: Hashable = None, payload: bytes = b"") -> Any:
-        """Returns the reply. `process` is whatever tells the sender apart from the others."""
+        """Handles a message and returns the reply. `process` is any key for the sender."""
         self._process, self._payload = process, payload
         return self._handlers[type(message)](message) or ErrorCode()
 
@@ -97,7 +101,7 @@ class DeviceServer:
             gap = Gap(what, site=site, kind=GapKind.INTERNAL, is_lasting=True, traceback=lines)
         self.record.add_gap(gap)
 
-    # The device.
+    # Questions about the device and about device code.
 
     def on_hello(self, _: messages.Hello) -> None:
         self.record.asked = True
@@ -134,7 +138,7 @@ class DeviceServer:
     def on_get_variant(self, question: messages.GetVariant) -> messages.VariantReply:
         return self._jit.describe(question.id)
 
-    # What happened.
+    # Reports of what has happened.
 
     def on_launch_event(self, event: messages.LaunchEvent) -> None:
         self.record.asked |= self.record.is_virtual
@@ -173,7 +177,7 @@ class DeviceServer:
 
     def on_faulted(self, event: messages.Faulted) -> None:
         function = self._validator[event.decision_id].function
-        # One that only traps is on record as hollow.
+        # A kernel that only traps is already on record as hollow.
         if not (function.hollow and hollow_problem(function.name, function.library, event.site)):
             event = event._replace(site=_without_phase(event.site))
             fault = self.record.add_fault(describe_fault(self._jit.scene(event.code), event))
@@ -189,7 +193,7 @@ class DeviceServer:
             fault.noticed = True
 
     def _launched(self, name: str, library: str, line: str, site: Site, why: str) -> None:
-        """`why` is empty if it ran."""
+        """Logs and counts one launch. `why` says why it was not run, and is empty if it ran."""
         key = site.op, site.file, site.line, site.test, why
         if key not in self._ends:
             known = {"op": site.op, "file": site.file, "line": int(site.line or 0)}
@@ -204,7 +208,7 @@ class DeviceServer:
         self.record.sites.setdefault((library, name), site)
 
     def on_saw(self, event: messages.Saw) -> None:
-        """On a real GPU, whose answer is the verdict."""
+        """Records a launch or an opt-in on a real GPU, whose own answer decides the verdict."""
         name, library, site = event.kernel, event.library, _without_phase(event.site)
         config = LaunchConfig(tuple(event.grid), tuple(event.block), event.shared)
         if event.launched:
@@ -221,7 +225,10 @@ class DeviceServer:
         self.record.add(BadCall(event.call, event.library, refusal, site), self._process)
 
     def on_lacks(self, event: messages.Lacks) -> None:
-        """Triton compares with the device's limits itself, and so never asks the driver."""
+        """Records a Triton kernel that exceeds a limit of the device.
+
+        Triton compares with the device's limits itself, and so never asks the driver.
+        """
         asks = f"asks for {event.asked:,} {event.unit}"
         code = "shared-memory" if event.is_shared_memory else "launch-limit"
         refusal = Refusal(0, code, f"{asks}, and {self._target} allows {event.allowed:,}")

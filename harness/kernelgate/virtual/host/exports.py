@@ -13,23 +13,25 @@ from pathlib import Path
 from kernelgate.binary.families import driver_library
 
 NATIVE = Path(__file__).parents[1] / "native"
-# Builds with `--default-stream per-thread` call these. In them, stream 0 is the thread's own.
+# Builds with `--default-stream per-thread` call the functions that end in `_ptsz` or `_ptds`. In
+# those functions, stream 0 is the calling thread's own stream.
 _ENDINGS = ("", "_ptsz", "_ptds")
 _PREFIX = "kernelgate_"
 _TRAITS = ("unsafe_in_capture", "works_after_fork")
-# By the start of a function's name. The others have error codes of their own, and no ENTRY.
+# The API that a function belongs to, by the start of its name. The APIs in `_OTHERS` have error
+# codes of their own, and their functions get no ENTRY wrapper.
 _CUDAS = {"cuda": "runtime", "__cuda": "runtime", "cu": "driver"}
 _OTHERS = {"cublas": "cublas", "nccl": "nccl", "nvml": "nvml"}
 VERSION_SCRIPT, ALIASES = "exports.map", "aliases.ld"
 
 
 class Exports:
-    """Each method gives a library's generated files, by name."""
+    """Generates each library's export files. An `of_*` method returns their texts by name."""
 
     def __init__(self, more: Iterable[str] = ()) -> None:
         """`more` names functions that are newer than our list."""
         self._table = table = tomllib.loads((NATIVE / "exports.toml").read_text())
-        # Each name that has code behind it, and the C function that it is.
+        # Each exported name that is implemented, and the C function that implements it.
         self.functions: dict[str, str] = {
             **dict.fromkeys(table["accepted"], "accept_call"),
             **dict.fromkeys(table["no_sensor"], "refuse_sensor"),
@@ -76,7 +78,8 @@ class Exports:
         lines = []
         for name in names:
             plain, *per_thread = _forms(name)
-            # Most need one resolver, and thousands more would take seconds to compile.
+            # An unmodelled function, as most are, needs one ifunc resolver for all its forms.
+            # Thousands more resolvers would take seconds to compile.
             leads = dict.fromkeys(per_thread, per_thread[0] if name in self.functions else plain)
             for own in dict.fromkeys([plain, *leads.values()]):
                 lines += [

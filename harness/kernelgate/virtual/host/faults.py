@@ -1,4 +1,4 @@
-"""From what the sanitizer has seen, to a problem with its source lines."""
+"""Turns what the sanitizer reports into a `KernelFault` with its source lines."""
 
 import functools
 import os
@@ -36,23 +36,23 @@ _TOOLS = re.compile(r"-packages/(nvidia|torch|triton)/|^/usr/(include|lib)/")
 
 @functools.cache
 def is_toolchain_header(file: str) -> bool:
-    """Whether it is a file of CUDA's, the system's, torch's or Triton's."""
+    """Returns whether a source file belongs to CUDA, the system, torch or Triton."""
     folders = Path(os.path.normpath(file)).parents
     in_toolkit = any(os.path.exists(folder / "cuda_runtime.h") for folder in folders)
     return in_toolkit or bool(_TOOLS.search(file))
 
 
 class Scene(NamedTuple):
-    """A kernel that has run."""
+    """A kernel variant that has run, with what is needed to describe a fault in it."""
 
     function: Function
     compiled: CompiledKernel
-    # The offset and the size of each.
+    # The offset and the size of each kernel parameter.
     parameters: Sequence[tuple[int, int]]
     seed: int
 
     def line_of(self, instruction: int) -> SourceLine | None:
-        """The innermost of the project's own, among those that it was inlined at."""
+        """Returns the innermost of the project's own lines in an instruction's inlining chain."""
         lines = self.compiled.instructions[instruction].lines
         return next(
             (each for each in lines if each.line and not is_toolchain_header(each.file)), None
@@ -73,7 +73,7 @@ def _quoted(variable: str) -> str:
 
 
 def _shared_home(scene: Scene, event: Faulted) -> tuple[str, int, int | None]:
-    """The name of the variable, its start, and its size if that matters."""
+    """Returns the accessed shared variable's name, its start, and its size if that matters."""
     start = event.storage.start or event.accessed.start
     before = [each for each in scene.compiled.shared if each.start <= start]
     if not before:
@@ -111,7 +111,7 @@ def _access(scene: Scene, event: Faulted) -> str:
 def describe_fault(scene: Scene, event: Faulted) -> KernelFault:
     source, other = (scene.line_of(each.instruction) for each in (event.actor, event.other))
     description = event.description
-    # The text of an assertion is the user's own.
+    # An assertion's text is the user's own, so it is not a format string.
     if event.kind != ExitReason.ASSERT:
         access = _access(scene, event) if event.accessed.size else ""
         description = description.format(
@@ -128,7 +128,10 @@ def describe_fault(scene: Scene, event: Faulted) -> KernelFault:
 
 
 def describe_race(scene_of: Callable[[int], Scene], event: Raced) -> KernelFault:
-    """It is the later kernel's finding, or else the earlier's."""
+    """Describes a race between streams as a fault of the later access's kernel.
+
+    If the later access is not a kernel's, the fault goes to the earlier access's kernel.
+    """
     own, rival = (event.second, event.first)[:: 1 if event.second.code else -1]
     scene, name, other = scene_of(own.code), rival.call, None
     if rival.code:

@@ -21,13 +21,16 @@ class Gap:
     entry: str = ""
     site: Site = field(default_factory=Site)
     kind: GapKind = GapKind.API
-    # The process keeps the answer that it got, so later tests meet the gap with no new report.
+    # Whether the process caches the answer, so that later tests meet the gap with no new report.
     is_lasting: bool = False
     traceback: str = field(default="", compare=False)
 
     @property
     def outlasts_its_test(self) -> bool:
-        """A static runtime fails once and remembers that, and a hook that failed stays absent."""
+        """Returns whether the gap also affects the tests after the one that met it.
+
+        A static runtime fails once and remembers that, and a hook that failed stays absent.
+        """
         at_start = self.kind == GapKind.INTERNAL and not self.site.test
         return self.is_lasting or at_start or self.kind in (GapKind.STATIC_RUNTIME, GapKind.MACHINE)
 

@@ -1,4 +1,4 @@
-"""Compiles each kernel that is launched, or says why it cannot be run."""
+"""The JIT: compiles each kernel that is launched, or says why it cannot be run."""
 
 import functools
 import re
@@ -39,13 +39,14 @@ class Emulation:
     is_on: bool = True
     # The command's timeout, or zero. Compiling may take a third of it, and so may the kernels.
     timeout: int = 0
-    # The PTX that a build has kept of a fatbin, by the fatbin's SHA-256. With True, it has lines.
+    # Returns the PTX that a build has kept of a fatbin, given the fatbin's SHA-256. If the flag is
+    # True, the PTX has source lines.
     built_ptx: Callable[[str, bool], Sequence[bytes]] = lambda *_: ()
 
 
 @dataclass(frozen=True)
 class KernelVariant:
-    # The offset and the size of each, where they are known.
+    # The offset and the size of each kernel parameter, or None if they are not known.
     parameters: Sequence[tuple[int, int]] | None
     compiled: CompiledKernel | None = None
     reason: Reason | None = None
@@ -54,10 +55,13 @@ class KernelVariant:
 
 @dataclass
 class Jit:
-    """A code is a kernel for blocks of one tiling. Their ids count from one."""
+    """Compiles and keeps kernel variants, whose ids count from one.
+
+    A variant is a kernel compiled for blocks of one tiling.
+    """
 
     emulation: Emulation
-    # Where the flags of coverage lie, which the command's processes set.
+    # The folder for the files of coverage flags, which the command's processes set.
     folder: Path
     _ids: dict[tuple[Module, str, Tiling], int] = field(default_factory=dict)
     _variants: list[tuple[Function, KernelVariant]] = field(default_factory=list)
@@ -91,10 +95,11 @@ class Jit:
         cubin = module.cubin if name in module.kernel_names else None
         parameters = cubin_parameters(cubin, name) if cubin else None
         try:
-            # With neither, all memory would count as unknown.
+            # The PTX is needed to emulate, or to find the parameters. Without the parameters, a
+            # launch that is not run would mark all memory as uncomputed.
             if self.emulation.is_on or parameters is None:
                 ptx, other = self._ptx(module)
-                # Under --fast, and for an image that is PTX, ptxas has not seen it.
+                # Under --fast, and for an image that is PTX, ptxas has not yet checked the PTX.
                 is_unseen = not cubin and not other
                 if (
                     ptx
@@ -112,10 +117,11 @@ class Jit:
                 raise NotEmulatedError("the emulator lacks __block_size__")
             if not ptx or (other and not ptx.module.has_routine(name)):
                 return KernelVariant(parameters, reason=no_ptx(function))
-            # Under another arch's macros, a struct may be another struct.
+            # Under another arch's macros, a struct parameter may have another layout.
             if other and [s for _, s in ptx.parameters(name)] != [s for _, s in parameters or ()]:
                 return KernelVariant(parameters, reason=no_ptx(function))
-            # What another arch's PTX does wrong is no finding, but what it writes is written.
+            # A fault in another arch's PTX is no finding, but the memory that it writes counts as
+            # written.
             compiled = ptx.compile(name, block, self.settings.checks)
             return KernelVariant(ptx.parameters(name), compiled, other)
         except (NotEmulatedError, CorruptError) as error:
@@ -162,7 +168,7 @@ class Jit:
         )
 
     def scene(self, number: int) -> Scene:
-        """Of a code that has run."""
+        """Returns what is needed to describe a fault in a kernel variant that has run."""
         function, variant = self._variants[number - 1]
         assert variant.compiled
         if number not in self._located:
@@ -200,7 +206,7 @@ class Jit:
         return VariableReply(0, Size(found.size), found.initial.hex(), pointers)
 
     def coverage(self) -> dict[SourceLine, bool]:
-        """For each line of each file in which a kernel could be run: whether it ran."""
+        """Returns whether each source line ran, for the PTX files with a runnable kernel."""
         files = {self._ptx(key[0])[0] for key, number in self._ids.items() if self._counts(number)}
         lines = {line: False for file in files if file for line in file.module.source_lines()}
         for line, ran in self._flagged_lines():

@@ -1,4 +1,4 @@
-"""Builds the C libraries on first use, and keeps them."""
+"""Builds the virtual GPU's C libraries on first use, and caches them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,13 +10,16 @@ from kernelgate.virtual.host.exports import NATIVE, VERSION_SCRIPT, Exports
 
 # A tail call would take a library's frame off the stack, where we look for the caller.
 COMPILE_FLAGS = (*STRICT_C, "-O1", "-fno-optimize-sibling-calls")
-# -Bsymbolic keeps our own calls ours.
+# -Bsymbolic binds the library's calls of its own functions to its own definitions.
 _LINK_FLAGS = ("-shared", "-Wl,-Bsymbolic", "-Wl,-z,defs", f"-Wl,--version-script={VERSION_SCRIPT}")
 _SYSTEM_LIBRARIES = ("-pthread", "-ldl")
 
 
 def virtual(more: Iterable[str] = ()) -> tuple[Path, list[Path]]:
-    """The library to preload, and the driver's. `more` names functions newer than our list."""
+    """Builds and returns the library to preload, and the libraries that replace the driver's.
+
+    `more` names functions that are newer than our list.
+    """
     exports = Exports(more)
     apis = "driver", "cudart", "nvml", "cublas", "nccl"
     sources = [PUBLIC_HEADER, *_sources("link", "api", "memory", "streams", "exec", *apis)]
@@ -31,7 +34,7 @@ def tracer() -> Path:
 
 
 def _sources(*folders: str) -> list[Path]:
-    """Returns the C files of these folders, and every header, since any of them may include it."""
+    """Returns the C files of these folders, and all headers, since a C file may include any."""
     own = [file for name in folders for file in sorted(NATIVE.glob(f"{name}/*.c"))]
     return [*sorted(NATIVE.glob("*/*.h")), *own]
 

@@ -31,18 +31,19 @@ class _Server(socketserver.ThreadingUnixStreamServer):
         super().process_request(request, client_address)
 
     def finish(self) -> None:
-        """What has been sent is still read, and then each stream ends."""
-        # This wakes the loop, which would else take its whole polling interval to stop.
+        """Stops accepting connections, and ends each open one once its pending data is read."""
+        # Shutting the socket wakes `serve_forever`, which would otherwise take its whole polling
+        # interval to stop.
         self.socket.shutdown(socket.SHUT_RDWR)
         self.shutdown()
         for connection in self._connections:
-            # Those of the processes that have ended are closed already.
+            # The connection of a process that has ended is closed already.
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RD)
 
 
 class _Incoming(socket.SocketIO):
-    """Lets a stream of messages that nobody waits for pile up for a moment.
+    """Reads a connection, and batches a long run of messages that need no reply.
 
     Waking this thread for each one would cost their sender more than the launch does.
     """
@@ -87,7 +88,7 @@ class _Process(socketserver.StreamRequestHandler):
             answer = wire.encode(reply) if line[0] == wire.WAITS else ""
         except ConnectionError:
             raise
-        except Exception as error:  # The process must not hang, nor the cell pass.
+        except Exception as error:  # The sender must not hang, nor the matrix cell pass.
             with self.server.lock:
                 self.server.device_server.failed(kind, error, self)
             answer = wire.encode(messages.ErrorCode(Error.NotSupported))

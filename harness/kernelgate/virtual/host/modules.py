@@ -1,4 +1,4 @@
-"""The device code that a process registers or loads, and what a target gets of it."""
+"""The device code that a process registers or loads, and which image of it a target gets."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -13,7 +13,8 @@ from kernelgate.binary.launch_bounds import Bounds, cubin_bounds, ptx_bounds
 from kernelgate.binary.ptx import image_of_ptx, read_ptx
 from kernelgate.cuda.targets import Image, Target
 
-# In a cubin's header: the ABI that moved the arch up by a byte, and the older one's flag for `a`.
+# In a cubin's header: the ABI version that moved the arch up by a byte, and the flag with which the
+# older ABI marks an arch-specific (`a`) cubin.
 _NEW_ABI, _OLD_ARCH_SPECIFIC = 8, 0x800
 _ARCH_SPECIFIC = 9
 
@@ -22,21 +23,21 @@ _ARCH_SPECIFIC = 9
 class Function:
     name: str
     library: str
-    # None where the target gets nothing of it.
+    # The image that the target runs, or None if the target gets no code for this kernel.
     image: Image | None
-    # All that its file was built for.
+    # All the images that the kernel's file was built for.
     built: tuple[Image, ...]
     hollow: bool = False
-    # Zero in PTX, where they are settled at load.
+    # Registers per thread. This is zero for PTX, whose registers are allocated at load.
     registers: int = 0
     bounds: Bounds = field(default_factory=Bounds)
 
 
 class Module:
-    """A fatbin, a cubin or PTX. Damage raises CorruptError.
+    """A fatbin, a cubin or PTX. Damaged data raises CorruptError.
 
-    `built_ptx` gives the PTX that a build has kept of it. That stands in for an image with no
-    kernels, which is what --fast makes.
+    `built_ptx` returns the PTX that a build has kept of the module. That PTX stands in for an image
+    with no kernels, which is what --fast makes.
     """
 
     def __init__(
@@ -57,7 +58,7 @@ class Module:
             entry = container.choose(target)
             self.built, self.image = tuple(container.images), entry.image if entry else None
             self.code = unpack(source, entry) if entry else b""
-            # The driver may have a way with an image that kernelgate cannot read.
+            # The driver may be able to load an image that kernelgate cannot read.
             self.is_opaque = not entry and len(self.built) < len(container.entries)
         else:
             self.built = _image_of(data)
@@ -72,17 +73,17 @@ class Module:
 
     @cached_property
     def ptx_with_lines(self) -> Sequence[bytes]:
-        """The same, made again with -lineinfo if need be."""
+        """Returns the PTX that the build has kept, compiled again with -lineinfo if need be."""
         return self._built_ptx(True)
 
     @property
     def ptx_image(self) -> bytes:
-        """Where the target chooses PTX."""
+        """Returns the PTX text of the chosen image, for a target that chooses a PTX image."""
         return next((t for t in self.built_ptx if image_of_ptx(t) == self.image), self.code)
 
     @property
     def loaded_image(self) -> Image:
-        """The cubin that the GPU runs: the chosen one, or what the driver makes of chosen PTX."""
+        """Returns the cubin image that the GPU runs. The driver compiles chosen PTX to one."""
         assert self.image
         return Image(self._target.arch, self.image.suffix) if self.image.ptx else self.image
 

@@ -1,4 +1,4 @@
-"""Follows pytest's tests, and says what each came to by itself, apart from its findings."""
+"""Follows pytest's tests, and decides each one's own result, apart from its findings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -10,9 +10,9 @@ from kernelgate.report.model import DoubtCause, FailureCause, Result, TestResult
 from kernelgate.virtual.guest.protocol.messages import GapKind, Review, ReviewReply, Thrown
 from kernelgate.virtual.host.record import KernelFault, Problem, Record
 
-# Returns why the user has accepted a problem, or a test's own failure. Empty if they have not.
+# Returns why the user has accepted a problem or a test's own failure, or "" if they have not.
 Accepts = Callable[[Problem | TestResult], str]
-# Of a test's phases, subtests and repeats, the last in this order counts.
+# Among the results of a test's phases, subtests and repeats, the latest in this order counts.
 _GRAVITY: tuple[Result, ...] = ("skipped", "passed", "not judged", "failed")
 
 
@@ -33,7 +33,7 @@ _NOT_REACHED = Doubt("not-reached", "pytest stopped before this test had run to 
 
 
 class Outcomes:
-    """A process is whatever tells the senders of messages apart."""
+    """Collects the tests' results. A `process` is any key that identifies a message's sender."""
 
     def __init__(self, record: Record, accepts: Accepts) -> None:
         self._record, self._accepts = record, accepts
@@ -42,7 +42,7 @@ class Outcomes:
         self._collected: dict[str, None] = {}
         self._results: dict[tuple[Hashable, str], TestResult] = {}
         self._running: dict[Hashable, str] = {}
-        # The processes that have read unknown values, are no pytest, and have not ended.
+        # The live processes, other than pytest, that have read uncomputed values.
         self._readers: set[Hashable] = set()
         # The tests that asked for more memory than the real GPU has.
         self._too_large: set[str] = set()
@@ -71,7 +71,10 @@ class Outcomes:
             self._readers.add(process)
 
     def note_exhausted(self, test: str, is_beyond_real_gpu: bool) -> None:
-        """torch frees its cache and asks again, so a test's last request is the one that counts."""
+        """Records a test's failed allocation, in place of any earlier one.
+
+        torch frees its cache and asks again, so a test's last request is the one that counts.
+        """
         sides = self._too_large, self._record.short_of_memory
         now, no_longer = sides if is_beyond_real_gpu else reversed(sides)
         now.add(test)
@@ -91,7 +94,10 @@ class Outcomes:
             self._collected |= dict.fromkeys(tests)
 
     def started(self, process: Hashable, test: str) -> None:
-        """A plugin may run a failed test again, and pytest then counts the last try alone."""
+        """Notes that a test has started, and drops the result of any earlier try.
+
+        A plugin may run a failed test again, and pytest then counts the last try alone.
+        """
         self._results.pop((process, test), None)
         self._running[process] = test
 
@@ -128,7 +134,10 @@ class Outcomes:
         return ReviewReply(0, result.message if result and result.own == "not judged" else "")
 
     def _own_result(self, facts: Review, faults: list[Problem]) -> TestResult | None:
-        """Returns None for a setup or teardown that passed, which says nothing about the test."""
+        """Returns the test's own result for one phase.
+
+        The result is None for a setup or teardown that passed, which says nothing about the test.
+        """
         result = TestResult(facts.test, "passed", seconds=facts.milliseconds / 1000)
         if facts.outcome in ("skipped", "xfailed"):
             return replace(result, own="skipped", message=facts.reason)
@@ -160,7 +169,7 @@ class Outcomes:
         has_read = facts.read_uncomputed or self._readers or tests & self._record.read_uncomputed_in
         if has_read and (not error.text or error.may_be_by_values):
             return _NO_VALUES
-        # What follows leaves the test's other assertions their meaning, so a failure stands.
+        # The remaining doubts do not affect the test's other assertions, so a failure stands.
         if has_failed:
             return None
         if facts.compared_uncomputed:
@@ -187,7 +196,7 @@ class Outcomes:
         reason = "its process ended in the middle of it"
         facts = Review(test, "call", "failed", reason, 0, Thrown(), False, False, False, False)
         if doubt := self._doubt(facts):
-            # Accepting an unrun kernel must not accept a crash, so the cause is another.
+            # Accepting an unrun kernel must not accept a crash, so a crash gets a different cause.
             return TestResult(test, "not judged", "not-reached", f"{reason}, and {doubt.why}")
         return TestResult(test, "failed", "crash", reason)
 
@@ -211,7 +220,7 @@ def _graver(first: TestResult | None, second: TestResult) -> TestResult:
 
 
 def _gave(problem: Problem, error: Thrown) -> bool:
-    """Whether the exception is the CUDA error with which the problem was refused, or ended."""
+    """Returns whether the exception is the CUDA error that this refusal or fault gave."""
     if isinstance(problem, KernelFault):
         return problem.noticed and (error.is_cuda_error or bool(error.native_call))
     is_refusal = bool(problem.refusal.error) or not problem.launched

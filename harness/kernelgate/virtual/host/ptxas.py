@@ -1,4 +1,4 @@
-"""Asks ptxas whether it takes a file of PTX for a GPU.
+"""Asks ptxas whether it accepts a file of PTX for a GPU.
 
 Given a virtual arch, ptxas checks each instruction and generates no code. That takes a tenth of the
 time of a compile, and the answer is kept under a hash of the PTX.
@@ -29,18 +29,21 @@ _GET_ONE = (
     "nvidia-cuda-nvcc-cu12."
 )
 _COMPLAINT = re.compile(r"^ptxas code\.ptx, line (\d+); (?:error|fatal) *: (.*)", re.M)
-# What a ptxas says of a version of PTX, or of a GPU, that its release does not have.
+# Matches what ptxas says of a PTX version or a GPU that its release does not support.
 _UNKNOWN = re.compile(r"Unsupported \.(version|target) .*|Value .* for option 'gpu-name'")
 
 
 class Complaint(NamedTuple):
-    # In the PTX, counting from one.
+    # The line in the PTX, counting from one.
     line: int
     words: str
 
 
 def complaints_about(ptx: bytes, image: Image) -> list[Complaint]:
-    """The errors of the first ptxas that knows this PTX and this arch, or CannotCheckError."""
+    """Returns the errors from the first ptxas that supports this PTX version and this arch.
+
+    Raises CannotCheckError if no ptxas here supports both.
+    """
     tried = []
     for program in dict.fromkeys(_candidates()):
         said = _ask(program, ptx, replace(image, ptx=True))
@@ -66,7 +69,7 @@ def _candidates() -> Iterator[Path]:
 
 
 def _ask(program: Path, ptx: bytes, arch: Image) -> str:
-    """What ptxas prints if it refuses the PTX, and otherwise nothing."""
+    """Returns what ptxas prints if it refuses the PTX, and otherwise an empty string."""
     key = digest(program, _version(program), arch, hashlib.sha256(ptx).hexdigest())
     kept = cache_dir("ptxas") / key
     if (said := recall(kept, key)) is None:
@@ -89,7 +92,7 @@ def _is_an_answer(said: str) -> bool:
 
 @functools.cache
 def _version(program: Path) -> str:
-    """By asking, since the program may be a script in front of the real one."""
+    """Returns the output of `--version`, since the program may be a script that wraps ptxas."""
     done = _run(program, "--version")
     if done.returncode:
         raise CannotCheckError(f"{_describe_failure(program, done)}. {_GET_ONE}")

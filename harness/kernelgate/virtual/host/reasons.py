@@ -13,20 +13,21 @@ _CAUSE = "See the finding on that kernel."
 
 
 class Cause(Enum):
-    """What the verdict needs to know of a reason. The verdict never reads a reason's words."""
+    """The class of a `Reason`. The verdict reads this, and never a reason's words."""
 
     # The user has turned emulation off.
     TURNED_OFF = auto()
     # A GPU would not have run the launch either, and a finding says why.
     PROJECT = auto()
-    # kernelgate could not run this kernel: it has no PTX, lacks an instruction, or ran out.
+    # kernelgate could not run this kernel: the PTX is missing, the emulator lacks an instruction,
+    # or the budget, the time or the memory ran out.
     LIMIT = auto()
     # An earlier kernel was not run, so this one had no real inputs.
     EARLIER_KERNEL = auto()
 
 
 class Reason(NamedTuple):
-    # It completes "The kernel was not run: ...".
+    # The words that complete "The kernel was not run: ...".
     why: str
     hint: str = ""
     cause: Cause = Cause.LIMIT

@@ -1,4 +1,4 @@
-"""All that the processes of one command did with the GPU. The verdict comes from here."""
+"""The record of all that one command's processes did with the GPU. The verdict is based on it."""
 
 import re
 from collections import Counter
@@ -30,22 +30,25 @@ class Problem:
     refusal: Refusal
     site: Site
     launched: bool = True
-    # Host code went on to a launch that was accepted, or its test was expected to fail.
+    # Host code went on to a launch that was accepted, or the problem's test was expected to fail.
     forgiven: bool = False
-    # Its test has been told of it.
+    # The problem has been reported to its test.
     claimed: bool = False
-    # kernelgate's own code had failed, which may have caused it.
+    # kernelgate's own code had failed, which may have caused the problem.
     doubted: bool = False
 
     @property
     def severity(self) -> Severity:
-        """A library may prepare all its kernels, and launch only those that fit."""
+        """Returns the severity. A refusal during setup, before any launch, is only a warning.
+
+        A library may prepare all its kernels, and launch only those that fit.
+        """
         idle = not self.launched and self.site.kind == "setup"
         return "note" if self.forgiven else "warning" if idle else "error"
 
     @property
     def may_be_expected(self) -> bool:
-        """Whether it has raised an error, so that a test which passes must have expected it."""
+        """Returns whether the problem raised an error, which a passing test must have expected."""
         return self.refusal.code == "capture-broken"
 
     @property
@@ -54,12 +57,12 @@ class Problem:
 
     @property
     def lines(self) -> frozenset[SourceLine]:
-        """What tells two faults of one kind in a kernel apart."""
+        """Returns the source lines that tell two faults of one kind in a kernel apart."""
         return frozenset()
 
     @property
     def identity(self) -> str:
-        """The same for each launch with this fault, whatever its sizes and types."""
+        """Returns a key that all launches with this fault share, whatever their sizes or types."""
         template = qualified_name(demangle(self.kernel))
         return f"{self.refusal.code} {digest(template, sorted(self.lines))}"
 
@@ -67,7 +70,7 @@ class Problem:
     def name(self) -> str:
         readable = demangle(self.kernel)
         name = shorten(readable)
-        # All of CUTLASS's kernels have one name, and differ in its arguments alone.
+        # All of CUTLASS's kernels have one name, and differ only in their template arguments.
         return readable.removeprefix("void ")[:119] + "…" if "<…>" in name else name
 
     def __str__(self) -> str:
@@ -83,7 +86,10 @@ class BadCall(Problem):
 
     @property
     def severity(self) -> Severity:
-        """A forked child may look for a GPU, or clean up after its parent, and do without."""
+        """Returns the severity. A query or a clean-up in a forked child is only a warning.
+
+        Such a child may look for a GPU, or clean up after its parent, and then do without one.
+        """
         idle = self.refusal.code == "cuda-after-fork" and _IDLE_CALL.search(self.kernel)
         return "note" if self.forgiven else "warning" if idle else "error"
 
@@ -96,13 +102,14 @@ class BadCall(Problem):
 
 @dataclass
 class KernelFault(Problem):
-    """What one thread did wrong, or two. `refusal` has an error only if it ended the kernel."""
+    """A fault of one thread or two. `refusal` has an error only if the fault ended the kernel."""
 
     culprit: str = ""
-    # None without -lineinfo. The other is the second side of a race, or where a value was used.
+    # The fault's source lines, which are None without -lineinfo. `other` is the second access of a
+    # race, or the line where a value was used.
     source: SourceLine | None = None
     other: SourceLine | None = None
-    # That of the schedule, if the fault is within one launch.
+    # The seed of the thread schedule, if the fault is within one launch.
     seed: int | None = None
     # Host code has been given the error.
     noticed: bool = False
@@ -129,7 +136,7 @@ class KernelFault(Problem):
 @dataclass
 class Record:
     is_virtual: bool = True
-    # The setting by which the kernels ran with fewer checks than all.
+    # The setting, as NAME=value, that turned some of the sanitizer's checks off, if any did.
     fewer_checks: str = ""
     # Whether the user has left emulation on.
     emulates: bool = True
@@ -137,41 +144,43 @@ class Record:
     wheel_root: str = ""
     # Whether any process asked what the device is, or launched a kernel on a virtual one.
     asked: bool = False
-    # By library and mangled name: all launches, accepted or not.
+    # The number of launches, accepted or not, by library and mangled name.
     launches: Counter[tuple[str, str]] = field(default_factory=Counter)
     total: int = 0
     # The launches that were emulated, and the accepted ones that were not, with the reason.
     ran: Counter[tuple[str, str]] = field(default_factory=Counter)
     not_run: Counter[tuple[str, str, Reason]] = field(default_factory=Counter)
-    # For each entry of `not_run`, the tests that it arose in. An empty name is no test.
+    # For each entry of `not_run`, the tests that it arose in. An empty name means outside any test.
     not_run_in: dict[tuple[str, str, Reason], dict[str, None]] = field(default_factory=dict)
     # The launches that pytest made while no test was running, as at an import.
     launches_between_tests: Counter[tuple[str, str]] = field(default_factory=Counter)
-    # Whether each source line ran. It is filled in when the session ends.
+    # Whether each source line ran. The session fills this in when it ends.
     lines: dict[SourceLine, bool] = field(default_factory=dict)
     # The families of instructions in the kernels that ran, as `Coverage` has them.
     families: dict[str, bool] = field(default_factory=dict)
-    # Where each was first launched.
+    # Where each kernel was first launched, by library and mangled name.
     sites: dict[tuple[str, str], Site] = field(default_factory=dict)
     ops: set[str] = field(default_factory=set)
     ops_on_cpu: set[str] = field(default_factory=set)
     problems: dict[Hashable, Problem] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
-    # The tests whose last failed allocation the real GPU would have granted. Empty is no test.
+    # The tests whose last failed allocation the real GPU would have granted. An empty name means
+    # outside any test.
     short_of_memory: set[str] = field(default_factory=set)
-    # The version of a torch that has no image for the target, which the CPU's standing in hides.
+    # The version of a torch that has no image for the target. Running aten's ops on the CPU would
+    # otherwise hide that.
     unfit_torch: str = ""
-    # The ops, or else the lines, whose results neither a kernel nor the CPU computed.
+    # The ops, or else the calling lines, whose results neither a kernel nor the CPU computed.
     uncomputed: set[str] = field(default_factory=set)
-    # The tests in which host code has read such a result. An empty name is no test.
+    # The tests in which host code has read uncomputed values. An empty name means outside any test.
     read_uncomputed_in: set[str] = field(default_factory=set)
-    # The texts of the errors that aten's ops raised because the CPU lacks them.
+    # The texts of the errors that aten's ops raised because the CPU lacks an implementation.
     cpu_lacks: set[str] = field(default_factory=set)
     # The ops whose CPU implementation raised, each with its first error.
     cpu_errors: dict[str, str] = field(default_factory=dict)
-    # The results of pytest's tests, and the exit status of each pytest. These two are filled in
-    # when the session ends.
+    # The results of pytest's tests, which are filled in when the session ends.
     tests: list[TestResult] = field(default_factory=list)
+    # The exit status of each pytest that is not nested in a test.
     pytest_statuses: set[int] = field(default_factory=set)
     # A process ended in the middle of a test.
     died_in_a_test: bool = False
@@ -194,7 +203,10 @@ class Record:
                 self._waiting.setdefault(each, []).append(problem)
 
     def add_fault(self, fault: KernelFault) -> KernelFault:
-        """Addresses differ from launch to launch, so the first stands for the others."""
+        """Records a kernel's fault unless it repeats an earlier one, and returns the one kept.
+
+        Addresses differ from launch to launch, so the first fault stands for the later ones.
+        """
         key = (
             fault.kernel,
             fault.lines,
@@ -210,7 +222,7 @@ class Record:
         if gap in self.gaps:
             return
         self.gaps.append(gap)
-        # What failed may have been about to forgive a problem that is on record already.
+        # The code that failed may have been about to forgive a problem that is already on record.
         for problem in self.of_test(gap.site.test) if gap.kind == GapKind.INTERNAL else ():
             problem.doubted |= bool(gap.site.test) or not problem.launched
 
@@ -223,15 +235,18 @@ class Record:
 
     @property
     def is_emulated(self) -> bool:
-        """Whether kernels ran, and none was left out."""
+        """Returns whether some kernel was emulated, with no launch left unrun and no gap."""
         return bool(self.ran) and not self.not_run and not self.gaps
 
     def values_explain(self, error: str) -> bool:
-        """Whether unknown values may have caused an error that is known only from a log."""
+        """Returns whether uncomputed values may have caused an error known only from a log."""
         return self.read_uncomputed and bool(_BY_VALUES.search(error))
 
     def accepted(self, kernel: str, site: Site, process: Hashable) -> None:
-        """Trying for more and settling for less is how host code finds what fits."""
+        """Notes an accepted call, and forgives the refused calls that it is a retry of.
+
+        Host code finds what fits by asking for more and then settling for less.
+        """
         for each in _retries(process, site, kernel) if self._waiting else ():
             for problem in self._waiting.pop(each, ()):
                 problem.forgiven = True
@@ -244,7 +259,10 @@ class Record:
 
 
 def _retries(process: Hashable, site: Site, kernel: str) -> list[Hashable]:
-    """A second try is in the same call of an op; with no op, on the same line or kernel."""
+    """Returns the keys under which a later call counts as a retry of this one.
+
+    A retry is in the same call of an op or, with no op, on the same line or of the same kernel.
+    """
     if site.call:
         return [(process, site.call)]
     return [(process, site), (process, site.test, kernel)]

@@ -1,4 +1,4 @@
-"""Whether the driver accepts a launch, and what it says about a kernel.
+"""The rules for whether the driver accepts a launch, and for what it reports about a kernel.
 
 `tests/hardware/sm90` holds a real GPU's answers. The other targets differ in their figures alone.
 """
@@ -28,14 +28,14 @@ _DEFAULT_CARVEOUT = -1
 
 
 class FuncAttribute(IntEnum):
-    """Each is `cudaFuncAttribute` and its name."""
+    """Kernel attributes, named as in CUDA without the prefix `cudaFuncAttribute`."""
 
     MaxDynamicSharedMemorySize = 8
     PreferredSharedMemoryCarveout = 9
 
 
 class Error(IntEnum):
-    """Each is `cudaError` and its name."""
+    """CUDA's error codes, named without the prefix `cudaError`."""
 
     InvalidValue = 1
     MemoryAllocation = 2
@@ -65,11 +65,11 @@ class Refusal:
 class LaunchConfig:
     grid: Dim
     block: Dim
-    # The dynamic part.
+    # The bytes of dynamic shared memory.
     shared: int
     cluster: Dim = ()
     cooperative: bool = False
-    # The CUDA major of the runtime that it came through, or zero for the driver's own API.
+    # The major version of the CUDA runtime that made the launch, or zero for the driver API.
     runtime: int = 0
     preferred_cluster: Dim = ()
 
@@ -79,7 +79,7 @@ def _show(dim: Dim) -> str:
 
 
 def explain(target: Target, error: int, launch: LaunchConfig) -> Refusal:
-    """For a real GPU's refusal, which comes with no reason."""
+    """Returns a likely reason for a real GPU's refusal, which comes with only an error code."""
     if error == Error.NoKernelImageForDevice:
         return Refusal(error, "no-image", "has no image here")
     shared, allowed = f"{launch.shared:,} bytes of shared memory", target.chip.shared
@@ -97,7 +97,7 @@ def _round_up(value: int, unit: int) -> int:
 
 @dataclass(frozen=True)
 class LoadedKernel:
-    """A function on a target, with what host code has set on it."""
+    """A kernel on a target, with the attributes that host code has set on it."""
 
     target: Target
     function: Function
@@ -166,7 +166,10 @@ class LoadedKernel:
         return min(chip.blocks, warps, (chip.shared + reserved) // max(each, 1))
 
     def active_clusters(self, launch: LaunchConfig) -> int:
-        """An upper bound: a real chip cannot form a cluster across its groups of SMs."""
+        """Returns an upper bound on the number of clusters that can be resident at once.
+
+        A real chip may hold fewer, since it cannot form a cluster across its groups of SMs.
+        """
         blocks = self.target.chip.sms * self.blocks_per_sm(math.prod(launch.block), launch.shared)
         return blocks // math.prod(launch.cluster or self.cluster)
 
@@ -191,7 +194,7 @@ class LoadedKernel:
         bounds, target = self.function.bounds, self.target
         block = bounds.block if bounds.blocks_are_clusters else launch.block
         threads, blocks = math.prod(block), math.prod(launch.grid)
-        # CUDA 13 gave up this separate code.
+        # Since CUDA 13, the runtime has no separate error code for a bad grid or block.
         shape = Error.InvalidConfiguration if 0 < launch.runtime < 13 else Error.InvalidValue
         for name, asked, most in (("grid", launch.grid, MAX_GRID), ("block", block, MAX_BLOCK)):
             if not all(0 < size <= limit for size, limit in zip(asked, most, strict=True)):
@@ -246,7 +249,11 @@ class LoadedKernel:
         return ""
 
     def _preferred_cluster_fault(self, launch: LaunchConfig) -> str:
-        """SM90 takes one of any size, also past the launch bounds, although the headers do not."""
+        """Returns what is wrong with the launch's preferred cluster size, or an empty string.
+
+        SM90 accepts a preferred cluster of any size, even past the launch bounds, although CUDA's
+        headers do not allow that.
+        """
         preferred, cluster = launch.preferred_cluster, launch.cluster or self.cluster or (1, 1, 1)
         if not preferred:
             return ""

@@ -1,4 +1,4 @@
-"""The variables that say how kernels are run."""
+"""Reads the environment variables that say how kernels are run."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _BILLION, _USUAL_BUDGET = 10**9, 4
 
 
 class RunSettings(NamedTuple):
-    # In instructions of a warp.
+    # The budget of one launch, in warp instructions.
     budget: int
     checks: Checks
     seed: int | None

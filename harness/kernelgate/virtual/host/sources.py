@@ -1,4 +1,4 @@
-"""Where a module's PTX comes from."""
+"""Finds the PTX of a module."""
 
 import glob
 import os
@@ -11,18 +11,19 @@ from kernelgate.binary.ptx import image_of_ptx
 from kernelgate.cuda.targets import Image
 from kernelgate.virtual.host.modules import Module
 
-# With -lineinfo, ptxas keeps its input here, less the `.loc` lines. A zero ends each line.
+# With -lineinfo, ptxas keeps its input in this section, less the `.loc` lines. A zero byte ends
+# each line.
 _EMBEDDED = ".nv_debug_ptx_txt"
 
 
 class FoundPtx(NamedTuple):
     text: bytes
-    # What it is, if it is not what the target's image was made of.
+    # The PTX's own image, if this is not the PTX that the target's cubin was made of.
     other: Image | None = None
 
 
 def find_ptx(module: Module) -> FoundPtx | None:
-    """That with source lines comes first."""
+    """Returns the best PTX for the module's chosen image, preferring PTX with source lines."""
     image, cubin = module.image, module.cubin
     if image is None or cubin is None:
         return FoundPtx(module.ptx_image) if image else None
@@ -36,14 +37,17 @@ def find_ptx(module: Module) -> FoundPtx | None:
     for text in (*_beside_cubin(module), cubin.contents_of(_EMBEDDED).replace(b"\0", b"\n")):
         if image_of_ptx(text):
             return FoundPtx(text)
-    # The newest that is no newer than the cubin, or else the oldest.
+    # Fall back on the newest PTX that is no newer than the cubin, or else on the oldest.
     others = [each for each in module.built if each.ptx]
     other = min(others, key=lambda o: (o.arch > own.arch, abs(o.arch - own.arch)), default=None)
     return FoundPtx(module.unpack(other), other) if other else None
 
 
 def _beside_cubin(module: Module) -> Iterator[bytes]:
-    """Triton keeps each kernel's cubin and PTX in one folder of its cache."""
+    """Yields the PTX that lies beside this cubin in Triton's cache.
+
+    Triton keeps each kernel's cubin and PTX in one folder.
+    """
     home = os.environ.get("TRITON_HOME") or os.path.expanduser("~")
     cache = Path(module.triton_cache or Path(home, ".triton", "cache"))
     names = module.kernel_names if module.is_bare else []

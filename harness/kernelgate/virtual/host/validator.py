@@ -1,4 +1,4 @@
-"""The runtime's questions about device code, answered by the rules, each once."""
+"""Answers the runtime's questions about device code by the rules in `rules.py`, each once."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ class StoredDecision(NamedTuple):
 
     function: Function
     refusal: Refusal | None
-    # For a launch: its line of launches.jsonl, less the end.
+    # A launch's line of launches.jsonl, without the last fields, which the device server adds.
     line: str = ""
     code: int = 0
 
@@ -49,12 +49,12 @@ def log_line(function: Function, config: LaunchConfig, error: int) -> str:
 
 
 class LaunchValidator:
-    """Modules, functions and rulings are known by ids, which count from one."""
+    """Decides on loads and launches. Modules, functions and decisions have ids, from one up."""
 
     def __init__(self, target: Target, jit: Jit) -> None:
         self._target, self._jit = target, jit
         self._module_ids: dict[Hashable, int] = {}
-        # None for one that cannot be read. One whose loading has raised an error is absent.
+        # The modules by id. An unreadable module is None, and one whose loading raised is absent.
         self._modules: dict[int, Module | None] = {}
         self._functions: list[tuple[Function, Module | None]] = []
         self._decisions: list[StoredDecision] = []
@@ -66,7 +66,7 @@ class LaunchValidator:
     def load_module(
         self, question: messages.LoadModule, data: bytes
     ) -> tuple[messages.ModuleReply, str]:
-        """The reply, and what about the module is not modelled."""
+        """Loads a module. Returns the reply, and any reason why the module is not modelled."""
         fingerprint, gap = hashlib.sha256(data).hexdigest(), ""
         key = fingerprint, question.library
         number = self._module_ids.setdefault(key, len(self._module_ids) + 1)
@@ -143,12 +143,15 @@ class LaunchValidator:
     def _decide(
         self, kernel: LoadedKernel, refusal: Refusal | None = None, line: str = "", code: int = 0
     ) -> Decision:
-        """A kernel with no image is refused for that, whatever else is wrong."""
+        """Stores a decision, and returns it as a reply with its id.
+
+        A kernel with no image is refused for that, whatever else is wrong.
+        """
         if kernel.function.built:
             refusal = kernel.absence or refusal
             self._decisions.append(StoredDecision(kernel.function, refusal, line, code))
             return Decision(refusal.error if refusal else 0, len(self._decisions))
-        # Its module could not be read, which is on record as a gap.
+        # The kernel's module could not be read, which is on record as a gap.
         return Decision(Error.NotSupported, decision_id=0)
 
 

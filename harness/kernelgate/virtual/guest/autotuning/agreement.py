@@ -16,7 +16,7 @@ import torch
 from .arithmetic import FLOAT32, Arithmetic
 from .trials import Output
 
-# Outputs have one layout if both wrote this share of the elements that either wrote.
+# Two outputs have the same layout if both wrote this share of the elements that either wrote.
 _SAME_LAYOUT = 0.9
 # Ties and near ties between floats may decide this share of a tensor's integers.
 _TIES = 1 / 8
@@ -28,10 +28,10 @@ _SAMPLE = 4096
 
 
 class Difference(NamedTuple):
-    # How many elements differ, of how many that were compared.
+    # How many elements differ, and how many were compared.
     wrong: int
     compared: int
-    # The worst element, and its value in each output.
+    # The position of the worst element, and its value in each output.
     position: list[int]
     values: tuple[float, float]
     # Whether correct configurations could differ in this way.
@@ -46,7 +46,10 @@ def have_one_layout(one: Output, other: Output) -> bool:
 def difference(
     one: Output, other: Output, arithmetic: Arithmetic, inputs: Sequence[Any]
 ) -> Difference | None:
-    """Between outputs of one layout. `inputs` are the tensors that the kernel only reads."""
+    """Returns how two outputs of the same layout differ, or None if they agree.
+
+    `inputs` are the tensors that the kernel only reads.
+    """
     both = one.written & other.written
     a, b = (each.bits[both[each.written]] for each in (one, other))
     if torch.equal(a, b):
@@ -82,15 +85,21 @@ def _numbers(bits: Any, dtype: Any) -> Any:
 
 
 def _gap(x: Any, y: Any, largest: float) -> Any:
-    """Two NaNs are equal. An infinity counts as the largest number, which may round to it."""
+    """Returns the absolute difference of each pair of elements.
+
+    Two NaNs are equal. An infinity counts as the largest number, which may round to it.
+    """
     gap = (x.clamp(-largest, largest) - y.clamp(-largest, largest)).abs()
     return gap.nan_to_num(math.inf, math.inf).masked_fill(x.isnan() & y.isnan(), 0)
 
 
 def _beyond_rounding(x: Any, y: Any, gap: Any, epsilon: float, input_norm: float) -> Any:
-    """Terms that cancel leave an error of their own size, so small elements get some slack."""
+    """Returns a mask of the elements that differ by more than rounding explains.
+
+    Terms that cancel leave an error of their own size, so small elements get some slack.
+    """
     x, y = (each.abs().nan_to_num(0, 0) for each in (x, y))
-    # The smaller of the two, since a wrong value must not widen its own tolerance.
+    # Take the smaller magnitude, since a wrong value must not widen its own tolerance.
     size = torch.minimum(x, y)
     typical = float(size.square().mean().sqrt())
     sum_epsilon = _SUM_ERROR * min(epsilon, FLOAT32)
@@ -98,14 +107,17 @@ def _beyond_rounding(x: Any, y: Any, gap: Any, epsilon: float, input_norm: float
         sum_epsilon = max(sum_epsilon, epsilon)
     slack = epsilon * float(size.max()) + sum_epsilon * input_norm / math.sqrt(len(size))
     tolerance = math.sqrt(epsilon) * torch.maximum(x, y).clamp(min=typical) + slack
-    # Rounding brings few elements close to the tolerance, so most of them there is a fault too.
+    # Rounding brings few elements close to the tolerance, so having many there is a fault too.
     is_large = gap > tolerance / 3
     is_systematic = len(size) >= _FEW and 3 * is_large.count_nonzero() > len(size)
     return is_large if is_systematic else gap > tolerance
 
 
 def _norm_of(tensors: Sequence[Any]) -> float:
-    """The largest among them. It is taken from a median, since padding may hold anything."""
+    """Returns an estimate of the largest norm among the float tensors.
+
+    Each norm is estimated from a median, since padding may hold anything.
+    """
     norms = [0.0]
     for tensor in tensors:
         if tensor.is_floating_point() and tensor.numel():
@@ -116,13 +128,16 @@ def _norm_of(tensors: Sequence[Any]) -> float:
 
 
 def _are_reordered(x: Any, y: Any, epsilon: float) -> bool:
-    """Whether they are the same values, as in a buffer that is tiled by the block size."""
+    """Returns whether two outputs hold the same values in another order.
+
+    That happens in a buffer that is tiled by the block size.
+    """
     x, y = x.sort().values, y.sort().values
     return bool(torch.allclose(x, y, _SUM_ERROR * min(epsilon, FLOAT32), 0, equal_nan=True))
 
 
 def _are_partial_results(one: Output, other: Output, epsilon: float) -> bool:
-    """Whether each block has written its share of one and the same sum, maximum or minimum."""
+    """Returns whether both outputs hold the blocks' shares of the same sum, maximum or minimum."""
     if one.written.shape != other.written.shape or not torch.equal(one.written, other.written):
         return False
     x, y = (
@@ -131,7 +146,8 @@ def _are_partial_results(one: Output, other: Output, epsilon: float) -> bool:
         )
         for each in (one, other)
     )
-    # Other shares move both ways, and most of them move. A few wrong elements leave a maximum too.
+    # When the work is split differently, most shares change, some up and some down. An equal
+    # maximum alone proves nothing, since a few wrong elements leave the maximum unchanged too.
     are_other_shares = (x > y).any() and (x < y).any() and 2 * (x != y).sum() >= len(one.bits)
     for shape, axis in _axes_of_blocks(one):
         a, b = x.reshape(shape), y.reshape(shape)
@@ -147,7 +163,7 @@ def _are_partial_results(one: Output, other: Output, epsilon: float) -> bool:
 
 
 def _axes_of_blocks(output: Output) -> Iterator[tuple[Sequence[int], int]]:
-    """Each shape of the output, with its axis, that may have one entry for each block."""
+    """Yields each shape and axis in which the output may have one entry for each block."""
     shape, count = output.written.shape, output.written.numel()
     lengths = {*output.grid, output.blocks} - {1}
     # A softmax or a norm keeps the sum along its last axis however wrong it is.

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 FLOAT32, BFLOAT16 = 2.0**-23, 2.0**-7
 _TYPE = r"(?:\dx|[<(]|[:,>] |to )"
-# The distance from 1 to the next number in each format, and what shows that format in Triton's IR.
+# Each float format's epsilon, which is the distance from 1 to the next number, and the pattern that
+# shows the format in Triton's IR.
 _EPSILONS = (
     # Loading fp8 rounds nothing, so only a conversion to it counts.
     (2.0**-2, r"tt\.fp_to_fp .*-> \S*f8E5"),
@@ -23,22 +24,22 @@ _INTEGER_ATOMIC = r"(%[\w.]+) = tt\.atomic_(?:rmw|cas) .*-> \S*i\d+"
 
 
 class Arithmetic(NamedTuple):
-    # That of the narrowest float format, or zero in a kernel that has only integers.
+    # The epsilon of the narrowest float format, or zero in a kernel that has only integers.
     epsilon: float
-    # Whether it rounds floats to integers.
+    # Whether the kernel rounds floats to integers.
     quantises: bool = False
-    # Whether its integers may be the bits of floats, or follow the order in which blocks arrive.
+    # Whether the kernel's integers may be the bits of floats, or depend on the order of its blocks.
     has_opaque_integers: bool = False
-    # Whether it has the multiplication that `tl.rand` is made of.
+    # Whether the kernel has the multiplication that `tl.rand` is made of.
     is_random: bool = False
 
 
-# For a kernel whose IR is not at hand.
+# The arithmetic to assume for a kernel whose IR is not available.
 UNKNOWN = Arithmetic(BFLOAT16, quantises=True, has_opaque_integers=True)
 
 
 def read(ir: str) -> Arithmetic:
-    """From the text of a kernel's Triton IR."""
+    """Returns a kernel's arithmetic, read from the text of its Triton IR."""
     epsilon = next((each for each, pattern in _EPSILONS if re.search(pattern, ir)), 0.0)
     results = set(re.findall(_INTEGER_ATOMIC, ir))
     uses_order = any(re.search(rf"{re.escape(name)}(?![\w.]| =)", ir) for name in results)

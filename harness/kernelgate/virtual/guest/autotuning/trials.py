@@ -1,4 +1,4 @@
-"""Launches that run with every check and are then undone. `native/exec/trials.c` undoes them."""
+"""A trial is a launch that runs with every check and is then undone by `native/exec/trials.c`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..protocol.link import library
 from ..pytorch.on_cpu import view_on_cpu
 from ..pytorch.uncomputed import extent
 
-# TRIAL_STORED of `trials.h`.
+# The value of TRIAL_STORED in `native/exec/trials.h`.
 _STORED = 2
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -30,10 +30,11 @@ class Output(NamedTuple):
     """What one launch has written to one tensor."""
 
     dtype: Any
-    # In the tensor's shape, whether each element was written, and the bits of those that were.
+    # `written` is a mask in the tensor's shape, and `bits` holds the written elements' raw bits.
     written: Any
     bits: Any
-    # How many elements the launch stored to. Atomics are not counted, and stand for them all.
+    # How many elements the launch stored to, without atomics. If it used only atomics, this is the
+    # number of all the tensor's elements.
     stores: int
     is_by_atomics: bool
     grid: tuple[int, ...]
@@ -56,13 +57,13 @@ def trial(tensors: Iterable[Any] = ()) -> Iterator[None]:
 
 
 def completed_grid() -> tuple[int, ...] | None:
-    """The grid of the current trial's launch, or None if a kernel did not run to its end."""
+    """Returns the current trial's grid, or None if a kernel did not run to its end."""
     grid = (ctypes.c_uint32 * 3)()
     return tuple(grid) if library.kernelgate_trial_ran(grid) else None
 
 
 def output_in(tensor: Any, grid: tuple[int, ...]) -> Output | None:
-    """What the current trial has written to the tensor, if anything. Call this under `Quietly`."""
+    """Returns what the current trial has written to the tensor, or None. Call under `Quietly`."""
     if not tensor.numel() or not library.kernelgate_trial_has_saved(tensor.data_ptr()):
         return None
     width = tensor.element_size()

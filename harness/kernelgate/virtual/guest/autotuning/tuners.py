@@ -26,7 +26,7 @@ class _Arguments(dict):  # type: ignore[type-arg]
     def __init__(self, arguments: dict[str, Any]) -> None:
         super().__init__(arguments)
         self.tuning: Any = None
-        # How many configurations are to be tried, and the rank of each that has been.
+        # How many configurations are to be tried, and the rank of each one that has been tried.
         self.count = 0
         self.ranks: list[tuple[float, Any]] = []
 
@@ -39,7 +39,7 @@ def _arguments_of(tuner: Any) -> _Arguments:
 
 @ours("hook into Triton's autotuner", goes_on=True)
 def install(module: Any) -> None:
-    """For `triton.runtime.autotuner`."""
+    """Patches the module `triton.runtime.autotuner` to rank configurations, and not time them."""
     tuner, timed, prune = module.Autotuner, module.Autotuner._bench, module.Autotuner.prune_configs
 
     @functools.wraps(prune)
@@ -66,13 +66,16 @@ def install(module: Any) -> None:
 
 @ours(_TRY)
 def _without_disk_cache(_tuner: Any, _key: Any, _configs: Any, tune: Callable[[], None]) -> bool:
-    """A stored choice would skip the trials, and a real GPU must not pick up ours."""
+    """Tunes without Triton's disk cache.
+
+    A stored choice would skip the trials, and a real GPU must not pick up the choice made here.
+    """
     forward(tune)
     return False
 
 
 def _chosen_after(arguments: _Arguments, config: Any, rank: float) -> Any:
-    """Notes one rank. After the last, returns the best configuration, if any has run."""
+    """Notes one configuration's rank. After the last, returns the best one, if any has run."""
     from .tuning import NOT_RUN
 
     arguments.ranks.append((rank, config))
@@ -81,10 +84,10 @@ def _chosen_after(arguments: _Arguments, config: Any, rank: float) -> Any:
 
 
 def _running_once(tuner: Any) -> Any:
-    """A copy of the autotuner that runs a configuration once, with its hooks, and undoes nothing.
+    """Returns a copy of the autotuner that runs a configuration once, with its hooks.
 
-    That launch stands for a GPU's timing loop. A kernel that works in place, and names no
-    `restore_value` or `reset_to_zero`, so gives its caller a wrong result here too.
+    That launch is not undone, and stands for a GPU's timing loop. So a kernel that works in place,
+    and names no `restore_value` or `reset_to_zero`, gives its caller a wrong result here too.
     """
     import torch
 
@@ -99,7 +102,7 @@ def _running_once(tuner: Any) -> Any:
 
 
 def _untimed(tuner: Any, config: Any, meta: dict[str, Any]) -> Any:
-    """A copy of the autotuner that tries the configuration once, with its hooks, and ranks it."""
+    """Returns a copy of the autotuner that ranks the configuration by one trial, with hooks."""
     import torch
 
     from . import trials, tuning
@@ -113,7 +116,7 @@ def _untimed(tuner: Any, config: Any, meta: dict[str, Any]) -> Any:
     @ours(_TRY)
     def run(*args: Any, **kwargs: Any) -> None:
         nonlocal rank
-        # This trial starts after the hooks, and so tells the kernel's writes from theirs.
+        # This inner trial starts after the hooks, and so tells the kernel's writes from the hooks'.
         undone.enter_context(trials.trial())
         kernel = forward(tuner.fn.run, *args, **kwargs)
         rank = call.rank(config, _arithmetic_of(kernel))
@@ -133,7 +136,10 @@ def _untimed(tuner: Any, config: Any, meta: dict[str, Any]) -> Any:
 
 
 def _arithmetic_of(kernel: Any) -> arithmetic.Arithmetic:
-    """Gluon has no `ttir`, and a wrapper around the kernel may return nothing."""
+    """Returns a compiled kernel's arithmetic, or the default if its IR is not available.
+
+    Gluon has no `ttir`, and a wrapper around the kernel may return nothing.
+    """
     stages = getattr(kernel, "asm", {})
     ir = stages.get("ttir") or stages.get("source")
     return arithmetic.read(ir) if ir else arithmetic.UNKNOWN
@@ -141,7 +147,7 @@ def _arithmetic_of(kernel: Any) -> arithmetic.Arithmetic:
 
 @ours("hook into torch.compile's autotuner", goes_on=True)
 def install_in_inductor(module: Any) -> None:
-    """For `torch._inductor.runtime.triton_heuristics`, which tunes inside torch.compile."""
+    """Patches `torch._inductor.runtime.triton_heuristics`, which tunes inside torch.compile."""
     tuner, tune = module.CachingAutotuner, module.CachingAutotuner.benchmark_all_configs
 
     @functools.wraps(tune)
@@ -158,7 +164,10 @@ def install_in_inductor(module: Any) -> None:
 
 
 def _tuning_in_inductor(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """None for a kernel that torch.compile has written, whose configurations are torch's affair."""
+    """Returns a `Tuning` for a user's kernel, or None for one that torch.compile has written.
+
+    The configurations of a generated kernel are torch's responsibility.
+    """
     from . import tuning
 
     if not tuner.custom_kernel:

@@ -21,7 +21,8 @@ from . import agreement, arithmetic, trials
 from .arithmetic import Arithmetic
 from .trials import Output
 
-# After every configuration that ran, and before the infinity of one that does not fit.
+# The rank of a configuration that was not run. It sorts after every configuration that ran, and
+# before the infinity of one that does not fit.
 NOT_RUN = sys.float_info.max
 
 
@@ -42,10 +43,10 @@ class Tuning:
         self._has_results = self._has_reported = False
 
     def rank(self, config: Any, computes_with: Arithmetic) -> float:
-        """Compares what the current trial has written with the earlier configurations' results.
+        """Compares the current trial's output with the earlier ones, and returns its rank.
 
-        The one that stores the fewest elements comes first, since it may have left some out.
-        Next is one whose result is unlike the others', and then one that adds to its output.
+        The configuration that stores the fewest elements ranks first, since it may have left some
+        out. Next is one whose result is unlike the others', and then one that adds to its output.
         """
         grid = trials.completed_grid()
         if grid is None:
@@ -69,7 +70,10 @@ class Tuning:
         return sum(output.stores for output in outputs.values()) + among_equals
 
     def _compare(self, name: str, new: _Result, inputs: list[Any]) -> bool:
-        """Returns False if the result is unlike the earlier ones, and that is no finding."""
+        """Compares a tensor's new result with the earlier ones, and reports a disagreement.
+
+        Returns False if the result is unlike the earlier ones in a way that is not a finding.
+        """
         earlier = self._results.setdefault(name, [])
         old = next((e for e in earlier if agreement.have_one_layout(e.output, new.output)), None)
         if old is None:
@@ -85,7 +89,7 @@ class Tuning:
 
 
 def _callers_tensors(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The calling function's other tensors, which a kernel may reach by a table of pointers."""
+    """Returns the calling function's other tensors, which a kernel may reach through pointers."""
     frame = next((each for each in calls.stack() if not calls.is_plumbing(each)), None)
     given = {each.untyped_storage().data_ptr() for each in arguments.values()}
     found = _tensors_in(dict(frame.f_locals) if frame else {})
@@ -106,7 +110,7 @@ def _tensors_in(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _is_on_gpu(value: Any) -> bool:
-    """Whether it is a dense tensor of real numbers with memory of its own on the device."""
+    """Returns whether a value is a dense tensor of real numbers with its own device memory."""
     return (
         issubclass(type(value), torch.Tensor)
         and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
@@ -129,7 +133,7 @@ def _reason(name: str, old: _Result, new: _Result, found: agreement.Difference) 
 
 
 def _describe(config: Any, other: Any) -> str:
-    """Its constants, and those of Triton's own options that the other sets differently."""
+    """Returns a configuration's constants, and the Triton options in which `other` differs."""
     others = other.all_kwargs()
     settings = (
         f"{name}={value}"

@@ -1,4 +1,4 @@
-"""The C library of this process, which holds the line to the device server."""
+"""Sends messages through this process's C library, which holds the device server's socket."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def tell(message: tuple[object, ...]) -> None:
 
 
 def ask(message: tuple[object, ...]) -> Any:
-    """Waits until the device server has handled it, and returns the reply."""
+    """Sends a message, waits until the device server has handled it, and returns the reply."""
     reply = library.kernelgate_ask(_line(message))
     fields = os.fsdecode(ctypes.string_at(reply))
     _free(reply)

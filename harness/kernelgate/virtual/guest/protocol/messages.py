@@ -1,7 +1,8 @@
 """Every message that a command's processes send to the device server, and every reply.
 
-This is their one definition. The host and the guest import it, and `scripts/messages_header.py`
-writes `native/link/messages.h` from it. `DeviceServer` handles a message in its method `on_KIND`.
+This file is their one definition. The host and the guest import it, and
+`scripts/messages_header.py` writes `native/link/messages.h` from it. The device server handles a
+message in its method `on_KIND`.
 
 The annotations are read at run time, so they are not postponed.
 """
@@ -22,13 +23,13 @@ class HookEvent(IntEnum):
     LOCATE = 0
     # A launch was accepted, and is about to run. The answer is a CpuFallback.
     LAUNCHED = 1
-    # Device memory is being copied to the host. The argument says whether its values are unknown.
+    # Device memory is being copied to the host. The argument says whether it is uncomputed.
     READ = 2
     # A graph has reached a step that Python recorded. The argument is the step's number.
     REPLAY = 3
-    # A launch that has a cover needs it.
+    # A launch was not run, so its op needs the CPU fallback.
     NOT_RUN = 4
-    # The answer is whether host code may have gone on from unknown values.
+    # The answer is whether host code may have gone on from uncomputed values.
     HAS_READ_UNCOMPUTED = 5
     # C wants the name of the tensor whose storage starts at the argument.
     NAME_TENSOR = 6
@@ -39,7 +40,7 @@ class CpuFallback(IntEnum):
 
     NONE = 0
     READY = 1
-    # It is going to, since an earlier kernel of this call was not run.
+    # The CPU is going to compute the op, since an earlier kernel of this call was not run.
     NEEDED = 2
 
 
@@ -55,14 +56,14 @@ class LaunchStatus(IntEnum):
     OVER_BUDGET = 5
     OUT_OF_TIME = 6
     NO_MEMORY = 7
-    # It faulted, which its inputs may have caused.
+    # The kernel faulted, which its uncomputed inputs may have caused.
     ON_UNCOMPUTED_VALUES = 8
     AFTER_UNRUN = 9
-    # A GPU would not have run it either.
+    # An earlier kernel has faulted, so a GPU would not have run this launch either.
     AFTER_FAULT = 10
-    # It stopped at a descriptor or a tensor map.
+    # The kernel stopped at a matrix descriptor or a tensor map that the emulator does not support.
     LACKING = 11
-    # It has passed the smaller budget of a launch that reads unknown values.
+    # The launch reads uncomputed values, and has exceeded the smaller budget of such launches.
     LARGE_AND_UNCOMPUTED = 12
 
 
@@ -98,13 +99,13 @@ def _sent(sender: dict[Any, Any], reply: Any = None) -> Callable[[type[T]], type
 
 
 class Site(NamedTuple):
-    """Where a call came from. All but the test is empty outside Python."""
+    """Where a call came from. Outside Python, every field but `test` is empty."""
 
     test: str = ""
     op: str = ""
-    # Tells two calls of one op apart.
+    # A serial number that tells two calls of one op apart.
     call: str = ""
-    # "setup" during an import, and in a function that was given no tensor.
+    # The kind is "setup" during an import and in a function that was given no tensor, else empty.
     kind: str = ""
     file: str = ""
     line: str = ""
@@ -115,21 +116,22 @@ class Site(NamedTuple):
 
 
 class Thrown(NamedTuple):
-    """An exception in Python. All is empty where there was none."""
+    """A Python exception. Every field is empty or false if there was no exception."""
 
-    # Its class, and the first line of its message.
+    # The exception's class, and the first line of its message.
     text: str = ""
     is_assertion: bool = False
-    # Wrong values could have caused one of its class.
+    # Whether wrong values could have caused an exception of this class.
     may_be_by_values: bool = False
     is_out_of_memory: bool = False
-    # It is what torch or Triton raise for a CUDA error, or for a kernel that does not fit.
+    # Whether torch or Triton raises this exception for a CUDA error or a kernel that does not fit.
     is_cuda_error: bool = False
-    # The `file:line` whose call raised it, if it is a RuntimeError from native code.
+    # The `file:line` whose call raised the exception, if that is a RuntimeError from native code.
     native_call: str = ""
-    # What the CPU lacks, if that is its cause.
+    # What the CPU lacks, if that caused the exception.
     cpu_lacks: str = ""
-    # The test that met it first. pytest raises a fixture's exception in each test that uses it.
+    # The first test that met the exception. pytest raises a fixture's exception again in each test
+    # that uses the fixture.
     first_test: str = ""
 
 
@@ -145,7 +147,7 @@ class Span(NamedTuple):
 
 
 class Culprit(NamedTuple):
-    """An Actor of `emulator.h`."""
+    """The instruction, block and thread of a fault, as in `Actor` of `emulator.h`."""
 
     instruction: int
     block: Extent
@@ -153,7 +155,10 @@ class Culprit(NamedTuple):
 
 
 class Accessor(NamedTuple):
-    """A launch, with its first such instruction, or else the `call` that is no kernel."""
+    """One side of a race between streams: a kernel launch, or a `call` that is not a kernel.
+
+    In a launch, `instruction` is the first one that made this kind of access to the storage.
+    """
 
     decision_id: int
     code: int
@@ -166,7 +171,7 @@ class Accessor(NamedTuple):
 
 
 class KernelState(NamedTuple):
-    """A kernel, and what host code has set on it. What was never set is -1."""
+    """A kernel, and the attributes that host code has set on it. An unset attribute is -1."""
 
     id: int
     dynamic_shared: int
@@ -182,13 +187,13 @@ class Shape(NamedTuple):
     dynamic_shared: Size
     cluster: Extent
     cooperative: bool
-    # The CUDA major of the runtime that it came through, or zero for the driver's own API.
+    # The major version of the CUDA runtime that made the launch, or zero for the driver API.
     runtime: int
     preferred_cluster: Extent = Extent(0, 0, 0)
 
 
 class FunctionAttributes(NamedTuple):
-    """Each is named as in `CUfunction_attribute`."""
+    """A kernel's attributes, each named as in `CUfunction_attribute`."""
 
     max_threads_per_block: int = 0
     shared_size_bytes: int = 0
@@ -226,7 +231,7 @@ class Text(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """The reply about device code. `decision_id` names it in a LaunchEvent, and may be zero."""
+    """The reply about device code. A LaunchEvent cites it by `decision_id`, which may be zero."""
 
     error: int
     decision_id: int
@@ -254,35 +259,45 @@ class ClustersReply(NamedTuple):
 
 
 class LaunchReply(NamedTuple):
-    """`trap_error` is the error that the kernel ends with, if all it does is trap."""
+    """The reply to TryLaunch. If the kernel only traps, `trap_error` is its CUDA error."""
 
     decision: Decision
     trap_error: int
-    # For GetVariant. The cluster is all zeros where neither the launch nor the kernel names one.
+    # The kernel variant's id, for GetVariant.
     code: int = 0
+    # The cluster size, which is all zeros if neither the launch nor the kernel gives one.
     cluster: Extent = Extent(0, 0, 0)
 
 
 class VariantReply(NamedTuple):
-    """`library` is empty where there is nothing to run. `coverage` is a file of flags."""
+    """Describes a kernel variant and how to run it.
+
+    `library` is empty if there is nothing to run. `coverage` names the file of coverage flags.
+    """
 
     error: int
     status: int
     library: str
     coverage: str
-    # Each one's offset, its size, and whether the kernel may write through it.
+    # Each parameter's offset, its size, and whether the kernel may write through it.
     parameters: str
     knows_parameters: bool
-    # A warp's instructions for each launch, and the time for all of a process. Zero is no limit.
+    # The limit on warp instructions for each launch, and that on seconds for all the launches of a
+    # process. Zero means no limit.
     budget: int
     seconds: int
-    # Whether it was compiled with any of the sanitizer's checks. A seed of -1 is none.
+    # Whether the variant was compiled with any of the sanitizer's checks.
     is_checked: bool
+    # The seed of the thread schedule, or -1 if none was set.
     seed: int
 
 
 class VariableReply(NamedTuple):
-    """`initial` is hexadecimal. Each of `pointers` is a name, an offset and an addend."""
+    """Describes a device variable.
+
+    `initial` is its initial value in hexadecimal. `pointers` has a name, an offset and an addend
+    for each pointer in that value.
+    """
 
     error: int
     size: Size = Size(0)
@@ -291,19 +306,22 @@ class VariableReply(NamedTuple):
 
 
 class ReviewReply(NamedTuple):
-    """What pytest is to show in place of a phase's own outcome. At most one of these is given."""
+    """What pytest is to show in place of a phase's own outcome.
+
+    At most one of `doubt`, `known` and `faults` is given.
+    """
 
     error: int
     # Why the test is not judged.
     doubt: str = ""
-    # Why its failure is accepted.
+    # Why the test's failure is accepted.
     known: str = ""
-    # Its findings, which fail it.
+    # The test's findings, which fail it.
     faults: tuple[str, ...] = ()
 
 
 class FaultsReply(NamedTuple):
-    """Each is a finding's code, and then what tells it from others with that code."""
+    """A test's faults, each as a finding's code and a digest of its kernel and source lines."""
 
     error: int
     faults: tuple[str, ...]
@@ -324,7 +342,7 @@ class DeviceName(NamedTuple):
 
 @_sent(FROM_C, Text)
 class DeviceUuid(NamedTuple):
-    """The reply is hexadecimal."""
+    """Asks for a device's UUID. The reply is hexadecimal."""
 
     number: int
 
@@ -341,7 +359,7 @@ class DeviceAttribute(NamedTuple):
 
 @_sent(FROM_C, Text)
 class DeviceProperties(NamedTuple):
-    """The reply is a `cudaDeviceProp`, in hexadecimal."""
+    """Asks for a device's `cudaDeviceProp`. The reply is the struct's bytes in hexadecimal."""
 
     cuda_major: int
     number: int
@@ -357,7 +375,7 @@ class DriverErrorName(NamedTuple):
 
 @_sent(FROM_C, ModuleReply)
 class LoadModule(NamedTuple):
-    """The image follows the line, as `payload_size` bytes."""
+    """Loads device code. Its `payload_size` bytes follow the message's line."""
 
     payload_size: Size
     library: str
@@ -366,7 +384,7 @@ class LoadModule(NamedTuple):
 
 @_sent(FROM_C, Number)
 class FindKernel(NamedTuple):
-    """The reply has an id also for a kernel that the target gets nothing of."""
+    """Asks for a kernel's id. The reply has one even if the target has no code for the kernel."""
 
     module: int
     name: str
@@ -424,15 +442,18 @@ class LaunchEvent(NamedTuple):
     decision_id: int
     site: Site
     status: int = 0
-    # The CPU stands in for it, if it was not run.
+    # Whether the CPU fallback computes the op if this launch was not run.
     has_fallback: bool = False
-    # It was on record already, as a graph was captured.
+    # Whether a graph replays the launch, which went on record when the graph was captured.
     is_replay: bool = False
 
 
 @_sent(FROM_C)
 class Faulted(NamedTuple):
-    """Most fields are those of a Fault of `emulator.h`. `error` is zero if the kernel went on."""
+    """A kernel has faulted. Most fields are those of `Fault` in `emulator.h`.
+
+    `error` is zero if the kernel went on running.
+    """
 
     decision_id: int
     code: int
@@ -444,7 +465,7 @@ class Faulted(NamedTuple):
     is_shared: bool
     accessed: Span
     storage: Span
-    # What Python calls that storage, if it knows.
+    # Python's name for the tensor in `storage`, if it knows one.
     tensor: str
     description: str
     site: Site
@@ -452,7 +473,7 @@ class Faulted(NamedTuple):
 
 @_sent(FROM_C)
 class Raced(NamedTuple):
-    """Two streams have touched this byte of a storage, with no event between them."""
+    """Two streams have accessed the byte at `offset` in a storage, with no event between them."""
 
     first: Accessor
     second: Accessor
@@ -467,7 +488,7 @@ class Noticed(NamedTuple):
 
 @_sent(FROM_C)
 class Refused(NamedTuple):
-    """A call broke one of the rules that C holds itself. `code` is the finding's."""
+    """A call broke one of the rules that C checks by itself. `code` is the finding's code."""
 
     call: str
     library: str
@@ -479,7 +500,10 @@ class Refused(NamedTuple):
 
 @_sent(FROM_C)
 class Saw(NamedTuple):
-    """A real GPU answered a launch, or else an opt-in. `shared` is static plus dynamic."""
+    """A real GPU answered a launch, or else an opt-in to more shared memory.
+
+    `shared` is static plus dynamic shared memory.
+    """
 
     launched: bool
     kernel: str
@@ -494,7 +518,10 @@ class Saw(NamedTuple):
 @_sent(FROM_C)
 @_sent(FROM_GUEST)
 class Unmodelled(NamedTuple):
-    """`entry` is the function of `library` that was called from outside it."""
+    """The command used something that the virtual GPU does not model.
+
+    `entry` is the function of `library` that was called from outside that library.
+    """
 
     name: str
     library: str = ""
@@ -516,7 +543,10 @@ class InternalError(NamedTuple):
 
 @_sent(FROM_C)
 class Exhausted(NamedTuple):
-    """An allocation did not fit. `needed` is with the device's others, or zero for the host's."""
+    """An allocation did not fit.
+
+    `needed` is its size plus the device memory in use, or zero if the host's memory ran out.
+    """
 
     needed: Size
     test: str
@@ -532,7 +562,7 @@ class ReadUncomputed(NamedTuple):
 
 @_sent(FROM_C)
 class Untraced(NamedTuple):
-    """CUPTI is absent, or serves another profiler."""
+    """A real GPU's launches cannot be traced: CUPTI is absent, or serves another profiler."""
 
 
 # What happened in Python.
@@ -558,7 +588,10 @@ class Lacks(NamedTuple):
 
 @_sent(FROM_GUEST)
 class ConfigsDisagree(NamedTuple):
-    """An autotuned kernel's configurations gave different results. `reason` follows its name."""
+    """An autotuned kernel's configurations gave different results.
+
+    `reason` completes a sentence that starts with the kernel's name.
+    """
 
     kernel: str
     reason: str
@@ -582,14 +615,14 @@ class CalledOnCpu(NamedTuple):
 
 @_sent(FROM_GUEST)
 class Uncomputed(NamedTuple):
-    """An op whose kernels did not run, and for which the CPU could not stand in after all."""
+    """An op's kernels did not run, and its CPU fallback could not compute it after all."""
 
     what: str
 
 
 @_sent(FROM_GUEST)
 class CpuLacks(NamedTuple):
-    """An op of aten's has raised an error with this text, because the CPU lacks it."""
+    """An aten op has raised an error with this text, because the CPU lacks the op or dtype."""
 
     text: str
 
@@ -604,7 +637,7 @@ class CpuFailed(NamedTuple):
 
 @_sent(FROM_GUEST)
 class Raised(NamedTuple):
-    """Nothing caught this exception."""
+    """Nothing caught this Python exception."""
 
     error: Thrown
     test: str
@@ -615,7 +648,7 @@ class Raised(NamedTuple):
 
 @_sent(FROM_GUEST)
 class PytestStarted(NamedTuple):
-    """A pytest that a test has started is nested, and that test answers for its failures."""
+    """pytest has started. If a test started it, it is nested, and that test owns its failures."""
 
     is_nested: bool
 
@@ -636,14 +669,14 @@ class Review(NamedTuple):
 
     test: str
     phase: str
-    # `passed`, `failed`, `skipped` or `xfailed`, as pytest has it.
+    # The outcome as pytest has it: `passed`, `failed`, `skipped` or `xfailed`.
     outcome: str
-    # Why it was skipped, or failed with no exception.
+    # Why the test was skipped, or why it failed with no exception.
     reason: str
     milliseconds: int
     error: Thrown
-    # In the test, its fixtures or its module: host code has read unknown values, a comparison of
-    # such values was left out, or the CPU stood in for a kernel.
+    # What happened in the test, its fixtures or its module: host code read uncomputed values, a
+    # comparison of uncomputed values was skipped, or the CPU stood in for a kernel.
     read_uncomputed: bool
     compared_uncomputed: bool
     stood_in: bool

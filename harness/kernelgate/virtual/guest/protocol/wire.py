@@ -15,7 +15,7 @@ T = TypeVar("T")
 # A `size_t`, which does not fit C's signed field.
 Size = NewType("Size", int)
 
-# The marks, for whether the sender waits for a reply.
+# The marks that start a line, which say whether the sender waits for a reply.
 WAITS, GOES_ON = "?", "!"
 
 
@@ -25,11 +25,11 @@ def kind_of(message: type) -> str:
 
 
 def encode(value: object) -> str:
-    """A tab or a line break in a text becomes a space."""
+    """Returns a value as tab-separated fields. A tab or line break in a text becomes a space."""
     if isinstance(value, str):
         return value.replace("\t", " ").replace("\n", " ").replace("\0", "")
     if isinstance(value, tuple):
-        # Every launch sends its site, which is plain texts alone.
+        # This fast path is for the site that every launch sends, which holds only plain strings.
         if set(map(type, value)) == {str} and "".join(value).isprintable():
             return "\t".join(value)
         return "\t".join(map(encode, value))
@@ -41,7 +41,7 @@ def encode_message(message: tuple[object, ...]) -> str:
 
 
 def decode(record: type[T], fields: str) -> T:
-    """Fields that are missing at the end are zero or empty."""
+    """Parses a record from tab-separated fields. Fields missing at the end are zero or empty."""
     return cast(T, _reader(cast(Any, record))(iter(fields.split("\t"))))
 
 
@@ -53,7 +53,7 @@ def _reader(kind: Any) -> Callable[[Iterator[str]], Any]:
         return lambda fields: int(next(fields, "") or 0)
     if kind is bool:
         return lambda fields: next(fields, "") not in ("", "0")
-    # It takes all that is left, so it comes last.
+    # A tuple of strings takes all the remaining fields, so it must be the last field.
     if kind == tuple[str, ...]:
         return lambda fields: tuple(filter(None, fields))
     readers = [_reader(each) for each in kind.__annotations__.values()]

@@ -26,13 +26,14 @@ from .on_cpu import OnCpu, Quietly, device_of, map_tensors, tensors_in
 _C = torch._C
 _MUCH = 2**20
 _HALVES = (torch.float16, torch.bfloat16)
-# These allocate, or change what a tensor views, and launch nothing.
+# These ops keep their CUDA kernels: they allocate, or change what a tensor views, and launch
+# nothing.
 _KEPT = re.compile(
     r"empty(_strided)?|resize_|set_|as_strided|view(_as_real|_as_complex)?|_reshape_alias|unfold"
     r"|is_set_to|record_stream|is_pinned|_pin_memory|_efficientzerotensor|_fused_sdp_choice"
     r"|_nested_view_from_buffer|_make_per_(tensor|channel)_quantized_tensor"
 )
-# These have no CUDA kernel of their own, and choose by the device further down.
+# These ops have no CUDA kernel of their own, and choose by the device further down.
 _COMPOSITE = ("copy_", "convolution", "ldexp.Tensor", "ldexp.out", "ldexp_")
 _ON_CPU_KEYS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _SIZED_BY_VALUES = re.compile(r"nonzero|masked_select|_?unique(2|_\w+)?|bincount|repeat_interleave")
@@ -69,7 +70,8 @@ def _decomposed(op: Any, *args: Any) -> Any:
     return torch._decomp.decomposition_table[op](*args)
 
 
-# Where the CUDA kernel takes what the CPU's does not, or the CPU's is slow.
+# Adapters for the ops whose CUDA kernel takes arguments that the CPU kernel does not, or whose CPU
+# kernel is slow.
 _ADAPTED: dict[str, Callable[..., Any]] = {
     **{f"{name}{end}": _softmax for name in ("_softmax", "_log_softmax") for end in ("", ".out")},
     **{f"{name}_backward_data": _softmax_backward for name in ("_softmax", "_log_softmax")},
@@ -83,7 +85,11 @@ _ADAPTED: dict[str, Callable[..., Any]] = {
 
 
 def _adapt(name: str, op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """torch refuses arguments with one of these classes. Any other is a fault in the adapter."""
+    """Calls an op through its adapter, and passes torch's own refusals on to the caller.
+
+    torch refuses arguments with IndexError, RuntimeError or ValueError. Any other exception is a
+    fault in the adapter.
+    """
     try:
         return _ADAPTED[name](op, *args, **kwargs)
     except (IndexError, RuntimeError, ValueError) as error:
@@ -100,11 +106,12 @@ def install() -> None:
     adapted = [name for name in _ADAPTED if f"aten::{name}" in names]
     composite = [name for name in _COMPOSITE if f"aten::{name}" in explicit]
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # That a kernel is being replaced.
+        warnings.simplefilter("ignore")  # torch warns that a kernel is being replaced.
         for name in dict.fromkeys([*chosen, *adapted, *composite]):
             if not _KEPT.fullmatch(name.partition(".")[0]):
                 _library.impl(name, "CUDA", _Kernel(name).run)
-    # These would lead to kernels that have no CPU counterpart. Asking for them again does nothing.
+    # cuDNN and fused attention would lead to kernels that have no CPU counterpart, so they are
+    # turned off. The setters are disabled, so that turning them on again does nothing.
     _C._set_sdp_use_math(True)
     _C._set_sdp_use_math = lambda _: None
     for switch in ("cudnn_enabled", "sdp_use_flash", "sdp_use_mem_efficient", "sdp_use_cudnn"):
@@ -113,7 +120,10 @@ def install() -> None:
 
 
 class _Kernel:
-    """All is looked up at its first call, which keeps `import torch` quick."""
+    """The replacement for one aten op's CUDA kernel, which computes the op on the CPU.
+
+    Everything about the op is looked up at its first call, which keeps `import torch` quick.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -145,7 +155,7 @@ class _Kernel:
 
     @cached_property
     def _needs_tensors(self) -> list[int]:
-        """The positions at which Python's binding takes a tensor, and no number in its place."""
+        """Returns the positions at which Python's binding takes a tensor and refuses a number."""
         if _C._should_allow_numbers_as_tensors(self._name.partition(".")[0]):
             return []
         arguments = self._op._schema.arguments
@@ -153,7 +163,7 @@ class _Kernel:
 
     @cached_property
     def _always_waits(self) -> bool:
-        """Whether the host waits for the device: for a number, or for the size of the result."""
+        """Returns whether the host waits for the device, for a number or for the result's size."""
         returns = [str(each.type) for each in self._op._schema.returns]
         number = bool(returns) and not any("Tensor" in each for each in returns)
         return number or bool(_SIZED_BY_VALUES.fullmatch(self._name.partition(".")[0]))
@@ -194,7 +204,10 @@ class _Kernel:
         return uncomputed.exists() and uncomputed.is_in(self._on_cpu.inputs(args, kwargs))
 
     def _wait_as_a_gpu_would(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """The wait fails as it does there: during a capture, and after a kernel has trapped."""
+        """Synchronises the stream if this call would on a GPU, and returns whether it did.
+
+        The wait fails as it does on a GPU: during a capture, and after a kernel has trapped.
+        """
         if self._name == "copy_":
             # The dispatcher hands over a number in place of the CPU tensor that C++ made of it.
             from_device = isinstance(args[1], torch.Tensor) and args[1].is_cuda
@@ -212,7 +225,10 @@ class _Kernel:
         return bool(waits)
 
     def _takes_other_values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """If it does, the values made it fail, and not the shapes or dtypes."""
+        """Returns whether the op succeeds on other values with the same shapes and dtypes.
+
+        If it does, the values made it fail.
+        """
         # Zero is an index into anything, and one is a probability, a divisor and a true assertion.
         for integer in (0, 1):
             fill = partial(_filled, integer)
@@ -237,7 +253,10 @@ class _Kernel:
         return _in_float(op, args, kwargs)
 
     def _numbers_as_tensors(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The dispatcher unwraps a number that C++ had made a tensor of."""
+        """Returns the arguments with a tensor in place of each number that must be a tensor.
+
+        The dispatcher unwraps a number that C++ had made a tensor of.
+        """
         for at in self._needs_tensors:
             if at < len(args) and isinstance(args[at], (int, float, complex)):
                 like = next(tensors_in(args), torch.zeros((), dtype=torch.bool, device="cpu"))
@@ -246,14 +265,17 @@ class _Kernel:
         return args
 
     def _draw(self, *args: Any, **kwargs: Any) -> Any:
-        """The CUDA generator's state seeds the CPU's for this one call, and moves on."""
+        """Computes a random op on the CPU, seeded for this call from the CUDA generator.
+
+        The CUDA generator's offset advances, and the CPU generator's state is restored.
+        """
         given = [*args, *kwargs.values(), torch.cuda.default_generators[_C._cuda_getDevice()]]
         source = next(each for each in given if isinstance(each, torch.Generator))
         args = tuple(None if each is source else each for each in args)
         kwargs = {name: None if each is source else each for name, each in kwargs.items()}
         cpu = torch.default_generator
         saved, offset = cpu.get_state(), 0
-        # torch refuses to touch it during a capture.
+        # torch refuses to read or set the generator's offset during a capture.
         if not capture.stream():
             offset = forward(source.get_offset)
             source.set_offset(offset + 4)
@@ -265,7 +287,11 @@ class _Kernel:
 
 
 def _clear(tensor: Any) -> Any:
-    """The runtime does that without touching pages, so a cache costs only what is used of it."""
+    """Zeroes a tensor with `cudaMemsetAsync`.
+
+    The virtual runtime does that without touching pages, so a large cache costs only as much memory
+    as is used of it.
+    """
     stream = _C._cuda_getCurrentRawStream(tensor.get_device())
     start, size = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes)
     torch.cuda.check_error(library.cudaMemsetAsync(start, 0, size, ctypes.c_void_p(stream)))
@@ -278,7 +304,7 @@ def _filled(integer: int, like: Any) -> Any:
 
 
 def _in_float(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """For an op whose CPU kernel has no 16-bit form."""
+    """Computes an op in float32 and narrows the results, for a CPU kernel with no 16-bit form."""
     wide = {
         id(t): (t, t.float()) for t in tensors_in([args, [*kwargs.values()]]) if t.dtype in _HALVES
     }

@@ -10,14 +10,14 @@ from typing import Any
 from ..protocol.link import library
 from . import uncomputed
 
-# They hold views of the device's memory, and own none of it, as a real graph's nodes do.
+# The recorded steps. Like a real graph's nodes, they view device memory and own none of it.
 steps: list[Callable[[], object]] = []
 
 _captures = ctypes.c_int.in_dll(library, "kernelgate_captures")
 
 
 def stream() -> ctypes.c_void_p | None:
-    """torch's current stream, if it is being captured."""
+    """Returns torch's current stream if it is being captured, and otherwise None."""
     torch = sys.modules.get("torch")
     if not _captures.value or not torch or not torch._C._cuda_isCurrentStreamCapturing():
         return None
@@ -31,7 +31,7 @@ def record(step: Callable[[], object]) -> None:
 
 
 def preserve(tensor: Any) -> None:
-    """What it holds now comes back when the capture ends."""
+    """Saves a tensor's contents, which are restored when the capture ends."""
     if size := uncomputed.extent(tensor):
         library.kernelgate_preserve(
             stream(), ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(size)

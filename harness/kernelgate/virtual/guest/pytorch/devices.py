@@ -9,7 +9,8 @@ from ..errors import for_the_caller
 from ..protocol.link import SEVERAL
 from .on_cpu import tensors_in
 
-# Each `op:argument` that may be on the CPU. `tests/hardware/sm90/mixing.tsv` has a GPU's answers.
+# Matches each `op:argument` that may be on the CPU. `tests/hardware/sm90/mixing.tsv` has a real
+# GPU's answers.
 _MAY_BE_ON_CPU = re.compile(
     r"(copy_|_foreach_copy_?|_copy_from\w*|resize_as_?|_use_\w+|_nested\w+|_sparse\w+):\w+"
     r"|(_unsafe_)?_?index(_put\w*)?:indices|_foreach_\w+:scalars|bernoulli_?:p"
@@ -28,7 +29,10 @@ class DeviceRule:
         self._op = op
 
     def refuse_a_mix(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """A tensor with no dimensions counts as a number, unless it is written."""
+        """Raises torch's RuntimeError if the arguments are on different devices.
+
+        A CPU tensor with no dimensions counts as a number, unless the op writes to it.
+        """
         first = None
         for position, name, is_written in self._bound:
             for tensor in tensors_in(args[position] if position < len(args) else kwargs.get(name)):

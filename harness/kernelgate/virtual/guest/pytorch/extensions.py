@@ -1,4 +1,4 @@
-"""Watches the ops that are not torch's own, and lets the CPU stand in for their kernels."""
+"""Intercepts the ops that are not torch's own, and gives their kernels a CPU fallback."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from . import capture, uncomputed
 from .on_cpu import OnCpu, Quietly, tensors_in, view_on_cpu
 
 _C = torch._C
-# Every call passes this key on its way to a backend, and a kernel here replaces no other.
+# Every call passes this dispatch key on its way to a backend, and a kernel that is registered for
+# this key replaces no other.
 _KEY = "BackendSelect"
 _BELOW = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
 _CUDA = _C.DispatchKey.CUDA
@@ -24,7 +25,7 @@ intercepted: set[str] = set()
 
 
 def install() -> None:
-    """An op is watched from when Python first names it, so no library's load need be seen."""
+    """Intercepts each op when Python first names it, so that no library load needs a hook."""
     own = {name.partition("::")[0] for name in _C._dispatch_get_all_op_names()} | {"prim"}
     packet = torch._ops.OpOverloadPacket
     initialise = packet.__init__
@@ -53,7 +54,10 @@ def _intercept(name: str) -> None:
 
 
 def _returns_a_list(name: str) -> bool:
-    """It may hold an undefined tensor, which a kernel in Python cannot hand back."""
+    """Returns whether the op returns a list of tensors.
+
+    Such a list may hold an undefined tensor, which a kernel written in Python cannot return.
+    """
     bare, _, overload = name.partition(".")
     returns = _C._dispatch_find_schema_or_throw(bare, overload).schema().returns
     return any(str(each.type) == "List[Tensor]" for each in returns)
@@ -82,7 +86,8 @@ def _launch_then_compute(
 ) -> Any:
     on_cpu = OnCpu(handle.schema(), partial(_C._dispatch_call_boxed, handle))
     with Quietly():
-        # The host code may write to these before its kernel would, and the CPU's must start anew.
+        # Save the tensors that the op writes. Its host code may change them before its kernel
+        # would, and the CPU fallback must start from the original values.
         views = [view_on_cpu(tensor) for tensor in on_cpu.written(args, kwargs)]
         before = [view.clone() for view in views]
     with Call(name, setup=False, on_cpu_later=True, given=(args, kwargs)) as call:
@@ -95,7 +100,8 @@ def _launch_then_compute(
             raise
         if not call.not_run:
             return result
-    # At a replay, the kernels that did run would change what the CPU starts from.
+    # Skip the fallback in a capture where some kernels ran: at a replay, they would change the
+    # values that the CPU starts from.
     if call.not_run == call.launches or not capture.stream():
         try:
             with Call(name, setup=False), Quietly():

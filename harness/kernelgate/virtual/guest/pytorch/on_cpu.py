@@ -16,16 +16,16 @@ from . import capture, touches, uncomputed
 _C = torch._C
 _CPU = torch.device("cpu")
 _KEYS = _C.DispatchKey
-# The call has been through all of these once already.
+# The dispatch keys to exclude, since the call has been through all of them once already.
 _ABOVE = _C.DispatchKeySet(_KEYS.AutogradFunctionality)
 for _key in ("AutogradOther", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA", "Python"):
     _ABOVE = _ABOVE | _C.DispatchKeySet(getattr(_KEYS, _key))
-# These write all of their first argument, and read none of it.
+# These ops write all of their first argument, and read none of it.
 _OVERWRITING = ("copy_", "fill_", "zero_", "normal_", "uniform_", "random_", "exponential_")
 
 
 class Quietly:
-    """Hides what is done inside from autograd, autocast and every mode."""
+    """Hides the ops in a `with` block from autograd, autocast and every mode."""
 
     def __enter__(self) -> None:
         self._guards = _C.DisableTorchFunction(), _C._ExcludeDispatchKeyGuard(_ABOVE)
@@ -53,7 +53,7 @@ def view_on_cpu(tensor: Any) -> Any:
 
 
 def _resizable(tensor: Any) -> Any:
-    """A copy on the CPU that differs from a view in nothing else."""
+    """Returns a CPU copy with the tensor's shape and strides. Unlike a view, it can grow."""
     made = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_CPU)
     return forward(made.copy_, view_on_cpu(tensor))
 
@@ -70,7 +70,7 @@ def _copy_to_gpu(tensor: Any, device: Any) -> Any:
 
 
 def device_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The GPU that an op runs on."""
+    """Returns the GPU that an op with these arguments runs on."""
     for value in (kwargs.get("device"), *args, *kwargs.values()):
         devices = (
             [value] if isinstance(value, torch.device) else (t.device for t in tensors_in(value))
@@ -97,7 +97,10 @@ def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 class OnCpu:
-    """`function` takes an op's arguments with CPU tensors in them. Call this under `Quietly`."""
+    """Runs an op on CPU views of its device tensors. Call an instance under `Quietly`.
+
+    `function` takes the op's arguments, with CPU tensors in place of the device's.
+    """
 
     def __init__(self, schema: Any, function: Callable[..., Any]) -> None:
         self._function, self._name = function, schema.name
@@ -114,7 +117,7 @@ class OnCpu:
         return [t for t in tensors_in([given.get(key) for key in self._written]) if t.is_cuda]
 
     def inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        """The tensors on the device whose values it reads."""
+        """Returns the device tensors whose values the op reads."""
         named = [value for name, value in kwargs.items() if name not in self._outs]
         return [t for t in tensors_in([args[self._only_writes_first :], named]) if t.is_cuda]
 
@@ -129,20 +132,21 @@ class OnCpu:
         except RuntimeError:
             if len(empty) == len(written):
                 raise
-        # A view of the device's memory cannot grow. Any other error comes again.
+        # A view of device memory cannot grow, so retry with copies. Any other error is raised
+        # again.
         return self._run(args, kwargs, written, written)
 
     def _run(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Any], copied: list[Any]
     ) -> Any:
-        """Those in `copied` are given memory of their own, which the op can resize."""
+        """Runs the op once. The tensors in `copied` get CPU memory that the op can resize."""
         pairs = {id(tensor): (tensor, _resizable(tensor)) for tensor in copied}
         capturing = capture.stream()
 
         def convert(value: Any) -> Any:
             if isinstance(value, torch.Tensor):
                 if not value.is_cuda:
-                    # A graph holds a number by its value.
+                    # A graph captures a scalar by value.
                     return value.clone() if capturing and not value.dim() else value
                 if id(value) not in pairs:
                     pairs[id(value)] = value, view_on_cpu(value)
@@ -177,7 +181,7 @@ class OnCpu:
 
         restored = map_tensors(restore, result)
         if capturing or IS_WATCHED or uncomputed.exists():
-            # A result that views an input has that one's values, and no others.
+            # A result that views an input has only that input's values, so it is not new output.
             stored = {each.untyped_storage().data_ptr() for each in inputs}
             results = (t for t in tensors_in(restored) if t.is_cuda and t.layout == torch.strided)
             made = [*written, *(t for t in results if t.untyped_storage().data_ptr() not in stored)]
@@ -190,7 +194,8 @@ class OnCpu:
             step = partial(_replay, call, outputs, [(view_on_cpu(t), s) for t, s in moved])
             reads, writes = (list(map(view_on_cpu, each)) for each in (inputs, made))
             capture.record(partial(_spreading, step, reads, writes))
-        # `convert` refers to itself, and would keep these tensors until the next collection.
+        # `convert` refers to itself, and would keep these tensors until the next garbage
+        # collection.
         pairs.clear()
         return restored
 
@@ -211,7 +216,7 @@ def _spreading(step: Callable[[], None], inputs: list[Any], outputs: list[Any]) 
 
 
 def _replay(call: Callable[[], Any], outputs: list[Any], moved: list[tuple[Any, Any]]) -> None:
-    # What was captured under inference mode can only be written under it.
+    # A tensor that was captured under inference mode can only be written under inference mode.
     with torch.inference_mode(), Quietly():
         for output, new in [*zip(outputs, tensors_in(call())), *moved]:
             if not _same_view(output, new):

@@ -16,7 +16,10 @@ _MANY_ROWS = 8
 
 @functools.cache
 def _is_slow(dtype: Any) -> bool:
-    """With no instructions for it, a 16-bit product takes eight times as long as one in float."""
+    """Returns whether the dtype is a 16-bit one that this CPU has no instructions for.
+
+    A product in such a dtype takes eight times as long as one in float.
+    """
     name = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(dtype)
     return bool(name) and not getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()
 
@@ -26,7 +29,7 @@ def multiply(op: Any, *args: Any, **options: Any) -> Any:
     is_dense = a.layout == b.layout == torch.strided and not (a.is_nested or b.is_nested)
     if not (is_dense and a.dim() > 1 and b.dim() > 1 and a.shape[-1] == b.shape[-2]):
         return op(*args, **options)
-    # Its values will mean nothing, and one term of each sum gives the same errors.
+    # The product's values will mean nothing, and one term of each sum raises the same errors.
     if capture.stream() or uncomputed.is_in((a, b)):
         a, b = a[..., :1], b[..., :1, :]
     out = options.get("out")

@@ -1,4 +1,4 @@
-"""Keeps the shapes of each op's calls for `[launch] vary`, in `probes/vary/op_calls.py`."""
+"""Records each op's calls for `[launch] vary`, in the format of `probes/vary/op_calls.py`."""
 
 from __future__ import annotations
 
@@ -16,13 +16,17 @@ from ..protocol import link
 from . import capture
 from .on_cpu import Quietly, view_on_cpu
 
-# Of a longer index tensor, this many values are kept, evenly spread.
+# At most this many values of an index tensor are kept, evenly spread.
 _MAX_VALUES = 4096
 _seen: set[str] = set()
 
 
 def prepare(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], None] | None:
-    """Before a call. Returns what keeps it, for when the op has not refused it."""
+    """Describes a call before it is made, and returns a function that saves the description.
+
+    That function is for when the op has not refused the call. The result is None during a capture,
+    and for a call like one that is already saved.
+    """
     if capture.stream():
         return None
     given = [*((None, each) for each in args), *kwargs.items()]
@@ -41,7 +45,7 @@ def _keep(key: str, call: dict[str, Any]) -> None:
 
 
 def _modules() -> Iterator[str]:
-    """Those of the wheel. One of them has defined the op."""
+    """Yields the names of the wheel's imported modules, one of which has defined the op."""
     site = os.environ["KERNELGATE_WHEEL"].partition(":")[2]
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(site):

@@ -1,7 +1,7 @@
-"""Differences that come of aten's computing on the CPU.
+"""Recognises the rounding differences that come from computing aten's ops on the CPU.
 
-On a GPU, a kernel and aten can share an `expf` or an order of summing, and tests then ask for
-equal bits. The CPU's functions round otherwise.
+On a GPU, a kernel and aten can share an `expf` or an order of summing, and tests then ask for equal
+bits. The CPU's functions round differently.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-# CUDA's `div` multiplies by the reciprocal of a number, and the last row may fuse a multiply-add.
+# The ops that may round differently on a GPU. CUDA's `div` multiplies by the reciprocal of a
+# number, and `addcmul`, `addcdiv` and `lerp` may fuse a multiply-add.
 INEXACT = re.compile(
     r"_?(exp(2|m1)?|log(2|10|1p|it)?|a?(sin|cos|tan)h?|atan2|erf(c|inv)?|pow|rsqrt|div"
     r"|sigmoid|log_sigmoid_forward|silu|gelu|glu|elu|mish|softplus|(log_)?softmax|\w+_norm"
@@ -20,21 +21,21 @@ INEXACT = re.compile(
 )
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _LAST_BITS, _FEW = 4, 0.01
-# torch's default `atol`. It keeps one huge element from excusing all the others.
+# The cap is torch's default `atol`. It keeps one huge element from excusing all the others.
 _MAX_SLACK = 1e-5
 
 
 def explains(actual: Any, expected: Any) -> bool:
-    """Whether they differ by no more than last bits of the fp32 or fp64 that they were computed in.
+    """Returns whether two tensors differ only by the last bits of an fp32 or fp64 computation.
 
-    In a narrower type, those tip the rounding of a few elements, each by one step.
+    In a narrower type, those bits tip the rounding of a few elements, each by one step.
     """
     if actual.dtype not in _FLOATS or actual.layout != torch.strided:
         return False
     own = torch.finfo(actual.dtype)
     rtol = _LAST_BITS * torch.finfo(torch.promote_types(actual.dtype, torch.float32)).eps
     actual, expected = (each.detach().cpu().double() for each in (actual, expected))
-    # Terms that cancel, as in 1 + erf(x), leave an error of the size of the largest.
+    # Terms that cancel, as in 1 + erf(x), leave an error that scales with the largest term.
     slack = min(_MAX_SLACK, rtol * expected.nan_to_num(0, 0, 0).abs().max().item())
     is_near = torch.isclose(actual, expected, rtol, slack, equal_nan=True)
     is_tipped = ~is_near & torch.isclose(actual, expected, own.eps, slack + own.tiny * own.eps)

@@ -10,7 +10,7 @@ from typing import Any
 from ..protocol.link import IS_VIRTUAL, library
 from .uncomputed import extent
 
-# As `storages.h` has them.
+# The `TOUCH_*` flags of `native/memory/storages.h`.
 _READS, _WRITES, _SPARSE = 0, 1, 2
 
 if IS_VIRTUAL:
@@ -24,7 +24,11 @@ def _stream(device: int) -> Any:
 
 
 def note(op: str, read: Iterable[Any], written: Iterable[Any]) -> None:
-    """An op that picks from a tensor reads too little of it for a race to be sure."""
+    """Reports the tensors that an op has read and written.
+
+    An op that picks from a tensor, as indexing does, accesses too little of it for a race to be
+    certain. Such an access is marked as sparse.
+    """
     picks = any(word in op for word in ("index", "gather", "scatter", "embedding", "take", "put"))
     for how, tensors in ((_READS, read), (_WRITES, written)):
         for tensor in tensors:
@@ -40,5 +44,5 @@ def fill(storage: Any) -> None:
 
 
 def wait(device: Any) -> None:
-    """The host has waited for the op that it has just made."""
+    """Notes that the host has waited for the op that it has just put on the current stream."""
     library.kernelgate_wait_for(_stream(device.index))

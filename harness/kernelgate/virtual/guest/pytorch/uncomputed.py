@@ -1,4 +1,4 @@
-"""Which tensors hold values that no kernel computed. `uncomputed.c` keeps the list."""
+"""Tracks which tensors hold uncomputed values. `native/memory/uncomputed.c` keeps the list."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if IS_VIRTUAL:
 
 
 def extent(tensor: Any) -> int:
-    """The bytes from its first element to the end of its last."""
+    """Returns the number of bytes from a tensor's first element to the end of its last."""
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
     return int((last + 1) * tensor.element_size()) if tensor.numel() else 0
 
@@ -35,7 +35,7 @@ def exists() -> bool:
 
 
 def is_in(tensors: Iterable[Any]) -> bool:
-    """Each is on the device, or is a view of its memory."""
+    """Returns whether any of these device tensors, or CPU views of them, is uncomputed."""
     return exists() and any(map(library.kernelgate_is_uncomputed, _regions(tensors)))
 
 
@@ -45,6 +45,9 @@ def mark(tensors: Iterable[Any]) -> None:
 
 
 def clear(tensors: Iterable[Any]) -> None:
-    """For those that have been written whole. One with gaps may have unknown values in them."""
+    """Marks tensors that have been written whole as computed.
+
+    A tensor with gaps between its elements is skipped, since the gaps may hold uncomputed values.
+    """
     for region in _regions(each for each in tensors if extent(each) == each.nbytes):
         library.kernelgate_mark(region, False)
