@@ -1,1 +1,1 @@
-"""Programs that run in a child process. They alone import torch, lm-eval and the subject."""
+"""Probes: programs that run in a child process, and alone import torch, lm-eval and the wheel."""

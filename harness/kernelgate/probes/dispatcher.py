@@ -12,7 +12,7 @@ from kernelgate.virtual.guest.functions import native_functions
 
 
 def registered() -> set[str]:
-    """With those that have an impl and no schema."""
+    """Returns the names of all registered ops, including those with an impl and no schema."""
     dangling = (dump.split("\n")[0] for dump in torch._C._dispatch_find_dangling_impls())
     return {*torch._C._dispatch_get_all_op_names(), *(d.removeprefix("name: ") for d in dangling)}
 
@@ -22,7 +22,7 @@ def describe_op(name: str) -> Op:
     fields = dict(re.findall(r"^(\w+)(?:\[alias\])?: (.*)", dump, re.M))
     schema = "" if fields["schema"] == "(none)" else fields["schema"]
     keys = [key for key in fields if key[0].isupper()]
-    # The virtual GPU watches ops through a kernel of its own.
+    # The virtual GPU intercepts an op with a BackendSelect kernel, which is not the project's.
     if name in getattr(sys.modules.get("kernelgate_guest.pytorch.extensions"), "intercepted", ()):
         keys.remove("BackendSelect")
     places = (re.search(r"at (.+?):(\d+)", fields.get(key, "")) for key in ["CUDA", *keys, "debug"])
@@ -44,7 +44,10 @@ def describe_functions(module: ModuleType, name: str) -> list[Op]:
 
 
 def watch_python_definitions(site: str) -> set[str]:
-    """Fills with the ops that the wheel's own Python defines, and not those of what it imports."""
+    """Returns a set that fills with the ops that the wheel's own Python defines from now on.
+
+    The ops that the wheel's dependencies define are left out.
+    """
     names: set[str] = set()
     define, inside_torch = torch.library.Library.define, f"{torch.__path__[0]}/"
 

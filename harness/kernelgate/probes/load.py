@@ -30,7 +30,7 @@ def _load(job: LoadJob, wheel: Wheel) -> Loaded:
             module = sys.modules[job.module] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
             functions = dispatcher.describe_functions(module, job.module)
-        else:  # Built for another Python, so only its ops can be had.
+        else:  # The module is built for another Python, so only its ops can be loaded.
             ctypes.CDLL(job.file)
     else:
         ctypes.CDLL(job.file)

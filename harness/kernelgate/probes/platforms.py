@@ -1,4 +1,4 @@
-"""Asks each platform what it supports, and has the core try it."""
+"""Asks each platform plugin what it supports, and has the project's core try each value."""
 
 import importlib
 import pkgutil
@@ -14,7 +14,7 @@ from kernelgate.probes.ipc.messages import PLATFORMS, Asked, Claims, Failure, No
 
 
 def _instance(kind: type) -> Any:
-    """The class itself, where it is abstract or wants arguments."""
+    """Returns an instance of a class, or the class itself if it is abstract or needs arguments."""
     try:
         return kind()
     except TypeError:
@@ -22,7 +22,10 @@ def _instance(kind: type) -> Any:
 
 
 def _platform(entry: metadata.EntryPoint | None, settings: Platforms) -> Any:
-    """With no entry, the base. None where a plugin says that its hardware is absent."""
+    """Returns the platform that an entry point names, or the base platform if `entry` is None.
+
+    The result is None if the plugin says that its hardware is absent.
+    """
     base = pkgutil.resolve_name(settings.base)
     if entry is None:
         bare: Any = type(base)(base.__name__, (base,), {})

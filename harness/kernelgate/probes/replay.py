@@ -1,4 +1,4 @@
-"""Makes a saved call again, on the installed package: python -m kernelgate.probes.replay FILE"""
+"""Repeats a saved call on the installed package: python -m kernelgate.probes.replay FILE"""
 
 import copy
 import functools
@@ -14,7 +14,7 @@ from kernelgate.probes.accuracy.tensors import DTYPES, Trial, at_home, mapped, t
 
 
 def _functions(saved: dict[str, Any], device: str) -> list[Callable[..., Any]]:
-    """What to call, and then its references."""
+    """Returns the op or layer to call, followed by its references."""
     patch, name = resolve_name(saved["patch"]), saved["op"]
     if saved["op_reference"]:
         if "::" in name:

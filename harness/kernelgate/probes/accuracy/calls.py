@@ -1,4 +1,4 @@
-"""Stands between a model and the wheel's ops."""
+"""Intercepts a model's calls of the wheel's ops."""
 
 import contextlib
 import functools
@@ -12,7 +12,8 @@ import torch
 
 from kernelgate.probes.accuracy.tensors import Arguments, tensors
 
-# It is given the op's name, the op, what makes the call, and the arguments. It makes the call.
+# A handler is given the op's name, the op, a function that makes the call, and the arguments. The
+# handler must make the call itself.
 Handler = Callable[[str, Any, Callable[..., Any], Arguments], Any]
 
 
@@ -51,7 +52,7 @@ class Calls:
         return call(*arguments[0], **arguments[1])
 
     def wrap_functions(self) -> None:
-        """An extension module's own functions, in every module that has imported them so far."""
+        """Wraps an extension's own functions, in every module that has imported them so far."""
         wrappers = {}
         for name in self._functions:
             module, _, attribute = name.rpartition(".")
@@ -72,7 +73,7 @@ class Calls:
 
     @contextlib.contextmanager
     def handled_by(self, handler: Handler | None) -> Iterator[Counter[str]]:
-        """The calls made inside are counted apart."""
+        """Uses `handler` inside the block, and yields a separate count of the calls made there."""
         outer = self._handler, self.counts
         self._handler, self.counts = handler, Counter()
         try:
@@ -81,7 +82,10 @@ class Calls:
             self._handler, self.counts = outer
 
     def profile(self, work: Callable[[], object]) -> Counter[str]:
-        """Slow, and it has no arguments to show, but it also sees what C++ and closures call."""
+        """Runs `work` under a profiler, and returns how often it called each op.
+
+        Profiling is slow and shows no arguments, but it also sees what C++ and closures call.
+        """
         calls: Counter[str] = Counter()
 
         def on_call(_frame: object, event: str, function: object) -> None:

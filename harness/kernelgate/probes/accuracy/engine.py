@@ -21,7 +21,10 @@ def _backend(request: EngineRequest) -> Any:
 
 
 def _tokenizer(request: EngineRequest, tasks: dict[str, Any]) -> dict[str, Any]:
-    """A server's client needs one to score given text, and to apply a chat template itself."""
+    """Returns the tokenizer arguments for a server's lm-eval client.
+
+    The client needs a tokenizer to score given text, and to apply a chat template itself.
+    """
     if request.server is None:
         return {}
     parts = (part for task in tasks.values() for part in gsm8k.parts_of(task))

@@ -1,10 +1,13 @@
-"""How far an op's outputs lie from their reference, and may. docs/accuracy.md gives the reasons."""
+"""Error statistics: how far an op's outputs lie from their reference, and how far they may.
+
+`docs/accuracy.md` gives the reasons for the limits.
+"""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-# The relative error of one rounding. fp32's leaves room for long sums and for fast math.
+# The relative error of one rounding. The figure for fp32 leaves room for long sums and fast math.
 ROUNDING = {"fp32": 1e-5, "fp16": 2**-12, "bf16": 2**-9}
 # A kernel may round several times where its reference rounds once.
 _ROUNDINGS = 3
@@ -18,20 +21,22 @@ class ErrorStats:
     """
 
     rows: int = 0
-    # The sums of squares of exact, and of the two differences from it.
+    # The sums of squares of `exact`, of the op's difference from it, and of the reference's.
     size: float = 0
     error: float = 0
     noise: float = 0
-    # The sum of |exact|, and of the two differences in the direction away from zero.
+    # The sum of |exact|, and the sums of the op's and the reference's differences from `exact`,
+    # each signed so that away from zero is positive.
     mass: float = 0
     drift: float = 0
     noise_drift: float = 0
     # `size`, times the square of one rounding of an output that has under 16 bits.
     coarse: float = 0
-    # For integers: rows that differ, and those that differ when the inputs are merely rounded.
+    # In an integer output: the rows that differ, and those that differ when the inputs are merely
+    # rounded.
     wrong: int = 0
     unsure: int = 0
-    # Values that are NaN or infinite where the reference's are not.
+    # The number of values that are NaN or infinite where the reference's are not.
     broken: int = 0
 
     def __add__(self, other: "ErrorStats") -> "ErrorStats":
@@ -42,7 +47,10 @@ class ErrorStats:
         return math.sqrt(squares / self.size) if self.size else math.inf if squares else 0.0
 
     def measures(self, dtype: str, pooled: "ErrorStats | None" = None) -> list["Measure"]:
-        """`pooled` holds all the op's layers, which is steadier where noise comes in bursts."""
+        """Returns the measures of this output's error, each with its limit.
+
+        `pooled` sums all the op's layers, which is steadier where noise comes in bursts.
+        """
         if self.broken:
             return [Measure("not finite", self.broken, 0, 0)]
         rows, pooled = max(self.rows, 1), pooled or self
@@ -69,7 +77,7 @@ class Measure:
 
     @property
     def excess(self) -> float:
-        """Over 1, it departs."""
+        """Returns the value as a multiple of its limit. Over 1, the op departs."""
         return abs(self.value) / self.limit if self.limit else math.inf
 
     def __str__(self) -> str:
@@ -86,7 +94,11 @@ class Measure:
 
 
 def worst(measures: Iterable[Measure]) -> Measure:
-    """A gain that departs says more than the error that it causes, if it explains most of it."""
+    """Returns the measure that is furthest over its limit, or the gain that explains it.
+
+    A gain over its limit says more than the error that it causes, if it explains most of that
+    error.
+    """
     found = list(measures)
     top = max(found, key=lambda each: each.excess)
     gains = [m for m in found if m.kind == "gain" and m.excess > 1 and top.kind == "error"]

@@ -1,4 +1,4 @@
-"""lm-eval's tasks. Its gsm8k is pointed at the data that kernelgate has."""
+"""Loads and scores lm-eval's tasks, and points its gsm8k at the data that kernelgate has."""
 
 import json
 from functools import cached_property
@@ -11,10 +11,10 @@ from kernelgate.support.files import digest
 
 
 class Tasks:
-    """lm-eval takes seconds to import, so that waits until a task is needed."""
+    """Loads lm-eval's tasks. lm-eval takes seconds to import, so it is imported on demand."""
 
     def __init__(self, questions: Questions, folder: Path, answer: ModelAnswer) -> None:
-        """`folder` gets the data's files, and `answer` is told which data that is."""
+        """`folder` gets the data's files, and `answer` records whether the data is built in."""
         self._questions, self._folder, self._answer = questions, folder, answer
 
     @cached_property
@@ -38,7 +38,7 @@ class Tasks:
         return task | {"dataset_path": "json", "dataset_kwargs": options}
 
     def load(self, names: list[str], shots: int | None) -> dict[str, Any]:
-        """By name. All that can fail for lack of data fails here, before any model runs."""
+        """Returns the tasks by name. A lack of data fails here, before any model runs."""
         from lm_eval.tasks import TaskManager
 
         if "gsm8k" in names and len(self.data["train"]) < (5 if shots is None else shots):
@@ -53,7 +53,7 @@ class Tasks:
         return tasks
 
     def questions(self, limit: int) -> list[tuple[str, str]]:
-        """Each prompt, with no examples, and its right answer."""
+        """Returns the first `limit` prompts, with no examples, each with its right answer."""
         task = self.load(["gsm8k"], 0)["gsm8k"]
         docs = task.test_docs().to_list()[:limit]
         return [(task.doc_to_text(doc), task.doc_to_target(doc)) for doc in docs]
@@ -71,12 +71,12 @@ def _download() -> dict[str, list[dict[str, str]]] | None:
 
 
 def parts_of(task: Any) -> list[Any]:
-    """The tasks of a group, or the task itself."""
+    """Returns the tasks of a group, or else the task itself."""
     return list(task.get_all_tasks()) if hasattr(task, "child_names") else [task]
 
 
 def score(model: Any, tasks: dict[str, Any], options: dict[str, Any]) -> list[Score]:
-    """Each metric of each task, with what every question got."""
+    """Evaluates a model, and returns each metric of each task, with each question's mark."""
     import lm_eval
     from lm_eval.tasks import TaskManager
 

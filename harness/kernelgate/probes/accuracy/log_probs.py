@@ -15,12 +15,15 @@ from kernelgate.probes.accuracy.tensors import DTYPES
 from kernelgate.probes.ipc.child import settle
 from kernelgate.probes.ipc.messages import EngineCompared, Measured, Reference
 
-# The most that the engine gives, unless it is told otherwise.
+# The most log-probabilities for each token that vLLM gives, unless it is configured otherwise.
 _LIKELIEST = 20
 
 
 class Prediction(NamedTuple):
-    """The engine's own tokens end the question. It gave a row of the others for each scored one."""
+    """An engine's predictions for a question, whose last tokens are the engine's own.
+
+    `likeliest` and `logs` have a row of token ids and of log-probabilities for each scored token.
+    """
 
     question: logits.Question
     likeliest: Any
@@ -28,7 +31,11 @@ class Prediction(NamedTuple):
 
 
 def predict(engine: Any, question: logits.Question) -> Prediction:
-    """An engine cannot be teacher-forced in decode, so the reference follows it there."""
+    """Returns the engine's predictions for a question, with the last tokens decoded freely.
+
+    An engine cannot be teacher-forced in decode, so the reference follows the engine's tokens
+    there.
+    """
     made = question.steps + 1
     prompt = question.tokens[:-made]
     asked = importlib.import_module("vllm").SamplingParams(
@@ -60,7 +67,10 @@ def _forced(name: str, dtype: str, cache: str, predictions: Sequence[Prediction]
 
 
 def _kl(exact: Sequence[Any], others: Sequence[Any]) -> list[list[float]]:
-    """Among the likeliest tokens alone: what is left for the rest is known too roughly."""
+    """Returns the KL divergence at each token, among the likeliest tokens alone.
+
+    The probability that is left for the other tokens is known too roughly.
+    """
     p, q = ([each.double().log_softmax(-1) for each in side] for side in (exact, others))
     return [(a.exp() * (a - b)).sum(-1).clamp(min=0).tolist() for a, b in zip(p, q, strict=True)]
 
@@ -87,7 +97,7 @@ def compare(
         comparer.add_up()
     stage(f"teacher-forcing {model} in transformers", False)
     exact = _forced(model, "fp32", "", predictions)
-    # On tensor cores, fp32 products are as a rule tf32's, which has the digits of fp16.
+    # On tensor cores, fp32 products are usually computed in tf32, which has the digits of fp16.
     coarse = "fp16" if dtype == "fp32" else dtype
     noise = _forced(model, coarse, KV_CACHES[cache], predictions)
     return EngineCompared(

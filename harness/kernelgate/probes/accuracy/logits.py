@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-# A prediction is kept as its likeliest tokens and the rest in one, which is a hundredth the size.
+# A prediction is kept as this many likeliest tokens and one sum for the rest, which is a hundredth
+# of the size.
 _KEPT = 256
 _DECODE_STEPS = 4
-# It differs by the model, and by the release of transformers.
+# The name of the cache argument differs by the model, and by the release of transformers.
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 _EXPERT_KEYS = ("num_experts_per_tok", "num_local_experts", "num_experts", "n_routed_experts")
 
 
 class Question(NamedTuple):
-    """Its tokens, of which the last `scored` are the right answer's."""
+    """A question's tokens, of which the last `scored` belong to the right answer."""
 
     tokens: list[int]
     scored: int
@@ -28,12 +29,15 @@ class Question(NamedTuple):
 
 
 def routes(config: Any) -> bool:
-    """Whether the model is a mixture of experts."""
+    """Returns whether the model is a mixture of experts."""
     return any(getattr(config.get_text_config(), key, 0) for key in _EXPERT_KEYS)
 
 
 def encode(tokenizer: Any, prompt: str, target: str) -> Question:
-    """Without gsm8k's last line: it repeats the result, so its tokens show next to nothing."""
+    """Tokenises a prompt and its answer, without the last line of gsm8k's answer.
+
+    That line repeats the result, so its tokens show next to nothing.
+    """
     working = target.partition("\n####")[0]
     tokens = tokenizer(f"{prompt} {working}").input_ids
     return Question(tokens, max(1, len(tokens) - len(tokenizer(prompt).input_ids)))
@@ -41,7 +45,10 @@ def encode(tokenizer: Any, prompt: str, target: str) -> Question:
 
 @contextlib.contextmanager
 def fp32_head(model: Any) -> Iterator[None]:
-    """Logits that are rounded to 16 bits would drown what the layers before them do."""
+    """Computes the model's output layer in fp32 inside the block.
+
+    Rounding the logits to 16 bits would hide the errors of the layers before them.
+    """
     head = model.get_output_embeddings()
     weight, bias = getattr(head, "weight", None), getattr(head, "bias", None)
     with contextlib.ExitStack() as stack:
@@ -56,7 +63,7 @@ def fp32_head(model: Any) -> Iterator[None]:
 
 
 def rounding_cache(model: Any, dtype: Any) -> Any:
-    """A kv cache that holds what an fp8 one would."""
+    """Returns a kv cache that rounds its keys and values as a cache of this fp8 dtype would."""
     limit = torch.finfo(dtype).max
 
     class Rounding(transformers.DynamicCache):  # type: ignore[misc]
@@ -70,7 +77,10 @@ def rounding_cache(model: Any, dtype: Any) -> Any:
 def teacher_force(
     model: Any, question: Question, cache: Any = None, enter: Callable[[str], None] = lambda _: None
 ) -> Any:
-    """The logits at each scored token. The last few come one at a time, through the kv cache."""
+    """Returns the logits at each scored token.
+
+    The last few tokens are decoded one at a time, through the kv cache.
+    """
     tokens = torch.tensor([question.tokens[:-1]], device=model.device)
     start, count = tokens.shape[1] - question.steps, question.scored - question.steps
     taken = inspect.signature(model.forward).parameters
@@ -102,7 +112,10 @@ def summarise(logits: Any) -> dict[str, Any]:
 
 
 def kl(reference: dict[str, Any], logits: Any) -> list[float]:
-    """At each token. It is NaN throughout if any logit is not finite, and the reference's is."""
+    """Returns the KL divergence from the reference at each token.
+
+    Every value is NaN if more logits are not finite than the reference has masked.
+    """
     if int((~logits.isfinite()).sum()) > reference["masked"]:
         return [torch.nan] * len(logits)
     p, q = reference["logs"], _lumped(logits, reference["likeliest"])

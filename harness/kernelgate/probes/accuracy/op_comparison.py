@@ -20,12 +20,12 @@ from kernelgate.probes.accuracy.tensors import Arguments, Trial, leaves, mapped,
 from kernelgate.probes.ipc.messages import CallSite
 
 _PLAIN = (torch.Tensor, int, float, str, torch.dtype, type(None))
-# Of a reproducer's inputs, and of the outputs that wait for their sums.
+# The limit on the size of a reproducer's inputs, and on the outputs that wait to be summed.
 _MAX_BYTES = 2**26
 
 
 def find_references(named: Mapping[str, str], ops: Sequence[str]) -> dict[str, str]:
-    """By op, the "module:function" of each that has one."""
+    """Returns the reference of each op that has one, as "module:function"."""
     module, found = named.get("*"), {}
     for op in (name.partition(".")[0] if "::" in name else name for name in ops):
         short = op.rpartition("::")[2].rpartition(".")[2]
@@ -39,7 +39,7 @@ def find_references(named: Mapping[str, str], ops: Sequence[str]) -> dict[str, s
 class _Call(NamedTuple):
     site: CallSite
     question: int
-    # Among that question's calls from this site.
+    # The call's number among that question's calls from this site.
     number: int
 
 
@@ -50,12 +50,15 @@ class _Frame:
     name: str
     arguments: Arguments
     trial: Trial | None
-    # The ops with no reference that it has called.
+    # The ops with no reference that the layer has called.
     ops: dict[str, None] = field(default_factory=dict)
 
 
 class OpComparer:
-    """`twin` loads the reference model, whose layers stand in for ops that have no reference."""
+    """Compares a model's op calls with their references, and keeps the error statistics.
+
+    `twin` loads the reference model, whose layers stand in for ops that have no reference.
+    """
 
     def __init__(
         self,
@@ -69,23 +72,23 @@ class OpComparer:
         self._references = {op: resolve_name(name) for op, name in references.items()}
         self._twin = twin and functools.cache(lambda: dict(twin().named_modules()))
         self._stack: list[_Frame] = []
-        # Which of an op's tensors it writes, by the kind of call.
+        # The indices of the tensors that an op writes, by the op's name and its number of tensors.
         self._written: dict[tuple[str, int], set[int]] = {}
-        # The layers that are compared whole, each with its reference, and that in fp32.
+        # The layers that are compared whole, each with its reference layer and that layer in fp32.
         self.layers: dict[str, tuple[Any, Any]] = {}
         self.phase = ""
         self.reset()
 
     def reset(self) -> None:
-        # In the order of the calls.
+        # The error statistics of each output of each call site, in the order of the calls.
         self.tallies: dict[CallSite, list[ErrorStats]] = {}
-        # By op: why its reference was of no use.
+        # For each op, why its reference could not be used.
         self.refusals: dict[str, str] = {}
-        # By op: the first call that departs by itself, or else the one that comes nearest.
+        # For each op, the first call that exceeds the limit by itself, or else the nearest to it.
         self._worst: dict[str, tuple[float, _Call]] = {}
         self._waiting: list[tuple[_Call, list[Sides]]] = []
         self._waiting_bytes = 0
-        # The inputs of those calls, once they are being collected.
+        # The inputs of the calls in `_worst`, once `examples` has started to collect them.
         self._examples: dict[str, dict[str, Any]] | None = None
         self.begin(0)
 
@@ -123,11 +126,11 @@ class OpComparer:
         if not frame.ops or not self._twin:
             return
         if frame.name not in self._twin():
-            # The patch has added this layer, so the one around it answers for its ops.
+            # The patch has added this layer, so its ops are attributed to the enclosing layer.
             for outer in self._stack[-1:]:
                 outer.ops |= frame.ops
         elif frame.trial:
-            # A layer's contract is what it returns. Its inputs may be used up.
+            # Only a layer's return value is compared, since a layer may overwrite its inputs.
             frame.trial.ignore_writes()
             key = CallSite(", ".join(frame.ops), frame.name, self.phase, True)
             self._compare(key, frame.trial, result, *self.layers[frame.name])
@@ -143,7 +146,8 @@ class OpComparer:
             for frame in self._stack[-1:] if count else ():
                 frame.ops[name] = None
             return call(*args, **kwargs)
-        # Schemas leave writes out, and plain functions have none, so the first call shows them.
+        # Schemas may leave writes out, and plain functions have no schema, so the first call shows
+        # which tensors are written.
         known = self._written.get((name, count))
         trial = Trial(arguments, known, self._dtype)
         with self._calls.handled_by(None) as inner:
@@ -179,7 +183,7 @@ class OpComparer:
             self.refusals.setdefault(op, f"{type(error).__name__}: {error}"[:300])
 
     def add_up(self) -> None:
-        """Brings `tallies` up to date."""
+        """Adds the error statistics of the waiting calls to `tallies`."""
         alike: dict[tuple[str, object], list[Sides]] = defaultdict(list)
         for call, outputs in self._waiting:
             for sides in outputs:
@@ -205,7 +209,10 @@ class OpComparer:
             self._worst |= {call.site.op: (excess, call)} if excess > so_far else {}
 
     def examples(self, ask: Callable[[int], object]) -> dict[str, dict[str, Any]]:
-        """By op, its worst call. `ask` runs a question again, so that few inputs need be kept."""
+        """Returns the worst call of each op, with its inputs.
+
+        `ask` runs a question again, so that few inputs need be kept.
+        """
         self._examples = {}
         for question in sorted({call.question for _, call in self._worst.values()}):
             ask(question)
@@ -221,7 +228,10 @@ class OpComparer:
 
 
 def _is_plain(arguments: Arguments) -> bool:
-    """A layer that is given a cache, or any other object, cannot safely be run twice."""
+    """Returns whether all the arguments are tensors or simple values.
+
+    A layer that is given a cache, or any other object, cannot safely be run twice.
+    """
     return all(isinstance(each, _PLAIN) for each in leaves(arguments))
 
 

@@ -65,9 +65,13 @@ class _Evaluation:
         self._key = digest(name, snapshot, sorted(files), asked, versions, machine)
 
     def kept(self, what: object, compute: Callable[[], Any]) -> Any:
-        """The reference is the same for every target, unless it has called their ops."""
+        """Returns a reference result from the cache, or computes and caches it.
+
+        A reference is the same for every target, unless it has called the wheel's ops. Such a
+        result is not cached.
+        """
         file = Path(self.request.cache, f"{digest(self._key, self.request.code, what)}.pt")
-        # Another run that wants the same waits for it.
+        # Another run that wants the same result waits for this one to compute it.
         with locked(file):
             if file.exists() and recall(file.with_suffix(".json"), file_digest(file)):
                 return torch.load(file, weights_only=True)
@@ -94,7 +98,7 @@ class _Evaluation:
 
     @functools.cached_property
     def exact(self) -> list[tuple[logits.Question, dict[str, Any]]]:
-        """What the unpatched model predicts in fp32."""
+        """Returns each question, with what the unpatched model predicts for it in fp32."""
 
         def compute() -> list[Any]:
             self.exchange.stage("teacher-forcing the unpatched model")
@@ -107,7 +111,7 @@ class _Evaluation:
         ]
 
     def reference(self, case: Case) -> Reference:
-        """Its own distance from fp32 in this dtype, which is the noise, and its answers."""
+        """Returns the reference's answers, and its noise: its distance from fp32 in this dtype."""
         patch, load = self.settings.reference, functools.cache(self.reference_model)
         rounded = "" if patch else KV_CACHES[case.kv_cache_dtype]
         which = case.dtype, patch and (patch, self.options(case), self.request.reference_code)
@@ -166,7 +170,7 @@ class _Evaluation:
 
     def measure(self, case: Case, model: Any, reproducers: Path) -> Measured:
         references = find_references(self.settings.op_references, self.request.model.ops)
-        # The unpatched layers are no reference for those that round a cache.
+        # The unpatched layers cannot be the reference for layers that round the kv cache.
         has_twin = case.kv_cache_dtype == "auto" or self.settings.reference
         twin = functools.partial(self.reference_model, case) if has_twin else None
         comparer = OpComparer(self.calls, references, case.dtype, twin)
@@ -185,7 +189,7 @@ class _Evaluation:
 
         with comparer.over(model) as counts, logits.fp32_head(model):
             kl = [force(0)]
-            # The layers to compare are known only now.
+            # The first question has shown which layers to compare, so it is run again.
             if comparer.layers:
                 comparer.reset()
                 counts.clear()
@@ -216,7 +220,7 @@ def main() -> None:
 
     @contextlib.contextmanager
     def attempt(case: Case) -> Iterator[CaseAnswer]:
-        """One dtype's failure does not stop the next."""
+        """Records a failure in the case's own answer, so that the next case still runs."""
         answer.case, own = case.name, answer.cases.setdefault(case.name, CaseAnswer())
         exchange.save()
         try:

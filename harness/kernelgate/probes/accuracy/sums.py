@@ -1,4 +1,4 @@
-"""Turns outputs and their references into tallies, many calls at a time.
+"""Turns outputs and their references into error statistics, many calls at a time.
 
 One call's sums would take a GPU longer to start, and to wait for, than to compute.
 """
@@ -12,18 +12,19 @@ from kernelgate.probes.accuracy.error_stats import ErrorStats
 
 
 class Sides(NamedTuple):
-    """One output of one call, as rows. No tensor of it changes any more."""
+    """One output of one call and its references, as rows. None of the tensors changes any more."""
 
     got: Any
-    # Of floats, the reference in the run's dtype. Of integers, that on inputs which were nudged.
+    # In a float output, `other` is the reference in the run's dtype. In an integer output, it is
+    # the reference on slightly perturbed inputs.
     other: Any
     exact: Any
-    # For a tensor that is written in place: the elements that count. The others are left out.
+    # The elements to compare, if the tensor is written in place. The other elements are left out.
     mask: Any = None
 
     @property
     def form(self) -> tuple[object, ...]:
-        """Those of one form can be stacked."""
+        """Returns the tensors' shapes, dtypes and devices. Sides of one form can be stacked."""
         return tuple(None if t is None else (t.shape, t.dtype, t.device) for t in self)
 
     @property
@@ -32,7 +33,7 @@ class Sides(NamedTuple):
 
 
 def tally(alike: Sequence[Sides]) -> list[ErrorStats]:
-    """One for each. They have one form."""
+    """Returns the error statistics of each output. All the outputs must have the same `form`."""
     first = alike[0]
     if not first.exact.numel():
         return [ErrorStats()] * len(alike)
@@ -54,21 +55,25 @@ def tally(alike: Sequence[Sides]) -> list[ErrorStats]:
 
 
 def _stacked(tensors: Sequence[Any]) -> Any:
-    """torch cannot stack every dtype of one byte."""
+    """Stacks tensors, viewing one-byte dtypes as uint8, since torch cannot stack all of them."""
     if tensors[0].element_size() > 1:
         return torch.stack(list(tensors))
     return torch.stack([each.view(torch.uint8) for each in tensors]).view(tensors[0].dtype)
 
 
 def _of_floats(errors: Any, exact: Any, used: Any, kind: Any) -> Iterator[ErrorStats]:
-    """`errors` holds the op's and then the reference's, each by call, row and column."""
+    """Yields the error statistics of each call's float output.
+
+    `errors` holds the op's errors and then the reference's, each by call, row and column.
+    """
     broken = torch.zeros(len(exact), device=exact.device)
     if not errors.sum().isfinite():
         # Where the reference itself is not finite, as in a mask, there is nothing to compare.
         void = ~errors[1].isfinite()
         broken = (~errors[0].isfinite() & ~void).sum((1, 2))
         exact, errors = exact.masked_fill(void, 0), errors.masked_fill(void, 0).nan_to_num(0, 0, 0)
-    # A few rows of a model are a thousand times the size of the others, and would hide them.
+    # Scale the rows: a few rows of a model are a thousand times the size of the others, and would
+    # hide them.
     norms = torch.linalg.vector_norm(exact, dim=-1, dtype=torch.float64)
     median = norms.masked_fill(~used, torch.nan).nanmedian(-1, keepdim=True).values.nan_to_num(0)
     scale = norms.clamp(min=median).clamp(min=norms.amax(-1, keepdim=True) * 1e-6).float()

@@ -12,7 +12,7 @@ from kernelgate.probes.accuracy.sums import Sides, tally
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _HALVES = (torch.float16, torch.bfloat16)
-# Of a larger cache, the rows that were written are picked out at once.
+# A tensor with more elements than this, such as a cache, is cut down to its written rows at once.
 _LARGE = 2**18
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -33,7 +33,7 @@ def tensors(value: Any) -> list[Any]:
 
 
 def mapped(function: Callable[[Any], Any], value: Any, kind: Any = torch.Tensor) -> Any:
-    """A tensor that is passed twice stays one tensor."""
+    """Applies a function to each tensor in a nested value. A repeated tensor stays one tensor."""
     done: dict[int, Any] = {}
 
     def visit(each: Any) -> Any:
@@ -49,7 +49,10 @@ def mapped(function: Callable[[Any], Any], value: Any, kind: Any = torch.Tensor)
 
 
 def at_home(tensor: Any) -> Any:
-    """The virtual GPU's memory is the host's, and the CPU is quicker without it."""
+    """Returns a CPU view of a tensor on the virtual GPU, and any other tensor as it is.
+
+    The virtual GPU's memory is the host's, and the CPU computes faster on the view.
+    """
     guest = sys.modules.get("kernelgate_guest.protocol.link")
     if tensor.is_cuda and guest and guest.IS_VIRTUAL:
         return sys.modules["kernelgate_guest.pytorch.on_cpu"].view_on_cpu(tensor)
@@ -57,7 +60,7 @@ def at_home(tensor: Any) -> Any:
 
 
 def changed(before: Any, after: Any) -> Any:
-    """By bits, since memory that nothing has written holds NaNs."""
+    """Returns a mask of the changed elements. It compares bits: unwritten memory holds NaNs."""
     bits = _BITS.get(before.element_size())
     return before.view(bits) != after.view(bits) if bits else before != after
 
@@ -69,21 +72,22 @@ def _widened(value: Any) -> Any:
 
 
 class Trial:
-    """Made before the call, and given its result afterwards.
+    """Compares one call with its reference. Make it before the call, and give it the result.
 
-    `written` counts among the tensors of `arguments`. Those that change are outputs too. With None
-    it may be any, and `really_written` then shows which, at the cost of waiting for the device.
+    `written` holds the indices, among the tensors of `arguments`, of those that the call may write.
+    The tensors that change are outputs too. With None the call may write any, and `really_written`
+    then shows which it did, at the cost of waiting for the device.
     """
 
     def __init__(self, arguments: Arguments, written: Collection[int] | None, dtype: str) -> None:
         self._dtype, self._is_learning = dtype, written is None
-        # The call's own tensors are kept too: those at home may only view their memory.
+        # The call's own tensors are kept too, since the views from `at_home` do not own memory.
         self._given, self._live = arguments, mapped(at_home, arguments)
         own = tensors(self._live)
         written = range(len(own)) if written is None else written
         self._saved = {id(own[index]): own[index].clone() for index in written}
         self._written = sorted(written)
-        # As they were before the call.
+        # The arguments as they were before the call.
         self.inputs: Arguments = mapped(lambda t: self._saved.get(id(t), t), self._live)
         self.really_written: set[int] = set()
 
@@ -101,7 +105,10 @@ class Trial:
     def sides(
         self, result: Any, reference: Callable[..., Any], wide: Callable[..., Any] | None = None
     ) -> list[Sides]:
-        """One for each output. `wide` is the reference in fp32, where that is another function."""
+        """Runs the reference, and returns the `Sides` of each output.
+
+        `wide` is the reference in fp32, where that is another function.
+        """
         wide = wide or reference
         exact = same = self._run(reference, self.inputs)
         inputs = self.inputs
@@ -135,19 +142,22 @@ class Trial:
         return [self._kept(Sides(*each)) for each in every]
 
     def _masks(self, got: list[Any], same: list[Any]) -> dict[int, Any]:
-        """By argument: the elements that the op or its reference has written."""
+        """Returns, by tensor index, a mask of the elements that the op or its reference wrote."""
         before, masks = tensors(self.inputs), {}
         for index in self._written:
             mine, wanted = (_rows(changed(before[index], side[index])) for side in (got, same))
             if self._is_learning and (mine | wanted).any():
                 self.really_written.add(index)
-            # What the reference leaves alone is the op's scratch memory.
+            # A tensor that the reference leaves alone is the op's scratch memory.
             if not self._is_learning or wanted.any():
                 masks[index] = (mine | wanted) & wanted.any()
         return masks
 
     def _kept(self, sides: Sides) -> Sides:
-        """The model may write to an output later, and a reference may return one of its inputs."""
+        """Returns the sides with copies of the tensors that could still change.
+
+        The model may write to an output later, and a reference may return one of its inputs.
+        """
         if sides.mask is not None and sides.mask.numel() > _LARGE:
             used = sides.mask.any(-1)
             return Sides(

@@ -29,13 +29,17 @@ from kernelgate.virtual.guest.wheel_only import OnlyTheWheel
 
 _START = Path.cwd()
 _PROBES = Path(__file__).parents[1]
-# These call what the matrix file names, so a wrong name or signature raises in their own frames.
+# These modules call what the matrix file names, so a user's wrong name or signature raises in their
+# own frames.
 _CALLING_BY_NAME = ("engine", "forks", "load", "main", "patched", "platforms", "scenario")
 
 
 @contextmanager
 def large_imports() -> Iterator[None]:
-    """What they make lasts, and searching it for garbage would take a quarter of their time."""
+    """Turns garbage collection off for a block of imports, and then freezes their objects.
+
+    Those objects last, and searching them for garbage would take a quarter of the import time.
+    """
     gc.disable()
     try:
         yield
@@ -75,7 +79,7 @@ class Exchange(Generic[RequestT, AnswerT]):
         write_text(self.folder / ANSWER_FILE, encode(self.answer))
 
     def stage(self, text: str, subject: bool = False) -> None:
-        """`subject` says whose fault a crash from here on would be."""
+        """Saves the current stage. `subject` says whether a crash in it is the project's fault."""
         self.answer.stage, self.answer.in_subject = text, subject
         self.save()
 
@@ -90,7 +94,10 @@ def enter_wheel(wheel: Wheel) -> None:
 
 
 def enter_project(wheel: Wheel, project: Path) -> None:
-    """A function of the matrix's may be in a file of the project's, behind the wheel."""
+    """Makes the wheel importable, and the project's own files after everything else.
+
+    A function that the matrix file names may be in one of those files.
+    """
     enter_wheel(wheel)
     sys.path.append(str(project))
     sys.dont_write_bytecode = True
@@ -98,13 +105,13 @@ def enter_project(wheel: Wheel, project: Path) -> None:
 
 
 def settle() -> None:
-    """A kernel's failure shows only when the host waits for it."""
+    """Synchronises the device, since a kernel's failure shows only when the host waits for it."""
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.synchronize()
 
 
 def leave() -> None:
-    """An engine's threads and workers would keep this process from ending."""
+    """Exits at once, since an engine's threads and workers would keep this process alive."""
     sys.stdout.flush()
     os._exit(0)
 
@@ -115,7 +122,10 @@ def preload(paths: Sequence[str], mode: int = ctypes.RTLD_LOCAL) -> None:
 
 
 def describe_error(error: BaseException) -> Failure:
-    """Logs the traceback. The message holds the innermost cause, which wrappers hide."""
+    """Logs an exception's traceback, and returns the exception as a `Failure`.
+
+    The message includes the innermost cause, which wrappers hide.
+    """
     traceback.print_exception(error)
     _keep_if_ours(error)
     chain = [error]

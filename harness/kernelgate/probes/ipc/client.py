@@ -28,9 +28,9 @@ _START = (
 
 @dataclass(frozen=True)
 class Probed(Generic[AnswerT]):
-    # None after a timeout.
+    # The probe's exit status, or None after a timeout.
     status: int | None
-    # As far as it had got.
+    # The answer as the probe last saved it, which may be incomplete.
     answer: AnswerT
     output: str
 
@@ -43,7 +43,10 @@ def run_probe(
     timeout: float | None,
     say: Callable[[str], None],
 ) -> Probed[AnswerT]:
-    """It starts in an empty folder, so that no source tree can stand in for the built wheel."""
+    """Runs a probe in a child process, and returns its exit status, answer and output.
+
+    The probe starts in an empty folder, so that no source tree can stand in for the built wheel.
+    """
     with scratch_dir() as scratch:
         (scratch / REQUEST_FILE).write_text(encode(request))
         (scratch / ANSWER_FILE).write_text(encode(probe.answer()))

@@ -30,7 +30,10 @@ def _child(work: Callable[[], object], result: Path, output: Path) -> None:
 def in_a_fork(
     name: str, work: Callable[..., T], *arguments: object, folder: Path, timeout: float
 ) -> T | Failure:
-    """The annotation of `work` says which message it returns."""
+    """Runs `work` in a forked process, and returns its result or a `Failure`.
+
+    The return annotation of `work` says which message type to decode.
+    """
     result, output = folder / "fork.json", folder / "fork.log"
     for file in (result, output):
         file.unlink(missing_ok=True)
@@ -40,7 +43,7 @@ def in_a_fork(
     )
     child.start()
     child.join(timeout)
-    # A helper that the library started may hold the pipe that join watches.
+    # Read the exit code: a process that the library started may hold the pipe that `join` waits on.
     status = child.exitcode
     child.kill()
     child.join()

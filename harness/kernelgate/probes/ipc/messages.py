@@ -14,13 +14,16 @@ from kernelgate.probes.accuracy.error_stats import ErrorStats
 from kernelgate.probes.vary.op_calls import OpCall
 from kernelgate.report.model import Op, Score
 
-# The traceback of an exception in a probe's own code.
+# This file gets the traceback of an exception in a probe's own code.
 TRACEBACK_FILE = "traceback.txt"
 REQUEST_FILE, ANSWER_FILE = "request.json", "answer.json"
 
 
 def to_plain(message: object) -> Any:
-    """Paths become text. The TOML reader's decimals are floats of a class of their own."""
+    """Converts a message to built-in types.
+
+    Paths become text. The TOML reader's decimals, which have a class of their own, become floats.
+    """
     return msgspec.to_builtins(
         message, enc_hook=lambda value: float(value) if isinstance(value, float) else str(value)
     )
@@ -30,7 +33,8 @@ def from_plain(data: object, kind: Any) -> Any:
     return msgspec.convert(data, kind, dec_hook=lambda wanted, value: wanted(value))
 
 
-# The text is json's, because a measurement may be NaN, and a file's name need not be UTF-8.
+# `json` writes and reads the text, because a measurement may be NaN, and a file's name need not be
+# UTF-8.
 
 
 def encode(message: object) -> str:
@@ -52,11 +56,11 @@ class Wheel(Struct, frozen=True):
 class Failure(Struct, frozen=True, tag=True):
     """An exception, or else how a forked process ended without one."""
 
-    # With its type, and its innermost cause.
+    # The exception's type and message, and its innermost cause.
     error: str = ""
-    # The module that was not found, if that is among its causes.
+    # The module that was not found, if a missing module is among the exception's causes.
     absent_module: str = ""
-    # Values that no kernel computed could have caused it.
+    # Whether uncomputed values could have caused the exception.
     by_values: bool = False
     exit: int | None = None
     timed_out: bool = False
@@ -64,7 +68,7 @@ class Failure(Struct, frozen=True, tag=True):
 
 
 class Answer(Struct, kw_only=True):
-    """A probe saves it after each change, so that a crash loses nothing that came before."""
+    """A probe's answer. The probe saves it after each change, so a crash loses nothing earlier."""
 
     stage: str = ""
     # Whether a failure in this stage would be the fault of what is being checked.
@@ -76,7 +80,7 @@ class Answer(Struct, kw_only=True):
 
 
 class LoadJob(Struct, frozen=True):
-    """A library if it has a `file`, and else a module to import."""
+    """One thing to load: the library in `file` if that is given, and else a module to import."""
 
     name: str
     module: str
@@ -115,12 +119,12 @@ class ScenarioRequest(Struct, frozen=True):
     load: str
     infer: str
     args: tuple[str, ...]
-    # It prints this between the two.
+    # The line that the probe prints between `load` and `infer`.
     divider: str
 
 
 class ScenarioAnswer(Answer):
-    # None until it has found the two functions.
+    # The last stage reached, or None until the probe has found both functions.
     reached: Stage | None = None
 
 
@@ -134,7 +138,8 @@ class PlatformsRequest(Struct, frozen=True):
 
 
 class Claims(Struct, frozen=True, tag=True):
-    # For each value: a truth value, or the text of what the hook raised.
+    # For each value: whether the platform claims to support it, or the text of what the hook
+    # raised.
     answers: dict[str, bool | str]
 
 
@@ -143,12 +148,12 @@ class NoHardware(Struct, frozen=True, tag=True):
 
 
 class Asked(Struct, frozen=True):
-    """One platform."""
+    """One platform, with what it claims and what happened when the core tried it."""
 
     name: str
     module: str
     claims: Claims | NoHardware | Failure
-    # For each value that the core tried. None where it ran.
+    # For each value that the core tried: its failure, or None if it ran.
     tried: dict[str, Failure | None]
 
 
@@ -161,7 +166,10 @@ class PlatformsAnswer(Answer):
 
 
 class Questions(Struct, frozen=True):
-    """Each by split. With none that the user has named, the hub's come before the built-in ones."""
+    """The gsm8k questions, by split.
+
+    If the user has named none, the Hugging Face hub's are preferred to the built-in ones.
+    """
 
     named: dict[str, list[dict[str, str]]] | None
     built_in: dict[str, list[dict[str, str]]]
@@ -182,12 +190,12 @@ class Server(Struct, frozen=True):
     """What an lm-eval client must know of the server that it asks."""
 
     is_chat: bool
-    # The model whose tokenizer it has. Empty where only the server can tell.
+    # The model whose tokenizer the server uses. This is empty if only the server can tell.
     tokenizer: str
 
 
 class ToCompare(Struct, frozen=True):
-    """Of an engine with transformers, on so many questions."""
+    """The request to compare an engine with transformers, on a number of questions."""
 
     questions: int
     op_references: dict[str, str]
@@ -197,11 +205,12 @@ class EngineRequest(Struct, frozen=True):
     model: ModelRequest
     backend: str
     tasks: list[str]
-    # The backend's arguments; the matrix file's, which override them; and lm-eval's own.
+    # `args` are the backend's arguments, and `own_args` the matrix file's, which override them.
+    # `options` are lm-eval's own.
     args: dict[str, Any]
     own_args: dict[str, Any] | str
     options: dict[str, Any]
-    # To import first.
+    # The modules to import before the backend is looked up.
     modules: list[str]
     patch: str
     patch_options: dict[str, Any]
@@ -214,20 +223,21 @@ class AccuracyRequest(Struct, frozen=True):
     settings: Accuracy
     capability: str
     virtual: bool
-    # Where references are kept, and hashes of the code that computes them: ours, and the project's.
+    # `cache` is the folder of cached references. `code` and `reference_code` are hashes of the code
+    # that computes them: kernelgate's, and the project's.
     cache: Path
     code: list[str]
     reference_code: str
-    # Where calls that depart are saved.
+    # The folder for saved calls that depart from their reference.
     examples: Path
 
 
 class Reference(Struct, frozen=True):
-    """The reference model in one dtype. Each list has an item for each question."""
+    """The reference model's results in one dtype. `steps` and `noise` have an item per question."""
 
-    # How many of its tokens were decoded.
+    # How many of each question's tokens were decoded one at a time.
     steps: list[int]
-    # Its own KL from fp32, at each token.
+    # The reference's own KL divergence from fp32, at each token.
     noise: list[list[float]]
     scores: list[Score]
 
@@ -236,16 +246,16 @@ class CallSite(NamedTuple):
     op: str
     layer: str
     phase: str
-    # The op has no reference, so the layer that calls it was compared.
+    # Whether the op has no reference, so that the layer that calls it was compared.
     whole_layer: bool
 
 
 class Measured(Struct, frozen=True):
     kl: list[list[float]]
     calls: dict[str, int]
-    # In the order of the calls, with a tally for each output.
+    # The call sites in the order of the calls, each with the error statistics of each output.
     tallies: list[tuple[CallSite, list[ErrorStats]]]
-    # By op: why its reference was of no use, and the file of a call that departs.
+    # For each op: why its reference could not be used, and the file of a call that departs.
     refusals: dict[str, str]
     examples: dict[str, Path]
 
@@ -264,7 +274,7 @@ class EngineAnswer(ModelAnswer):
 
 
 class CaseAnswer(Answer):
-    """Each part is None until the case has got that far."""
+    """The results of one case. Each part is None until the case has got that far."""
 
     reference: Reference | None = None
     measured: Measured | None = None
@@ -272,11 +282,11 @@ class CaseAnswer(Answer):
 
 
 class AccuracyAnswer(ModelAnswer):
-    # The real GPU that it uses.
+    # The name of the real GPU that the probe uses, if any.
     gpu: str = ""
     # Whether the model is a mixture of experts.
     routes: bool = False
-    # The case in hand, and what each has given.
+    # The name of the current case, and the results of each case so far.
     case: str | None = None
     cases: dict[str, CaseAnswer] = field(default_factory=dict)
 
@@ -301,14 +311,17 @@ class FaultyCall(Struct, frozen=True):
 
 
 class Varied(Struct, tag=True):
-    """Of one recorded call. The last that was tried is kept, in case it ends the process."""
+    """The results of varying one recorded call.
 
-    # The modules that define its op.
+    `last` keeps the last variation that was tried, in case that variation ends the process.
+    """
+
+    # The modules that define the call's op.
     imports: tuple[str, ...] = ()
     tried: int = 0
     last: OpCall | None = None
     shown: list[FaultyCall] = field(default_factory=list)
-    # Why it could not be varied, or not to the end.
+    # Why the call could not be varied, or not to the end.
     obstacle: str = ""
     crash: int | None = None
 
@@ -323,7 +336,7 @@ AnswerT = TypeVar("AnswerT", bound=Answer)
 
 @dataclass(frozen=True)
 class Probe(Generic[RequestT, AnswerT]):
-    # A module of this package, with a `main`.
+    # The name of a module under `kernelgate.probes` that has a `main`.
     name: str
     request: type[RequestT]
     answer: type[AnswerT]

@@ -22,19 +22,19 @@ from kernelgate.support.files import write_text
 # Shrinking tries every size up to this, from the smallest, and then those around the powers of two.
 _ALL_UP_TO = 66
 _SMALLER = (*range(1, _ALL_UP_TO), *(2**n + by for n in range(7, 24) for by in (-1, 0, 1)))
-# With these, an op that raises has refused its input.
+# An op that raises with one of these findings has refused its input, which is not a fault.
 _REFUSALS = ("launch-limit", "shared-memory", "no-image", "bad-copy")
 
 
 class Trials:
-    """Of one call, in a process of their own."""
+    """Tries the variations of one recorded call. `run` gets a process of its own."""
 
     def __init__(self, number: int, call: OpCall, known: Sequence[str], progress: Path) -> None:
         self._number, self._call, self._known, self._progress = number, call, set(known), progress
         self._sizes, self._varied = Sizes(call), Varied()
         self._names: dict[str, Any] = {"math": math, "torch": torch}
         self._error = ""
-        # Each by its place among those shown, with its sizes.
+        # The faults that are still to be shrunk: each one's index in `shown`, and its free sizes.
         self._unshrunk: list[tuple[int, dict[int, int]]] = []
 
     def run(self) -> Varied:
@@ -51,7 +51,7 @@ class Trials:
         return self._varied
 
     def _import_op(self) -> None:
-        """With as few modules as it takes."""
+        """Imports the call's modules, outermost first, until the op is defined."""
         for name in sorted(self._call.modules, key=lambda each: each.count(".")):
             importlib.import_module(name)
             top = name.partition(".")[0]
@@ -78,13 +78,13 @@ class Trials:
             eval(call.source(), self._names)
         except Exception as error:
             self._error = f"it raises {type(error).__name__}: {error}".partition("\n")[0][:200]
-        # An assertion in the kernel is one way to refuse.
+        # An assertion in the kernel is one way for an op to refuse its input.
         refusals = ("kernel-trap", *(_REFUSALS if self._error else ()))
         faults = link.ask(messages.FaultsOf(self._test)).faults
         return {each for each in faults if not each.startswith(refusals)}
 
     def _explore(self, free: dict[int, int], unaligned: int | None) -> None:
-        """Shrinking one fault may bring another to light."""
+        """Tries one variation, and shrinks each new fault, including those that shrinking finds."""
         self._try(free, unaligned)
         while self._unshrunk:
             self._shrink(*self._unshrunk.pop(), unaligned)

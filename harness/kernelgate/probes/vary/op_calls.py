@@ -1,4 +1,4 @@
-"""A call of an op, as shapes and numbers, and as the Python that makes it. It needs no torch."""
+"""A call of an op, as shapes and numbers, and as Python source. This module needs no torch."""
 
 from __future__ import annotations
 
@@ -34,9 +34,9 @@ class TensorGiven(Given, frozen=True, tag="tensor"):
     shape: tuple[int, ...]
     order: tuple[int, ...]
     device: str
-    # Of an index tensor.
+    # The recorded values, which only an index tensor has.
     values: tuple[int, ...] = ()
-    # In elements, from the start of its storage.
+    # The offset from the start of the tensor's storage, in elements.
     offset: int = 0
 
     @property
@@ -67,7 +67,7 @@ class NumberGiven(Given, frozen=True, tag="number"):
 
 
 class TextGiven(Given, frozen=True, tag="text"):
-    """Any other value, as Python. Empty if it cannot be written so."""
+    """Any other argument, as Python source. `source` is empty if it cannot be written so."""
 
     source: str
 
@@ -123,7 +123,7 @@ class OpCall(Struct, frozen=True):
 
     @property
     def obstacle(self) -> str:
-        """Why it cannot be made again."""
+        """Returns why the call cannot be repeated, or an empty string if it can."""
         names = [*self.function.split("."), *filter(None, (a.keyword for a in self.arguments))]
         texts = (each.source for each in self.leaves if isinstance(each, TextGiven))
         if not all(map(str.isidentifier, names)) or not all(texts):

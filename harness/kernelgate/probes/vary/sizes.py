@@ -1,8 +1,8 @@
-"""Changes a call's sizes, and keeps what an op may rely on without checking it.
+"""Changes a call's sizes, and keeps the relations that an op may rely on without checking them.
 
-Equal sizes stay equal. One that is the product of some of a tensor's dimensions stays that, and one
-that is a multiple of a size in the same place of another tensor stays that multiple. An index
-tensor of n + 1 items keeps its extra one. The remaining sizes are free.
+Equal sizes stay equal. A size that is the product of some of a tensor's dimensions stays that
+product. A size that is a multiple of the size in the same place of another tensor stays that
+multiple. An index tensor of n + 1 items keeps its extra item. The remaining sizes are free.
 """
 
 import itertools
@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from kernelgate.probes.vary.op_calls import Leaf, NumberGiven, OpCall, TensorGiven
 
-# None, one, an odd few, and one either side of the usual tiles and blocks.
+# The sizes to try: zero, one, a few odd ones, and one either side of the usual tiles and blocks.
 _TRIED = (0, 1, 3, 7, 31, 33, 127, 129, 255, 257, 1023, 1025)
 MAX_ELEMENTS = 2**23
 
 
 class Formula(NamedTuple):
-    """A size is `factor` times the product of these, plus `more`."""
+    """A derived size, which is `factor` times the product of the `parents`, plus `more`."""
 
     parents: tuple[int, ...]
     factor: int = 1
@@ -28,7 +28,10 @@ class Formula(NamedTuple):
 
 
 class Sizes:
-    """A size is known by the value that it has in the recorded call. One stays one."""
+    """The sizes in one recorded call, and the relations between them.
+
+    A size is identified by its value in the recorded call. A size of 1 is never changed.
+    """
 
     def __init__(self, call: OpCall) -> None:
         self._call, self._shapes = call, [each.shape for each in call.tensors]
@@ -55,7 +58,11 @@ class Sizes:
         return None
 
     def _places(self, size: int) -> set[int]:
-        """Counted from the last dimension. Zero is the first, which counts the items."""
+        """Returns the axes at which a size occurs in the call's tensors.
+
+        Axes are negative, counted from the last dimension. Zero stands for the first dimension,
+        which counts the items.
+        """
         return {
             at - len(each.shape) if at or (len(each.shape) == 1 and not each.is_index) else 0
             for each in self._call.tensors
@@ -76,13 +83,16 @@ class Sizes:
         return None
 
     def variations(self) -> Iterator[dict[int, int]]:
-        """Each has one free size changed, and gives all of them, in their units."""
+        """Yields all the free sizes, in their units, with one of them changed each time."""
         for size, old in self.original.items():
             for new in sorted({*_TRIED, old - 1, old + 1} - {old}):
                 yield self.original | {size: new}
 
     def call_with(self, free: Mapping[int, int], unaligned: int | None = None) -> OpCall | None:
-        """`unaligned` counts among its tensors. None if it is too large, or no indices fit."""
+        """Returns the call with these free sizes, or None if it is too large or no indices fit.
+
+        `unaligned` is the index, among the call's tensors, of one to offset by an element.
+        """
         new = {size: count * self._units[size] for size, count in free.items()}
         for size, (parents, factor, more) in self._formulas.items():
             new[size] = factor * math.prod(new[each] for each in parents) + more
@@ -113,17 +123,21 @@ class Sizes:
             return None
         top, values = max(old.values), old.values
         if top in new and values[0] == 0 and list(values) == sorted(values) and count > 1:
-            # The bounds of sequences, which end at the number of all their items.
+            # The values are the bounds of sequences, so they must end at the total number of items.
             return replace(made, values=tuple(at * new[top] // (count - 1) for at in range(count)))
         picked = [values[at * len(values) // count] for at in range(min(count, 4096))]
         if len(set(values)) == len(values) > 1 and (room <= top or count > len(values)):
-            # Two items in one slot would be a race that is none of the kernel's doing.
+            # Distinct indices stay distinct: two items in one slot would be a race that is not the
+            # kernel's fault.
             return replace(made, values=tuple(range(count))) if count <= room else None
         picked = picked if count <= len(picked) else list(values)
         return replace(made, values=tuple(min(each, room - 1) for each in picked))
 
     def _room(self, index: TensorGiven, new: Mapping[int, int]) -> int:
-        """Indices below this are in range for any dimension, or run of them, that they fitted."""
+        """Returns the limit below which an index tensor's values are in range at the new sizes.
+
+        The limit holds for each dimension, or run of dimensions, that the recorded values fitted.
+        """
         top, rooms = max(index.values), []
         for shape in (each.shape for each in self._call.tensors if each != index):
             for start, end in itertools.combinations(range(len(shape) + 1), 2):
