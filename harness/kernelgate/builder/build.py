@@ -1,4 +1,4 @@
-"""One target's build, in a workspace of its own."""
+"""Builds a project for one target, in a workspace that belongs to that target."""
 
 import json
 import os
@@ -32,9 +32,9 @@ from kernelgate.support.parallel import cores, memory
 from kernelgate.support.process import kill_marked, run_logged
 
 _BYTES_A_JOB, _MAX_JOBS = 3 * 2**30, 512
-# Every process of a build has this variable, with its workspace.
+# Every process of a build has this environment variable, set to the build's workspace.
 _MARK = "KERNELGATE_WORKSPACE"
-# These say what CMake downloads, and how it patches that.
+# Files with these endings say what CMake downloads, and how it patches the downloads.
 _DOWNLOAD_RULES = ("CMakeLists.txt", ".cmake", ".patch", ".diff")
 
 
@@ -45,11 +45,12 @@ class Builder:
     toolchain: Toolchain
     layers: Layers
     fast: bool = False
-    # The recipe of the one wheel for all targets, if that is what is built.
+    # The recipe of the release wheel, if one wheel is built for all targets.
     release: Recipe | None = None
-    # Whether the last run's build may stand, if nothing has changed.
+    # Whether the last run's build may be reused if nothing has changed.
     reuse: bool = True
-    # Under `fast`: kernels can be launched, and a file's PTX is compiled when one of its own is.
+    # Whether a `fast` build keeps its kernels launchable. A file's PTX is then compiled when one of
+    # its kernels is launched.
     defers: bool = False
     _made: dict[Path, Build] = field(default_factory=dict)
 
@@ -72,7 +73,7 @@ class Builder:
         return "deferred" if way and self.defers else way
 
     def _key(self, recipe: Recipe) -> str:
-        """Of all but the contents of the files."""
+        """Returns a digest of the build's settings, tools and git state, but not of its files."""
         compilers = [os.environ.get("CC", "cc"), os.environ.get("CXX", "c++"), "gcc", "g++", "ld"]
         found = [shutil.which(word) for each in compilers for word in each.split()]
         return digest(
@@ -86,13 +87,13 @@ class Builder:
     def _build_or_reuse(
         self, target: Target, recipe: Recipe, workspace: Path, log: Path, say: Callable[[str], None]
     ) -> Build:
-        """Does no more than the changes since the last build call for."""
+        """Builds the target, and reuses as much of the last build as the changes allow."""
         key, tree, root = self._key(recipe), workspace / "tree", self.sources.root
         last = LastBuild.recall(workspace, key) if self.reuse else None
         contents = self.sources.contents(root) if last else {}
         if last and not last.changes(contents):
             return self._reused(last, workspace, log)
-        # An earlier run may have been killed together with its guard.
+        # Build processes survive if an earlier run was killed together with its guard process.
         while kill_marked(_MARK, str(workspace)):
             time.sleep(0.05)
         for note in (reuse.NOTE, "loads.json"):
@@ -106,7 +107,7 @@ class Builder:
         if not build:
             say("copying the sources")
             self._fresh_tree(workspace, recipe)
-            # Of the copy, which cannot be edited while it builds.
+            # The digests are taken from the copy, which the user cannot edit during the build.
             contents = self.sources.contents(tree)
             leave_out(self._project_in(workspace), recipe.leave_out)
             empty_dir(workspace / "records")
@@ -129,7 +130,7 @@ class Builder:
         )
 
     def _outside_inputs(self, build: Build, workspace: Path) -> set[str] | None:
-        """None if they are not all known."""
+        """Returns the build's inputs outside its workspace, or None if some are unknown."""
         if build.unseen or build.not_installed or not all(i.traced for i in build.invocations):
             return None
         noted = workspace / "records" / "reads"
@@ -139,7 +140,7 @@ class Builder:
     def _run(
         self, target: Target, recipe: Recipe, workspace: Path, log: Path, say: Callable[[str], None]
     ) -> tuple[Build, int]:
-        """The project's own build, and when it started."""
+        """Runs the project's own build. Returns the result and the start time in nanoseconds."""
         tree, project = workspace / "tree", self._project_in(workspace)
         records, wheels = workspace / "records", empty_dir(workspace / "wheels")
         trace = records / "unseen.csv"
@@ -165,12 +166,14 @@ class Builder:
         before = {file: file.stat().st_mtime_ns for file in tree.rglob("*.whl")}
         command = [word.replace("{out}", str(wheels)) for word in recipe.command]
         command = [word.replace("{project}", str(project)) for word in command]
-        if command:  # The shell finds it on the build's PATH, and says so if it is not there.
+        # The shell looks the command up on the build's PATH, and reports a missing one.
+        if command:
             status, output = attempt(["/bin/sh", "-c", 'exec "$@"', "command", *command])
         else:
             status, output = attempt(hook("wheel", wheels))
         if status and not command and not any(records.glob("*.json")):
-            # Asking costs an import of torch, and the answer is nearly always nothing.
+            # The backend is asked for its requirements only after a failure: asking costs an import
+            # of torch, and the answer is nearly always empty.
             answer = records / "requires"
             attempt(hook("requires", answer))
             extra = json.loads(answer.read_text()) if answer.exists() else []
@@ -230,7 +233,8 @@ class Builder:
             **dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"), str(home)),
         }
         env = environment([layer], defaults | recipe.env)
-        # Any nvcc obeys this variable, so it also shows the compiles that go past the launcher.
+        # Every nvcc obeys NVCC_APPEND_FLAGS, so this flag also traces the compiles that bypass the
+        # compiler wrapper.
         tracer = "" if re.search(r"[\s,]", str(trace)) else f"--time={trace}"
         settings = {
             "target": 0 if self.release else target.arch,
@@ -276,7 +280,7 @@ def _with_cached(build: Build, workspace: Path, outputs: set[str]) -> Build:
 
 
 def job_limit(env: Mapping[str, str]) -> int:
-    """How many compiles may run at once."""
+    """Returns how many compiles may run at once."""
     given = env.get("MAX_JOBS", "").strip()
     if given.isdecimal() and int(given):
         return min(int(given), _MAX_JOBS)

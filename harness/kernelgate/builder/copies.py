@@ -13,10 +13,10 @@ _ENDS = (_RECORD, "-src")
 
 
 def sync_tree(sources: Sources, tree: Path, keep_downloads: bool = True) -> None:
-    """Makes `tree` what a fresh clone would be, but for what CMake has downloaded into it.
+    """Makes `tree` match a fresh clone, except for what CMake has downloaded into it.
 
-    A build would glob, pack or skip whatever else an earlier one left. The compiler cache makes
-    starting over cheap.
+    A build would glob, pack or skip any other file that an earlier build left. The compiler cache
+    makes starting over cheap.
     """
     _clear(tree, set(_downloads(tree)) if keep_downloads else set())
     for name in sources.files:
@@ -26,16 +26,17 @@ def sync_tree(sources: Sources, tree: Path, keep_downloads: bool = True) -> None
 
 
 def leave_out(project: Path, files: Mapping[str, Sequence[str]]) -> None:
-    """Empties these files of the copy. Their CMake targets remain, with nothing to do."""
+    """Empties `files` in the project's copy, but keeps their CMake targets as empty targets."""
     for name, targets in files.items():
         remove(project / name)
         (project / name).write_text("".join(f"add_custom_target({each})\n" for each in targets))
 
 
 def _downloads(tree: Path) -> Iterator[Path]:
-    """FetchContent's, with the record by which CMake tells whether each is still the right one.
+    """Yields the folder of each FetchContent download, and the folder of CMake's record of it.
 
-    One that the build has written into since is no longer just a download.
+    CMake uses the record to tell whether the download is still the right one. A download that the
+    build has since written into is left out.
     """
     for parent, folders, _ in os.walk(tree):
         for name in [name for name in folders if name.endswith(_RECORD)]:
@@ -47,7 +48,10 @@ def _downloads(tree: Path) -> Iterator[Path]:
 
 
 def _last_change(folder: Path) -> int:
-    """Of its files, and of its folders, which change when a file is removed."""
+    """Returns the latest ctime of the files and folders in `folder`.
+
+    Folders count because removing a file changes its folder.
+    """
     times = []
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != ".git"]
@@ -78,7 +82,10 @@ def _copy(root: Path, name: str, tree: Path) -> None:
 
 
 def _clone_metadata(repository: Path, copy: Path) -> None:
-    """A clone that borrows the objects, so that the build's git commands leave the user's alone."""
+    """Gives `copy` a .git of its own, which shares the objects of `repository`.
+
+    The build's git commands then leave the user's repository alone.
+    """
     staging = copy / ".kernelgate-clone"
     copy.mkdir(parents=True, exist_ok=True)
     git(copy, "clone", "--quiet", "--shared", "--no-checkout", str(repository), str(staging))

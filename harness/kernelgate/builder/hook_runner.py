@@ -1,4 +1,4 @@
-"""Runs a build backend's hook, and notes the files that its Python reads. Standard library only.
+"""Runs a build backend's hook and lists the files it reads, using only the standard library.
 
 Usage: python hook_runner.py NOTE SCRIPT [ARGUMENT...]
 """
@@ -23,7 +23,10 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _write(note: str) -> None:
-    """A module's source is not opened while its bytecode is up to date."""
+    """Appends the names of the files that the hook has read to the file `note`.
+
+    Imported modules are added, since Python does not open a source whose bytecode is up to date.
+    """
     modules = (getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values()))
     names = (_read - _written) | {name for name in modules if isinstance(name, str)}
     inputs = (n for n in names if not (n.startswith(_NO_INPUT) or "/__pycache__/" in n))
@@ -32,7 +35,7 @@ def _write(note: str) -> None:
 
 
 if __name__ == "__main__":
-    # A setup.py imports torch, and would spend a quarter of its time searching that for garbage.
+    # A setup.py imports torch, and would spend a quarter of its time in garbage collection.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     atexit.register(_write, sys.argv[1])

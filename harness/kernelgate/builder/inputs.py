@@ -1,4 +1,4 @@
-"""What a build depends on outside its copy of the sources. A change to any of it ends its reuse."""
+"""Finds a build's inputs outside its copy of the sources. A change to one prevents reuse."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -8,14 +8,17 @@ from kernelgate.builder.sources import Sources
 from kernelgate.builder.wrapper.main import Invocation
 from kernelgate.support.files import cache_dir, walk
 
-# Comparing more files than this takes longer than it saves.
+# Comparing more files than this takes longer than reusing the build saves.
 _MOST = 100_000
 
 
 def outside_inputs(
     sources: Sources, invocations: Sequence[Invocation], read_by_python: Iterable[str]
 ) -> set[str] | None:
-    """Files, and the folders in which a new file would be found first. None if too many."""
+    """Returns the outside files that a build read, and the folders where a new file could hide one.
+
+    Returns None if there are too many to compare.
+    """
     ours = f"{cache_dir()}/"
     read = {name for each in invocations for name in each.outside}
     headers = {*read, *(name for each in invocations for name in each.inputs)}

@@ -1,4 +1,4 @@
-"""How far a build is, and how long it may still take."""
+"""Reports how far a build has got, and estimates how long it will still take."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelgate.support.text import count
 
-# Ninja's steps, and Make's percentage.
+# Matches ninja's step counter, or Make's percentage.
 _STEP = re.compile(rb"^\[(?:(\d+)/(\d+)| *(\d+)%)\] ", re.M)
 _TAIL_BYTES, _RECENT_STEPS, _FEWEST_STEPS = 2**16, 40, 3
 
@@ -17,7 +17,8 @@ class Steps:
     def __init__(self, log: Path, records: Path) -> None:
         self._log, self._records = log, records
         self._start = log.stat().st_size if log.exists() else 0
-        # When each number of steps was first seen. Cache hits come fast, so the latest count.
+        # Each step count, with the time when it was first seen. Only the latest are kept, because
+        # cache hits finish fast and would distort the estimate.
         self._seen: deque[tuple[int, float]] = deque(maxlen=_RECENT_STEPS)
 
     def __str__(self) -> str:

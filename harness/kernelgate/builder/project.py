@@ -1,4 +1,4 @@
-"""What a project's own files say about how to build it."""
+"""Reads how to build a project from its pyproject.toml and setup.py."""
 
 import re
 from dataclasses import dataclass
@@ -34,12 +34,15 @@ def read_build_system(project: Path, has_command: bool) -> BuildSystem:
 
 
 def switches(project: Path, pattern: str) -> list[str]:
-    """The environment variables that setup.py reads, as far as their names match `pattern`."""
+    """Returns the environment variables that setup.py reads and whose names match `pattern`."""
     return [name for name in _variables(project) if re.search(pattern, name)]
 
 
 def cuda_switches(project: Path) -> dict[str, str]:
-    """Those that ask for CUDA or for a build from source, each with the value that turns it on."""
+    """Returns setup.py's environment variables that ask for CUDA or for a build from source.
+
+    Each name maps to the value that turns the variable on.
+    """
     return {
         name: value
         for name, value in _variables(project).items()
@@ -48,7 +51,10 @@ def cuda_switches(project: Path) -> dict[str, str]:
 
 
 def _variables(project: Path) -> dict[str, str]:
-    """Each with the word for yes that its line compares it with."""
+    """Maps each environment variable that setup.py reads to the value that means yes.
+
+    That value is the one that the same line of setup.py compares the variable with, or else "1".
+    """
     file, found = project / "setup.py", dict[str, str]()
     text = file.read_text("utf-8", "replace") if file.is_file() else ""
     for name, rest in re.findall(

@@ -1,4 +1,4 @@
-"""What a build made, and how."""
+"""The result of a build: its wheel, its output and its compiler invocations."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from kernelgate.builder.wrapper import ptx
 from kernelgate.builder.wrapper.main import Invocation
 from kernelgate.errors import CorruptError
 
-# A cached object may have been compiled in another workspace, and names that one's files.
+# A cached object may have been compiled in another workspace, and then has that workspace's paths.
 _TREE = re.compile(r"[^\s'\"(]*/work/[0-9a-f]{24}/\w+/tree/")
 
 
@@ -25,23 +25,23 @@ class Build:
     sources: Sources
     tree: Path
     wheel: Path | None
-    # None after a timeout.
+    # The build's exit status, or None after a timeout.
     status: int | None
     output: str
     invocations: list[Invocation]
-    # Files compiled by an nvcc that was called by its own path, past the launcher.
+    # The files compiled by an nvcc that was called by its own path, bypassing the compiler wrapper.
     unseen: list[str]
     # Build requirement -> why it could not be installed.
     not_installed: dict[str, str]
-    # It was asked to leave out device code.
+    # Whether the build was asked to leave out device code.
     fast: bool = False
-    # It is one wheel for all targets.
+    # Whether the build makes one wheel for all targets.
     release: bool = False
-    # It is the last run's, since nothing has changed.
+    # Whether this is the last run's build, reused because nothing has changed.
     reused: bool = False
 
     def display(self, text: str) -> str:
-        """`text` with the workspace's paths as the project's author knows them."""
+        """Returns `text` with the workspace's paths made relative to the project's folder."""
         inside = self.sources.project.relative_to(self.sources.root)
         if inside.parts:
             text = re.sub(_TREE.pattern + re.escape(f"{inside}/"), "", text)
@@ -49,14 +49,14 @@ class Build:
 
     @cached_property
     def compiled(self) -> list[str]:
-        """The project's files that were compiled, or included by one that was."""
+        """The project's files that were compiled, or that a compiled file included."""
         names = [name for each in self.invocations for name in (*each.sources, *each.inputs)]
         shown = {self.display(name) for name in [*names, *self.unseen]}
         return sorted(name for name in shown if not os.path.isabs(name))
 
     @cached_property
     def outputs(self) -> list[tuple[Invocation, Elf]]:
-        """What each compile, and each of nvcc's links, wrote."""
+        """The ELF file that each compile or nvcc link wrote, paired with its invocation."""
         found = []
         for invocation in self.invocations:
             # nvcc also writes PTX, fatbins and archives.
@@ -75,17 +75,23 @@ class Build:
         }
 
     def ptx_of(self, fingerprint: str, with_lines: bool = False) -> list[bytes]:
-        """Of the container with this fingerprint. Under --fast this compiles it."""
+        """Returns the PTX of the fatbin container with this fingerprint.
+
+        Under --fast, this call compiles the PTX.
+        """
         invocation = self._by_fingerprint.get(fingerprint)
         return ptx.read(Path(invocation.ptx), with_lines) if invocation and invocation.ptx else []
 
     def all_ptx(self) -> Iterator[bytes]:
-        """Of a wheel for one target. That for all of them has other targets' too."""
+        """Yields the PTX of every compiled file.
+
+        A release build yields nothing, because its PTX includes that of other targets.
+        """
         kept = (each.ptx for each in self.invocations if each.ptx and not each.status)
         return (text for archive in kept if not self.release for text in ptx.read(Path(archive)))
 
     def origins_of(self, binary: Binary) -> dict[int, Invocation]:
-        """The compile that made each container, by the container's offset in the library."""
+        """Maps the offset of each fatbin container in `binary` to the compile that made it."""
         known = self._by_fingerprint
         prints = {c.offset: c.fingerprint(binary.elf) for c in binary.containers}
         return {offset: known[each] for offset, each in prints.items() if each in known}

@@ -1,7 +1,8 @@
-"""The note of a workspace's last good build, and how much of that build can stay.
+"""Records a workspace's last good build, and decides how much of that build can be reused.
 
-With no change, all of it. Where CMake built it and only compiled files have changed, its folder
-stays, and CMake does the steps that depend on them. Any other change starts from a fresh copy.
+If nothing has changed, the whole build is reused. If CMake built it and only compiled files have
+changed, the build folder stays, and CMake repeats the steps that depend on those files. Any other
+change starts from a fresh copy.
 """
 
 import shutil
@@ -24,9 +25,10 @@ class LastBuild:
     wheel: str
     output: str
     contents: Contents
-    # The files that can change in place, each as the build left it. Empty if none can.
+    # The files that an incremental build may replace, each with its stamp after the build. Empty if
+    # no incremental build is possible.
     editable: dict[str, list[int]]
-    # What CMake would go on from.
+    # The stamps of the CMake caches and compiler outputs that an incremental build starts from.
     state: dict[str, list[int]]
 
     @classmethod
@@ -68,7 +70,7 @@ class LastBuild:
 
 
 class Update:
-    """A build that goes on in the last one's folder."""
+    """An incremental build, which runs in the last build's folder."""
 
     def __init__(self, last: LastBuild, root: Path, workspace: Path, contents: Contents) -> None:
         tree, self._records = workspace / "tree", workspace / "records"
@@ -80,10 +82,10 @@ class Update:
             self.contents[name] = [file_digest(tree / name), last.contents[name][1]]
 
     def conclude(self, wheel: Path | None) -> set[str] | None:
-        """Drops the records that are outdated, and returns the outputs that have stayed.
+        """Deletes the outdated records, and returns the outputs that were not rebuilt.
 
-        None if a fresh build could end otherwise: the project's build has missed a change, or
-        cannot run twice in one folder.
+        Returns None if a fresh build could give another result: the project's build has missed a
+        change, or cannot run twice in one folder.
         """
         new = {
             i.output: i for file, i in read_records(self._records).items() if file not in self._old

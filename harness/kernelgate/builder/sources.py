@@ -1,4 +1,4 @@
-"""Which files make up a project."""
+"""Lists the files that make up a project."""
 
 import os
 import subprocess
@@ -19,13 +19,14 @@ _BUILD_SUFFIXES = (
 _LITTER = (".git", ".hg", ".nox", ".tox", "__pycache__", ".egg-info", "_cache", ".hypothesis")
 _REPORT = ("report.json", "report.md", "logs")
 _PRODUCTS = ("temp.*", "lib.*", "bdist.*", "CMakeCache.txt", "*/CMakeCache.txt", "*.whl")
-# Each file's digest, and "x" if it is executable.
+# Maps each file's name to its digest and a flag, which is "x" if the file is executable.
 Contents = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
 class Sources:
-    # The whole git work tree, since a build may reach above its own folder. Else the project.
+    # The root of the git work tree, since a build may read files above the project's folder.
+    # Outside git, the root is the project's folder.
     root: Path
     project: Path
     files: tuple[str, ...]
@@ -34,12 +35,12 @@ class Sources:
     hash: str
 
     def ending_in(self, *suffixes: str) -> list[str]:
-        """The project's own files, relative to the root."""
+        """Returns the project's own files that have one of these suffixes, relative to the root."""
         named = (name for name in self.files if name.endswith(suffixes))
         return [name for name in named if (self.root / name).is_relative_to(self.project)]
 
     def contents(self, folder: Path) -> Contents:
-        """Of every file, as `folder` has it."""
+        """Returns the digest and executable flag of every source file, as found under `folder`."""
         files = ((name, os.path.join(folder, name)) for name in self.files)
         return {
             name: [file_digest(Path(file)), "x" if os.access(file, os.X_OK) else ""]
@@ -48,7 +49,7 @@ class Sources:
         }
 
     def fingerprint(self) -> str:
-        """Of the links, and of what git would tell a build about the files."""
+        """Returns a digest of the symbolic links, and of each repository's commit and tag."""
         files = (os.path.join(self.root, name) for name in self.files)
         commits = [
             git(self.root / each, *question)
@@ -58,13 +59,14 @@ class Sources:
         return digest([(f, os.readlink(f)) for f in files if os.path.islink(f)], commits)
 
     def display(self, name: str) -> str:
-        """A path as its author knows it: from the project's folder."""
+        """Returns the path of the source file `name` relative to the project's folder."""
         return os.path.relpath(self.root / name, self.project)
 
 
 def git(folder: Path, *arguments: str) -> str | None:
     env = {key: value for key, value in os.environ.items() if key not in _GIT_LOCATIONS}
-    # A CI container often does not own its checkout. Building it runs its code in any case.
+    # A CI container often does not own its checkout. Trusting the checkout is safe enough, since
+    # the build runs its code in any case.
     command = ["git", "-c", "safe.directory=*", "-C", str(folder), *arguments]
     try:
         done = subprocess.run(command, capture_output=True, env=env | {"GIT_OPTIONAL_LOCKS": "0"})
@@ -77,7 +79,11 @@ _GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 def list_sources(project: Path, exclude: Sequence[Path] = ()) -> Sources:
-    """In git, what a commit of everything would hold. Elsewhere, all but build products."""
+    """Lists a project's source files.
+
+    In git, the sources are what a commit of everything would hold. Outside git, they are all files
+    but build products.
+    """
     top = git(project, "rev-parse", "--show-toplevel")
     in_git = top is not None and (Path(top) == project or bool(git(project, "ls-files")))
     root = Path(top) if top and in_git else project
@@ -91,7 +97,10 @@ def list_sources(project: Path, exclude: Sequence[Path] = ()) -> Sources:
     }
 
     def counts(name: str) -> bool:
-        """Logs and reports that appear between two targets' runs are no change of source."""
+        """Returns whether a file belongs in the hash of the sources.
+
+        Logs and reports that appear between two targets' runs must not change the hash.
+        """
         if (root / name).is_relative_to(project):
             return files[name] or name.endswith(_BUILD_SUFFIXES)
         return name.endswith(NATIVE_SUFFIXES)
@@ -141,7 +150,7 @@ def _walk(root: Path) -> Iterator[str]:
 
 
 def files_at(path: Path) -> list[Path]:
-    """A project's own files, or the one file that `path` is."""
+    """Returns the files of the project in the folder `path`, or just `path` if it is a file."""
     if not path.is_dir():
         return [path]
     sources = list_sources(path)

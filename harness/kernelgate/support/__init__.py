@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of CUDA."""
+"""General utilities for files, caches, processes and text, with nothing specific to CUDA."""

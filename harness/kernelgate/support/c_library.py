@@ -14,7 +14,7 @@ from kernelgate.errors import CannotCheckError
 from kernelgate.support.cache import kept_folder
 from kernelgate.support.files import cache_dir, digest
 
-# A newer compiler has new warnings, so only the tests make errors of them.
+# A newer compiler has new warnings, so only the tests turn warnings into errors.
 STRICT_C = ("-std=gnu11", "-fPIC", "-Wall", "-Wextra")
 
 
@@ -26,9 +26,10 @@ def c_library(
     libraries: Sequence[str],
     processor: object = None,
 ) -> Path:
-    """`sources` include the headers, and `made` holds generated files.
+    """Returns the path of the library `name`, and compiles the library unless it is cached.
 
-    Give `processor` if the flags tie the library to this machine's.
+    `sources` includes the headers, and `made` maps the names of generated files to their text. Pass
+    `processor` if the flags tie the library to this machine's processor.
     """
     texts = [file.read_bytes() for file in sources]
     machine = os.environ.get("CC", ""), platform.machine(), platform.libc_ver(), processor
@@ -45,7 +46,7 @@ def c_library(
 
 
 def run_compiler(arguments: Sequence[str], made: Mapping[str, str | bytes]) -> None:
-    """In a folder that holds the files of `made`."""
+    """Runs the C compiler in a temporary folder that holds the generated files in `made`."""
     command = [*_compiler(), *arguments]
     with tempfile.TemporaryDirectory() as folder:
         for name, content in made.items():

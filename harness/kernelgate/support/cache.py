@@ -15,14 +15,17 @@ from kernelgate.errors import CannotCheckError, InputError
 from kernelgate.support import disk, seals
 from kernelgate.support.files import cache_dir, digest, empty_dir, locked, remove, write_text
 
-# A shell changes these by itself.
+# A shell changes these environment variables by itself.
 _VOLATILE = ("_", "OLDPWD", "SHLVL")
 _SEAL_KEY = "contents"
 _REMEDY = "Delete it, or point KERNELGATE_CACHE at a writable folder."
 
 
 def stamp(name: str) -> list[int]:
-    """The time of change is there because tools put the time of modification back."""
+    """Returns a file's size, mtime and ctime, or an empty list if the file is missing.
+
+    The ctime is included because some tools restore the mtime.
+    """
     try:
         found = os.stat(name)
     except OSError:
@@ -31,7 +34,7 @@ def stamp(name: str) -> list[int]:
 
 
 def surroundings(env: Mapping[str, str]) -> str:
-    """The variables, this Python, its installed packages, and kernelgate itself."""
+    """Returns a digest of `env`, this Python, its installed packages, and kernelgate itself."""
     return digest(sorted((k, v) for k, v in env.items() if k not in _VOLATILE), _installation())
 
 
@@ -49,7 +52,10 @@ def _installation() -> str:
 
 
 def changed_since(names: Iterable[str], since: int) -> bool:
-    """Whether any was saved after this `time.time_ns()`. What read it then may have seen either."""
+    """Returns whether any of the files was saved after `since`, a `time.time_ns()`.
+
+    A program that was reading such a file may have seen either version.
+    """
     return any(found[2] > since for found in map(stamp, names) if found)
 
 
@@ -61,10 +67,10 @@ def remember(
     since: int = 0,
     products: Iterable[str] = (),
 ) -> None:
-    """Keeps what was computed from `since` on, unless one of its inputs changed meanwhile.
+    """Stores `value` in `file`, unless an input has changed after `since`, when its work began.
 
-    `inputs` are the files that it depends on, beyond all that `key` covers. `products` are those
-    that it wrote, and is of no use without.
+    `inputs` are the files that the value depends on, beyond all that `key` covers. `products` are
+    the files that the work wrote, without which the value is of no use.
     """
     stamps = {name: stamp(name) for name in (*inputs, *products)}
     if not changed_since(inputs, since):
@@ -73,7 +79,7 @@ def remember(
 
 
 def recall(file: Path, key: str) -> Any:
-    """None unless it is whole, and still holds."""
+    """Returns the value that `remember` stored, or None if it is missing, damaged or stale."""
     try:
         checksum, _, text = file.read_text().partition("\n")
     except (OSError, ValueError):
@@ -86,9 +92,9 @@ def recall(file: Path, key: str) -> Any:
 
 
 def kept_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
-    """A folder that `fill` has filled, in this run or an earlier one.
+    """Returns `folder` once `fill` has filled it, in this run or an earlier one.
 
-    It is filled again if that was interrupted, or if one of its files has changed since.
+    The folder is filled again if filling was interrupted, or if one of its files has changed since.
     """
     file = folder.with_name(f"{folder.name}.seal")
     with locked(folder):
@@ -106,7 +112,10 @@ def kept_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
 
 @contextlib.contextmanager
 def using_the_cache() -> Iterator[None]:
-    """For work on behalf of a running command, where trouble with a file is never bad usage."""
+    """Turns an InputError or OSError from the cache into CannotCheckError.
+
+    Use this for work on behalf of a running command, where trouble with a file is never bad usage.
+    """
     try:
         yield
     except InputError as error:
@@ -120,7 +129,7 @@ def using_the_cache() -> Iterator[None]:
 
 
 def _fill(folder: Path, fill: Callable[[Path], object]) -> None:
-    """A tool that has failed for lack of room raises OSError, as Python's own write would."""
+    """Calls `fill`, and raises OSError if a tool failed on a full disk, as a Python write would."""
     try:
         fill(folder)
     except CannotCheckError as error:

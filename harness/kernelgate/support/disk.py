@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _ERRORS = (errno.ENOSPC, errno.EDQUOT)
-# With less room than this, a tool may not even have been able to log why it failed.
+# With fewer free bytes than this, a tool may not even have been able to log why it failed.
 _MIN_FREE = 16 * 2**20
 _TAIL = 2**20
 # gcc and LLVM may give a wrong reason for a write that failed, or none.
@@ -24,7 +24,10 @@ def is_full(error: BaseException) -> bool:
 
 
 def ran_out(log: Path, folders: Iterable[Path]) -> bool:
-    """Whether the programs that wrote `log` had no room. A compiler frees its own as it fails."""
+    """Returns whether the programs that wrote `log` ran out of disk space.
+
+    Free space alone does not tell, because a compiler deletes its own files as it fails.
+    """
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _TAIL))
         tail = file.read()
@@ -32,7 +35,10 @@ def ran_out(log: Path, folders: Iterable[Path]) -> bool:
 
 
 def explains(said: bytes, folders: Iterable[Path]) -> bool:
-    """Whether a program that wrote into these folders, and failed with these words, had no room."""
+    """Returns whether a full disk explains a program's failure.
+
+    `said` is the program's output, and `folders` are where it wrote.
+    """
     sizes = map(shutil.disk_usage, folders)
     # Some network file systems give no size at all.
     return bool(_SAID.search(said)) or any(each.total and each.free < _MIN_FREE for each in sizes)

@@ -44,10 +44,14 @@ def file_digest(path: Path) -> str:
 
 
 def program_digest(path: Path) -> str:
-    """By content, since each new CI machine installs the same compiler with a new date."""
+    """Returns a program's SHA-256, and caches it.
+
+    A program is identified by content, since each new CI machine installs the same compiler with a
+    new date.
+    """
     found = path.stat()
     note = cache_dir("digests") / digest(path, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-    with contextlib.suppress(OSError, ValueError):  # It is absent, or damaged.
+    with contextlib.suppress(OSError, ValueError):  # The cached digest may be absent or damaged.
         if re.fullmatch(r"[0-9a-f]{64}", known := note.read_text()):
             return known
     write_text(note, known := file_digest(path))
@@ -55,7 +59,7 @@ def program_digest(path: Path) -> str:
 
 
 def read_text(path: Path) -> str:
-    """A text file as editors save it: UTF-8 or UTF-16, any byte-order mark, any line ending."""
+    """Reads text as editors save it: UTF-8 or UTF-16, any byte-order mark, any line ending."""
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -71,7 +75,10 @@ def read_text(path: Path) -> str:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a name to write to. `path` gets all of it, or stays as it was."""
+    """Yields a temporary path to write to, which then replaces `path` atomically.
+
+    After an error, `path` stays as it was.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}.{_thread.get_ident()}.partial")
     try:
         yield partial
@@ -92,7 +99,7 @@ def write_script(path: Path, body: str) -> None:
 
 
 def remove(path: Path) -> None:
-    """A file, a link or a folder, even one that a build has made read-only."""
+    """Removes a file, a link or a folder, even one that a build has made read-only."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
         if path.exists():
@@ -105,7 +112,7 @@ def remove(path: Path) -> None:
 
 
 def walk(roots: Iterable[str], enters: Callable[[str], bool]) -> Iterator[tuple[str, list[str]]]:
-    """Each folder with its files. It follows links, and still ends."""
+    """Yields each folder under `roots` with its files. Follows links, but not round a cycle."""
     seen = set()
     for root in roots:
         for parent, folders, files in os.walk(root, followlinks=True):
@@ -130,7 +137,7 @@ def scratch_dir() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Waits until no other run is using `folder`."""
+    """Waits until no other run is using `folder`, and then holds a lock on it."""
     with folder.with_name(f"{folder.name}.lock").open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
@@ -138,10 +145,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    """As `locked`, for a folder of the user's, beside which no file may appear."""
+    """Locks a folder of the user's like `locked`, but makes no lock file beside it."""
     handle = os.open(folder, os.O_RDONLY)
     try:
-        # Some network file systems lock no folder.
+        # Some network file systems cannot lock a folder.
         with contextlib.suppress(OSError):
             fcntl.flock(handle, fcntl.LOCK_EX)
         yield

@@ -1,4 +1,4 @@
-"""Ends kernelgate's children when it is killed outright, and so cannot end them itself.
+"""Ends kernelgate's child processes when kernelgate is killed outright and cannot end them itself.
 
 The guard is a process that reads a pipe. Whatever ends kernelgate closes that pipe.
 """
@@ -17,12 +17,15 @@ _starting = threading.Lock()
 
 
 def kill_session(leader: int) -> None:
-    """The session and not the group, because ninja puts each compiler in a group of its own."""
+    """Kills every process in the session of `leader`.
+
+    Killing the process group is not enough, because ninja puts each compiler in a group of its own.
+    """
     import psutil
 
     killed = set[int]()
     groups = {leader}
-    # One that is being started during a scan shows in the next.
+    # A process that starts during one scan shows up in the next scan.
     while new := groups - killed:
         for group in new:
             with contextlib.suppress(OSError):
@@ -52,9 +55,9 @@ def kill_tree(root: int) -> None:
 
 
 def kill_marked(variable: str, value: str) -> int:
-    """Ends the processes that were started with this variable, wherever they have moved to.
+    """Ends the processes that were started with this environment variable, in whatever session.
 
-    Their descendants end too. Returns how many had the variable.
+    Their descendants end too. Returns how many processes had the variable.
     """
     import psutil
 
@@ -70,7 +73,10 @@ def kill_marked(variable: str, value: str) -> int:
 
 @contextlib.contextmanager
 def guarded(kill: Callable[..., object], *arguments: int | str) -> Iterator[None]:
-    """Should this process die meanwhile, the guard calls `kill`, a function of this file."""
+    """Has the guard call `kill(*arguments)` if this process dies inside the `with` block.
+
+    `kill` must be a function of this module.
+    """
     call = json.dumps([kill.__name__, *arguments])
     _tell(f"+{call}")
     try:

@@ -1,4 +1,4 @@
-"""This machine's size, and work that is spread over it."""
+"""Counts this machine's cores and memory, and runs work in parallel."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ def cores() -> int:
 
 
 def memory() -> int:
-    """In bytes. A container may have less than its machine."""
+    """Returns the machine's memory in bytes, or the container's limit if that is lower."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for limit in ("memory.max", "memory/memory.limit_in_bytes"):
         with contextlib.suppress(OSError, ValueError):
@@ -30,7 +30,7 @@ def memory() -> int:
 
 
 class _Thread(threading.local):
-    # Set when the thread that started this one is interrupted.
+    # This event is set when the thread that started the current thread is interrupted.
     stop = threading.Event()
 
 
@@ -42,7 +42,10 @@ def is_stopped() -> bool:
 
 
 def in_threads(function: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
-    """For work that waits on `run_logged`. An interrupt, or an error in one, ends all children."""
+    """Maps `function` over `items` in threads, for work that waits on `run_logged`.
+
+    An interrupt, or an error in one thread, ends the child processes of all threads.
+    """
     if workers < 2 or len(items) < 2:
         return list(map(function, items))
     stop = threading.Event()
@@ -60,7 +63,10 @@ def in_threads(function: Callable[[T], R], items: Sequence[T], workers: int) -> 
 def parallel_map(
     function: Callable[[T], R], items: Sequence[T], workers: int, meanwhile: Callable[[], object]
 ) -> list[R]:
-    """In forked processes, which share no GIL. This one does `meanwhile` instead of waiting."""
+    """Maps `function` over `items` in forked processes, which share no GIL.
+
+    The parent calls `meanwhile` while the workers run. With one worker, `meanwhile` is not called.
+    """
     if workers < 2:
         return list(map(function, items))
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -78,7 +84,10 @@ def parallel_map(
 
 
 def _become_worker() -> None:
-    """The parent handles Ctrl-C. If it is killed, a worker must not live on with its locks."""
+    """Makes a worker ignore Ctrl-C, which the parent handles, and die with the parent.
+
+    A worker that outlived a killed parent would keep the parent's locks.
+    """
     import ctypes
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

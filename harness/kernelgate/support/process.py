@@ -40,7 +40,10 @@ def started(
     cwd: Path | None = None,
     grace: float = 0,
 ) -> Iterator[Running]:
-    """Ends it and all its children afterwards, and with a `grace` asks them to end first."""
+    """Starts `command`, and ends it and all its children when the `with` block ends.
+
+    With a `grace`, the processes first get SIGTERM and that many seconds to end.
+    """
     words = [str(word) for word in command]
     with log.open("ab") as file:
         file.write(os.fsencode(f"$ {shlex.join(words)}\n"))
@@ -78,7 +81,7 @@ def run_logged(
     timeout: float | None = None,
     tick: Callable[[], None] = lambda: None,
 ) -> tuple[int | None, str]:
-    """Returns the exit code, None after a timeout, and the output that was appended to `log`."""
+    """Runs `command`. Returns its exit code (None after a timeout) and what it added to `log`."""
     deadline = None if timeout is None else time.monotonic() + timeout
     with started(command, log, env=env, cwd=cwd) as running:
         while running.child.poll() is None and (deadline is None or time.monotonic() < deadline):
@@ -92,9 +95,10 @@ def run_logged(
 
 
 def run_attached(command: Sequence[str], env: Mapping[str, str]) -> int:
-    """With this process's terminal and streams. Ctrl-C reaches it, and it has a moment to end.
+    """Runs `command` with this process's terminal and streams, and returns its exit code.
 
-    A session of its own would lose the terminal, so a variable marks its processes for the guard.
+    Ctrl-C reaches the command, which then has a moment to end. In a session of its own the command
+    would lose the terminal, so an environment variable marks its processes for the guard.
     """
     mark = uuid.uuid4().hex
     with guarded(kill_marked, _COMMAND, mark):
@@ -103,7 +107,7 @@ def run_attached(command: Sequence[str], env: Mapping[str, str]) -> int:
         except OSError as error:
             message = f"Cannot run {command[0]}: {error.strerror}. Check the command."
             raise InputError(message) from None
-        # The command itself may drop its variables, as `env -i` does.
+        # The command may drop its environment variables, as `env -i` does.
         with guarded(kill_tree, child.pid):
             try:
                 return child.wait()

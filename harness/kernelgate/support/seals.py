@@ -1,8 +1,8 @@
 """Tells whether a folder of the cache still holds what was put into it.
 
-A seal has each file's SHA-256. A small folder, such as a compiled kernel's, is read whole at each
-use, which also finds damage that the file system never saw. In a large one, such as an installed
-package, a file is read again only if its time of change is another: no program can set that time.
+A seal lists each file's SHA-256. A small folder, such as a compiled kernel's, is read whole at each
+use, which also finds damage that the file system never saw. In a large folder, such as an installed
+package, a file is read again only if its size or ctime has changed: no program can set a ctime.
 """
 
 import os
@@ -17,7 +17,7 @@ _ALWAYS_READ_BYTES = 16 * 2**20
 
 
 class SealedFile(NamedTuple):
-    # The contents, and the permission to run them. A copy of the cache keeps these.
+    # The file's digest and execute permission, both of which survive copying the cache.
     identity: str
     size: int
     changed: int
@@ -31,7 +31,7 @@ def seal_of(folder: Path) -> Seal:
 
 
 def renewed(folder: Path, seal: Seal) -> Seal | None:
-    """The seal with today's times of change, or None if a file is damaged or missing."""
+    """Returns `seal` with the current ctimes, or None if a file is damaged or missing."""
     is_large = sum(each.size for each in seal.values()) > _ALWAYS_READ_BYTES
     try:
         now = {
@@ -44,14 +44,17 @@ def renewed(folder: Path, seal: Seal) -> Seal | None:
 
 
 def _names(folder: Path) -> Iterator[str]:
-    """Python writes .pyc files anew whenever it likes."""
+    """Yields the names of the files to seal, except .pyc files, which Python may rewrite."""
     for parent, _, files in os.walk(folder):
         own = (os.path.join(parent, name) for name in files if not name.endswith(".pyc"))
         yield from (os.path.relpath(each, folder) for each in own)
 
 
 def _describe(file: Path, trusted: SealedFile | None = None) -> SealedFile:
-    """A link leads out of the cache, so it counts by its target's name, size and date."""
+    """Returns the seal entry of one file, which is `trusted` if the size and ctime still match.
+
+    A link leads out of the cache, so a link is identified by its target's name, size and mtime.
+    """
     found = file.lstat()
     if stat.S_ISLNK(found.st_mode):
         target = file.stat() if file.exists() else found

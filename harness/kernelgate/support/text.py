@@ -1,4 +1,4 @@
-"""Counts, lists and plain text, as messages need them."""
+"""Formats counts, lists and plain text for messages."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def listed(given: Iterable[T]) -> list[T]:
-    """An argument that takes several may be given one: "sm90" is no list of four letters."""
+    """Returns `given` as a list. One string or path is one item: "sm90" is not four letters."""
     return [given] if isinstance(given, str | PathLike) else list(given)  # type: ignore[list-item]
 
 

@@ -1,4 +1,4 @@
-"""A project's requirements, installed in a cached folder that lies over the user's environment."""
+"""Installs a project's requirements into overlays: cached folders ahead of the user's packages."""
 
 import json
 import os
@@ -27,14 +27,14 @@ _STARTUP = Path(__file__).with_name("startup")
 
 @dataclass(frozen=True)
 class Layer:
-    # None where the environment lacks nothing.
+    # The overlay's folder, or None if nothing was installed.
     folder: Path | None
     # Requirement -> why it could not be installed.
     failed: dict[str, str]
 
 
 def environment(folders: Iterable[Path | None], extra: Mapping[str, str]) -> dict[str, str]:
-    """This process's variables, with these folders ahead of its packages and programs."""
+    """Returns this process's environment, with `folders` first on PYTHONPATH and PATH."""
     ahead = list(filter(None, folders))
     env = os.environ | dict(extra)
     inherited = [os.path.abspath(p) for p in env.get("PYTHONPATH", "").split(os.pathsep) if p]
@@ -51,14 +51,14 @@ def environment(folders: Iterable[Path | None], extra: Mapping[str, str]) -> dic
 
 
 def merged_prefix(prefix: Path) -> dict[str, str]:
-    """The variables under which `sys.prefix` holds this prefix's files as well as its own."""
+    """Returns the environment variables that make `sys.prefix` hold the files of `prefix` too."""
     merged = empty_dir(prefix / ".merged")
     _merge([prefix, Path(sys.prefix)], merged)
     return {"KERNELGATE_PREFIX": str(merged), "KERNELGATE_REAL_PREFIX": sys.prefix}
 
 
 def _merge(folders: Sequence[Path], into: Path) -> None:
-    """With links. Of two files of one name, the first counts."""
+    """Merges `folders` into `into` with symbolic links. Where names clash, the first wins."""
     for name in {entry.name for folder in folders for entry in folder.iterdir()} - {".merged"}:
         first, *others = (each / name for each in folders if os.path.lexists(each / name))
         if others and all(map(Path.is_dir, [first, *others])):
@@ -78,13 +78,16 @@ def is_satisfied(requirement: Requirement) -> bool:
 
 
 class Layers:
-    """Remembers failures too, so that one run asks the index once."""
+    """The overlays of one run. Failures are remembered too, so that a run asks the index once."""
 
     def __init__(self) -> None:
         self._made: dict[tuple[str, ...], Layer] = {}
 
     def get(self, requirements: Iterable[Requirement], log: Path) -> Layer:
-        """torch is never installed or replaced: the one under test is the environment's."""
+        """Returns an overlay with the requirements that the environment lacks.
+
+        torch is never installed or replaced, because the environment's torch is the one under test.
+        """
         wanted = tuple(
             sorted({str(r) for r in requirements if not is_torch(r) and not is_satisfied(r)})
         )
@@ -94,7 +97,7 @@ class Layers:
 
 
 def _make(wanted: Sequence[str], log: Path) -> Layer:
-    """Installs as many as can be, so that one bad requirement costs only itself."""
+    """Installs as much of `wanted` as possible, so that one bad requirement stops no other."""
     folder, problem = _install(wanted, log)
     if folder or len(wanted) == 1:
         return Layer(folder, {} if folder else {wanted[0]: problem})
@@ -113,7 +116,7 @@ def _unresolvable(wanted: Sequence[str], log: Path) -> dict[str, str]:
 
 
 def pip_install(arguments: Sequence[str | Path], log: Path) -> str:
-    """Returns what went wrong, if anything did."""
+    """Runs `pip install`. Returns pip's error message, or an empty string on success."""
     flags = ["--disable-pip-version-check", "--no-input", "--progress-bar=off"]
     code, output = run_logged([sys.executable, "-m", "pip", "install", *flags, *arguments], log)
     errors = re.findall(r"^ERROR: (.*)", output, re.M)
@@ -121,7 +124,7 @@ def pip_install(arguments: Sequence[str | Path], log: Path) -> str:
 
 
 def _resolve(wanted: Sequence[str], log: Path) -> tuple[list[str], str]:
-    """The exact packages that pip would add to this environment, or why it cannot."""
+    """Returns the pinned packages that pip would add to this environment, and any pip error."""
     with scratch_dir() as scratch:
         (scratch / "pin.txt").write_text(f"torch=={metadata.version('torch')}\n")
         plan = ["--dry-run", "--report", scratch / "plan.json", "-c", scratch / "pin.txt"]
@@ -159,6 +162,9 @@ def _install(wanted: Sequence[str], log: Path) -> tuple[Path | None, str]:
 
 
 def _local_files(requirement: str) -> list[Path]:
-    """Of one such as `helper @ file:///src/helper`, which can change under the same name."""
+    """Returns the files behind a local requirement, such as `helper @ file:///src/helper`.
+
+    Those files can change while the requirement's text stays the same.
+    """
     url = urlsplit(Requirement(requirement).url or "")
     return files_at(Path(unquote(url.path)).resolve()) if url.scheme == "file" else []

@@ -12,7 +12,10 @@ from kernelgate.support.files import cache_dir, digest, file_digest, scratch_dir
 
 
 def install_plugin(path: Path, log: Path) -> Path:
-    """From a wheel or a project's folder, and without its requirements, since one is the core."""
+    """Installs a plugin from a wheel or a project's folder, and returns the installed folder.
+
+    The plugin's requirements are left out, since one of them is the core package that it extends.
+    """
     files, is_project = files_at(path), path.is_dir()
     contents = [(str(file), file_digest(file)) for file in files if file.is_file()]
 
@@ -23,7 +26,7 @@ def install_plugin(path: Path, log: Path) -> Path:
                 (copy / file.relative_to(path)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(file, copy / file.relative_to(path))
             what: list[str | Path] = ["--no-deps", "--target", folder, copy if is_project else path]
-            # Isolation would hide the torch under test, so it is the second choice.
+            # Build isolation would hide the torch under test, so it is the second choice.
             if pip_install(["--no-build-isolation", *what], log) and (
                 why := pip_install(what, log)
             ):

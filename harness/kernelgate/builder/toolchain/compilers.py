@@ -1,4 +1,4 @@
-"""The host's compiler, and short runs of it or of nvcc."""
+"""Finds the host compiler, and does short runs of that compiler or of nvcc."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from kernelgate.support.process import last_line
 
 
 def host_compiler(variable: str = "CXX", default: str = "c++") -> str:
-    """The compiler's path, without any launcher that the variable puts in front of it."""
+    """Returns the host compiler's path, skipping a ccache or sccache that `variable` puts first."""
     words = shlex.split(os.environ.get(variable, "")) or [default]
     name = next((w for w in words if Path(w).name not in shims.CACHES), words[0])
     if not (found := shutil.which(name)):
@@ -26,7 +26,7 @@ def host_compiler(variable: str = "CXX", default: str = "c++") -> str:
 
 
 def build_stub(output: Path, symbols: Iterable[str], soname: str = "") -> None:
-    """A library that only defines these functions. Each returns CUDA_ERROR_NO_DEVICE."""
+    """Builds a stub library in which each of `symbols` returns CUDA_ERROR_NO_DEVICE."""
     names = sorted({name for name in symbols if re.fullmatch(r"[\w.$]+", name)})
     source = "".join(
         f'int f{index}() __asm__("{name}");\nint f{index}() {{ return 100; }}\n'

@@ -34,7 +34,7 @@ def assemble(home: Path, nvcc: Path, torch: Torch) -> None:
     for part in ("nvvm", "extras", "version.json"):
         if (root / part).exists():
             (home / part).symlink_to(root / part)
-    # nvcc finds the toolkit from its own location, so it has to lie here.
+    # nvcc finds the toolkit from its own location, so nvcc is copied and not linked.
     shutil.copy2(nvcc, home / "bin" / "nvcc.real")
     write_script(
         home / "bin" / "nvcc", shims.NVCC.format(real=shlex.quote(f"{home}/bin/nvcc.real"))
@@ -55,7 +55,7 @@ def _merge(into: Path, folders: list[Path]) -> None:
 
 
 def _add_driver_stub(home: Path) -> None:
-    """pip's toolkit has nothing for `-lcuda` to link against."""
+    """Adds a stub libcuda.so, since pip's toolkit has nothing for `-lcuda` to link against."""
     stubs, header = home / "lib" / "stubs", home / "include" / "cuda.h"
     if (stubs / "libcuda.so").exists() or not header.exists():
         return

@@ -23,15 +23,18 @@ _TRIAL = "#include <cuda_runtime.h>\n__global__ void k(int* p) { *p = 0; }\n"
 @dataclass(frozen=True)
 class Toolchain:
     home: Path
-    # Such as "13.0.88".
+    # nvcc's version, such as "13.0.88".
     version: str
-    # Such as "nvcc 13.0.88 (pip), c++ (Debian 12.2.0) 12.2.0".
+    # Both compilers in words, such as "nvcc 13.0.88 (pip), c++ (Debian 12.2.0) 12.2.0".
     description: str
     archs: frozenset[int]
 
     @cached_property
     def fast_way(self) -> str:
-        """How it can leave out device code: `host`, `syntax`, or empty for not at all."""
+        """The way in which this nvcc can leave out device code: `host`, `syntax`, or empty if none.
+
+        `builder/wrapper/fast.py` describes the two ways.
+        """
         wanted = os.environ.get("KERNELGATE_FAST", "")
         if wanted not in ("", "syntax"):
             raise InputError(f"KERNELGATE_FAST is {wanted!r}. Unset it, or set it to syntax.")
@@ -42,7 +45,7 @@ class Toolchain:
 
 
 def find_toolchain(torch: Torch) -> Toolchain:
-    """The first candidate that has torch's CUDA major, and passes a trial build."""
+    """Returns the first nvcc toolchain that has torch's CUDA major and passes a trial build."""
     compiler = host_compiler()
     problems = []
     for nvcc in dict.fromkeys(_candidates(torch)):
@@ -61,7 +64,10 @@ def find_toolchain(torch: Torch) -> Toolchain:
 
 
 def completed_toolkit(torch: Torch) -> Path | None:
-    """The CUDA_HOME of the nvcc that a program would find first, if that one works with torch."""
+    """Returns a complete CUDA_HOME for the nvcc that a program would find first.
+
+    Returns None if there is no nvcc, or if that nvcc does not work with torch.
+    """
     nvcc = next(_candidates(torch), None)
     try:
         return _prepare(nvcc, torch, host_compiler()).home if nvcc else None
@@ -83,7 +89,7 @@ def _prepare(nvcc: Path, torch: Torch, compiler: str) -> Toolchain:
     if not version or int(version[2]) != torch.cuda_major:
         found = f"is CUDA {version[1]}" if version else "gives no version"
         raise CannotCheckError(f"{found}, and torch needs CUDA {torch.cuda_major}")
-    # The file on PATH may be a wrapper. A dry run says where the real one is.
+    # The nvcc on PATH may be a script. A dry run says where the real nvcc is.
     steps = run_tool([str(nvcc), "--dryrun", "-ccbin", compiler, "-c", "k.cu"], "does not run")
     here = re.search(r"^#\$ _HERE_=(.*)$", steps, re.M)
     real = (Path(here[1]) / "nvcc" if here else nvcc).resolve()

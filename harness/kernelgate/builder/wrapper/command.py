@@ -1,4 +1,4 @@
-"""One compiler command line, understood as far as the launcher needs."""
+"""Parses and edits a compiler's command line, as far as the compiler wrapper needs."""
 
 import os
 import re
@@ -37,7 +37,7 @@ _TAKE_A_VALUE = (
 _SEARCH_FLAG = re.compile(r"^-(I|L|isystem|iquote|idirafter)=?")
 SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _SYSTEM_FOLDERS = ("/usr/local/include", "/usr/include")
-# These write files beside the object, or read some that no dependency list names.
+# Matches flags that write files beside the object, or read files that no dependency list names.
 _UNCACHEABLE = re.compile(
     r"(^|[,= ])(--?keep|--?save-temps|-gsplit-dwarf|--coverage|-f(profile|module|plugin|test-cov)"
     r"|-Winvalid-pch|-include-pch|-E$|-MM?$|-S$|-Wp,-M|@|--?specs|-optf|--options-file)"
@@ -47,9 +47,9 @@ _UNCACHEABLE = re.compile(
 @dataclass(frozen=True)
 class Command:
     compiler: str
-    # Each argument, joined to its value where it is known to take one.
+    # The arguments, each grouped with its value where the option is known to take one.
     options: tuple[tuple[str, ...], ...]
-    # The files whose options stand among them.
+    # The files named by `--options-file`, whose contents are expanded into `options`.
     option_files: tuple[str, ...] = ()
 
     @classmethod
@@ -118,12 +118,15 @@ class Command:
         return replace(bare, options=(*bare.options, ("-M",), ("-MT", "object")))
 
     def for_header(self, header: str) -> Self:
-        """With this in place of its source, to be precompiled."""
+        """Returns a command that precompiles `header` with the flags of this command."""
         kept = (o for o in self.without_outputs().options if o[0] not in self.sources)
         return replace(self, options=(*kept, ("-x", "c++-header"), (header,)))
 
     def _gencodes(self) -> dict[Image, str] | None:
-        """Each image asked for, with the virtual arch that it is made from. None if unclear."""
+        """Maps each image that `-gencode` asks for to the virtual arch that it is made from.
+
+        Returns None if a `-gencode` value cannot be parsed.
+        """
         images = {}
         for value in self._values(_GENCODE):
             match = re.fullmatch(
@@ -137,7 +140,7 @@ class Command:
 
     @property
     def asked_for(self) -> list[str]:
-        """Empty where nvcc is left to its default."""
+        """The images and archs that the command asks for. Empty if nvcc is left to its default."""
         images = self._gencodes()
         named = self._values(_GENCODE) if images is None else map(str, images)
         return [*named, *self._values(_ARCH)]
@@ -148,7 +151,7 @@ class Command:
 
     @property
     def arch_lookalikes(self) -> list[str]:
-        """Flags that make torch drop its arch list, because they contain the letters `arch`."""
+        """The flags that make torch drop its arch list, because they contain the letters `arch`."""
         flags = self.without_outputs()._without((*_GENCODE, *_ARCH)).words[1:]
         return [flag for flag in flags if "arch" in flag and flag not in self.sources]
 
@@ -158,7 +161,10 @@ class Command:
 
     @property
     def has_ptx_to_keep(self) -> bool:
-        """A project that keeps nvcc's files itself may look for them where it said."""
+        """Whether the wrapper can keep this command's PTX by adding `--keep`.
+
+        A project that keeps nvcc's intermediate files itself may expect them in its own folder.
+        """
         keeps = any(re.match("--?(keep|save-temps|dryrun)", word) for word in self.words)
         return bool(self.sources) and self.is_cuda and not keeps and not self.is_relocatable
 
@@ -175,13 +181,13 @@ class Command:
 
     @property
     def _pieces(self) -> list[str]:
-        """The words, with those apart that `-Xcompiler` or `-Wl,` hands on."""
+        """The arguments, followed by the pieces of each list, such as `-Xcompiler` passes on."""
         words = self.without_outputs().words[1:]
         return [*words, *(piece for word in words for piece in re.split("[,=@ ]", word))]
 
     @property
     def include_folders(self) -> list[str]:
-        """Those that it names, and those that a compiler searches unasked."""
+        """The existing folders that the command names, or that a compiler searches by default."""
         named = [re.sub(_SEARCH_FLAG, "", word) for word in self._pieces]
         return list(filter(os.path.isdir, dict.fromkeys([*named, *_searched_unasked()])))
 
@@ -194,12 +200,12 @@ class Command:
 
     @property
     def searched_folders(self) -> list[str]:
-        """With those that are not there yet."""
+        """The folders that the compiler searches, including those that do not exist yet."""
         return [*self.include_folders, *self._flagged_folders, *_searched_unasked()]
 
     @property
     def named_paths(self) -> list[str]:
-        """The files that it may read or link, and the folders that it searches or would."""
+        """The files that the command may read or link, and its search folders, existing or not."""
         words = self._pieces
         folders = [word[2:] for word in words if word.startswith("-L")]
         libraries = [f"lib{word[2:]}" for word in words if word.startswith("-l")]
@@ -210,10 +216,11 @@ class Command:
         )
 
     def trimmed(self, target: Target) -> Self:
-        """Only the image that the target would choose.
+        """Returns the command with only the `-gencode` image that `target` would choose.
 
-        With none to choose, the last stays: with no flag at all nvcc makes PTX that runs anywhere.
-        Relocatable code is left alone, since its link needs the same archs in every object.
+        If the target can use no image, the last image stays, because with no flag at all nvcc makes
+        PTX that runs anywhere. Relocatable code is left alone, since its link needs the same archs
+        in every object.
         """
         images = self._gencodes()
         if not images or self.is_relocatable or self._values(_ARCH) or not self.sources:
@@ -229,7 +236,10 @@ def _searched_unasked() -> list[str]:
 
 
 def lowered(words: list[str]) -> list[str]:
-    """For a quicker host compile. -O0 would keep dead calls, and so invent undefined symbols."""
+    """Returns the flags to append for a quicker host compile.
+
+    The level drops only to -O1, because -O0 would keep dead calls and so invent undefined symbols.
+    """
     levels = [word for word in words if re.fullmatch(r"-O(\d|s|z|fast)?", word)]
     return ["-g0", *(["-O1"] if levels and levels[-1] != "-O0" else [])]
 
@@ -237,7 +247,10 @@ def lowered(words: list[str]) -> list[str]:
 def _options(
     arguments: list[str], read: list[str], within: tuple[str, ...] = ()
 ) -> Iterator[tuple[str, ...]]:
-    """With the options of each options file in its place. `read` gets the names of those."""
+    """Yields each option with its value, and expands options files in place.
+
+    The names of the expanded files are appended to `read`.
+    """
     words = iter(arguments)
     for word in words:
         option = (word, next(words, "")) if word in _TAKE_A_VALUE else (word,)

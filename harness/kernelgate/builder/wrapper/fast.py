@@ -1,7 +1,8 @@
-"""Compiles a .cu without generating device code. Part of the launcher.
+"""Compiles a .cu file without generating device code.
 
-The quick way runs only the host's steps of `nvcc --dryrun`. They are undocumented, so it is kept to
-the releases that it is tested on. The other way is nvcc's own `-fdevice-syntax-only`.
+The `host` way is the quicker, and runs only the host steps of `nvcc --dryrun`. Those steps are
+undocumented, so it is used only on the nvcc releases that it is tested on. The `syntax` way is
+nvcc's own `-fdevice-syntax-only`.
 """
 
 import os
@@ -17,7 +18,7 @@ from kernelgate.builder.wrapper.command import Command, lowered
 
 TESTED = ("13.0",)
 SYNTAX_ONLY = "-fdevice-syntax-only"
-# Every fast object has this section, so that a full build can tell if one has reached it.
+# Every --fast object has this section, so that a full build can tell if it has linked one.
 MARK = ".kernelgate.fast"
 _MARKING = f'__asm__(".pushsection {MARK},\\"\\",%progbits\\n.byte 1\\n.popsection");\n'
 MARK_HEADER = f"#ifndef __CUDA_ARCH__\n{_MARKING}#endif\n"
@@ -25,17 +26,19 @@ MARK_HEADER = f"#ifndef __CUDA_ARCH__\n{_MARKING}#endif\n"
 # cudafe++ leaves a plain kernel as a declaration, and then its body under `#if 0`.
 _BODY_LEFT_OUT = re.compile(rb" ;(?=\n(?:# \d+[^\n]*\n)*#if 0\n)")
 _STUB = f"static char __nv_init_managed_rt_with_module(void**) {{ return 1; }}\n{_MARKING}"
-# The virtual GPU defines this, so that a launch of such a kernel is never taken for a good one.
+# The virtual GPU defines this function, so that the launch of a kernel with no device code is never
+# taken for a good launch.
 _DECLARATION = b'extern "C" void kernelgate_left_out(void) __attribute__((weak));\n'
 _BODY = b" { if (::kernelgate_left_out) ::kernelgate_left_out(); }"
 EDITS = _STUB, _DECLARATION, _BODY
 
 
 def may_be_cached_outside(command: Command, build: int) -> bool:
-    """Whether a launcher of the project's waits for this compile, and could keep its object.
+    """Returns whether the project's own compiler cache could keep the object of this compile.
 
-    Such a program has the source among its own arguments, or is a server outside the build, whose
-    session `build` leads. One that only hands over, by exec, is gone by now.
+    Such a cache is either an ancestor process with the source among its arguments, or a server
+    outside the build's session. `build` is the pid of the process that started that session. A
+    program that only calls exec is gone by now.
     """
     pid = os.getppid()
     try:
@@ -55,7 +58,7 @@ def _parent(pid: int) -> int:
 
 @dataclass(frozen=True)
 class HostSteps:
-    """Shell commands, as nvcc would run them."""
+    """The shell commands with which nvcc would preprocess a .cu file and compile its host code."""
 
     scratch: Path
     env: dict[str, str]
@@ -66,9 +69,10 @@ class HostSteps:
 
     @classmethod
     def find(cls, command: Command, trimmed: Command, scratch: Path) -> Self | None:
-        """The host's steps keep all the archs that the project names, as its release does.
+        """Finds the steps in nvcc's dry run, or returns None if a step is missing.
 
-        Targets then see the same text, and share one object.
+        The host steps keep all the archs that the project names, as its release build does. All
+        targets then see the same preprocessed text, and share one object.
         """
         steps, own = dry_run(command, scratch), dry_run(trimmed, scratch)
         settings = (step.partition("=") for step in steps)
@@ -89,7 +93,10 @@ class HostSteps:
         return self.scratch / words[words.index(option) + 1]
 
     def preprocess(self) -> list[str] | None:
-        """The files that it reads. The device's pass finds a header that only that side lacks."""
+        """Runs both preprocessor passes, and returns the files that they read, or None on failure.
+
+        The device pass catches a missing header that only device code includes.
+        """
         files = []
         for step, switch in ((self.for_device, "-M"), (self.for_host, "-MD")):
             rule = self.scratch / "rule"
@@ -99,9 +106,11 @@ class HostSteps:
         return list(dict.fromkeys(files))
 
     def forget_arch(self, arch: int) -> None:
-        """CUB and Thrust, which torch's headers bring, name a namespace after the arch list.
+        """Removes the target's arch from namespace names in the preprocessed host source.
 
-        Where that is the target's alone it is renamed, in every file alike, so that targets share.
+        CUB and Thrust, which torch's headers include, name a namespace after the arch list. Where
+        the list is only the target's arch, the namespace is renamed alike in every file, so that
+        targets share objects.
         """
         file = self._file(self.for_host, "-o")
         file.write_bytes(
@@ -109,7 +118,7 @@ class HostSteps:
         )
 
     def identity(self, workspace: str) -> tuple[object, ...]:
-        """All that the object depends on, but for the compilers themselves."""
+        """Returns everything that the object depends on, except the compilers themselves."""
         text = self._file(self.for_host, "-o").read_bytes().replace(os.fsencode(workspace), b"")
         varying = rf"{re.escape(str(self.scratch))}|tmpxft_\w+-\d+|-D__CUDA_ARCH\w*(=\S*)?"
         steps = re.sub(varying, "", f"{self.split} {self.compile.rpartition(' -o ')[0]}")

@@ -1,7 +1,8 @@
-"""Parses the torch header that a C++ file starts with once, under --fast. Part of the launcher.
+"""Under --fast, precompiles the torch header that a C++ file includes first.
 
-GCC can precompile a header, and nvcc's front end cannot. Doing so takes longer than one parse and
-half a gigabyte, so it waits for the second compile that would use it, and few are kept.
+GCC can precompile a header, and nvcc's front end cannot. Precompiling takes longer than one parse
+and needs half a gigabyte, so a header is precompiled only for the second compile that would use it,
+and few are kept.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ from kernelgate.builder.wrapper.command import Command
 from kernelgate.support.cache import changed_since
 from kernelgate.support.files import cache_dir, digest, locked, replacing, write_text
 
-# Nothing but comments comes before it, so it means the same in every file.
+# Matches a torch #include with only comments before it, which thus means the same in every file.
 _FIRST = re.compile(
     rb"(?:\s|//[^\\\n]*\n|/\*.*?\*/)*+#\s*include\s*<((?:torch|ATen|c10)/[\w/.]+)>", re.S
 )
@@ -23,7 +24,10 @@ _MAX_KEPT = 3
 
 
 def with_precompiled(command: Command, workspace: str, since: int) -> Command:
-    """Unchanged where there is none to use. GCC itself passes over one that does not fit."""
+    """Returns `command` with a precompiled header added, or unchanged if there is none to use.
+
+    GCC itself ignores a precompiled header that does not fit the compile.
+    """
     source = command.sources[0]
     first = _FIRST.match(Path(source).read_bytes())
     if not first or source.endswith(".c") or any("-include" in word for word in command.words):

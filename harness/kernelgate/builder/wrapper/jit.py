@@ -1,6 +1,6 @@
-"""Stands in front of an nvcc that a program runs for itself, and keeps the PTX for the emulator.
+"""Wraps an nvcc that a program calls at run time, and keeps the PTX for the emulator.
 
-What nvcc writes stays the same, so the program's own cache serves a real GPU as well.
+nvcc's output stays the same, so the program's own cache serves a real GPU as well.
 """
 
 import os
@@ -19,7 +19,7 @@ def _entry(fingerprint: str) -> Path:
 
 
 def ptx_of(fingerprint: str, with_lines: bool = False) -> list[bytes]:
-    """Of the fatbin or cubin with this SHA-256."""
+    """Returns the kept PTX of the fatbin or cubin whose SHA-256 is `fingerprint`."""
     if not _entry(fingerprint).exists():
         return []
     with scratch_dir() as scratch:

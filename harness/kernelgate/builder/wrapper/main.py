@@ -1,6 +1,7 @@
-"""Runs in front of every compile: trims archs, consults the cache, and records what happened.
+"""The compiler wrapper's entry point: trims archs, consults the cache, and records each compile.
 
-It starts once a source file, without site-packages, so it imports only the standard library.
+The wrapper starts once for each source file, without site-packages, so it imports no third-party
+package.
 """
 
 import json
@@ -39,17 +40,17 @@ class Invocation:
     arch_lookalikes: list[str]
     status: int = 0
     cached: bool = False
-    # The workspace's files that it read.
+    # The files in the workspace that the compiler read.
     inputs: list[str] = field(default_factory=list)
     # A copy of the output, since builds delete theirs.
     copy: str = ""
-    # What it read outside the workspace, and whether that is all known.
+    # The paths outside the workspace that the compiler read. `traced` says whether all are known.
     outside: list[str] = field(default_factory=list)
     traced: bool = True
-    # For a .cu whose device code was not generated, the way: see `Toolchain.fast_way`.
+    # How a .cu file's device code was left out, or empty if it was not: see `Toolchain.fast_way`.
     host_only: str = ""
     implies_ptx: bool = False
-    # What `ptx.read` takes, for a .cu.
+    # The path of a .cu file's PTX archive, which `ptx.read` takes.
     ptx: str = ""
 
 
@@ -67,7 +68,7 @@ def main() -> int:
     del os.environ["KERNELGATE_LAUNCHER"]
     settings = json.loads(os.environ["KERNELGATE_BUILD"])
     if Path(compiler).name.startswith("nvcc"):
-        # On the command line they are trimmed and hashed like any other flag.
+        # The flags in these variables move to the command line, to be trimmed and hashed there.
         before, after = (
             shlex.split(os.environ.pop(f"NVCC_{side}_FLAGS", "")) for side in ("PREPEND", "APPEND")
         )
@@ -94,20 +95,23 @@ def main() -> int:
 
 
 def _is_not_the_projects(command: Command) -> bool:
-    """CMake's and Meson's tests of the compiler, and the inner steps of an nvcc."""
+    """Returns whether `command` is a compiler test of CMake or Meson, or an inner step of nvcc."""
     paths = " ".join(os.path.abspath(path) for path in [command.output, *command.sources])
     marks = ("/cmTC_", "/CompilerId", "CMakeTmp", "/meson-private/", "/tmpxft_")
     return any(mark in paths for mark in marks)
 
 
 class _Compile:
-    """A slot is never held while waiting for another compile of the same object."""
+    """Runs one compiler command through the object cache.
+
+    A job slot is never held while waiting for another compile of the same object.
+    """
 
     def __init__(self, invocation: Invocation, settings: dict[str, Any], archive: Path) -> None:
         self._invocation, self._settings, self._archive = invocation, settings, archive
         self._workspace: str = settings["workspace"]
         self._started = time.time_ns()
-        # What went into the cache, or came out of it.
+        # The result that was stored in the cache, or fetched from it.
         self._compiled: Compiled | None = None
 
     def _slot(self) -> AbstractContextManager[None]:
@@ -152,7 +156,10 @@ class _Compile:
         return True
 
     def _short_cut(self, command: Command, trimmed: Command, way: str) -> bool:
-        """One that fails says nothing: the compile that was asked for decides."""
+        """Tries the quicker compile of --fast, and returns whether it succeeded.
+
+        A failure prints nothing, because the compile that the project asked for then decides.
+        """
         if not command.is_nvcc:
             return self._whole(command.plus(*lowered(command.words)), quietly=True)
         if not command.is_cuda or command.is_relocatable:
@@ -172,14 +179,17 @@ class _Compile:
         return [name for name in found if not name.startswith(self._workspace)]
 
     def _whole(self, command: Command, quietly: bool = False, is_bare: bool = False) -> bool:
-        """`is_bare`: it makes no PTX, now or later."""
+        """Runs the whole command, through the cache if possible, and returns whether it succeeded.
+
+        `is_bare` means that the compile makes no PTX, now or later.
+        """
         self._invocation.ptx = str(self._archive) if command.may_keep_ptx and not is_bare else ""
 
         def make() -> bool:
             if command.is_nvcc or not (quietly and dependencies):
                 return self._make(command, quietly)
             quicker = headers.with_precompiled(command, self._workspace, self._started)
-            # GCC's own list would lack what is precompiled.
+            # GCC's own dependency file would lack the precompiled headers.
             if (made := self._make(quicker, quietly)) and command.depfile:
                 objects.write_depfile(command, dependencies)
             return made
@@ -222,7 +232,10 @@ class _Compile:
         return made
 
     def _note_inputs(self, command: Command, dependencies: list[str]) -> list[str]:
-        """Returns them with the files that the preprocessor does not list."""
+        """Records the compile's inputs, and returns them.
+
+        The result adds to `dependencies` the files that the preprocessor does not list.
+        """
         absolute = map(objects.absolute, dependencies)
         self._invocation.inputs = [name for name in absolute if name.startswith(self._workspace)]
         read = [*dependencies, *objects.unlisted(command, dependencies, self._workspace)]
@@ -230,7 +243,7 @@ class _Compile:
         return read
 
     def _entries(self, command: Command, compiled: Compiled) -> dict[Path, Path]:
-        """Its places in the cache, each with the file that it is a copy of."""
+        """Maps each cache entry of a compile to the file that the entry is a copy of."""
         files = {compiled.key: Path(command.output)}
         if compiled.has_ptx:
             files[f"{compiled.key}-ptx"] = self._archive
@@ -248,7 +261,7 @@ class _Compile:
             if not made:
                 with self._slot():
                     made = make()
-                # A file that was saved meanwhile may not be what the key was made of.
+                # A file that was saved during the compile may differ from the one in the key.
                 if made and output.is_file() and not changed_since(read, self._started):
                     for place, file in kept.items():
                         objects.keep(file, place)

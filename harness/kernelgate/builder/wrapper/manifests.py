@@ -1,4 +1,4 @@
-"""Finds a compile's object with no preprocessor, from what it read last time. Part of the launcher.
+"""Finds a compile's cached object without the preprocessor, from the files that it last read.
 
 A manifest lists the files that were read, and what lay in each folder where an #include could have
 looked. If any of that differs, the preprocessor runs, and the object may still be in the cache.
@@ -16,13 +16,13 @@ from kernelgate.builder.wrapper.command import SEARCH_VARIABLES, Command
 from kernelgate.support.cache import changed_since, stamp
 from kernelgate.support.files import digest, walk
 
-# Only the preprocessor knows which file this tests for.
+# Matches `__has_include(MACRO)`, where only the preprocessor knows which file is meant.
 _TESTS_A_MACRO = re.compile(rb"__has_include\w*\s*\(\s*\w")
 
 
 @dataclass(frozen=True)
 class Compiled:
-    """How a compile ended. `Invocation` explains the last two."""
+    """The result of a compile. `Invocation.ptx` and `Invocation.host_only` explain those fields."""
 
     key: str
     dependencies: list[str]
@@ -32,11 +32,14 @@ class Compiled:
 
 class Manifest:
     def __init__(self, command: Command, how: object, cache: Path, workspace: str) -> None:
-        """`how` is all that decides the object, beyond the command and the files."""
+        """Locates the manifest of `command`.
+
+        `how` holds everything else that decides the object, beyond the command and its files.
+        """
         self._command, self._workspace = command, workspace
         words = [*command.without_outputs().words[1:], os.getcwd()]
         temporary = re.findall(rf"{re.escape(workspace)}/tmp/[\w.-]+", " ".join(words))
-        # These have other names in each build.
+        # The temporary folders and the workspace have different names in each build.
         self._places = [*dict.fromkeys(temporary), workspace]
         key = digest(
             objects.compilers_of(command, workspace),
@@ -65,7 +68,11 @@ class Manifest:
         return Compiled(**compiled)
 
     def remember(self, compiled: Compiled, since: int) -> None:
-        """Does nothing if a file was saved after `since`, or if the files do not tell."""
+        """Stores the manifest of a finished compile.
+
+        Nothing is stored if an input was saved after `since`, or if a file of the project gives
+        `__has_include` a macro.
+        """
         command, workspace = self._command, self._workspace
         files = [os.path.join(os.getcwd(), name) for name in compiled.dependencies]
         tested, states = [], {}
@@ -86,7 +93,11 @@ class Manifest:
             objects.store(self._portable(whole).encode(), self._entry)
 
     def _folders(self, files: Sequence[str], names: Collection[str]) -> list[str]:
-        """`#include "cute/tile.h"` looks into the `cute` of each, and `"../tile.h"` above it."""
+        """Returns the folders in which an #include of this compile could have looked.
+
+        `#include "cute/tile.h"` looks into the `cute` of each searched folder, and `#include
+        "../tile.h"` into its parent.
+        """
         given = {*self._command.searched_folders, *map(os.path.dirname, files)}
         roots = set(map(os.path.abspath, given))
         tree = f"{self._workspace}/tree"
@@ -96,13 +107,13 @@ class Manifest:
 
 
 def _read(path: str) -> bytes:
-    """Without pathlib, which would take longer than the reading of a compile's thousand headers."""
+    """Reads a file without pathlib, whose overhead exceeds the reading of a thousand headers."""
     with open(path, "rb") as file:
         return file.read()
 
 
 def _state(path: str, names: Collection[str]) -> str:
-    """A file's contents, or which of `names` a folder holds."""
+    """Returns a digest of a file's contents, or of which of `names` a folder holds."""
     try:
         if os.path.isdir(path):
             return digest(sorted(name for name in os.listdir(path) if name in names))

@@ -1,8 +1,8 @@
-"""The compiler cache: object files, named by all that went into them.
+"""The compiler cache: object files, each named by a digest of all its inputs.
 
-The preprocessor lists a file's headers whenever `manifests.py` cannot vouch for them.
-Entries appear by rename, so runs can share the cache, and each
-ends with its checksum, so a damaged one is a miss.
+The preprocessor lists a file's headers whenever `manifests.py` has no valid manifest for it.
+Entries appear by rename, so runs can share the cache. Each entry ends with its checksum, so a
+damaged entry is a miss.
 """
 
 import contextlib
@@ -19,27 +19,30 @@ from kernelgate.support.files import digest, file_digest, program_digest, replac
 
 MAX_BYTES = 5 * 2**30
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-# The ways in which a source depends on a file that the preprocessor does not list.
+# Matches `__has_include` and `.incbin`, which depend on files that the preprocessor does not list.
 _UNLISTED = re.compile(rb'(?:__has_include\w*\s*\(\s*["<]|\.incbin\s*\\?")([^">\\\n]+)')
-# For the launcher alone, which never changes its folder.
+# Only the compiler wrapper may use this cached abspath, since it never changes its working folder.
 absolute = functools.cache(os.path.abspath)
 
 
 def list_dependencies(command: Command) -> list[str] | None:
-    """None if preprocessing fails. The real compile then says why."""
+    """Returns the files that the preprocessor reads for `command`.
+
+    Returns None if preprocessing fails. The real compile then reports the error.
+    """
     done = subprocess.run(command.listing_dependencies().words, capture_output=True)
     files = [] if done.returncode else parse_rule(done.stdout)
     return files if files and all(map(os.path.isfile, files)) else None
 
 
 def named_in(source: bytes) -> list[str]:
-    """The files that it tests for, or embeds."""
+    """Returns the files that `source` tests for with `__has_include`, or embeds with `.incbin`."""
     may = b"__has_include" in source or b".incbin" in source
     return list(map(os.fsdecode, _UNLISTED.findall(source))) if may else []
 
 
 def unlisted(command: Command, dependencies: list[str], workspace: str) -> list[str]:
-    """Each place where a file could lie that the project's own tests for, or embeds."""
+    """Returns every possible path of a file that the project's own sources test for or embed."""
     own = [name for name in map(absolute, dependencies) if name.startswith(workspace)]
     return [
         os.path.join(folder, wanted)
@@ -67,7 +70,10 @@ def write_depfile(command: Command, dependencies: list[str]) -> None:
 
 
 def object_key(command: Command, dependencies: list[str], workspace: str) -> str:
-    """The same in every workspace, so that targets share their host objects."""
+    """Returns the cache key of the object that `command` makes.
+
+    The key is the same in every workspace, so that targets share their host objects.
+    """
 
     def portable(text: str) -> str:
         return re.sub(r"(?<=\0/tmp/)[^/]+", "", text.replace(workspace, "\0"))
@@ -89,7 +95,8 @@ def hidden_contents(command: Command, dependencies: list[str], workspace: str) -
 def compilers_of(command: Command, workspace: str) -> list[object]:
     def identity(name: str) -> tuple[object, ...]:
         file = Path(shutil.which(name) or name).resolve()
-        if str(file).startswith(workspace):  # a stand-in, which names the real compiler
+        # The file is a shim, whose script names the real compiler.
+        if str(file).startswith(workspace):
             return (file.read_text(), *map(identity, re.findall(r"\} (\S+) ", file.read_text())))
         return (str(file), program_digest(file)) if file.is_file() else ()
 
@@ -126,7 +133,7 @@ def keep(output: Path, entry: Path) -> None:
 
 
 def store(data: bytes, entry: Path) -> None:
-    # A full disk costs the next run a compile, and need not fail this one.
+    # A full disk costs the next run a compile, and need not fail this run.
     with contextlib.suppress(OSError), replacing(entry) as partial:
         partial.write_bytes(data + _checksum(entry, data))
 
@@ -136,7 +143,7 @@ def _checksum(entry: Path, data: bytes) -> bytes:
 
 
 def prune(cache: Path, limit: int = MAX_BYTES) -> None:
-    """Removes the least recently used entries."""
+    """Removes the least recently used entries, until the cache fits in `limit` bytes."""
     entries = []
     for entry in cache.glob("*.o"):
         with contextlib.suppress(FileNotFoundError):

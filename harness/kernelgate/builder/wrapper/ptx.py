@@ -1,8 +1,9 @@
-"""The PTX of each .cu, kept beside its object as a zip. Part of the launcher.
+"""Keeps the PTX of each .cu file in a zip archive beside its object.
 
-A full build keeps what nvcc has made on the way. Under --fast it keeps the preprocessed source and
-the step of `nvcc --dryrun` that makes PTX of it, to be run if one of its kernels is launched. A
-full build with no -lineinfo keeps those too, to be run if a finding needs its source line.
+A full build keeps the PTX that nvcc made on the way. A --fast build keeps the preprocessed source
+and the step of `nvcc --dryrun` that turns it into PTX, to be run if one of the file's kernels is
+launched. A full build with no -lineinfo keeps the source and the step too, to be run if a finding
+needs its source line.
 """
 
 import os
@@ -26,7 +27,10 @@ _STEP_VARIABLES = ("CICC_PATH", "NVVMIR_LIBRARY_DIR", "LD_LIBRARY_PATH")
 
 
 def deferring(command: Command, workspace: str) -> Command:
-    """Its fatbin has no code, so it gets a name by which it differs from all others."""
+    """Returns `command` with the flags for a compile whose PTX is made later.
+
+    Such a compile's fatbin has no code, so it gets an identifier that tells it from all others.
+    """
     words = " ".join([*command.without_outputs().words[1:], os.getcwd()]).replace(workspace, "")
     return command.plus("-lineinfo", f"-Xfatbin=--ident={digest(re.sub('/tmp/[^/]+', '', words))}")
 
@@ -36,7 +40,11 @@ def keeping(command: Command, folder: Path) -> Command:
 
 
 def pack(folder: Path, archive: Path, command: Command | None) -> bool:
-    """`command` has filled the folder. False if it has made no PTX yet, and has no step for it."""
+    """Packs the PTX in `folder`, or what is needed to make that PTX, into `archive`.
+
+    `command` is the compile that filled the folder. Returns False if the compile has deferred its
+    PTX and no step to make the PTX was found.
+    """
     is_deferred = bool(command and fast.SYNTAX_ONLY in command.words)
     script = _script(command, folder) if command and (is_deferred or _lacks_lines(command)) else ""
     wanted = [
@@ -69,7 +77,7 @@ def _script(command: Command, folder: Path) -> str:
 
 
 def read(archive: Path, with_lines: bool = False) -> list[bytes]:
-    """It may take as long as a compile."""
+    """Returns the PTX in `archive`. Making deferred PTX may take as long as a compile."""
     try:
         return _read(archive, with_lines)
     except (zipfile.BadZipFile, zlib.error) as error:

@@ -1,7 +1,8 @@
-"""Stand-ins for the compilers, which put the launcher in front of every compile.
+"""Writes shims: scripts named like the compilers, which run every compile through the wrapper.
 
-Projects override `PYTORCH_NVCC` and CMake's launcher variables with their own, so the launcher sits
-behind the compilers' names instead, where a project's launcher ends up too.
+Projects override `PYTORCH_NVCC` and CMake's compiler launcher variables with their own. The
+compiler wrapper is therefore reached through the compilers' names, which a project's own compiler
+launcher calls too.
 """
 
 import os
@@ -16,22 +17,23 @@ from pathlib import Path
 from kernelgate.support.files import empty_dir, write_script
 
 CACHES = ("ccache", "sccache")
-# The launcher unsets the variable, so what a compiler runs in turn goes straight through.
+# The compiler wrapper unsets KERNELGATE_LAUNCHER, so a compiler's own subprocesses bypass it.
 NVCC = 'exec ${{KERNELGATE_LAUNCHER:+"$KERNELGATE_LAUNCHER"}} {real} "$@"'
-# Another cache would file a one-arch object under the project's many-arch command line.
+# ccache and sccache are bypassed, because they would store a one-arch object under the project's
+# many-arch command line.
 _NO_CACHE = 'case "$1" in -*|"") exec {real} "$@";; esac\nexec "$@"'
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 
 
 def launcher_script(module: str) -> str:
-    """It runs the module's `main`, without site-packages."""
+    """Returns a shell command that runs the `main` of `module` without site-packages."""
     harness = str(Path(__file__).parents[3])
     start = f"import sys; sys.path.append({harness!r}); import {module} as m; sys.exit(m.main())"
     return f'exec {shlex.join([sys.executable, "-I", "-S", "-c", start])} "$@"'
 
 
 def install_shims(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """Writes the stand-ins, and returns the variables that make a build use them."""
+    """Writes the shims, and returns the environment variables that make a build use them."""
     empty_dir(folder)
     write_script(folder / "kernelgate-launcher", launcher_script("kernelgate.builder.wrapper.main"))
     variables = {"KERNELGATE_LAUNCHER": str(folder / "kernelgate-launcher")}
@@ -54,7 +56,7 @@ def install_shims(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _without_caches(path: str) -> str:
-    """Leaves out /usr/lib/ccache and its like, whose `gcc` would call the stand-in again."""
+    """Returns `path` without /usr/lib/ccache and the like, whose `gcc` calls the shim again."""
     return os.pathsep.join(
         p for p in path.split(os.pathsep) if not re.search(r"/s?ccache(/bin)?/?$", p)
     )

@@ -1,4 +1,4 @@
-"""Bounds the compiles that run at once, over all targets and all runs that share a cache."""
+"""Limits how many compiles run at once, over all targets and all runs that share a cache."""
 
 import contextlib
 import fcntl
@@ -10,7 +10,10 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def slot(folder: Path, count: int) -> Iterator[None]:
-    """The kernel frees a lock when its holder dies, so an interrupt loses no slot."""
+    """Waits for one of `count` job slots, and holds it.
+
+    A slot is a file lock. Linux frees a lock when its holder dies, so an interrupt loses no slot.
+    """
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context((folder / str(n)).open("w")) for n in range(count)]
         for file in itertools.cycle(files):

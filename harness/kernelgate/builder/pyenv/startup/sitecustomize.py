@@ -1,7 +1,7 @@
-"""Makes a Python treat the folders that lie ahead of its packages as installed.
+"""Makes Python treat the overlays, which come before its own packages, as installed.
 
-That Python may be another one than ours, from 3.9 on. This then runs the `sitecustomize` that it
-has hidden, if any.
+The interpreter may be another than kernelgate's, from Python 3.9 on. This module ends by running
+the `sitecustomize` that it shadows, if there is one.
 """
 
 import importlib.machinery
@@ -12,7 +12,10 @@ import sys
 
 
 def _read_pth_files(folder: str) -> None:
-    """What they add comes right after their folder, and so ahead of the environment's own."""
+    """Adds the paths in `folder`'s .pth files to `sys.path`, right after `folder`.
+
+    The paths thus come before the environment's own packages.
+    """
     known = len(sys.path)
     site.addsitedir(folder)
     added, sys.path[known:] = sys.path[known:], []
@@ -25,7 +28,7 @@ def _start() -> None:
         "KERNELGATE_REAL_PREFIX"
     ):
         sys.prefix = sys.exec_prefix = prefix
-        # A .pth file may have imported it, and it keeps the prefix that it saw.
+        # A .pth file may have imported sysconfig, which keeps the prefix that it first saw.
         sys.modules.pop("sysconfig", None)
     for folder in os.environ.get("KERNELGATE_SITES", "").split(os.pathsep):
         if folder and folder in sys.path:
