@@ -1,1 +1,1 @@
-"""Facts read from bytes. Nothing here runs what it reads, or decides what counts as a fault."""
+"""Reads facts from binaries. Nothing here runs what it reads, or decides what is a fault."""

@@ -1,4 +1,4 @@
-"""What a package's bytes give away about code that is not in its fatbins."""
+"""Finds what a package holds beyond its fatbins: run-time compilers and op schemas."""
 
 import re
 
@@ -24,7 +24,10 @@ def run_time_compilers(package: Package) -> list[str]:
 
 
 def schema_names(binary: Binary) -> set[str]:
-    """The ops whose schemas stand as text in a library. Their namespace is not to be seen."""
+    """Returns the names of the ops whose schemas appear as text in a library.
+
+    The namespace in which an op is registered cannot be seen in that text.
+    """
     data = binary.elf.contents_of(".rodata") if binary.uses_torch else b""
     names, end = set(), 0
     while (arrow := data.find(b"->", end)) >= 0:

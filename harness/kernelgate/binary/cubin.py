@@ -1,4 +1,4 @@
-"""The kernels of a cubin: their resources, and whether their bodies do anything."""
+"""Reads the kernels of a cubin: their resources, and whether their bodies do anything."""
 
 import re
 import struct
@@ -13,17 +13,18 @@ _FUNCTION, _ENTRY_POINT = 2, 0x10
 _SHARED_TYPES = (8, 0x7000000A)
 _ATTRIBUTE = struct.Struct("<BBH")
 _SIZED, _EXTERNS, _INSTRUCTION_CLASS = 4, 0x0F, 2
-# Attribute 0x2f, with its 8 bytes: a symbol's index and its register count.
+# Matches attribute 0x2f, whose 8 bytes are a symbol's index and its register count.
 _REGISTERS = re.compile(rb"\x04\x2f\x08\x00(.{8})", re.S)
-# From SM90 on, a kernel's shared section starts with this much for the driver.
+# From SM90 on, a kernel's shared section starts with this many bytes for the driver.
 _RESERVED_SHARED = 1024
-# What a body may call and still do no work.
+# The functions that a kernel may call and still count as hollow, which means doing no work.
 COMPLAINTS = ("vprintf", "__assertfail")
-# A body longer than this is never hollow, so most are not even read.
+# A body of more bytes than this is never hollow, so most bodies are not even read.
 _LONGEST_HOLLOW = 2048
 TRAP, _CALL, _ALWAYS = 0x95C, 0x343, 7
-# The low 12 bits of what a body needs in order to return, trap, or print a message. Listing these,
-# and not the stores, keeps a new chip's new store from passing for nothing.
+# The opcodes (an instruction's low 12 bits) that a body needs in order to return, trap, or print a
+# message. The harmless opcodes are listed, and not the stores, so that a new chip's new store
+# instruction is never taken for harmless.
 _HARMLESS = {
     *(0x94D, TRAP, _CALL, 0x943, 0x947, 0x918),  # EXIT, BPT, CALL.ABS twice, BRA, NOP
     *(0x202, 0x802, 0xA02, 0xC02, 0x402, 0x882, 0xC82, 0x482),  # MOV, UMOV
@@ -37,18 +38,18 @@ _HARMLESS = {
 class KernelCode(NamedTuple):
     name: str
     hollow: bool
-    # Both are None in PTX, where they are settled only at load.
+    # Registers and shared memory are None for PTX, where they are settled only at load time.
     registers: int | None = None
     shared_memory: int | None = None
 
 
 class Code(NamedTuple):
     kernels: tuple[KernelCode, ...]
-    # Empty where no symbol gives it away.
+    # The source file's name, or empty if no symbol reveals it.
     source: str
-    # Known to use no instruction that only its own chip has.
+    # Whether the code is known to use no instruction that only its own chip has.
     portable: bool = False
-    # Of a cubin: every kernel is far too long to be hollow.
+    # Whether every kernel is far too long to be hollow. Only a cubin sets this field.
     all_long: bool = False
 
 
@@ -87,7 +88,10 @@ def read_cubin(elf: Elf, arch: int) -> Code:
 
 
 def virtual_arch(elf: Elf) -> int:
-    """The `compute_` arch that it was compiled from. CUDA 13 moved this into a note."""
+    """Returns the `compute_` arch that a cubin was compiled from.
+
+    CUDA 13 moved this number from the ELF header into a note.
+    """
     if note := elf.contents_of(".note.nv.cuinfo"):
         return int.from_bytes(note[26:28], "little")
     return elf.read(50, 1)[0]
@@ -106,7 +110,10 @@ def attribute(elf: Elf, section: str, wanted: int) -> Iterator[bytes]:
 
 
 def _is_hollow(elf: Elf, name: str, text: bytes) -> bool:
-    """A predicate means that it checks something, and checking is work."""
+    """Returns whether the machine code `text` only returns, traps or prints a message.
+
+    A predicated instruction means that the kernel checks something, which counts as work.
+    """
     if len(text) % 16:
         raise elf.corrupt("a kernel ends in the middle of an instruction")
     words = {word for (word,) in struct.iter_unpack("<H14x", text)}
@@ -119,7 +126,7 @@ def _is_hollow(elf: Elf, name: str, text: bytes) -> bool:
 
 
 def called_by(elf: Elf, name: str) -> set[int]:
-    """The symbols, by index, that a kernel calls outside its cubin."""
+    """Returns the indices of the symbols outside the cubin that the kernel `name` calls."""
     externs = b"".join(attribute(elf, f".nv.info.{name}", _EXTERNS))
     return {int.from_bytes(externs[at : at + 4], "little") for at in range(0, len(externs), 4)}
 

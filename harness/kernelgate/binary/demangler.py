@@ -1,4 +1,4 @@
-"""The demangler, in a process of its own.
+"""Runs the C++ demangler in a process of its own.
 
 A mangled name may refer back to its own parts, so 300 bytes can stand for terabytes. The demangler
 cannot be stopped part way, and so runs where running out of memory or time costs only that name.
@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 
 from kernelgate.errors import CannotCheckError
 
-# Ten times the longest name in vLLM.
+# The longest name to demangle, in bytes, which is ten times the longest name in vLLM.
 LONGEST = 20_000
 _MAX_GROWTH, _MAX_MEMORY, _MAX_SECONDS, _MAX_DEATHS = 256, 2**28, 5, 8
 # A batch fits into a pipe, so writing it never waits for its answers to be read.
@@ -35,7 +35,10 @@ class Demangler:
         self._child: subprocess.Popen[bytes] | None = None
 
     def demangle(self, symbols: Sequence[str]) -> list[str]:
-        """Each must be one line of ASCII, of at most `LONGEST` bytes. One that fails stays."""
+        """Returns the demangled names. A symbol that cannot be demangled is returned unchanged.
+
+        Each symbol must be one line of ASCII, of at most `LONGEST` bytes.
+        """
         found: list[str] = []
         for batch in _batches(symbols):
             with self._lock:
@@ -86,10 +89,13 @@ def _start() -> "subprocess.Popen[bytes]":
 
 
 def serve() -> None:
-    """An empty line once it is ready, and then a line for each line. It ends with its input."""
+    """Demangles each line of stdin to a line of stdout, until stdin ends.
+
+    An empty first line tells the parent that the demangler is ready.
+    """
     import pycxxfilt
 
-    with contextlib.suppress(ValueError):  # There is a lower limit already.
+    with contextlib.suppress(ValueError):  # The process may have a lower limit already.
         resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     print(flush=True)

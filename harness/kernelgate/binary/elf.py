@@ -59,7 +59,7 @@ class Dynamic:
 
 
 class Source:
-    """A file, or bytes. Reads only what is asked for, and keeps no file open."""
+    """A file or a byte string, from which ranges are read on demand with no file kept open."""
 
     def __init__(self, source: Path | bytes, label: str = "") -> None:
         self._source = source
@@ -84,7 +84,7 @@ class Source:
 
 
 class Elf(Source):
-    """Damage raises CorruptError."""
+    """An ELF image, parsed on demand. Reading a damaged part raises CorruptError."""
 
     def __init__(self, source: Path | bytes, label: str = "") -> None:
         super().__init__(source, label)
@@ -164,16 +164,19 @@ class Elf(Source):
         ]
 
     def symbols(self) -> list[Symbol]:
-        """The full symbol table, as object files and cubins have it."""
+        """Returns the full symbol table (.symtab), which object files and cubins have."""
         return self._symbols(_SYMTAB)
 
     def symbol_names(self) -> str:
-        """All of the full table's names, as one text."""
+        """Returns the string table of the full symbol table, as one string."""
         table = self._of_type(_SYMTAB)
         return self._strings(table.link) if table else ""
 
     def flagged_symbols(self, flag: int) -> dict[int, Symbol]:
-        """By index, those with this bit in st_other. Naming no others keeps it quick."""
+        """Returns the symbols that have the bit `flag` in st_other, by index.
+
+        The names of other symbols are not looked up, which keeps this quick.
+        """
         table, names = self._of_type(_SYMTAB), self.symbol_names()
         data = self._table_bytes(table, 24)
         rows = {
@@ -184,7 +187,7 @@ class Elf(Source):
         return {index: Symbol(self._string(names, r[0]), *r[1:]) for index, r in rows.items()}
 
     def verify_library(self) -> None:
-        """Reads all that the checks will, so that damage shows before any verdict."""
+        """Reads every part that the checks will read, so that damage shows before any verdict."""
         stored = [section for section in self.sections[1:] if section.type != _NOBITS]
         if any(section.offset + section.size > self.size for section in stored):
             raise self.corrupt("a section lies past its end")
@@ -262,7 +265,11 @@ class Elf(Source):
 
     @cached_property
     def imports(self) -> tuple[Import, ...]:
-        """Leaves out weak symbols and those that no relocation uses: neither can fail a load."""
+        """The symbols that the dynamic linker must find.
+
+        Weak symbols and symbols that no relocation uses are left out, since neither can fail a
+        load.
+        """
         used = {
             index
             for section in self.sections

@@ -1,9 +1,9 @@
-"""Whose a library or a symbol is, told from its name."""
+"""Tells from its name whether a library or symbol is the system's, CUDA's, torch's or Python's."""
 
 import re
 
 _SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|rt|util|pthread|stdc\+\+|gcc_s|gomp))\.so\.\d+$")
-# These are numbered as the CUDA release is.
+# Matches the libraries whose soname number is the CUDA major version.
 _CUDA_NUMBERED = re.compile(
     r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|nvjpeg|cupti|npp\w+)(?:[.-][0-9a-f]{8})?\.so\.(\d+)"
 )
@@ -11,7 +11,7 @@ _CUDA = re.compile(r"lib(cu(dnn|sparse|solver|fft|rand|file)|nccl|nvshmem|nvTool
 _OTHER_ACCELERATOR = re.compile(
     r"lib(amdhip|hip|roc[a-z]|rccl|hsa-|c10_(hip|xpu)|torch_(hip|xpu|npu)|sycl|ze_loader|ascend|musa)"
 )
-# What may stand between _Z and a name: vtable, typeinfo, guard, thunk, nesting and qualifiers.
+# Matches what may lie between _Z and a name: vtable, typeinfo, guard, thunk, nesting, qualifiers.
 _PREFIX = r"_Z(?:T[A-Z]|GV|Thn\d+_)?Z?N?[KVRO]*"
 _TORCH_SYMBOL = re.compile(
     _PREFIX + r"(?:2at|3c10|4c10d|5torch|6caffe2|8pybind11|\d+THP"
@@ -44,7 +44,7 @@ def is_other_accelerator(library: str) -> bool:
 
 
 def driver_library(symbol: str) -> str:
-    """The driver's library that defines it, or the empty string."""
+    """Returns the driver library that defines `symbol`, or the empty string."""
     if re.match(r"cu[A-Z]", symbol):
         return "libcuda.so.1"
     return "libnvidia-ml.so.1" if re.match(r"nvml[A-Z]", symbol) else ""
@@ -59,7 +59,7 @@ def is_torch_symbol(symbol: str) -> bool:
 
 
 def is_own_cxx_symbol(symbol: str) -> bool:
-    """A C++ name that is neither torch's nor the standard library's."""
+    """Returns whether `symbol` is a C++ name of neither torch nor the standard library."""
     return symbol.startswith("_Z") and not (
         is_torch_symbol(symbol) or _STANDARD_SYMBOL.match(symbol)
     )

@@ -1,4 +1,4 @@
-"""The containers of device code that a library registers, read from their headers alone.
+"""Reads the headers of the fatbin containers, in which a library registers its device code.
 
 The format is undocumented; `docs/architecture.md` has the layout.
 """
@@ -25,7 +25,7 @@ _LZ4, _ZSTD, _ARCH_SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
 
 @dataclass(frozen=True)
 class Entry:
-    # None for what the driver does not simply load, such as LTO code.
+    # The entry's image, or None for code that the driver does not simply load, such as LTO code.
     image: Image | None
     offset: int
     size: int
@@ -36,7 +36,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Container:
-    """One source file's images. The driver chooses in each container on its own."""
+    """One source file's images. The driver chooses an image in each container separately."""
 
     offset: int
     size: int
@@ -51,7 +51,7 @@ class Container:
         return next((entry for entry in self.entries if image and entry.image == image), None)
 
     def fingerprint(self, elf: Elf) -> str:
-        """The same in an object file and in the library that it was linked into."""
+        """Returns the container's SHA-256, which is the same before and after linking."""
         return hashlib.sha256(elf.read(self.offset, self.size)).hexdigest()
 
 
@@ -63,7 +63,10 @@ def count_images(containers: Iterable[Container]) -> dict[str, int]:
 
 
 def read_containers(elf: Elf) -> tuple[Container, ...]:
-    """`__nv_relfatbin` is left out: it holds the inputs of an -rdc link, which never run."""
+    """Returns the containers in the `.nv_fatbin` section.
+
+    `__nv_relfatbin` is left out, because it holds the inputs of an -rdc link, which never run.
+    """
     section = elf.find(".nv_fatbin")
     if section is None:
         return ()
@@ -83,7 +86,10 @@ def read_containers(elf: Elf) -> tuple[Container, ...]:
 
 
 def read_fatbin(source: Source) -> Container | None:
-    """One container by itself, as a program hands it to the driver. None for anything else."""
+    """Reads a lone container, as a program hands it to the driver.
+
+    Returns None if `source` is not a fatbin.
+    """
     if source.size < 4 or int.from_bytes(source.read(0, 4), "little") != _MAGIC:
         return None
     with source.open() as file:

@@ -1,4 +1,4 @@
-"""The kernels in one fatbin entry."""
+"""Unpacks one fatbin entry, and reads its kernels."""
 
 import re
 from dataclasses import replace
@@ -17,7 +17,7 @@ LARGE_PTX = 2**19
 
 
 def read_code(elf: Elf, entry: Entry) -> Code | None:
-    """None for a payload that unpacks well, and is still neither a cubin nor PTX."""
+    """Returns the kernels of `entry`, or None if it unpacks to neither a cubin nor PTX."""
     data = unpack(elf, entry)
     if entry.image is None:
         return None
@@ -32,9 +32,10 @@ def _as_cubin(elf: Elf, entry: Entry, data: bytes) -> Elf | None:
 
 
 def read_quickly(elf: Elf, container: Container, entry: Entry) -> Code | None:
-    """As `read_code`. Large PTX is read from the cubin that was made of it, if that is smaller.
+    """Works like `read_code`, but reads a smaller cubin of the same code in place of large PTX.
 
-    The two have the same kernels, but need not agree on which of the short ones are hollow.
+    The PTX and its cubin have the same kernels, but need not agree on which short kernels are
+    hollow. The cubin is therefore used only if all of its kernels are long.
     """
     image = entry.image
     if image and image.ptx and entry.unpacked_size > LARGE_PTX:

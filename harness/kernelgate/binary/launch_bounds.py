@@ -1,4 +1,4 @@
-"""What one kernel's image demands of a launch."""
+"""Reads the launch bounds and other demands that a kernel's image puts on a launch."""
 
 import math
 import re
@@ -21,16 +21,16 @@ _SHARED = re.compile(
 
 @dataclass(frozen=True)
 class Bounds:
-    # Zero or empty where the kernel sets none.
+    # Each bound is zero or empty if the kernel does not set it.
     max_threads: int = 0
     block: Dim = ()
     cluster: Dim = ()
     needs_cluster: bool = False
     max_cluster: int = 0
-    # `__block_size__`: the kernel gives its own block, and the launch's grid counts clusters.
+    # With `__block_size__`, the kernel sets its block size and the launch's grid counts clusters.
     blocks_are_clusters: bool = False
     shared_memory: int = 0
-    # How a hollow body ends, if not by returning.
+    # How a hollow kernel ends, or empty if it simply returns or is not hollow.
     dies_by: Literal["", "trap", "assert"] = ""
 
 
@@ -58,7 +58,10 @@ def cubin_bounds(elf: Elf, kernel: KernelCode) -> Bounds:
 
 
 def cubin_parameters(elf: Elf, kernel: str) -> list[tuple[int, int]] | None:
-    """The offset and the size of each. None for a list of over 4 KB, which has another form."""
+    """Returns the offset and the size of each of the kernel's parameters.
+
+    Returns None for a parameter list of over 4 KB, which the cubin records in another form.
+    """
     section = f".nv.info.{kernel}"
     records = list(attribute(elf, section, _PARAMETER))
     if any(attribute(elf, section, _LARGE_PARAMETER)) or any(len(r) != 12 for r in records):
@@ -68,7 +71,7 @@ def cubin_parameters(elf: Elf, kernel: str) -> list[tuple[int, int]] | None:
 
 
 def ptx_bounds(text: bytes, kernel: KernelCode) -> Bounds:
-    """Shared memory that is declared outside the kernel is not counted."""
+    """Returns the bounds of a kernel in PTX. Shared memory declared outside it is not counted."""
     pattern = (
         rb"\.entry\s+" + re.escape(kernel.name.encode()) + rb"\s*(\([^;{]*)(?:\.pragma[^{]*)?\{"
     )

@@ -1,4 +1,4 @@
-"""Gives an unpacked wheel what pip would give it, and takes away what only this machine has."""
+"""Lays out an unpacked wheel as pip would, and disables its paths into the build machine."""
 
 import configparser
 import os
@@ -10,11 +10,11 @@ from pathlib import Path
 
 from kernelgate.binary.elf import Elf
 
-# site-packages, from the prefix that it lies in.
+# The path of site-packages, relative to its prefix.
 SITE = f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
 
 _OUTSIDE_SITE = re.compile(r"[^/]+\.data/(data|scripts)/(.+)")
-# Where a distribution or a vendor's installer puts libraries, on every machine that has them.
+# Matches where a distribution or a vendor's installer puts libraries on every machine.
 _USUAL = re.compile(r"/(usr/(local/)?)?(lib|cuda)|/opt/(?!.*(build|conda|env|site-packages))")
 _SCRIPT = """#!/bin/sh
 '''exec' {python} "$0" "$@"
@@ -23,12 +23,12 @@ _SCRIPT = """#!/bin/sh
 
 
 def prefix_of(folder: Path) -> Path:
-    """The prefix of a site-packages. Any other folder of packages is its own."""
+    """Returns the prefix above a site-packages. Any other folder is its own prefix."""
     return Path(str(folder).removesuffix(SITE))
 
 
 def data_files(files: Iterable[str]) -> dict[str, str]:
-    """Each file that is installed outside site-packages, by its path from the prefix."""
+    """Maps the path in the prefix of each file outside site-packages to its wheel path."""
     found = filter(None, map(_OUTSIDE_SITE.fullmatch, files))
     return {("bin/" if match[1] == "scripts" else "") + match[2]: match[0] for match in found}
 
@@ -42,7 +42,7 @@ def link_data(prefix: Path, files: Iterable[str]) -> None:
 
 
 def write_scripts(prefix: Path, files: Iterable[str]) -> None:
-    """The wheel's own commands, for this Python."""
+    """Writes the wheel's scripts and console entry points into `bin`, to run with this Python."""
     start = _SCRIPT.format(python=shlex.quote(sys.executable)).encode()
     scripts = {}
     for path, name in data_files(files).items():
@@ -76,12 +76,12 @@ def _commands(file: Path) -> list[tuple[str, str, str]]:
 
 
 def is_builders_path(path: str) -> bool:
-    """Whether a run path, or a needed library's, leads into the machine that built it."""
+    """Returns whether a run path or a needed library's path exists only on the build machine."""
     return os.path.isabs(path) and not _USUAL.match(path)
 
 
 def cut_builders_paths(elf: Elf, file: Path) -> None:
-    """Makes those paths lead nowhere, so that the library loads as it would on another machine."""
+    """Breaks a library's paths into the build machine, so that it loads as it would elsewhere."""
     dynamic, strings = elf.dynamic, elf.find(".dynstr")
     paths = set(filter(is_builders_path, (*dynamic.rpath, *dynamic.runpath, *dynamic.needed)))
     if not paths or strings is None:

@@ -1,4 +1,4 @@
-"""Answers as the dynamic linker would, without loading anything."""
+"""Resolves libraries and symbols as the dynamic linker would, without loading anything."""
 
 import glob
 import os
@@ -13,7 +13,7 @@ from kernelgate.binary.layout import is_builders_path
 from kernelgate.binary.package import Binary, Package
 from kernelgate.errors import CorruptError
 
-# The driver is the user's, so this machine's copy, if it has one, proves nothing.
+# The user supplies the driver, so a copy on this machine proves nothing.
 DRIVER_LIBRARIES = ("libcuda.so.1", "libnvidia-ml.so.1")
 
 
@@ -24,13 +24,14 @@ class Closure:
     files: list[Path] = field(default_factory=list)
     names: dict[str, Path] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
-    # Found only among this machine's own libraries.
+    # The libraries that were found only in this machine's system folders.
     system: list[str] = field(default_factory=list)
-    # Found by a run path that leaves the package. That works once it is in site-packages.
+    # The libraries found by a run path that leaves the package, which works in site-packages.
     beside: list[Path] = field(default_factory=list)
-    # On no path that the linker knows, but installed: the package must load these first.
+    # The libraries that are installed, but on no path that the dynamic linker searches. The package
+    # must load them first.
     elsewhere: list[Path] = field(default_factory=list)
-    # Of the missing, those that a path into the builder's machine finds here, and where.
+    # The missing libraries that a path into the build machine finds here, each with its file.
     left_behind: dict[str, Path] = field(default_factory=dict)
 
 
@@ -38,7 +39,7 @@ class Closure:
 class Resolution:
     closure: Closure
     undefined: tuple[Import, ...]
-    # Symbol -> the library of the same package that defines it, though this one does not link it.
+    # Symbol -> another library of the package that defines the symbol, but is not linked.
     from_siblings: dict[str, Binary]
 
 
@@ -56,7 +57,8 @@ class Linker:
         self._elves: dict[Path, Elf | None] = {b.file: b.elf for b in package.binaries}
         self._loaded: dict[str, Path] = {}
         self._global: list[Path] = []
-        # What the loaded libraries need and this machine lacks; the user's machine has it.
+        # The libraries that the loaded ones need and this machine lacks. The user's machine is
+        # assumed to have them.
         self.assumed: set[str] = set()
         for path in filter(self._elf, [*loaded_globally, *loaded_locally]):
             closure = self._closure(path)
@@ -67,7 +69,7 @@ class Linker:
     def resolve(self, binary: Binary) -> Resolution:
         closure = self._closure(binary.file)
         scope = list(filter(None, map(self._elf, dict.fromkeys([*self._global, *closure.files]))))
-        # Another build of the same library is never loaded beside it.
+        # Another build of the same library is never loaded together with this build.
         others = [b for b in self._package.binaries if b.family != binary.family]
         undefined, from_siblings = [], {}
         for symbol in binary.elf.imports:
@@ -78,7 +80,7 @@ class Linker:
             )
             if (named and named.defines(symbol)) or any(elf.defines(symbol) for elf in scope):
                 continue
-            # A versioned symbol names its library, so no sibling is meant.
+            # A versioned symbol names its library, so a sibling library cannot be meant.
             siblings = () if symbol.version else others
             if sibling := next((b for b in siblings if b.elf.defines(symbol)), None):
                 from_siblings[symbol.name] = sibling
@@ -87,7 +89,7 @@ class Linker:
         return Resolution(closure, tuple(undefined), from_siblings)
 
     def imports_of(self, closure: Closure) -> Iterator[Import]:
-        """What a library imports, with all that comes into the process along with it."""
+        """Yields the imports of a library and of each dependency that is not loaded already."""
         for path in closure.files:
             if path not in self._loaded.values() and (elf := self._elf(path)):
                 yield from elf.imports
@@ -97,7 +99,10 @@ class Linker:
         return elf.exports if elf else ()
 
     def _elf(self, path: Path) -> Elf | None:
-        """None for what the linker would pass over: no file, no ELF file, or another CPU's."""
+        """Returns the ELF file at `path`, or None if the dynamic linker would skip the path.
+
+        The linker skips a missing file, a file that is not ELF, and a library for another CPU.
+        """
         if path not in self._elves:
             try:
                 elf = Elf(path) if path.is_file() else None
@@ -115,7 +120,7 @@ class Linker:
             assert elf is not None
             closure.files.append(path)
             closure.names.setdefault(elf.dynamic.soname or path.name, path)
-            # RPATH serves a library's dependencies too. RUNPATH does not, and switches it off.
+            # RPATH also serves a library's dependencies. RUNPATH does not, and it disables RPATH.
             named = elf.dynamic.runpath or elf.dynamic.rpath
             shipped = path.is_relative_to(self._package.prefix)
             builders = list(filter(is_builders_path, named)) if shipped else []
@@ -169,7 +174,10 @@ class Linker:
 
     @cached_property
     def _site_libraries(self) -> dict[str, list[Path]]:
-        """From the installers' records, which is far quicker than walking site-packages."""
+        """The installed libraries by file name.
+
+        They come from the RECORD files, which is far quicker than walking site-packages.
+        """
         found: dict[str, list[Path]] = {}
         for site in self._sites:
             for record in site.glob("*.dist-info/RECORD"):

@@ -1,4 +1,4 @@
-"""The oldest glibc, libstdc++, driver, CUDA runtime, Python and torch that a library accepts."""
+"""Finds a library's minimum versions of glibc, libstdc++, driver, CUDA, Python and torch."""
 
 import re
 from collections.abc import Iterator
@@ -12,16 +12,16 @@ from kernelgate.cuda import versions
 from kernelgate.cuda.targets import Target
 from kernelgate.cuda.versions import Version
 
-# glibc names this feature in place of a number.
+# glibc gives this symbol version a feature's name in place of a number.
 _NAMED_VERSIONS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 
 
 @dataclass(frozen=True)
 class Need:
     version: Version
-    # The symbol or library that sets it.
+    # The symbol or library that sets this minimum version.
     cause: str
-    # It is newer than our tables, of which `version` is the last entry.
+    # Whether the real minimum is newer than kernelgate's tables, whose last entry is `version`.
     or_beyond: bool = False
 
     def __lt__(self, other: "Need") -> bool:
@@ -36,14 +36,17 @@ class Need:
         return ("newer than " if self.or_beyond else "") + versions.show(self.version)
 
     def is_met_by(self, version: Version) -> bool | None:
-        """None where both are newer than our tables."""
+        """Returns whether `version` is new enough, or None if both are newer than the tables."""
         if self.or_beyond:
             return None if version > self.version else False
         return version >= self.version
 
 
 def _versioned(binary: Binary, prefix: str) -> list[Need]:
-    """The loader insists on every listed version, even one that no symbol uses."""
+    """Returns the minimum versions set by the symbol versions that start with `prefix`.
+
+    The dynamic linker insists on every listed version, even one that no symbol uses.
+    """
     numbers = {
         name: versions.parse(match[1])
         for name in binary.elf.required_versions
@@ -60,7 +63,7 @@ def glibc_needs(binary: Binary) -> list[Need]:
 
 
 def libstdcxx_needs(binary: Binary) -> list[Need]:
-    """As versions of GLIBCXX, although the library has those of CXXABI too."""
+    """Returns the minimum libstdc++ versions, with CXXABI versions converted to GLIBCXX ones."""
     needs = _versioned(binary, "GLIBCXX")
     for need in _versioned(binary, "CXXABI"):
         first = versions.glibcxx_for_cxxabi(need.version)
@@ -78,13 +81,17 @@ def _driver(first: int | None, cause: str) -> Need:
 
 
 def driver_needs(binary: Binary, target: Target) -> list[Need]:
-    """For its runtime, for the driver functions that it links, and to unpack this GPU's code."""
+    """Returns the minimum driver versions that a library needs on `target`.
+
+    They come from its CUDA runtime, from the driver functions that it links, and from the
+    compression of the target's device code.
+    """
     releases: dict[str, Version | None] = {n.cause: n.version for n in runtime_needs(binary)}
     links_driver = "libcuda.so.1" in binary.elf.dynamic.needed
     for symbol in binary.elf.imports:
         if families.driver_library(symbol.name) == "libcuda.so.1":
             release = versions.cuda_for_function(symbol.name)
-            # cuFile and the like have names of the same form, but give them a version.
+            # cuFile and the like name their functions as the driver does, but version them.
             if release > versions.OLDEST_CUDA if release else links_driver and not symbol.version:
                 releases[symbol.name] = release
     for codec in {entry.codec for entry in _chosen(binary, target)}:
@@ -97,7 +104,10 @@ def driver_needs(binary: Binary, target: Target) -> list[Need]:
 
 
 def ptx_needs(binary: Binary, target: Target) -> list[Need]:
-    """For the newest PTX that the driver would have to compile. A file with no kernel is not."""
+    """Returns the minimum driver for the newest PTX that the driver would have to compile.
+
+    PTX with no kernel is never compiled, and so does not count.
+    """
     chosen = [entry for entry in _chosen(binary, target) if entry.image and entry.image.ptx]
     for entry in sorted(chosen, key=lambda e: (e.ptx_version, -e.unpacked_size), reverse=True):
         if b".entry" in unpack(binary.elf, entry):
@@ -114,8 +124,11 @@ def _chosen(binary: Binary, target: Target) -> list[Entry]:
 
 
 def python_needs(binary: Binary) -> Iterator[Need]:
-    """A symbol outside the stable ABI has the empty version."""
-    import abi3info  # It takes a while to load, and many libraries use no Python.
+    """Yields the Python version that added each imported Python symbol to the stable ABI.
+
+    A symbol outside the stable ABI has the empty version.
+    """
+    import abi3info  # Loading abi3info is slow, and many libraries use no Python.
     from abi3info.models import Symbol
 
     for symbol in binary.elf.imports:
@@ -126,7 +139,7 @@ def python_needs(binary: Binary) -> Iterator[Need]:
 
 
 def unstable_torch_symbols(binary: Binary) -> list[str]:
-    """The stable ABI is C functions alone."""
+    """Returns the imported torch symbols outside torch's stable ABI, which is only C functions."""
     names = (symbol.name for symbol in binary.elf.imports)
     return [n for n in names if families.is_torch_symbol(n) and not re.match("(aoti_)?torch_", n)]
 
@@ -138,16 +151,20 @@ def claimed_glibc(package: Package) -> Version | None:
 
 
 def claimed_cuda(package: Package) -> str:
-    """From a version such as 1.0+cu128, or from the NVIDIA packages that it requires."""
+    """Returns the CUDA major that a package claims, or the empty string.
+
+    The claim comes from a version such as 1.0+cu128, or from the required NVIDIA packages.
+    """
     names = " ".join(r.name for r in package.requires if r.name.startswith("nvidia"))
     match = re.search(r"\+.*cu(?:da)?(1\d)", package.name) or re.search(r"-cu(1\d)\b", names)
     return match[1] if match else ""
 
 
 def claimed_torch(package: Package, at_hand: str = "") -> str:
-    """A specifier, from its requirement or from a version such as 1.0+cu12torch2.8.
+    """Returns the torch versions that a package claims to support, as a specifier.
 
-    Where that version can be read in two ways, the torch `at_hand` decides.
+    The claim comes from its requirement on torch, or from a version such as 1.0+cu12torch2.8. Where
+    that version can be read in two ways, the torch version `at_hand` decides.
     """
     specifiers = [str(r.specifier) for r in package.requires if is_torch(r) and r.specifier]
     local = re.search(r"\+.*(?:torch|pt)(\d)\.?(\d+)", package.name)

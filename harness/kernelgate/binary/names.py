@@ -1,4 +1,4 @@
-"""Mangled C++ names, made readable."""
+"""Demangles C++ names, and shortens or normalises them."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from kernelgate.binary.demangler import LONGEST, Demangler
 
 _STRING = re.compile(r"basic_string<char, std::char_traits<char>, std::allocator<char> ?>")
 _ANONYMOUS = "(anonymous namespace)::"
-# nvcc names what is private to a file after two hashes, with the file's name between them.
+# nvcc names a file's private symbols after two hashes, with the file's name between them.
 _PRIVATE = re.compile(r"_(?:INTERNAL|GLOBAL__N_)_[0-9a-f]{8}_(\d{1,3})_")
 _STATIC = re.compile(r"__nv_static_(\d{1,3})_")
 # CUB and Thrust name a namespace after their version and the build's list of archs.
@@ -17,12 +17,12 @@ _readable: dict[str, str] = {}
 
 
 def demangle(symbol: str) -> str:
-    """The name itself, where it is not a mangled one."""
+    """Returns the demangled name, or `symbol` itself if it is not mangled."""
     return _readable.get(symbol) or demangle_all([symbol])[0]
 
 
 def demangle_all(symbols: Iterable[str]) -> list[str]:
-    """Several times as quick as one at a time."""
+    """Demangles many symbols at once, which is several times as quick as one at a time."""
     names = list(symbols)
     new = [name for name in dict.fromkeys(names) if name not in _readable and _is_mangled(name)]
     for name, readable in zip(new, _demangler.demangle(new), strict=True):
@@ -35,7 +35,7 @@ def _is_mangled(name: str) -> bool:
 
 
 def _outside(text: str, opening: str, closing: str, filler: str) -> str:
-    """`text` with each outermost bracketed part replaced by `filler`."""
+    """Returns `text` with each outermost bracketed part replaced by `filler`."""
     kept, depth = [], 0
     for piece in re.split(f"([{re.escape(opening + closing)}])", text):
         if piece == opening:
@@ -49,26 +49,29 @@ def _outside(text: str, opening: str, closing: str, filler: str) -> str:
 
 
 def qualified_name(readable: str) -> str:
-    """`void ns::f<int>(int)` gives `ns::f`."""
+    """Returns a function's name with its namespaces: `void ns::f<int>(int)` gives `ns::f`."""
     plain = re.sub(r"\[abi:\w+\]", "", readable.replace(_ANONYMOUS, ""))
     words = _outside(plain, "<", ">", "").split("(")[0].split()
     return words[-1] if words else readable
 
 
 def base_name(readable: str) -> str:
-    """`void ns::f<int>(int)` gives `f`."""
+    """Returns a function's bare name: `void ns::f<int>(int)` gives `f`."""
     return qualified_name(readable).rpartition("::")[2]
 
 
 def parameter_types(readable: str) -> list[str]:
-    """With their template arguments left out. Empty for a name that does not give them."""
+    """Returns a function's parameter types without template arguments, if its name gives them."""
     plain = _outside(readable.replace(_ANONYMOUS, ""), "<", ">", "").partition("(")[2]
     listed = _outside(plain.removesuffix(")"), "(", ")", "()")
     return listed.split(", ") if listed else []
 
 
 def takes_nothing(readable: str) -> bool:
-    """A kernel with no parameter, such as CUB's EmptyKernel, is empty on purpose."""
+    """Returns whether a kernel has no parameter.
+
+    Such a kernel, like CUB's EmptyKernel, is empty on purpose.
+    """
     return readable.endswith("()")
 
 
@@ -87,7 +90,10 @@ def shorten(readable: str, width: int = 120) -> str:
 
 
 def source_file(symbols: Iterable[str]) -> str:
-    """The file that these symbols were compiled from, with `_` for each odd character."""
+    """Returns the name of the file that `symbols` were compiled from, or the empty string.
+
+    nvcc has replaced each character that an identifier cannot hold with `_`.
+    """
     for symbol in symbols:
         if match := _PRIVATE.search(symbol):
             stem, _, suffix = symbol[match.end() : match.end() + int(match[1])].rpartition("_")
@@ -96,7 +102,7 @@ def source_file(symbols: Iterable[str]) -> str:
 
 
 def stable_name(symbol: str) -> str:
-    """A mangled name without the parts that change from one build to the next."""
+    """Returns a mangled name without the parts that change from one build to the next."""
     if match := _STATIC.match(symbol):
         symbol = symbol[match.end() + int(match[1]) + 1 :] or symbol
     for pattern, clue in (
@@ -105,7 +111,7 @@ def stable_name(symbol: str) -> str:
         (_PER_BUILD, "_SM_"),
     ):
         for match in reversed(list(pattern.finditer(symbol))) if clue in symbol else ():
-            # A mangled identifier follows its length, which may touch the digits of the one before.
+            # A mangled identifier follows its length, which may touch digits of the previous one.
             private, start = pattern is _PRIVATE, match.start()
             file = symbol[match.end() : match.end() + int(match[1])] if private else ""
             for digits in (2, 3):
@@ -119,5 +125,5 @@ def stable_name(symbol: str) -> str:
 
 
 def stable_path(library: str) -> str:
-    """A library's path without its Python tag, or the hash that auditwheel adds."""
+    """Returns a library's path without its Python tag, or the hash that auditwheel adds."""
     return re.sub(r"\.(abi3|cpython-[\w-]+)(?=\.so)|[.-][0-9a-f]{8}(?=\.so)", "", library)

@@ -1,4 +1,4 @@
-"""A wheel, an installed package or one library: its metadata and its libraries."""
+"""Reads the metadata and libraries of a wheel, an installed package or a single library."""
 
 import contextlib
 import email.message
@@ -20,7 +20,7 @@ from kernelgate.binary.fatbin import Container, read_containers
 from kernelgate.errors import CorruptError, InputError
 from kernelgate.support.files import digest
 
-# What marks a Python file as holding kernels that are compiled at run time.
+# The decorators that mark a Python file as holding kernels that are compiled at run time.
 RUN_TIME_COMPILERS = {
     b"@triton.jit": "Triton",
     b"@cute.kernel": "CuTe DSL",
@@ -30,7 +30,7 @@ _RUN_TIME_MARK = re.compile(b"|".join(map(re.escape, RUN_TIME_COMPILERS)))
 _METADATA = re.compile(r"[^/]+\.dist-info/(METADATA|WHEEL)")
 _TAG = re.compile(r"(\w+(\.\w+){0,9}-){2}\w+(\.\w+){0,9}")
 _LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
-# A symbolic link that a zip tool stored as text, or a linker script.
+# Matches a symbolic link that a zip tool stored as text, or a linker script.
 _POINTER = re.compile(rb"[\w./+-]+\s*\Z|INPUT\s*\(|GROUP\s*\(|/\* GNU ld script")
 
 
@@ -45,26 +45,29 @@ class Binary:
 
     @property
     def module(self) -> str:
-        """The name that Python imports it by, if it is an extension module."""
+        """The library's Python module name, or empty if it is not an extension module."""
         *folders, name = self.path.split("/")
         stem = name.split(".")[0]
         return ".".join([*folders, stem]) if f"PyInit_{stem}" in self.elf.exports else ""
 
     @cached_property
     def family(self) -> str:
-        """The same for builds of one library for different CUDAs or GPUs: a package loads one."""
-        # `_C_sm90.so` beside `_C_sm100.so` may both be loaded; `sm90/_C.so` and `sm100/_C.so` not.
+        """A name shared by the builds of one library for different CUDAs or GPUs.
+
+        A package loads only one library of a family.
+        """
+        # `_C_sm90.so` and `_C_sm100.so` may both be loaded, unlike `sm90/_C.so` and `sm100/_C.so`.
         return re.sub(r"(cuda|cu)_?\d+|(sm)_?\d+[af]?(?=/)", r"\1\2", self.path)
 
     @property
     def gpu(self) -> int | None:
-        """The arch that its folder is named after, as in `sm90/_C.so`."""
+        """The arch that the library's folder is named after, as in `sm90/_C.so`."""
         match = re.search(r"sm_?(\d+)[af]?/", self.path)
         return int(match[1]) if match else None
 
     @property
     def cuda(self) -> str:
-        """The CUDA that it is named after, without the dot: 128 for `lib_cuda128.so`."""
+        """The CUDA version in the library's path, without the dot: 128 for `lib_cuda128.so`."""
         match = re.search(r"(?:cuda|cu)_?(\d+)", self.path.partition("/")[2] or self.path)
         return match[1] if match else ""
 
@@ -74,7 +77,7 @@ class Binary:
 
     @property
     def is_bundled(self) -> bool:
-        """Whether it is someone else's, copied in by auditwheel."""
+        """Whether the library is a third party's, which auditwheel copied into the wheel."""
         return ".libs/" in self.path
 
     @property
@@ -88,10 +91,10 @@ class Binary:
 
 @dataclass(frozen=True, eq=False)
 class Package:
-    # What the user named: the wheel, as a rule.
+    # The path that the user named, which is usually a wheel.
     source: Path
     root: Path
-    # Each file's size, and those of them that are on disk.
+    # `files` gives the size of every file, and `present` names the files that are on disk.
     files: dict[str, int]
     present: tuple[str, ...]
     binaries: tuple[Binary, ...]
@@ -102,18 +105,18 @@ class Package:
 
     @property
     def prefix(self) -> Path:
-        """Where its programs and its data files lie, if it is installed."""
+        """The prefix that holds the package's programs and data files, if it is installed."""
         return layout.prefix_of(self.root)
 
     @cached_property
     def machine(self) -> str:
-        """The CPU that most of its libraries are for."""
+        """The CPU architecture that most of the package's libraries are built for."""
         machines = [binary.machine for binary in self.binaries]
         return max(machines, key=machines.count, default="")
 
     @property
     def hash(self) -> str:
-        """Tells two builds apart without reading all their bytes again."""
+        """A digest that tells two builds apart without reading all their bytes again."""
         return digest(self.name, sorted(self.files.items()), [b.fingerprint for b in self.binaries])
 
     @cached_property
@@ -123,7 +126,7 @@ class Package:
 
     @cached_property
     def top_level(self) -> tuple[str, ...]:
-        """The names that it makes importable."""
+        """The top-level names that the package makes importable."""
         modules = {binary.path for binary in self.binaries if binary.module}
         modules |= {name for name in self.files if name.endswith(".py")}
         names = {name.split("/")[0] if "/" in name else name.split(".")[0] for name in modules}
@@ -131,7 +134,7 @@ class Package:
 
 
 def install_wheel(path: Path, into: Path) -> Package:
-    """As pip would on another machine, with `into` as the prefix."""
+    """Installs a wheel into the prefix `into`, as pip would on another machine."""
     package = _from_wheel(path, into, lambda name, head: True)
     layout.write_scripts(into, package.present)
     for binary in package.binaries:
@@ -140,7 +143,10 @@ def install_wheel(path: Path, into: Path) -> Package:
 
 
 def open_package(path: Path, scratch: Path) -> Package:
-    """For reading alone. Of a wheel, only the files that will be read go into `scratch`."""
+    """Opens a wheel, a package's folder or a library, only to read it.
+
+    From a wheel, only the files that will be read are unpacked into `scratch`.
+    """
     if path.is_dir():
         return _from_folder(path)
     if not path.is_file():
@@ -164,7 +170,7 @@ def _is_worth_reading(name: str, head: bytes) -> bool:
         return len(head) >= wheel.HEAD_BYTES // 4 or bool(_RUN_TIME_MARK.search(head))
     if _LIBRARY_NAME.search(name) or _METADATA.fullmatch(name):
         return True
-    # A program names its loader near its start, and a library does not.
+    # An executable names its dynamic linker near its start, and a library does not.
     return head.startswith(MAGIC) and not re.search(rb"/lib(64)?/ld-linux", head[:4096])
 
 
@@ -179,7 +185,7 @@ def _from_wheel(path: Path, prefix: Path, keep: wheel.Keep) -> Package:
 
 
 def _from_folder(source: Path) -> Package:
-    """An unpacked wheel, or one package of a site-packages, with the `.libs` beside it."""
+    """Reads an unpacked wheel, or one package of a site-packages with the `.libs` beside it."""
     folder = source.resolve()
     infos = sorted(folder.glob("*.dist-info"))
     if infos[1:]:
@@ -193,7 +199,7 @@ def _from_folder(source: Path) -> Package:
     files: dict[str, int] = {}
     for parent, _, names in (step for each in folders for step in os.walk(each)):
         for file in (Path(parent, name) for name in names if not name.endswith(".pyc")):
-            # A link to another of its files would count that library twice.
+            # A link to another of the package's files would count that library twice.
             if file.is_file() and not (file.is_symlink() and file.resolve().is_relative_to(folder)):
                 files[str(file.relative_to(root))] = file.stat().st_size
         wheel.refuse_too_many(source, len(files))
@@ -205,7 +211,10 @@ def is_torch(requirement: Requirement) -> bool:
 
 
 def parse_requirements(lines: Iterable[str]) -> tuple[Requirement, ...]:
-    """Those that apply here, without extras. pip too passes over any that it cannot parse."""
+    """Returns the requirements that apply to this environment when no extra is asked for.
+
+    A line that cannot be parsed is skipped, as pip skips it.
+    """
     requirements = []
     for line in lines:
         with contextlib.suppress(InvalidRequirement, ValueError):
@@ -245,7 +254,10 @@ def _package(
 
 
 def _binary(source: Path, root: Path, path: str) -> Binary | None:
-    """None for all that a program cannot load: text, executables, objects, other devices' code."""
+    """Returns the shared library at `path`, or None for a file that a program cannot load.
+
+    Text, executables, object files and other devices' code all give None.
+    """
     file, label = root / path, f"{path} in {source}" if source.name != path else str(source)
     with file.open("rb") as stream:
         head = stream.read(256)

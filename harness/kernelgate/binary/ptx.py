@@ -1,4 +1,4 @@
-"""The kernels of a PTX module, and whether their bodies do anything."""
+"""Reads the kernels of a PTX module, and whether their bodies do anything."""
 
 import ctypes
 import re
@@ -15,7 +15,8 @@ _memmem.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_
 # A body that does not end within this many bytes is never hollow.
 _LONGEST_HOLLOW = 32768
 _TOKEN = re.compile(rb"//[^\n]*|\.loc\b[^\n]*|[{}]|[\w$]+:(?!:)|[^\s{};][^{};]*;?")
-# The last choice is the rest of a vector operand, which the tokens split at its braces.
+# Matches the statements that do no work. `[%,\d]` matches the rest of a vector operand, which
+# `_TOKEN` splits at its braces.
 _HARMLESS = re.compile(
     rb"\.(reg|param|local|shared|pragma)\b|(ret|exit|trap|brkpt|mov|cvta|add|bra)\b"
     rb"|ld\.param|st\.(param|local)|[\w$]+:$|//|\.loc\b|[%,\d]"
@@ -39,7 +40,7 @@ def read_ptx(text: bytes) -> Code:
         if not declaration:
             kernels.append(KernelCode(entry[1].decode(), _is_hollow(text, start)))
         entry = _next_entry(text, end if declaration else start)
-    # Internal variables, whose names give the file away, come before the first kernel.
+    # Internal variables, whose names reveal the source file, come before the first kernel.
     head = text[: min(first or 0, 2**18)].decode("latin-1")
     return Code(tuple(kernels), source_file([head, *(kernel.name for kernel in kernels)]))
 

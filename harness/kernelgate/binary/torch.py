@@ -1,4 +1,4 @@
-"""What a torch is, read from its files. Importing it would take seconds."""
+"""Identifies a torch from its files, since importing it would take seconds."""
 
 import importlib.util
 import re
@@ -14,7 +14,7 @@ from kernelgate.errors import CannotCheckError, InputError
 class Torch:
     folder: Path
     version: str
-    # Empty in a build without CUDA.
+    # torch's CUDA version, or empty in a build without CUDA.
     cuda: str
 
     @property
@@ -41,7 +41,7 @@ def read_torch(folder: Path) -> Torch:
 
 
 def open_torch(path: Path, scratch: Path) -> Torch:
-    """From torch's wheel, its folder, or a site-packages or virtual environment that has it."""
+    """Opens the torch at `path`: a wheel, torch's folder, a site-packages or a venv."""
 
     def is_needed(name: str, _head: bytes) -> bool:
         return name == "torch/version.py" or name.startswith(("torch/lib/", "torch.libs/"))

@@ -24,7 +24,7 @@ from kernelgate.support.parallel import cores
 MAX_FILES = 200_000
 MAX_UNPACKED_BYTES = 32 * 2**30
 
-# Small enough to stay in the CPU's cache from inflating to checksum to write.
+# A chunk is small enough to stay in the CPU's cache while it is inflated, checked and written.
 HEAD_BYTES = _CHUNK = 1 << 18
 _DAMAGE: tuple[Any, ...] = (
     zipfile.BadZipFile,
@@ -40,12 +40,12 @@ _DAMAGE: tuple[Any, ...] = (
     OSError,
 )
 
-# Given a file's installed path and its first chunk, says whether to write it out.
+# A filter that takes a file's installed path and first chunk, and says whether to write the file.
 Keep = Callable[[str, bytes], bool]
 
 
 def unpack(wheel: Path, into: Path, keep: Keep) -> tuple[dict[str, int], list[str]]:
-    """Lays files out as an installer would. Returns each one's size, and those that were kept.
+    """Unpacks a wheel as an installer would. Returns all files' sizes, and the files written.
 
     Every file is inflated and its checksum compared, so that no damage goes unseen.
     """
@@ -80,7 +80,8 @@ def unpack(wheel: Path, into: Path, keep: Keep) -> tuple[dict[str, int], list[st
                         kept.append(name)
                     deque(chunks, maxlen=0)
 
-        # Large files first and alone; all the small ones, which mostly need the GIL, in one task.
+        # Large files go first, each in a task of its own. The small files, which mostly need the
+        # GIL, share one task.
         order = sorted(members, key=lambda name: -members[name].file_size)
         large = [[name] for name in order if members[name].file_size > _CHUNK]
         with ThreadPoolExecutor(min(cores(), 8)) as pool:
@@ -100,7 +101,10 @@ def damage_to(wheel: Path, member: str = "") -> Iterator[None]:
 
 
 def _declared_count(wheel: Path) -> int:
-    """From the zip64 end record, because merely listing millions of entries takes long."""
+    """Returns the entry count from the zip64 end record, or 0 if the wheel has no such record.
+
+    The count is read first because merely listing millions of entries takes long.
+    """
     with wheel.open("rb") as file:
         file.seek(max(0, wheel.stat().st_size - 98))
         tail = file.read()
@@ -143,7 +147,10 @@ def _verified(
 
 
 def _chunks(archive: zipfile.ZipFile, file: BinaryIO, member: zipfile.ZipInfo) -> Iterator[bytes]:
-    """Deflate goes through ISA-L, which is several times as fast as zipfile's zlib."""
+    """Yields the decompressed bytes of `member` in chunks.
+
+    Deflate goes through ISA-L, which is several times as fast as zipfile's zlib.
+    """
     if member.compress_type != zipfile.ZIP_DEFLATED:
         with archive.open(member) as stream:
             yield from iter(lambda: stream.read(_CHUNK), b"")
