@@ -1,7 +1,7 @@
 """Kernel-compatibility CI for PyTorch CUDA extensions.
 
-The names below load on first use: a noxfile, the compiler launcher and the probes all import this
-package with nothing but the standard library at hand.
+The public names load on first use, because a noxfile, the compiler wrapper and the probes all
+import this package with nothing but the standard library at hand.
 """
 
 import importlib

@@ -1,9 +1,9 @@
-"""Every fatal error, with its exit code. A message names the cause and the next step."""
+"""The fatal errors, with their exit codes. Each message names the cause and the next step."""
 
 import difflib
 from collections.abc import Iterable
 
-# What every report of an exception in kernelgate's own code says, and advises.
+# The explanation and the advice in every report of an exception in kernelgate's own code.
 OUR_FAULT = "This is an internal error in kernelgate's own code, and no fault of the project."
 REPORT_IT = "Report it to kernelgate's maintainers, with its traceback."
 
@@ -28,23 +28,23 @@ class CorruptError(InputError):
 
 
 class CannotCheckError(KernelgateError):
-    """This machine lacks something. It says nothing about the subject."""
+    """This machine lacks something that a check needs. The project is not shown to be at fault."""
 
     exit_code = 3
 
 
 class ProbeError(Exception):
-    """kernelgate's own code has failed in a child process. The argument is its traceback."""
+    """kernelgate's own code has failed in a child process. The argument is the traceback."""
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """A sentence with the nearest right name, or with all of them."""
+    """Returns a sentence that suggests the choice nearest to `name`, or else lists all choices."""
     names = list(choices)
     nearest = difflib.get_close_matches(name.lower(), names, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Use one of: {', '.join(names)}."
 
 
 def misspelt(wanted: str, given: Iterable[str]) -> str:
-    """For a key that is missing: a sentence about the one that looks like it, if any does."""
+    """Returns a sentence about a given key that looks like the missing key `wanted`, if any."""
     nearest = difflib.get_close_matches(wanted, [name for name in given if name != wanted], n=1)
     return f'Is "{nearest[0]}" meant to be "{wanted}"?' if nearest else ""

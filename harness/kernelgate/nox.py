@@ -1,4 +1,4 @@
-"""Nox sessions from a matrix file. This needs only nox and the standard library."""
+"""Makes nox sessions from a matrix file, using only nox and the standard library."""
 
 import platform
 import shutil
@@ -79,7 +79,7 @@ def register(
             long.run(session, job)
         long.merge(session, jobs)
 
-    # A noxfile's own session of either name stays.
+    # If the noxfile has its own session of either name, that session is kept.
     for name, function in (("pr", pr), ("nightly", every_job)):
         if name not in nox.registry.get():
             nox.session(name=name, python=False, default=False)(function)
@@ -94,8 +94,8 @@ class _Runner:
         self.path, self.matrix, self._out, self._install = path, load_matrix(path), out, install
 
     def run(self, session: nox.Session, job: Job) -> bool:
-        """A job that fails does not stop the next."""
-        # If this run dies, the last one's result must not stand in for it.
+        """Runs one job and returns whether it passed. A failure does not stop the next job."""
+        # If this run dies, the previous run's result must not be taken for this run's.
         shutil.rmtree(self._out / job.name, ignore_errors=True)
         extras = ["build", "eval"] if self.matrix.accuracy else ["build"]
         needs = [*requirements(*extras), *self._install]
@@ -115,9 +115,10 @@ class _Runner:
 
 
 def shared_python(session: nox.Session, needs: Sequence[str], wanted: Wanted | None = None) -> str:
-    """The Python of an environment that all sessions share: torch is too large to have twice.
+    """Returns the Python of an environment that all sessions share, and creates it if needed.
 
-    With `nox --no-venv` it is the Python that runs nox, as it stands.
+    The environment is shared because torch is too large to have twice. With `nox --no-venv`, the
+    result is the Python that runs nox, and nothing is installed.
     """
     needs = listed(needs)
     options = session._runner.global_config
@@ -140,7 +141,11 @@ def shared_python(session: nox.Session, needs: Sequence[str], wanted: Wanted | N
         (site,) = venv.glob("lib/python*/site-packages")
 
         def stamps() -> list[Path]:
-            """One holds only for these very packages: a later pin may replace what it asked for."""
+            """Returns the path of a marker file for each requirement.
+
+            A marker is valid only for the packages now installed, since a later pin may replace
+            what its requirement asked for.
+            """
             installed = sorted(each.name for each in site.glob("*.dist-info"))
             return [venv / f"installed-{digest(need, installed)}" for need in needs]
 

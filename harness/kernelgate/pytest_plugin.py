@@ -1,7 +1,7 @@
-"""`pytest --kernelgate-target sm121`. Without that option, this does nothing.
+"""The pytest plugin behind `pytest --kernelgate-target sm121`. It is idle without that option.
 
-The virtual GPU must be there before torch loads, so pytest is started again on it. There,
-`virtual/guest/pytest_plugin.py` judges each test.
+The virtual GPU must be in place before torch loads, so pytest is started again on the virtual GPU.
+In that process, `virtual/guest/pytest_plugin.py` judges each test.
 """
 
 import os
@@ -21,7 +21,7 @@ _PATHS = {
     "out": "write the report into this folder",
 }
 _RUNNING_NO_TEST = ("help", "collectonly", "version", "showfixtures", "markers", "setupplan")
-# pytest's own exit code stands where it did not get as far as a verdict.
+# With these exit codes pytest did not get as far as a verdict, so its own exit code is kept.
 _NO_VERDICT = (
     pytest.ExitCode.INTERRUPTED,
     pytest.ExitCode.USAGE_ERROR,
@@ -38,7 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _wanted(name: str | None) -> Target | None:
-    """None where it was not asked for, or this process is on it already."""
+    """Returns the target to restart pytest on, or None if none is named or it is in use already."""
     try:
         target = Target.parse(name) if name is not None else None
     except KernelgateError as error:
@@ -51,7 +51,10 @@ def _wanted(name: str | None) -> Target | None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
-    """A conftest may ask for the GPU as it loads, so this pytest reads none, nor their options."""
+    """Keeps the outer pytest from reading any conftest, or any option that a conftest adds.
+
+    A conftest may ask for the GPU as it loads, and only the restarted pytest has one.
+    """
     options = early_config.known_args_namespace
     if target := _wanted(options.kernelgate_target):
         options.noconftest = True
@@ -99,7 +102,7 @@ def _run_on(target: Target, config: pytest.Config) -> int:
     lines = [text.count_line(cell)] if cell.test_counts else []
     lines += [f"since the baseline, {line}" for line in text.changes(report, most=2, width=40)]
     for finding in (*cell.findings, *report.findings):
-        # pytest has said why a test failed.
+        # pytest has already printed why a test failed.
         is_shown = finding.severity == "error" and finding.tests and status
         if (finding.severity != "note" and not is_shown) or finding.known:
             after = f"({finding.known})" if finding.known else finding.hint

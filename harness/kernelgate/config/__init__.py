@@ -1,1 +1,1 @@
-"""The matrix file. It needs only the standard library, since a noxfile reads it."""
+"""Reads the matrix file, using only the standard library, since a noxfile reads it too."""

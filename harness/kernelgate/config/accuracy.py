@@ -1,4 +1,4 @@
-"""The [accuracy] table of a matrix file, and its variants."""
+"""Reads the [accuracy] table of a matrix file, and its variants."""
 
 import itertools
 import re
@@ -14,7 +14,8 @@ from kernelgate.errors import suggest
 HEADLINE = "exact_match,flexible-extract"
 LONG_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 _DTYPES = {name: short for short, long in LONG_NAMES.items() for name in (short, long)}
-# The kv caches whose rounding kernelgate can give the reference by itself, with torch's names.
+# The kv-cache dtypes whose rounding kernelgate can itself apply to the reference model, each with
+# torch's name for the dtype.
 KV_CACHES = {
     "auto": "",
     "fp8": "float8_e4m3fn",
@@ -27,7 +28,7 @@ _KEYS = (
     *("limit", "answers", "shots", "max-tokens", "batch-size", "expected", "tolerance"),
     *(*_ENGINES, "args", "attention-backends", "compare", "env", "requires", "timeout"),
 )
-# A key, and the keys that mean nothing beside it.
+# Maps a key to the other keys that mean nothing beside it.
 _CLASHES = {
     "scenario": (
         *("patch", "backend", "dtypes", "kv-cache-dtypes", "options", "reference"),
@@ -48,7 +49,7 @@ class Case(NamedTuple):
 
     @property
     def cache_options(self) -> dict[str, str]:
-        """What a patch or a backend is told of the kv cache."""
+        """The options that tell a patch or a backend the kv-cache dtype."""
         return {} if self.kv_cache_dtype == "auto" else {"kv_cache_dtype": self.kv_cache_dtype}
 
 
@@ -65,12 +66,13 @@ class Accuracy:
     kv_cache_dtypes: tuple[str, ...] = ("auto",)
     options: dict[str, Any] = field(default_factory=dict)
     reference: str = ""
-    # An op's name to "module:function". Under "*" stands a module with one for each op.
+    # Maps an op's name to its reference, as "module:function". The key "*" names a module that has
+    # a function for each op.
     op_references: dict[str, str] = field(default_factory=dict)
     # How many questions get a generated answer. None means `limit`.
     answers: int | None = None
     batch_size: int = 8
-    # By the name of the metric.
+    # The expected score of each metric, by the metric's name.
     expected: dict[str, float] = field(default_factory=dict)
     tolerance: float | None = None
     backend: str = ""
@@ -80,11 +82,12 @@ class Accuracy:
     env: dict[str, str] = field(default_factory=dict)
     requires: tuple[str, ...] = ()
     attention_backend: str = ""
-    # On how many questions an engine's log-probabilities are compared with transformers'.
+    # The number of questions on which an engine's log-probabilities are compared with those of
+    # transformers.
     compare: int = 0
-    # The keys that the file has. They override a config's.
+    # The keys that the matrix file sets. They override the values in the `config` file.
     given: tuple[str, ...] = ()
-    # With any, they run in place of this one.
+    # The variants, which run in place of this evaluation if there are any.
     variants: tuple["Accuracy", ...] = ()
 
     @property
@@ -101,7 +104,7 @@ class Accuracy:
 
     @property
     def cases(self) -> list[Case]:
-        """An engine that is given no dtype keeps its own."""
+        """One case for each dtype and kv-cache dtype. An engine given no dtype keeps its own."""
         dtypes = ("",) if self.is_engine and "dtypes" not in self.given else self.dtypes
         cases = []
         for dtype, cache in itertools.product(dtypes, self.kv_cache_dtypes):
@@ -115,7 +118,7 @@ def read_accuracy(top: Table, folder: Path, scenarios: Sequence[Scenario]) -> Ac
     shared = {key: value for key, value in table.data.items() if key != "variant"}
     found = []
     for own in table.tables("variant", (*_KEYS, "name")) or [table]:
-        # What a variant's own engine cannot use is not handed down to it.
+        # A variant does not inherit the shared keys that its own engine cannot use.
         unfit = {key for each in _CLASHES if each in own.data for key in _CLASHES[each]}
         unfit |= {"op-references"} if own.data.keys() & {"backend", "config"} else set()
         data = {key: value for key, value in shared.items() if key not in unfit} | own.data
@@ -185,7 +188,11 @@ def _evaluation(table: Table, folder: Path, scenarios: Sequence[Scenario]) -> Ac
 
 
 def _compare(table: Table) -> int:
-    """By default, only where nothing else is the gate and the engine should match the model."""
+    """Returns the number of questions on which to compare an engine's log-probabilities.
+
+    By default they are compared only if nothing else gates the evaluation and the engine should
+    match the model.
+    """
     is_vllm = table.text("backend") == "vllm" or (
         table.text("config") and not (table.text("backend") or table.text("patch"))
     )

@@ -1,4 +1,4 @@
-"""A matrix's environments: a Python, a torch and a CUDA each. Standard library only."""
+"""Reads a matrix's environments, each a Python, a torch and a CUDA. Standard library only."""
 
 import platform
 import re
@@ -16,7 +16,10 @@ _RELEASE = "release"
 
 @dataclass(frozen=True)
 class Wanted:
-    """Each version is a prefix, as 2.11 is of 2.11.0, or empty for any."""
+    """An environment that a matrix asks for.
+
+    Each version is a prefix, as 2.11 is of 2.11.0, or is empty to accept any version.
+    """
 
     name: str = "default"
     python: str = ""
@@ -35,9 +38,12 @@ class Wanted:
         return self.python, self.torch, self.cuda
 
     def installs(self, needs: Sequence[str]) -> list[list[str]]:
-        """The arguments of each `pip install` that makes it, given what kernelgate `needs`."""
+        """Returns the arguments of each `pip install` that makes this environment.
+
+        `needs` lists kernelgate's own requirements.
+        """
         torch = [f"torch=={self.torch}.*" if self.torch else "torch"]
-        # pip has a whole nvcc only from CUDA 13 on.
+        # pip has a complete nvcc only from CUDA 13 on.
         old = bool(self.cuda) and int(self.cuda.partition(".")[0]) < 13
         dropped = {"torch": bool(self.torch or self.cuda), "cuda-toolkit": old}
         rest = [need for need in needs if not dropped.get(re.split(r"[^\w-]", need)[0])]
@@ -73,7 +79,10 @@ def choose(listed: Sequence[Wanted], name: str) -> Wanted:
 
 
 def identify(listed: Sequence[Wanted], name: str | None, torch: str, cuda: str) -> str:
-    """Which of them this process is. A result is never put down to one that it is not."""
+    """Returns the name of the listed environment that this process runs in.
+
+    Raises CannotCheckError if none fits, so that a result is never credited to the wrong one.
+    """
     candidates = [choose(listed, name)] if name else listed or [Wanted()]
     for each in candidates:
         if not each.misfit(torch, cuda):
@@ -85,7 +94,7 @@ def identify(listed: Sequence[Wanted], name: str | None, torch: str, cuda: str) 
 
 
 def release_of(name: str) -> str:
-    """The name under which an environment's wheel for all targets is reported."""
+    """Returns the name under which an environment's wheel for all targets is reported."""
     return _RELEASE if name == "default" else f"{name}-{_RELEASE}"
 
 
@@ -94,7 +103,7 @@ def is_release(name: str) -> bool:
 
 
 def requirements(*extras: str) -> list[str]:
-    """What this very kernelgate needs, whether it is a checkout or installed."""
+    """Returns the requirements of the running kernelgate, whether a checkout or installed."""
     checkout = Path(__file__).resolve().parents[3] / "pyproject.toml"
     project = tomllib.loads(checkout.read_text()).get("project", {}) if checkout.exists() else {}
     if project.get("name") == "kernelgate":

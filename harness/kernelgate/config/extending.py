@@ -1,4 +1,4 @@
-"""A matrix file, with the file that it `extends` beneath it."""
+"""Reads a matrix file, and merges it over the file that it `extends`."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from kernelgate.config.toml import read_toml
 
 
 def read_extended(path: Path, keys: Sequence[str], children: tuple[Path, ...] = ()) -> Table:
-    """Tables are merged, and other values replaced."""
+    """Reads `path` over the file that it extends. Tables are merged, and other values replaced."""
     top = Table(read_toml(path), str(path), "", keys)
     if not (name := top.text("extends")):
         return top
@@ -25,7 +25,7 @@ def read_extended(path: Path, keys: Sequence[str], children: tuple[Path, ...] = 
 
 
 def target_tables(top: Table) -> Table:
-    """Each under its target's own name, such as sm90."""
+    """Returns the [target.*] tables, each under its target's canonical name, such as sm90."""
     if not isinstance(top.data.get("target", {}), dict):
         top.fail("target", "holds tables such as [target.sm90]. Did you mean targets?")
     tables = top.table("target", None)
@@ -47,7 +47,10 @@ def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 
 def _in_one_spelling(top: Table) -> dict[str, Any]:
-    """What two files spell differently would otherwise be replaced, and not merged."""
+    """Returns the data of `top` with its keys and values in one canonical spelling.
+
+    What two files spell differently would otherwise be replaced, and not merged.
+    """
     data = {k: _section(top, k) if isinstance(v, dict) else v for k, v in top.data.items()}
     if "target" in data:
         targets = target_tables(top)
@@ -58,7 +61,7 @@ def _in_one_spelling(top: Table) -> dict[str, Any]:
 def _section(parent: Table, name: str) -> dict[str, Any]:
     table = parent.table(name, [key.replace("_", "-") for key in parent.table(name, None).data])
     data = dict(table.data)
-    # In these two tables, a list is of alternatives.
+    # In [accuracy] and [[scenario]], a list under `env` is a list of alternatives.
     if "env" in data and not (isinstance(data["env"], list) and name in ("accuracy", "scenario")):
         data["env"] = table.variables("env")
     if "config-settings" in data:

@@ -1,4 +1,4 @@
-"""A matrix file, read into a frozen Matrix."""
+"""Reads a matrix file into a frozen Matrix."""
 
 import platform
 import re
@@ -47,9 +47,9 @@ class Recipe:
     timeout: int = 6 * 3600
     libraries: tuple[str, ...] = ()
     host: str = ""
-    # The labels of its CI runner.
+    # The labels of the target's CI runner.
     runner: tuple[str, ...] = ()
-    # The files that are empty in the build's copy, each with the CMake targets that it defined.
+    # The files to empty in the build's copy, each with the CMake targets that it defines.
     leave_out: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Globs for the .cu files whose kernels can be launched under --fast. Empty means all.
     launchable: tuple[str, ...] = ()
@@ -68,7 +68,7 @@ class Launch:
 @dataclass(frozen=True)
 class Matrix:
     project: Path
-    # Empty where the file names none.
+    # The targets, or empty if the file names none.
     targets: tuple[Target, ...] = ()
     build: Recipe = field(default_factory=Recipe)
     overrides: dict[Target, Recipe] = field(default_factory=dict)
@@ -90,7 +90,10 @@ class Matrix:
         return replace(recipe, arch=recipe.arch or target.capability)
 
     def with_scenarios(self, names: Sequence[str]) -> "Matrix":
-        """Only these, each a scenario or one of its settings, as the report names them."""
+        """Returns the matrix with only the scenarios or settings in `names`, or all if empty.
+
+        The names are those that the report uses.
+        """
         known = [n for s in self.scenarios for n in (s.name, *map(s.name_of, s.settings))]
         if unknown := [name for name in names if name not in known]:
             raise InputError(
@@ -105,7 +108,10 @@ class Matrix:
         return replace(self, scenarios=tuple(map(wanted, self.scenarios))) if names else self
 
     def release_recipe(self, targets: Sequence[Target]) -> Recipe:
-        """All the archs of this CPU at once, and no target's own variables or settings."""
+        """Returns the recipe of one wheel for all of `targets` that can have this machine's CPU.
+
+        The recipe has all their archs, and no target's own variables or settings.
+        """
         recipes = (self.recipe(target) for target in targets)
         archs = [each.arch for each in recipes if each.host in ("", platform.machine())]
         return replace(self.build, arch=";".join(archs))
@@ -231,7 +237,8 @@ def _allowance(table: Table) -> Allowance:
     if code not in codes:
         table.fail("code", f"has the unknown {code!r}. {suggest(code, codes)}")
     library = table.text("library", "*")
-    # What was not run must be named, so for these codes an absent subject matches nothing.
+    # An allowance must name what was not run, so for NOT_RUN_CODES an absent subject matches
+    # nothing.
     unnamed = "" if code in NOT_RUN_CODES and library == "*" else "*"
     return Allowance(
         code=code,

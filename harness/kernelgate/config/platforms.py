@@ -1,4 +1,4 @@
-"""The [platforms] table of a matrix file."""
+"""Reads the [platforms] table of a matrix file."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ class Platforms:
     base: str
     group: str
     values: tuple[str, ...]
-    # One of these two.
+    # Exactly one of `hook` and `claims` is set.
     hook: str = ""
     claims: str = ""
     exercise: str = ""

@@ -1,4 +1,4 @@
-"""Typed reads from a TOML table, forgiving about form and exact about mistakes."""
+"""Reads typed values from a TOML table. Accepts several spellings, and names each mistake."""
 
 import difflib
 import math
@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import InputError, suggest
 
-# TOML puts a key into the table above it, wherever its author meant it to go.
+# Where each commonly misplaced key belongs. TOML puts a key into the table above it, wherever its
+# author meant it to go.
 _HOMES = {
     **dict.fromkeys(("extends", "project", "targets"), "at the top, before any [table]"),
     **dict.fromkeys(("env", "config-settings"), "under [build]"),
@@ -25,7 +26,7 @@ _HOMES = {
 
 class Table:
     def __init__(self, data: Any, file: str, name: str, keys: Iterable[str] | None) -> None:
-        """`keys` lists all that the table may hold. With None, the names are the user's own."""
+        """Wraps `data`, and rejects keys not in `keys`. With None, the user chooses the keys."""
         self.file, self.name = file, name
         if not isinstance(data, dict):
             raise InputError(f"{file}: {name} should be a table, written [{name}].")
@@ -62,12 +63,12 @@ class Table:
         return value if isinstance(value, list) else [value]
 
     def alternatives(self, key: str) -> list["Table"]:
-        """A table for each item of a list, in which `key` has that item alone."""
+        """Returns a table for each item of the list at `key`, in which `key` has only that item."""
         items = [{key: item} for item in self.values(key)] or [{}]
         return [Table(item, self.file, self.name, None) for item in items]
 
     def function(self, key: str, meaning: str = "") -> str:
-        """Required, if it is given a `meaning`."""
+        """Returns the "module:function" at `key`. The key is required if `meaning` is given."""
         name = self.required_text(key, meaning) if meaning else self.text(key)
         if name and not re.fullmatch(r"[\w.]+:[\w.]+", name):
             self.fail(key, 'should read "module:function".')
@@ -94,11 +95,14 @@ class Table:
         return tuple(self._text(key, value).strip() for value in self.values(key))
 
     def words(self, key: str) -> tuple[str, ...]:
-        """A list, or one text with commas or spaces in it."""
+        """Returns the words at `key`, which holds a list, or one text with commas or spaces."""
         return tuple(word for text in self.texts(key) for word in re.findall(r"[^,;\s]+", text))
 
     def path(self, key: str, text: str, folder: Path) -> Path:
-        """One that must exist. macOS and Windows spell the same path in other ways."""
+        """Returns the path that `text` names from `folder`, and fails if it does not exist.
+
+        The spellings of macOS and Windows are tried too: other Unicode forms, and backslashes.
+        """
         spellings = [text, text.replace("\\", "/")]
         spellings += [unicodedata.normalize(f, each) for f in ("NFC", "NFD") for each in spellings]
         paths = [folder / os.path.expanduser(os.fsdecode(each.encode())) for each in spellings]
@@ -147,7 +151,7 @@ class Table:
         return str(value).lower() == "true"
 
     def variables(self, key: str) -> dict[str, str]:
-        """A table, or `NAME=value` as a shell has it."""
+        """Returns the environment variables at `key`: a table, or a shell's `NAME=value` words."""
         value = self.data.get(key, {})
         if isinstance(value, str | list) and all("=" in word for word in self.command(key)):
             value = dict(word.split("=", 1) for word in self.command(key))
@@ -161,7 +165,10 @@ class Table:
         }
 
     def settings(self, key: str) -> dict[str, str | list[str]]:
-        """Dotted names, which TOML turns into nested tables unless they are quoted."""
+        """Returns the table at `key`, flattened to dotted names.
+
+        TOML turns a dotted name into nested tables unless the name is quoted.
+        """
         table, flat = self.table(key, None), dict[str, str | list[str]]()
         for name, value in table.data.items():
             if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""The [[scenario]] tables of a matrix file."""
+"""Reads the [[scenario]] tables of a matrix file."""
 
 import itertools
 import re
@@ -45,9 +45,9 @@ class Setting:
 @dataclass(frozen=True)
 class Unsupported:
     setting: Setting
-    # Empty for all.
+    # The targets on which the setting is unsupported. Empty means all targets.
     targets: tuple[Target, ...] = ()
-    # A regular expression that the refusal must hold.
+    # A regular expression that the refusal's message must match.
     message: str = ""
 
 
@@ -55,7 +55,7 @@ class Unsupported:
 class Scenario:
     name: str
     settings: tuple[Setting, ...]
-    # Either the two functions, or the server's command.
+    # A scenario has either the functions `load` and `infer`, or the server command `serve`.
     load: str = ""
     infer: str = ""
     serve: tuple[str, ...] = ()

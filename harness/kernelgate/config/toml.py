@@ -1,4 +1,4 @@
-"""A TOML file, as people save it."""
+"""Reads a TOML file, whichever way an editor has saved it."""
 
 import contextlib
 import re
@@ -11,7 +11,7 @@ from kernelgate.support.files import read_text
 
 
 class _Decimal(float):
-    """As text it is what was written, so that a version such as 2.10 keeps its last zero."""
+    """A float that prints as it was written, so that a version such as 2.10 keeps its zero."""
 
     def __init__(self, text: str) -> None:
         self._text = text

@@ -1,1 +1,1 @@
-"""What NVIDIA's GPUs and drivers are and do, as data and rules."""
+"""Data and rules about NVIDIA's GPUs and drivers."""

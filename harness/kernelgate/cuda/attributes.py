@@ -1,12 +1,13 @@
-"""The numbers by which a program asks about a device."""
+"""The attribute numbers with which a program queries a device."""
 
 from enum import IntEnum
 
 
 class Attribute(IntEnum):
-    """Each is `CU_DEVICE_ATTRIBUTE_` and its name. The runtime's `cudaDevAttr` has the same values.
+    """The driver's `CU_DEVICE_ATTRIBUTE_*` values, which the runtime's `cudaDevAttr` shares.
 
-    Only those that the virtual GPU gives a value, or puts into `cudaDeviceProp`, are named.
+    Only the attributes that the virtual GPU gives a value, or puts into `cudaDeviceProp`, are
+    named.
     """
 
     MAX_THREADS_PER_BLOCK = 1

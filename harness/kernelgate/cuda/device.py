@@ -1,4 +1,4 @@
-"""What the virtual GPU says about itself."""
+"""The name, memory size, attributes and properties that the virtual GPU reports."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ MAX_THREADS, REGISTERS, DEFAULT_SHARED, WARP = 1024, 65536, 49152, 32
 MAX_DEVICES = 8
 
 _LAST_ATTRIBUTE = A.ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED
-# What an H200 answers and no launch rule depends on: the features that it has, and its figures.
+# `_FEATURES` and `_FIGURES` hold an H200's values of attributes that no launch rule depends on.
 _FEATURES = (
     A.GPU_OVERLAP,
     A.CAN_MAP_HOST_MEMORY,
@@ -74,7 +74,7 @@ _LIMITS = {
     A.MAX_REGISTERS_PER_BLOCK: REGISTERS,
     A.MAX_REGISTERS_PER_MULTIPROCESSOR: REGISTERS,
 }
-# These came with clusters.
+# These features arrived with thread block clusters, in SM90.
 _HOPPER_FEATURES = (
     A.CLUSTER_LAUNCH,
     A.DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED,
@@ -86,7 +86,7 @@ _HOPPER_FEATURES = (
 @dataclass(frozen=True)
 class Device:
     target: Target
-    # How many of them the machine has.
+    # How many such devices the virtual machine has.
     count: int = 1
 
     def __post_init__(self) -> None:
@@ -102,7 +102,11 @@ class Device:
 
     @cached_property
     def memory(self) -> int:
-        """It is the host's, and servers fill what they are told that there is."""
+        """The memory size that each device reports, in bytes.
+
+        Device memory is really the host's, and servers fill all that is reported. By default the
+        devices therefore share at most half of the host's memory.
+        """
         given = os.environ.get("KERNELGATE_VIRTUAL_GIB", "").strip()
         if given and not re.fullmatch(r"\d{1,6}(\.\d+)?", given):
             raise InputError(f"KERNELGATE_VIRTUAL_GIB is {given!r}. Write a number, such as 16.")
@@ -111,7 +115,7 @@ class Device:
 
     @cached_property
     def attributes(self) -> dict[int, int]:
-        """Every attribute that the driver knows. Those not given here are zero."""
+        """The value of every attribute that the driver knows. An attribute not set here is zero."""
         target, chip = self.target, self.target.chip
         given = {
             **dict.fromkeys(_FEATURES, 1),
@@ -127,7 +131,7 @@ class Device:
             A.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: chip.shared,
             A.RESERVED_SHARED_MEMORY_PER_BLOCK: target.reserved_shared,
             A.MEM_SYNC_DOMAIN_COUNT: 4 if target.has_clusters else 1,
-            # The GPUs that ship with one CPU share its memory.
+            # A GPU that ships with only one kind of CPU shares that CPU's memory.
             A.INTEGRATED: int(bool(target.host)),
         }
         zeros = dict.fromkeys(range(1, _LAST_ATTRIBUTE + 1), 0)

@@ -16,7 +16,7 @@ CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
 class Gpu(NamedTuple):
     capability: str
     name: str
-    # As CUDA_VISIBLE_DEVICES takes it.
+    # The value of CUDA_VISIBLE_DEVICES that selects this GPU.
     selector: str
 
 
@@ -30,7 +30,7 @@ def visible_gpus(env: Mapping[str, str]) -> list[Gpu]:
 
 @functools.cache
 def _visible(env: tuple[tuple[str, str], ...]) -> list[Gpu]:
-    """In a child, because a process that has started the driver cannot fork."""
+    """Lists the GPUs in a child, because a process that has started the driver cannot fork."""
     try:
         command = [sys.executable, "-I", "-S", __file__]
         done = subprocess.run(command, env=dict(env), capture_output=True, timeout=120)
@@ -46,7 +46,7 @@ def _visible(env: tuple[tuple[str, str], ...]) -> list[Gpu]:
 
 def _ask_driver() -> Iterator[tuple[str, str]]:
     driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-    # Inside `kernelgate exec` the driver is ours, and no evidence of a GPU.
+    # Inside `kernelgate exec` the driver is kernelgate's virtual one, and no evidence of a GPU.
     if hasattr(driver, "kernelgate_ask") or driver.cuInit(0):
         return
     driver.cuDeviceGetCount(ctypes.byref(count))

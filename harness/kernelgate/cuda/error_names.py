@@ -13,12 +13,15 @@ def _names() -> dict[str, dict[str, str]]:
 
 
 def error_name(code: int) -> str:
-    """The runtime's name. Where the driver has the same error, its number is the same."""
+    """Returns the runtime's name for an error code, or else the driver's.
+
+    An error that both the runtime and the driver have has the same number in both.
+    """
     return (
         _names()["runtime"].get(str(int(code))) or driver_error_name(code) or f"CUDA error {code}"
     )
 
 
 def driver_error_name(code: int) -> str:
-    """Empty for a code that the driver does not have."""
+    """Returns the driver's name for an error code, or the empty string if it has none."""
     return _names()["driver"].get(str(int(code)), "")

@@ -11,9 +11,10 @@ from kernelgate.cuda.attributes import Attribute as A
 class _Field(NamedTuple):
     name: str
     kind: Any
-    # An array has one for each element. With none, the field is zero.
+    # The attribute that the field repeats, or one for each element of an array. With None, the
+    # field is zero unless `pack` sets it by name.
     holds: A | tuple[A, ...] | None = None
-    # The one CUDA major that has this field, if not both do.
+    # The only CUDA major that has this field, or None if both 12 and 13 have it.
     only_in: int | None = None
 
 
@@ -137,7 +138,7 @@ def _fields(cuda_major: int) -> list[_Field]:
 
 
 def layout(cuda_major: int) -> type[ctypes.Structure]:
-    """Of CUDA 12 or 13."""
+    """Returns the ctypes structure of `cudaDeviceProp` in CUDA 12 or 13."""
     members = [(field.name, field.kind) for field in _fields(cuda_major)]
     return type("cudaDeviceProp", (ctypes.Structure,), {"_fields_": members})
 

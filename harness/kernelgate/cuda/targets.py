@@ -1,4 +1,4 @@
-"""Targets and images: the only place that knows what runs where."""
+"""Targets (GPUs) and images (compiled code), with the one set of rules for which runs where."""
 
 import re
 import tomllib
@@ -32,7 +32,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Chip:
-    """A target's resources. `data/gpus.toml` explains each."""
+    """The resources of a target's chip. `data/gpus.toml` explains each field."""
 
     shared: int
     threads: int
@@ -50,7 +50,7 @@ class Target:
 
     @classmethod
     def parse(cls, spelling: object) -> Self:
-        """Accepts `sm90`, `sm_90`, `SM90`, `90` and `9.0`."""
+        """Parses a target that is spelt like `sm90`, `sm_90`, `SM90`, `90` or `9.0`."""
         text = str(spelling).strip().lower()
         match = re.fullmatch(r"(?:sm|compute)?[_ -]?(\d{1,2})\.?(\d)([af]?(?:\+ptx)?)", text)
         if match and _is_newer(int(match[1] + match[2])):
@@ -70,7 +70,7 @@ class Target:
 
     @classmethod
     def parse_all(cls, spellings: Iterable[str]) -> tuple[Self, ...]:
-        """Each may list several, as in `sm90,sm100` or `9.0 10.0`."""
+        """Parses targets from strings that may each list several: `sm90,sm100` or `9.0 10.0`."""
         joined = (re.sub(r"(?i)\b(sm|compute)\s+", r"\1", str(each)) for each in spellings)
         words = [word for each in joined for word in re.findall(r"[^,;\s]+", each) or [each]]
         return tuple(dict.fromkeys(map(cls.parse, words)))
@@ -88,7 +88,7 @@ class Target:
 
     @property
     def host(self) -> str:
-        """The only CPU that this GPU ships with, or the empty string."""
+        """The only CPU architecture that this GPU ships with, or the empty string."""
         return str(_GPUS[str(self)].get("host", ""))
 
     @property
@@ -114,7 +114,10 @@ class Target:
         return image.arch // 10 == self.arch // 10 and not {image.arch, self.arch} & _TEGRA
 
     def choose(self, images: Iterable[Image]) -> Image | None:
-        """The driver's pick from one container: a cubin, then the nearest, then `a`, then `f`."""
+        """Returns the image that the driver would pick from one container, if any runs.
+
+        The driver prefers a cubin, then the nearest arch, then the suffix `a`, then `f`.
+        """
         return max(
             filter(self.runs, images),
             key=lambda image: (not image.ptx, image.arch, image.suffix == "a", image.suffix == "f"),
@@ -123,17 +126,24 @@ class Target:
 
 
 def products(target: str) -> str:
-    """The best-known GPUs of a target, by its name in a report. Empty where none is known."""
+    """Returns the best-known GPUs of a target, given its name in a report, or the empty string."""
     return str(_GPUS.get(target, {}).get("gpus", ""))
 
 
 def _is_newer(arch: int) -> bool:
-    """Of a generation after the last. A larger number is a product's, or a slip."""
+    """Returns whether `arch` is of a later generation than any in `data/gpus.toml`.
+
+    A number of 200 or more is taken for a product's name or a typing error.
+    """
     return max(int(name[2:]) for name in _GPUS) // 10 < arch // 10 < 20
 
 
 def _nearest(text: str) -> str:
-    """By its number, where it looks like a capability. A product's number says nothing."""
+    """Returns advice for an unknown target: the nearest known one, and the list of all.
+
+    A nearest target is named only if `text` looks like a compute capability, since a product's
+    number says nothing about its arch.
+    """
     digits = re.fullmatch(r"(?:sm|compute)?[_ -]?(\d{2,3})\d?", text.replace(".", ""))
     distances = {name: abs(int(name[2:]) - int(digits[1])) for name in _GPUS if digits}
     near = sorted(filter(lambda name: distances[name] < 3, distances), key=distances.__getitem__)

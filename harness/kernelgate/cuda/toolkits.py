@@ -1,4 +1,4 @@
-"""Where the programs of a CUDA toolkit may lie."""
+"""Finds the programs of an installed CUDA toolkit."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def system_programs(name: str) -> Iterator[Path]:
-    """Each copy of this program outside pip's packages, in the order in which builds look."""
+    """Yields each copy of a program outside pip's packages, in the order in which builds look."""
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
     places = [f"{home}/bin/{name}" for home in homes if home]
     for place in (*places, name, f"/usr/local/cuda/bin/{name}"):

@@ -13,7 +13,7 @@ _TABLES = tomllib.loads((_DATA / "versions.toml").read_text())
 
 
 def parse(text: str) -> Version:
-    """The numbers in `GLIBC_2.28` or `535.104.05`."""
+    """Returns the numbers in a version such as `GLIBC_2.28` or `535.104.05`."""
     return tuple(map(int, re.findall(r"\d{1,9}", text)))
 
 
@@ -22,9 +22,11 @@ def show(version: Version) -> str:
 
 
 def driver_for_cuda(release: Version) -> int | None:
-    """For a major alone, its first driver: a runtime or cubin works on any of its major.
+    """Returns the minimum driver for a CUDA release.
 
-    Here and below, None means that it is newer than the tables, and so than `NEWEST_DRIVER`.
+    A major version alone gives that major's first driver, since a runtime or cubin works on any
+    driver of its major. None, from this module's lookups of a driver, CUDA release or GLIBCXX
+    version, means newer than the tables. For a driver, that is newer than `NEWEST_DRIVER`.
     """
     rows = _TABLES["cuda"].items()
     return min((row["driver"] for name, row in rows if parse(name) >= release), default=None)
@@ -47,7 +49,7 @@ def _driver_functions() -> dict[str, Version]:
 
 
 def cuda_for_function(symbol: str) -> Version | None:
-    """The release that brought a driver function, or `OLDEST_CUDA` for any before that."""
+    """Returns the CUDA release that added a driver function, or `OLDEST_CUDA` for an older one."""
     name = symbol.removesuffix("_ptsz").removesuffix("_ptds")
     return _driver_functions().get(name) or _driver_functions().get(re.sub(r"_v\d$", "", name))
 

@@ -1,4 +1,4 @@
-"""Where a plugin and its core have drifted apart, found without importing either."""
+"""Finds where a plugin no longer matches the core package that it extends, importing neither."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.model import Finding, Severity
 
 _CATCHES_IMPORTS = ("ImportError", "ModuleNotFoundError", "Exception")
-# A subclass is made by code that knows it.
+# Constructors are not compared, because code that instantiates a subclass knows its signature.
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__", "__init_subclass__")
 
 
@@ -46,7 +46,7 @@ def find_drift(core: Tree, plugins: Sequence[Tree]) -> Drift:
 def _imports(
     node: ast.AST, guarded: bool = False
 ) -> Iterator[tuple[ast.Import | ast.ImportFrom, bool]]:
-    """Each import, and whether the code allows for its failing or chooses when to run it."""
+    """Yields each import, and whether it is guarded: allowed to fail, or run conditionally."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         yield node, guarded
         return
@@ -104,7 +104,7 @@ class _Plugin:
                     yield f"{source}.{name}"
 
     def _added_to_the_core(self) -> set[str]:
-        """What the plugin may set on a core's module itself, as in `core.module.name = own`."""
+        """Returns the names that the plugin may set on a module, as in `core.module.name = x`."""
         return {
             node.attr
             for module, parsed in self._modules.items()
@@ -115,7 +115,10 @@ class _Plugin:
 
     @cached_property
     def _used(self) -> set[str]:
-        """What the plugin calls by name, and the attributes that it reads, but for `super()`'s."""
+        """The names that the plugin calls, and the attributes that it uses.
+
+        Attributes of a call's result, such as `super()`'s, are left out.
+        """
         used = set()
         for node in (node for parsed in self._modules.values() for node in ast.walk(parsed)):
             if type(node) is ast.Call and isinstance(node.func, ast.Name):
@@ -125,7 +128,11 @@ class _Plugin:
         return used
 
     def _calls_it_itself(self, owner: str, method: str) -> bool:
-        """Plugins derive from the core's layers for their code, and give them other arguments."""
+        """Returns whether the plugin itself uses the class `owner` and calls its `method`.
+
+        Plugins derive from the core's model layers to reuse their code, and pass them other
+        arguments.
+        """
         return owner in self._used and (method == "forward" or method in self._used)
 
     def overrides(self) -> Iterator[Finding]:
@@ -136,7 +143,7 @@ class _Plugin:
 
     def _compare(self, own: Class) -> Iterator[Finding]:
         bases = [each for each in self._names.ancestors(own) if each.tree is self._core]
-        # A protocol says that there is such a method, and hardly how it is called.
+        # A Protocol says that a method exists, and says little about how it is called.
         bases = [b for b in bases if not any("Protocol" in ast.unparse(n) for n in b.node.bases)]
         for name, method in own.methods.items():
             base = next((each for each in bases if name in each.methods), None)

@@ -13,7 +13,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 class Verdict(Enum):
     MISSING = "missing"
-    # It may be there, and only running the code would tell what it is.
+    # The name may exist, and only running the code would tell what it is.
     OPAQUE = "opaque"
 
 
@@ -31,13 +31,14 @@ class Class(NamedTuple):
         return {each.name: each for each in self.node.body if isinstance(each, Function)}
 
 
-# A module is given by its name.
+# The result of a lookup. A string is the name of a module.
 Found = Class | str | Verdict
 
 
 @dataclass
 class _Scope:
-    # A class, `(module, name)` for an import, or None for anything else. Several, where it depends.
+    # Each name's bindings: a class, `(module, name)` for an import, or None for anything else. A
+    # name that is bound in several places has several.
     bound: dict[str, list[ast.ClassDef | tuple[str, str] | None]] = field(default_factory=dict)
     stars: list[str] = field(default_factory=list)
     dynamic: bool = False
@@ -48,7 +49,7 @@ def is_for_typing(node: ast.AST) -> bool:
 
 
 def _statements(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """All that runs at a module's top level."""
+    """Yields every node that runs at a module's top level."""
     for node in body:
         yield node
         if isinstance(node, ast.If) and is_for_typing(node):
@@ -84,7 +85,10 @@ def _scope(tree: Tree, module: str, parsed: ast.Module) -> _Scope:
 
 
 def _may_bind_late(parsed: ast.Module, name: str) -> bool:
-    """It takes a walk of the whole file, so it is asked only of a name that was not found."""
+    """Returns whether a module may bind `name` by `global`, `globals()`, `exec` or `sys.modules`.
+
+    This walks the whole file, so it is called only for a name that was not found.
+    """
     for node in ast.walk(parsed):
         if isinstance(node, ast.Global) and name in node.names:
             return True
@@ -105,7 +109,10 @@ class Names:
         return next((tree for tree in self._trees if tree.has(module)), None)
 
     def module(self, name: str) -> Found:
-        """An extension, or a plain file, can make modules below itself."""
+        """Returns `name` if that module exists, or else whether it is missing or opaque.
+
+        An extension module, or a plain file, can create submodules at run time.
+        """
         if self._tree(name):
             return name
         parent = name.rpartition(".")[0]
@@ -124,7 +131,7 @@ class Names:
     def lookup(self, module: str, name: str) -> Found:
         key = module, name
         if key not in self._known:
-            # What leads back to itself was not found on that way.
+            # A lookup that leads back to itself counts as missing on that path.
             self._known[key] = Verdict.MISSING
             self._known[key] = self._lookup(module, name)
         return self._known[key]
@@ -157,7 +164,7 @@ class Names:
         return Verdict.OPAQUE if late else Verdict.MISSING
 
     def evaluate(self, module: str, node: ast.expr) -> Found:
-        """For what stands in a list of base classes."""
+        """Resolves an expression of the kind found in a list of base classes."""
         if isinstance(node, ast.Subscript):
             return self.evaluate(module, node.value)
         if isinstance(node, ast.Name):
@@ -169,7 +176,7 @@ class Names:
         return Verdict.OPAQUE
 
     def ancestors(self, start: Class, path: tuple[Class, ...] = ()) -> list[Class]:
-        """Those that can be followed, with a shared base after all that derive from it."""
+        """Returns the base classes that can be resolved, each after all that derive from it."""
         found = []
         for base in (self.evaluate(start.module, node) for node in start.node.bases):
             if isinstance(base, Class) and base not in (start, *path):

@@ -1,11 +1,11 @@
-"""Whether an override accepts the calls that its base does."""
+"""Checks whether an overriding method accepts the calls that the base method accepts."""
 
 import ast
 from typing import NamedTuple
 
 from kernelgate.drift.names import Function
 
-# Any other decorator may change the signature.
+# These decorators keep a function's signature. Any other decorator may change it.
 _PLAIN = {
     *("classmethod", "staticmethod", "abstractmethod", "override", "final", "deprecated"),
     *("cache", "lru_cache", "contextmanager", "inference_mode", "no_grad"),
@@ -25,7 +25,7 @@ class Signature(NamedTuple):
 
 
 def read_signature(function: Function) -> Signature | None:
-    """Without `self`. None where it cannot be told."""
+    """Returns a method's signature without `self`, or None if a decorator may change it."""
     decorators = [
         ast.unparse(d).partition("(")[0].rpartition(".")[2] for d in function.decorator_list
     ]
@@ -58,14 +58,17 @@ def show(function: Function) -> str:
 
 class Mismatch(NamedTuple):
     what: str
-    # The base's own required arguments cannot be given to it.
+    # Whether the override refuses an argument that the base method requires.
     loses_required: bool = False
-    # It is harmless if the core passes these by name.
+    # Whether only the order differs, which is harmless if the core passes the arguments by name.
     order_only: bool = False
 
 
 def mismatch(base: Signature, override: Signature) -> Mismatch | None:
-    """A parameter with another name at the same place is taken for the same one."""
+    """Returns how `override` fails to accept the calls that `base` accepts, or None.
+
+    A parameter with another name at the same position is taken for the same parameter.
+    """
     pairs = zip(base.positional, override.positional, strict=False)
     renamed = {
         old: new for old, new in pairs if old not in override.names and new not in base.names

@@ -32,18 +32,18 @@ class Tree:
         else:
             raise InputError(f"{path} does not exist. Name a wheel or a package's folder.")
         self._parsed: dict[str, ast.Module | None] = {}
-        # Files that are not Python that this one can read.
+        # The files that this version of Python cannot parse.
         self.unreadable: list[str] = []
 
     @cached_property
     def files(self) -> dict[str, str]:
-        """By module."""
+        """The file of each module, by the module's name."""
         found = (match for match in map(_MODULE.fullmatch, sorted(self._members)) if match)
         return {m[1].replace("/", ".").removesuffix(".__init__"): m[0] for m in found}
 
     @cached_property
     def packages(self) -> set[str]:
-        """With the folders that have no `__init__.py`."""
+        """The names of the packages, including folders that have no `__init__.py`."""
         return {name[: at.start()] for name in self.files for at in re.finditer(r"\.", name)} | {
             name for name, file in self.files.items() if file.endswith("/__init__.py")
         }
@@ -60,7 +60,7 @@ class Tree:
         return module in self.files or module in self.packages
 
     def parse(self, module: str) -> ast.Module | None:
-        """None for an extension, and for a file that cannot be read."""
+        """Returns a module's syntax tree, or None for an extension or an unparsable file."""
         if module not in self._parsed and self.files.get(module, "").endswith(".py"):
             self._parsed[module] = None
             data = self._read(self.files[module])
@@ -85,7 +85,7 @@ class Tree:
         return data
 
     def absolute(self, module: str, node: ast.ImportFrom) -> str:
-        """What a `from` in `module` names."""
+        """Returns the absolute name of the module that a `from` import in `module` refers to."""
         if not node.level:
             return node.module or ""
         parts = module.split(".")
@@ -94,7 +94,7 @@ class Tree:
 
 
 def _list_folder(folder: Path) -> tuple[Path, list[str]]:
-    """A package's own folder, an unpacked wheel, or a checkout."""
+    """Returns the import root and the files of a package's folder, unpacked wheel or checkout."""
     if (folder / "src").is_dir() and not (folder / "__init__.py").exists():
         folder = folder / "src" if any(folder.glob("src/*/__init__.py")) else folder
     root = folder.parent if (folder / "__init__.py").exists() else folder

@@ -1,1 +1,1 @@
-"""What a run found, and its JSON."""
+"""The report of what a run found, and its JSON form."""

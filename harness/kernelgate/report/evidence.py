@@ -1,4 +1,4 @@
-"""What each kind of evidence proves. Whatever says so to a user takes its words from here."""
+"""Says what each kind of evidence proves. All user-facing text on evidence comes from here."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ _NO_KERNEL = "no kernel ran"
 class Proof:
     # How a cell with this evidence was established.
     meaning: str
-    # What that leaves unshown, as a clause. Empty where nothing is.
+    # What this evidence does not show, as a clause. Empty if there is no caveat.
     caveat: str = _NO_KERNEL
     on_real_gpu: bool = False
 
 
-# The weakest comes first.
+# The kinds of evidence, from the weakest to the strongest.
 PROOFS: dict[Evidence, Proof] = {
     "static": Proof("read from files"),
     "host": Proof("ran on this CPU"),
@@ -26,9 +26,9 @@ PROOFS: dict[Evidence, Proof] = {
     "emulated": Proof("the kernels ran on this CPU, from PTX", f"{_NO_KERNEL} on a GPU"),
     "gpu": Proof("ran on a real GPU of that capability", caveat="", on_real_gpu=True),
 }
-# For a target none of whose cells used one.
+# The caveat for a target none of whose cells used a real GPU.
 NO_REAL_GPU = f"{_NO_KERNEL} on a real GPU"
-# For the end of a test run on the virtual GPU.
+# The closing lines of a test run on the virtual GPU, without and with emulation.
 VIRTUAL_TESTS = f"{_NO_KERNEL.capitalize()}. A pass means launchable, with values from the CPU."
 EMULATED_TESTS = "Kernels with PTX ran on the CPU, and torch's own ops used their CPU code."
 
@@ -42,12 +42,12 @@ def on_real_gpu(kind: Evidence | None) -> bool:
 
 
 def legend(kinds: Collection[Evidence | None]) -> str:
-    """A sentence for each of these kinds."""
+    """Returns a sentence that explains each of `kinds`."""
     return "".join(f"{name}: {each.meaning}. " for name, each in PROOFS.items() if name in kinds)
 
 
 def overall_caveat(kinds: Collection[Evidence | None]) -> str:
-    """What a report whose cells have these kinds leaves unshown, as a sentence."""
+    """Returns a sentence on what a report does not show, given its cells' kinds of evidence."""
     if any(map(on_real_gpu, kinds)):
         shows = "emulated and gpu show" if "emulated" in kinds else "gpu shows"
         return f"Only {shows} what a kernel computes."

@@ -1,4 +1,4 @@
-"""What a run found. These classes are the report's format: see `storage` for the JSON."""
+"""The classes of a report, which define its format. `storage.py` reads and writes the JSON."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,8 @@ from kernelgate.report.evidence import Evidence
 Severity = Literal["error", "warning", "note"]
 Status = Literal["pass", "fail", "blocked", "skipped", "error"]
 
-# `ptx` is compiled at load, `hollow` has a body that does nothing, and `unknown` cannot be read.
+# A kernel's state on a target. `ptx` is compiled at load time, `hollow` has a body that does
+# nothing, and `unknown` cannot be read.
 State = Literal["native", "ptx", "hollow", "unknown", "absent"]
 Changed = Literal[
     "kernels",
@@ -25,9 +26,9 @@ Changed = Literal[
     "judged tests",
 ]
 Result = Literal["passed", "failed", "skipped", "not judged"]
-# Why a test failed. `finding` is the CUDA error that one of the test's findings gave it.
+# Why a test failed. `finding` means a CUDA error that one of the test's findings caused.
 FailureCause = Literal["assertion", "exception", "crash", "finding"]
-# Why a test was not judged. docs/verdict.md explains each.
+# Why a test was not judged. docs/verdict.md explains each cause.
 DoubtCause = Literal[
     "unrun-kernel",
     "cpu-stood-in",
@@ -43,7 +44,8 @@ DoubtCause = Literal[
 SCHEMA = 1
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 STATES: tuple[State, ...] = get_args(State)
-# What a user gets of a kernel, best first: its state, or that the driver cannot compile its PTX.
+# A kernel's standings, best first: its states, and "too new" for PTX that the driver cannot
+# compile.
 STANDINGS = (*STATES[:2], "too new", *STATES[2:])
 
 
@@ -68,24 +70,27 @@ class Finding:
     line: int = 0
     # Everything that a grouped finding covers: kernels, symbols or lost ops.
     items: tuple[str, ...] = ()
-    # The check could not be completed, which makes its cell `error`.
+    # Whether the check could not be completed, which makes its cell `error`.
     unchecked: bool = False
-    # Made by the verdict or by comparing targets, and so made anew whenever parts are merged.
+    # Whether the verdict or a comparison of targets made this finding. Such findings are made anew
+    # whenever parts of a report are merged.
     from_review: bool = False
-    # Why the verdict let it through as a note, and what it was before.
+    # Why the verdict lowered this finding to a note. `original_severity` and `was_unchecked` keep
+    # what the finding was before.
     known: str = ""
     original_severity: Severity | None = None
     was_unchecked: bool = False
-    # A saved call that shows the fault, relative to the report.
+    # The path of a saved call that shows the fault, relative to the report.
     reproducer: str = ""
-    # Of a fault in a kernel: its line, and that of the other side.
+    # For a fault in a kernel, the source line of the fault and that of any other access involved.
     excerpts: tuple[QuotedLine, ...] = ()
-    # The tests in which it arose, and whether it also arose while no test was running.
+    # The tests in which the finding arose. `outside_tests` says whether it also arose while no test
+    # was running.
     tests: tuple[str, ...] = ()
     outside_tests: bool = False
-    # Another finding may have caused it, so it is a note for as long as such a finding stands.
+    # Whether another finding may have caused this one, which is then a note while that one stands.
     may_follow: bool = False
-    # Of an exception in kernelgate's own code.
+    # The traceback of an exception in kernelgate's own code.
     traceback: str = ""
 
 
@@ -97,19 +102,21 @@ class TestResult:
     __test__ = False
 
     name: str
-    # What the test's own code came to, whatever its findings are.
+    # The result of the test's own code, whatever the test's findings are.
     own: Result
     cause: FailureCause | DoubtCause | None = None
-    # Its error, or why it was skipped or not judged.
+    # The test's error, or why the test was skipped or not judged.
     message: str = ""
     seconds: float = 0.0
     launches: int = 0
     launches_run: int = 0
-    # The kernels that it launched and that were not run.
+    # The kernels that the test launched and that were not run.
     unrun: tuple[str, ...] = ()
-    # `same`: the baseline has it with this `own` and `cause`. `passed`: it passed there.
+    # `same` if the baseline has this test with the same `own` and `cause`, and `passed` if the test
+    # passed there.
     in_baseline: Literal["same", "passed"] | None = None
-    # The verdict sets these two: what it counts as with its findings, and why that is accepted.
+    # The verdict sets `outcome`, the result once the test's findings are counted, and `known`, the
+    # reason why that result is accepted.
     outcome: Result = "not judged"
     known: str = ""
 
@@ -127,7 +134,7 @@ class TestCounts:
 
 
 def status_of(findings: Iterable[Finding]) -> Status:
-    """The status that these findings give. `verdict.cells.decide` settles them first."""
+    """Returns the status that `findings` give. `verdict.cells.decide` settles them first."""
     found = tuple(findings)
     if any(finding.severity == "error" for finding in found):
         return "fail"
@@ -141,13 +148,13 @@ class Departure:
     op: str
     layer: str
     phase: str
-    # `error`, `gain`, `mismatch` or `not finite`.
+    # The kind of difference: `error`, `gain`, `mismatch` or `not finite`.
     kind: str
     value: float
     noise: float
     limit: float
     departs: bool = False
-    # The op has no reference, so the layer that calls it was compared.
+    # Whether the model layer that calls the op was compared, because the op has no reference.
     whole_layer: bool = False
 
 
@@ -161,14 +168,14 @@ class Score:
     questions: int
     # A 1 or a 0 for each question. Empty for a metric that is not right or wrong.
     right: str = ""
-    # A hash of the questions and their prompts. Only like is compared with like.
+    # A hash of the questions and their prompts. Only scores with the same hash are compared.
     sample: str = ""
     model: str = ""
-    # The 95% confidence interval.
+    # `low` and `high` bound the 95% confidence interval.
     low: float | None = None
     high: float | None = None
     expected: float | None = None
-    # The least that a gate would have failed on. None where no drop would.
+    # The smallest drop in the score that would have failed a gate, or None if no drop would.
     smallest_drop: float | None = None
 
 
@@ -180,9 +187,9 @@ class Variant:
     status: Status
     summary: str = ""
     metrics: dict[str, float] = field(default_factory=dict)
-    # What runs this one alone.
+    # The command that runs only this variant.
     command: str = ""
-    # How often the model called each op. 0 is an op that was seen, and not counted.
+    # How often the model called each op. 0 means that the op was seen, but not counted.
     calls: dict[str, int] = field(default_factory=dict)
     ops: tuple[Departure, ...] = ()
     scores: tuple[Score, ...] = ()
@@ -201,11 +208,11 @@ class SourceCoverage:
 class Coverage:
     """What the emulator ran. `files` is empty without -lineinfo."""
 
-    # By readable name: how many of its launches ran.
+    # How many launches of each kernel ran, by the kernel's demangled name.
     kernels: dict[str, int] = field(default_factory=dict)
     files: tuple[SourceCoverage, ...] = ()
-    # By family, the tensor-core and asynchronous instructions of those kernels: whether the
-    # emulator's forms of them have been compared with a real GPU.
+    # The families of tensor-core and asynchronous instructions in those kernels, each with whether
+    # the emulator's version has been compared with a real GPU.
     instructions: dict[str, bool] = field(default_factory=dict)
 
 
@@ -215,21 +222,21 @@ class Cell:
     target: str
     check: str
     status: Status
-    # None where nothing ran.
+    # The kind of evidence behind the status, or None if nothing ran.
     evidence: Evidence | None = None
     seconds: float = 0.0
     summary: str = ""
     findings: tuple[Finding, ...] = ()
     variants: tuple[Variant, ...] = ()
-    # Relative to the report.
+    # The path of the cell's log, relative to the report.
     log: str = ""
-    # What makes this cell again.
+    # The command that reproduces this cell.
     command: str = ""
     coverage: Coverage | None = None
     tests: tuple[TestResult, ...] = ()
-    # None where the cell ran no tests.
+    # The number of tests with each outcome, or None if the cell ran no tests.
     test_counts: TestCounts | None = None
-    # The user has turned emulation off, and so accepts that values are not judged.
+    # Whether the user has turned emulation off, and so accepts that values are not judged.
     emulation_off: bool = False
 
 
@@ -243,19 +250,19 @@ class Op:
     schema: str = ""
     takes_tensor: bool = False
     keys: tuple[str, ...] = ()
-    # Where its impl, or else its schema, is registered.
+    # The place where the op's implementation, or else its schema, is registered.
     file: str = ""
     line: int = 0
 
     @property
     def impls(self) -> list[str]:
-        """The dispatch keys that compute. The others wrap a computation, or only give its shape."""
+        """The dispatch keys that compute. Other keys wrap a computation, or only give its shape."""
         wrappers = ("Auto", "Meta", "Python", "Func", "ADInplace", "Tracer", "Fake")
         return [key for key in self.keys if not key.startswith(wrappers)]
 
     @property
     def runs_anywhere(self) -> bool:
-        """Whatever the device, and even with no tensor to take one from."""
+        """Whether the op runs on any device, even with no tensor argument to take a device from."""
         keys = ("Composite", "BackendSelect", "Undefined")
         return self.kind == "function" or any(key.startswith(keys) for key in self.keys)
 
@@ -270,10 +277,10 @@ class Placement:
 
     state: State
     image: str = ""
-    # Known for cubins. Shared memory is the static part, in bytes.
+    # Registers and static shared memory (in bytes) are known only for cubins.
     registers: int | None = None
     shared_memory: int | None = None
-    # The driver that its PTX needs, where --driver named an older one.
+    # The driver that the kernel's PTX needs, if --driver named an older one.
     needs_driver: str = ""
 
     @property
@@ -286,13 +293,13 @@ class Placement:
 
     @property
     def runs(self) -> bool:
-        """The gate, the terminal and the page all go by this."""
+        """Whether the kernel runs on the target. The gate and all rendered output use this test."""
         return self.has_code and not self.needs_driver
 
 
 @dataclass(frozen=True)
 class Kernel:
-    # Mangled, without the hashes that change from build to build.
+    # The mangled name, without the hashes that change from build to build.
     name: str
     source: str
     on: dict[str, Placement]
@@ -302,10 +309,10 @@ class Kernel:
 class Library:
     path: str
     targets: tuple[str, ...]
-    # How many fatbin entries it registers, by image name.
+    # How many fatbin entries the library registers, by image name.
     images: dict[str, int] = field(default_factory=dict)
     size: int = 0
-    # None where `images` did not read it.
+    # The library's kernels, or None if the `images` check did not read them.
     kernels: tuple[Kernel, ...] | None = None
     environment: str = "default"
 
@@ -338,11 +345,12 @@ class Inventory:
     size: int = 0
     sources: tuple[str, ...] | None = None
     ops: tuple[Op, ...] | None = None
-    # The ops whose schemas stand as text in its libraries: all that an audit can see of them.
+    # The ops whose schemas appear as text in the libraries. An audit can see no more of the ops.
     schemas: tuple[str, ...] | None = None
     floors: tuple[Floor, ...] | None = None
     reached: Reached | None = None
-    # Built without device code, so its size and floors are not a full build's.
+    # Whether the wheel was built without device code. Its size and minimum versions then differ
+    # from a full build's.
     fast: bool = False
 
 
@@ -354,7 +362,7 @@ class Change:
     what: Changed
     lost: tuple[str, ...] = ()
     gained: tuple[str, ...] = ()
-    # From what to what, for a thing that is no list. Else why there was no comparing.
+    # The old and the new value of something that is not a list, or else why nothing was compared.
     detail: str = ""
     environment: str = "default"
 
@@ -377,7 +385,8 @@ class Comparison:
     known: tuple[str, ...] = ()
     # The targets that the baseline has nothing on.
     not_compared: tuple[str, ...] = ()
-    # A merge may change a cell's status, and then compares it with these again.
+    # The baseline's cell statuses. A merge that changes a cell's status compares it with them
+    # again.
     statuses: tuple[EarlierStatus, ...] = ()
 
 
@@ -394,7 +403,7 @@ class Origin:
     toolchain: str = ""
     host: str = ""
     gpu: str = ""
-    # The project's place in its repository.
+    # The project's folder within its repository.
     folder: str = ""
 
 
@@ -414,11 +423,11 @@ class Policy:
     targets: tuple[str, ...] = ()
     require: tuple[str, ...] = ()
     allow: tuple[Allowance, ...] = ()
-    # Whether it has a command for the launch check.
+    # Whether the matrix has a command for the launch check.
     launches: bool = False
     # The targets that must have evidence `gpu`.
     on_gpu: tuple[str, ...] = ()
-    # Empty where the matrix lists none.
+    # The names of the matrix's environments, or empty if it lists none.
     environments: tuple[str, ...] = ()
 
 
@@ -428,7 +437,7 @@ class Report:
     origin: Origin = Origin()
     policy: Policy = Policy()
     cells: tuple[Cell, ...]
-    # Those that belong to no cell.
+    # The findings that belong to no cell.
     findings: tuple[Finding, ...] = ()
     comparison: Comparison | None = None
     inventories: tuple[Inventory, ...] = ()
@@ -447,12 +456,12 @@ class Report:
         return tuple(dict.fromkeys(cell.environment for cell in self.cells))
 
     def cell(self, target: str, check: str, environment: str | None = None) -> Cell:
-        """With no `environment`, of the first that has it."""
+        """Returns a target's cell for a check, by default from the first environment with one."""
         cells = (c for c in reversed(self.cells) if environment in (None, c.environment))
         return {(cell.target, cell.check): cell for cell in cells}[target, check]
 
     def within(self, environment: str) -> "Report":
-        """One environment's part of it."""
+        """Returns the part of the report that belongs to one environment."""
 
         def own(items: tuple[Any, ...]) -> tuple[Any, ...]:
             return tuple(each for each in items if each.environment == environment)
@@ -467,7 +476,7 @@ class Report:
         )
 
     def named(self, environment: str) -> "Report":
-        """With all that it holds put down to this environment."""
+        """Returns the report with all its cells, inventories and libraries in `environment`."""
 
         def moved(items: tuple[Any, ...]) -> tuple[Any, ...]:
             return tuple(replace(each, environment=environment) for each in items)

@@ -1,6 +1,6 @@
 """Keeps a report small when a wheel has a hundred thousand kernels.
 
-Its long lists then leave their places, and stand compressed under the key `packed`.
+The report's long lists are then moved, compressed, under the key `packed`.
 """
 
 import base64
@@ -15,12 +15,13 @@ KEY = "packed"
 # A report whose kernels and items are longer than this, in bytes, is packed.
 LARGEST_PLAIN = 15 * 10**6
 _SHOWN_ITEMS, _LARGEST_UNPACKED = 20, 2**32
-# Names repeat from far apart: in each target's findings, and again in the libraries.
+# Names repeat far apart, in each target's findings and again in the libraries, so the compressor
+# needs a long window.
 _SETTINGS = zstandard.ZstdCompressionParameters.from_level(3, window_log=27, enable_ldm=True)
 
 
 def _places(data: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each list that grows with the number of kernels, as what holds it and its key there."""
+    """Yields each list that grows with the number of kernels, as its parent dict and its key."""
     for library in data.get("libraries") or ():
         yield library, "kernels"
     for cell in data["cells"]:
@@ -30,7 +31,10 @@ def _places(data: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def pack(data: dict[str, Any]) -> None:
-    """The first few names of a list stay in its place too. Kernels do not."""
+    """Moves the long lists of `data` into one compressed value.
+
+    The first few names of each list also stay in place, except in the lists of kernels.
+    """
     packed = io.BytesIO()
     writer = zstandard.ZstdCompressor(compression_params=_SETTINGS).stream_writer(
         packed, closefd=False
@@ -43,7 +47,10 @@ def pack(data: dict[str, Any]) -> None:
 
 
 def unpack(data: dict[str, Any]) -> None:
-    """Raises ValueError where the packed lists are damaged, or not this report's."""
+    """Puts the packed lists of `data` back in their places.
+
+    Raises ValueError if the lists are damaged, or belong to another report.
+    """
     if KEY not in data:
         return
     try:

@@ -1,4 +1,4 @@
-"""A Report to and from JSON."""
+"""Converts a Report to and from JSON."""
 
 import contextlib
 import json
@@ -15,12 +15,15 @@ from kernelgate.report import model, packing
 from kernelgate.report.model import SCHEMA, Library, Report
 from kernelgate.support.files import read_text
 
-# msgspec converts and checks, and json reads and writes the text: a name that is not UTF-8 stands
+# msgspec converts and checks, and json reads and writes the text. A name that is not UTF-8 appears
 # in a report as an escaped lone surrogate, which msgspec's own JSON refuses.
 
 
 def to_json(report: Report) -> str:
-    """Indented, but with each library on one line: a library may list thousands of kernels."""
+    """Returns the report as indented JSON.
+
+    Each library takes one line, because a library may list thousands of kernels.
+    """
     head = msgspec.to_builtins(replace(report, libraries=()))
     head["libraries"] = list(map(_library, report.libraries))
     if _bulk(report) > packing.LARGEST_PLAIN:
@@ -32,7 +35,10 @@ def to_json(report: Report) -> str:
 
 
 def _library(library: Library) -> dict[str, Any]:
-    """Thousands of kernels share a few hundred placements, so each is converted once."""
+    """Converts a library to plain dicts and lists.
+
+    Thousands of kernels share a few hundred placements, so each placement is converted once.
+    """
     plain: dict[str, Any] = msgspec.to_builtins(replace(library, kernels=None))
     placements = {id(p): p for kernel in library.kernels or () for p in kernel.on.values()}
     known = {
@@ -47,7 +53,10 @@ def _library(library: Library) -> dict[str, Any]:
 
 
 def compact_json(value: object) -> str:
-    """In ASCII. msgspec is many times as quick, where no name needs an escape."""
+    """Returns `value` as compact ASCII JSON.
+
+    msgspec is many times as quick as json, and is used if no name needs an escape.
+    """
     with contextlib.suppress(UnicodeEncodeError):
         if (quick := msgspec.json.encode(value)).isascii():
             return quick.decode()
@@ -55,7 +64,7 @@ def compact_json(value: object) -> str:
 
 
 def _bulk(report: Report) -> int:
-    """About how many bytes its kernels and its lists of names take."""
+    """Estimates how many bytes the report's kernels and lists of names take as JSON."""
     changes = report.comparison.changes if report.comparison else ()
     lists = [finding.items for cell in report.cells for finding in cell.findings]
     lists += [names for change in changes for names in (change.lost, change.gained)]
@@ -66,7 +75,7 @@ def _bulk(report: Report) -> int:
 
 
 def json_schema() -> dict[str, Any]:
-    """What `data/report.schema.json` holds."""
+    """Returns the report's JSON Schema, which `data/report.schema.json` holds."""
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "kernelgate report"}
     packed = {"type": "string", "description": "The long lists of a very large report."}
     own = {"required": ["schema"], "properties": {packing.KEY: packed}}
@@ -74,7 +83,7 @@ def json_schema() -> dict[str, Any]:
 
 
 def is_report(path: Path) -> bool:
-    """As against a wheel, a library or an installed package."""
+    """Returns whether `path` is a report, and not a wheel, a library or an installed package."""
     if not path.is_file():
         return path.suffix == ".json" or (path / "report.json").is_file()
     with path.open("rb") as file:
@@ -102,25 +111,25 @@ def read_report(path: str | Path) -> Report:
     except ValueError as error:
         raise InputError(f"{file} is damaged: {error}. {again}") from None
     try:
-        # Unknown keys are passed over, so that adding one needs no new schema number.
+        # Unknown keys are ignored, so that adding a key needs no new schema number.
         return msgspec.convert(data, Report)
     except ValueError as error:
         raise InputError(f"{file} is damaged: {_explain(error, data)} {again}") from None
 
 
 class _NotFinite:
-    """No field takes one, so the error names its place."""
+    """Replaces a NaN or an infinity. No field accepts it, so msgspec's error names its place."""
 
 
 def _number(text: str) -> object:
-    """Other tools write 1.0 for 1."""
+    """Parses a JSON float. A whole number becomes an int, since other tools write 1.0 for 1."""
     if not math.isfinite(value := float(text)):
         return _NotFinite()
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 def _explain(error: ValueError, data: Any) -> str:
-    """The place of the value that msgspec has refused, and the nearest right one."""
+    """Returns a message with the place of the value that msgspec refused, and a likely fix."""
     problem, _, place = str(error).partition(" - at `$")
     steps = re.findall(r"\w+|\.\.\.", place)
     where, value, kind = ".".join(["report", *steps]), data, msgspec.inspect.type_info(Report)
@@ -132,7 +141,7 @@ def _explain(error: ValueError, data: Any) -> str:
         unknown = value.keys() - _fields(kind).keys() if "..." not in steps else ()
         return f"{where}.{absent[1]} is missing. {misspelt(absent[1], unknown)}".rstrip()
     if isinstance(kind, msgspec.inspect.LiteralType):
-        # msgspec sorts the choices, and the model lists them in the order that helps.
+        # msgspec sorts the choices, whereas the model lists them in a more helpful order.
         declared = (get_args(each) for each in vars(model).values() if get_origin(each) is Literal)
         choices = next((each for each in declared if set(each) == set(kind.values)), kind.values)
         return f"{where} is {value!r:.80}. {suggest(str(value), map(str, choices))}"
@@ -146,6 +155,6 @@ def _fields(kind: Any) -> dict[str, Any]:
 
 
 def _inside(kind: Any, step: str) -> Any:
-    """The type of a field or an item, as it is when it is not None."""
+    """Returns the type of the field or item `step` of `kind`, without any `| None`."""
     inner = kind.item_type if step.isdecimal() else _fields(kind)[step]
     return inner.types[0] if isinstance(inner, msgspec.inspect.UnionType) else inner
