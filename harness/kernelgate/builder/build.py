@@ -16,7 +16,7 @@ from kernelgate.builder.copies import leave_out, sync_tree
 from kernelgate.builder.inputs import outside_inputs
 from kernelgate.builder.progress import Steps
 from kernelgate.builder.project import BuildSystem
-from kernelgate.builder.pyenv.overlays import Layers, environment, is_satisfied
+from kernelgate.builder.pyenv.overlays import Overlays, environment, is_satisfied
 from kernelgate.builder.record import Build
 from kernelgate.builder.reuse import LastBuild, Update
 from kernelgate.builder.sources import Sources
@@ -43,7 +43,7 @@ class Builder:
     sources: Sources
     system: BuildSystem
     toolchain: Toolchain
-    layers: Layers
+    overlays: Overlays
     fast: bool = False
     # The recipe of the release wheel, if one wheel is built for all targets.
     release: Recipe | None = None
@@ -151,9 +151,9 @@ class Builder:
 
         def attempt(command: Sequence[str], extra: Sequence[str] = ()) -> tuple[int | None, str]:
             say("installing the build's requirements")
-            layer = self.layers.get([*needed, *parse_requirements([*tools, *extra])], log)
-            not_installed.update((k, v) for k, v in layer.failed.items() if k not in tools)
-            env = self._environment(target, recipe, workspace, layer.folder, trace)
+            overlay = self.overlays.get([*needed, *parse_requirements([*tools, *extra])], log)
+            not_installed.update((k, v) for k, v in overlay.failed.items() if k not in tools)
+            env = self._environment(target, recipe, workspace, overlay.folder, trace)
             progress, limit = Steps(log, records), recipe.timeout
             starts.append(time.time_ns())
             return run_logged(
@@ -215,7 +215,7 @@ class Builder:
         ]
 
     def _environment(
-        self, target: Target, recipe: Recipe, workspace: Path, layer: Path | None, trace: Path
+        self, target: Target, recipe: Recipe, workspace: Path, overlay: Path | None, trace: Path
     ) -> dict[str, str]:
         jobs = str(job_limit(os.environ | recipe.env))
         home = self.toolchain.home
@@ -232,7 +232,7 @@ class Builder:
             "CUDACXX": str(home / "bin" / "nvcc"),
             **dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"), str(home)),
         }
-        env = environment([layer], defaults | recipe.env)
+        env = environment([overlay], defaults | recipe.env)
         # Every nvcc obeys NVCC_APPEND_FLAGS, so this flag also traces the compiles that bypass the
         # compiler wrapper.
         tracer = "" if re.search(r"[\s,]", str(trace)) else f"--time={trace}"

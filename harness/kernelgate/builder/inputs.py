@@ -9,7 +9,7 @@ from kernelgate.builder.wrapper.main import Invocation
 from kernelgate.support.files import cache_dir, walk
 
 # Comparing more files than this takes longer than reusing the build saves.
-_MOST = 100_000
+_MAX_INPUTS = 100_000
 
 
 def outside_inputs(
@@ -36,7 +36,7 @@ def outside_inputs(
         for folder, files in walk(linked, lambda name: name not in (".git", "__pycache__"))
         for name in (".", *files)
     )
-    found = [list(islice(each, _MOST)) for each in (folders, behind_links)]
-    if any(len(each) == _MOST for each in found):
+    found = [list(islice(each, _MAX_INPUTS)) for each in (folders, behind_links)]
+    if any(len(each) == _MAX_INPUTS for each in found):
         return None
     return read.union(*found, (name for name in read_by_python if not name.startswith(ours)))

@@ -125,7 +125,7 @@ def _run(to: argparse.ArgumentParser) -> None:
         ("--release", "build one wheel with all the targets' archs, and audit it"),
         _NO_EMULATE,
         ("--no-reuse", "build and load again, although nothing has changed"),
-        ("--require-gpu", "fail unless launch and accuracy run on a real GPU"),
+        ("--require-gpu", "fail unless launch, scenarios and accuracy run on a real GPU"),
     ):
         to.add_argument(flag, action="store_true", help=meaning)
     _repeatable(to, "--scenario", "NAME", "only this one; repeatable")

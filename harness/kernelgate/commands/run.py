@@ -12,7 +12,7 @@ from kernelgate.binary.package import install_wheel
 from kernelgate.binary.torch import cuda_torch
 from kernelgate.builder.build import Builder, job_limit
 from kernelgate.builder.project import read_build_system
-from kernelgate.builder.pyenv.overlays import Layers
+from kernelgate.builder.pyenv.overlays import Overlays
 from kernelgate.builder.sources import list_sources
 from kernelgate.builder.toolchain.nvcc import find_toolchain
 from kernelgate.checks import CHECKS
@@ -93,7 +93,7 @@ def run(
     limits = Limits.parse(glibc, driver)
     system = None if given else read_build_system(matrix.project, bool(matrix.build.command))
     earlier = Baseline.open(baseline)
-    torch, layers = cuda_torch(), Layers()
+    torch, layers = cuda_torch(), Overlays()
     name = identify(matrix.environments, environment, torch.version, torch.cuda)
     name = release_of(name) if release else name
     named = [f"{target}={file}" if target else file for target, file in given.items()]

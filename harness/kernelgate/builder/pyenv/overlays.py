@@ -26,7 +26,7 @@ _STARTUP = Path(__file__).with_name("startup")
 
 
 @dataclass(frozen=True)
-class Layer:
+class Overlay:
     # The overlay's folder, or None if nothing was installed.
     folder: Path | None
     # Requirement -> why it could not be installed.
@@ -77,13 +77,13 @@ def is_satisfied(requirement: Requirement) -> bool:
     return plain and requirement.specifier.contains(version, prereleases=True)
 
 
-class Layers:
+class Overlays:
     """The overlays of one run. Failures are remembered too, so that a run asks the index once."""
 
     def __init__(self) -> None:
-        self._made: dict[tuple[str, ...], Layer] = {}
+        self._made: dict[tuple[str, ...], Overlay] = {}
 
-    def get(self, requirements: Iterable[Requirement], log: Path) -> Layer:
+    def get(self, requirements: Iterable[Requirement], log: Path) -> Overlay:
         """Returns an overlay with the requirements that the environment lacks.
 
         torch is never installed or replaced, because the environment's torch is the one under test.
@@ -92,19 +92,19 @@ class Layers:
             sorted({str(r) for r in requirements if not is_torch(r) and not is_satisfied(r)})
         )
         if wanted not in self._made:
-            self._made[wanted] = _make(wanted, log) if wanted else Layer(None, {})
+            self._made[wanted] = _make(wanted, log) if wanted else Overlay(None, {})
         return self._made[wanted]
 
 
-def _make(wanted: Sequence[str], log: Path) -> Layer:
+def _make(wanted: Sequence[str], log: Path) -> Overlay:
     """Installs as much of `wanted` as possible, so that one bad requirement stops no other."""
     folder, problem = _install(wanted, log)
     if folder or len(wanted) == 1:
-        return Layer(folder, {} if folder else {wanted[0]: problem})
+        return Overlay(folder, {} if folder else {wanted[0]: problem})
     failed = _unresolvable(wanted, log)
     rest = [requirement for requirement in wanted if requirement not in failed]
     folder, problem = _install(rest, log) if rest else (None, "")
-    return Layer(folder, failed if folder else dict.fromkeys(rest, problem) | failed)
+    return Overlay(folder, failed if folder else dict.fromkeys(rest, problem) | failed)
 
 
 def _unresolvable(wanted: Sequence[str], log: Path) -> dict[str, str]:

@@ -25,7 +25,7 @@ _NO_CACHE = 'case "$1" in -*|"") exec {real} "$@";; esac\nexec "$@"'
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 
 
-def launcher_script(module: str) -> str:
+def wrapper_script(module: str) -> str:
     """Returns a shell command that runs the `main` of `module` without site-packages."""
     harness = str(Path(__file__).parents[3])
     start = f"import sys; sys.path.append({harness!r}); import {module} as m; sys.exit(m.main())"
@@ -35,7 +35,7 @@ def launcher_script(module: str) -> str:
 def install_shims(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
     """Writes the shims, and returns the environment variables that make a build use them."""
     empty_dir(folder)
-    write_script(folder / "kernelgate-launcher", launcher_script("kernelgate.builder.wrapper.main"))
+    write_script(folder / "kernelgate-launcher", wrapper_script("kernelgate.builder.wrapper.main"))
     variables = {"KERNELGATE_LAUNCHER": str(folder / "kernelgate-launcher")}
 
     def shim(name: str, template: str) -> str:

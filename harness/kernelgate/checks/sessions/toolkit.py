@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelgate.binary.torch import installed_torch
 from kernelgate.builder.toolchain.nvcc import completed_toolkit
-from kernelgate.builder.wrapper.shims import launcher_script
+from kernelgate.builder.wrapper.shims import wrapper_script
 from kernelgate.support.cache import kept_folder
 from kernelgate.support.files import cache_dir, digest, write_script
 
@@ -22,7 +22,7 @@ def with_toolkit(env: Mapping[str, str]) -> dict[str, str]:
     """
     if any(env.get(name) != os.environ.get(name) for name in _HOMES) or not (home := _home()):
         return dict(env)
-    script = launcher_script("kernelgate.builder.wrapper.jit")
+    script = wrapper_script("kernelgate.builder.wrapper.jit")
 
     def fill(folder: Path) -> None:
         write_script(folder / "launcher", script)

@@ -18,8 +18,8 @@ from kernelgate.binary.linker import Linker, Resolution
 from kernelgate.binary.package import Binary, Package, is_torch
 from kernelgate.binary.torch import Torch
 from kernelgate.builder.pyenv.overlays import (
-    Layer,
-    Layers,
+    Overlay,
+    Overlays,
     environment,
     is_satisfied,
     merged_prefix,
@@ -54,12 +54,12 @@ class Limits:
 class Environment:
     torch: Torch | None
     # The overlays for runtime requirements, or None if those are not to be installed.
-    layers: Layers | None = None
+    layers: Overlays | None = None
     limits: Limits = field(default_factory=Limits)
     # Why there is no torch to check against.
     without_torch: str = ""
     # The overlays for what a check's own command requires, which even --no-deps installs.
-    tools: Layers = field(default_factory=Layers)
+    tools: Overlays = field(default_factory=Overlays)
     # What an audit has found in the plugins that it was given.
     drift: Drift | None = None
     # The command line that chose what is checked.
@@ -98,9 +98,9 @@ class Installation:
     _resolutions: dict[str, Resolution] = field(default_factory=dict)
 
     @cached_property
-    def layer(self) -> Layer:
+    def layer(self) -> Overlay:
         layers = self.environment.layers
-        return layers.get(self.package.requires, self.log) if layers else Layer(None, {})
+        return layers.get(self.package.requires, self.log) if layers else Overlay(None, {})
 
     @cached_property
     def lacking(self) -> list[str]:

@@ -121,9 +121,9 @@ class Divergence:
             old = self.registers.setdefault(name, new)
             self.registers[name] = join(old, new)
             self._changed |= self.registers[name] != old
-        self._spread_frontier(block, facts)
+        self._propagate_frontier(block, facts)
 
-    def _spread_frontier(self, block: BasicBlock, facts: BlockFacts) -> None:
+    def _propagate_frontier(self, block: BasicBlock, facts: BlockFacts) -> None:
         groups = [block.successors] if facts.parts else [[each] for each in block.successors]
         # The empty group covers lanes that the runtime splits off in the middle of the block.
         for group in (*groups, []):

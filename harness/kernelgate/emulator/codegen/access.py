@@ -64,7 +64,7 @@ class Access:
         space: str | None = None,
     ) -> None:
         """Resolves the address. Pass `space` if the instruction names several state spaces."""
-        self._step, self._ir, self._size, self._count = insn, insn.ir, size, count
+        self._insn, self._ir, self._size, self._count = insn, insn.ir, size, count
         self._mask = insn.mask
         operand, space = insn.operand(which), insn.take(*_SPACES) if space is None else space
         if not isinstance(operand, Address) or size * count > abi.WIDEST_ACCESS:
@@ -88,7 +88,7 @@ class Access:
         self._is_parameter = self._is_within_parameters(operand, space)
 
     def _resolve(self, operand: Address, space: str) -> tuple[Space, RegisterValue]:
-        insn, base, found = self._step, operand.base, _SPACES.get(space, Space.GLOBAL)
+        insn, base, found = self._insn, operand.base, _SPACES.get(space, Space.GLOBAL)
         symbols = insn.function.symbols
         held = (
             insn.held(base)
@@ -108,7 +108,7 @@ class Access:
         return found, held.truncated(64 if found is Space.GLOBAL else 32).plus(operand.offset)
 
     def _leave_rank_out(self, reaches_others: bool) -> None:
-        insn, address = self._step, self._address
+        insn, address = self._insn, self._address
         if reaches_others:
             self.space, self._address = (
                 Space.GLOBAL,
@@ -120,10 +120,10 @@ class Access:
             self._address = RegisterValue(form, value - insn.field("rank_offset", "u32"))
 
     def _is_within_parameters(self, operand: Address, space: str) -> bool:
-        symbols, base = self._step.function.symbols, operand.base
+        symbols, base = self._insn.function.symbols, operand.base
         if not (space and isinstance(base, Named) and symbols.is_kernel_parameter(base.name)):
             return False
-        start = self._step.function.tables.layout.parameters[base.name]
+        start = self._insn.function.tables.layout.parameters[base.name]
         return symbols.holds_parameter(start + operand.offset, self._span)
 
     @property
@@ -203,7 +203,7 @@ class Access:
             direct.store(values[0].splat())
             ir.jump(after)
             ir.place(otherwise)
-        self._step.spill(*values)
+        self._insn.spill(*values)
         self._call(f"kg_store_{self._size}x{self._count}", "void")
         ir.jump(after)
         ir.place(after)
@@ -214,7 +214,7 @@ class Access:
         Each lane reads `sizes` bytes and zero-fills the rest.
         """
         self.instrumentation.check_address(self._mask)
-        self._step.spill(sizes)
+        self._insn.spill(sizes)
         self._call("kg_fetch_rows", "void")
         target.instrumentation.prepare_copy(self._mask)
         target._call("kg_put_rows", "void")
@@ -225,14 +225,14 @@ class Access:
         if not self.instrumentation.is_on:
             return self._call("kg_resolve", "ptr")
         self._call("kg_sanitize_atomic", "void", int(replaces))
-        return self._step.scratch("addresses")
+        return self._insn.scratch("addresses")
 
     def _test(self) -> tuple[Value, Value]:
         """Emits the inline check of bounds and alignment on the whole warp's span.
 
         Returns whether the span is accessible, inactive lanes included, and a pointer to its start.
         """
-        insn, address = self._step, self._address
+        insn, address = self._insn, self._address
         first = address.value + self._low
         fits = (first & self._size * self._count - 1).equals(0)
         if self.space is Space.GLOBAL:
@@ -252,7 +252,7 @@ class Access:
         return fits, insn.field(window) + first.to("u64")
 
     def _call(self, function: str, result: str, *more: int) -> Value:
-        insn, address, ir = self._step, self._address, self._ir
+        insn, address, ir = self._insn, self._address, self._ir
         if not self._offsets:
             insn.scratch("addresses").store(address.value.to("u64").splat())
         first = address.value.to("u64") if self._offsets else ir.constant("u64", 0)
@@ -263,7 +263,7 @@ class Access:
 
     def _describe(self) -> Value:
         """Returns a pointer to a constant that describes the access: an Access of `warp.h`."""
-        tables, form = self._step.function.tables, self._address.form
+        tables, form = self._insn.function.tables, self._address.form
         offsets, wrapping, scale = self._offsets, Wrapping.NONE, 1
         if form and form.widened:
             offsets, signed, scale = form.widened
@@ -273,7 +273,7 @@ class Access:
             ("i64", scale),
             ("i64", self._low),
             ("i64", self._span),
-            ("i32", self._step.number),
+            ("i32", self._insn.number),
             ("i32", self._slot),
             ("i8", self.space.value),
             ("i8", self._size * self._count),

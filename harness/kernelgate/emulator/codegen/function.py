@@ -43,11 +43,11 @@ class FunctionWriter:
         self._divergence = Divergence(self._blocks, self.symbols.form)
         self.registers = RegisterFile(self.ir, self._divergence)
         self.plan = AccessPlan(layout, self.symbols, self._blocks, tables.checks)
-        watched = self._blocks if self.plan.watches else []
+        sanitized = self._blocks if self.plan.sanitizes else []
         branches = Branches(layout, name, self._blocks)
-        self.taints = Taints(self.ir, tables, watched, self._divergence, self.plan, branches)
+        self.taints = Taints(self.ir, tables, sanitized, self._divergence, self.plan, branches)
         self.block, self.read = self._blocks[0], self._divergence.read
-        self._has_parted = False
+        self._has_diverged = False
         self.bare_nans = bare_nans(list(self._routine.instructions))
         self.warp, self.mask = Value(self.ir, "%warp", "ptr"), Value(self.ir, "%mask", "u32")
         self.frame = Value(self.ir, "%frame", "u32")
@@ -70,7 +70,7 @@ class FunctionWriter:
         ir, facts = self.ir, self._divergence.facts[block.number]
         ir.place(f"b{block.number}")
         self.mask, self._frontier = self._waiting[block.number].get(), facts.frontier
-        self.block, self._has_parted = block, False
+        self.block, self._has_diverged = block, False
         self._note_covered(block)
         self._joins.enter(block, self.mask)
         for instruction in block.instructions:
@@ -142,14 +142,14 @@ class FunctionWriter:
         self.ir.place(kept)
         return left
 
-    def note_parting(self) -> None:
+    def note_divergence(self) -> None:
         """Drops the lanes that a runtime call may have split off from a diverged warp.
 
         Only the first such call in a basic block needs the check.
         """
-        if not self._has_parted:
+        if not self._has_diverged:
             self.drop_lost_lanes()
-        self._has_parted = True
+        self._has_diverged = True
 
     def _go_on(self, arrivals: Iterable[tuple[BasicBlock, Value]]) -> None:
         """Sends each mask of lanes to its block, and runs the first block with waiting lanes."""

@@ -60,7 +60,7 @@ class FunctionContext(Protocol):
     def drop_lost_lanes(self) -> Value:
         """Drops the lanes that the runtime may have split off, and returns the remaining mask."""
 
-    def note_parting(self) -> None: ...
+    def note_divergence(self) -> None: ...
 
 
 class InsnContext:
@@ -233,9 +233,9 @@ class InsnContext:
     def has_set_taints(self) -> bool:
         return bool(self._taints)
 
-    def instrumentation(self, function: str, *arguments: Value | int) -> None:
+    def instrument(self, function: str, *arguments: Value | int) -> None:
         """Emits a call to a sanitizer function, if all checks are on."""
-        if self.function.plan.watches:
+        if self.function.plan.sanitizes:
             self.ir.call(function, "void", self.warp, *arguments)
 
     # The warp.

@@ -7,7 +7,7 @@ enum {
   POLLS_PER_TURN = 8,
   /* A compare-and-swap loop takes up to one iteration for each lane without waiting for any thread,
      so a split does not diverge that early. */
-  POLLS_BEFORE_PARTING = 2 * WARP,
+  POLLS_BEFORE_DIVERGING = 2 * WARP,
 };
 
 static bool names(const WarpSplit *other, const WarpSplit *self, uint32_t present, uint32_t named) {
@@ -194,7 +194,7 @@ EXPORTED void kg_poll(Warp *warp, uint32_t mask, uint32_t number) {
   WarpSplit *self = worker->current;
   self->lone_polls = mask != warp->mine && mask == self->lone_lanes ? self->lone_polls + 1 : 0;
   self->lone_lanes = mask;
-  if (self->lone_polls == POLLS_BEFORE_PARTING && diverge(warp, mask)) return;
+  if (self->lone_polls == POLLS_BEFORE_DIVERGING && diverge(warp, mask)) return;
   if (++self->polls % POLLS_PER_TURN) return;
   self->loop = number;
   self->looping = mask;

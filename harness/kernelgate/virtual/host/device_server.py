@@ -60,19 +60,19 @@ class DeviceServer:
         self.record, self._jit = Record(emulates=jit.emulation.is_on), jit
         self.outcomes = Outcomes(self.record, accepts)
         self._device, self._target, self._log = device, device.target, log
-        self._validator = rulings = LaunchValidator(device.target, jit)
+        self._validator = validator = LaunchValidator(device.target, jit)
         self._ends: dict[tuple[str, ...], str] = {}
         # The sender of the message that is being handled, and the bytes that came with that
         # message.
         self._process: Hashable = None
         self._payload = b""
-        self.on_find_kernel = rulings.find_kernel
-        self.on_get_attributes = rulings.get_attributes
-        self.on_set_attribute = rulings.set_attribute
-        self.on_occupancy = rulings.occupancy
-        self.on_clusters = rulings.clusters
-        self.on_try_launch = rulings.try_launch
-        self.on_get_variable = rulings.get_variable
+        self.on_find_kernel = validator.find_kernel
+        self.on_get_attributes = validator.get_attributes
+        self.on_set_attribute = validator.set_attribute
+        self.on_occupancy = validator.occupancy
+        self.on_clusters = validator.clusters
+        self.on_try_launch = validator.try_launch
+        self.on_get_variable = validator.get_variable
         # Each process's last fault in a kernel.
         self._faults: dict[Hashable, KernelFault] = {}
         self._handlers: dict[type, Callable[[Any], Any]] = {

@@ -17,7 +17,7 @@ from kernelgate.virtual.host.jit import Jit
 from kernelgate.virtual.host.modules import Function, Module
 from kernelgate.virtual.host.rules import Error, LaunchConfig, LoadedKernel, Refusal
 
-_DEATHS = {"": 0, "trap": Error.LaunchFailure, "assert": Error.Assert}
+_TRAP_ERRORS = {"": 0, "trap": Error.LaunchFailure, "assert": Error.Assert}
 
 
 class StoredDecision(NamedTuple):
@@ -118,7 +118,7 @@ class LaunchValidator:
     def try_launch(self, question: messages.TryLaunch) -> messages.LaunchReply:
         kernel, config = self._kernel(question.kernel), _config(question.shape)
         refusal = kernel.refuse_launch(config)
-        trap_error = _DEATHS[kernel.function.bounds.dies_by]
+        trap_error = _TRAP_ERRORS[kernel.function.bounds.dies_by]
         module = self._functions[question.kernel.id - 1][1]
         runs = kernel.function.image and not refusal
         code = self._jit.id_of(module, kernel.function, config.block) if module and runs else 0

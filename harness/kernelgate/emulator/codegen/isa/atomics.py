@@ -97,9 +97,9 @@ def atomic(insn: InsnContext) -> None:
             places = [data + (lane + (at + n * count) * WARP) * size for n in range(len(lists))]
             operands = [place.load(kind) for place in places]
             places[0].store(_apply(start + at * size, update, operands, access.space))
-    insn.instrumentation("kg_after_atomic", insn.mask, size, count)
+    insn.instrument("kg_after_atomic", insn.mask, size, count)
     if any(each.name in insn.function.read for each in outputs_of(insn.instruction)):
-        insn.instrumentation("kg_acquire")
+        insn.instrument("kg_acquire")
     for at, target in enumerate(targets):
         insn.set((data + at * WARP * size).load(kind, WARP), target)
 

@@ -62,13 +62,13 @@ def call(insn: InsnContext) -> None:
         raise insn.damaged()
     needed = max([end, *(layout.frames[name].size for name in callees if name in layout.frames)])
     insn.ir.call("kg_enter", "void", insn.warp, insn.mask, frame + needed, insn.number)
-    insn.instrumentation("kg_sanitize_new_frame", insn.mask, frame, needed)
+    insn.instrument("kg_sanitize_new_frame", insn.mask, frame, needed)
 
     def copy(variable: Variable, offset: int, back: bool) -> None:
         ends = frame + offset, function.frame + own.offsets[variable.name]
         to, source = ends[::-1] if back else ends
         insn.ir.call("kg_copy_local", "void", insn.warp, function.mask, to, source, variable.size)
-        insn.instrumentation("kg_sanitize_copy_local", function.mask, to, source, variable.size)
+        insn.instrument("kg_sanitize_copy_local", function.mask, to, source, variable.size)
 
     for variable, offset in list(zip(passed, offsets, strict=True))[len(results) :]:
         copy(variable, offset, back=False)

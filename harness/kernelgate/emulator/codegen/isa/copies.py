@@ -62,12 +62,12 @@ def copy(insn: InsnContext) -> None:
     if insn.take("prefetch"):
         do_nothing(insn)
     elif insn.take("commit_group"):
-        insn.instrumentation("kg_commit_group", kind)
+        insn.instrument("kg_commit_group", kind)
     elif insn.take("wait_group"):
         insn.take("read")
-        insn.instrumentation("kg_wait_group", kind, insn.immediate(0), 0)
+        insn.instrument("kg_wait_group", kind, insn.immediate(0), 0)
     elif insn.take("wait_all"):
-        insn.instrumentation("kg_wait_group", kind, 0, 1)
+        insn.instrument("kg_wait_group", kind, 0, 1)
     elif insn.take("mbarrier"):
         insn.ignore(("arrive", "b64"))
         insn.hand_over(generic_address(insn, 0, insn.take(*SHARED)), kind="u64")

@@ -49,17 +49,17 @@ class Tile(NamedTuple):
         lanes, halves = [divmod(lane, 4) for lane in range(WARP)], range(0, min(m, 16), 8)
         steps = range(0, k, 4 * each)
         if self.name == "b":
-            for left, insn, at in (
+            for left, step, at in (
                 (x, s, p) for x in range(0, n, 8) for s in steps for p in range(each)
             ):
-                yield [(insn + t * each + at, left + g) for g, t in lanes]
+                yield [(step + t * each + at, left + g) for g, t in lanes]
             return
         for top in range(0, m, 16):
             if self.name == "a":
-                for insn, half, at in (
+                for step, half, at in (
                     (s, h, p) for s in steps for h in halves for p in range(each)
                 ):
-                    yield [(top + half + g, insn + t * each + at) for g, t in lanes]
+                    yield [(top + half + g, step + t * each + at) for g, t in lanes]
             else:
                 for left, half, at in (
                     (x, h, p) for x in range(0, n, 8) for h in halves for p in (0, 1)
@@ -91,7 +91,7 @@ def _accesses(insn: InsnContext, which: int) -> tuple[Tile, list[Access]]:
 
 
 def _finish_together(insn: InsnContext) -> None:
-    insn.instrumentation("kg_met", -1, 0, insn.number)
+    insn.instrument("kg_warp_synced", -1, 0, insn.number)
 
 
 @instruction("wmma.load", agreement=Agreement.NEVER)

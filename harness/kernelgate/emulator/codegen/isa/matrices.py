@@ -12,7 +12,7 @@ from kernelgate.emulator.codegen.abi import Collective
 from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
-from kernelgate.emulator.codegen.isa.warps import meet, own_taint
+from kernelgate.emulator.codegen.isa.warps import own_taint, run_collective
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import Operand
 from kernelgate.emulator.sanitizer.instrument.bytewise import as_bytes, nonzero_bytes, union
@@ -26,7 +26,7 @@ _PACKED = {"b4x16_p64": 4, "b6x16_p32": 6}
 
 def _of_all_lanes(insn: InsnContext, value: Value) -> Value:
     """Returns `value` from all lanes of the warp, including any that the runtime has split off."""
-    return meet(insn, Collective.SHUFFLE, value, insn.mask.like(ALL_LANES))[1]
+    return run_collective(insn, Collective.SHUFFLE, value, insn.mask.like(ALL_LANES))[1]
 
 
 def _gathered(vectors: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:
@@ -86,7 +86,7 @@ def _finish_together(insn: InsnContext) -> None:
 
     A row counts as the access of the lane that addresses it, though all lanes take part.
     """
-    insn.instrumentation("kg_met", ALL_LANES, 0, insn.number)
+    insn.instrument("kg_warp_synced", ALL_LANES, 0, insn.number)
 
 
 def _computed(taints: Sequence[Taint]) -> Value | None:

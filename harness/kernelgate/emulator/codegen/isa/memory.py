@@ -28,7 +28,7 @@ def take_order(insn: InsnContext) -> str:
 
 
 def release(insn: InsnContext) -> None:
-    insn.instrumentation("kg_release", int("cta" not in insn.instruction.modifiers))
+    insn.instrument("kg_release", int("cta" not in insn.instruction.modifiers))
 
 
 def take_count(insn: InsnContext) -> int:
@@ -47,7 +47,7 @@ def load(insn: InsnContext) -> None:
     if order == "acquire":
         insn.ir.line("fence acquire")
     if access.instrumentation.strength is not Strength.PLAIN:
-        insn.instrumentation("kg_acquire")
+        insn.instrument("kg_acquire")
     for at, target in enumerate(targets):
         insn.set(pack(values[at * halves : (at + 1) * halves]).view(kind_of(type_)), target)
         if halves == 1 and (taint := taints[at]):

@@ -69,7 +69,7 @@ def set_sums(insn: InsnContext, type_: str, sums: Sequence[Value]) -> None:
 
 
 def _results(insn: InsnContext, count: int) -> list[Value]:
-    insn.function.note_parting()
+    insn.function.note_divergence()
     start = insn.scratch("words")
     return [(start + at * WARP * 4).load("u32", WARP) for at in range(count)]
 

@@ -14,7 +14,7 @@ from kernelgate.emulator.codegen.isa.floats import extreme_of
 from kernelgate.emulator.ptx.model import Operand
 
 
-def meet(
+def run_collective(
     insn: InsnContext,
     collective: Collective,
     value: Value | None = None,
@@ -42,18 +42,18 @@ def meet(
         )
         values.set(insn.scratch().load("u64", WARP).to(value.kind))
         insn.function.drop_lost_lanes()
-    if insn.function.plan.watches:
+    if insn.function.plan.sanitizes:
         named_too = (
             (members >> insn.lane_ids & 1).differs(0).as_mask() if members.lanes > 1 else named
         )
-        insn.instrumentation("kg_met", named, insn.mask & ~named_too, insn.number)
+        insn.instrument("kg_warp_synced", named, insn.mask & ~named_too, insn.number)
     return members & present.get(), values.get()
 
 
 @instruction("bar.warp", writes=False)
 def synchronise_warp(insn: InsnContext) -> None:
     insn.ignore(("warp", "sync"))
-    meet(insn, Collective.SYNC)
+    run_collective(insn, Collective.SYNC)
 
 
 @instruction("activemask", agreement=Agreement.ALWAYS)
@@ -81,7 +81,7 @@ def shuffle(insn: InsnContext) -> None:
     insn.need("sync")
     mode, value = insn.need("up", "down", "bfly", "idx"), insn.get(1, insn.need("b32"))
     b, c, targets = insn.constant(2), insn.constant(3), insn.items(0, "|")
-    _, values = meet(insn, Collective.SHUFFLE, value)
+    _, values = run_collective(insn, Collective.SHUFFLE, value)
     if b is not None and c is not None:
         pairs = [_source_lane(mode, lane, b, c) for lane in range(WARP)]
         order = [at if ok else lane for lane, (at, ok) in enumerate(pairs)]
@@ -122,7 +122,7 @@ def own_taint(insn: InsnContext, which: int | Operand) -> Value | None:
 def vote(insn: InsnContext) -> None:
     insn.ignore(("pred", "b32"))
     insn.need("sync")
-    voters, votes = meet(insn, Collective.VOTE, insn.get(1, "pred"))
+    voters, votes = run_collective(insn, Collective.VOTE, insn.get(1, "pred"))
     mode, yes = insn.need("ballot", "all", "any", "uni"), votes.as_mask()
 
     def result(lanes: Value) -> Value:
@@ -156,7 +156,7 @@ def _fold(
 def match(insn: InsnContext) -> None:
     insn.need("sync")
     every, own = insn.need("any", "all") == "all", insn.get(1, insn.need("b32", "b64"))
-    members, values = meet(insn, Collective.MATCH, own)
+    members, values = run_collective(insn, Collective.MATCH, own)
     none = insn.mask.like(0).splat()
     same = members & _fold(
         insn, values, none, lambda found, bit, v: found | own.equals(v).pick(bit, 0)
@@ -179,7 +179,7 @@ def reduce(insn: InsnContext) -> None:
         def combine(a: Value, b: Value) -> Value:
             return canonical(extreme_of(a, b, how == "max", keep_nan))
 
-    members, values = meet(insn, Collective.REDUCE, own.unsigned if is_float else own)
+    members, values = run_collective(insn, Collective.REDUCE, own.unsigned if is_float else own)
     # Taking a lane's own value twice changes no minimum, maximum, `and` or `or`.
     start = own.like(0) if how in ("add", "xor") else own
 
@@ -199,7 +199,7 @@ def reduce(insn: InsnContext) -> None:
 @instruction("elect", agreement=Agreement.NEVER)
 def elect(insn: InsnContext) -> None:
     insn.need("sync")
-    members, _ = meet(insn, Collective.SYNC)
+    members, _ = run_collective(insn, Collective.SYNC)
     leader, targets = members.intrinsic("cttz", flag=True), insn.items(0, "|")
     insn.set(leader, targets[0])
     insn.set(insn.lane_ids.equals(leader), targets[-1])

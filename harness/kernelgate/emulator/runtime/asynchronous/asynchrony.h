@@ -84,7 +84,7 @@ void reduce_into(const Issuer *by, char *to, const char *from, size_t size, uint
 void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo);
 /* Records an asynchronous read of a copy's source in shared memory. `kind` is a PENDING_*. Returns
    the read's event, or zero if the read is not sanitized. */
-uint32_t watch_source(const Issuer *by, Place from, uint32_t size, uint32_t kind);
+uint32_t sanitize_source(const Issuer *by, Place from, uint32_t size, uint32_t kind);
 
 /* The indices of a bulk copy's operands. A TMA tensor copy's coordinates come last. */
 enum {

@@ -128,7 +128,7 @@ void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo) 
   }
 }
 
-uint32_t watch_source(const Issuer *by, Place from, uint32_t size, uint32_t kind) {
+uint32_t sanitize_source(const Issuer *by, Place from, uint32_t size, uint32_t kind) {
   if (from.block != by->warp->block) return 0;
   uint32_t reader =
       begin_asynchronous(by->warp, from.block, 1u << by->lane, by->number, kind, false);
@@ -140,7 +140,7 @@ uint32_t watch_source(const Issuer *by, Place from, uint32_t size, uint32_t kind
    receiver's mbarrier completes. */
 static void send(const Issuer *by, const Bulk *how, uint64_t address, uint32_t size) {
   Place from = place_of(by, address, size, PIECE);
-  uint32_t reader = watch_source(by, from, size, PENDING_SEND);
+  uint32_t reader = sanitize_source(by, from, size, PENDING_SEND);
   if (reader)
     end_at_mbarrier(by, place_of(by, operand(by, BULK_BARRIER), 8, 8), PENDING_SEND, reader);
   Cargo cargo = {.size = size, .counted = size, .marks = load_shared_marks(by, from, size)};
@@ -158,7 +158,7 @@ static void load(const Issuer *by, const Bulk *how, uint64_t address, uint32_t s
 static void store(const Issuer *by, const Bulk *how, uint64_t address, uint32_t size) {
   Stretch stretch = {by, address, .writes = true};
   Place from = place_of(by, operand(by, BULK_SHARED), size, PIECE);
-  watch_source(by, from, size, PENDING_STORE);
+  sanitize_source(by, from, size, PENDING_STORE);
   reduce_into(by, reach(&stretch, address, size), memory_at(from), size, how->reduction, how->type);
   const uint8_t *marks = load_shared_marks(by, from, size);
   if (marks) store_global_marks(&stretch, address, size, marks, how->reduction);

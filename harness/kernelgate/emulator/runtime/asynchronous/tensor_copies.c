@@ -163,7 +163,7 @@ EXPORTED void kg_tensor_copy(Warp *warp, uint32_t mask, uint32_t number, const B
     if (how->stores && how->picks_rows && coordinate(&box, 0) < 0) give_up(warp, EXIT_LACKING);
     if (how->stores) {
       Place from = place_of(by, operand(by, BULK_SHARED), size, 128);
-      watch_source(by, from, size, PENDING_STORE);
+      sanitize_source(by, from, size, PENDING_STORE);
       const uint8_t *marks = load_shared_marks(by, from, size);
       for (uint32_t row = 0; row < box.rows; row++) store_row(&box, row, from, marks, staged);
     } else {

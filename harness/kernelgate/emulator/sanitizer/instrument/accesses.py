@@ -23,12 +23,12 @@ class AccessInstrumentation:
     def __init__(
         self, insn: InsnContext, address: Address, space: Space, named: str, size: int, count: int
     ) -> None:
-        self._step, self._address, self._size, self._count = insn, address, size, count
+        self._insn, self._address, self._size, self._count = insn, address, size, count
         self._spaces = [space] if named else [Space.GLOBAL, Space.SHARED]
         plan = insn.function.plan
         is_own = space is Space.LOCAL or named.startswith(("param", "const"))
-        self.is_on = plan.watches and not is_own
-        self.is_on_the_stack = plan.watches and space is Space.LOCAL
+        self.is_on = plan.sanitizes and not is_own
+        self.is_on_the_stack = plan.sanitizes and space is Space.LOCAL
         self.strength = plan.strength(insn.instruction)
         self.shared_part = plan.shared_behind(address) if space is Space.SHARED else ANYWHERE
         self._roots = plan.parameters_behind(address) if space is Space.GLOBAL else []
@@ -36,7 +36,7 @@ class AccessInstrumentation:
         self._sources, self._beyond, self._is_asynchronous = 0, "null", False
 
     def check_address(self, mask: Value) -> None:
-        insn = self._step
+        insn = self._insn
         if not self._is_a_lookup:
             insn.function.taints.forbid(
                 self._address.base, Use.ADDRESS, insn.instruction, insn.warp, mask
@@ -47,7 +47,7 @@ class AccessInstrumentation:
 
         Such a lookup gives a value that counts as computed from its address.
         """
-        index = self._step.function.taints.get(self._address.base) if self._is_a_lookup else None
+        index = self._insn.function.taints.get(self._address.base) if self._is_a_lookup else None
         if index is None:
             return list(taints)
         tainted, bits = index.differs(0), 8 * self._size // self._count
@@ -63,7 +63,7 @@ class AccessInstrumentation:
             self._hand_over(self.with_address(taints))
         if not self.is_on:
             return
-        function, tables = self._step.function, self._step.function.tables
+        function, tables = self._insn.function, self._insn.function.tables
         for space in self._spaces:
             tables.grains[space] = min(tables.grains[space], self._size)
         tables.outputs.update(offset for offset, _ in self._roots[:-1])
@@ -71,7 +71,7 @@ class AccessInstrumentation:
             self._beyond = tables.array("i32", [*map(tables.number_of, waits), -1])
 
     def _hand_over(self, taints: Sequence[Taint | None]) -> None:
-        insn = self._step
+        insn = self._insn
         if any(taints):
             self._sources = insn.function.taints.sources(inputs_of(insn.instruction))
             start = insn.scratch("taints")
@@ -84,14 +84,14 @@ class AccessInstrumentation:
         """Prepares the store of a `cp.async`, whose load has left its taints in scratch memory."""
         self.prepare_store([], mask)
         self._is_asynchronous = True
-        self._sources = 1 << self._step.function.taints.origin_of(self._step.instruction)
+        self._sources = 1 << self._insn.function.taints.origin_of(self._insn.instruction)
 
     def fields(self, offsets: Sequence[int]) -> list[tuple[str, object]]:
         """Returns the sanitizer's fields, which end an Access of `warp.h`.
 
         `offsets` has each lane's offset, or is empty if the offsets are not known.
         """
-        insn, tables = self._step, self._step.function.tables
+        insn, tables = self._insn, self._insn.function.tables
         lanes = [(offset, 1 << lane) for lane, offset in enumerate(offsets)]
         first, last = (sum(dict(each).values()) or ALL_LANES for each in (lanes[::-1], lanes))
         roots = [number for root in self._roots for number in root]

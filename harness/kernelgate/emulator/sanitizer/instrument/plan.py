@@ -38,7 +38,7 @@ class AccessPlan:
     ) -> None:
         self._layout, self._symbols, self._blocks = layout, symbols, blocks
         self._instructions = [each for block in blocks for each in block.instructions]
-        self.watches = checks is Checks.ALL
+        self.sanitizes = checks is Checks.ALL
         self._roots = None
         if checks is not Checks.NONE:
             self._roots = Roots(self._instructions, symbols, layout)

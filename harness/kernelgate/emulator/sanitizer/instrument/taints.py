@@ -29,14 +29,14 @@ from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
 
 # These opcodes propagate no taint. Like a ballot, they pack a bit from each lane into one word, so
 # a taint would reach too far.
-_CLEANSING: tuple[str, ...] = ("atom", "bar", "barrier", "match")
+_ABSORBING: tuple[str, ...] = ("atom", "bar", "barrier", "match")
 # Matrix products propagate no taint either. A product of padding is padding again, and the
 # sanitizer does not track which part of the result that is.
-_CLEANSING += ("mma", "wmma", "wgmma", "tcgen05", "mbarrier")
+_ABSORBING += ("mma", "wmma", "wgmma", "tcgen05", "mbarrier")
 
 
-def _cleanses(instruction: Instruction) -> bool:
-    return instruction.opcode in _CLEANSING or "ballot" in instruction.modifiers
+def _absorbs(instruction: Instruction) -> bool:
+    return instruction.opcode in _ABSORBING or "ballot" in instruction.modifiers
 
 
 def all_of(bits: int) -> int:
@@ -121,7 +121,7 @@ class Taints:
                 found = 1 << self.origin_of(instruction)
             if self._plan.is_a_lookup_of_libdevice(instruction):
                 found |= self.sources(inputs_of(instruction))
-        elif not _cleanses(instruction):
+        elif not _absorbs(instruction):
             found = self.sources(inputs_of(instruction))
         news = [each.name for each in outputs_of(instruction) if found & ~self._sources[each.name]]
         for name in news:
@@ -135,7 +135,7 @@ class Taints:
         return found
 
     def passes_through(self, instruction: Instruction) -> bool:
-        return instruction.opcode not in LOADS and not _cleanses(instruction)
+        return instruction.opcode not in LOADS and not _absorbs(instruction)
 
     def get(self, operand: Operand | None) -> Value | None:
         register = next(leaves(operand), None)

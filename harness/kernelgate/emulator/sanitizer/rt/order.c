@@ -48,7 +48,7 @@ void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps) {
 
 /* Orders `lanes` after each warp collective. `strays` are the lanes that took part although their
    own mask leaves them out. */
-EXPORTED void kg_met(Warp *warp, uint32_t lanes, uint32_t strays, uint32_t number) {
+EXPORTED void kg_warp_synced(Warp *warp, uint32_t lanes, uint32_t strays, uint32_t number) {
   WarpState *own = state_of(warp);
   uint32_t now = ++warp->block->sanitizer->now, row[WARP] = {0};
   if (strays) fail(warp, strays, number, EXIT_DIVERGENCE, "is not in its own mask");

@@ -119,7 +119,7 @@ Actor actor_in(const Run *run, const Shadow *shadow, Cell cell) {
   return actor_of(run, event->block, event->warp * WARP + lane_in(cell), event->instruction);
 }
 
-void word_race(Fault *fault, const char *what, bool writes, const Event *other) {
+void describe_race(Fault *fault, const char *what, bool writes, const Event *other) {
   const char *own = writes ? "writes" : "reads";
   if (other->time == STILL_RUNNING) {
     snprintf(fault->description, sizeof fault->description,
@@ -139,7 +139,7 @@ static bool report(const WarpAccess *warp_access, const Conflict *conflict, bool
   const Access *access = warp_access->access;
   if (!is_news(run, EXIT_RACE, access->number)) return false;
   Fault fault = fault_of(warp_access->warp, 1u << conflict->lane, access->number, EXIT_RACE, "");
-  word_race(&fault, "{access}", writes, conflict->event);
+  describe_race(&fault, "{access}", writes, conflict->event);
   fault.other = actor_in(run, warp_access->shadow, conflict->cell);
   locate_fault(&fault, run, access, warp_access->shadow, offset_of(warp_access, conflict->lane));
   add_finding(run, &fault);
@@ -251,7 +251,7 @@ uint32_t check_write(const WarpAccess *warp_access, const uint8_t *rows) {
 
 /* Checks the lanes that store to one address in one instruction, of which the highest has left its
    cell there. Returns the highest lane of each such group in which another lane agrees with it. */
-static uint32_t check_twins(const WarpAccess *warp_access, const uint8_t *rows, Cell cell) {
+static uint32_t check_same_address(const WarpAccess *warp_access, const uint8_t *rows, Cell cell) {
   uint32_t size = warp_access->access->size, agreeing = 0;
   EACH_LANE(lane, warp_access->mask) {
     uint64_t index = offset_of(warp_access, lane) >> warp_access->shadow->grain;
@@ -287,6 +287,6 @@ void record_write(const WarpAccess *warp_access, const uint8_t *rows, uint32_t a
   fill(warp_access, writers, warp_access->last_lanes, rows ? cell : cell | CELL_AGREED, ~0u);
   bool are_distinct =
       warp_access->is_dense || (!warp_access->addresses && warp_access->access->first_lanes == ~0u);
-  if (rows && !are_distinct) agreeing |= check_twins(warp_access, rows, cell);
+  if (rows && !are_distinct) agreeing |= check_same_address(warp_access, rows, cell);
   if (agreeing) fill(warp_access, writers, agreeing, cell | CELL_AGREED, ~0u);
 }

@@ -71,7 +71,7 @@ static __attribute__((noinline)) void look_closer(Warp *warp, const Event *own, 
   }
   if (!is_news(run, EXIT_RACE, own->instruction)) return;
   Fault fault = fault_of(warp, own->lanes, own->instruction, EXIT_RACE, "");
-  word_race(&fault, what, own->writes, event);
+  describe_race(&fault, what, own->writes, event);
   fault.other = actor_of(run, event->block, event->warp * WARP + cell % WARP, event->instruction);
   fault.is_shared = *what == '{';
   fault.accessed = (Region){offset, fault.is_shared ? 16 : 0};

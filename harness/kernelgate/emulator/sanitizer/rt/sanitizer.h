@@ -265,7 +265,7 @@ uint32_t check_write(const WarpAccess *warp_access, const uint8_t *rows);
 void record_write(const WarpAccess *warp_access, const uint8_t *rows, uint32_t agreeing);
 
 /* Writes the description of a race into `fault`. `what` names the memory that both sides access. */
-void word_race(Fault *fault, const char *what, bool writes, const Event *other);
+void describe_race(Fault *fault, const char *what, bool writes, const Event *other);
 
 /* order.c */
 void join(Clock *restrict into, const Clock *restrict from);

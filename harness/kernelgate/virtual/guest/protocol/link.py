@@ -11,7 +11,7 @@ from . import messages, wire
 IS_VIRTUAL = bool(os.environ.get("KERNELGATE_VIRTUAL"))
 SEVERAL = os.environ.get("KERNELGATE_DEVICES", "1") != "1"
 # Whether kernels are checked for races, and for reads of what nothing has written.
-IS_WATCHED = IS_VIRTUAL and os.environ.get("KERNELGATE_SANITIZE") == "all"
+IS_SANITIZED = IS_VIRTUAL and os.environ.get("KERNELGATE_SANITIZE") == "all"
 TARGET = os.environ["KERNELGATE_TARGET"]
 PATH = os.environ["KERNELGATE_LIBRARY"]
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..errors import forward
-from ..protocol.link import IS_WATCHED
+from ..protocol.link import IS_SANITIZED
 from . import capture, touches, uncomputed
 
 _C = torch._C
@@ -64,7 +64,7 @@ def _copy_to_gpu(tensor: Any, device: Any) -> Any:
     source = tensor.untyped_storage()
     storage = torch.empty(source.nbytes(), dtype=torch.uint8, device=device).untyped_storage()
     ctypes.memmove(storage.data_ptr(), source.data_ptr(), source.nbytes())
-    if IS_WATCHED:
+    if IS_SANITIZED:
         touches.fill(storage)
     return _over(storage, tensor)
 
@@ -156,7 +156,9 @@ class OnCpu:
             return _CPU if isinstance(value, torch.device) else value
 
         call = partial(self._function, *convert(args), **{k: convert(v) for k, v in kwargs.items()})
-        inputs = self.inputs(args, kwargs) if capturing or IS_WATCHED or uncomputed.exists() else []
+        inputs = (
+            self.inputs(args, kwargs) if capturing or IS_SANITIZED or uncomputed.exists() else []
+        )
         is_uncomputed = uncomputed.is_in(inputs)
         result = call()
         moved = [pairs[id(t)] for t in written if not _same_view(*pairs[id(t)])]
@@ -180,14 +182,14 @@ class OnCpu:
             return _copy_to_gpu(output, device_of(args, kwargs))
 
         restored = map_tensors(restore, result)
-        if capturing or IS_WATCHED or uncomputed.exists():
+        if capturing or IS_SANITIZED or uncomputed.exists():
             # A result that views an input has only that input's values, so it is not new output.
             stored = {each.untyped_storage().data_ptr() for each in inputs}
             results = (t for t in tensors_in(restored) if t.is_cuda and t.layout == torch.strided)
             made = [*written, *(t for t in results if t.untyped_storage().data_ptr() not in stored)]
             if capturing or uncomputed.exists():
                 (uncomputed.mark if is_uncomputed else uncomputed.clear)(made)
-            if IS_WATCHED:
+            if IS_SANITIZED:
                 touches.note(self._name, inputs, made)
         if capturing:
             outputs = [view_on_cpu(t) if t.is_cuda else t for t in tensors_in(restored)]

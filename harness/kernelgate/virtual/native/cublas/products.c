@@ -156,7 +156,7 @@ static void run_product(const Work *work) {
   free(a);
 }
 
-static int check_reach(const char *verb, Region region) {
+static int check_extent(const char *verb, Region region) {
   AUTO_FREE char *reason =
       region.size ? describe_bad_range(verb, (void *)region.start, region.size, true) : NULL;
   return reason ? refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal-address", reason) : CUDA_SUCCESS;
@@ -166,10 +166,10 @@ int submit_product(const Product *p, void *stream) {
   Region written = span(&p->d, p->batches);
   if (!written.size || !p->batches) return CUBLAS_STATUS_SUCCESS;
   bool reads_c = p->beta.data || p->beta.value;
-  if (check_stream(stream) || check_reach("writes", written) ||
-      check_reach("reads", span(&p->a, p->batches)) ||
-      check_reach("reads", span(&p->b, p->batches)) || check_reach("reads", span(&p->bias, 1)) ||
-      (reads_c && check_reach("reads", span(&p->c, p->batches))))
+  if (check_stream(stream) || check_extent("writes", written) ||
+      check_extent("reads", span(&p->a, p->batches)) ||
+      check_extent("reads", span(&p->b, p->batches)) || check_extent("reads", span(&p->bias, 1)) ||
+      (reads_c && check_extent("reads", span(&p->c, p->batches))))
     return CUBLAS_STATUS_EXECUTION_FAILED;
   Work work = {.run = run_product,
                .owned = capture_of(stream) ? duplicate(p, sizeof *p) : (void *)p};

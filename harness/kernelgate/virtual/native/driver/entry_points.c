@@ -14,8 +14,8 @@ static void *own_function(const char *name, const char *version, uint64_t flags)
   static void *self;
   Dl_info own;
   if (!self && dladdr(&self, &own)) self = dlopen(own.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-  const char *exit_reason = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM ? "_ptsz" : "";
-  AUTO_FREE char *symbol = format_text("kernelgate_%s%s%s", name, version, exit_reason);
+  const char *suffix = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM ? "_ptsz" : "";
+  AUTO_FREE char *symbol = format_text("kernelgate_%s%s%s", name, version, suffix);
   void *function = dlsym(self, symbol);
   /* Clear the error, so that a failed lookup does not show in the program's next dlerror. */
   dlerror();

@@ -29,7 +29,7 @@ struct Kernel {
   const char *name;
   /* `state.id` is zero until the device server has been asked for the kernel's id. */
   KernelState state;
-  struct KernelVariant *codes;
+  struct KernelVariant *variants;
 };
 
 struct Variable {

@@ -61,16 +61,16 @@ static bool copy_buffer(Launch *launch, void **extra) {
     if ((uintptr_t)extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT) buffer = extra[1];
     if ((uintptr_t)extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT) size = extra[1];
   }
-  if (!buffer || !size || *size < launch->code->parameter_bytes) return false;
-  memcpy(launch->parameters, buffer, launch->code->parameter_bytes);
+  if (!buffer || !size || *size < launch->variant->parameter_bytes) return false;
+  memcpy(launch->parameters, buffer, launch->variant->parameter_bytes);
   return true;
 }
 
 static bool copy_arguments(Launch *launch, Arguments arguments) {
-  const KernelVariant *code = launch->code;
-  if (!arguments.each && code->parameter_count) return copy_buffer(launch, arguments.extra);
-  for (size_t at = 0; at < code->parameter_count; at++) {
-    Parameter parameter = code->parameters[at];
+  const KernelVariant *variant = launch->variant;
+  if (!arguments.each && variant->parameter_count) return copy_buffer(launch, arguments.extra);
+  for (size_t at = 0; at < variant->parameter_count; at++) {
+    Parameter parameter = variant->parameters[at];
     if (!arguments.each[at]) return false;
     memcpy(launch->parameters + parameter.offset, arguments.each[at], parameter.size);
   }
@@ -83,19 +83,19 @@ static void set_axes(uint32_t axes[3], Extent extent) {
 
 static Launch *new_launch(Kernel *kernel, Shape shape, LaunchReply reply, Arguments arguments,
                           bool is_captured) {
-  KernelVariant *code = variant_of(kernel, reply.code);
-  size_t words = code->parameter_bytes / sizeof(uint64_t) + 1;
+  KernelVariant *variant = variant_of(kernel, reply.code);
+  size_t words = variant->parameter_bytes / sizeof(uint64_t) + 1;
   size_t word_size = sizeof(uint64_t) + (is_captured ? sizeof(CapturedStorage) : 0);
   size_t size = (sizeof(Launch) + words * word_size) / PARAMETER_ALIGNMENT + 1;
   Launch *launch = aligned_alloc(PARAMETER_ALIGNMENT, size * PARAMETER_ALIGNMENT);
-  launch->code = code;
+  launch->variant = variant;
   launch->decision_id = reply.decision.decision_id;
   launch->trap_error = reply.trap_error;
   launch->has_arguments = copy_arguments(launch, arguments);
   launch->captured_storages = (CapturedStorage *)(launch->parameters + words * sizeof(uint64_t));
   launch->captured_count = 0;
   if (is_captured && launch->has_arguments) remember_captured_storages(launch);
-  launch->grid = code->grid;
+  launch->grid = variant->grid;
   set_axes(launch->grid.grid, shape.grid);
   set_axes(launch->grid.block, shape.block);
   set_axes(launch->grid.cluster, reply.cluster);

@@ -46,7 +46,7 @@ typedef struct {
 /* One accepted launch. A graph may keep a Launch, so the Launch holds its own copies of the
  * arguments and the call site. */
 typedef struct {
-  KernelVariant *code;
+  KernelVariant *variant;
   long decision_id;
   Grid grid;
   /* The error that the launch ends with, if it is not run and all that its kernel does is trap. */

@@ -53,7 +53,7 @@ static void report_fault(const Launch *launch, const Fault *fault, int error) {
   SiteBuffer name;
   Faulted message = fault_message(fault);
   message.decision_id = launch->decision_id;
-  message.code = launch->code->id;
+  message.code = launch->variant->id;
   message.error = error;
   message.tensor = name_tensor(fault->is_shared ? 0 : fault->storage.start, &name);
   message.site = launch->site;
@@ -64,27 +64,28 @@ static void report_fault(const Launch *launch, const Fault *fault, int error) {
 /* Returns whether the run's findings are the kernel's own doing. The values of a graph's inputs
  * mean nothing during its capture, and nor do uncomputed values. */
 static bool is_sound(const LaunchContext *launch_context) {
-  return launch_context->launch->code->status == LAUNCH_RAN && !launch_context->capture &&
+  return launch_context->launch->variant->status == LAUNCH_RAN && !launch_context->capture &&
          !launch_context->met_uncomputed;
 }
 
 /* Returns LAUNCH_RAN if the launch is to be run, or else the reason why not. */
 static LaunchStatus status_before(const Launch *launch) {
-  const KernelVariant *code = launch->code;
+  const KernelVariant *variant = launch->variant;
   if (has_kernel_died()) return LAUNCH_AFTER_FAULT;
   /* A CPU fallback gives better values than a variant whose launches do not count as run. */
-  if (!code->run || (code->status != LAUNCH_RAN && launch->fallback != FALLBACK_NONE))
-    return code->status;
+  if (!variant->run || (variant->status != LAUNCH_RAN && launch->fallback != FALLBACK_NONE))
+    return variant->status;
   if (launch->fallback == FALLBACK_NEEDED) return LAUNCH_AFTER_UNRUN;
   if (!launch->has_arguments) return LAUNCH_NO_ARGUMENTS;
-  if (code->too_large == launch->decision_id && code->attempts >= MAX_ATTEMPTS)
+  if (variant->too_large == launch->decision_id && variant->attempts >= MAX_ATTEMPTS)
     return LAUNCH_OVER_BUDGET;
-  return code->seconds && time_spent > code->seconds * SECOND ? LAUNCH_OUT_OF_TIME : LAUNCH_RAN;
+  return variant->seconds && time_spent > variant->seconds * SECOND ? LAUNCH_OUT_OF_TIME
+                                                                    : LAUNCH_RAN;
 }
 
 static LaunchStatus status_after(const Launch *launch, const GridResult *result,
                                  const LaunchContext *launch_context) {
-  KernelVariant *code = launch->code;
+  KernelVariant *variant = launch->variant;
   bool is_blamed = (result->finding_count || result->exit_reason > EXIT_NO_MEMORY) &&
                    is_sound(launch_context) && !notify_python(HOOK_HAS_READ_UNCOMPUTED, 0);
   for (uint32_t at = 0; is_blamed && at < result->finding_count; at++) {
@@ -93,15 +94,15 @@ static LaunchStatus status_after(const Launch *launch, const GridResult *result,
   if (result->exit_reason == EXIT_OVER_BUDGET && launch_context->met_uncomputed)
     return LAUNCH_LARGE_AND_UNCOMPUTED;
   if (result->exit_reason == EXIT_TOO_LARGE || result->exit_reason == EXIT_OVER_BUDGET) {
-    code->attempts = code->too_large == launch->decision_id ? code->attempts + 1 : 1;
-    code->too_large = launch->decision_id;
+    variant->attempts = variant->too_large == launch->decision_id ? variant->attempts + 1 : 1;
+    variant->too_large = launch->decision_id;
     return LAUNCH_OVER_BUDGET;
   }
-  code->attempts = 0;
+  variant->attempts = 0;
   if (result->exit_reason == EXIT_LACKING) return LAUNCH_LACKING;
   if (result->exit_reason == EXIT_NO_MEMORY) return LAUNCH_NO_MEMORY;
-  if (result->exit_reason == EXIT_DONE || code->status != LAUNCH_RAN || launch_context->capture)
-    return code->status;
+  if (result->exit_reason == EXIT_DONE || variant->status != LAUNCH_RAN || launch_context->capture)
+    return variant->status;
   if (!is_blamed) return LAUNCH_ON_UNCOMPUTED_VALUES;
   report_fault(launch, &result->fault, error_of(result->exit_reason));
   return LAUNCH_RAN;
@@ -116,7 +117,7 @@ static LaunchStatus emulate(const Launch *launch, Graph *capture, bool is_replay
   if (capture) grid.covered = NULL, grid.output = NULL;
   int64_t start = now();
   count_running(+1);
-  launch->code->run(&grid, &result);
+  launch->variant->run(&grid, &result);
   count_running(-1);
   time_spent += now() - start;
   LaunchStatus status = status_after(launch, &result, &launch_context);
@@ -134,16 +135,16 @@ static LaunchStatus emulate(const Launch *launch, Graph *capture, bool is_replay
 }
 
 static void poison_outputs(const Launch *launch) {
-  const KernelVariant *code = launch->code;
-  if (!code->knows_parameters || !launch->has_arguments) {
+  const KernelVariant *variant = launch->variant;
+  if (!variant->knows_parameters || !launch->has_arguments) {
     kernelgate_mark((Region){0, UINT64_MAX}, true);
     return;
   }
-  for (const Parameter *each = code->parameters; each < code->parameters + code->parameter_count;
-       each++) {
+  for (const Parameter *each = variant->parameters;
+       each < variant->parameters + variant->parameter_count; each++) {
     if (each->may_write) poison_behind(launch->parameters + each->offset, each->size);
   }
-  poison_variables(code->module);
+  poison_variables(variant->module);
 }
 
 LaunchStatus run_launch(const Launch *launch, Graph *capture, bool is_replay) {

@@ -69,7 +69,7 @@ static uint8_t *footprint_for(void *context, Region storage, bool writes, uint32
       return each->footprint->bits;
   }
   const Launch *launch = launch_context->launch;
-  Accessor by = {launch->decision_id, launch->code->id, instruction, .writes = writes,
+  Accessor by = {launch->decision_id, launch->variant->id, instruction, .writes = writes,
                  .site = launch->site};
   Footprint *footprint = new_footprint(launch_context->stream, by);
   footprint->range = tensor->exact;
@@ -113,7 +113,7 @@ void leave_footprints(LaunchContext *launch_context, bool are_sound) {
 void remember_captured_storages(Launch *launch) {
   LOCKED;
   const uint64_t *words = (const uint64_t *)launch->parameters;
-  for (size_t at = 0; at < launch->code->parameter_bytes / sizeof *words; at++) {
+  for (size_t at = 0; at < launch->variant->parameter_bytes / sizeof *words; at++) {
     const TensorStorage *tensor = storage_holding(words[at]);
     if (tensor)
       launch->captured_storages[launch->captured_count++] =

@@ -10,15 +10,15 @@
 #include "running.h"
 #include "support.h"
 
-static void read_parameters(KernelVariant *code, const char *text) {
+static void read_parameters(KernelVariant *variant, const char *text) {
   Parameter each;
   int may_write, length;
   while (sscanf(text, "%u %u %d%n", &each.offset, &each.size, &may_write, &length) == 3) {
     each.may_write = may_write;
-    code->parameters = realloc(code->parameters, ++code->parameter_count * sizeof each);
-    code->parameters[code->parameter_count - 1] = each;
-    if (each.offset + each.size > code->parameter_bytes)
-      code->parameter_bytes = each.offset + each.size;
+    variant->parameters = realloc(variant->parameters, ++variant->parameter_count * sizeof each);
+    variant->parameters[variant->parameter_count - 1] = each;
+    if (each.offset + each.size > variant->parameter_bytes)
+      variant->parameter_bytes = each.offset + each.size;
     text += length;
   }
 }
@@ -33,17 +33,17 @@ static uint8_t *map_flags(const char *path, size_t count) {
   return flags == MAP_FAILED ? NULL : flags;
 }
 
-static bool open_library(KernelVariant *code, VariantReply reply) {
+static bool open_library(KernelVariant *variant, VariantReply reply) {
   void *library = dlopen(reply.library, RTLD_NOW | RTLD_LOCAL);
   const Program *program = library ? dlsym(library, "kernelgate_program") : NULL;
   uint8_t *covered = program ? map_flags(reply.coverage, program->covered) : NULL;
   if (!covered) return false;
   uint64_t *variables = calloc(program->variable_count + 1, sizeof *variables);
   for (uint32_t at = 0; at < program->variable_count; at++) {
-    variables[at] = (uintptr_t)address_of(variable_named(code->module, program->variables[at]));
+    variables[at] = (uintptr_t)address_of(variable_named(variant->module, program->variables[at]));
   }
-  code->run = (RunGrid *)dlsym(library, "kg_run");
-  code->grid = (Grid){
+  variant->run = (RunGrid *)dlsym(library, "kg_run");
+  variant->grid = (Grid){
       .program = program,
       .sms = device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
       .variables = variables,
@@ -60,25 +60,25 @@ static bool open_library(KernelVariant *code, VariantReply reply) {
 
 static KernelVariant *known_variant(const Kernel *kernel, long id) {
   LOCKED;
-  KernelVariant *code = kernel->codes;
-  while (code && code->id != id) code = code->next;
-  return code;
+  KernelVariant *variant = kernel->variants;
+  while (variant && variant->id != id) variant = variant->next;
+  return variant;
 }
 
 KernelVariant *variant_of(Kernel *kernel, long id) {
   KernelVariant *known = known_variant(kernel, id);
   if (known) return known;
   VariantReply reply = ask_get_variant((GetVariant){.id = id});
-  KernelVariant code = {
+  KernelVariant variant = {
       .id = id,
       .module = kernel->module,
       .status = reply.error ? LAUNCH_NOT_LOADED : reply.status,
       .seconds = reply.seconds,
       .knows_parameters = reply.knows_parameters,
   };
-  read_parameters(&code, reply.parameters);
-  if (*reply.library && !open_library(&code, reply)) code.status = LAUNCH_NOT_LOADED;
+  read_parameters(&variant, reply.parameters);
+  if (*reply.library && !open_library(&variant, reply)) variant.status = LAUNCH_NOT_LOADED;
   LOCKED;
-  code.next = kernel->codes;
-  return kernel->codes = duplicate(&code, sizeof code);
+  variant.next = kernel->variants;
+  return kernel->variants = duplicate(&variant, sizeof variant);
 }

@@ -15,11 +15,11 @@
 
 enum { NOT_CONNECTED = -1, EXIT_COULD_NOT_CHECK = 3, RECEIVE_CHUNK = 4096 };
 
-static int judge = NOT_CONNECTED;
+static int server_socket = NOT_CONNECTED;
 
 static void drop_parents_connection(void) {
-  if (judge != NOT_CONNECTED) close(judge);
-  judge = NOT_CONNECTED;
+  if (server_socket != NOT_CONNECTED) close(server_socket);
+  server_socket = NOT_CONNECTED;
 }
 
 __attribute__((constructor)) static void register_fork_handlers(void) {
@@ -33,7 +33,7 @@ static _Noreturn void give_up(void) {
 
 static void send_all(const char *data, size_t size) {
   while (size) {
-    ssize_t sent = send(judge, data, size, MSG_NOSIGNAL);
+    ssize_t sent = send(server_socket, data, size, MSG_NOSIGNAL);
     if (sent < 0 && errno == EINTR) continue;
     if (sent < 0) give_up();
     data += sent;
@@ -46,7 +46,7 @@ static char *receive_line(void) {
   size_t size = 0;
   while (!size || line[size - 1] != '\n') {
     line = realloc(line, size + RECEIVE_CHUNK);
-    ssize_t got = recv(judge, line + size, RECEIVE_CHUNK, 0);
+    ssize_t got = recv(server_socket, line + size, RECEIVE_CHUNK, 0);
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0) give_up();
     size += got;
@@ -59,15 +59,15 @@ static void connect_to_server(void) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   const char *path = getenv(SOCKET_VARIABLE);
   strncpy(address.sun_path, path ? path : "", sizeof address.sun_path - 1);
-  judge = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (connect(judge, (struct sockaddr *)&address, sizeof address)) give_up();
+  server_socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (connect(server_socket, (struct sockaddr *)&address, sizeof address)) give_up();
   /* Wait for the device server's greeting, so that no message can be left in a connection that the
    * device server never accepted. */
   free(receive_line());
 }
 
 static void send_line(char mark, const char *line) {
-  if (judge == NOT_CONNECTED) connect_to_server();
+  if (server_socket == NOT_CONNECTED) connect_to_server();
   AUTO_FREE char *marked = format_text("%c%s\n", mark, line);
   send_all(marked, strlen(marked));
 }

@@ -8,7 +8,7 @@
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 int take_lock(void) { return pthread_mutex_lock(&lock); }
-void release_lock(UNUSED int *tensor) { pthread_mutex_unlock(&lock); }
+void release_lock(UNUSED int *guard) { pthread_mutex_unlock(&lock); }
 
 static void before_fork(void) { pthread_mutex_lock(&lock); }
 static void in_parent(void) { pthread_mutex_unlock(&lock); }

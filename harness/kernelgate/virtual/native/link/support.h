@@ -23,4 +23,4 @@ size_t whole_pages(size_t size);
  * state. Python must not be called under the lock, since that needs the GIL. */
 #define LOCKED int lock_held __attribute__((cleanup(release_lock), unused)) = take_lock()
 int take_lock(void);
-void release_lock(int *tensor);
+void release_lock(int *guard);

@@ -38,7 +38,7 @@ void note_copy(TensorStorage *tensor, const Launch *launch, const Fault *fault) 
   Copy copy = {
       .holders = 1,
       .decision_id = launch->decision_id,
-      .code = launch->code->id,
+      .code = launch->variant->id,
       .fault = *fault,
       .op = own_text(launch->site.op),
       .file = own_text(launch->site.file),

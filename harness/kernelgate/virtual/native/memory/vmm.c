@@ -14,7 +14,7 @@
 static const uint64_t MAGIC = 0x6b67626c6f636b31;
 static int own_file = -1;
 
-static PhysicalAllocation *block_at(int file, off_t offset) {
+static PhysicalAllocation *physical_at(int file, off_t offset) {
   void *header = mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
   PhysicalAllocation physical = {.header = header, .file = file, .offset = offset, .users = 1};
   return header == MAP_FAILED ? NULL : duplicate(&physical, sizeof physical);
@@ -26,7 +26,7 @@ PhysicalAllocation *new_physical(size_t size) {
   if (own_file < 0) own_file = memfd_create("kernelgate-device-memory", MFD_CLOEXEC);
   off_t offset = end;
   end += page_size() + whole_pages(size);
-  PhysicalAllocation *physical = ftruncate(own_file, end) ? NULL : block_at(own_file, offset);
+  PhysicalAllocation *physical = ftruncate(own_file, end) ? NULL : physical_at(own_file, offset);
   if (physical) *physical->header = (PhysicalHeader){.magic = MAGIC, .size = size};
   return physical;
 }
@@ -34,7 +34,7 @@ PhysicalAllocation *new_physical(size_t size) {
 PhysicalAllocation *open_physical(int file, off_t offset) {
   uint64_t magic = 0;
   bool is_one = pread(file, &magic, sizeof magic, offset) == sizeof magic && magic == MAGIC;
-  PhysicalAllocation *physical = is_one ? block_at(file, offset) : NULL;
+  PhysicalAllocation *physical = is_one ? physical_at(file, offset) : NULL;
   if (physical) {
     physical->outlives = true;
   } else if (file >= 0) {
