@@ -117,6 +117,7 @@ RACING = {
     "async_from_symbol": "cudaMemcpyFromSymbolAsync(pinned, variable, 64, 0, ANY)",
     "async_to_symbol": "cudaMemcpyToSymbolAsync(variable, pinned, 64, 0, ANY)",
     "async_free": "cudaFreeAsync(pooled, 0)",
+    "copy_within_device": "cudaMemcpy(device, device + 128, 64, ANY)",
     "rows_within_device": "cudaMemcpy2D(device, 64, device + 128, 64, 32, 2, ANY)",
     "symbol_within_device": "cudaMemcpyFromSymbol(device, variable, 64, 0, ANY)",
     "fill_of_device": "cudaMemset(device, 0, 64)",

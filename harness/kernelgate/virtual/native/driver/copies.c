@@ -66,10 +66,7 @@ int copy_async(void *to, const void *from, size_t size, int kind, void *stream) 
 }
 
 int copy_and_wait(void *to, const void *from, size_t size, int kind) {
-  notice_fault();
-  int code = copy_async(to, from, size, kind, NULL);
-  if (!code) kernelgate_wait_for(NULL);
-  return code;
+  return copy_rows_and_wait(to, from, (Rows){.width = size, .count = 1}, kind);
 }
 
 int cuMemcpy(void *to, const void *from, size_t size) {
