@@ -27,8 +27,8 @@ static Storage storage_at(void *regions, uint64_t address) {
   return (Storage){.region = find(regions, address, false)};
 }
 static uint8_t *no_footprint(void *, Region, bool, uint32_t) { return NULL; }
-static bool has_company(void *) { return false; }
-const SanitizerHooks watcher = {storage_at, no_footprint, has_company};"""
+static bool has_concurrent_writer(void *) { return false; }
+const SanitizerHooks hooks = {storage_at, no_footprint, has_concurrent_writer};"""
 
 
 class Program(ctypes.Structure):
@@ -49,7 +49,7 @@ class Grid(ctypes.Structure):
             for name in ("parameters", "variables", "covered", "find", "context", "output")
         ),
         ("budget", c_int64),
-        ("watcher", c_void_p),
+        ("hooks", c_void_p),
         *((name, c_uint32) for name in ("is_seeded", "seed")),
     )
 
@@ -64,13 +64,13 @@ class Fault(ctypes.Structure):
         *((name, Actor) for name in ("actor", "other")),
         *((name, c_uint32) for name in ("parameter", "is_shared")),
         *((name, c_uint64 * 2) for name in ("accessed", "storage")),
-        ("deed", c_char * 480),
+        ("description", c_char * 480),
     )
 
 
 class GridResult(ctypes.Structure):
     _fields_ = (
-        *((name, c_uint32) for name in ("ending", "finding_count")),
+        *((name, c_uint32) for name in ("exit_reason", "finding_count")),
         ("spent", c_int64),
         ("fault", Fault),
         ("findings", Fault * 8),
@@ -86,7 +86,7 @@ class Ended:
 
     @property
     def how(self):
-        return ExitReason(self.result.ending).name.lower().replace("_", "-")
+        return ExitReason(self.result.exit_reason).name.lower().replace("_", "-")
 
     @property
     def description(self):
@@ -94,7 +94,7 @@ class Ended:
 
     @property
     def findings(self):
-        """Each one's deed, and the lines of its two sides."""
+        """Returns each finding's description, and the lines of its two sides."""
         return [
             (
                 each.description,

@@ -45,11 +45,11 @@ int main(int, char **words) {{
   Region all = {{{START}, lseek(file, 0, SEEK_END)}};
   char *memory = mmap((void *){START}, all.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
   Grid grid = {{&kernelgate_program, .sms = 132, .parameters = memory, .variables = (void *)(memory + 512),
-               .find = find, .context = &all, .budget = 1e10, .watcher = &(Watcher){{storage_at, no_footprint, is_alone}}}};
+               .find = find, .context = &all, .budget = 1e10, .hooks = &(SanitizerHooks){{storage_at, no_footprint, is_alone}}}};
   for (int at = 0; at < 3; at++) grid.grid[at] = atoi(words[1 + at]), grid.block[at] = atoi(words[4 + at]);
   GridResult result;
   kg_run(&grid, &result);
-  return result.ending;
+  return result.exit_reason;
 }}
 """
 

@@ -112,7 +112,7 @@ def test_a_fault_names_its_line_and_thread(module_shop, name, how, thread, words
     launch(ptx, name, 1, 64, guarded[4:68], np.int32(0), checks=Checks.NONE)
     ended = attempt(ptx, name, 1, 64, guarded[4:68], np.int32(1), checks=Checks.NONE)
     assert (ended.how, ended.result.fault.actor.thread[0]) == (how, thread)
-    assert words in ended.deed
+    assert words in ended.description
     assert line_of(name) in {
         s.line for s in ended.kernel.instructions[ended.result.fault.actor.instruction].lines
     }

@@ -96,7 +96,7 @@ int main() {
   %s
 }
 """
-# An H200 waits in each of these calls of the host, and in none of those in RACING.
+# An SM90 waits in each of these calls of the host, and in none of those in RACING.
 ORDERING = {
     "copy": "cudaMemcpy(pinned, device, 64, ANY)",
     "rows_to_host": "cudaMemcpy2D(pinned, 64, device, 64, 32, 2, ANY)",

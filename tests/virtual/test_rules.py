@@ -76,32 +76,32 @@ class Process:
 
     def __init__(self, arch):
         self.log = io.StringIO()
-        self.judge = DeviceServer(
+        self.server = DeviceServer(
             Device(Target(arch)), self.log, Jit(Emulation(False), Path()), lambda _: ""
         )
-        module = self.judge.handle(messages.LoadModule(len(PTX), "lib.so"), payload=PTX).module
-        found = self.judge.handle(messages.FindKernel(module, "fill"))
+        module = self.server.handle(messages.LoadModule(len(PTX), "lib.so"), payload=PTX).module
+        found = self.server.handle(messages.FindKernel(module, "fill"))
         self.kernel = KernelState(found.value, -1, Extent(-1, -1, -1), -1)
 
     def opt_in(self, size, site):
         question = messages.SetAttribute(
             self.kernel, FuncAttribute.MaxDynamicSharedMemorySize, size
         )
-        decision = self.judge.handle(question)
+        decision = self.server.handle(question)
         if decision.error:
-            self.judge.handle(messages.LaunchEvent(decision.decision_id, site))
+            self.server.handle(messages.LaunchEvent(decision.decision_id, site))
 
     def launch(self, site):
         shape = Shape(Extent(2, 1, 1), Extent(32, 1, 1), 0, Extent(0, 0, 0), False, 13)
-        decision = self.judge.handle(messages.TryLaunch(self.kernel, shape)).decision
-        self.judge.handle(
+        decision = self.server.handle(messages.TryLaunch(self.kernel, shape)).decision
+        self.server.handle(
             messages.LaunchEvent(decision.decision_id, site, messages.LaunchStatus.NO_CODE)
         )
         return decision.error
 
     @property
     def problems(self):
-        return [(p.refusal.code, p.severity) for p in self.judge.record.problems.values()]
+        return [(p.refusal.code, p.severity) for p in self.server.record.problems.values()]
 
 
 def test_a_launch_is_logged_with_its_site_and_needs_an_image():
@@ -131,7 +131,7 @@ def test_a_test_is_told_of_its_own_refusal_once():
     process.launch(Site("first (call)"))
     facts = "call", "passed", "", 0, messages.Thrown(), False, False, False, False
     reviews = [
-        process.judge.handle(messages.Review(t, *facts)) for t in ("other", "first", "first")
+        process.server.handle(messages.Review(t, *facts)) for t in ("other", "first", "first")
     ]
     assert [len(review.faults) for review in reviews] == [0, 1, 0]
 
