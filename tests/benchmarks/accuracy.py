@@ -1,6 +1,16 @@
 """The accuracy campaign: each change is compiled and judged. Prints Markdown tables.
 
 The CUDA kernels run on an SM90 GPU, or else on the emulator. `--no-emulate` changes the CPU code.
+`changes.py` lists the changes. The model is SmolLM2-135M-Instruct, and granite for the router's
+ops. The limits were set on gsm8k's questions 0 to 7, and their 6 standard errors on 400 to 509, so
+the campaign starts at question 200.
+
+- `verdicts` judges each change on 8 questions. A slight fault moves its op's result by under 1%.
+  `op` is the op's measure as a multiple of its limit, so over 1 fails.
+- `repeats` runs the unchanged build on further sets of 8 questions, each with its own reference.
+- `cost` times one verdict in fp32, with `answers = 0`. The peer is lm-eval's own command on the
+  unpatched model, at 5 shots and 256 tokens in batches of 8. Its time is scaled to 250 answers.
+- `answers` counts a fault as caught when it scores more than 0.08 below the unchanged build.
 """
 
 import argparse

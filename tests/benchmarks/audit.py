@@ -1,4 +1,9 @@
-"""`kernelgate audit` beside unzip and cuobjdump, on two cores. Prints Markdown tables."""
+"""`kernelgate audit` beside unzip and cuobjdump, on two cores. Prints Markdown tables.
+
+The audit has three targets and an empty cache. The peer is `unzip`, and then `cuobjdump -res-usage`
+on each library. Times are wall time, the median of five alternating runs, with the input in the
+page cache. Memory is the peak of all processes added up, sampled every 0.1 s.
+"""
 
 import contextlib
 import os

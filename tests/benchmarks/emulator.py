@@ -1,4 +1,9 @@
-"""Emulated kernels beside torch's own CPU ops and Triton's interpreter. Prints Markdown tables."""
+"""Emulated kernels beside torch's own CPU ops and Triton's interpreter. Prints Markdown tables.
+
+The kernels of `tests/projects/everyday` run with the sanitizer off, on 2,048 rows of 4,096
+elements. The products are of 512 by 512 matrices. Each time is the median of nine runs in turns,
+and each result is compared with torch's. The first launch includes the JIT, with an empty cache.
+"""
 
 import ctypes
 import json

@@ -1,4 +1,9 @@
-"""`--fast` beside full builds, for three targets on two cores. Prints a Markdown table."""
+"""`--fast` beside full builds, for three targets on two cores. Prints a Markdown table.
+
+The checks are `symbols`, `import` and `ops`. `full` is the sum of three builds of one arch, each
+with an empty cache, as three jobs would have. `fast` is one run with an empty cache, which is then
+repeated with one `.cu` edited. The run with no change and `import torch` are medians of five.
+"""
 
 import os
 import shutil

@@ -1,4 +1,8 @@
-"""How soon vLLM's report.html is ready, beside a page with no kernels. Prints a Markdown table."""
+"""How soon vLLM's report.html is ready, beside a page with no kernels. Prints a Markdown table.
+
+Headless Chromium loads the page of vLLM's audit until its search is ready. The peer is the same
+report with no kernels. Each time is a median of five.
+"""
 
 import statistics
 import sys

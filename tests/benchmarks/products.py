@@ -1,4 +1,8 @@
-"""A 1024-cubed bf16 GEMM on each target's tensor cores, beside torch.mm in fp32. Prints a table."""
+"""A 1024-cubed bf16 GEMM on each target's tensor cores, beside torch.mm in fp32. Prints a table.
+
+The GEMM is Triton's, with tensor descriptors. Each time is the median of nine runs in turns, and
+each ratio is to torch.mm in its own run.
+"""
 
 import os
 import tempfile

@@ -1,4 +1,10 @@
-"""What the checks inside kernels cost, beside the emulator without them. Prints Markdown tables."""
+"""What the checks inside kernels cost, beside the emulator without them. Prints Markdown tables.
+
+The kernels and sizes are those of `emulator.py`. Each figure is the median of three processes,
+which take turns. Use a quiet machine: when a shared host slows the run with no checks by half, the
+ratio for all checks rises by about a quarter. The two products cost most, since nearly all their
+work is reads of shared memory.
+"""
 
 import ctypes
 import os

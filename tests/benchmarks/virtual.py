@@ -1,4 +1,8 @@
-"""What the virtual GPU adds to `import torch`, and to a launch. Prints a Markdown table."""
+"""What the virtual GPU adds to `import torch`, and to a launch. Prints a Markdown table.
+
+The import is a whole process, and the median of 15 alternating runs. The launch is a call of a
+one-kernel op from Python, with its line in the log and no PTX to run, in runs of 20,000.
+"""
 
 import os
 import statistics

@@ -1,4 +1,10 @@
-"""`--fast` on vLLM's source, for three targets on two cores."""
+"""`--fast` on vLLM's source, for three targets on two cores.
+
+The build uses GCC 13, and leaves out the parts whose sources no package holds. The time of full
+builds is estimated from a seeded sample of the compiles, whose times vary a hundredfold, so the
+ratio is rough. The run with no change is the median of three, and the others are one each. The
+targets share only a third of their compiles, since vLLM's headers and CUTLASS kernels differ.
+"""
 
 import json
 import os

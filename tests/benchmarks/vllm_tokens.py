@@ -1,4 +1,9 @@
-"""The rate at which vLLM generates on the emulator, beside transformers on the same two cores."""
+"""The rate at which vLLM generates on the emulator, beside transformers on the same two cores.
+
+SmolLM2-135M-Instruct generates 64 tokens for each sequence after a prompt of 32, and each rate is
+the median of three runs. vLLM is built from its source and runs in bf16, with its Triton attention,
+its CUDA graphs and all checks on.
+"""
 
 import json
 import os
