@@ -1,3 +1,4 @@
+import ast
 import os
 import re
 import shlex
@@ -20,6 +21,32 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "ke
 
 def test_the_page_of_findings_is_made_from_the_registry():
     assert findings_page.FILE.read_text() == findings_page.page(), "Run scripts/findings_page.py"
+
+
+def test_the_manual_is_under_20000_words():
+    manual = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]
+    assert sum(len(page.read_text().split()) for page in manual) < 20_000
+
+
+def severities_in_the_source():
+    """Yields each code and severity that a call of `make_finding` or `unchecked` spells out."""
+    trees = (ast.parse(file.read_text()) for file in (ROOT / "harness").rglob("*.py"))
+    for call in (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        name = getattr(call.func, "id", "")
+        if name not in ("make_finding", "unchecked") or not isinstance(call.args[0], ast.Constant):
+            continue
+        code = call.args[0].value
+        if name == "unchecked":
+            yield code, "unchecked"
+        for level in (each.value for each in call.keywords if each.arg == "level"):
+            choices = [level.body, level.orelse] if isinstance(level, ast.IfExp) else [level]
+            yield from ((code, each.value) for each in choices if isinstance(each, ast.Constant))
+
+
+def test_the_page_of_findings_lists_each_severity_that_the_source_spells_out():
+    given = {(code, level) for code, level in severities_in_the_source() if level}
+    assert ("download-failed", "unchecked") in given
+    assert {(code, level) for code, level in given if level not in REGISTRY[code].levels} == set()
 
 
 def test_the_source_gives_every_code_of_the_registry_and_no_other():
