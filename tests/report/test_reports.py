@@ -47,7 +47,7 @@ def test_a_report_that_other_tools_have_saved(shop, encoding):
 
 
 def test_shipped_schema_is_current():
-    """To write it anew, see "To change the report" in docs/architecture.md."""
+    """To write it anew, see "To change the report" in CONTRIBUTING.md."""
     assert json.loads(json.dumps(json_schema())) == SCHEMA
 
 

@@ -1,4 +1,8 @@
-"""Reads the kernels of a cubin: their resources, and whether their bodies do anything."""
+"""Reads the kernels of a cubin: their resources, and whether their bodies do anything.
+
+A body's size does not tell whether it is empty, since `*p = 0` is as long as nothing. The opcodes
+are read for that.
+"""
 
 import re
 import struct
@@ -15,7 +19,8 @@ _ATTRIBUTE = struct.Struct("<BBH")
 _SIZED, _EXTERNS, _INSTRUCTION_CLASS = 4, 0x0F, 2
 # Matches attribute 0x2f, whose 8 bytes are a symbol's index and its register count.
 _REGISTERS = re.compile(rb"\x04\x2f\x08\x00(.{8})", re.S)
-# From SM90 on, a kernel's shared section starts with this many bytes for the driver.
+# From SM90 on, a kernel's shared section starts with this many bytes for the driver. cuobjdump
+# counts them as the kernel's, and kernelgate does not.
 _RESERVED_SHARED = 1024
 # The functions that a kernel may call and still count as hollow, which means doing no work.
 COMPLAINTS = ("vprintf", "__assertfail")

@@ -1,6 +1,14 @@
 """Reads the headers of the fatbin containers, in which a library registers its device code.
 
-The format is undocumented; `docs/architecture.md` has the layout.
+The format is undocumented and little endian. `.nv_fatbin` holds containers, with zeros between
+some. A container starts with a u32 magic, a u16 version, a u16 header size and the u64 size of its
+entries. An entry has these fields, by offset:
+
+    0  u16  kind                    26  u16  major PTX version
+    4  u32  header size             28  u32  arch
+    8  u64  padded payload size     40  u64  flags
+    16 u32  compressed size         56  u64  uncompressed size
+    24 u16  minor PTX version
 """
 
 import hashlib
