@@ -1,1 +1,1 @@
-"""Facts about a routine's PTX that the code generator needs, and the table of opcodes."""
+"""Facts about a routine's PTX that the code generator needs, and the traits of opcodes."""

@@ -10,11 +10,13 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from kernelgate.emulator.analysis.opcodes import outputs_of
+from kernelgate.emulator.analysis.opcodes import outputs_of, traits_of
+from kernelgate.emulator.analysis.traits import Control
 from kernelgate.emulator.errors import BadPtxError, check_size
 from kernelgate.emulator.ptx.model import Immediate, Instruction, Label, Named, Register, Routine
 
 _DEEPEST_LOOP = 100
+_DIRECT_JUMPS = (Control.BRANCHES, Control.RETURNS, Control.EXITS)
 _CHOSEN = Register("chosen branch", 1)
 
 
@@ -111,25 +113,30 @@ class _Splitter:
         if isinstance(statement, Label):
             self._rejoin()
             return self._fall_into(self._labels[statement.name])
-        guard, opcode, self._last = statement.guard, statement.opcode, statement
-        if opcode in ("bra", "ret", "exit") or not self._guarded or self._guarded[0] != guard:
+        self._last = statement
+        guard, control = statement.guard, traits_of(statement).control
+        if control in _DIRECT_JUMPS:
             self._rejoin()
-        if opcode in ("ret", "exit"):
-            return self._branch(guard, self._leave if opcode == "ret" else EXIT)
-        if opcode == "bra":
-            return self._branch(guard, self._label(_last_name(statement)))
+            return self._branch(guard, self._target_of(statement, control))
+        if self._guarded and self._guarded[0] != guard:
+            self._rejoin()
         if guard and not self._guarded:
             self._guarded = guard, BasicBlock(0)
             self._branch(replace(guard, negated=not guard.negated), self._guarded[1])
-        if opcode == "brx":
+        if control is Control.BRANCHES_BY_INDEX:
             return self._choose(statement)
         self._current.instructions.append(replace(statement, guard=None) if guard else statement)
         # An instruction that writes its own guard ends the guarded run.
         if guard and any(each.name == guard.name for each in outputs_of(statement)):
             self._rejoin()
-        if opcode == "trap":
+        if control is Control.TRAPS:
             self._branch(None, EXIT)
         return None
+
+    def _target_of(self, jump: Instruction, control: Control) -> BasicBlock:
+        if control is Control.BRANCHES:
+            return self._label(_last_name(jump))
+        return self._leave if control is Control.RETURNS else EXIT
 
     def _choose(self, statement: Instruction) -> None:
         for index, name in enumerate(self._routine.branch_targets.get(_last_name(statement), ())):

@@ -6,21 +6,22 @@ doubles the cost of an addition, so it is left out where only more arithmetic re
 
 from collections.abc import Sequence
 
-from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
+from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
+from kernelgate.emulator.analysis.traits import NanRule
 from kernelgate.emulator.ptx.model import Instruction
 
-_ARITHMETIC = {"add", "sub", "mul", "fma", "mad", "div", "min", "max", "rcp", "sqrt", "rsqrt"}
-_ARITHMETIC |= {"ex2", "lg2", "sin", "cos", "tanh", "setp", "testp"}
+_AT_LEAST_AS_WIDE = ("f64", "f32", "tf32")
 
 
 def bare_nans(instructions: Sequence[Instruction]) -> set[str]:
     seen: list[str] = []
     copied_from: dict[str, list[str]] = {}
     for each in instructions:
-        if each.opcode in ("bra", "brx", "ret", "exit") or _takes_any_nan_alike(each):
+        traits = traits_of(each)
+        if traits.is_jump or _takes_any_nan_alike(each, traits.nans):
             continue
         names = [operand.name for operand in inputs_of(each)]
-        if each.opcode in ("mov", "selp"):
+        if traits.nans is NanRule.COPIES:
             for result in outputs_of(each):
                 copied_from.setdefault(result.name, []).extend(names)
         else:
@@ -30,13 +31,10 @@ def bare_nans(instructions: Sequence[Instruction]) -> set[str]:
     return set(seen)
 
 
-def _takes_any_nan_alike(instruction: Instruction) -> bool:
+def _takes_any_nan_alike(instruction: Instruction, rule: NanRule) -> bool:
     modifiers = instruction.modifiers
     if modifiers[-1:] != ("f32",) or "xorsign" in modifiers:
         return False
-    narrows = instruction.opcode == "cvt" and modifiers[-2:-1] not in (
-        ("f64",),
-        ("f32",),
-        ("tf32",),
-    )
-    return narrows or instruction.opcode in _ARITHMETIC
+    if rule is NanRule.IGNORES_IF_IT_NARROWS:
+        return len(modifiers) < 2 or modifiers[-2] not in _AT_LEAST_AS_WIDE
+    return rule is NanRule.IGNORES

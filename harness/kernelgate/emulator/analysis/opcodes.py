@@ -1,91 +1,257 @@
-"""The table of opcodes. Each file of `codegen/isa/` registers its opcodes with `@instruction`."""
+"""Declares the traits of every instruction that the emulator supports.
 
-from __future__ import annotations
+An instruction's name is its opcode, alone or with the one modifier that makes it a different
+instruction. `codegen/isa/` has a translator for each name, apart from the jumps.
+"""
 
 import functools
-import importlib
-import pkgutil
-from collections.abc import Callable
-from enum import Enum, auto
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
 
+from kernelgate.emulator.analysis.traits import (
+    Control,
+    Copying,
+    NanRule,
+    Operation,
+    Polling,
+    Sync,
+    TaintRule,
+    Traits,
+    Uniformity,
+)
 from kernelgate.emulator.errors import LackingError
 from kernelgate.emulator.ptx.model import Immediate, Instruction, Named, Register, leaves
 
-T = TypeVar("T", bound=Callable[[Any], None])
 # The flag that `add.cc` sets and `addc` reads.
 CARRY = Register("carry flag", 1)
-_TAKE_CARRY = ("addc", "subc", "madc")
+TRAITS: dict[str, Traits] = {}
 
 
-class Agreement(Enum):
-    """The condition under which an instruction's result is warp-uniform."""
-
-    BY_INPUTS = auto()
-    # The result is uniform if the member mask, which is the last operand, is uniform.
-    BY_MEMBERS = auto()
-    ALWAYS = auto()
-    NEVER = auto()
+def declare(names: str, traits: Traits) -> None:
+    """Gives the traits to each instruction in `names`, which spaces separate."""
+    for name in names.split():
+        if name in TRAITS:
+            raise ValueError(f"The traits of {name} are declared twice.")
+        TRAITS[name] = traits
 
 
-class OpInfo(NamedTuple):
-    translate: Callable[[Any], None]
-    # Whether the instruction's first operand is its destination.
-    writes: bool
-    agreement: Agreement
-    # Whether the instruction also reads its destination, as an accumulator.
-    accumulates: bool
+# Arithmetic.
+declare(
+    "add",
+    Traits(
+        operation=Operation.ADD, nans=NanRule.IGNORES, taint=TaintRule.ADDED, copying=Copying.ADDS
+    ),
+)
+declare(
+    "sub",
+    Traits(
+        operation=Operation.SUBTRACT,
+        nans=NanRule.IGNORES,
+        taint=TaintRule.ADDED,
+        copying=Copying.ADDS,
+    ),
+)
+declare(
+    "mul", Traits(operation=Operation.MULTIPLY, nans=NanRule.IGNORES, taint=TaintRule.MULTIPLIED)
+)
+declare(
+    "mad",
+    Traits(operation=Operation.MULTIPLY_ADD, nans=NanRule.IGNORES, taint=TaintRule.MULTIPLIED),
+)
+declare("fma", Traits(operation=Operation.FUSED_MULTIPLY_ADD, nans=NanRule.IGNORES))
+declare("div div.approx div.full", Traits(operation=Operation.DIVIDE, nans=NanRule.IGNORES))
+declare("neg", Traits(operation=Operation.NEGATE))
+declare("addc subc madc", Traits(reads_carry=True))
+declare("abs copysign rem mul24 mad24 sad dp2a dp4a", Traits())
+declare("min max rcp sqrt rcp.approx sqrt.approx rsqrt.approx", Traits(nans=NanRule.IGNORES))
+declare("ex2.approx lg2.approx sin.approx cos.approx tanh.approx", Traits(nans=NanRule.IGNORES))
 
+# Video instructions.
+declare("vadd vsub vabsdiff vmin vmax vset vshl vshr", Traits())
+declare("vadd2 vsub2 vabsdiff2 vmin2 vmax2 vset2 vavrg2", Traits())
+declare("vadd4 vsub4 vabsdiff4 vmin4 vmax4 vset4 vavrg4", Traits())
 
-_OPCODES: dict[str, OpInfo] = {}
+# Comparison and selection.
+declare("setp", Traits(operation=Operation.COMPARE, nans=NanRule.IGNORES))
+declare("testp", Traits(nans=NanRule.IGNORES))
+declare("set slct", Traits())
+declare(
+    "selp",
+    Traits(
+        operation=Operation.SELECT,
+        nans=NanRule.COPIES,
+        taint=TaintRule.SELECTED,
+        copying=Copying.INSERTS,
+    ),
+)
 
+# Logic, shifts and bit fields.
+declare("and", Traits(operation=Operation.AND, taint=TaintRule.MASKED, copying=Copying.INSERTS))
+declare("or", Traits(operation=Operation.OR, taint=TaintRule.MASKED, copying=Copying.INSERTS))
+declare("xor", Traits(operation=Operation.XOR, taint=TaintRule.BYTEWISE, copying=Copying.MOVES))
+declare("not", Traits(operation=Operation.NOT, taint=TaintRule.BYTEWISE))
+declare("lop3", Traits(taint=TaintRule.BYTEWISE))
+declare(
+    "shl", Traits(operation=Operation.SHIFT_LEFT, taint=TaintRule.SHIFTED, copying=Copying.MOVES)
+)
+declare(
+    "shr", Traits(operation=Operation.SHIFT_RIGHT, taint=TaintRule.SHIFTED, copying=Copying.MOVES)
+)
+declare(
+    "bfe",
+    Traits(operation=Operation.EXTRACT_FIELD, taint=TaintRule.EXTRACTED, copying=Copying.MOVES),
+)
+declare(
+    "bfi",
+    Traits(operation=Operation.INSERT_FIELD, taint=TaintRule.INSERTED, copying=Copying.INSERTS),
+)
+declare(
+    "prmt",
+    Traits(operation=Operation.PERMUTE_BYTES, taint=TaintRule.PERMUTED, copying=Copying.INSERTS),
+)
+declare("cnot shf popc clz brev bfind fns szext bmsk", Traits())
 
-def instruction(
-    *names: str,
-    writes: bool = True,
-    agreement: Agreement = Agreement.BY_INPUTS,
-    accumulates: bool = False,
-) -> Callable[[T], T]:
-    """Returns a decorator that registers a function as the translator of the named instructions.
+# Moves and conversions.
+declare(
+    "mov",
+    Traits(
+        operation=Operation.MOVE,
+        nans=NanRule.COPIES,
+        taint=TaintRule.MOVED,
+        copying=Copying.INSERTS,
+    ),
+)
+declare(
+    "cvt",
+    Traits(
+        operation=Operation.CONVERT,
+        nans=NanRule.IGNORES_IF_IT_NARROWS,
+        taint=TaintRule.CONVERTED,
+        copying=Copying.INSERTS,
+    ),
+)
+declare("cvta", Traits(operation=Operation.CONVERT_ADDRESS))
+declare("cvt.pack isspacep createpolicy", Traits())
 
-    A name is an opcode, alone or with the one modifier that makes it a different instruction.
-    """
+# Loads, stores, atomics and fences.
+declare(
+    "ld",
+    Traits(
+        operation=Operation.LOAD,
+        loads=True,
+        polling=Polling.IF_IT_SEES_OTHER_THREADS,
+        taint=TaintRule.LOADED,
+    ),
+)
+declare("ldu", Traits(loads=True, taint=TaintRule.LOADED))
+declare("st st.async", Traits(operation=Operation.STORE, has_destination=False, stores=True))
+declare(
+    "atom",
+    Traits(
+        is_atomic=True,
+        polling=Polling.IF_ITS_RESULT_IS_READ,
+        uniformity=Uniformity.NEVER,
+        taint=TaintRule.ABSORBED,
+    ),
+)
+declare("red red.async", Traits(has_destination=False, is_atomic=True))
+declare("membar fence", Traits(has_destination=False, polling=Polling.IF_IT_ORDERS_THREADS))
+declare("prefetch prefetchu applypriority discard", Traits(has_destination=False))
 
-    def register(translate: T) -> T:
-        _OPCODES.update(dict.fromkeys(names, OpInfo(translate, writes, agreement, accumulates)))
-        return translate
+# Control flow.
+declare("bra", Traits(control=Control.BRANCHES, has_destination=False))
+declare("brx", Traits(control=Control.BRANCHES_BY_INDEX, has_destination=False))
+declare("ret", Traits(control=Control.RETURNS, has_destination=False))
+declare("exit", Traits(control=Control.EXITS, has_destination=False))
+declare("call", Traits(control=Control.CALLS, has_destination=False))
+declare("trap", Traits(control=Control.TRAPS, has_destination=False))
+declare("nanosleep", Traits(has_destination=False, polling=Polling.ALWAYS))
+declare("brkpt pmevent setmaxnreg griddepcontrol", Traits(has_destination=False))
 
-    return register
+# Barriers and warp collectives. Like a ballot, `bar.red` and `match` pack a bit from each thread
+# into one word, so a taint would reach too far.
+declare("bar barrier", Traits(has_destination=False, sync=Sync.BARRIER))
+declare(
+    "bar.red barrier.red",
+    Traits(sync=Sync.BARRIER, uniformity=Uniformity.ALWAYS, taint=TaintRule.ABSORBED),
+)
+declare("bar.warp", Traits(has_destination=False, sync=Sync.WARP_COLLECTIVE))
+declare(
+    "shfl", Traits(sync=Sync.WARP_COLLECTIVE, uniformity=Uniformity.NEVER, copying=Copying.MOVES)
+)
+declare("vote redux", Traits(sync=Sync.WARP_COLLECTIVE, uniformity=Uniformity.BY_MEMBERS))
+declare(
+    "match",
+    Traits(sync=Sync.WARP_COLLECTIVE, uniformity=Uniformity.NEVER, taint=TaintRule.ABSORBED),
+)
+declare("elect", Traits(uniformity=Uniformity.NEVER))
+declare("activemask", Traits(uniformity=Uniformity.ALWAYS))
 
+# mbarriers and clusters.
+declare("mbarrier", Traits(has_destination=False, sync=Sync.MBARRIER))
+declare(
+    "mbarrier.arrive mbarrier.arrive_drop",
+    Traits(sync=Sync.MBARRIER, uniformity=Uniformity.NEVER, taint=TaintRule.ABSORBED),
+)
+declare(
+    "mbarrier.try_wait mbarrier.test_wait", Traits(sync=Sync.MBARRIER, taint=TaintRule.ABSORBED)
+)
+declare("barrier.cluster", Traits(has_destination=False, sync=Sync.BARRIER, spans_cluster=True))
+declare("mapa getctarank", Traits(spans_cluster=True))
+declare("clusterlaunchcontrol.try_cancel", Traits(has_destination=False))
+declare("clusterlaunchcontrol.query_cancel", Traits(uniformity=Uniformity.ALWAYS))
 
-@functools.cache
-def all_opcodes() -> dict[str, OpInfo]:
-    for family in pkgutil.iter_modules([str(Path(__file__).parents[1] / "codegen" / "isa")]):
-        importlib.import_module(f"kernelgate.emulator.codegen.isa.{family.name}")
-    return _OPCODES
+# Asynchronous copies.
+declare("cp tensormap.replace tensormap.cp_fenceproxy", Traits(has_destination=False))
 
+# Matrix moves.
+declare("ldmatrix", Traits(loads=True, uniformity=Uniformity.NEVER, taint=TaintRule.LOADED))
+declare("stmatrix", Traits(has_destination=False, stores=True))
+declare("movmatrix", Traits(uniformity=Uniformity.NEVER, copying=Copying.MOVES))
 
-def op_info_of(instruction: Instruction) -> OpInfo:
-    return _find(instruction.opcode, instruction.modifiers)
+# Matrix products, with their fragments and tensor memory. A product of padding is padding again,
+# and the sanitizer does not track which part of the result that is.
+declare(
+    "mma wmma.mma wmma.load tcgen05.ld",
+    Traits(uniformity=Uniformity.NEVER, taint=TaintRule.ABSORBED),
+)
+declare(
+    "wgmma.mma_async",
+    Traits(accumulates=True, uniformity=Uniformity.NEVER, taint=TaintRule.ABSORBED),
+)
+declare("wgmma wmma.store", Traits(has_destination=False))
+declare("tcgen05.mma tcgen05.commit tcgen05.st tcgen05.cp", Traits(has_destination=False))
+declare(
+    "tcgen05.alloc tcgen05.dealloc tcgen05.relinquish_alloc_permit", Traits(has_destination=False)
+)
+declare("tcgen05.wait::ld tcgen05.wait::st", Traits(has_destination=False))
+declare(
+    "tcgen05.fence::before_thread_sync tcgen05.fence::after_thread_sync",
+    Traits(has_destination=False),
+)
 
 
 @functools.lru_cache(4096)
-def _find(opcode: str, modifiers: tuple[str, ...]) -> OpInfo:
+def declared_name(opcode: str, modifiers: tuple[str, ...]) -> str:
+    """Returns the name under which a spelling is declared, or raises LackingError."""
     for name in (*(f"{opcode}.{each}" for each in modifiers), opcode):
-        if form := all_opcodes().get(name):
-            return form
+        if name in TRAITS:
+            return name
     raise LackingError(".".join((opcode, *modifiers)))
 
 
+def traits_of(instruction: Instruction) -> Traits:
+    return TRAITS[declared_name(instruction.opcode, instruction.modifiers)]
+
+
 def inputs_of(instruction: Instruction) -> list[Register | Named]:
-    form = op_info_of(instruction)
-    operands = instruction.operands[form.writes and not form.accumulates :]
+    traits = traits_of(instruction)
+    first = 1 if traits.has_destination and not traits.accumulates else 0
+    operands = instruction.operands[first:]
     found = [leaf for each in operands for leaf in leaves(each) if not isinstance(leaf, Immediate)]
-    return [*found, CARRY] if instruction.opcode in _TAKE_CARRY else found
+    return [*found, CARRY] if traits.reads_carry else found
 
 
 def outputs_of(instruction: Instruction) -> list[Register]:
-    operands = instruction.operands[: op_info_of(instruction).writes]
-    found = [leaf for each in operands for leaf in leaves(each) if isinstance(leaf, Register)]
+    found = []
+    if instruction.operands and traits_of(instruction).has_destination:
+        found = [leaf for leaf in leaves(instruction.operands[0]) if isinstance(leaf, Register)]
     return [*found, CARRY] if "cc" in instruction.modifiers else found

@@ -5,25 +5,26 @@ from collections.abc import Callable
 
 from kernelgate.emulator.analysis import affine as math
 from kernelgate.emulator.analysis.affine import Affine
-from kernelgate.emulator.analysis.opcodes import Agreement, inputs_of, op_info_of
+from kernelgate.emulator.analysis.opcodes import inputs_of, traits_of
+from kernelgate.emulator.analysis.traits import Operation, Uniformity
 from kernelgate.emulator.ptx.model import Immediate, Instruction, Named, Operand, Register
 
 Known = Callable[[Register | Named], Affine | None]
 _INTEGERS = {f"{kind}{bits}": bits for kind in "bus" for bits in (16, 32, 64)}
 _PLAIN = {"lo", "wide", "to", "global", "shared", "shared::cta", "local", "const", "param"}
-_BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+_BITWISE = {Operation.AND: operator.and_, Operation.OR: operator.or_, Operation.XOR: operator.xor}
 # The host base address of shared or local memory, which is aligned to at least 128 bytes.
 _WINDOW = math.uniform(64, -128)
 
 
 def agrees(instruction: Instruction, known: Known) -> bool:
     """Returns whether the instruction's results are warp-uniform."""
-    agreement = op_info_of(instruction).agreement
-    if agreement is Agreement.BY_MEMBERS:
+    uniformity = traits_of(instruction).uniformity
+    if uniformity is Uniformity.BY_MEMBERS:
         return all(math.is_uniform(_operand(each, 32, known)) for each in instruction.operands[-1:])
-    if agreement is Agreement.BY_INPUTS:
+    if uniformity is Uniformity.BY_INPUTS:
         return all(math.is_uniform(known(each)) for each in inputs_of(instruction))
-    return agreement is Agreement.ALWAYS
+    return uniformity is Uniformity.ALWAYS
 
 
 def integer_result(instruction: Instruction, known: Known) -> Affine | None:
@@ -31,45 +32,53 @@ def integer_result(instruction: Instruction, known: Known) -> Affine | None:
 
     Lane 0 of an affine result depends only on lane 0 of the inputs.
     """
+    operation = traits_of(instruction).operation
     types = [each for each in instruction.modifiers if each not in _PLAIN]
     result, given = next(iter(instruction.operands), None), instruction.operands[1:]
     if not (types and isinstance(result, Register) and all(t in _INTEGERS for t in types)):
         return None
-    opcode, bits, is_signed = instruction.opcode, _INTEGERS[types[-1]], types[-1][0] == "s"
+    bits, is_signed = _INTEGERS[types[-1]], types[-1][0] == "s"
     wide = bits * 2 if "wide" in instruction.modifiers else _INTEGERS[types[0]]
     if result.bits != wide or not given:
         return None
-    a, b, *_ = (_operand(each, bits, known) for each in [*given[:2], given[0]])
-    amount = _amount(given[1]) if given[1:] else bits
-    match opcode, len(given):
-        case "mov", 1:
+    a = _operand(given[0], bits, known)
+    b, amount = None, bits
+    if len(given) > 1:
+        b, amount = _operand(given[1], bits, known), _amount(given[1])
+    match operation, len(given):
+        case Operation.MOVE, 1:
             return a
-        case "cvt", 1:
+        case Operation.CONVERT, 1:
             return math.resize(a, wide, is_signed)
-        case "cvta", 1:
+        case Operation.CONVERT_ADDRESS, 1:
             in_window = {"shared", "shared::cta", "local"} & set(instruction.modifiers)
             return math.add(a, _WINDOW) if in_window and bits == 64 else a
-        case "add", 2:
+        case Operation.ADD, 2:
             return math.add(a, b)
-        case "sub", 2:
+        case Operation.SUBTRACT, 2:
             return math.add(a, math.negate(b))
-        case "neg", 1:
+        case Operation.NEGATE, 1:
             return math.negate(a)
-        case "not", 1:
+        case Operation.NOT, 1:
             return math.add(math.negate(a), math.constant(bits, -1))
-        case ("mul", 2) | ("mad", 3):
+        case (Operation.MULTIPLY, 2) | (Operation.MULTIPLY_ADD, 3):
             product = math.multiply(*(math.resize(each, wide, is_signed) for each in (a, b)))
-            return math.add(product, _operand(given[2], wide, known)) if given[2:] else product
-        case "shl", 2 if amount < bits:
+            if operation is Operation.MULTIPLY:
+                return product
+            return math.add(product, _operand(given[2], wide, known))
+        case Operation.SHIFT_LEFT, 2 if amount < bits:
             return math.multiply(a, math.constant(bits, 1 << amount))
-        case "shr", 2 if amount < bits:
+        case Operation.SHIFT_RIGHT, 2 if amount < bits:
             return math.shift_right(a, amount, is_signed)
-        case "bfe", 3 if amount < bits and not is_signed and (length := _amount(given[2])) < 256:
+        case Operation.EXTRACT_FIELD, 3 if amount < bits and not is_signed:
+            length = _amount(given[2])
+            if length > 255:
+                return None
             field = math.constant(bits, math.ones(length))
             return math.bitwise(operator.and_, math.shift_right(a, amount, False), field)
-        case (("and" | "or" | "xor"), 2):
-            return math.bitwise(_BITWISE[opcode], a, b)
-        case "selp", 3 if math.is_uniform(_operand(given[2], 1, known)):
+        case ((Operation.AND | Operation.OR | Operation.XOR), 2):
+            return math.bitwise(_BITWISE[operation], a, b)
+        case Operation.SELECT, 3 if math.is_uniform(_operand(given[2], 1, known)):
             return None if a and a.widened else math.join(a, b)
     return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from kernelgate.emulator.analysis.traits import Operation
 from kernelgate.emulator.codegen.formats import (
     FORMATS,
     canonical,
@@ -61,7 +62,8 @@ def map_floats(
         if insn.shows_nans() and name == "f32":
             value = canonical(value)
         elif insn.shows_nans() and "approx" not in insn.instruction.modifiers:
-            value = with_payload(value, given if insn.opcode == "div" else [*given[1:], given[0]])
+            is_division = insn.operation is Operation.DIVIDE
+            value = with_payload(value, given if is_division else [*given[1:], given[0]])
         results.append(value)
     insn.set(pack(results))
 

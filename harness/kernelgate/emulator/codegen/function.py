@@ -2,33 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from kernelgate.emulator.analysis.divergence import Divergence, next_blocks
 from kernelgate.emulator.analysis.flow import EXIT, BasicBlock, basic_blocks
 from kernelgate.emulator.analysis.nans import bare_nans
-from kernelgate.emulator.analysis.opcodes import op_info_of, outputs_of
+from kernelgate.emulator.analysis.polling import find_polling_loops, may_poll
 from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Emitter, Slot, Value
+from kernelgate.emulator.codegen.isa.registry import translator_of
 from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.codegen.registers import RegisterFile, Symbols
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.ptx.model import Instruction
-from kernelgate.emulator.sanitizer.instrument.branches import SEES_OTHER_THREADS, Branches
+from kernelgate.emulator.sanitizer.instrument.branches import Branches
 from kernelgate.emulator.sanitizer.instrument.joins import Joins
 from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
 from kernelgate.emulator.sanitizer.instrument.propagation import propagate
 from kernelgate.emulator.sanitizer.instrument.taints import Taints
-
-
-def may_poll(instruction: Instruction) -> bool:
-    """Returns whether a loop with this instruction could be waiting for another thread block."""
-    if instruction.opcode == "ld":
-        return not SEES_OTHER_THREADS.isdisjoint(instruction.modifiers)
-    if {"proxy", "mbarrier_init"} & set(instruction.modifiers):
-        return False
-    return instruction.opcode in ("atom", "nanosleep", "membar", "fence")
 
 
 class FunctionWriter:
@@ -56,7 +48,8 @@ class FunctionWriter:
         # the frontier.
         self._waiting = [Slot(self.ir, "u32") for _ in self._blocks]
         self._frontier: set[int] = set()
-        self._callees_poll = any(map(may_poll, layout.instructions))
+        callees_poll = any(map(may_poll, layout.instructions))
+        self._polling = find_polling_loops(self._blocks, self.read, callees_poll)
 
     def write(self) -> str:
         self._go_on([(self._blocks[0], self.mask)])
@@ -75,11 +68,11 @@ class FunctionWriter:
         self._joins.enter(block, self.mask)
         for instruction in block.instructions:
             insn = InsnContext(instruction, self, self._divergence.results[instruction])
-            op_info_of(instruction).translate(insn)
+            translator_of(instruction)(insn)
             propagate(insn)
             insn.finish()
         if block.loop:
-            self._end_iteration(block.loop)
+            self._end_iteration(block)
         taken = self.registers.get(block.condition).whole if block.condition else None
         self._joins.leave(block, self.mask)
         self.registers.keep(facts, self.mask)
@@ -103,11 +96,12 @@ class FunctionWriter:
             (flags + len(self.tables.block_lines)).store(self.ir.constant("u8", 1))
             self.tables.block_lines.append(lines)
 
-    def _end_iteration(self, loop: Sequence[BasicBlock]) -> None:
+    def _end_iteration(self, latch: BasicBlock) -> None:
         """Emits a loop's latch: charges fuel for one iteration, and calls `kg_poll` if needed.
 
         An inner loop's blocks are charged here for one pass, and otherwise at their own latch.
         """
+        loop = latch.loop
         instructions = [each for block in loop for each in block.instructions]
         fuel = self.warp + abi.Warp.fuel.offset
         left = fuel.load("s64") - (len(instructions) + 1)
@@ -119,17 +113,9 @@ class FunctionWriter:
         arguments = self.warp, self.mask, self.tables.number_of(blamed)
         with self.ir.unless(left >= 0):
             self.ir.call("kg_refuel", "void", *arguments)
-        if any(map(self._polls, instructions)):
+        if latch in self._polling:
             self.ir.call("kg_poll", "void", *arguments)
             self.drop_lost_lanes()
-
-    def _polls(self, instruction: Instruction) -> bool:
-        if instruction.opcode == "call":
-            return self._callees_poll
-        # An atomic whose result is never read cannot be part of a spin wait.
-        if instruction.opcode == "atom":
-            return any(each.name in self.read for each in outputs_of(instruction))
-        return may_poll(instruction)
 
     def drop_lost_lanes(self) -> Value:
         mine = (self.warp + abi.Warp.mine.offset).load("u32")

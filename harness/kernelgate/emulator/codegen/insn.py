@@ -8,6 +8,8 @@ from typing import Protocol
 from kernelgate.emulator.analysis import affine
 from kernelgate.emulator.analysis.affine import Affine
 from kernelgate.emulator.analysis.flow import BasicBlock
+from kernelgate.emulator.analysis.opcodes import traits_of
+from kernelgate.emulator.analysis.traits import Operation
 from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.ir import WARP, Emitter, Value
 from kernelgate.emulator.codegen.program import ProgramTables
@@ -76,7 +78,7 @@ class InsnContext:
         function: FunctionContext,
         result: tuple[Affine | None, bool],
     ) -> None:
-        self.instruction, self.function, self.opcode = instruction, function, instruction.opcode
+        self.instruction, self.function = instruction, function
         self.ir, self.warp, self.mask = function.ir, function.warp, function.mask
         self._affine, self._agreed = result
         self._modifiers = list(instruction.modifiers)
@@ -84,6 +86,15 @@ class InsnContext:
         self._narrow: Value | None = None
         self._writes: list[tuple[Register, RegisterValue]] = []
         self._taints: dict[str, tuple[Value | None, Value | None]] = {}
+
+    @property
+    def opcode(self) -> str:
+        """Returns the opcode's spelling, which only the instruction's own translator may test."""
+        return self.instruction.opcode
+
+    @property
+    def operation(self) -> Operation:
+        return traits_of(self.instruction).operation
 
     def finish(self) -> None:
         if self._modifiers or self._unread:

@@ -1,6 +1,7 @@
 """Writes a kernel's LLVM module. It exports `kernelgate_program`, a Program of `emulator.h`."""
 
-from kernelgate.emulator.codegen.function import FunctionWriter, may_poll
+from kernelgate.emulator.analysis.polling import may_poll
+from kernelgate.emulator.codegen.function import FunctionWriter
 from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.codegen.program import ProgramTables, struct
 from kernelgate.emulator.codegen.specials import Tiling

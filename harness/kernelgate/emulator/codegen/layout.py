@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kernelgate.emulator.analysis.opcodes import traits_of
+from kernelgate.emulator.analysis.traits import Control
 from kernelgate.emulator.codegen.abi import RESERVED_SHARED
 from kernelgate.emulator.errors import BadPtxError, LackingError, check_size
 from kernelgate.emulator.ptx.model import Instruction, Named, Operands, Routine, Variable, leaves
@@ -17,6 +19,8 @@ _MAX_SHARED = _MAX_LOCAL = 2**20
 # If calls may be recursive, a thread gets this many bytes beyond one frame for each function.
 _RECURSION_STACK = 2**15
 FRAME_ALIGNMENT = 16
+# The name that stands for the callee of an indirect call.
+_INDIRECT = ""
 # The functions that the runtime supplies, each as `kg_NAME`.
 BUILT_IN = ("vprintf", "__assertfail", "malloc", "free")
 
@@ -45,11 +49,8 @@ def _reaches_other_blocks(instruction: Instruction) -> bool:
 
     `.shared::cluster` does not count, since a tensor copy names it for its own block's memory too.
     """
-    modifiers = set(instruction.modifiers)
-    return (
-        instruction.opcode in ("mapa", "getctarank")
-        or (instruction.opcode == "barrier" and "cluster" in modifiers)
-        or any(each.startswith("multicast") or each == "cta_group::2" for each in modifiers)
+    return traits_of(instruction).spans_cluster or any(
+        each.startswith("multicast") or each == "cta_group::2" for each in instruction.modifiers
     )
 
 
@@ -97,7 +98,7 @@ class KernelLayout:
             while unread := [r for name, r in self.routines.items() if name not in self._calls]:
                 for routine in unread:
                     self._read(routine)
-            if not any(not callee_of(i) for i in self.instructions if i.opcode == "call"):
+            if not any(_INDIRECT in calls for calls in self._calls.values()):
                 return
             # Another kernel may have made the object whose virtual function this kernel calls.
             for name in self.module.routines_with_address():
@@ -119,9 +120,9 @@ class KernelLayout:
         self.instructions += routine.instructions
         check_size("instructions", len(self.instructions), MAX_INSTRUCTIONS)
         for instruction in routine.instructions:
-            if instruction.opcode == "call":
+            if traits_of(instruction).control is Control.CALLS:
                 callee = callee_of(instruction)
-                calls.add(callee.name if callee else "")
+                calls.add(callee.name if callee else _INDIRECT)
                 if callee and self.module.has_routine(callee.name):
                     self._reach_routine(callee.name, pointed_to=False)
                 elif callee and callee.name not in BUILT_IN:
@@ -182,7 +183,7 @@ class KernelLayout:
 
     def _recurs(self) -> bool:
         left = {name: set(calls) for name, calls in self._calls.items()}
-        while ends := [name for name, calls in left.items() if not calls & {"", *left}]:
+        while ends := [name for name, calls in left.items() if not calls & {_INDIRECT, *left}]:
             for name in ends:
                 del left[name]
         return bool(left)

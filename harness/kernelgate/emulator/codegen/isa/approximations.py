@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 
-from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.elementwise import FLOATS, map_floats
 from kernelgate.emulator.codegen.formats import FORMATS
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
+from kernelgate.emulator.codegen.isa.registry import translates
 
 # Adding this constant to a small f32 rounds it to an integer, held in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
@@ -98,7 +98,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-@instruction(*(f"{name}.approx" for name in _FUNCTIONS), "div.full")
+@translates(*(f"{name}.approx" for name in _FUNCTIONS), "div.full")
 def approximate(insn: InsnContext) -> None:
     type_, function = insn.need(*FLOATS), _FUNCTIONS[insn.opcode]
     if insn.need("approx", "full") == "full":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kernelgate.emulator.analysis.opcodes import Agreement, instruction, outputs_of
+from kernelgate.emulator.analysis.opcodes import outputs_of
 from kernelgate.emulator.codegen.abi import Space
 from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.elementwise import HALVES, split_type
@@ -20,6 +20,7 @@ from kernelgate.emulator.codegen.isa.bits import LOGIC
 from kernelgate.emulator.codegen.isa.floats import extreme_of
 from kernelgate.emulator.codegen.isa.memory import release, take_count, take_order
 from kernelgate.emulator.codegen.isa.moves import is_within
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import WIDTHS
 
@@ -64,8 +65,7 @@ def _float_update(insn: InsnContext, how: str, type_: str, in_shared: Value) -> 
     return update
 
 
-@instruction("atom", agreement=Agreement.NEVER)
-@instruction("red", writes=False)
+@translates("atom", "red")
 def atomic(insn: InsnContext) -> None:
     if take_order(insn) in ("release", "acq_rel", "sc"):
         release(insn)

@@ -3,9 +3,9 @@
 import operator
 
 from kernelgate.emulator.analysis.affine import ones
-from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.insn import BITS, INTEGERS, InsnContext
 from kernelgate.emulator.codegen.ir import Value
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack
 
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
@@ -35,18 +35,18 @@ def _low_bits(like: Value, count: Value) -> Value:
     return ~shift_left(like.like(-1), count)
 
 
-@instruction(*LOGIC)
+@translates(*LOGIC)
 def logic(insn: InsnContext) -> None:
     insn.set(LOGIC[insn.opcode](*insn.inputs(insn.need("pred", *BITS), 2)))
 
 
-@instruction("not", "cnot")
+@translates("not", "cnot")
 def invert(insn: InsnContext) -> None:
     a = insn.get(1, insn.need("pred", *BITS))
     insn.set(~a if insn.opcode == "not" else a.equals(0).to(a.kind))
 
 
-@instruction("lop3")
+@translates("lop3")
 def any_logic(insn: InsnContext) -> None:
     how, inputs = insn.take("or", "and"), insn.inputs(insn.need("b32"), 3)
     if (table := insn.constant(4)) is None:
@@ -67,7 +67,7 @@ def any_logic(insn: InsnContext) -> None:
         insn.set(LOGIC[how](result.differs(0), insn.get(5, "pred")), results[-1])
 
 
-@instruction("shl", "shr")
+@translates("shl", "shr")
 def shift(insn: InsnContext) -> None:
     a, amount = insn.get(1, insn.need(*BITS, *INTEGERS)), insn.get(2, "u32")
     if amount.number is not None and amount.number < a.bits:
@@ -76,7 +76,7 @@ def shift(insn: InsnContext) -> None:
         insn.set((shift_left if insn.opcode == "shl" else shift_right)(a, amount))
 
 
-@instruction("shf")
+@translates("shf")
 def funnel_shift(insn: InsnContext) -> None:
     left, clamps = insn.need("l", "r") == "l", insn.need("clamp", "wrap") == "clamp"
     low, high, amount = insn.inputs(insn.need("b32"), 3)
@@ -84,7 +84,7 @@ def funnel_shift(insn: InsnContext) -> None:
     insn.set((amount < 32).pick(shifted, low if left else high) if clamps else shifted)
 
 
-@instruction("popc", "clz", "brev")
+@translates("popc", "clz", "brev")
 def count_or_reverse(insn: InsnContext) -> None:
     a = insn.get(1, insn.need("b32", "b64"))
     if insn.opcode == "brev":
@@ -94,7 +94,7 @@ def count_or_reverse(insn: InsnContext) -> None:
         insn.set(a.intrinsic("ctlz" if counts_zeros else "ctpop", flag=counts_zeros).to("u32"))
 
 
-@instruction("bfind")
+@translates("bfind")
 def find_top_bit(insn: InsnContext) -> None:
     a = insn.get(1, insn.need("u32", "u64", "s32", "s64"))
     a = a ^ a >> a.bits - 1 if a.is_signed else a
@@ -102,7 +102,7 @@ def find_top_bit(insn: InsnContext) -> None:
     insn.set(a.equals(0).pick(-1, zeros if insn.take("shiftamt") else a.bits - 1 - zeros))
 
 
-@instruction("fns")
+@translates("fns")
 def find_nth_set(insn: InsnContext) -> None:
     mask, base, offset = insn.inputs(insn.need("b32"), 3)
     down, base = offset.signed < 0, base & 31
@@ -127,7 +127,7 @@ def _field(insn: InsnContext, first: int, word: Value) -> list[Value]:
     return [each & 0xFF if word.bits == 32 else each.min(0xFF) for each in given]
 
 
-@instruction("bfe")
+@translates("bfe")
 def extract_field(insn: InsnContext) -> None:
     a = insn.get(1, insn.need("u32", "u64", "s32", "s64"))
     start, length = _field(insn, 2, a)
@@ -139,7 +139,7 @@ def extract_field(insn: InsnContext) -> None:
     insn.set(field)
 
 
-@instruction("bfi")
+@translates("bfi")
 def insert_field(insn: InsnContext) -> None:
     field, into = insn.inputs(insn.need("b32", "b64"), 2)
     start, length = _field(insn, 3, into)
@@ -147,7 +147,7 @@ def insert_field(insn: InsnContext) -> None:
     insn.set(into & ~place | shift_left(field, start) & place)
 
 
-@instruction("szext")
+@translates("szext")
 def extend_field(insn: InsnContext) -> None:
     wraps = insn.need("clamp", "wrap") == "wrap"
     a, length = insn.get(1, insn.need("u32", "s32")), insn.get(2, "u32")
@@ -155,14 +155,14 @@ def extend_field(insn: InsnContext) -> None:
     insn.set(shift_right(shift_left(a, unused), unused))
 
 
-@instruction("bmsk")
+@translates("bmsk")
 def make_mask(insn: InsnContext) -> None:
     wraps = insn.need("clamp", "wrap") == "wrap"
     start, length = (each & 31 if wraps else each for each in insn.inputs(insn.need("b32"), 2))
     insn.set(shift_left(_low_bits(start, length), start))
 
 
-@instruction("prmt")
+@translates("prmt")
 def permute_bytes(insn: InsnContext) -> None:
     a, b, selector = insn.inputs(insn.need("b32"), 3)
     if mode := insn.take(*_PERMUTATIONS):

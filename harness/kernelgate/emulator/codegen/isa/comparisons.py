@@ -3,12 +3,12 @@
 import operator
 from collections.abc import Callable
 
-from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.elementwise import HALVES, elements, split_type
 from kernelgate.emulator.codegen.formats import FORMATS
 from kernelgate.emulator.codegen.insn import BITS, INTEGERS, InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.bits import LOGIC
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack
 
 _FLOATS = ("f32", "f64", *HALVES)
@@ -42,7 +42,7 @@ def _combine(insn: InsnContext, results: list[Value]) -> list[Value]:
     return [LOGIC[how](each, insn.get(3, "pred")) for each in results] if how else results
 
 
-@instruction("setp")
+@translates("setp")
 def set_predicate(insn: InsnContext) -> None:
     results, targets = _compare(insn), insn.items(0, "|")
     if len(results) < len(targets):
@@ -51,7 +51,7 @@ def set_predicate(insn: InsnContext) -> None:
         insn.set(result, target)
 
 
-@instruction("set")
+@translates("set")
 def set_number(insn: InsnContext) -> None:
     target = insn.need("u16", "s16", "u32", "s32", "f32", *HALVES)
     results = _combine(insn, _compare(insn))
@@ -62,12 +62,12 @@ def set_number(insn: InsnContext) -> None:
     insn.set(pack([result.pick(true, 0) for result in results]))
 
 
-@instruction("selp")
+@translates("selp")
 def select(insn: InsnContext) -> None:
     insn.set(insn.get(3, "pred").pick(*insn.inputs(insn.need(*_ANY), 2)))
 
 
-@instruction("slct")
+@translates("slct")
 def select_by_sign(insn: InsnContext) -> None:
     choices = insn.inputs(insn.need(*_ANY), 2)
     if insn.need("s32", "f32") == "s32":

@@ -1,14 +1,13 @@
 """Block barriers, calls and traps. `analysis/flow.py` handles branches."""
 
-from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Slot, Value
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.layout import FRAME_ALIGNMENT, callee_of, place
 from kernelgate.emulator.ptx.model import Named, Operand, Operands, Variable
 
 
-@instruction("bar", "barrier", writes=False)
-@instruction("bar.red", "barrier.red", agreement=Agreement.ALWAYS)
+@translates("bar", "barrier", "bar.red", "barrier.red")
 def barrier(insn: InsnContext) -> None:
     insn.ignore(("cta", "u32", "pred"))
     is_aligned = int(bool(insn.take("aligned")) or insn.opcode == "bar")
@@ -28,12 +27,12 @@ def barrier(insn: InsnContext) -> None:
         insn.set(results[insn.need(*results)])
 
 
-@instruction("trap", "brkpt", writes=False)
+@translates("trap", "brkpt")
 def trap(insn: InsnContext) -> None:
     insn.ir.call("kg_trap", "void", insn.warp, insn.mask, insn.number)
 
 
-@instruction("call", writes=False)
+@translates("call")
 def call(insn: InsnContext) -> None:
     """Translates a call.
 

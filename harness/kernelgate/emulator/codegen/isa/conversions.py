@@ -1,7 +1,6 @@
 """`cvt`: conversions between integer and floating-point types."""
 
 from kernelgate.emulator.analysis.affine import ones
-from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.abi import Rounded
 from kernelgate.emulator.codegen.elementwise import elements, rectify, split_type
 from kernelgate.emulator.codegen.formats import (
@@ -16,6 +15,7 @@ from kernelgate.emulator.codegen.formats import (
 from kernelgate.emulator.codegen.insn import INTEGERS, InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.floats import rounded
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 
 _WHOLE = {"rni": "roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
@@ -35,7 +35,7 @@ def clamp(value: Value, kind: str) -> Value:
     return value.max(max(low, own_low)).min(min(high, own_high)).to(kind)
 
 
-@instruction("cvt")
+@translates("cvt")
 def convert(insn: InsnContext) -> None:
     target, source = insn.need(*_TYPES), insn.need(*_TYPES)
     if source == "tf32":
@@ -147,7 +147,7 @@ def _to_scale(value: Value, up: bool, finite: bool) -> Value:
     return value.is_nan.pick(0xFF, exponent.min(0xFE if finite else 0xFF)).to("u8")
 
 
-@instruction("cvt.pack")
+@translates("cvt.pack")
 def pack_integers(insn: InsnContext) -> None:
     insn.ignore(("pack", "sat", "s32", "b32"))
     kind = insn.need(*(f"{sign}{bits}" for sign in "us" for bits in (2, 4, 8, 16)))

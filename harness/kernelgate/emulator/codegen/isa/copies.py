@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Pending, Reduction, TensorMap
 from kernelgate.emulator.codegen.access import Access, generic_address
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.mbarriers import COUNTS_BYTES, SHARED
 from kernelgate.emulator.codegen.isa.memory import do_nothing, take_order
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.ptx.model import Address, Register
 
 # The driver's number for each type of a tensor's elements.
@@ -54,7 +54,7 @@ class Bulk(NamedTuple):
     picks_rows: bool = False
 
 
-@instruction("cp", writes=False)
+@translates("cp")
 def copy(insn: InsnContext) -> None:
     insn.need("async")
     is_bulk = bool(insn.take("bulk"))
@@ -127,7 +127,7 @@ def _coordinates(insn: InsnContext, which: int, how: Bulk) -> list[Value]:
     return [insn.get(each, "u32") for each in listed]
 
 
-@instruction("tensormap.replace", writes=False)
+@translates("tensormap.replace")
 def replace_in_map(insn: InsnContext) -> None:
     insn.ignore(("replace", "tile", "b1024"))
     (field, size), type_ = _FIELDS[insn.need(*_FIELDS)], insn.need("b32", "b64")
@@ -139,7 +139,7 @@ def replace_in_map(insn: InsnContext) -> None:
     insn.call("kg_replace_in_map", place.offset + at * size, size)
 
 
-@instruction("tensormap.cp_fenceproxy", writes=False)
+@translates("tensormap.cp_fenceproxy")
 def publish_map(insn: InsnContext) -> None:
     insn.hand_over(
         generic_address(insn, 0, "global"), generic_address(insn, 1, "shared"), kind="u64"
@@ -148,7 +148,7 @@ def publish_map(insn: InsnContext) -> None:
     insn.call("kg_publish_map")
 
 
-@instruction("clusterlaunchcontrol.try_cancel", writes=False)
+@translates("clusterlaunchcontrol.try_cancel")
 def try_to_cancel(insn: InsnContext) -> None:
     space = insn.take(*SHARED)
     insn.ignore(("try_cancel", "async", COUNTS_BYTES, "b128"))
@@ -157,7 +157,7 @@ def try_to_cancel(insn: InsnContext) -> None:
     insn.call("kg_try_cancel", insn.record(*how))
 
 
-@instruction("clusterlaunchcontrol.query_cancel", agreement=Agreement.ALWAYS)
+@translates("clusterlaunchcontrol.query_cancel")
 def read_cancellation(insn: InsnContext) -> None:
     """Reports that the cancellation failed, since the emulator never cancels a cluster."""
     is_flag = "is_canceled" in insn.instruction.modifiers

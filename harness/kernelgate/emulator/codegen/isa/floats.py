@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.abi import Direction, Rounded
 from kernelgate.emulator.codegen.elementwise import FLOATS, HALVES, flush_bits, map_floats
 from kernelgate.emulator.codegen.formats import FORMATS, MODES, directed
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
+from kernelgate.emulator.codegen.isa.registry import translates
 
 _NEAREST: dict[Rounded, Callable[..., Value]] = {
     Rounded.ADD: lambda a, b: a + b,
@@ -56,7 +56,7 @@ def rounded(insn: InsnContext, operation: Rounded, mode: str, *inputs: Value) ->
     return start.load(kind, max(each.lanes for each in inputs))
 
 
-@instruction(*_OPERATIONS)
+@translates(*_OPERATIONS)
 def arithmetic(insn: InsnContext) -> None:
     type_, mode = insn.need(*FLOATS), insn.take(*MODES) or "rn"
     operation, count = _OPERATIONS[insn.opcode]
@@ -102,7 +102,7 @@ def extreme_of(a: Value, b: Value, larger: bool, keep_nan: bool = False) -> Valu
     return a.is_nan.pick(b, b.is_nan.pick(a, both))
 
 
-@instruction("min", "max")
+@translates("min", "max")
 def extreme(insn: InsnContext) -> None:
     type_ = insn.need(*FLOATS)
     keep_nan, xorsign, magnitudes = (bool(insn.take(each)) for each in ("NaN", "xorsign", "abs"))
@@ -119,19 +119,19 @@ def extreme(insn: InsnContext) -> None:
     map_floats(insn, type_, compute, [type_] * max(insn.count - 1, 2))
 
 
-@instruction("abs", "neg")
+@translates("abs", "neg")
 def change_sign(insn: InsnContext) -> None:
     type_ = insn.need(*FLOATS)
     map_floats(insn, type_, lambda a: abs(a) if insn.opcode == "abs" else -a, [type_])
 
 
-@instruction("copysign")
+@translates("copysign")
 def copy_sign(insn: InsnContext) -> None:
     sign, magnitude = insn.inputs(insn.need("f32", "f64"), 2)
     insn.set(magnitude.intrinsic("copysign", sign))
 
 
-@instruction("testp")
+@translates("testp")
 def classify(insn: InsnContext) -> None:
     a = insn.get(1, type_ := insn.need("f32", "f64"))
     size, tiny = abs(a), FORMATS[type_].smallest_normal

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Format
 from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.insn import InsnContext
@@ -18,6 +17,7 @@ from kernelgate.emulator.codegen.isa.products import (
     take_shape,
     words_of,
 )
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 
 _BITS = {
@@ -94,7 +94,7 @@ def _finish_together(insn: InsnContext) -> None:
     insn.instrument("kg_warp_synced", -1, 0, insn.number)
 
 
-@instruction("wmma.load", agreement=Agreement.NEVER)
+@translates("wmma.load")
 def load_fragment(insn: InsnContext) -> None:
     insn.need("load")
     _finish_together(insn)
@@ -106,7 +106,7 @@ def load_fragment(insn: InsnContext) -> None:
     _finish_together(insn)
 
 
-@instruction("wmma.store", writes=False)
+@translates("wmma.store")
 def store_fragment(insn: InsnContext) -> None:
     insn.need("store")
     _finish_together(insn)
@@ -118,7 +118,7 @@ def store_fragment(insn: InsnContext) -> None:
     _finish_together(insn)
 
 
-@instruction("wmma.mma", agreement=Agreement.NEVER)
+@translates("wmma.mma")
 def multiply_fragments(insn: InsnContext) -> None:
     insn.ignore(("mma", "row", "col"))
     (m, n, k), result = _shape(insn), insn.need(*SUMS)

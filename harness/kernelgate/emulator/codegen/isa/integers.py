@@ -3,22 +3,19 @@
 from collections.abc import Callable
 
 from kernelgate.emulator.analysis.affine import ones
-from kernelgate.emulator.analysis.opcodes import CARRY, instruction
+from kernelgate.emulator.analysis.opcodes import CARRY
 from kernelgate.emulator.codegen.insn import INTEGERS, SIGNED, InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 
 _PACKED = {"u16x2": "u16", "s16x2": "s16", "u8x4": "u8", "s8x4": "s8"}
-
-
-def _named(*opcodes: str, packed: bool = False) -> list[str]:
-    """Qualifies opcodes with each integer type, since float instructions share the opcodes."""
-    types = [*INTEGERS, *(_PACKED if packed else ())]
-    return [f"{opcode}.{each}" for opcode in opcodes for each in types]
+# Float instructions share most of these opcodes, so the translators name their types.
+_PLAIN_OR_PACKED = (*INTEGERS, *_PACKED)
 
 
 def _each_element(insn: InsnContext, count: int, compute: Callable[..., Value]) -> None:
-    type_ = insn.need(*INTEGERS, *_PACKED)
+    type_ = insn.need(*_PLAIN_OR_PACKED)
     if type_ in _PACKED:
         parts = [unpack(word, _PACKED[type_]) for word in insn.inputs("b32", count)]
         insn.set(pack([compute(*elements) for elements in zip(*parts, strict=True)]))
@@ -45,7 +42,7 @@ def _add(insn: InsnContext, a: Value, b: Value) -> Value:
     return total
 
 
-@instruction(*_named("add", "sub", packed=True), "addc", "subc")
+@translates("add", "sub", "addc", "subc", types=_PLAIN_OR_PACKED)
 def add(insn: InsnContext) -> None:
     insn.take("sat")
     _each_element(insn, 2, lambda a, b: _add(insn, a, b))
@@ -61,7 +58,7 @@ def _high_half(a: Value, b: Value) -> Value:
     return high.signed - (a >> 63 & b) - (b >> 63 & a) if a.is_signed else high
 
 
-@instruction(*_named("mul", "mad"), "madc", "mul24", "mad24")
+@translates("mul", "mad", "madc", "mul24", "mad24", types=INTEGERS)
 def multiply(insn: InsnContext) -> None:
     part, type_ = insn.need("lo", "hi", "wide"), insn.need(*INTEGERS)
     a, b = insn.inputs(type_, 2)
@@ -88,7 +85,7 @@ def _quotient(insn: InsnContext, a: Value, b: Value) -> Value:
     return start.load("u64", WARP)
 
 
-@instruction(*_named("div", "rem"))
+@translates("div", "rem", types=INTEGERS)
 def divide(insn: InsnContext) -> None:
     a, b = insn.inputs(insn.need(*INTEGERS), 2)
     x, y = (abs(each).unsigned if a.is_signed else each for each in (a, b))
@@ -100,7 +97,7 @@ def divide(insn: InsnContext) -> None:
     insn.set(by_zero.pick(-1, quotient if insn.opcode == "div" else a - quotient * b))
 
 
-@instruction(*_named("min", "max", packed=True))
+@translates("min", "max", types=_PLAIN_OR_PACKED)
 def extreme(insn: InsnContext) -> None:
     relu = insn.take("relu")
 
@@ -111,17 +108,17 @@ def extreme(insn: InsnContext) -> None:
     _each_element(insn, 2, compute)
 
 
-@instruction(*(f"{opcode}.{each}" for opcode in ("abs", "neg") for each in (*SIGNED, "s8x4")))
+@translates("abs", "neg", types=(*SIGNED, "s8x4"))
 def change_sign(insn: InsnContext) -> None:
     _each_element(insn, 1, lambda a: abs(a) if insn.opcode == "abs" else -a)
 
 
-@instruction("sad")
+@translates("sad")
 def sum_of_differences(insn: InsnContext) -> None:
     _each_element(insn, 3, lambda a, b, c: c + (a.max(b) - a.min(b)))
 
 
-@instruction("dp4a", "dp2a")
+@translates("dp4a", "dp2a")
 def dot_product(insn: InsnContext) -> None:
     half = insn.need("lo", "hi") if insn.opcode == "dp2a" else ""
     first, second = insn.need("u32", "s32")[0], insn.need("u32", "s32")[0]

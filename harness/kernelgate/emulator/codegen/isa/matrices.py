@@ -7,11 +7,11 @@ row n / 4.
 from collections.abc import Sequence
 
 from kernelgate.emulator.analysis.affine import ones
-from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Collective
 from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.isa.warps import own_taint, run_collective
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import Operand
@@ -103,7 +103,7 @@ def _own_taint(insn: InsnContext, which: int | Operand) -> Taint | None:
     return None if taint is None else Taint(taint, insn.computed(which))
 
 
-@instruction("ldmatrix", agreement=Agreement.NEVER)
+@translates("ldmatrix")
 def load_matrices(insn: InsnContext) -> None:
     of_bytes = insn.need("m8n8", "m8n16", "m16n16") == "m16n16"
     bits = _PACKED[insn.need(*_PACKED)] if insn.need("b16", "b8", "b8x16") == "b8x16" else 0
@@ -128,7 +128,7 @@ def load_matrices(insn: InsnContext) -> None:
         insn.set_taint(nonzero_bytes(matrix(at, taints)) if taints else None, target, computed)
 
 
-@instruction("stmatrix", writes=False)
+@translates("stmatrix")
 def store_matrices(insn: InsnContext) -> None:
     registers = _registers(insn, 1)
     matrices = [_of_all_lanes(insn, insn.get(each, "b32")) for each in registers]
@@ -154,7 +154,7 @@ def store_matrices(insn: InsnContext) -> None:
     _finish_together(insn)
 
 
-@instruction("movmatrix", agreement=Agreement.NEVER)
+@translates("movmatrix")
 def transpose_matrix(insn: InsnContext) -> None:
     insn.ignore(("sync", "aligned", "m8n8", "trans", "b16"))
     insn.set(_transposed(_of_all_lanes(insn, insn.get(1, "b32"))))

@@ -1,12 +1,12 @@
 """mbarriers, cluster barriers, and the instructions for distributed shared memory."""
 
-from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import RANK_STRIDE
 from kernelgate.emulator.codegen.access import Access, generic_address, generic_of_shared
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.atomics import atomic
 from kernelgate.emulator.codegen.isa.memory import take_count, take_order
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import unpack
 from kernelgate.emulator.ptx.model import WIDTHS
 
@@ -20,7 +20,7 @@ def _mbarrier(insn: InsnContext, which: int) -> Value:
     return generic_address(insn, which, insn.take(*SHARED))
 
 
-@instruction("mbarrier", writes=False)
+@translates("mbarrier")
 def set_up(insn: InsnContext) -> None:
     how, address = insn.need("init", "inval", "expect_tx", "complete_tx"), _mbarrier(insn, 0)
     if how == "init":
@@ -32,7 +32,7 @@ def set_up(insn: InsnContext) -> None:
         insn.call("kg_mbarrier_arrive", 0)
 
 
-@instruction("mbarrier.arrive", "mbarrier.arrive_drop", agreement=Agreement.NEVER)
+@translates("mbarrier.arrive", "mbarrier.arrive_drop")
 def arrive(insn: InsnContext) -> None:
     drops, address = insn.need("arrive", "arrive_drop") != "arrive", _mbarrier(insn, 1)
     insn.take("noComplete")
@@ -43,7 +43,7 @@ def arrive(insn: InsnContext) -> None:
     insn.set(states.load("u64", WARP))
 
 
-@instruction("mbarrier.try_wait", "mbarrier.test_wait")
+@translates("mbarrier.try_wait", "mbarrier.test_wait")
 def test_phase(insn: InsnContext) -> None:
     insn.need("try_wait", "test_wait")
     by_parity = bool(insn.take("parity"))
@@ -54,7 +54,7 @@ def test_phase(insn: InsnContext) -> None:
     insn.set(passed.differs(0) if insn.lanes_agree else passed.as_lanes())
 
 
-@instruction("barrier.cluster", writes=False)
+@translates("barrier.cluster")
 def cluster_barrier(insn: InsnContext) -> None:
     take_order(insn)
     insn.take("aligned")
@@ -72,19 +72,19 @@ def _in_cluster(insn: InsnContext) -> tuple[Value, Value]:
     return address - start, start
 
 
-@instruction("mapa")
+@translates("mapa")
 def map_address(insn: InsnContext) -> None:
     address, start = _in_cluster(insn)
     rank = insn.get(2, "u32").to(address.kind)
     insn.set((address & RANK_STRIDE - 1) + rank * RANK_STRIDE + start)
 
 
-@instruction("getctarank")
+@translates("getctarank")
 def rank_of_address(insn: InsnContext) -> None:
     insn.set((_in_cluster(insn)[0] / RANK_STRIDE).to("u32"))
 
 
-@instruction("st.async", "red.async", writes=False)
+@translates("st.async", "red.async")
 def write_and_signal(insn: InsnContext) -> None:
     insn.need("async")
     insn.need(COUNTS_BYTES)

@@ -1,9 +1,9 @@
 """Loads, stores and fences."""
 
-from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.abi import Strength
 from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.insn import InsnContext, kind_of
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import SINK, WIDTHS
 
@@ -35,7 +35,7 @@ def take_count(insn: InsnContext) -> int:
     return int(insn.take("v2", "v4", "v8")[1:] or 1)
 
 
-@instruction("ld", "ldu")
+@translates("ld", "ldu")
 def load(insn: InsnContext) -> None:
     order, count, type_ = take_order(insn), take_count(insn), insn.need(*_TYPES)
     targets, bits = insn.items(0), WIDTHS[type_]
@@ -54,7 +54,7 @@ def load(insn: InsnContext) -> None:
             insn.set_taint(taint.bytes, target, taint.computed)
 
 
-@instruction("st", writes=False)
+@translates("st")
 def store(insn: InsnContext) -> None:
     order, count, type_ = take_order(insn), take_count(insn), insn.need(*_TYPES)
     sources, bits = insn.items(1), min(WIDTHS[type_], 64)
@@ -70,7 +70,7 @@ def store(insn: InsnContext) -> None:
     Access(insn, 0, bits // 8, len(values)).store(values, taints)
 
 
-@instruction("membar", "fence", writes=False)
+@translates("membar", "fence")
 def fence(insn: InsnContext) -> None:
     """Emits a host fence, unless the scope is `.cta` or the fence is a proxy fence.
 
@@ -84,8 +84,8 @@ def fence(insn: InsnContext) -> None:
     insn.ignore_operands()
 
 
-@instruction("prefetch", "prefetchu", "applypriority", "discard", writes=False)
-@instruction("nanosleep", "pmevent", "setmaxnreg", "griddepcontrol", writes=False)
+@translates("prefetch", "prefetchu", "applypriority", "discard")
+@translates("nanosleep", "pmevent", "setmaxnreg", "griddepcontrol")
 def do_nothing(insn: InsnContext) -> None:
     """Accepts an instruction that has no effect in the emulator.
 
@@ -96,7 +96,7 @@ def do_nothing(insn: InsnContext) -> None:
     insn.ignore_operands()
 
 
-@instruction("createpolicy")
+@translates("createpolicy")
 def make_cache_policy(insn: InsnContext) -> None:
     do_nothing(insn)
     insn.set(insn.ir.constant("u64", 0))

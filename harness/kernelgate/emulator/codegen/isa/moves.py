@@ -1,10 +1,10 @@
 """Moves between registers, and conversions of addresses between state spaces."""
 
-from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.abi import RANK_STRIDE
 from kernelgate.emulator.codegen.access import generic_of_shared
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import WIDTHS
 
@@ -13,7 +13,7 @@ _WINDOWS = {"shared": "shared", "shared::cta": "shared", "shared::cluster": "sha
 _WINDOWS |= {"local": "local"}
 
 
-@instruction("mov")
+@translates("mov")
 def move(insn: InsnContext) -> None:
     type_ = insn.need(*WIDTHS)
     targets, sources = insn.items(0), insn.items(1)
@@ -30,7 +30,7 @@ def move(insn: InsnContext) -> None:
     return None
 
 
-@instruction("cvta")
+@translates("cvta")
 def convert_address(insn: InsnContext) -> None:
     space = insn.need(*_WINDOWS, "global", "const", "param", "param::entry")
     to_space, address = insn.take("to"), insn.get(1, insn.need("u64"))
@@ -47,7 +47,7 @@ def is_within(insn: InsnContext, window: str, address: Value) -> Value:
     return address - insn.field(window, "u64") < size
 
 
-@instruction("isspacep")
+@translates("isspacep")
 def is_in_space(insn: InsnContext) -> None:
     space, address = insn.need(*_WINDOWS, "global"), insn.get(1, "u64")
     inside = {window: is_within(insn, window, address) for window in ("shared", "local")}

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Format
 from kernelgate.emulator.codegen.formats import narrow, widen
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import Operand, Operands
 
@@ -103,7 +103,7 @@ def _scale(insn: InsnContext, which: int) -> list[Value]:
     return [insn.get(which, "b32"), pack([insn.get(each, "u16") for each in choice])]
 
 
-@instruction("mma", agreement=Agreement.NEVER)
+@translates("mma")
 def multiply_in_a_warp(insn: InsnContext) -> None:
     for modifier in ("sync", "aligned", "row", "col"):
         insn.need(modifier)
@@ -132,7 +132,7 @@ def _descriptor(insn: InsnContext, which: int | Operand) -> Value:
     return insn.of_first_lane(insn.get(which, "u64"))
 
 
-@instruction("wgmma.mma_async", agreement=Agreement.NEVER, accumulates=True)
+@translates("wgmma.mma_async")
 def multiply_in_a_warpgroup(insn: InsnContext) -> None:
     insn.ignore(("mma_async", "sync", "aligned"))
     rows, columns, depth = take_shape(insn)
@@ -164,7 +164,7 @@ def multiply_in_a_warpgroup(insn: InsnContext) -> None:
     set_sums(insn, result, _results(insn, columns // 2))
 
 
-@instruction("wgmma", writes=False)
+@translates("wgmma")
 def order_products(insn: InsnContext) -> None:
     insn.ignore(("sync", "aligned"))
     how = insn.need("fence", "commit_group", "wait_group")

@@ -3,7 +3,6 @@
 import functools
 import operator
 
-from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Kind
 from kernelgate.emulator.codegen.access import generic_address, generic_of_shared
 from kernelgate.emulator.codegen.insn import InsnContext
@@ -11,6 +10,7 @@ from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.mbarriers import SHARED
 from kernelgate.emulator.codegen.isa.memory import do_nothing
 from kernelgate.emulator.codegen.isa.products import words_of
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.ptx.model import Address, Operands
 
 # The shapes of `tcgen05.ld` and `tcgen05.st`, in the order of `warp.h`, each with its register
@@ -53,15 +53,13 @@ def _shared_address(insn: InsnContext) -> Value:
     return is_offset.pick(generic_of_shared(insn, address), address)
 
 
-@instruction(
-    "tcgen05.relinquish_alloc_permit", "tcgen05.wait::ld", "tcgen05.wait::st", writes=False
-)
-@instruction("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync", writes=False)
+@translates("tcgen05.relinquish_alloc_permit", "tcgen05.wait::ld", "tcgen05.wait::st")
+@translates("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync")
 def order(insn: InsnContext) -> None:
     do_nothing(insn)
 
 
-@instruction("tcgen05.alloc", "tcgen05.dealloc", writes=False)
+@translates("tcgen05.alloc", "tcgen05.dealloc")
 def allocate(insn: InsnContext) -> None:
     """Allocates or frees tensor memory. Each block of a CTA pair does so for itself."""
     insn.ignore(("sync", "aligned", "b32"))
@@ -72,8 +70,7 @@ def allocate(insn: InsnContext) -> None:
     insn.call("kg_tensor_free" if frees else "kg_tensor_allocate")
 
 
-@instruction("tcgen05.ld", agreement=Agreement.NEVER)
-@instruction("tcgen05.st", writes=False)
+@translates("tcgen05.ld", "tcgen05.st")
 def move(insn: InsnContext) -> None:
     insn.ignore(("sync", "aligned", "b32"))
     stores, shape = insn.need("ld", "st") == "st", insn.need(*_SHAPES)
@@ -97,7 +94,7 @@ def move(insn: InsnContext) -> None:
         insn.set((start + at * WARP * 4).load("u32", WARP), target)
 
 
-@instruction("tcgen05.cp", writes=False)
+@translates("tcgen05.cp")
 def fill(insn: InsnContext) -> None:
     insn.need("cp")
     shape, spread = (insn.take(*names) for names in zip(*_FILLS, strict=True))
@@ -107,7 +104,7 @@ def fill(insn: InsnContext) -> None:
     insn.call("kg_tensor_fill", *_FILLS[shape, spread], int(_is_paired(insn)))
 
 
-@instruction("tcgen05.commit", writes=False)
+@translates("tcgen05.commit")
 def commit(insn: InsnContext) -> None:
     insn.ignore(("commit", "mbarrier::arrive::one", "b64"))
     _is_paired(insn)
@@ -123,7 +120,7 @@ def _blocks(insn: InsnContext, kind: Kind) -> int:
     return sizes.get(insn.take(*sizes), depth // 32) if insn.take("block_scale") else 0
 
 
-@instruction("tcgen05.mma", writes=False)
+@translates("tcgen05.mma")
 def multiply(insn: InsnContext) -> None:
     insn.need("mma")
     insn.ignore([each for each in insn.instruction.modifiers if each.startswith("collector::a")])

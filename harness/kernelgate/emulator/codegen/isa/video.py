@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from kernelgate.emulator.analysis.opcodes import instruction
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.comparisons import ORDERED
 from kernelgate.emulator.codegen.isa.conversions import clamp
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import Operand, Register
 
@@ -56,7 +56,7 @@ def _part(selector: str) -> tuple[int, int]:
     return (8 if selector[0] == "b" else 16, int(selector[1])) if selector else (32, 0)
 
 
-@instruction(*(f"v{name}" for name in _SCALAR))
+@translates(*(f"v{name}" for name in _SCALAR))
 def scalar(insn: InsnContext) -> None:
     """Translates a scalar video instruction.
 
@@ -75,7 +75,7 @@ def scalar(insn: InsnContext) -> None:
     insn.set(result.to("u32") + insn.get(3, "u32") if insn.take("add") else result.to("u32"))
 
 
-@instruction(*(f"v{name}{count}" for name in (*_OPERATIONS, "set") for count in (2, 4)))
+@translates(*(f"v{name}{count}" for name in (*_OPERATIONS, "set") for count in (2, 4)))
 def packed(insn: InsnContext) -> None:
     count, signs = int(insn.opcode[-1]), _signs(insn)
     bits, letter = 32 // count, "h" if count == 2 else "b"

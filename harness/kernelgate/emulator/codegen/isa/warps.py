@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kernelgate.emulator.analysis.opcodes import Agreement, instruction
 from kernelgate.emulator.codegen.abi import Collective
 from kernelgate.emulator.codegen.formats import canonical
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Slot, Value
 from kernelgate.emulator.codegen.isa.atomics import UPDATES
 from kernelgate.emulator.codegen.isa.floats import extreme_of
+from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.ptx.model import Operand
 
 
@@ -50,13 +50,13 @@ def run_collective(
     return members & present.get(), values.get()
 
 
-@instruction("bar.warp", writes=False)
+@translates("bar.warp")
 def synchronise_warp(insn: InsnContext) -> None:
     insn.ignore(("warp", "sync"))
     run_collective(insn, Collective.SYNC)
 
 
-@instruction("activemask", agreement=Agreement.ALWAYS)
+@translates("activemask")
 def active_mask(insn: InsnContext) -> None:
     insn.need("b32")
     insn.set(insn.mask)
@@ -76,7 +76,7 @@ def _source_lane(mode: str, lane: Any, b: Any, c: Any) -> tuple[Any, Any]:
     return source, source >= limit if mode == "up" else source <= limit
 
 
-@instruction("shfl", agreement=Agreement.NEVER)
+@translates("shfl")
 def shuffle(insn: InsnContext) -> None:
     insn.need("sync")
     mode, value = insn.need("up", "down", "bfly", "idx"), insn.get(1, insn.need("b32"))
@@ -118,7 +118,7 @@ def own_taint(insn: InsnContext, which: int | Operand) -> Value | None:
     return taint if taint is None else insn.mask.as_lanes().pick(taint, 0)
 
 
-@instruction("vote", agreement=Agreement.BY_MEMBERS)
+@translates("vote")
 def vote(insn: InsnContext) -> None:
     insn.ignore(("pred", "b32"))
     insn.need("sync")
@@ -152,7 +152,7 @@ def _fold(
     return total.get()
 
 
-@instruction("match", agreement=Agreement.NEVER)
+@translates("match")
 def match(insn: InsnContext) -> None:
     insn.need("sync")
     every, own = insn.need("any", "all") == "all", insn.get(1, insn.need("b32", "b64"))
@@ -167,7 +167,7 @@ def match(insn: InsnContext) -> None:
         insn.set(unanimous, targets[1])
 
 
-@instruction("redux", agreement=Agreement.BY_MEMBERS)
+@translates("redux")
 def reduce(insn: InsnContext) -> None:
     insn.need("sync")
     how = insn.need("add", "min", "max", "and", "or", "xor")
@@ -196,7 +196,7 @@ def reduce(insn: InsnContext) -> None:
         insn.set_taint((members & taint.differs(0).as_mask()).differs(0).signed.to("u8") & 15)
 
 
-@instruction("elect", agreement=Agreement.NEVER)
+@translates("elect")
 def elect(insn: InsnContext) -> None:
     insn.need("sync")
     members, _ = run_collective(insn, Collective.SYNC)

@@ -14,13 +14,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kernelgate.emulator.analysis.flow import EXIT, BasicBlock, basic_blocks
-from kernelgate.emulator.analysis.opcodes import Agreement, inputs_of, op_info_of, outputs_of
+from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
+from kernelgate.emulator.analysis.polling import SEES_OTHER_THREADS
+from kernelgate.emulator.analysis.traits import Control, Operation, Sync, Uniformity
 from kernelgate.emulator.codegen.layout import KernelLayout, callee_of
 from kernelgate.emulator.ptx.model import Address, Immediate, Instruction, Named, Operand, Register
-from kernelgate.emulator.sanitizer.instrument.dataflow import LOADS, settle
-
-# A load with one of these modifiers may be how a thread waits for another.
-SEES_OTHER_THREADS = {"volatile", "acquire", "relaxed", "mmio", "cv", "cg"}
+from kernelgate.emulator.sanitizer.instrument.dataflow import settle
 
 
 class FramePart(NamedTuple):
@@ -75,16 +74,16 @@ class Branches:
         return all(map(self._only_computes, block.instructions))
 
     def _only_computes(self, instruction: Instruction) -> bool:
-        if instruction.opcode == "st":
+        traits = traits_of(instruction)
+        if traits.operation is Operation.STORE:
             return bool(self._stored_to(instruction))
-        if instruction.opcode == "call":
+        if traits.control is Control.CALLS:
             callee = callee_of(instruction)
             return callee is not None and self._is_harmless_callee(callee.name)
-        if instruction.opcode in LOADS and SEES_OTHER_THREADS & set(instruction.modifiers):
+        if traits.loads and SEES_OTHER_THREADS & set(instruction.modifiers):
             return False
-        form = op_info_of(instruction)
-        is_own = form.agreement is Agreement.BY_INPUTS and instruction.opcode != "mbarrier"
-        return form.writes and is_own
+        is_own = traits.uniformity is Uniformity.BY_INPUTS and traits.sync is Sync.NONE
+        return traits.has_destination and is_own
 
     def _is_harmless_callee(self, name: str) -> bool:
         if name not in self._layout.routines or name in self._callers:
@@ -102,9 +101,11 @@ class Branches:
 
         The set is empty for any other instruction.
         """
+        if traits_of(store).operation is not Operation.STORE:
+            return set()
         is_local = any(each.startswith(("local", "param")) for each in store.modifiers)
         address = next(iter(store.operands), None)
-        if store.opcode != "st" or not is_local or not isinstance(address, Address):
+        if not is_local or not isinstance(address, Address):
             return set()
         return self._arrays.behind(address.base)
 
@@ -146,12 +147,12 @@ class _Arrays:
         bases: dict[Operand, FramePart] = {}
         found: dict[Instruction, tuple[int, int]] = {}
         for each in instructions:
-            match each.opcode, each.operands:
-                case "mov", (result, Named(name)) if name in self._variables:
+            match traits_of(each).operation, each.operands:
+                case Operation.MOVE, (result, Named(name)) if name in self._variables:
                     bases[result] = self._variables[name]
-                case "cvta", (result, base) if base in bases:
+                case Operation.CONVERT_ADDRESS, (result, base) if base in bases:
                     bases[result] = bases[base]
-                case "add", (_, base, Immediate(offset)) if base in bases:
+                case Operation.ADD, (_, base, Immediate(offset)) if base in bases:
                     start, size = bases[base]
                     if 0 <= offset < size:
                         found[each] = start + offset, start + size
@@ -164,7 +165,7 @@ class _Arrays:
     def _update(self, instruction: Instruction) -> bool:
         if instruction in self._starts:
             found = {self._starts[instruction]}
-        elif instruction.opcode in LOADS:
+        elif traits_of(instruction).loads:
             return False
         else:
             found = {part for each in inputs_of(instruction) for part in self.behind(each)}

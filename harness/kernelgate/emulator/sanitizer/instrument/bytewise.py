@@ -7,6 +7,7 @@ import operator
 from collections.abc import Iterable
 
 from kernelgate.emulator.analysis.affine import ones
+from kernelgate.emulator.analysis.traits import Operation
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.ptx.model import WIDTHS, Immediate, Operand, Register
@@ -72,7 +73,7 @@ def changed_by(insn: InsnContext, which: int) -> Value:
     The instruction is an addition, a subtraction or a bitwise operation.
     """
     value = value_of(insn, which, widths(insn)[-1])
-    if insn.opcode == "and":
+    if insn.operation is Operation.AND:
         value = ~value if value.number is None else value.like(~int(value.number))
     changed = nonzero_bytes(value) | taint_of(insn, which)
-    return upwards(changed) if insn.opcode in ("add", "sub") else changed
+    return upwards(changed) if insn.operation in (Operation.ADD, Operation.SUBTRACT) else changed

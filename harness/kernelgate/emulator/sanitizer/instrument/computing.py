@@ -7,9 +7,13 @@ answer is a mask of lanes, which is meaningless in a lane whose result has no ta
 from __future__ import annotations
 
 from kernelgate.emulator.analysis.opcodes import inputs_of
+from kernelgate.emulator.analysis.traits import Operation
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.sanitizer.instrument.bytewise import changed_by, taint_of, union, value_of
+
+# These operations combine each byte of one operand with the same byte of the other.
+_COMBINING = (Operation.AND, Operation.OR, Operation.XOR, Operation.ADD, Operation.SUBTRACT)
 
 
 def computed_lanes(insn: InsnContext, result: Value) -> Value | None:
@@ -19,7 +23,7 @@ def computed_lanes(insn: InsnContext, result: Value) -> Value | None:
     """
     if not insn.function.taints.moves.may_copy(insn.instruction):
         return None
-    if insn.opcode == "selp":
+    if insn.operation is Operation.SELECT:
         first = value_of(insn, 3, 1).as_mask()
         chosen = first & insn.computed(1) | ~first & insn.computed(2)
         return chosen | _lanes(taint_of(insn, 3))
@@ -37,20 +41,18 @@ def _lanes(taint: Value) -> Value:
 
 def _changing_lanes(insn: InsnContext, result: Value) -> Value | None:
     """Returns the lanes in which the instruction itself changes an uninitialised byte."""
-    if (
-        insn.opcode in ("and", "or", "xor", "add", "sub")
-        and "pred" not in insn.instruction.modifiers
-    ):
+    operation = insn.operation
+    if operation in _COMBINING and "pred" not in insn.instruction.modifiers:
         owns = (at for at in (1, 2) if insn.taint(at) is not None)
         changed = union(taint_of(insn, at) & changed_by(insn, 3 - at) for at in owns)
-        if insn.opcode == "sub" and changed is not None:
+        if operation is Operation.SUBTRACT and changed is not None:
             changed |= taint_of(insn, 2)
         return None if changed is None else _lanes(changed & result)
-    if insn.opcode in ("shl", "shr"):
+    if operation in (Operation.SHIFT_LEFT, Operation.SHIFT_RIGHT):
         return (value_of(insn, 2, 32) & 7).differs(0).as_mask() | _lanes(taint_of(insn, 2))
-    if insn.opcode in ("bfe", "bfi"):
+    if operation in (Operation.EXTRACT_FIELD, Operation.INSERT_FIELD):
         is_aligned = all(n is not None and n % 8 == 0 for n in map(insn.constant, (-2, -1)))
         # `bfi` leaves the rest of its base operand unchanged.
-        cut = taint_of(insn, 1) if insn.opcode == "bfi" else result
+        cut = taint_of(insn, 1) if operation is Operation.INSERT_FIELD else result
         return None if is_aligned else _lanes(cut)
-    return _lanes(taint_of(insn, 3)) if insn.opcode == "prmt" else None
+    return _lanes(taint_of(insn, 3)) if operation is Operation.PERMUTE_BYTES else None

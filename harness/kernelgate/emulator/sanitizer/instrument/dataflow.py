@@ -3,10 +3,8 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 
-from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
+from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
 from kernelgate.emulator.ptx.model import Instruction
-
-LOADS = ("ld", "ldu", "ldmatrix")
 
 
 def settle(instructions: Sequence[Instruction], update: Callable[[Instruction], bool]) -> None:
@@ -48,7 +46,9 @@ def fed_by(instructions: Sequence[Instruction], starts: Iterable[Instruction]) -
     found = {result.name for each in starts for result in outputs_of(each)}
 
     def update(instruction: Instruction) -> bool:
-        if instruction.opcode in LOADS or found.isdisjoint(e.name for e in inputs_of(instruction)):
+        if traits_of(instruction).loads:
+            return False
+        if found.isdisjoint(each.name for each in inputs_of(instruction)):
             return False
         before = len(found)
         found.update(each.name for each in outputs_of(instruction))

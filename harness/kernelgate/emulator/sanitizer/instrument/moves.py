@@ -12,15 +12,11 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from kernelgate.emulator.analysis.affine import ones
-from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
+from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
+from kernelgate.emulator.analysis.traits import Copying, Operation
 from kernelgate.emulator.ptx.model import WIDTHS, Immediate, Instruction, Operand, Register, leaves
-from kernelgate.emulator.sanitizer.instrument.dataflow import LOADS, fed_by, feeding
+from kernelgate.emulator.sanitizer.instrument.dataflow import fed_by, feeding
 
-_STORES = ("st", "stmatrix")
-_INSERTING = ("mov", "selp", "prmt", "cvt", "bfi", "and", "or")
-_MOVING = (*_INSERTING, "shfl", "movmatrix", "bfe", "shl", "shr", "xor")
-# These opcodes leave unchanged the bytes below the other operand's lowest nonzero byte.
-_ADDING = ("add", "sub")
 _ALL_BITS = ones(64)
 # How many instructions ahead to look for the mask that extracts a bit field.
 _FARTHEST_MASK = 4
@@ -34,9 +30,10 @@ def is_integer(instruction: Instruction) -> bool:
 
 
 def _may_keep_bytes(instruction: Instruction) -> bool:
-    if instruction.opcode in ("cvt", *_ADDING):
-        return is_integer(instruction) and not {"cc", "pack"} & set(instruction.modifiers)
-    return instruction.opcode in _MOVING
+    traits = traits_of(instruction)
+    if traits.copying is Copying.ADDS or traits.operation is Operation.CONVERT:
+        return is_integer(instruction) and "cc" not in instruction.modifiers
+    return traits.copying is not Copying.NEVER
 
 
 def _stored_by(stores: Iterable[Instruction]) -> list[str]:
@@ -52,10 +49,10 @@ class Moves:
     def __init__(self, instructions: Sequence[Instruction]) -> None:
         self._instructions = instructions
         accesses = [each for each in instructions if len(each.operands) > 1]
-        loads = [each for each in accesses if each.opcode in LOADS]
-        stores = [each for each in accesses if each.opcode in _STORES]
+        loads = [each for each in accesses if traits_of(each).loads]
+        stores = [each for each in accesses if traits_of(each).stores]
         keeping = list(filter(_may_keep_bytes, accesses))
-        inserting = [each for each in keeping if each.opcode in _INSERTING]
+        inserting = [each for each in keeping if traits_of(each).copying is Copying.INSERTS]
 
         updated = {each.operands[1] for each in loads} & {each.operands[0] for each in stores}
         new_values = _stored_by(each for each in stores if each.operands[0] in updated)
@@ -66,7 +63,11 @@ class Moves:
         self._inserted_in_place = feeding(inserting, new_values)
         self._inserted = feeding(inserting, _stored_by(stores))
 
-        moves = [each for each in keeping if each.opcode not in _ADDING or self.augend(each)]
+        moves = [
+            each
+            for each in keeping
+            if traits_of(each).copying is not Copying.ADDS or self.augend(each)
+        ]
         self._moves = set(moves)
         self.copied = fed_by(moves, loads) & feeding(moves, _stored_by(stores))
 
@@ -80,7 +81,7 @@ class Moves:
             return None
         if isinstance(addition.operands[2], Immediate):
             return None if addition.operands[2].value & 0xFF else 1
-        places = (1, 2) if addition.opcode == "add" else (1,)
+        places = (1, 2) if traits_of(addition).operation is Operation.ADD else (1,)
         olds = (at for at in places if _is_among(addition.operands[at], self._old))
         return next(olds, None) if _is_among(addition.operands[0], self._new) else None
 
@@ -92,7 +93,7 @@ class Moves:
         if not isinstance(mask, Immediate) or not _is_among(result, self._inserted):
             return False
         size = max(WIDTHS.get(each, 0) for each in masking.modifiers) // 8
-        unchanged = 0xFF if masking.opcode == "and" else 0
+        unchanged = 0xFF if traits_of(masking).operation is Operation.AND else 0
         return unchanged in (mask.value & ones(8 * size)).to_bytes(size, "little")
 
     def bits_used(self, reader: Instruction, steps: int = _FARTHEST_MASK) -> int:
@@ -104,17 +105,18 @@ class Moves:
             used |= self.bits_used(each, steps - 1) & ones(bits)
             if used == ones(bits):
                 break
+        operation = traits_of(reader).operation
         constant = last.value if isinstance(last, Immediate) else None
-        if reader.opcode == "and" and constant is not None:
+        if operation is Operation.AND and constant is not None:
             return used & constant
-        if reader.opcode == "shl" and constant is not None and 0 <= constant < bits:
+        if operation is Operation.SHIFT_LEFT and constant is not None and 0 <= constant < bits:
             return used >> constant
-        if reader.opcode == "shr" and constant is not None and 0 <= constant < bits:
+        if operation is Operation.SHIFT_RIGHT and constant is not None and 0 <= constant < bits:
             extends_sign = f"s{bits}" in reader.modifiers and used << constant > ones(bits)
             return used << constant & ones(bits) | extends_sign << bits - 1
-        if reader.opcode in _ADDING:
+        if operation in (Operation.ADD, Operation.SUBTRACT):
             return ones(used.bit_length())
-        return used if reader.opcode in ("and", "or", "xor") else _ALL_BITS
+        return used if operation in (Operation.AND, Operation.OR, Operation.XOR) else _ALL_BITS
 
     @cached_property
     def _readers(self) -> dict[str, list[Instruction]]:

@@ -15,7 +15,8 @@ from functools import cached_property
 
 from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.analysis.flow import BasicBlock
-from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
+from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
+from kernelgate.emulator.analysis.traits import Operation, Sync
 from kernelgate.emulator.codegen.abi import FIRST_VARIABLE, Strength
 from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.codegen.registers import Symbols
@@ -26,7 +27,7 @@ from kernelgate.emulator.sanitizer.instrument.roots import Roots
 
 ANYWHERE = 0, ones(32)
 _ATOMIC = {"relaxed", "acquire", "release", "mmio"}
-_WAITS = ("bar", "barrier", "shfl", "vote", "match", "redux")
+_WAITS = (Sync.BARRIER, Sync.WARP_COLLECTIVE)
 _MAX_BYPASSED = 32
 # The prefix of the names of the tables in libdevice, CUDA's maths library.
 _LIBDEVICE = "__cudart_"
@@ -85,7 +86,9 @@ class AccessPlan:
 
         `sin` and `cos` index tables and a local array by their argument, always within bounds.
         """
-        if not self._roots or not self._libdevice_tables or access.opcode not in ("ld", "st"):
+        if not self._roots or not self._libdevice_tables:
+            return False
+        if traits_of(access).operation not in (Operation.LOAD, Operation.STORE):
             return False
         if "local" in access.modifiers:
             return self._names_libdevice_tables
@@ -105,16 +108,16 @@ class AccessPlan:
         return not self._libdevice_tables.keys().isdisjoint(named)
 
     def strength(self, instruction: Instruction) -> Strength:
-        modifiers = set(instruction.modifiers)
-        if instruction.opcode in ("atom", "red"):
+        traits, modifiers = traits_of(instruction), set(instruction.modifiers)
+        if traits.is_atomic:
             return Strength.SIGNAL if "cas" in modifiers else Strength.ATOMIC
-        if instruction.opcode == "ld":
+        if traits.operation is Operation.LOAD:
             decides = modifiers & {*_ATOMIC, "volatile", "cg", "cv"} and any(
                 each.name in self._deciding for each in outputs_of(instruction)
             )
             if decides or "acquire" in modifiers or instruction.operands[1] in self._retried:
                 return Strength.SIGNAL
-        elif instruction.opcode == "st" and modifiers & {"cg", "wt"}:
+        elif traits.operation is Operation.STORE and modifiers & {"cg", "wt"}:
             return Strength.VOLATILE
         if modifiers & _ATOMIC:
             return Strength.ATOMIC
@@ -128,7 +131,7 @@ class AccessPlan:
         """
         names = [block.condition.name for block in self._blocks if block.condition]
         for each in self._instructions:
-            if each.opcode == "st" and "param" in each.modifiers:
+            if traits_of(each).operation is Operation.STORE and "param" in each.modifiers:
                 names += (operand.name for operand in inputs_of(each))
         return feeding(self._instructions, names)
 
@@ -138,7 +141,7 @@ class AccessPlan:
         return {
             operand
             for each in self._instructions
-            if each.opcode in ("atom", "red") and {"cas", "min", "max"} & set(each.modifiers)
+            if traits_of(each).is_atomic and {"cas", "min", "max"} & set(each.modifiers)
             for operand in each.operands
             if isinstance(operand, Address)
         }
@@ -149,7 +152,9 @@ class AccessPlan:
         Such a reduction gives every lane the sum, but the last bits differ between lanes if a
         multiplication was fused in.
         """
-        stored = leaves(instruction.operands[1]) if instruction.opcode == "st" else ()
+        if traits_of(instruction).operation is not Operation.STORE:
+            return False
+        stored = leaves(instruction.operands[1])
         return any(isinstance(each, Register) and each.name in self._warp_sums for each in stored)
 
     @cached_property
@@ -159,7 +164,7 @@ class AccessPlan:
         sums = (
             each
             for each in all_
-            if each.opcode in ("add", "fma")
+            if traits_of(each).operation in (Operation.ADD, Operation.FUSED_MULTIPLY_ADD)
             and each.modifiers[-1].startswith(("f", "bf"))
             and any(term.name in swapped for term in inputs_of(each))
         )
@@ -186,7 +191,9 @@ class AccessPlan:
         waits, own = list[Instruction](), []
         for block in self._blocks:
             found = [
-                i for i in block.instructions if i.opcode in _WAITS and self._symbols.in_kernel
+                each
+                for each in block.instructions
+                if self._symbols.in_kernel and traits_of(each).sync in _WAITS
             ]
             own.append(ones(len(found)) << len(waits))
             waits += found

@@ -1,7 +1,7 @@
 """Propagates taints through each instruction, like MemorySanitizer's shadow propagation.
 
-Any tainted input taints the whole result, unless the opcode has a more precise rule here. The rules
-cover the ways in which code discards padding: it selects, masks, shifts and unpacks.
+Any tainted input taints the whole result, unless the instruction declares a more precise rule. The
+rules cover the ways in which code discards padding: it selects, masks, shifts and unpacks.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ import operator
 from collections.abc import Callable
 
 from kernelgate.emulator.analysis.affine import ones
-from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
+from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
+from kernelgate.emulator.analysis.traits import Operation, TaintRule
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.ptx.model import Register
@@ -27,15 +28,15 @@ from kernelgate.emulator.sanitizer.instrument.bytewise import (
 )
 from kernelgate.emulator.sanitizer.instrument.computing import computed_lanes
 from kernelgate.emulator.sanitizer.instrument.moves import is_integer
-from kernelgate.emulator.sanitizer.instrument.taints import all_of
+from kernelgate.emulator.sanitizer.instrument.taints import all_of, passes_taints
 
 Rule = Callable[[InsnContext], Value | None]
-_RULES: dict[str, Rule] = {}
+RULES: dict[TaintRule, Rule] = {}
 
 
-def _rule(*opcodes: str) -> Callable[[Rule], Rule]:
+def _rule(rule: TaintRule) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(opcodes, function))
+        RULES[rule] = function
         return function
 
     return register
@@ -45,18 +46,17 @@ def propagate(insn: InsnContext) -> None:
     """Sets the taints of an instruction's results, unless its translator has set them."""
     taints, instruction = insn.function.taints, insn.instruction
     results = outputs_of(instruction)
-    if insn.has_set_taints or not results or not taints.passes_through(instruction):
+    if insn.has_set_taints or not results or not passes_taints(instruction):
         return
     if all(taints.get(each) is None for each in inputs_of(instruction)):
         return
-    if insn.opcode == "mov" and len(parts := insn.items(0)) > 1:
+    if insn.operation is Operation.MOVE and len(parts := insn.items(0)) > 1:
         size = widths(insn)[-1] // 8 // len(parts)
         for at, part in enumerate(parts if size <= 4 else ()):
             insn.set_taint(taint_of(insn, 1) >> at * size & ones(size), part, insn.computed(1))
         return
-    taint = (
-        _RULES.get(insn.opcode, _whole_if_any)(insn) if len(results) == 1 else _whole_if_any(insn)
-    )
+    rule = traits_of(instruction).taint if len(results) == 1 else TaintRule.WHOLE
+    taint = RULES[rule](insn)
     for result in results:
         if taint is not None:
             own = taint & all_of(result.bits)
@@ -67,6 +67,7 @@ def _inputs(insn: InsnContext) -> Value | None:
     return union(map(insn.taint, inputs_of(insn.instruction)))
 
 
+@_rule(TaintRule.WHOLE)
 def _whole_if_any(insn: InsnContext) -> Value | None:
     taint = _inputs(insn)
     if taint is None:
@@ -80,16 +81,16 @@ def _by_halves(insn: InsnContext, taint: Value) -> Value | None:
     """Returns the taint of a packed result, each half of which depends only on its own inputs."""
     sizes = [each.bits // 16 for each in inputs_of(insn.instruction) if isinstance(each, Register)]
     half = max(1, outputs_of(insn.instruction)[0].bits // 16)
-    if insn.opcode == "cvt" and insn.count == 3:
+    if insn.operation is Operation.CONVERT and insn.count == 3:
         low, high = taint_of(insn, 2), taint_of(insn, 1)
-    elif insn.opcode == "setp" or not (size := max(sizes, default=0)):
+    elif insn.operation is Operation.COMPARE or not (size := max(sizes, default=0)):
         return None
     else:
         low, high = taint & ones(size), taint >> size
     return whole(low) & ones(half) | whole(high) & ones(half) << half
 
 
-@_rule("mov")
+@_rule(TaintRule.MOVED)
 def _moved(insn: InsnContext) -> Value | None:
     parts = insn.items(1)
     size = widths(insn)[-1] // 8 // len(parts)
@@ -100,19 +101,19 @@ def _moved(insn: InsnContext) -> Value | None:
     return union((taint_of(insn, part) & ones(size)) << at * size for at, part in enumerate(parts))
 
 
-@_rule("selp")
+@_rule(TaintRule.SELECTED)
 def _selected(insn: InsnContext) -> Value | None:
     return value_of(insn, 3, 1).pick(taint_of(insn, 1), taint_of(insn, 2)) | whole(
         taint_of(insn, 3)
     )
 
 
-@_rule("xor", "not", "lop3")
+@_rule(TaintRule.BYTEWISE)
 def _bytewise(insn: InsnContext) -> Value | None:
     return _inputs(insn)
 
 
-@_rule("and", "or")
+@_rule(TaintRule.MASKED)
 def _masked(insn: InsnContext) -> Value | None:
     """Returns the taint of an `and` or `or`, where an initialised operand may decide the result."""
     (bits,) = widths(insn)
@@ -122,9 +123,9 @@ def _masked(insn: InsnContext) -> Value | None:
             return None
         value = value_of(insn, other, bits)
         if bits == 1:
-            passes = ~value if insn.opcode == "or" else value
+            passes = ~value if insn.operation is Operation.OR else value
             return taint & (passes.to("u8") | taint_of(insn, other))
-        if insn.opcode == "and":
+        if insn.operation is Operation.AND:
             taint &= nonzero_bytes(value) | taint_of(insn, other)
         if insn.function.taints.moves.sets_a_field(insn.instruction, own):
             return _less_field(insn, taint, own, other)
@@ -140,7 +141,7 @@ def _less_field(insn: InsnContext, taint: Value, word: int, mask: int) -> Value:
     return (computed.as_lanes() if rest.lanes > 1 else computed.differs(0)).pick(taint, rest)
 
 
-@_rule("add", "sub")
+@_rule(TaintRule.ADDED)
 def _added(insn: InsnContext) -> Value | None:
     """Returns the taint of a sum.
 
@@ -153,7 +154,7 @@ def _added(insn: InsnContext) -> Value | None:
     return upwards(taint)
 
 
-@_rule("mul", "mad")
+@_rule(TaintRule.MULTIPLIED)
 def _multiplied(insn: InsnContext) -> Value | None:
     """Returns the taint of a product.
 
@@ -168,7 +169,7 @@ def _multiplied(insn: InsnContext) -> Value | None:
     return whole(product | taint_of(insn, 3) if insn.count > 3 else product)
 
 
-@_rule("shl", "shr")
+@_rule(TaintRule.SHIFTED)
 def _shifted(insn: InsnContext) -> Value | None:
     """Returns the taint of a shift, counting only the bytes that later instructions use.
 
@@ -176,12 +177,12 @@ def _shifted(insn: InsnContext) -> Value | None:
     """
     used = bytes_of(insn.function.taints.moves.bits_used(insn.instruction))
     taint, amount = (taint_of(insn, 1) & used).to("u16"), value_of(insn, 2, 32).min(64).to("u16")
-    shift = operator.lshift if insn.opcode == "shl" else operator.rshift
+    shift = operator.lshift if insn.operation is Operation.SHIFT_LEFT else operator.rshift
     moved: Value = shift(taint, amount >> 3) | shift(taint, amount + 7 >> 3)
     return moved.to("u8") | whole(taint_of(insn, 2))
 
 
-@_rule("cvt")
+@_rule(TaintRule.CONVERTED)
 def _converted(insn: InsnContext) -> Value | None:
     types = widths(insn)
     if len(types) != 2 or insn.count != 2 or any("x2" in m for m in insn.instruction.modifiers):
@@ -190,7 +191,7 @@ def _converted(insn: InsnContext) -> Value | None:
     return taint & all_of(types[0]) if is_integer(insn.instruction) else whole(taint)
 
 
-@_rule("prmt")
+@_rule(TaintRule.PERMUTED)
 def _permuted(insn: InsnContext) -> Value | None:
     if len(insn.instruction.modifiers) > 1:
         return None
@@ -210,7 +211,7 @@ def _field(insn: InsnContext, first: int) -> int:
     return ones(min(8, ((start & 255) + (length & 255) + 7) // 8)) & ~ones((start & 255) // 8)
 
 
-@_rule("bfe")
+@_rule(TaintRule.EXTRACTED)
 def _extracted(insn: InsnContext) -> Value | None:
     field = _field(insn, 2)
     taint = taint_of(insn, 1) & field
@@ -219,7 +220,7 @@ def _extracted(insn: InsnContext) -> Value | None:
     return whole(taint)
 
 
-@_rule("bfi")
+@_rule(TaintRule.INSERTED)
 def _inserted(insn: InsnContext) -> Value | None:
     field = _field(insn, 3)
     if not field:

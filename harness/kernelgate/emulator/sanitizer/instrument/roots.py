@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelgate.emulator.analysis.opcodes import outputs_of
+from kernelgate.emulator.analysis.opcodes import outputs_of, traits_of
+from kernelgate.emulator.analysis.traits import Operation
 from kernelgate.emulator.codegen.abi import FIRST_VARIABLE
 from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.codegen.registers import Symbols
@@ -71,7 +72,9 @@ class Roots:
             result.name: each.operands[1]
             for each in instructions
             for result in outputs_of(each)
-            if each.opcode == "mov" and writes[result.name] == 1 and len(each.operands) == 2
+            if traits_of(each).operation is Operation.MOVE
+            and writes[result.name] == 1
+            and len(each.operands) == 2
         }
         self._written = writes.keys()
         settle(instructions, self._update)
@@ -87,7 +90,7 @@ class Roots:
     def _update(self, instruction: Instruction) -> bool:
         changed = False
         for at, result in enumerate(results := outputs_of(instruction)):
-            if instruction.opcode == "ld" and result.bits == 64:
+            if traits_of(instruction).operation is Operation.LOAD and result.bits == 64:
                 new = self._loaded(instruction, at if len(results) == _count(instruction) else None)
             else:
                 new = self._computed(instruction) if len(results) == 1 else _NUMBER
@@ -113,21 +116,23 @@ class Roots:
         operands = instruction.operands[1:]
         if any(each.startswith(("f", "bf")) for each in instruction.modifiers):
             return _NUMBER
-        match instruction.opcode, [self.of(each) for each in operands]:
-            case "mov" | "cvta" | "cvt", [a]:
+        match traits_of(instruction).operation, [self.of(each) for each in operands]:
+            case Operation.MOVE | Operation.CONVERT_ADDRESS | Operation.CONVERT, [a]:
                 return a
-            case "add" | "or" | "xor", [a, b]:
+            case Operation.ADD | Operation.OR | Operation.XOR, [a, b]:
                 return a.plus(b)
-            case "sub", [a, b]:
+            case Operation.SUBTRACT, [a, b]:
                 return a.plus(Derivation.of(_LOST) if b.roots else _NUMBER)
-            case "neg" | "not", [a]:
+            case Operation.NEGATE | Operation.NOT, [a]:
                 return Derivation.of(_LOST) if a.roots else _NUMBER
-            case "mad", [_, _, c]:
+            case Operation.MULTIPLY_ADD, [_, _, c]:
                 return c
-            case "selp", [a, b, _]:
+            case Operation.SELECT, [a, b, _]:
                 return a.either(b)
             # An `and` with a negative constant rounds the address down, to align it.
-            case "and", [a, _] if isinstance(operands[1], Immediate) and operands[1].value < 0:
+            case Operation.AND, [a, _] if (
+                isinstance(operands[1], Immediate) and operands[1].value < 0
+            ):
                 return a
         return _NUMBER
 

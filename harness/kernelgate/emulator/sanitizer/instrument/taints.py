@@ -17,26 +17,25 @@ from typing import NamedTuple
 from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.analysis.divergence import BlockFacts, Divergence
 from kernelgate.emulator.analysis.flow import BasicBlock
-from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
+from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
+from kernelgate.emulator.analysis.traits import TaintRule
 from kernelgate.emulator.codegen.abi import ORIGINS, Use
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Emitter, Slot, Value
 from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.ptx.model import Instruction, Operand, Operands, Register, leaves
 from kernelgate.emulator.sanitizer.instrument.branches import Branches, Region
-from kernelgate.emulator.sanitizer.instrument.dataflow import LOADS, settle
+from kernelgate.emulator.sanitizer.instrument.dataflow import settle
 from kernelgate.emulator.sanitizer.instrument.moves import Moves
 from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
 
-# These opcodes propagate no taint. Like a ballot, they pack a bit from each lane into one word, so
-# a taint would reach too far.
-_ABSORBING: tuple[str, ...] = ("atom", "bar", "barrier", "match")
-# Matrix products propagate no taint either. A product of padding is padding again, and the
-# sanitizer does not track which part of the result that is.
-_ABSORBING += ("mma", "wmma", "wgmma", "tcgen05", "mbarrier")
 
+def passes_taints(instruction: Instruction) -> bool:
+    """Returns whether an instruction's results take their taints from its inputs.
 
-def _absorbs(instruction: Instruction) -> bool:
-    return instruction.opcode in _ABSORBING or "ballot" in instruction.modifiers
+    A ballot packs a bit from each lane into one word, so a taint would reach too far.
+    """
+    is_cut = traits_of(instruction).taint in (TaintRule.LOADED, TaintRule.ABSORBED)
+    return not is_cut and "ballot" not in instruction.modifiers
 
 
 def all_of(bits: int) -> int:
@@ -116,12 +115,12 @@ class Taints:
 
     def _update(self, instruction: Instruction) -> bool:
         found = 0
-        if instruction.opcode in LOADS:
+        if traits_of(instruction).taint is TaintRule.LOADED:
             if not self._plan.reads_the_launchs_constants(instruction):
                 found = 1 << self.origin_of(instruction)
             if self._plan.is_a_lookup_of_libdevice(instruction):
                 found |= self.sources(inputs_of(instruction))
-        elif not _absorbs(instruction):
+        elif passes_taints(instruction):
             found = self.sources(inputs_of(instruction))
         news = [each.name for each in outputs_of(instruction) if found & ~self._sources[each.name]]
         for name in news:
@@ -133,9 +132,6 @@ class Taints:
         for leaf in (leaf for each in operands for leaf in leaves(each)):
             found |= self._sources[leaf.name] if isinstance(leaf, Register) else 0
         return found
-
-    def passes_through(self, instruction: Instruction) -> bool:
-        return instruction.opcode not in LOADS and not _absorbs(instruction)
 
     def get(self, operand: Operand | None) -> Value | None:
         register = next(leaves(operand), None)
