@@ -8,27 +8,37 @@ the loop one by one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from kernelgate.emulator.analysis import transfer
 from kernelgate.emulator.analysis.affine import Affine, is_uniform, join, uniform
 from kernelgate.emulator.analysis.flow import BasicBlock
-from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
+from kernelgate.emulator.analysis.liveness import Liveness
+from kernelgate.emulator.analysis.opcodes import outputs_of
 from kernelgate.emulator.ptx.model import Instruction, Named, Register
 
 
 @dataclass
 class BlockFacts:
-    reads: set[str] = field(default_factory=set)
-    writes: set[str] = field(default_factory=set)
-    live_in: set[str] = field(default_factory=set)
-    # `kept` has the registers that the block writes and that are live after it. `blended` has the
-    # subset that waiting lanes read too, which needs a masked write.
-    kept: set[str] = field(default_factory=set)
+    # `live_in` and `kept` come from the liveness analysis.
+    live_in: set[str]
+    kept: set[str]
+    # The kept registers that waiting lanes read too, and that therefore need a masked write.
     blended: set[str] = field(default_factory=set)
     frontier: set[int] = field(default_factory=set)
+    # Whether the block's branch may send the lanes of one warp both ways.
     parts: bool = False
+
+
+@dataclass
+class Divergence:
+    facts: list[BlockFacts]
+    # The affine value, if any, of each register that is live across blocks.
+    registers: dict[str, Affine | None]
+    # For each instruction: the affine value of its result if the arithmetic is affine, and
+    # otherwise whether the results are warp-uniform.
+    results: dict[Instruction, tuple[Affine | None, bool]]
 
 
 def next_blocks(
@@ -49,54 +59,30 @@ def next_blocks(
             return
 
 
-class Divergence:
-    def __init__(self, blocks: list[BasicBlock], named: Callable[[Named], Affine | None]) -> None:
-        self.facts = [BlockFacts() for _ in blocks]
-        self.widths: dict[str, int] = {}
-        self.read: set[str] = set()
-        # The affine value, if any, of each register that is live across blocks.
+def find_divergence(
+    blocks: Sequence[BasicBlock], liveness: Liveness, named: Callable[[Named], Affine | None]
+) -> Divergence:
+    """Iterates to a fixed point. `named` gives the value of a variable or a special register."""
+    solver = _Solver(liveness, named)
+    while solver.changed:
+        solver.changed = False
+        for block in blocks:
+            solver.pass_through(block)
+    # nvcc reads an uninitialised register where the value does not matter.
+    for name in sorted(liveness.blocks[0].live_in):
+        solver.registers.setdefault(name, uniform(liveness.widths[name]))
+    return Divergence(solver.facts, solver.registers, solver.results)
+
+
+class _Solver:
+    def __init__(self, liveness: Liveness, named: Callable[[Named], Affine | None]) -> None:
+        self.facts = [BlockFacts(each.live_in, each.kept) for each in liveness.blocks]
         self.registers: dict[str, Affine | None] = {}
-        # For each instruction: the affine value of its result if the arithmetic is affine, and
-        # otherwise whether the results are warp-uniform.
         self.results: dict[Instruction, tuple[Affine | None, bool]] = {}
-        self._blocks, self._named = blocks, named
-        self._find_live_registers()
-        self._changed = True
-        while self._changed:
-            self._changed = False
-            for block in blocks:
-                self._pass_through(block)
-        # nvcc reads an uninitialised register where the value does not matter.
-        for name in sorted(self.facts[0].live_in):
-            self.registers.setdefault(name, uniform(self.widths[name]))
+        self.changed = True
+        self._named = named
 
-    def _find_live_registers(self) -> None:
-        pairs = list(zip(self._blocks, self.facts, strict=True))
-        for block, facts in pairs:
-            for instruction in block.instructions:
-                self._note(facts, inputs_of(instruction), outputs_of(instruction))
-            self._note(facts, [block.condition] if block.condition else [], [])
-            facts.live_in = set(facts.reads)
-        changed = True
-        while changed:
-            changed = False
-            for block, facts in reversed(pairs):
-                later = [self.facts[each.number] for each in block.successors if each.number >= 0]
-                live_out = set().union(*(each.live_in for each in later))
-                facts.kept, size = live_out & facts.writes, len(facts.live_in)
-                facts.live_in |= live_out - facts.writes
-                changed |= len(facts.live_in) > size
-
-    def _note(
-        self, facts: BlockFacts, inputs: Iterable[Register | Named], outputs: list[Register]
-    ) -> None:
-        read = [each for each in inputs if isinstance(each, Register)]
-        facts.reads.update(each.name for each in read if each.name not in facts.writes)
-        self.read.update(each.name for each in read)
-        facts.writes.update(each.name for each in outputs)
-        self.widths.update((each.name, each.bits) for each in (*read, *outputs))
-
-    def _pass_through(self, block: BasicBlock) -> None:
+    def pass_through(self, block: BasicBlock) -> None:
         facts = self.facts[block.number]
         local: dict[str, Affine | None] = {}
 
@@ -120,7 +106,7 @@ class Divergence:
             new = None if name in facts.blended else local[name]
             old = self.registers.setdefault(name, new)
             self.registers[name] = join(old, new)
-            self._changed |= self.registers[name] != old
+            self.changed |= self.registers[name] != old
         self._propagate_frontier(block, facts)
 
     def _propagate_frontier(self, block: BasicBlock, facts: BlockFacts) -> None:
@@ -132,4 +118,4 @@ class Divergence:
             for number, waiting, _ in next_blocks(facts.frontier, arrivals, some_arrive):
                 if not waiting <= self.facts[number].frontier:
                     self.facts[number].frontier |= waiting
-                    self._changed |= number <= block.number
+                    self.changed |= number <= block.number

@@ -53,6 +53,10 @@ def basic_blocks(routine: Routine) -> list[BasicBlock]:
     return ordered
 
 
+def instructions_of(blocks: Iterable[BasicBlock]) -> list[Instruction]:
+    return [each for block in blocks for each in block.instructions]
+
+
 def _real_successors(block: BasicBlock) -> list[BasicBlock]:
     return [each for each in block.successors if each not in (RETURN, EXIT)]
 

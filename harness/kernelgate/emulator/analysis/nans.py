@@ -4,7 +4,7 @@ A GPU's f32 arithmetic gives 0x7FFFFFFF for every NaN, and a CPU's does not. Put
 doubles the cost of an addition, so it is left out where only more arithmetic reads the result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
 from kernelgate.emulator.analysis.traits import NanRule
@@ -13,7 +13,7 @@ from kernelgate.emulator.ptx.model import Instruction
 _AT_LEAST_AS_WIDE = ("f64", "f32", "tf32")
 
 
-def bare_nans(instructions: Sequence[Instruction]) -> set[str]:
+def find_observable_nans(instructions: Iterable[Instruction]) -> set[str]:
     seen: list[str] = []
     copied_from: dict[str, list[str]] = {}
     for each in instructions:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernelgate.emulator.analysis.flow import BasicBlock
+from kernelgate.emulator.analysis.flow import BasicBlock, instructions_of
 from kernelgate.emulator.analysis.opcodes import outputs_of, traits_of
 from kernelgate.emulator.analysis.traits import Control, Polling
 from kernelgate.emulator.ptx.model import Instruction
@@ -38,8 +38,4 @@ def find_polling_loops(
             return any(each.name in read for each in outputs_of(instruction))
         return may_poll(instruction)
 
-    return {
-        latch
-        for latch in blocks
-        if any(polls(each) for block in latch.loop for each in block.instructions)
-    }
+    return {latch for latch in blocks if any(map(polls, instructions_of(latch.loop)))}

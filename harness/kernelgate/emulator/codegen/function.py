@@ -3,44 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from kernelgate.emulator.analysis.divergence import Divergence, next_blocks
-from kernelgate.emulator.analysis.flow import EXIT, BasicBlock, basic_blocks
-from kernelgate.emulator.analysis.nans import bare_nans
-from kernelgate.emulator.analysis.polling import find_polling_loops, may_poll
+from kernelgate.emulator.analysis.flow import EXIT, BasicBlock, instructions_of
+from kernelgate.emulator.analysis.liveness import Liveness
 from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Emitter, Slot, Value
 from kernelgate.emulator.codegen.isa.registry import translator_of
 from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.codegen.registers import RegisterFile, Symbols
-from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.ptx.model import Instruction
-from kernelgate.emulator.sanitizer.instrument.branches import Branches
 from kernelgate.emulator.sanitizer.instrument.joins import Joins
+from kernelgate.emulator.sanitizer.instrument.moves import Moves
 from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
 from kernelgate.emulator.sanitizer.instrument.propagation import propagate
+from kernelgate.emulator.sanitizer.instrument.sources import TaintSources
 from kernelgate.emulator.sanitizer.instrument.taints import Taints
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoutineFacts:
+    """The results of the analyses of one routine, which `passes.py` lists."""
+
+    symbols: Symbols
+    blocks: list[BasicBlock]
+    liveness: Liveness
+    divergence: Divergence
+    observable_nans: set[str]
+    # The latch of each loop that may be a spin wait.
+    polling_loops: set[BasicBlock]
+    plan: AccessPlan
+    moves: Moves
+    taint_sources: TaintSources
 
 
 class FunctionWriter:
     """Writes one routine as the LLVM function `void f(Warp *, mask, frame)`."""
 
-    def __init__(self, tables: ProgramTables, name: str, tiling: Tiling) -> None:
-        layout = tables.layout
-        self.tables, self.ir, self._name = tables, Emitter(tables.declared), name
-        self._routine = layout.routines[name]
-        self._blocks = basic_blocks(self._routine)
-        self.symbols = Symbols(layout, name, tiling)
-        self._divergence = Divergence(self._blocks, self.symbols.form)
-        self.registers = RegisterFile(self.ir, self._divergence)
-        self.plan = AccessPlan(layout, self.symbols, self._blocks, tables.checks)
-        sanitized = self._blocks if self.plan.sanitizes else []
-        branches = Branches(layout, name, self._blocks)
-        self.taints = Taints(self.ir, tables, sanitized, self._divergence, self.plan, branches)
-        self.block, self.read = self._blocks[0], self._divergence.read
+    def __init__(self, tables: ProgramTables, name: str, facts: RoutineFacts) -> None:
+        self.tables, self._name = tables, name
+        self.symbols, self.plan = facts.symbols, facts.plan
+        self.read, self.observable_nans = facts.liveness.read, facts.observable_nans
+        self._blocks, self._divergence = facts.blocks, facts.divergence
+        self._polling_loops = facts.polling_loops
+
+        self.ir = Emitter(tables.declared)
+        self.registers = RegisterFile(self.ir, facts.liveness, facts.divergence)
+        self.taints = Taints(self.ir, tables, facts.divergence, facts.taint_sources, facts.moves)
+        self.block = self._blocks[0]
         self._has_diverged = False
-        self.bare_nans = bare_nans(list(self._routine.instructions))
         self.warp, self.mask = Value(self.ir, "%warp", "ptr"), Value(self.ir, "%mask", "u32")
         self.frame = Value(self.ir, "%frame", "u32")
         self._joins = Joins(self.ir, self.taints, self.warp, self.frame)
@@ -48,8 +61,6 @@ class FunctionWriter:
         # the frontier.
         self._waiting = [Slot(self.ir, "u32") for _ in self._blocks]
         self._frontier: set[int] = set()
-        callees_poll = any(map(may_poll, layout.instructions))
-        self._polling = find_polling_loops(self._blocks, self.read, callees_poll)
 
     def write(self) -> str:
         self._go_on([(self._blocks[0], self.mask)])
@@ -69,7 +80,8 @@ class FunctionWriter:
         for instruction in block.instructions:
             insn = InsnContext(instruction, self, self._divergence.results[instruction])
             translator_of(instruction)(insn)
-            propagate(insn)
+            if self.plan.sanitizes:
+                propagate(insn)
             insn.finish()
         if block.loop:
             self._end_iteration(block)
@@ -79,7 +91,9 @@ class FunctionWriter:
         self.taints.keep(facts, self.mask)
         if taken is None or block.condition is None:
             return self._go_on([(block.successors[0], self.mask)])
-        first, second = block.successors[:: -1 if block.condition.negated else 1]
+        first, second = block.successors
+        if block.condition.negated:
+            first, second = second, first
         if facts.parts:
             lanes = taken.as_mask()
             return self._go_on([(first, self.mask & lanes), (second, self.mask & ~lanes)])
@@ -102,7 +116,7 @@ class FunctionWriter:
         An inner loop's blocks are charged here for one pass, and otherwise at their own latch.
         """
         loop = latch.loop
-        instructions = [each for block in loop for each in block.instructions]
+        instructions = instructions_of(loop)
         fuel = self.warp + abi.Warp.fuel.offset
         left = fuel.load("s64") - (len(instructions) + 1)
         fuel.store(left)
@@ -113,7 +127,7 @@ class FunctionWriter:
         arguments = self.warp, self.mask, self.tables.number_of(blamed)
         with self.ir.unless(left >= 0):
             self.ir.call("kg_refuel", "void", *arguments)
-        if latch in self._polling:
+        if latch in self._polling_loops:
             self.ir.call("kg_poll", "void", *arguments)
             self.drop_lost_lanes()
 

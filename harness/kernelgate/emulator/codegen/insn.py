@@ -52,7 +52,7 @@ class FunctionContext(Protocol):
     frame: Value
     mask: Value
     # The registers in which the exact bits of a NaN are observable.
-    bare_nans: set[str]
+    observable_nans: set[str]
     # `block` is the basic block being written. `read` has the registers that anything reads.
     block: BasicBlock
     read: set[str]
@@ -216,7 +216,7 @@ class InsnContext:
     def shows_nans(self) -> bool:
         """Returns whether the exact bits of a NaN in the instruction's result are observable."""
         result = self.instruction.operands[0]
-        return not isinstance(result, Register) or result.name in self.function.bare_nans
+        return not isinstance(result, Register) or result.name in self.function.observable_nans
 
     # Taints, which `sanitizer/instrument/taints.py` explains. An instruction that moves values
     # between lanes or through memory sets the taints of its results itself.

@@ -1,8 +1,7 @@
 """Writes a kernel's LLVM module. It exports `kernelgate_program`, a Program of `emulator.h`."""
 
-from kernelgate.emulator.analysis.polling import may_poll
-from kernelgate.emulator.codegen.function import FunctionWriter
 from kernelgate.emulator.codegen.layout import KernelLayout
+from kernelgate.emulator.codegen.passes import compile_routine
 from kernelgate.emulator.codegen.program import ProgramTables, struct
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.sanitizer import Checks
@@ -14,7 +13,7 @@ def write_module(layout: KernelLayout, tiling: Tiling, checks: Checks) -> tuple[
     tables, kernel = ProgramTables(layout, checks), layout.kernel
     own = {tables.function(name): "" for name in layout.routines}
     tables.declared |= own
-    functions = [FunctionWriter(tables, name, tiling).write() for name in layout.routines]
+    functions = [compile_routine(tables, name, tiling) for name in layout.routines]
     program = struct(
         ("ptr", f"@{next(iter(own))}"),
         ("ptr", tables.array("ptr", [tables.text(name) for name in layout.globals])),
@@ -25,7 +24,7 @@ def write_module(layout: KernelLayout, tiling: Tiling, checks: Checks) -> tuple[
         ("i32", sum(1 for _ in kernel.instructions)),
         ("i32", tables.ranges),
         ("i32", len(tables.block_lines)),
-        ("i32", int(any(map(may_poll, layout.instructions)))),
+        ("i32", int(layout.polls)),
         ("i32", int(layout.uses_clusters)),
         ("i32", int(checks is Checks.ALL)),
         *(("i32", size.bit_length() - 1) for size in tables.grains.values()),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelgate.emulator.analysis.opcodes import traits_of
+from kernelgate.emulator.analysis.polling import may_poll
 from kernelgate.emulator.analysis.traits import Control
 from kernelgate.emulator.codegen.abi import RESERVED_SHARED
 from kernelgate.emulator.errors import BadPtxError, LackingError, check_size
@@ -90,6 +91,8 @@ class KernelLayout:
         }
         check_size("bytes of parameters", self.parameter_bytes, MAX_PARAMETER_BYTES)
         self.uses_clusters = any(map(_reaches_other_blocks, self.instructions))
+        # Whether any routine has an instruction by which a loop may wait for another thread.
+        self.polls = any(map(may_poll, self.instructions))
         self._place_shared()
         self._place_frames()
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from kernelgate.emulator.analysis import affine
 from kernelgate.emulator.analysis.affine import Affine
 from kernelgate.emulator.analysis.divergence import BlockFacts, Divergence
+from kernelgate.emulator.analysis.liveness import Liveness
 from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.ir import WARP, Emitter, Slot, Value
 from kernelgate.emulator.codegen.layout import KernelLayout
@@ -115,14 +116,14 @@ class Symbols:
 class RegisterFile:
     """Holds a function's registers: as SSA values within a block, and in Slots between blocks."""
 
-    def __init__(self, ir: Emitter, divergence: Divergence) -> None:
+    def __init__(self, ir: Emitter, liveness: Liveness, divergence: Divergence) -> None:
         self._forms = divergence.registers
         self._slots: dict[str, tuple[Slot, Slot | None]] = {}
         self._held: dict[str, RegisterValue] = {}
         for name, form in self._forms.items():
-            slot = Slot(ir, f"u{divergence.widths[name]}", 1 if form else WARP)
+            slot = Slot(ir, f"u{liveness.widths[name]}", 1 if form else WARP)
             self._slots[name] = slot, Slot(ir, "u32") if form and form.widened else None
-        for name in sorted(divergence.facts[0].live_in & self._slots.keys()):
+        for name in sorted(liveness.blocks[0].live_in & self._slots.keys()):
             for slot in filter(None, self._slots[name]):
                 slot.set(0)
 

@@ -73,7 +73,7 @@ class AccessInstrumentation:
     def _hand_over(self, taints: Sequence[Taint | None]) -> None:
         insn = self._insn
         if any(taints):
-            self._sources = insn.function.taints.sources(inputs_of(insn.instruction))
+            self._sources = insn.function.taints.sources.of(inputs_of(insn.instruction))
             start = insn.scratch("taints")
             none = Taint(insn.ir.constant("u8", 0), insn.ir.constant("u32", 0))
             for at, taint in enumerate(each or none for each in taints):
@@ -84,7 +84,7 @@ class AccessInstrumentation:
         """Prepares the store of a `cp.async`, whose load has left its taints in scratch memory."""
         self.prepare_store([], mask)
         self._is_asynchronous = True
-        self._sources = 1 << self._insn.function.taints.origin_of(self._insn.instruction)
+        self._sources = 1 << self._insn.function.taints.sources.origin_of(self._insn.instruction)
 
     def fields(self, offsets: Sequence[int]) -> list[tuple[str, object]]:
         """Returns the sanitizer's fields, which end an Access of `warp.h`.
@@ -102,7 +102,7 @@ class AccessInstrumentation:
             ("i8", int(self.is_on and insn.function.plan.stores_a_warps_sum(insn.instruction))),
             ("i8", self.strength.value),
             ("i8", self._count),
-            ("i8", insn.function.taints.origin_of(insn.instruction)),
+            ("i8", insn.function.taints.sources.origin_of(insn.instruction)),
             ("i64", insn.ir.constant("u64", self._sources).text),
             ("ptr", tables.array("i32", roots) if roots else "null"),
             *(("i32", each) for each in words),

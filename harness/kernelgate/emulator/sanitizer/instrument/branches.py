@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from kernelgate.emulator.analysis.flow import EXIT, BasicBlock, basic_blocks
+from kernelgate.emulator.analysis.flow import EXIT, BasicBlock, basic_blocks, instructions_of
 from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
 from kernelgate.emulator.analysis.polling import SEES_OTHER_THREADS
 from kernelgate.emulator.analysis.traits import Control, Operation, Sync, Uniformity
@@ -63,7 +63,7 @@ class Branches:
                 return None
             seen.add(block)
             waiting = (waiting | set(block.successors)) - seen
-        instructions = [each for block in seen for each in block.instructions]
+        instructions = instructions_of(seen)
         return Region(
             waiting.pop(),
             {result for each in instructions for result in outputs_of(each)},
@@ -111,8 +111,7 @@ class Branches:
 
     @cached_property
     def _arrays(self) -> _Arrays:
-        instructions = [each for block in self._blocks for each in block.instructions]
-        return _Arrays(self._layout, self._routine, instructions)
+        return _Arrays(self._layout, self._routine, instructions_of(self._blocks))
 
 
 class _Arrays:

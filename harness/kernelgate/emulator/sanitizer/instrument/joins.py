@@ -15,9 +15,9 @@ class Joins:
         self._ir, self._taints, self._warp, self._frame = ir, taints, warp, frame
         # For each branch: the lanes that have passed it with a tainted condition, and have not yet
         # reached its join.
-        self._under_way = {branch: Slot(ir, "u32") for branch in taints.regions}
+        self._under_way = {branch: Slot(ir, "u32") for branch in taints.sources.regions}
         self._joining: dict[BasicBlock, list[BasicBlock]] = defaultdict(list)
-        for branch, region in taints.regions.items():
+        for branch, region in taints.sources.regions.items():
             self._under_way[branch].set(0)
             self._joining[region.join].append(branch)
 
@@ -47,7 +47,7 @@ class Joins:
                 self._taint_results(branch, lanes)
 
     def _taint_results(self, branch: BasicBlock, lanes: Value) -> None:
-        region = self._taints.regions[branch]
+        region = self._taints.sources.regions[branch]
         for register in sorted(region.registers, key=lambda each: each.name):
             self._taints.add(register, lanes)
         for start, size in sorted(region.frame_parts):

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from kernelgate.emulator.analysis.affine import ones
+from kernelgate.emulator.analysis.flow import BasicBlock, instructions_of
 from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
 from kernelgate.emulator.analysis.traits import Copying, Operation
 from kernelgate.emulator.ptx.model import WIDTHS, Immediate, Instruction, Operand, Register, leaves
@@ -46,9 +47,9 @@ def _is_among(operand: Operand, names: set[str]) -> bool:
 
 
 class Moves:
-    def __init__(self, instructions: Sequence[Instruction]) -> None:
-        self._instructions = instructions
-        accesses = [each for each in instructions if len(each.operands) > 1]
+    def __init__(self, blocks: Sequence[BasicBlock]) -> None:
+        self._instructions = instructions_of(blocks)
+        accesses = [each for each in self._instructions if len(each.operands) > 1]
         loads = [each for each in accesses if traits_of(each).loads]
         stores = [each for each in accesses if traits_of(each).stores]
         keeping = list(filter(_may_keep_bytes, accesses))

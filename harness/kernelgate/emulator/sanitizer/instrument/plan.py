@@ -14,14 +14,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from kernelgate.emulator.analysis.affine import ones
-from kernelgate.emulator.analysis.flow import BasicBlock
+from kernelgate.emulator.analysis.flow import BasicBlock, instructions_of
 from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
 from kernelgate.emulator.analysis.traits import Operation, Sync
 from kernelgate.emulator.codegen.abi import FIRST_VARIABLE, Strength
 from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.codegen.registers import Symbols
 from kernelgate.emulator.ptx.model import Address, Instruction, Register, leaves
-from kernelgate.emulator.sanitizer import Checks
 from kernelgate.emulator.sanitizer.instrument.dataflow import fed_by, feeding
 from kernelgate.emulator.sanitizer.instrument.roots import Roots
 
@@ -35,14 +34,16 @@ _LIBDEVICE = "__cudart_"
 
 class AccessPlan:
     def __init__(
-        self, layout: KernelLayout, symbols: Symbols, blocks: Sequence[BasicBlock], checks: Checks
+        self,
+        layout: KernelLayout,
+        symbols: Symbols,
+        blocks: Sequence[BasicBlock],
+        roots: Roots | None,
+        sanitizes: bool,
     ) -> None:
         self._layout, self._symbols, self._blocks = layout, symbols, blocks
-        self._instructions = [each for block in blocks for each in block.instructions]
-        self.sanitizes = checks is Checks.ALL
-        self._roots = None
-        if checks is not Checks.NONE:
-            self._roots = Roots(self._instructions, symbols, layout)
+        self._instructions = instructions_of(blocks)
+        self._roots, self.sanitizes = roots, sanitizes
 
     def parameters_behind(self, address: Address) -> list[tuple[int, int]]:
         """Returns the parameters and variables that an address derives from, as Roots of `warp.h`.

@@ -28,7 +28,8 @@ from kernelgate.emulator.sanitizer.instrument.bytewise import (
 )
 from kernelgate.emulator.sanitizer.instrument.computing import computed_lanes
 from kernelgate.emulator.sanitizer.instrument.moves import is_integer
-from kernelgate.emulator.sanitizer.instrument.taints import all_of, passes_taints
+from kernelgate.emulator.sanitizer.instrument.sources import passes_taints
+from kernelgate.emulator.sanitizer.instrument.taints import all_of
 
 Rule = Callable[[InsnContext], Value | None]
 RULES: dict[TaintRule, Rule] = {}

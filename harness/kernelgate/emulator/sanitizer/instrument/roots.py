@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kernelgate.emulator.analysis.flow import BasicBlock, instructions_of
 from kernelgate.emulator.analysis.opcodes import outputs_of, traits_of
 from kernelgate.emulator.analysis.traits import Operation
 from kernelgate.emulator.codegen.abi import FIRST_VARIABLE
@@ -77,7 +78,6 @@ class Roots:
             and len(each.operands) == 2
         }
         self._written = writes.keys()
-        settle(instructions, self._update)
 
     def of(self, operand: Operand | None) -> Derivation:
         if isinstance(operand, Register) and operand.name in self._written:
@@ -87,7 +87,8 @@ class Roots:
             return Derivation.of(self._variables[variable.name])
         return Derivation.of(variable.name) if variable and variable.space == "shared" else _NUMBER
 
-    def _update(self, instruction: Instruction) -> bool:
+    def update(self, instruction: Instruction) -> bool:
+        """Adds to the derivations of an instruction's results, and returns whether any changed."""
         changed = False
         for at, result in enumerate(results := outputs_of(instruction)):
             if traits_of(instruction).operation is Operation.LOAD and result.bits == 64:
@@ -100,7 +101,7 @@ class Roots:
         return changed
 
     def _loaded(self, load: Instruction, element: int | None) -> Derivation:
-        address = load.operands[1] if load.operands[1:] else None
+        address = load.operands[1] if len(load.operands) > 1 else None
         is_wide = any(each in ("u64", "s64", "b64") for each in load.modifiers)
         if not isinstance(address, Address) or element is None or not is_wide:
             return _NUMBER
@@ -135,6 +136,15 @@ class Roots:
             ):
                 return a
         return _NUMBER
+
+
+def trace_address_roots(
+    blocks: Sequence[BasicBlock], symbols: Symbols, layout: KernelLayout
+) -> Roots:
+    instructions = instructions_of(blocks)
+    roots = Roots(instructions, symbols, layout)
+    settle(instructions, roots.update)
+    return roots
 
 
 def _count(load: Instruction) -> int:

@@ -10,32 +10,16 @@ computed with. In any other register, all lanes count as computed.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.analysis.divergence import BlockFacts, Divergence
-from kernelgate.emulator.analysis.flow import BasicBlock
-from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
-from kernelgate.emulator.analysis.traits import TaintRule
-from kernelgate.emulator.codegen.abi import ORIGINS, Use
+from kernelgate.emulator.codegen.abi import Use
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Emitter, Slot, Value
 from kernelgate.emulator.codegen.program import ProgramTables
-from kernelgate.emulator.ptx.model import Instruction, Operand, Operands, Register, leaves
-from kernelgate.emulator.sanitizer.instrument.branches import Branches, Region
-from kernelgate.emulator.sanitizer.instrument.dataflow import settle
+from kernelgate.emulator.ptx.model import Instruction, Operand, Register, leaves
 from kernelgate.emulator.sanitizer.instrument.moves import Moves
-from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
-
-
-def passes_taints(instruction: Instruction) -> bool:
-    """Returns whether an instruction's results take their taints from its inputs.
-
-    A ballot packs a bit from each lane into one word, so a taint would reach too far.
-    """
-    is_cut = traits_of(instruction).taint in (TaintRule.LOADED, TaintRule.ABSORBED)
-    return not is_cut and "ballot" not in instruction.modifiers
+from kernelgate.emulator.sanitizer.instrument.sources import TaintSources
 
 
 def all_of(bits: int) -> int:
@@ -51,31 +35,24 @@ class Taint(NamedTuple):
 
 
 class Taints:
-    """Holds the taints of one routine's registers. `blocks` is empty unless all checks are on."""
+    """Holds the taints of one routine's registers while its code is generated."""
 
     def __init__(
         self,
         ir: Emitter,
         tables: ProgramTables,
-        blocks: Sequence[BasicBlock],
         divergence: Divergence,
-        plan: AccessPlan,
-        branches: Branches,
+        sources: TaintSources,
+        moves: Moves,
     ) -> None:
-        self._ir, self._tables, self._plan, self._facts = ir, tables, plan, divergence.facts
-        instructions = [each for block in blocks for each in block.instructions]
-        self.moves = Moves(instructions)
-        # For each register, a bit for each load that its value may come from.
-        self._sources: dict[str, int] = defaultdict(int)
-        # The region of each branch that only selects values and whose condition may be tainted.
-        self.regions: dict[BasicBlock, Region] = {}
-        self._find_sources(instructions, blocks, branches)
+        self._ir, self._tables = ir, tables
+        self.sources, self.moves = sources, moves
         self._held: dict[str, Value | None] = {}
         self._computed: dict[str, Value] = {}
         self._slots = {
             name: Slot(ir, "u8", 1 if form else WARP)
             for name, form in divergence.registers.items()
-            if self._sources[name]
+            if self.sources.registers[name]
         }
         self._computed_slots = {
             name: Slot(ir, "u32") for name in self._slots if name in self.moves.copied
@@ -85,57 +62,9 @@ class Taints:
         for slot in self._computed_slots.values():
             slot.set(0)
 
-    def origin_of(self, instruction: Instruction) -> int:
-        return self._tables.number_of(instruction) % ORIGINS
-
-    def _find_sources(
-        self, instructions: list[Instruction], blocks: Sequence[BasicBlock], branches: Branches
-    ) -> None:
-        """Finds the loads that each register's value may come from.
-
-        A region counts as a move from its branch's condition to every register that it computes.
-        """
-        settle(instructions, self._update)
-        left = {block: block.condition for block in blocks if block.condition}
-        while tainted := [block for block, condition in left.items() if self.sources([condition])]:
-            choices = []
-            for block in tainted:
-                condition = left.pop(block)
-                if region := branches.region_of(block):
-                    self.regions[block] = region = self._live_part(region)
-                    results = Operands("{", tuple(region.registers))
-                    choices.append(Instruction("mov", (), (results, condition)))
-            if choices:
-                instructions = [*instructions, *choices]
-                settle(instructions, self._update)
-
-    def _live_part(self, region: Region) -> Region:
-        live = self._facts[region.join.number].live_in if region.join.number >= 0 else set()
-        return region._replace(registers={each for each in region.registers if each.name in live})
-
-    def _update(self, instruction: Instruction) -> bool:
-        found = 0
-        if traits_of(instruction).taint is TaintRule.LOADED:
-            if not self._plan.reads_the_launchs_constants(instruction):
-                found = 1 << self.origin_of(instruction)
-            if self._plan.is_a_lookup_of_libdevice(instruction):
-                found |= self.sources(inputs_of(instruction))
-        elif passes_taints(instruction):
-            found = self.sources(inputs_of(instruction))
-        news = [each.name for each in outputs_of(instruction) if found & ~self._sources[each.name]]
-        for name in news:
-            self._sources[name] |= found
-        return bool(news)
-
-    def sources(self, operands: Sequence[Operand]) -> int:
-        found = 0
-        for leaf in (leaf for each in operands for leaf in leaves(each)):
-            found |= self._sources[leaf.name] if isinstance(leaf, Register) else 0
-        return found
-
     def get(self, operand: Operand | None) -> Value | None:
         register = next(leaves(operand), None)
-        if not isinstance(register, Register) or not self._sources[register.name]:
+        if not isinstance(register, Register) or not self.sources.registers[register.name]:
             return None
         if register.name not in self._held:
             self._held[register.name] = self._slots[register.name].get()
@@ -185,6 +114,6 @@ class Taints:
         if operand is None or (lanes := self.lanes(operand, mask)) is None:
             return
         with self._ir.unless(lanes.equals(0)):
-            sources = self._ir.constant("u64", self.sources([operand]))
+            sources = self._ir.constant("u64", self.sources.of([operand]))
             arguments = lanes, self._tables.number_of(at), use, sources
             self._ir.call("kg_undefined", "void", warp, *arguments)
