@@ -89,7 +89,7 @@ def test_a_loop_polls_if_it_may_wait_for_another_thread(statement, polls):
 def test_an_address_is_traced_to_its_parameters(statement, offsets):
     facts = facts_of(f"{statement}; st.u32 [z], a;")
     roots = facts.plan.parameters_behind(last(facts, "st").operands[0])
-    assert [offset for offset, _ in roots[:-1]] == offsets
+    assert [root.offset for root in roots[:-1]] == offsets
 
 
 @pytest.mark.parametrize(

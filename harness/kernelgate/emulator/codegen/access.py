@@ -6,7 +6,6 @@ patterns and any access that fails the inline test, which is how the runtime get
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 
 from kernelgate.emulator.analysis import affine
@@ -14,7 +13,6 @@ from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.abi import Space, Use, Wrapping
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Slot, Value
-from kernelgate.emulator.codegen.program import struct
 from kernelgate.emulator.codegen.registers import RegisterValue
 from kernelgate.emulator.errors import LackingError
 from kernelgate.emulator.ptx.model import Address, Named, Operand
@@ -236,7 +234,7 @@ class Access:
         first = address.value + self._low
         fits = (first & self._size * self._count - 1).equals(0)
         if self.space is Space.GLOBAL:
-            known = insn.field("known") + self._slot * ctypes.sizeof(abi.KnownRange)
+            known = insn.field("known") + self._slot * abi.KnownRange.SIZE
             choices = (known + abi.KnownRange.choices.offset).load("u64")
             fits &= first - (known + abi.KnownRange.first.offset).load("u64") < choices
             if address.form and address.form.widened and address.narrow is not None:
@@ -262,24 +260,24 @@ class Access:
         )
 
     def _describe(self) -> Value:
-        """Returns a pointer to a constant that describes the access: an Access of `warp.h`."""
+        """Returns a pointer to a constant that describes the access to the runtime."""
         tables, form = self._insn.function.tables, self._address.form
         offsets, wrapping, scale = self._offsets, Wrapping.NONE, 1
         if form and form.widened:
             offsets, signed, scale = form.widened
             wrapping = Wrapping.SIGNED if signed else Wrapping.UNSIGNED
-        fields = struct(
-            ("ptr", tables.array("i32", offsets) if offsets else "null"),
-            ("i64", scale),
-            ("i64", self._low),
-            ("i64", self._span),
-            ("i32", self._insn.number),
-            ("i32", self._slot),
-            ("i8", self.space.value),
-            ("i8", self._size * self._count),
-            ("i8", wrapping.value),
-            ("i8", int(self._is_regular)),
-            ("i8", int(self._is_contiguous)),
-            *self.instrumentation.fields(self._offsets),
+        description = abi.Access(
+            offsets=tables.array("i32", offsets) if offsets else "null",
+            scale=scale,
+            low=self._low,
+            span=self._span,
+            number=self._insn.number,
+            slot=self._slot,
+            space=self.space,
+            size=self._size * self._count,
+            wrapping=wrapping,
+            regular=self._is_regular,
+            contiguous=self._is_contiguous,
+            **self.instrumentation.fields(self._offsets),
         )
-        return Value(self._ir, tables.constant(fields), "ptr")
+        return self._insn.pointer_to(description)

@@ -157,9 +157,9 @@ class FunctionWriter:
         for block, lanes in arrivals:
             some_leave |= block.number < 0
             if block is EXIT:
-                for name in ("mine", "alive"):
-                    field = self.warp + getattr(abi.Warp, name).offset
-                    field.store(field.load("u32") & ~lanes)
+                for field in (abi.Warp.mine, abi.Warp.alive):
+                    place = self.warp + field.offset
+                    place.store(place.load("u32") & ~lanes)
             elif block.number >= 0:
                 slot = self._waiting[block.number]
                 slot.set(slot.get() | lanes if block.number in known else lanes)

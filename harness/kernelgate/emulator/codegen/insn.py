@@ -14,6 +14,7 @@ from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.ir import WARP, Emitter, Value
 from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.codegen.registers import RegisterFile, RegisterValue, Symbols
+from kernelgate.emulator.codegen.structs import Struct
 from kernelgate.emulator.errors import BadPtxError, LackingError, NotEmulatedError
 from kernelgate.emulator.ptx.model import (
     SINK,
@@ -261,10 +262,10 @@ class InsnContext:
         return self.ir.vector("u32", range(WARP))
 
     def field(self, name: str, kind: str = "ptr") -> Value:
-        return (self.warp + int(getattr(abi.Warp, name).offset)).load(kind)
+        return (self.warp + abi.Warp.FIELDS[name].offset).load(kind)
 
     def scratch(self, name: str = "data") -> Value:
-        return self.field("scratch") + int(getattr(abi.Scratch, name).offset)
+        return self.field("scratch") + abi.Scratch.FIELDS[name].offset
 
     def hand_over(self, *values: Value | int, kind: str = "u32") -> Value:
         """Stores each value as a vector in the scratch memory, and returns a pointer to the first.
@@ -283,8 +284,8 @@ class InsnContext:
         """Calls a runtime function, passing the warp, mask and instruction number first."""
         return self.ir.call(function, result, self.warp, self.mask, self.number, *arguments)
 
-    def record(self, *numbers: int) -> Value:
-        return Value(self.ir, self.function.tables.record(*numbers), "ptr")
+    def pointer_to(self, constant: Struct) -> Value:
+        return Value(self.ir, self.function.tables.struct(constant), "ptr")
 
     def of_first_lane(self, value: Value) -> Value:
         return value.lane(self.mask.intrinsic("cttz", flag=True)) if value.lanes > 1 else value

@@ -33,8 +33,13 @@ def _literal(kind: str, number: float) -> str:
         if kind == "f32":
             (number,) = struct.unpack("f", struct.pack("f", number))
         return "0x" + struct.pack(">d", number).hex()
-    half = 1 << int(kind[1:]) - 1
-    return str((int(number) + half) % (2 * half) - half)
+    return integer_literal(int(number), int(kind[1:]))
+
+
+def integer_literal(number: int, bits: int) -> str:
+    """Returns the low bits of a number as LLVM spells them, which is with a sign."""
+    half = 1 << bits - 1
+    return str((number + half) % (2 * half) - half)
 
 
 class Value:

@@ -1,8 +1,9 @@
 """Writes a kernel's LLVM module. It exports `kernelgate_program`, a Program of `emulator.h`."""
 
+from kernelgate.emulator.codegen.abi import Program, Space
 from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.codegen.passes import compile_routine
-from kernelgate.emulator.codegen.program import ProgramTables, struct
+from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.sanitizer import Checks
 
@@ -14,27 +15,28 @@ def write_module(layout: KernelLayout, tiling: Tiling, checks: Checks) -> tuple[
     own = {tables.function(name): "" for name in layout.routines}
     tables.declared |= own
     functions = [compile_routine(tables, name, tiling) for name in layout.routines]
-    program = struct(
-        ("ptr", f"@{next(iter(own))}"),
-        ("ptr", tables.array("ptr", [tables.text(name) for name in layout.globals])),
-        ("i32", layout.parameter_bytes),
-        ("i32", len(layout.globals)),
-        ("i32", layout.dynamic_shared),
-        ("i32", layout.local),
-        ("i32", sum(1 for _ in kernel.instructions)),
-        ("i32", tables.ranges),
-        ("i32", len(tables.block_lines)),
-        ("i32", int(layout.polls)),
-        ("i32", int(layout.uses_clusters)),
-        ("i32", int(checks is Checks.ALL)),
-        *(("i32", size.bit_length() - 1) for size in tables.grains.values()),
-        ("i32", int("kg_nanoseconds" in tables.declared)),
-        ("ptr", tables.array("i32", [*sorted(tables.outputs), -1])),
+    program = Program(
+        entry=f"@{next(iter(own))}",
+        variables=tables.array("ptr", [tables.text(name) for name in layout.globals]),
+        parameter_bytes=layout.parameter_bytes,
+        variable_count=len(layout.globals),
+        dynamic_shared=layout.dynamic_shared,
+        local=layout.local,
+        instructions=sum(1 for _ in kernel.instructions),
+        ranges=tables.ranges,
+        covered=len(tables.block_lines),
+        polls=layout.polls,
+        uses_clusters=layout.uses_clusters,
+        is_sanitized=checks is Checks.ALL,
+        global_grain=tables.grains[Space.GLOBAL].bit_length() - 1,
+        shared_grain=tables.grains[Space.SHARED].bit_length() - 1,
+        reads_clock="kg_nanoseconds" in tables.declared,
+        outputs=tables.array("i32", [*sorted(tables.outputs), -1]),
     )
     parts = [
         *tables.declared.values(),
         *tables.constants(),
-        f"@kernelgate_program = constant {program}",
+        f"@kernelgate_program = constant {' '.join(program.as_llvm())}",
         *functions,
         f"attributes #0 = {{ {_ATTRIBUTES} }}",
     ]

@@ -10,6 +10,7 @@ from kernelgate.emulator.analysis.opcodes import traits_of
 from kernelgate.emulator.analysis.polling import may_poll
 from kernelgate.emulator.analysis.traits import Control
 from kernelgate.emulator.codegen.abi import RESERVED_SHARED
+from kernelgate.emulator.codegen.structs import round_up
 from kernelgate.emulator.errors import BadPtxError, LackingError, check_size
 from kernelgate.emulator.ptx.model import Instruction, Named, Operands, Routine, Variable, leaves
 from kernelgate.emulator.ptx.module import PtxModule
@@ -24,10 +25,6 @@ FRAME_ALIGNMENT = 16
 _INDIRECT = ""
 # The functions that the runtime supplies, each as `kg_NAME`.
 BUILT_IN = ("vprintf", "__assertfail", "malloc", "free")
-
-
-def round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit
 
 
 def place(variables: Iterable[Variable], start: int = 0, least: int = 1) -> tuple[list[int], int]:

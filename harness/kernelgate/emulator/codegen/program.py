@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kernelgate.emulator.codegen.abi import WIDEST_ACCESS, Space
 from kernelgate.emulator.codegen.layout import KernelLayout
+from kernelgate.emulator.codegen.structs import Struct
 from kernelgate.emulator.ptx.model import Instruction, SourceLine
 from kernelgate.emulator.sanitizer import Checks
 
@@ -54,17 +55,16 @@ class ProgramTables:
         listed = ", ".join(f"{element} {value}" for value in values)
         return self.constant(f"[{len(values)} x {element}] [{listed}]")
 
-    def record(self, *numbers: int) -> str:
-        """Returns the name of a constant struct of 32-bit numbers."""
-        return self.array("i32", list(map(int, numbers)))
+    def struct(self, value: Struct) -> str:
+        return self.constant(" ".join(value.as_llvm()))
+
+    def struct_array(self, values: Sequence[Struct]) -> str:
+        """Returns the name of a constant array of one or more structs of the same type."""
+        types, texts = zip(*(each.as_llvm() for each in values), strict=True)
+        return self.array(types[0], texts)
 
     def text(self, text: str) -> str:
         return self.array("i8", [*text.encode(), 0])
 
     def constants(self) -> list[str]:
         return [f"{name} = private constant {typed}" for typed, name in self._constants.items()]
-
-
-def struct(*fields: tuple[str, object]) -> str:
-    types = ", ".join(kind for kind, _ in fields)
-    return f"{{{types}}} {{{', '.join(f'{kind} {value}' for kind, value in fields)}}}"

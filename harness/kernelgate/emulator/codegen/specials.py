@@ -114,7 +114,7 @@ def _of_block(specials: Value, name: str, axis: int) -> Value:
             return (z * get("cluster_nctaid", 1) + y) * get("cluster_nctaid", 0) + x
         case "aggr_smem_size":
             return get("total_smem_size") + abi.RESERVED_SHARED
-    if name not in dict(abi.Specials._fields_):  # type: ignore[arg-type]
+    if name not in abi.Specials.FIELDS:
         raise LackingError(f"%{name}")
-    field: Value = specials + (getattr(abi.Specials, name).offset + 4 * axis)
+    field = specials + (abi.Specials.FIELDS[name].offset + 4 * axis)
     return field.load("u64" if name in _WIDE else "u32")

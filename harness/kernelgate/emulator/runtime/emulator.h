@@ -8,45 +8,71 @@
 
 struct Warp;
 
-typedef struct {
+/* scripts/abi_headers.py writes the following from `codegen/abi.py`. Do not edit it. */
+
+/* The address root (see `sanitizer/instrument/roots.py`) of the module's first variable. Lower
+   roots are offsets of kernel parameters. */
+enum { FIRST_VARIABLE = 1048576 };
+
+/* The most axes that a tensor map has. */
+enum { TENSOR_RANKS = 5 };
+
+/* A compiled kernel, which its library exports as `kernelgate_program`. */
+typedef struct Program {
   void (*entry)(struct Warp *warp, uint32_t mask, uint32_t frame);
   /* The names of the module's variables that the kernel refers to. */
   const char *const *variables;
-  uint32_t parameter_bytes, variable_count;
-  /* The offset at which dynamic shared memory starts, and each thread's bytes of local memory. */
-  uint32_t dynamic_shared, local;
+  uint32_t parameter_bytes;
+  uint32_t variable_count;
+  /* The offset at which dynamic shared memory starts. */
+  uint32_t dynamic_shared;
+  /* Each thread's bytes of local memory. */
+  uint32_t local;
   uint32_t instructions;
-  /* The numbers of KnownRanges and of coverage flags that the kernel uses. */
-  uint32_t ranges, covered;
+  /* The number of KnownRanges that the kernel uses. */
+  uint32_t ranges;
+  /* The number of coverage flags that the kernel uses. */
+  uint32_t covered;
   /* Whether a thread of the kernel could be waiting in a loop for another thread. */
   uint32_t polls;
   /* Whether the blocks of a cluster must be resident at the same time. */
   uint32_t uses_clusters;
-
   /* Whether the kernel was compiled with all checks. The remaining fields matter only if it was. */
   uint32_t is_sanitized;
   /* The log2 of the size in bytes of the kernel's narrowest store, in each address space. */
-  uint32_t global_grain, shared_grain;
+  uint32_t global_grain;
+  uint32_t shared_grain;
   uint32_t reads_clock;
   /* The offsets of the parameters that the kernel may write through. The list ends with -1. */
   const int32_t *outputs;
 } Program;
 
+/* The emulator's layout of a CUtensorMap. Enumerated fields take the driver's enum values. */
+typedef struct TensorMap {
+  uint64_t address;
+  /* CUTLASS and Triton clear a bit of `unused`, to work around old drivers. */
+  uint64_t unused;
+  /* The strides in bytes, from axis 1 on. */
+  uint64_t strides[4];
+  /* `sizes`, `box` and `steps` count elements. */
+  uint32_t sizes[5];
+  uint32_t box[5];
+  uint32_t steps[5];
+  uint8_t last_axis;
+  uint8_t type;
+  uint8_t interleave;
+  uint8_t swizzle;
+  uint8_t fills_nans;
+  uint8_t is_im2col;
+  /* The padding up to the 128 bytes of a CUtensorMap. */
+  uint8_t spare[14];
+} TensorMap;
+
+/* The generated definitions end here. */
+
 typedef struct {
   uint64_t start, size;
 } Region;
-
-enum { TENSOR_RANKS = 5 };
-
-/* The emulator's layout of a CUtensorMap. Enumerated fields take the driver's enum values. */
-typedef struct {
-  /* CUTLASS and Triton clear a bit of `unused`, to work around old drivers. */
-  uint64_t address, unused;
-  /* The strides in bytes, from axis 1 on. `sizes`, `box` and `steps` count elements. */
-  uint64_t strides[TENSOR_RANKS - 1];
-  uint32_t sizes[TENSOR_RANKS], box[TENSOR_RANKS], steps[TENSOR_RANKS];
-  uint8_t last_axis, type, interleave, swizzle, fills_nans, is_im2col, spare[14];
-} TensorMap;
 
 struct Fault;
 
@@ -150,7 +176,7 @@ typedef struct Fault {
   char description[480];
 } Fault;
 
-enum { MAX_FINDINGS = 8, FIRST_VARIABLE = 1 << 20 };
+enum { MAX_FINDINGS = 8 };
 
 typedef struct {
   uint32_t exit_reason, finding_count;

@@ -1,8 +1,6 @@
 """Asynchronous copies: `cp.async`, bulk copies, tensor (TMA) copies and tensor maps."""
 
-from typing import NamedTuple
-
-from kernelgate.emulator.codegen.abi import Pending, Reduction, TensorMap
+from kernelgate.emulator.codegen.abi import Bulk, Pending, Reduction, TensorMap
 from kernelgate.emulator.codegen.access import Access, generic_address
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
@@ -26,32 +24,19 @@ _TYPES = {
 }
 _REDUCTIONS = {each.name.lower(): each for each in Reduction if each}
 _RANKS = {f"{rank}d": rank for rank in range(1, 6)}
-# For each field of `tensormap.replace`: its name in TensorMap, and the bytes of one item.
+# The field of TensorMap that each modifier of `tensormap.replace` names.
 _FIELDS = {
-    "global_address": ("address", 8),
-    "rank": ("last_axis", 1),
-    "box_dim": ("box", 4),
-    "global_dim": ("sizes", 4),
-    "global_stride": ("strides", 8),
-    "element_stride": ("steps", 4),
-    "elemtype": ("type", 1),
-    "interleave_layout": ("interleave", 1),
-    "swizzle_mode": ("swizzle", 1),
-    "fill_mode": ("fills_nans", 1),
+    "global_address": TensorMap.address,
+    "rank": TensorMap.last_axis,
+    "box_dim": TensorMap.box,
+    "global_dim": TensorMap.sizes,
+    "global_stride": TensorMap.strides,
+    "element_stride": TensorMap.steps,
+    "elemtype": TensorMap.type,
+    "interleave_layout": TensorMap.interleave,
+    "swizzle_mode": TensorMap.swizzle,
+    "fill_mode": TensorMap.fills_nans,
 }
-
-
-class Bulk(NamedTuple):
-    """The description of a bulk copy. The fields mirror Bulk in `warp.h`."""
-
-    rank: int = 0
-    stores: bool = False
-    is_within_shared: bool = False
-    reduction: Reduction = Reduction.NONE
-    type: int = 0
-    multicasts: bool = False
-    is_paired: bool = False
-    picks_rows: bool = False
 
 
 @translates("cp")
@@ -115,7 +100,7 @@ def _copy_in_bulk(insn: InsnContext) -> None:
         *(_coordinates(insn, other, how) if how.rank else [insn.get(2, "u32")]),
     ]
     insn.hand_over(*operands, kind="u64")
-    insn.call("kg_tensor_copy" if how.rank else "kg_bulk_copy", insn.record(*how))
+    insn.call("kg_tensor_copy" if how.rank else "kg_bulk_copy", insn.pointer_to(how))
 
 
 def _coordinates(insn: InsnContext, which: int, how: Bulk) -> list[Value]:
@@ -130,13 +115,14 @@ def _coordinates(insn: InsnContext, which: int, how: Bulk) -> list[Value]:
 @translates("tensormap.replace")
 def replace_in_map(insn: InsnContext) -> None:
     insn.ignore(("replace", "tile", "b1024"))
-    (field, size), type_ = _FIELDS[insn.need(*_FIELDS)], insn.need("b32", "b64")
-    place, at = getattr(TensorMap, field), insn.immediate(1) if insn.count > 2 else 0
-    if not 0 <= at * size < place.size:
+    field, type_ = _FIELDS[insn.need(*_FIELDS)], insn.need("b32", "b64")
+    size = field.element_size
+    at = insn.immediate(1) if insn.count > 2 else 0
+    if not 0 <= at * size < field.size:
         raise insn.damaged()
     address = generic_address(insn, 0, insn.take(*SHARED, "global"))
     insn.hand_over(address, insn.get(-1, type_), kind="u64")
-    insn.call("kg_replace_in_map", place.offset + at * size, size)
+    insn.call("kg_replace_in_map", field.offset + at * size, size)
 
 
 @translates("tensormap.cp_fenceproxy")
@@ -154,7 +140,7 @@ def try_to_cancel(insn: InsnContext) -> None:
     insn.ignore(("try_cancel", "async", COUNTS_BYTES, "b128"))
     insn.hand_over(generic_address(insn, 0, space), 0, generic_address(insn, 1, space), kind="u64")
     how = Bulk(multicasts=bool(insn.take("multicast::cluster::all")))
-    insn.call("kg_try_cancel", insn.record(*how))
+    insn.call("kg_try_cancel", insn.pointer_to(how))
 
 
 @translates("clusterlaunchcontrol.query_cancel")

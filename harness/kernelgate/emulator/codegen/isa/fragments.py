@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernelgate.emulator.codegen.abi import Format
+from kernelgate.emulator.codegen.abi import Format, Product
 from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.products import (
     INPUTS,
     SUMS,
-    Product,
     multiply,
     set_sums,
     sums_of,
@@ -127,7 +126,13 @@ def multiply_fragments(insn: InsnContext) -> None:
     registers, saturates = k * INPUTS[b] // 128, bool(insn.take("satfinite"))
     if registers not in (1, 2) or (saturates and result != "s32"):
         raise insn.lacking()
-    how = Product(n // 8, registers, Format[b.upper()], Format[b.upper()], saturates)
+    how = Product(
+        tiles=n // 8,
+        registers=registers,
+        a_format=Format[b.upper()],
+        b_format=Format[b.upper()],
+        saturates=saturates,
+    )
     counts = registers * m // 8, registers * n // 8
     left, right = (
         words_of(insn, at + 1, c if a else _OF_HALVES)[:c] for at, c in enumerate(counts)

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from kernelgate.emulator.codegen.abi import Format
+from kernelgate.emulator.codegen.abi import Format, Product
 from kernelgate.emulator.codegen.formats import narrow, widen
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
@@ -19,21 +18,6 @@ SUMS = ("f32", "f16", "s32")
 _B_ORDER = [(lane % 4 * 2 + lane // 4 % 2) * 4 + lane // 8 for lane in range(WARP)]
 _FOUR_BITS = ("kind::mxf4", "kind::mxf4nvf4")
 _BLOCKS = {f"scale_vec::{count}X": count for count in (1, 2, 4)}
-
-
-class Product(NamedTuple):
-    """The description of an `mma.sync` or a `wgmma`. The fields mirror Product in `warp.h`."""
-
-    tiles: int
-    registers: int
-    a_format: Format
-    b_format: Format
-    saturates: bool = False
-    negates: bool = False
-    transposes_a: int = 0
-    transposes_b: int = 0
-    blocks: int = 0
-    scales_are_powers: bool = False
 
 
 def take_shape(insn: InsnContext) -> tuple[int, int, int]:
@@ -91,7 +75,7 @@ def multiply(
     padded = [each for at in range(0, len(sums), 2) for each in (*sums[at : at + 2], *lower)]
     rows = [*a[::2], *a[1::2]] if is_whole else [*a, *a]
     insn.hand_over(*padded, *rows, *(each.permuted(_B_ORDER) for each in b), *scales)
-    insn.call("kg_mma", insn.record(*how))
+    insn.call("kg_mma", insn.pointer_to(how))
     found = _results(insn, 4 * how.tiles)
     return found if is_whole else [each for at, each in enumerate(found) if at % 4 < 2]
 
@@ -103,25 +87,36 @@ def _scale(insn: InsnContext, which: int) -> list[Value]:
     return [insn.get(which, "b32"), pack([insn.get(each, "u16") for each in choice])]
 
 
+def _format(type_: str, kind: str) -> Format:
+    if type_ == "e2m1" and kind not in _FOUR_BITS:
+        return Format.E2M1_IN_A_BYTE
+    return Format[type_.upper()]
+
+
 @translates("mma")
 def multiply_in_a_warp(insn: InsnContext) -> None:
     for modifier in ("sync", "aligned", "row", "col"):
         insn.need(modifier)
-    (rows, columns, depth), kind = (
-        take_shape(insn),
-        insn.take("kind::f8f6f4", "kind::mxf8f6f4", *_FOUR_BITS),
-    )
+    rows, columns, depth = take_shape(insn)
+    kind = insn.take("kind::f8f6f4", "kind::mxf8f6f4", *_FOUR_BITS)
     result, a, b, given = insn.need(*SUMS), insn.need(*INPUTS), insn.need(*INPUTS), insn.need(*SUMS)
     registers, spare = divmod(depth * (4 if kind in _FOUR_BITS else INPUTS[a]), 128)
     if spare or registers not in (1, 2) or rows not in (8, 16) or columns != 8:
         raise insn.lacking()
-    in_bytes = "" if kind in _FOUR_BITS else "_IN_A_BYTE"
-    first, second = (Format[each.upper() + in_bytes * (each == "e2m1")] for each in (a, b))
-    how, scales = Product(1, registers, first, second, bool(insn.take("satfinite"))), []
+    blocks, scales_are_powers, scales = 0, False, []
     if insn.take("block_scale"):
         blocks = _BLOCKS.get(insn.take(*_BLOCKS), 2 if kind in _FOUR_BITS else 1)
-        how = how._replace(blocks=blocks, scales_are_powers=insn.need("ue8m0", "ue4m3") == "ue8m0")
+        scales_are_powers = insn.need("ue8m0", "ue4m3") == "ue8m0"
         scales = [*_scale(insn, 4), *_scale(insn, 6)]
+    how = Product(
+        tiles=1,
+        registers=registers,
+        a_format=_format(a, kind),
+        b_format=_format(b, kind),
+        saturates=bool(insn.take("satfinite")),
+        blocks=blocks,
+        scales_are_powers=scales_are_powers,
+    )
     left, right = words_of(insn, 1, registers * rows // 8), words_of(insn, 2, registers)
     set_sums(
         insn, result, multiply(insn, how, sums_of(insn, 3, given, rows // 4), left, right, scales)
@@ -150,17 +145,21 @@ def multiply_in_a_warpgroup(insn: InsnContext) -> None:
         [insn.immediate(at) for at in range(insn.count)[part]]
         for part in (slice(4, 6), slice(6, 8))
     )
-    how = Product(columns // 8, 2 * in_registers, Format[a.upper()], Format[b.upper()])._replace(
+    how = Product(
+        tiles=columns // 8,
+        registers=2 if in_registers else 0,
+        a_format=Format[a.upper()],
+        b_format=Format[b.upper()],
         saturates=bool(insn.take("satfinite")),
         negates=len(set(signs)) > 1,
-        transposes_a=transposes[0] if transposes[1:] else 0,
+        transposes_a=transposes[0] if len(transposes) > 1 else 0,
         transposes_b=transposes[-1] if transposes else 0,
     )
     left = words_of(insn, 1, 4) if in_registers else []
     insn.hand_over(*sums_of(insn, 0, result, columns // 2), *left[::2], *left[1::2])
     descriptors = insn.ir.constant("u64", 0) if left else _descriptor(insn, 1), _descriptor(insn, 2)
     adds = insn.of_first_lane(insn.get(3, "pred")).to("u32")
-    insn.call("kg_wgmma", insn.record(*how), *descriptors, adds)
+    insn.call("kg_wgmma", insn.pointer_to(how), *descriptors, adds)
     set_sums(insn, result, _results(insn, columns // 2))
 
 

@@ -3,7 +3,7 @@
 import functools
 import operator
 
-from kernelgate.emulator.codegen.abi import Kind
+from kernelgate.emulator.codegen.abi import Kind, Shape, TensorProduct
 from kernelgate.emulator.codegen.access import generic_address, generic_of_shared
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
@@ -13,8 +13,7 @@ from kernelgate.emulator.codegen.isa.products import words_of
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.ptx.model import Address, Operands
 
-# The shapes of `tcgen05.ld` and `tcgen05.st`, in the order of `warp.h`, each with its register
-# count for `.x1`.
+# The shapes of `tcgen05.ld` and `tcgen05.st`, each with its register count for `.x1`.
 _SHAPES = {"32x32b": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4, "16x32bx2": 1}
 _KINDS = {f"kind::{each}": Kind[each.upper()] for each in ("f16", "tf32", "f8f6f4", "i8")}
 _KINDS |= {"kind::mxf8f6f4": Kind.F8F6F4, "kind::mxf4": Kind.F4, "kind::mxf4nvf4": Kind.F4}
@@ -84,7 +83,7 @@ def move(insn: InsnContext) -> None:
     insn.call(
         "kg_tensor_move",
         address,
-        list(_SHAPES).index(shape),
+        Shape[shape.upper()],
         count,
         second,
         int(packs),
@@ -126,9 +125,9 @@ def multiply(insn: InsnContext) -> None:
     insn.ignore([each for each in insn.instruction.modifiers if each.startswith("collector::a")])
     kind, in_memory = _KINDS[insn.need(*_KINDS)], isinstance(insn.operand(1), Address)
     blocks, rest = _blocks(insn, kind), list(range(4, insn.count))
-    scales = [_address(insn, rest.pop(0)) if blocks and rest[1:] else 0 for _ in "ab"]
+    scales = [_address(insn, rest.pop(0)) if blocks and len(rest) > 1 else 0 for _ in "ab"]
     disabled: Value | int = 0
-    if rest[1:] and isinstance(insn.operand(rest[0]), Operands):
+    if len(rest) > 1 and isinstance(insn.operand(rest[0]), Operands):
         disabled = functools.reduce(
             operator.or_, (insn.get(e, "b32") for e in insn.items(rest.pop(0)))
         )
@@ -137,5 +136,12 @@ def multiply(insn: InsnContext) -> None:
     left = _address(insn, 1) if in_memory else insn.get(1, "u64")
     given = left, insn.get(2, "u64"), insn.get(3, "u32"), insn.get(rest[0], "pred")
     insn.hand_over(_address(insn, 0), *given, *scales, disabled, kind="u64")
-    halvings = insn.immediate(rest[1]) % 16 if rest[1:] else 0
-    insn.call("kg_tensor_product", insn.record(kind, _is_paired(insn), in_memory, blocks, halvings))
+    halvings = insn.immediate(rest[1]) % 16 if len(rest) > 1 else 0
+    how = TensorProduct(
+        kind=kind,
+        is_paired=_is_paired(insn),
+        has_left_in_tensor_memory=in_memory,
+        blocks=blocks,
+        halvings=halvings,
+    )
+    insn.call("kg_tensor_product", insn.pointer_to(how))

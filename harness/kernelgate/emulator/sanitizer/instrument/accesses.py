@@ -66,7 +66,7 @@ class AccessInstrumentation:
         function, tables = self._insn.function, self._insn.function.tables
         for space in self._spaces:
             tables.grains[space] = min(tables.grains[space], self._size)
-        tables.outputs.update(offset for offset, _ in self._roots[:-1])
+        tables.outputs.update(root.offset for root in self._roots[:-1])
         if waits := function.plan.bypassed(function.block):
             self._beyond = tables.array("i32", [*map(tables.number_of, waits), -1])
 
@@ -86,25 +86,28 @@ class AccessInstrumentation:
         self._is_asynchronous = True
         self._sources = 1 << self._insn.function.taints.sources.origin_of(self._insn.instruction)
 
-    def fields(self, offsets: Sequence[int]) -> list[tuple[str, object]]:
-        """Returns the sanitizer's fields, which end an Access of `warp.h`.
+    def fields(self, offsets: Sequence[int]) -> dict[str, int | str]:
+        """Returns the sanitizer's fields of an `abi.Access`.
 
         `offsets` has each lane's offset, or is empty if the offsets are not known.
         """
-        insn, tables = self._insn, self._insn.function.tables
+        function, instruction = self._insn.function, self._insn.instruction
         lanes = [(offset, 1 << lane) for lane, offset in enumerate(offsets)]
-        first, last = (sum(dict(each).values()) or ALL_LANES for each in (lanes[::-1], lanes))
-        roots = [number for root in self._roots for number in root]
-        words = (insn.ir.constant("u32", each).text for each in (*self.shared_part, first, last))
-        return [
-            ("i8", int(self.is_on)),
-            ("i8", int(self._is_asynchronous)),
-            ("i8", int(self.is_on and insn.function.plan.stores_a_warps_sum(insn.instruction))),
-            ("i8", self.strength.value),
-            ("i8", self._count),
-            ("i8", insn.function.taints.sources.origin_of(insn.instruction)),
-            ("i64", insn.ir.constant("u64", self._sources).text),
-            ("ptr", tables.array("i32", roots) if roots else "null"),
-            *(("i32", each) for each in words),
-            ("ptr", self._beyond),
-        ]
+        # A dictionary keeps the last lane that it is given for each offset.
+        lowest, highest = dict(reversed(lanes)), dict(lanes)
+        shared_start, shared_end = self.shared_part
+        return {
+            "is_sanitized": self.is_on,
+            "is_asynchronous": self._is_asynchronous,
+            "is_warps_sum": self.is_on and function.plan.stores_a_warps_sum(instruction),
+            "strength": self.strength,
+            "count": self._count,
+            "origin": function.taints.sources.origin_of(instruction),
+            "sources": self._sources,
+            "roots": function.tables.struct_array(self._roots) if self._roots else "null",
+            "shared_start": shared_start,
+            "shared_end": shared_end,
+            "first_lanes": sum(lowest.values()) or ALL_LANES,
+            "last_lanes": sum(highest.values()) or ALL_LANES,
+            "beyond": self._beyond,
+        }

@@ -17,7 +17,7 @@ from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.analysis.flow import BasicBlock, instructions_of
 from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
 from kernelgate.emulator.analysis.traits import Operation, Sync
-from kernelgate.emulator.codegen.abi import FIRST_VARIABLE, Strength
+from kernelgate.emulator.codegen.abi import FIRST_VARIABLE, Root, Strength
 from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.codegen.registers import Symbols
 from kernelgate.emulator.ptx.model import Address, Instruction, Register, leaves
@@ -45,8 +45,8 @@ class AccessPlan:
         self._instructions = instructions_of(blocks)
         self._roots, self.sanitizes = roots, sanitizes
 
-    def parameters_behind(self, address: Address) -> list[tuple[int, int]]:
-        """Returns the parameters and variables that an address derives from, as Roots of `warp.h`.
+    def parameters_behind(self, address: Address) -> list[Root]:
+        """Returns the parameters and variables that an address derives from, and an end mark.
 
         The list is empty if the address may come from elsewhere.
         """
@@ -55,10 +55,10 @@ class AccessPlan:
             return []
         ways = sorted(map(sorted, found.ways))
         listed = (
-            (int(root), sum(1 << at for at, way in enumerate(ways) if root in way))
-            for root in found.roots
+            Root(offset=root, ways=sum(1 << at for at, way in enumerate(ways) if root in way))
+            for root in sorted(map(int, found.roots))
         )
-        return [*sorted(listed), (-1, ones(len(ways)))]
+        return [*listed, Root(offset=-1, ways=ones(len(ways)))]
 
     def shared_behind(self, address: Address) -> tuple[int, int]:
         """Returns the start and the end of the shared variables that an address derives from."""

@@ -27,7 +27,7 @@ _LOST = "?"
 class Derivation(NamedTuple):
     """The roots of a value, and the ways (sets of roots) in which it may be their sum.
 
-    A root is an offset, as in Root of `warp.h`, or a shared variable's name. No way is a subset of
+    A root is an offset, as in `abi.Root`, or a shared variable's name. No way is a subset of
     another.
     """
 
