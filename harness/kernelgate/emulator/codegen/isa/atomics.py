@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from kernelgate.emulator.analysis.opcodes import outputs_of
 from kernelgate.emulator.codegen.abi import Space
-from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.elementwise import HALVES, split_type
 from kernelgate.emulator.codegen.formats import (
     FORMATS,
@@ -16,6 +15,7 @@ from kernelgate.emulator.codegen.formats import (
 )
 from kernelgate.emulator.codegen.insn import BITS, INTEGERS, InsnContext, kind_of
 from kernelgate.emulator.codegen.ir import WARP, Slot, Value
+from kernelgate.emulator.codegen.isa.access import Access
 from kernelgate.emulator.codegen.isa.bits import LOGIC
 from kernelgate.emulator.codegen.isa.floats import extreme_of
 from kernelgate.emulator.codegen.isa.memory import release, take_count, take_order

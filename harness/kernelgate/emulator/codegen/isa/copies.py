@@ -1,9 +1,9 @@
 """Asynchronous copies: `cp.async`, bulk copies, tensor (TMA) copies and tensor maps."""
 
 from kernelgate.emulator.codegen.abi import Bulk, Pending, Reduction, TensorMap
-from kernelgate.emulator.codegen.access import Access, generic_address
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
+from kernelgate.emulator.codegen.isa.access import Access, generic_address
 from kernelgate.emulator.codegen.isa.mbarriers import COUNTS_BYTES, SHARED
 from kernelgate.emulator.codegen.isa.memory import do_nothing, take_order
 from kernelgate.emulator.codegen.isa.registry import translates

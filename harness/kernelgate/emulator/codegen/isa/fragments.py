@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernelgate.emulator.codegen.abi import Format, Product
-from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
+from kernelgate.emulator.codegen.isa.access import Access
 from kernelgate.emulator.codegen.isa.products import (
     INPUTS,
     SUMS,

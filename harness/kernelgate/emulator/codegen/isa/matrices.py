@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.codegen.abi import Collective
-from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
+from kernelgate.emulator.codegen.isa.access import Access
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.isa.warps import own_taint, run_collective
 from kernelgate.emulator.codegen.packing import pack, unpack

@@ -1,9 +1,9 @@
 """mbarriers, cluster barriers, and the instructions for distributed shared memory."""
 
 from kernelgate.emulator.codegen.abi import RANK_STRIDE
-from kernelgate.emulator.codegen.access import Access, generic_address, generic_of_shared
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
+from kernelgate.emulator.codegen.isa.access import Access, generic_address, generic_of_shared
 from kernelgate.emulator.codegen.isa.atomics import atomic
 from kernelgate.emulator.codegen.isa.memory import take_count, take_order
 from kernelgate.emulator.codegen.isa.registry import translates

@@ -1,8 +1,8 @@
 """Loads, stores and fences."""
 
 from kernelgate.emulator.codegen.abi import Strength
-from kernelgate.emulator.codegen.access import Access
 from kernelgate.emulator.codegen.insn import InsnContext, kind_of
+from kernelgate.emulator.codegen.isa.access import Access
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import SINK, WIDTHS

@@ -1,9 +1,9 @@
 """Moves between registers, and conversions of addresses between state spaces."""
 
 from kernelgate.emulator.codegen.abi import RANK_STRIDE
-from kernelgate.emulator.codegen.access import generic_of_shared
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
+from kernelgate.emulator.codegen.isa.access import generic_of_shared
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import WIDTHS

@@ -4,9 +4,9 @@ import functools
 import operator
 
 from kernelgate.emulator.codegen.abi import Kind, Shape, TensorProduct
-from kernelgate.emulator.codegen.access import generic_address, generic_of_shared
 from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
+from kernelgate.emulator.codegen.isa.access import generic_address, generic_of_shared
 from kernelgate.emulator.codegen.isa.mbarriers import SHARED
 from kernelgate.emulator.codegen.isa.memory import do_nothing
 from kernelgate.emulator.codegen.isa.products import words_of
