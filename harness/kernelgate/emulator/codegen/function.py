@@ -9,12 +9,12 @@ from kernelgate.emulator.analysis.divergence import Divergence, next_blocks
 from kernelgate.emulator.analysis.flow import EXIT, BasicBlock, instructions_of
 from kernelgate.emulator.analysis.liveness import Liveness
 from kernelgate.emulator.codegen import abi
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Emitter, Slot, Value
 from kernelgate.emulator.codegen.isa.registry import translator_of
 from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.codegen.registers import RegisterFile, Symbols
 from kernelgate.emulator.ptx.model import Instruction
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 from kernelgate.emulator.sanitizer.instrument.joins import Joins
 from kernelgate.emulator.sanitizer.instrument.moves import Moves
 from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
@@ -78,7 +78,7 @@ class FunctionWriter:
         self._note_covered(block)
         self._joins.enter(block, self.mask)
         for instruction in block.instructions:
-            insn = InsnContext(instruction, self, self._divergence.results[instruction])
+            insn = InstrumentedInsn(instruction, self, self._divergence.results[instruction])
             translator_of(instruction)(insn)
             if self.plan.sanitizes:
                 propagate(insn)

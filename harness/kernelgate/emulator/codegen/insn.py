@@ -25,11 +25,8 @@ from kernelgate.emulator.ptx.model import (
     Operand,
     Operands,
     Register,
-    leaves,
 )
 from kernelgate.emulator.ptx.numbers import bits_of
-from kernelgate.emulator.sanitizer.instrument.plan import AccessPlan
-from kernelgate.emulator.sanitizer.instrument.taints import Taint, Taints
 
 UNSIGNED, SIGNED, BITS = ({f"{kind}{bits}" for bits in (16, 32, 64)} for kind in "usb")
 INTEGERS = UNSIGNED | SIGNED
@@ -57,8 +54,6 @@ class FunctionContext(Protocol):
     # `block` is the basic block being written. `read` has the registers that anything reads.
     block: BasicBlock
     read: set[str]
-    plan: AccessPlan
-    taints: Taints
 
     def drop_lost_lanes(self) -> Value:
         """Drops the lanes that the runtime may have split off, and returns the remaining mask."""
@@ -86,7 +81,6 @@ class InsnContext:
         self._unread = set(range(len(instruction.operands)))
         self._narrow: Value | None = None
         self._writes: list[tuple[Register, RegisterValue]] = []
-        self._taints: dict[str, tuple[Value | None, Value | None]] = {}
 
     @property
     def opcode(self) -> str:
@@ -102,7 +96,6 @@ class InsnContext:
             raise self.lacking()
         for register, held in self._writes:
             self.function.registers.set(register, held)
-            self.function.taints.set(register, *self._taints.get(register.name, (None, None)))
 
     def lacking(self) -> NotEmulatedError:
         return LackingError(self.instruction.mnemonic)
@@ -218,37 +211,6 @@ class InsnContext:
         """Returns whether the exact bits of a NaN in the instruction's result are observable."""
         result = self.instruction.operands[0]
         return not isinstance(result, Register) or result.name in self.function.observable_nans
-
-    # Taints, which `sanitizer/instrument/taints.py` explains. An instruction that moves values
-    # between lanes or through memory sets the taints of its results itself.
-
-    def taint(self, which: int | Operand) -> Value | None:
-        return self.function.taints.get(self.operand(which))
-
-    def computed(self, which: int | Operand) -> Value:
-        """Returns the lanes in which the operand, if tainted, is computed and not a plain copy."""
-        return self.function.taints.computed(self.operand(which))
-
-    def stored_taint(self, which: int | Operand) -> Taint | None:
-        taint = self.taint(which)
-        return None if taint is None else Taint(taint, self.computed(which))
-
-    def set_taint(
-        self, taint: Value | None, which: int | Operand = 0, computed: Value | None = None
-    ) -> None:
-        """Sets a result's taint. Without `computed`, the value counts as computed in all lanes."""
-        for register in leaves(self.operand(which)):
-            if isinstance(register, Register):
-                self._taints[register.name] = taint, computed
-
-    @property
-    def has_set_taints(self) -> bool:
-        return bool(self._taints)
-
-    def instrument(self, function: str, *arguments: Value | int) -> None:
-        """Emits a call to a sanitizer function, if all checks are on."""
-        if self.function.plan.sanitizes:
-            self.ir.call(function, "void", self.warp, *arguments)
 
     # The warp.
 

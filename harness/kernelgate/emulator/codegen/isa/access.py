@@ -17,6 +17,7 @@ from kernelgate.emulator.codegen.registers import RegisterValue
 from kernelgate.emulator.errors import LackingError
 from kernelgate.emulator.ptx.model import Address, Named, Operand
 from kernelgate.emulator.sanitizer.instrument.accesses import AccessInstrumentation
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 from kernelgate.emulator.sanitizer.instrument.taints import Taint
 
 _SPACES = {
@@ -37,7 +38,7 @@ def generic_of_shared(insn: InsnContext, address: Value) -> Value:
     return address.to("u64") + start
 
 
-def generic_address(insn: InsnContext, which: int | Operand, space: str) -> Value:
+def generic_address(insn: InstrumentedInsn, which: int | Operand, space: str) -> Value:
     """Returns an address operand as a generic address, whose bounds the runtime must check."""
     operand = insn.operand(which)
     if not isinstance(operand, Address) or not operand.base:
@@ -55,7 +56,7 @@ class Access:
 
     def __init__(
         self,
-        insn: InsnContext,
+        insn: InstrumentedInsn,
         which: int | Operand,
         size: int,
         count: int = 1,

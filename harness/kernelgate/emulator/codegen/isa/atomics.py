@@ -13,7 +13,7 @@ from kernelgate.emulator.codegen.formats import (
     widen,
     with_payload,
 )
-from kernelgate.emulator.codegen.insn import BITS, INTEGERS, InsnContext, kind_of
+from kernelgate.emulator.codegen.insn import BITS, INTEGERS, kind_of
 from kernelgate.emulator.codegen.ir import WARP, Slot, Value
 from kernelgate.emulator.codegen.isa.access import Access
 from kernelgate.emulator.codegen.isa.bits import LOGIC
@@ -23,6 +23,7 @@ from kernelgate.emulator.codegen.isa.moves import is_within
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import WIDTHS
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
 Update = Callable[..., Value]
 # Each operation's function from the old value and the operands to the new value.
@@ -38,7 +39,7 @@ UPDATES: dict[str, Update] = {
 }
 
 
-def _float_update(insn: InsnContext, how: str, type_: str, in_shared: Value) -> Update:
+def _float_update(insn: InstrumentedInsn, how: str, type_: str, in_shared: Value) -> Update:
     """Returns the update function of a float atomic.
 
     Global memory adds floats in its own way, unlike shared memory: it flushes f32 subnormals, and
@@ -66,7 +67,7 @@ def _float_update(insn: InsnContext, how: str, type_: str, in_shared: Value) -> 
 
 
 @translates("atom", "red")
-def atomic(insn: InsnContext) -> None:
+def atomic(insn: InstrumentedInsn) -> None:
     if take_order(insn) in ("release", "acq_rel", "sc"):
         release(insn)
     insn.take("noftz")

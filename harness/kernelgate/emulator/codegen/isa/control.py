@@ -1,14 +1,14 @@
 """Block barriers, calls and traps. `analysis/flow.py` handles branches."""
 
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Slot, Value
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.layout import FRAME_ALIGNMENT, callee_of, place
 from kernelgate.emulator.ptx.model import Named, Operand, Operands, Variable
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
 
 @translates("bar", "barrier", "bar.red", "barrier.red")
-def barrier(insn: InsnContext) -> None:
+def barrier(insn: InstrumentedInsn) -> None:
     insn.ignore(("cta", "u32", "pred"))
     is_aligned = int(bool(insn.take("aligned")) or insn.opcode == "bar")
     how = insn.need("sync", "arrive", "red")
@@ -28,12 +28,12 @@ def barrier(insn: InsnContext) -> None:
 
 
 @translates("trap", "brkpt")
-def trap(insn: InsnContext) -> None:
+def trap(insn: InstrumentedInsn) -> None:
     insn.ir.call("kg_trap", "void", insn.warp, insn.mask, insn.number)
 
 
 @translates("call")
-def call(insn: InsnContext) -> None:
+def call(insn: InstrumentedInsn) -> None:
     """Translates a call.
 
     Arguments are copied to the start of the callee's frame, and results back from there.
@@ -84,7 +84,7 @@ def call(insn: InsnContext) -> None:
         copy(variable, offset, back=True)
 
 
-def _variables(insn: InsnContext, listed: Operand) -> list[Variable]:
+def _variables(insn: InstrumentedInsn, listed: Operand) -> list[Variable]:
     symbols, found = insn.function.symbols, []
     for item in insn.items(listed, "("):
         variable = symbols.variable(item.name) if isinstance(item, Named) else None
@@ -94,7 +94,7 @@ def _variables(insn: InsnContext, listed: Operand) -> list[Variable]:
     return found
 
 
-def _call_through(insn: InsnContext, pointer: Value, callees: list[str], frame: Value) -> None:
+def _call_through(insn: InstrumentedInsn, pointer: Value, callees: list[str], frame: Value) -> None:
     ir, tables, left = insn.ir, insn.function.tables, Slot(insn.ir, "u32")
     left.set(insn.mask)
     for name in callees:

@@ -1,13 +1,13 @@
 """Asynchronous copies: `cp.async`, bulk copies, tensor (TMA) copies and tensor maps."""
 
 from kernelgate.emulator.codegen.abi import Bulk, Pending, Reduction, TensorMap
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.codegen.isa.access import Access, generic_address
 from kernelgate.emulator.codegen.isa.mbarriers import COUNTS_BYTES, SHARED
 from kernelgate.emulator.codegen.isa.memory import do_nothing, take_order
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.ptx.model import Address, Register
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
 # The driver's number for each type of a tensor's elements.
 _TYPES = {
@@ -40,7 +40,7 @@ _FIELDS = {
 
 
 @translates("cp")
-def copy(insn: InsnContext) -> None:
+def copy(insn: InstrumentedInsn) -> None:
     insn.need("async")
     is_bulk = bool(insn.take("bulk"))
     kind = Pending.STORE if is_bulk else Pending.COPY
@@ -61,7 +61,7 @@ def copy(insn: InsnContext) -> None:
         (_copy_in_bulk if is_bulk else _copy_for_each_thread)(insn)
 
 
-def _copy_for_each_thread(insn: InsnContext) -> None:
+def _copy_for_each_thread(insn: InstrumentedInsn) -> None:
     count = insn.count - ("L2::cache_hint" in insn.instruction.modifiers)
     take_order(insn)
     if (size := insn.immediate(2)) not in (4, 8, 16):
@@ -75,7 +75,7 @@ def _copy_for_each_thread(insn: InsnContext) -> None:
     Access(insn, 1, 4, size // 4, insn.need("global")).copy_to(target, sizes)
 
 
-def _copy_in_bulk(insn: InsnContext) -> None:
+def _copy_in_bulk(insn: InstrumentedInsn) -> None:
     take_order(insn)
     insn.ignore(("tile", "noftz", "cta_group::1"))
     to, source = insn.need(*SHARED, "global"), insn.need(*SHARED, "global")
@@ -103,7 +103,7 @@ def _copy_in_bulk(insn: InsnContext) -> None:
     insn.call("kg_tensor_copy" if how.rank else "kg_bulk_copy", insn.pointer_to(how))
 
 
-def _coordinates(insn: InsnContext, which: int, how: Bulk) -> list[Value]:
+def _coordinates(insn: InstrumentedInsn, which: int, how: Bulk) -> list[Value]:
     address = insn.operand(which)
     rest = address.rest if isinstance(address, Address) else ()
     listed = [each for part in rest for each in insn.items(part)]
@@ -113,7 +113,7 @@ def _coordinates(insn: InsnContext, which: int, how: Bulk) -> list[Value]:
 
 
 @translates("tensormap.replace")
-def replace_in_map(insn: InsnContext) -> None:
+def replace_in_map(insn: InstrumentedInsn) -> None:
     insn.ignore(("replace", "tile", "b1024"))
     field, type_ = _FIELDS[insn.need(*_FIELDS)], insn.need("b32", "b64")
     size = field.element_size
@@ -126,7 +126,7 @@ def replace_in_map(insn: InsnContext) -> None:
 
 
 @translates("tensormap.cp_fenceproxy")
-def publish_map(insn: InsnContext) -> None:
+def publish_map(insn: InstrumentedInsn) -> None:
     insn.hand_over(
         generic_address(insn, 0, "global"), generic_address(insn, 1, "shared"), kind="u64"
     )
@@ -135,7 +135,7 @@ def publish_map(insn: InsnContext) -> None:
 
 
 @translates("clusterlaunchcontrol.try_cancel")
-def try_to_cancel(insn: InsnContext) -> None:
+def try_to_cancel(insn: InstrumentedInsn) -> None:
     space = insn.take(*SHARED)
     insn.ignore(("try_cancel", "async", COUNTS_BYTES, "b128"))
     insn.hand_over(generic_address(insn, 0, space), 0, generic_address(insn, 1, space), kind="u64")
@@ -144,7 +144,7 @@ def try_to_cancel(insn: InsnContext) -> None:
 
 
 @translates("clusterlaunchcontrol.query_cancel")
-def read_cancellation(insn: InsnContext) -> None:
+def read_cancellation(insn: InstrumentedInsn) -> None:
     """Reports that the cancellation failed, since the emulator never cancels a cluster."""
     is_flag = "is_canceled" in insn.instruction.modifiers
     do_nothing(insn)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernelgate.emulator.codegen.abi import Format, Product
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.access import Access
 from kernelgate.emulator.codegen.isa.products import (
@@ -18,6 +17,7 @@ from kernelgate.emulator.codegen.isa.products import (
 )
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
 _BITS = {
     "f32": 32,
@@ -66,14 +66,14 @@ class Tile(NamedTuple):
                     yield [(top + half + g, left + 2 * t + at) for g, t in lanes]
 
 
-def _shape(insn: InsnContext) -> tuple[int, int, int]:
+def _shape(insn: InstrumentedInsn) -> tuple[int, int, int]:
     insn.ignore(("sync", "aligned"))
     if (shape := take_shape(insn)) not in _SHAPES:
         raise insn.lacking()
     return shape
 
 
-def _accesses(insn: InsnContext, which: int) -> tuple[Tile, list[Access]]:
+def _accesses(insn: InstrumentedInsn, which: int) -> tuple[Tile, list[Access]]:
     tile = Tile(insn.need("a", "b", "c", "d"), _shape(insn), _BITS[insn.need(*_BITS)])
     by_rows, space, found = insn.need("row", "col") == "row", insn.take(*_SPACES), []
     for places in tile.places():
@@ -89,12 +89,12 @@ def _accesses(insn: InsnContext, which: int) -> tuple[Tile, list[Access]]:
     return tile, found
 
 
-def _finish_together(insn: InsnContext) -> None:
+def _finish_together(insn: InstrumentedInsn) -> None:
     insn.instrument("kg_warp_synced", -1, 0, insn.number)
 
 
 @translates("wmma.load")
-def load_fragment(insn: InsnContext) -> None:
+def load_fragment(insn: InstrumentedInsn) -> None:
     insn.need("load")
     _finish_together(insn)
     tile, accesses = _accesses(insn, 1)
@@ -106,7 +106,7 @@ def load_fragment(insn: InsnContext) -> None:
 
 
 @translates("wmma.store")
-def store_fragment(insn: InsnContext) -> None:
+def store_fragment(insn: InstrumentedInsn) -> None:
     insn.need("store")
     _finish_together(insn)
     tile, accesses = _accesses(insn, 0)
@@ -118,7 +118,7 @@ def store_fragment(insn: InsnContext) -> None:
 
 
 @translates("wmma.mma")
-def multiply_fragments(insn: InsnContext) -> None:
+def multiply_fragments(insn: InstrumentedInsn) -> None:
     insn.ignore(("mma", "row", "col"))
     (m, n, k), result = _shape(insn), insn.need(*SUMS)
     a = insn.take("tf32", "bf16", "s8", "u8")

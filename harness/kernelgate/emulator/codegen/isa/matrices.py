@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.codegen.abi import Collective
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
 from kernelgate.emulator.codegen.isa.access import Access
 from kernelgate.emulator.codegen.isa.registry import translates
@@ -16,6 +15,7 @@ from kernelgate.emulator.codegen.isa.warps import own_taint, run_collective
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import Operand
 from kernelgate.emulator.sanitizer.instrument.bytewise import as_bytes, nonzero_bytes, union
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 from kernelgate.emulator.sanitizer.instrument.taints import Taint
 
 _SIDE, _PAIRS = 8, 4
@@ -24,7 +24,7 @@ _PLACES = [divmod(lane, _PAIRS) for lane in range(WARP)]
 _PACKED = {"b4x16_p64": 4, "b6x16_p32": 6}
 
 
-def _of_all_lanes(insn: InsnContext, value: Value) -> Value:
+def _of_all_lanes(insn: InstrumentedInsn, value: Value) -> Value:
     """Returns `value` from all lanes of the warp, including any that the runtime has split off."""
     return run_collective(insn, Collective.SHUFFLE, value, insn.mask.like(ALL_LANES))[1]
 
@@ -68,20 +68,20 @@ def _widened(words: Sequence[Value], bits: int) -> list[Value]:
     return [pack(parts[at : at + 4]) for at in range(0, 16, 4)]
 
 
-def _registers(insn: InsnContext, which: int, each: int = 1) -> Sequence[Operand]:
+def _registers(insn: InstrumentedInsn, which: int, each: int = 1) -> Sequence[Operand]:
     insn.ignore(("sync", "aligned"))
     if len(insn.items(which)) != each * int(insn.need("x1", "x2", "x4")[1]):
         raise insn.damaged()
     return insn.items(which)
 
 
-def _rows(insn: InsnContext, which: int, matrices: int) -> Access:
+def _rows(insn: InstrumentedInsn, which: int, matrices: int) -> Access:
     access = Access(insn, which, 4, _PAIRS)
     access.redirect(_of_all_lanes(insn, access.addresses), ones(matrices * _SIDE))
     return access
 
 
-def _finish_together(insn: InsnContext) -> None:
+def _finish_together(insn: InstrumentedInsn) -> None:
     """Tells the sanitizer that the whole warp synchronises here.
 
     A row counts as the access of the lane that addresses it, though all lanes take part.
@@ -98,13 +98,13 @@ def _computed(taints: Sequence[Taint]) -> Value | None:
     return None if lanes is None else lanes.differs(0).as_mask()
 
 
-def _own_taint(insn: InsnContext, which: int | Operand) -> Taint | None:
+def _own_taint(insn: InstrumentedInsn, which: int | Operand) -> Taint | None:
     taint = own_taint(insn, which)
     return None if taint is None else Taint(taint, insn.computed(which))
 
 
 @translates("ldmatrix")
-def load_matrices(insn: InsnContext) -> None:
+def load_matrices(insn: InstrumentedInsn) -> None:
     of_bytes = insn.need("m8n8", "m8n16", "m16n16") == "m16n16"
     bits = _PACKED[insn.need(*_PACKED)] if insn.need("b16", "b8", "b8x16") == "b8x16" else 0
     targets, transposes = _registers(insn, 0, 1 + of_bytes), insn.take("trans")
@@ -129,7 +129,7 @@ def load_matrices(insn: InsnContext) -> None:
 
 
 @translates("stmatrix")
-def store_matrices(insn: InsnContext) -> None:
+def store_matrices(insn: InstrumentedInsn) -> None:
     registers = _registers(insn, 1)
     matrices = [_of_all_lanes(insn, insn.get(each, "b32")) for each in registers]
     transposes = insn.take("trans")
@@ -155,7 +155,7 @@ def store_matrices(insn: InsnContext) -> None:
 
 
 @translates("movmatrix")
-def transpose_matrix(insn: InsnContext) -> None:
+def transpose_matrix(insn: InstrumentedInsn) -> None:
     insn.ignore(("sync", "aligned", "m8n8", "trans", "b16"))
     insn.set(_transposed(_of_all_lanes(insn, insn.get(1, "b32"))))
     if taint := _own_taint(insn, 1):

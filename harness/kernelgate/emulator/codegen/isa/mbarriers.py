@@ -1,7 +1,6 @@
 """mbarriers, cluster barriers, and the instructions for distributed shared memory."""
 
 from kernelgate.emulator.codegen.abi import RANK_STRIDE
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.access import Access, generic_address, generic_of_shared
 from kernelgate.emulator.codegen.isa.atomics import atomic
@@ -9,19 +8,20 @@ from kernelgate.emulator.codegen.isa.memory import take_count, take_order
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import unpack
 from kernelgate.emulator.ptx.model import WIDTHS
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
 SHARED = ("shared", "shared::cta", "shared::cluster")
 COUNTS_BYTES = "mbarrier::complete_tx::bytes"
 
 
-def _mbarrier(insn: InsnContext, which: int) -> Value:
+def _mbarrier(insn: InstrumentedInsn, which: int) -> Value:
     take_order(insn)
     insn.take("b64")
     return generic_address(insn, which, insn.take(*SHARED))
 
 
 @translates("mbarrier")
-def set_up(insn: InsnContext) -> None:
+def set_up(insn: InstrumentedInsn) -> None:
     how, address = insn.need("init", "inval", "expect_tx", "complete_tx"), _mbarrier(insn, 0)
     if how == "init":
         insn.hand_over(address, insn.get(1, "u32"), kind="u64")
@@ -33,7 +33,7 @@ def set_up(insn: InsnContext) -> None:
 
 
 @translates("mbarrier.arrive", "mbarrier.arrive_drop")
-def arrive(insn: InsnContext) -> None:
+def arrive(insn: InstrumentedInsn) -> None:
     drops, address = insn.need("arrive", "arrive_drop") != "arrive", _mbarrier(insn, 1)
     insn.take("noComplete")
     number = insn.get(2, "u32") if insn.count > 2 else 1
@@ -44,7 +44,7 @@ def arrive(insn: InsnContext) -> None:
 
 
 @translates("mbarrier.try_wait", "mbarrier.test_wait")
-def test_phase(insn: InsnContext) -> None:
+def test_phase(insn: InstrumentedInsn) -> None:
     insn.need("try_wait", "test_wait")
     by_parity = bool(insn.take("parity"))
     insn.hand_over(_mbarrier(insn, 1), insn.get(2, "u32" if by_parity else "u64"), kind="u64")
@@ -55,7 +55,7 @@ def test_phase(insn: InsnContext) -> None:
 
 
 @translates("barrier.cluster")
-def cluster_barrier(insn: InsnContext) -> None:
+def cluster_barrier(insn: InstrumentedInsn) -> None:
     take_order(insn)
     insn.take("aligned")
     if insn.need("arrive", "wait") == "arrive":
@@ -65,7 +65,7 @@ def cluster_barrier(insn: InsnContext) -> None:
         insn.function.drop_lost_lanes()
 
 
-def _in_cluster(insn: InsnContext) -> tuple[Value, Value]:
+def _in_cluster(insn: InstrumentedInsn) -> tuple[Value, Value]:
     """Returns an address's offset into the cluster's shared memory, and that memory's base."""
     is_shared, address = insn.take("shared::cluster"), insn.get(1, insn.need("u32", "u64"))
     start = address.like(0) if is_shared else generic_of_shared(insn, address.like(0))
@@ -73,19 +73,19 @@ def _in_cluster(insn: InsnContext) -> tuple[Value, Value]:
 
 
 @translates("mapa")
-def map_address(insn: InsnContext) -> None:
+def map_address(insn: InstrumentedInsn) -> None:
     address, start = _in_cluster(insn)
     rank = insn.get(2, "u32").to(address.kind)
     insn.set((address & RANK_STRIDE - 1) + rank * RANK_STRIDE + start)
 
 
 @translates("getctarank")
-def rank_of_address(insn: InsnContext) -> None:
+def rank_of_address(insn: InstrumentedInsn) -> None:
     insn.set((_in_cluster(insn)[0] / RANK_STRIDE).to("u32"))
 
 
 @translates("st.async", "red.async")
-def write_and_signal(insn: InsnContext) -> None:
+def write_and_signal(insn: InstrumentedInsn) -> None:
     insn.need("async")
     insn.need(COUNTS_BYTES)
     barrier = generic_address(

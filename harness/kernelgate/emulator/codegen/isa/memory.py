@@ -6,6 +6,7 @@ from kernelgate.emulator.codegen.isa.access import Access
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.ptx.model import SINK, WIDTHS
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
 _EVICTIONS = ("normal", "unchanged", "first", "last")
 # Cache hints, which change no value.
@@ -27,7 +28,7 @@ def take_order(insn: InsnContext) -> str:
     return insn.take(*_ORDERS)
 
 
-def release(insn: InsnContext) -> None:
+def release(insn: InstrumentedInsn) -> None:
     insn.instrument("kg_release", int("cta" not in insn.instruction.modifiers))
 
 
@@ -36,7 +37,7 @@ def take_count(insn: InsnContext) -> int:
 
 
 @translates("ld", "ldu")
-def load(insn: InsnContext) -> None:
+def load(insn: InstrumentedInsn) -> None:
     order, count, type_ = take_order(insn), take_count(insn), insn.need(*_TYPES)
     targets, bits = insn.items(0), WIDTHS[type_]
     if len(targets) != count:
@@ -55,7 +56,7 @@ def load(insn: InsnContext) -> None:
 
 
 @translates("st")
-def store(insn: InsnContext) -> None:
+def store(insn: InstrumentedInsn) -> None:
     order, count, type_ = take_order(insn), take_count(insn), insn.need(*_TYPES)
     sources, bits = insn.items(1), min(WIDTHS[type_], 64)
     if SINK in sources:
@@ -71,7 +72,7 @@ def store(insn: InsnContext) -> None:
 
 
 @translates("membar", "fence")
-def fence(insn: InsnContext) -> None:
+def fence(insn: InstrumentedInsn) -> None:
     """Emits a host fence, unless the scope is `.cta` or the fence is a proxy fence.
 
     The threads of a block share one host thread, and need no fence among them.
@@ -97,6 +98,6 @@ def do_nothing(insn: InsnContext) -> None:
 
 
 @translates("createpolicy")
-def make_cache_policy(insn: InsnContext) -> None:
+def make_cache_policy(insn: InstrumentedInsn) -> None:
     do_nothing(insn)
     insn.set(insn.ir.constant("u64", 0))

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from kernelgate.emulator.analysis.opcodes import TRAITS, declared_name
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.errors import LackingError
 from kernelgate.emulator.ptx.model import Instruction
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
-Translator = Callable[[InsnContext], None]
+Translator = Callable[[InstrumentedInsn], None]
 T = TypeVar("T", bound=Translator)
 _ANY_TYPE = ""
 # The translators of each declared name, by the type that they are limited to.

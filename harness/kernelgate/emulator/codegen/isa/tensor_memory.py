@@ -4,7 +4,6 @@ import functools
 import operator
 
 from kernelgate.emulator.codegen.abi import Kind, Shape, TensorProduct
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.access import generic_address, generic_of_shared
 from kernelgate.emulator.codegen.isa.mbarriers import SHARED
@@ -12,6 +11,7 @@ from kernelgate.emulator.codegen.isa.memory import do_nothing
 from kernelgate.emulator.codegen.isa.products import words_of
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.ptx.model import Address, Operands
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
 # The shapes of `tcgen05.ld` and `tcgen05.st`, each with its register count for `.x1`.
 _SHAPES = {"32x32b": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4, "16x32bx2": 1}
@@ -28,11 +28,11 @@ _FILLS = {
 }
 
 
-def _is_paired(insn: InsnContext) -> bool:
+def _is_paired(insn: InstrumentedInsn) -> bool:
     return insn.take("cta_group::1", "cta_group::2") == "cta_group::2"
 
 
-def _address(insn: InsnContext, which: int) -> Value:
+def _address(insn: InstrumentedInsn, which: int) -> Value:
     operand = insn.operand(which)
     if not isinstance(operand, Address):
         raise insn.damaged()
@@ -40,7 +40,7 @@ def _address(insn: InsnContext, which: int) -> Value:
     return start + operand.offset
 
 
-def _shared_address(insn: InsnContext) -> Value:
+def _shared_address(insn: InstrumentedInsn) -> Value:
     """Returns the generic address of the shared memory that the first operand names.
 
     With no state space, the ISA asks for a generic address and leaves any other undefined. An SM100
@@ -54,12 +54,12 @@ def _shared_address(insn: InsnContext) -> Value:
 
 @translates("tcgen05.relinquish_alloc_permit", "tcgen05.wait::ld", "tcgen05.wait::st")
 @translates("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync")
-def order(insn: InsnContext) -> None:
+def order(insn: InstrumentedInsn) -> None:
     do_nothing(insn)
 
 
 @translates("tcgen05.alloc", "tcgen05.dealloc")
-def allocate(insn: InsnContext) -> None:
+def allocate(insn: InstrumentedInsn) -> None:
     """Allocates or frees tensor memory. Each block of a CTA pair does so for itself."""
     insn.ignore(("sync", "aligned", "b32"))
     _is_paired(insn)
@@ -70,7 +70,7 @@ def allocate(insn: InsnContext) -> None:
 
 
 @translates("tcgen05.ld", "tcgen05.st")
-def move(insn: InsnContext) -> None:
+def move(insn: InstrumentedInsn) -> None:
     insn.ignore(("sync", "aligned", "b32"))
     stores, shape = insn.need("ld", "st") == "st", insn.need(*_SHAPES)
     count = _SHAPES[shape] * int(insn.need(*(f"x{2**n}" for n in range(8)))[1:])
@@ -94,7 +94,7 @@ def move(insn: InsnContext) -> None:
 
 
 @translates("tcgen05.cp")
-def fill(insn: InsnContext) -> None:
+def fill(insn: InstrumentedInsn) -> None:
     insn.need("cp")
     shape, spread = (insn.take(*names) for names in zip(*_FILLS, strict=True))
     if (shape, spread) not in _FILLS:
@@ -104,7 +104,7 @@ def fill(insn: InsnContext) -> None:
 
 
 @translates("tcgen05.commit")
-def commit(insn: InsnContext) -> None:
+def commit(insn: InstrumentedInsn) -> None:
     insn.ignore(("commit", "mbarrier::arrive::one", "b64"))
     _is_paired(insn)
     blocks = insn.get(1, "u16") if insn.take("multicast::cluster") else 0
@@ -112,7 +112,7 @@ def commit(insn: InsnContext) -> None:
     insn.call("kg_tensor_commit")
 
 
-def _blocks(insn: InsnContext, kind: Kind) -> int:
+def _blocks(insn: InstrumentedInsn, kind: Kind) -> int:
     """Returns the number of scale factors in each row, which is zero without `.block_scale`."""
     depth = 64 if kind is Kind.F4 else 32
     sizes = {f"scale_vec::{n}X": n for n in (1, 2, 4)} | {f"block{n}": depth // n for n in (16, 32)}
@@ -120,7 +120,7 @@ def _blocks(insn: InsnContext, kind: Kind) -> int:
 
 
 @translates("tcgen05.mma")
-def multiply(insn: InsnContext) -> None:
+def multiply(insn: InstrumentedInsn) -> None:
     insn.need("mma")
     insn.ignore([each for each in insn.instruction.modifiers if each.startswith("collector::a")])
     kind, in_memory = _KINDS[insn.need(*_KINDS)], isinstance(insn.operand(1), Address)

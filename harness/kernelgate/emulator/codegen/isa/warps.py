@@ -6,16 +6,16 @@ from typing import Any
 
 from kernelgate.emulator.codegen.abi import Collective
 from kernelgate.emulator.codegen.formats import canonical
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Slot, Value
 from kernelgate.emulator.codegen.isa.atomics import UPDATES
 from kernelgate.emulator.codegen.isa.floats import extreme_of
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.ptx.model import Operand
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
 
 def run_collective(
-    insn: InsnContext,
+    insn: InstrumentedInsn,
     collective: Collective,
     value: Value | None = None,
     members: Value | None = None,
@@ -51,13 +51,13 @@ def run_collective(
 
 
 @translates("bar.warp")
-def synchronise_warp(insn: InsnContext) -> None:
+def synchronise_warp(insn: InstrumentedInsn) -> None:
     insn.ignore(("warp", "sync"))
     run_collective(insn, Collective.SYNC)
 
 
 @translates("activemask")
-def active_mask(insn: InsnContext) -> None:
+def active_mask(insn: InstrumentedInsn) -> None:
     insn.need("b32")
     insn.set(insn.mask)
 
@@ -77,7 +77,7 @@ def _source_lane(mode: str, lane: Any, b: Any, c: Any) -> tuple[Any, Any]:
 
 
 @translates("shfl")
-def shuffle(insn: InsnContext) -> None:
+def shuffle(insn: InstrumentedInsn) -> None:
     insn.need("sync")
     mode, value = insn.need("up", "down", "bfly", "idx"), insn.get(1, insn.need("b32"))
     b, c, targets = insn.constant(2), insn.constant(3), insn.items(0, "|")
@@ -103,13 +103,13 @@ def _reordered(order: list[int], values: Value) -> Value:
     return values.permuted(order)
 
 
-def _fetched(insn: InsnContext, sources: Value, values: Value) -> Value:
+def _fetched(insn: InstrumentedInsn, sources: Value, values: Value) -> Value:
     start = insn.spill(values.to("u32"), sources)
     insn.ir.call("kg_permute", "void", start)
     return start.load("u32", WARP).to(values.kind)
 
 
-def own_taint(insn: InsnContext, which: int | Operand) -> Value | None:
+def own_taint(insn: InstrumentedInsn, which: int | Operand) -> Value | None:
     """Returns an operand's taint in the active lanes.
 
     Other lanes' taints are stale and read as 0.
@@ -119,7 +119,7 @@ def own_taint(insn: InsnContext, which: int | Operand) -> Value | None:
 
 
 @translates("vote")
-def vote(insn: InsnContext) -> None:
+def vote(insn: InstrumentedInsn) -> None:
     insn.ignore(("pred", "b32"))
     insn.need("sync")
     voters, votes = run_collective(insn, Collective.VOTE, insn.get(1, "pred"))
@@ -138,7 +138,7 @@ def vote(insn: InsnContext) -> None:
 
 
 def _fold(
-    insn: InsnContext, values: Value, start: Value, add: Callable[[Value, Value, Value], Value]
+    insn: InstrumentedInsn, values: Value, start: Value, add: Callable[[Value, Value, Value], Value]
 ) -> Value:
     """Folds `values` over all 32 lanes, beginning with `start`.
 
@@ -153,7 +153,7 @@ def _fold(
 
 
 @translates("match")
-def match(insn: InsnContext) -> None:
+def match(insn: InstrumentedInsn) -> None:
     insn.need("sync")
     every, own = insn.need("any", "all") == "all", insn.get(1, insn.need("b32", "b64"))
     members, values = run_collective(insn, Collective.MATCH, own)
@@ -168,7 +168,7 @@ def match(insn: InsnContext) -> None:
 
 
 @translates("redux")
-def reduce(insn: InsnContext) -> None:
+def reduce(insn: InstrumentedInsn) -> None:
     insn.need("sync")
     how = insn.need("add", "min", "max", "and", "or", "xor")
     own = insn.get(1, insn.need("u32", "s32", "b32", "f32"))
@@ -197,7 +197,7 @@ def reduce(insn: InsnContext) -> None:
 
 
 @translates("elect")
-def elect(insn: InsnContext) -> None:
+def elect(insn: InstrumentedInsn) -> None:
     insn.need("sync")
     members, _ = run_collective(insn, Collective.SYNC)
     leader, targets = members.intrinsic("cttz", flag=True), insn.items(0, "|")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from kernelgate.emulator.analysis.opcodes import inputs_of
 from kernelgate.emulator.codegen import abi
 from kernelgate.emulator.codegen.abi import Space, Use
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
 from kernelgate.emulator.ptx.model import Address
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 from kernelgate.emulator.sanitizer.instrument.plan import ANYWHERE
 from kernelgate.emulator.sanitizer.instrument.taints import Taint, all_of
 
@@ -21,7 +21,13 @@ class AccessInstrumentation:
     """
 
     def __init__(
-        self, insn: InsnContext, address: Address, space: Space, named: str, size: int, count: int
+        self,
+        insn: InstrumentedInsn,
+        address: Address,
+        space: Space,
+        named: str,
+        size: int,
+        count: int,
     ) -> None:
         self._insn, self._address, self._size, self._count = insn, address, size, count
         self._spaces = [space] if named else [Space.GLOBAL, Space.SHARED]

@@ -8,22 +8,22 @@ from collections.abc import Iterable
 
 from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.analysis.traits import Operation
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.ptx.model import WIDTHS, Immediate, Operand, Register
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
 
-def widths(insn: InsnContext) -> list[int]:
+def widths(insn: InstrumentedInsn) -> list[int]:
     """Returns the width in bits of each type that the instruction names."""
     return [WIDTHS[each] for each in insn.instruction.modifiers if each in WIDTHS]
 
 
-def taint_of(insn: InsnContext, which: int | Operand) -> Value:
+def taint_of(insn: InstrumentedInsn, which: int | Operand) -> Value:
     taint = insn.taint(which)
     return insn.ir.constant("u8", 0) if taint is None else taint
 
 
-def value_of(insn: InsnContext, which: int, bits: int) -> Value:
+def value_of(insn: InstrumentedInsn, which: int, bits: int) -> Value:
     operand = insn.operand(which)
     if isinstance(operand, Immediate):
         return insn.ir.constant(f"u{bits}", operand.value)
@@ -67,7 +67,7 @@ def as_bytes(taint: Value) -> Value:
     return taint.to("u32") * 0x204081 & 0x01010101
 
 
-def changed_by(insn: InsnContext, which: int) -> Value:
+def changed_by(insn: InstrumentedInsn, which: int) -> Value:
     """Returns the bytes of the other operand that operand `which` may change.
 
     The instruction is an addition, a subtraction or a bitwise operation.

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from kernelgate.emulator.analysis.opcodes import inputs_of
 from kernelgate.emulator.analysis.traits import Operation
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.sanitizer.instrument.bytewise import changed_by, taint_of, union, value_of
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
 # These operations combine each byte of one operand with the same byte of the other.
 _COMBINING = (Operation.AND, Operation.OR, Operation.XOR, Operation.ADD, Operation.SUBTRACT)
 
 
-def computed_lanes(insn: InsnContext, result: Value) -> Value | None:
+def computed_lanes(insn: InstrumentedInsn, result: Value) -> Value | None:
     """Returns the lanes in which the instruction's result counts as computed, or None for all.
 
     `result` is the taint of the result.
@@ -39,7 +39,7 @@ def _lanes(taint: Value) -> Value:
     return taint.differs(0).as_mask()
 
 
-def _changing_lanes(insn: InsnContext, result: Value) -> Value | None:
+def _changing_lanes(insn: InstrumentedInsn, result: Value) -> Value | None:
     """Returns the lanes in which the instruction itself changes an uninitialised byte."""
     operation = insn.operation
     if operation in _COMBINING and "pred" not in insn.instruction.modifiers:

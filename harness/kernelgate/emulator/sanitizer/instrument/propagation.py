@@ -12,7 +12,6 @@ from collections.abc import Callable
 from kernelgate.emulator.analysis.affine import ones
 from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of, traits_of
 from kernelgate.emulator.analysis.traits import Operation, TaintRule
-from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import Value
 from kernelgate.emulator.ptx.model import Register
 from kernelgate.emulator.sanitizer.instrument.bytewise import (
@@ -27,11 +26,12 @@ from kernelgate.emulator.sanitizer.instrument.bytewise import (
     widths,
 )
 from kernelgate.emulator.sanitizer.instrument.computing import computed_lanes
+from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 from kernelgate.emulator.sanitizer.instrument.moves import is_integer
 from kernelgate.emulator.sanitizer.instrument.sources import passes_taints
 from kernelgate.emulator.sanitizer.instrument.taints import all_of
 
-Rule = Callable[[InsnContext], Value | None]
+Rule = Callable[[InstrumentedInsn], Value | None]
 RULES: dict[TaintRule, Rule] = {}
 
 
@@ -43,7 +43,7 @@ def _rule(rule: TaintRule) -> Callable[[Rule], Rule]:
     return register
 
 
-def propagate(insn: InsnContext) -> None:
+def propagate(insn: InstrumentedInsn) -> None:
     """Sets the taints of an instruction's results, unless its translator has set them."""
     taints, instruction = insn.function.taints, insn.instruction
     results = outputs_of(instruction)
@@ -64,12 +64,12 @@ def propagate(insn: InsnContext) -> None:
             insn.set_taint(own, result, computed_lanes(insn, own))
 
 
-def _inputs(insn: InsnContext) -> Value | None:
+def _inputs(insn: InstrumentedInsn) -> Value | None:
     return union(map(insn.taint, inputs_of(insn.instruction)))
 
 
 @_rule(TaintRule.WHOLE)
-def _whole_if_any(insn: InsnContext) -> Value | None:
+def _whole_if_any(insn: InstrumentedInsn) -> Value | None:
     taint = _inputs(insn)
     if taint is None:
         return None
@@ -78,7 +78,7 @@ def _whole_if_any(insn: InsnContext) -> Value | None:
     return whole(taint)
 
 
-def _by_halves(insn: InsnContext, taint: Value) -> Value | None:
+def _by_halves(insn: InstrumentedInsn, taint: Value) -> Value | None:
     """Returns the taint of a packed result, each half of which depends only on its own inputs."""
     sizes = [each.bits // 16 for each in inputs_of(insn.instruction) if isinstance(each, Register)]
     half = max(1, outputs_of(insn.instruction)[0].bits // 16)
@@ -92,7 +92,7 @@ def _by_halves(insn: InsnContext, taint: Value) -> Value | None:
 
 
 @_rule(TaintRule.MOVED)
-def _moved(insn: InsnContext) -> Value | None:
+def _moved(insn: InstrumentedInsn) -> Value | None:
     parts = insn.items(1)
     size = widths(insn)[-1] // 8 // len(parts)
     if len(parts) == 1:
@@ -103,19 +103,19 @@ def _moved(insn: InsnContext) -> Value | None:
 
 
 @_rule(TaintRule.SELECTED)
-def _selected(insn: InsnContext) -> Value | None:
+def _selected(insn: InstrumentedInsn) -> Value | None:
     return value_of(insn, 3, 1).pick(taint_of(insn, 1), taint_of(insn, 2)) | whole(
         taint_of(insn, 3)
     )
 
 
 @_rule(TaintRule.BYTEWISE)
-def _bytewise(insn: InsnContext) -> Value | None:
+def _bytewise(insn: InstrumentedInsn) -> Value | None:
     return _inputs(insn)
 
 
 @_rule(TaintRule.MASKED)
-def _masked(insn: InsnContext) -> Value | None:
+def _masked(insn: InstrumentedInsn) -> Value | None:
     """Returns the taint of an `and` or `or`, where an initialised operand may decide the result."""
     (bits,) = widths(insn)
 
@@ -135,7 +135,7 @@ def _masked(insn: InsnContext) -> Value | None:
     return union([passed(1, 2), passed(2, 1)])
 
 
-def _less_field(insn: InsnContext, taint: Value, word: int, mask: int) -> Value:
+def _less_field(insn: InstrumentedInsn, taint: Value, word: int, mask: int) -> Value:
     """Clears the taint of each byte in which a bit field is set, unless the word was computed."""
     rest = taint & (~changed_by(insn, mask) | taint_of(insn, mask))
     computed = insn.computed(word) & insn.mask
@@ -143,7 +143,7 @@ def _less_field(insn: InsnContext, taint: Value, word: int, mask: int) -> Value:
 
 
 @_rule(TaintRule.ADDED)
-def _added(insn: InsnContext) -> Value | None:
+def _added(insn: InstrumentedInsn) -> Value | None:
     """Returns the taint of a sum.
 
     No byte of an integer sum depends on higher bytes of its terms.
@@ -156,7 +156,7 @@ def _added(insn: InsnContext) -> Value | None:
 
 
 @_rule(TaintRule.MULTIPLIED)
-def _multiplied(insn: InsnContext) -> Value | None:
+def _multiplied(insn: InstrumentedInsn) -> Value | None:
     """Returns the taint of a product.
 
     An initialised zero factor clears the taint of an integer product. The rule does not hold for
@@ -171,7 +171,7 @@ def _multiplied(insn: InsnContext) -> Value | None:
 
 
 @_rule(TaintRule.SHIFTED)
-def _shifted(insn: InsnContext) -> Value | None:
+def _shifted(insn: InstrumentedInsn) -> Value | None:
     """Returns the taint of a shift, counting only the bytes that later instructions use.
 
     A bit field is shifted together with its neighbours, which a mask drops afterwards.
@@ -184,7 +184,7 @@ def _shifted(insn: InsnContext) -> Value | None:
 
 
 @_rule(TaintRule.CONVERTED)
-def _converted(insn: InsnContext) -> Value | None:
+def _converted(insn: InstrumentedInsn) -> Value | None:
     types = widths(insn)
     if len(types) != 2 or insn.count != 2 or any("x2" in m for m in insn.instruction.modifiers):
         return _whole_if_any(insn)
@@ -193,7 +193,7 @@ def _converted(insn: InsnContext) -> Value | None:
 
 
 @_rule(TaintRule.PERMUTED)
-def _permuted(insn: InsnContext) -> Value | None:
+def _permuted(insn: InstrumentedInsn) -> Value | None:
     if len(insn.instruction.modifiers) > 1:
         return None
     both, selector = taint_of(insn, 1) & 15 | taint_of(insn, 2) << 4, value_of(insn, 3, 32)
@@ -201,7 +201,7 @@ def _permuted(insn: InsnContext) -> Value | None:
     return union([*chosen, whole(taint_of(insn, 3))])
 
 
-def _field(insn: InsnContext, first: int) -> int:
+def _field(insn: InstrumentedInsn, first: int) -> int:
     """Returns a mask of the bytes of a bit field, or 0 if its start or length is not constant.
 
     The start and the length are the operands at `first` and `first + 1`.
@@ -213,7 +213,7 @@ def _field(insn: InsnContext, first: int) -> int:
 
 
 @_rule(TaintRule.EXTRACTED)
-def _extracted(insn: InsnContext) -> Value | None:
+def _extracted(insn: InstrumentedInsn) -> Value | None:
     field = _field(insn, 2)
     taint = taint_of(insn, 1) & field
     if field and insn.immediate(2) % 8 == 0 and insn.instruction.modifiers[-1][0] == "u":
@@ -222,7 +222,7 @@ def _extracted(insn: InsnContext) -> Value | None:
 
 
 @_rule(TaintRule.INSERTED)
-def _inserted(insn: InsnContext) -> Value | None:
+def _inserted(insn: InstrumentedInsn) -> Value | None:
     field = _field(insn, 3)
     if not field:
         return None
