@@ -51,7 +51,7 @@ def test_an_address_from_the_thread_index_is_affine():
 def test_a_write_is_masked_only_under_a_branch_that_diverges(special, diverges):
     body = f"mov.u32 a, {special}; setp.lt.u32 p, a, 5; @p mov.u32 a, 0; st.u32 [x], a;"
     before, guarded, _ = facts_of(body).divergence.facts
-    assert before.parts == diverges
+    assert before.diverges == diverges
     assert guarded.blended == ({"a"} if diverges else set())
 
 

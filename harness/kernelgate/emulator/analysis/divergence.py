@@ -28,7 +28,7 @@ class BlockFacts:
     blended: set[str] = field(default_factory=set)
     frontier: set[int] = field(default_factory=set)
     # Whether the block's branch may send the lanes of one warp both ways.
-    parts: bool = False
+    diverges: bool = False
 
 
 @dataclass
@@ -95,11 +95,11 @@ class _Solver:
 
         for instruction in block.instructions:
             exact = transfer.integer_result(instruction, known)
-            agreed = transfer.agrees(instruction, known) and not exact
-            self.results[instruction] = exact, agreed
+            all_uniform = transfer.has_uniform_results(instruction, known) and not exact
+            self.results[instruction] = exact, all_uniform
             for each in outputs_of(instruction):
-                local[each.name] = uniform(each.bits) if agreed else exact
-        facts.parts |= bool(block.condition and not is_uniform(known(block.condition)))
+                local[each.name] = uniform(each.bits) if all_uniform else exact
+        facts.diverges |= bool(block.condition and not is_uniform(known(block.condition)))
         waiting = [self.facts[number].live_in for number in facts.frontier]
         facts.blended = {name for name in facts.kept if any(name in live for live in waiting)}
         for name in facts.kept:
@@ -110,7 +110,7 @@ class _Solver:
         self._propagate_frontier(block, facts)
 
     def _propagate_frontier(self, block: BasicBlock, facts: BlockFacts) -> None:
-        groups = [block.successors] if facts.parts else [[each] for each in block.successors]
+        groups = [block.successors] if facts.diverges else [[each] for each in block.successors]
         # The empty group covers lanes that the runtime splits off in the middle of the block.
         for group in (*groups, []):
             arrivals = [each.number for each in group if each.number >= 0]

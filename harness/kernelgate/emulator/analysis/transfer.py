@@ -17,7 +17,7 @@ _BITWISE = {Operation.AND: operator.and_, Operation.OR: operator.or_, Operation.
 _WINDOW = math.uniform(64, -128)
 
 
-def agrees(instruction: Instruction, known: Known) -> bool:
+def has_uniform_results(instruction: Instruction, known: Known) -> bool:
     """Returns whether the instruction's results are warp-uniform."""
     uniformity = traits_of(instruction).uniformity
     if uniformity is Uniformity.BY_MEMBERS:

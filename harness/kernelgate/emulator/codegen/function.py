@@ -94,7 +94,7 @@ class FunctionWriter:
         first, second = block.successors
         if block.condition.negated:
             first, second = second, first
-        if facts.parts:
+        if facts.diverges:
             lanes = taken.as_mask()
             return self._go_on([(first, self.mask & lanes), (second, self.mask & ~lanes)])
         labels = ir.fresh("l"), ir.fresh("l")

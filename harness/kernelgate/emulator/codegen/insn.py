@@ -76,7 +76,7 @@ class InsnContext:
     ) -> None:
         self.instruction, self.function = instruction, function
         self.ir, self.warp, self.mask = function.ir, function.warp, function.mask
-        self._affine, self._agreed = result
+        self._affine, self._is_uniform = result
         self._modifiers = list(instruction.modifiers)
         self._unread = set(range(len(instruction.operands)))
         self._narrow: Value | None = None
@@ -155,8 +155,8 @@ class InsnContext:
         operand = self.operand(which)
         if isinstance(operand, Immediate):
             return operand.value
-        form = self.held(operand).form
-        return form.constant if form else None
+        known = self.held(operand).affine
+        return known.constant if known else None
 
     def get(self, which: int | Operand, type_: str) -> Value:
         """Reads an operand as `type_`. A register wider than the type gives its low bits."""
@@ -172,9 +172,9 @@ class InsnContext:
             fits = bits <= operand.bits and (bits == 1) == (operand.bits == 1)
             if not fits or operand.selector or (operand.negated and bits > 1):
                 raise self.damaged()
-        if self._affine and held.form and not held.form.is_uniform and self._narrow is None:
+        if self._affine and held.affine and not held.affine.is_uniform and self._narrow is None:
             self._narrow = held.value if held.narrow is None else held.narrow
-        known = held.form.constant if held.form else None
+        known = held.affine.constant if held.affine else None
         value = held.value if self._affine else held.whole
         value = value.to(f"u{bits}") if known is None else self.ir.constant(f"u{bits}", known)
         return ~value if isinstance(operand, Register) and operand.negated else value.view(kind)
@@ -195,17 +195,17 @@ class InsnContext:
         if not isinstance(register, Register) or register.bits < value.bits or register.selector:
             raise self.damaged()
         value = (value.unsigned if value.kind[0] == "f" else value).to(f"u{register.bits}")
-        form = affine.uniform(register.bits) if self._agreed else self._affine
+        known = affine.uniform(register.bits) if self._is_uniform else self._affine
         narrow = (
-            self._narrow.to("u32") if self._narrow is not None and form and form.widened else None
+            self._narrow.to("u32") if self._narrow is not None and known and known.widened else None
         )
         self._writes.append(
-            (register, RegisterValue(form, value.lane(0) if form else value, narrow))
+            (register, RegisterValue(known, value.lane(0) if known else value, narrow))
         )
 
     @property
-    def lanes_agree(self) -> bool:
-        return self._agreed
+    def is_uniform(self) -> bool:
+        return self._is_uniform
 
     def shows_nans(self) -> bool:
         """Returns whether the exact bits of a NaN in the instruction's result are observable."""

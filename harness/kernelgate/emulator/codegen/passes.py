@@ -34,7 +34,7 @@ def analyse_routine(tables: ProgramTables, name: str, tiling: Tiling) -> Routine
     # These passes find how a warp runs the routine.
     blocks = basic_blocks(routine)
     liveness = find_live_registers(blocks)
-    divergence = find_divergence(blocks, liveness, symbols.form)
+    divergence = find_divergence(blocks, liveness, symbols.affine_of)
     observable_nans = find_observable_nans(routine.instructions)
     polling_loops = find_polling_loops(blocks, liveness.read, layout.polls)
 

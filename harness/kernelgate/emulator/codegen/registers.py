@@ -24,38 +24,40 @@ RANKS = 15 * abi.RANK_STRIDE
 class RegisterValue:
     """The IR value of a register.
 
-    If the affine value `form` is known, `value` is lane 0's value alone. If `form.widened` is set,
+    If `affine` is known, `value` is lane 0's value alone. If `affine.widened` is set,
     `narrow` is lane 0 of the 32-bit value that was widened.
     """
 
-    form: Affine | None
+    affine: Affine | None
     value: Value
     narrow: Value | None = None
 
     @cached_property
     def whole(self) -> Value:
         """Returns the value of every lane: a vector, or a scalar if the value is uniform."""
-        form, value, ir = self.form, self.value, self.value.ir
-        if not form or form.is_uniform:
+        known, value, ir = self.affine, self.value, self.value.ir
+        if not known or known.is_uniform:
             return value
-        if not form.unknown:
-            return ir.vector(value.kind, form.lanes)
-        if not form.widened or self.narrow is None:
-            return value + ir.vector(value.kind, form.offsets)
-        first = self.narrow.signed if form.widened.signed else self.narrow
-        each = first + ir.vector("u32", form.widened.offsets)
-        return each.to("u64") * form.widened.scale + (value - first.to("u64") * form.widened.scale)
+        if not known.unknown:
+            return ir.vector(value.kind, known.lanes)
+        if not known.widened or self.narrow is None:
+            return value + ir.vector(value.kind, known.offsets)
+        first = self.narrow.signed if known.widened.signed else self.narrow
+        each = first + ir.vector("u32", known.widened.offsets)
+        return each.to("u64") * known.widened.scale + (
+            value - first.to("u64") * known.widened.scale
+        )
 
     def plus(self, number: int) -> RegisterValue:
         if not number:
             return self
-        form = affine.add(self.form, affine.constant(self.value.bits, number))
-        return RegisterValue(form, self.value + number, self.narrow)
+        known = affine.add(self.affine, affine.constant(self.value.bits, number))
+        return RegisterValue(known, self.value + number, self.narrow)
 
     def truncated(self, bits: int) -> RegisterValue:
         if self.value.bits == bits:
             return self
-        return RegisterValue(affine.resize(self.form, bits), self.value.to(f"u{bits}"))
+        return RegisterValue(affine.resize(self.affine, bits), self.value.to(f"u{bits}"))
 
 
 class Symbols:
@@ -75,7 +77,7 @@ class Symbols:
     def holds_parameter(self, offset: int, size: int) -> bool:
         return 0 <= offset <= self._layout.parameter_bytes - size
 
-    def form(self, named: Named) -> Affine | None:
+    def affine_of(self, named: Named) -> Affine | None:
         variable, layout = self.variable(named.name), self._layout
         if not variable:
             is_special = named.name.startswith("%")
@@ -90,12 +92,12 @@ class Symbols:
         return affine.affine(64, unknown, (start + lane * layout.local for lane in range(WARP)))
 
     def value(self, named: Named, warp: Value, frame: Value) -> RegisterValue:
-        name, form, layout = named.name, self.form(named), self._layout
+        name, known, layout = named.name, self.affine_of(named), self._layout
         variable = self.variable(name)
         if name.startswith("%") and not variable:
-            return RegisterValue(form, special_value(name, self._tiling, warp))
-        if form and not form.unknown:
-            return RegisterValue(form, warp.ir.constant("u64", form.lanes[0]))
+            return RegisterValue(known, special_value(name, self._tiling, warp))
+        if known and not known.unknown:
+            return RegisterValue(known, warp.ir.constant("u64", known.lanes[0]))
         if variable and variable.space == "shared":
             rank = (warp + abi.Warp.rank_offset.offset).load("u32")
             start = rank.to("u64") + layout.shared_offset(variable)
@@ -110,19 +112,19 @@ class Symbols:
             start = warp.ir.constant("u64", layout.module.number_of(name))
         else:
             raise BadPtxError("this name is not declared", name)
-        return RegisterValue(form, start + named.offset)
+        return RegisterValue(known, start + named.offset)
 
 
 class RegisterFile:
     """Holds a function's registers: as SSA values within a block, and in Slots between blocks."""
 
     def __init__(self, ir: Emitter, liveness: Liveness, divergence: Divergence) -> None:
-        self._forms = divergence.registers
+        self._affines = divergence.registers
         self._slots: dict[str, tuple[Slot, Slot | None]] = {}
         self._held: dict[str, RegisterValue] = {}
-        for name, form in self._forms.items():
-            slot = Slot(ir, f"u{liveness.widths[name]}", 1 if form else WARP)
-            self._slots[name] = slot, Slot(ir, "u32") if form and form.widened else None
+        for name, known in self._affines.items():
+            slot = Slot(ir, f"u{liveness.widths[name]}", 1 if known else WARP)
+            self._slots[name] = slot, Slot(ir, "u32") if known and known.widened else None
         for name in sorted(liveness.blocks[0].live_in & self._slots.keys()):
             for slot in filter(None, self._slots[name]):
                 slot.set(0)
@@ -132,9 +134,9 @@ class RegisterFile:
             if register.name not in self._slots:
                 raise BadPtxError("this register is read by what should write it", register.name)
             slot, narrow = self._slots[register.name]
-            form = self._forms[register.name]
+            known = self._affines[register.name]
             self._held[register.name] = RegisterValue(
-                form, slot.get(), narrow.get() if narrow else None
+                known, slot.get(), narrow.get() if narrow else None
             )
         return self._held[register.name]
 
@@ -149,7 +151,7 @@ class RegisterFile:
             if name in facts.blended:
                 slot.set(active.pick(held.whole, slot.get()))
             else:
-                slot.set(held.value if self._forms[name] else held.whole)
+                slot.set(held.value if self._affines[name] else held.whole)
             if narrow and held.narrow is not None:
                 narrow.set(held.narrow)
         self._held = {}

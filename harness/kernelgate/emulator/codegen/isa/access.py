@@ -72,9 +72,9 @@ class Access:
         if self.space is Space.SHARED and insn.function.tables.layout.uses_clusters:
             self._leave_rank_out(reaches_others=space == "shared::cluster")
             space = space if self.space is Space.SHARED else ""
-        form = self._address.form
-        self._offsets = form.offsets * (WARP // len(form.lanes)) if form else ()
-        if form and not all(abs(offset) < 2**30 for offset in self._offsets):
+        known = self._address.affine
+        self._offsets = known.offsets * (WARP // len(known.lanes)) if known else ()
+        if known and not all(abs(offset) < 2**30 for offset in self._offsets):
             self._address, self._offsets = RegisterValue(None, self._address.whole), ()
         self._low = min(self._offsets, default=0)
         self._span = max(self._offsets, default=0) - self._low + size * count
@@ -114,9 +114,9 @@ class Access:
                 RegisterValue(None, generic_of_shared(insn, address.whole)),
             )
         else:
-            form = affine.add(address.form, affine.uniform(32, -abi.RANK_STRIDE))
-            value = address.value if form else address.whole
-            self._address = RegisterValue(form, value - insn.field("rank_offset", "u32"))
+            known = affine.add(address.affine, affine.uniform(32, -abi.RANK_STRIDE))
+            value = address.value if known else address.whole
+            self._address = RegisterValue(known, value - insn.field("rank_offset", "u32"))
 
     def _is_within_parameters(self, operand: Address, space: str) -> bool:
         symbols, base = self._insn.function.symbols, operand.base
@@ -154,9 +154,9 @@ class Access:
             "kg_sanitize_load" if self.instrumentation.is_on else "kg_sanitize_stack_load", "ptr"
         )
         computed = start + abi.Taints.computed.offset
-        if affine.is_uniform(self._address.form):
+        if affine.is_uniform(self._address.affine):
             start += self._mask.intrinsic("cttz", flag=True)
-        lanes = 1 if affine.is_uniform(self._address.form) else WARP
+        lanes = 1 if affine.is_uniform(self._address.affine) else WARP
         loaded = [
             Taint((start + at * WARP).load("u8", lanes), (computed + 4 * at).load("u32"))
             for at in range(self._count)
@@ -168,7 +168,7 @@ class Access:
         if self._is_parameter:
             start = self._address.value.cast("inttoptr", "ptr")
             return [(start + at * size).load(kind) for at in range(self._count)]
-        uniform = affine.is_uniform(self._address.form)
+        uniform = affine.is_uniform(self._address.affine)
         short = self._count == 1 and self._is_regular and self._span <= _WIDEST_SPAN * size
         if not uniform and not short:
             start = self._call(f"kg_load_{size}x{self._count}", "ptr")
@@ -238,8 +238,8 @@ class Access:
             known = insn.field("known") + self._slot * abi.KnownRange.SIZE
             choices = (known + abi.KnownRange.choices.offset).load("u64")
             fits &= first - (known + abi.KnownRange.first.offset).load("u64") < choices
-            if address.form and address.form.widened and address.narrow is not None:
-                offsets, signed, _ = address.form.widened
+            if address.affine and address.affine.widened and address.narrow is not None:
+                offsets, signed, _ = address.affine.widened
                 lowest = address.narrow + (min(offsets) + (2**31 if signed else 0))
                 fits &= lowest <= affine.ones(32) - (max(offsets) - min(offsets))
             return fits, first.cast("inttoptr", "ptr")
@@ -262,10 +262,10 @@ class Access:
 
     def _describe(self) -> Value:
         """Returns a pointer to a constant that describes the access to the runtime."""
-        tables, form = self._insn.function.tables, self._address.form
+        tables, known = self._insn.function.tables, self._address.affine
         offsets, wrapping, scale = self._offsets, Wrapping.NONE, 1
-        if form and form.widened:
-            offsets, signed, scale = form.widened
+        if known and known.widened:
+            offsets, signed, scale = known.widened
             wrapping = Wrapping.SIGNED if signed else Wrapping.UNSIGNED
         description = abi.Access(
             offsets=tables.array("i32", offsets) if offsets else "null",

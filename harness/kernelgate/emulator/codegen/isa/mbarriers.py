@@ -51,7 +51,7 @@ def test_phase(insn: InstrumentedInsn) -> None:
     insn.ignore_operands()
     passed = insn.call("kg_mbarrier_test", int(by_parity), result="u32")
     insn.function.drop_lost_lanes()
-    insn.set(passed.differs(0) if insn.lanes_agree else passed.as_lanes())
+    insn.set(passed.differs(0) if insn.is_uniform else passed.as_lanes())
 
 
 @translates("barrier.cluster")

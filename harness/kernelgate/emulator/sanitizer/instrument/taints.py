@@ -50,8 +50,8 @@ class Taints:
         self._held: dict[str, Value | None] = {}
         self._computed: dict[str, Value] = {}
         self._slots = {
-            name: Slot(ir, "u8", 1 if form else WARP)
-            for name, form in divergence.registers.items()
+            name: Slot(ir, "u8", 1 if known else WARP)
+            for name, known in divergence.registers.items()
             if self.sources.registers[name]
         }
         self._computed_slots = {
