@@ -140,7 +140,8 @@ def negate(a: Affine | None) -> Affine | None:
 
 def bitwise(how: Callable[[int, int], int], a: Affine | None, b: Affine | None) -> Affine | None:
     """Returns the affine result of a bitwise operation. `how` is `and`, `or` or `xor`."""
-    a, b = a and _disjoint(a), b and _disjoint(b)
+    a = a and _disjoint(a)
+    b = b and _disjoint(b)
     if not a or not b:
         return None
     unknown = a.unknown | b.unknown

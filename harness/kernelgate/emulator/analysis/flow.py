@@ -38,7 +38,8 @@ class BasicBlock:
 
 
 # Pseudo-blocks that serve as successors when a thread returns from the function, or exits.
-RETURN, EXIT = BasicBlock(-1), BasicBlock(-2)
+RETURN = BasicBlock(-1)
+EXIT = BasicBlock(-2)
 
 
 def basic_blocks(routine: Routine) -> list[BasicBlock]:
@@ -77,7 +78,8 @@ class _Splitter:
     """
 
     def __init__(self, routine: Routine) -> None:
-        self._routine, self._count = routine, 0
+        self._routine = routine
+        self._count = 0
         self._labels = {s.name: BasicBlock(0) for s in routine.body if isinstance(s, Label)}
         self._leave = EXIT if routine.is_kernel else RETURN
         self.entry = self._current = BasicBlock(0)

@@ -34,17 +34,21 @@ def integer_result(instruction: Instruction, known: Known) -> Affine | None:
     """
     operation = traits_of(instruction).operation
     types = [each for each in instruction.modifiers if each not in _PLAIN]
-    result, given = next(iter(instruction.operands), None), instruction.operands[1:]
+    result = next(iter(instruction.operands), None)
+    given = instruction.operands[1:]
     if not (types and isinstance(result, Register) and all(t in _INTEGERS for t in types)):
         return None
-    bits, is_signed = _INTEGERS[types[-1]], types[-1][0] == "s"
+    bits = _INTEGERS[types[-1]]
+    is_signed = types[-1][0] == "s"
     wide = bits * 2 if "wide" in instruction.modifiers else _INTEGERS[types[0]]
     if result.bits != wide or not given:
         return None
     a = _operand(given[0], bits, known)
-    b, amount = None, bits
+    b = None
+    amount = bits
     if len(given) > 1:
-        b, amount = _operand(given[1], bits, known), _amount(given[1])
+        b = _operand(given[1], bits, known)
+        amount = _amount(given[1])
     match operation, len(given):
         case Operation.MOVE, 1:
             return a

@@ -61,7 +61,8 @@ def widen(bits: Value, name: str) -> Value:
         return (bits.to("u32") << 16).view("f32")
     if name in ("f16", "e5m2"):
         return (bits.to("u16") << 16 - bits.bits).view("f16").to("f32")
-    source, word = FORMATS[name], bits.to("u32")
+    source = FORMATS[name]
+    word = bits.to("u32")
     magnitude = word & source.sign - 1
     normal = (magnitude << 23 - source.mantissa) + (127 - source.bias << 23)
     # Shifting the bits of a subnormal and scaling them would be correct, but slow on a CPU.
@@ -76,15 +77,18 @@ def narrow(value: Value, name: str, mode: str = "rn", finite: bool = False) -> V
 
     `mode` is one of MODES, or "rna" to round ties away from zero.
     """
-    source, target = FORMATS[value.kind], FORMATS[name]
-    kind, word = f"u{target.bits}", value.unsigned
+    source = FORMATS[value.kind]
+    target = FORMATS[name]
+    kind = f"u{target.bits}"
+    word = value.unsigned
     if mode == "rn" and not finite and (value.kind, name) == ("f32", "f16"):
         return value.is_nan.pick(target.nan, value.to(name).unsigned)
     if mode == "rn" and not finite and name == "f32":
         return value.to(name).unsigned
     if mode == "rn" and not finite and (value.kind, name) == ("f32", "bf16"):
         return value.is_nan.pick(target.nan, word + 0x7FFF + (word >> 16 & 1) >> 16).to(kind)
-    negative, magnitude = word.signed < 0, word & source.sign - 1
+    negative = word.signed < 0
+    magnitude = word & source.sign - 1
     exponent = (magnitude >> source.mantissa).max(1)
     digits = magnitude - (exponent - 1 << source.mantissa)
     # The source's exponent field for the target's smallest normal number.
@@ -101,7 +105,8 @@ def narrow(value: Value, name: str, mode: str = "rn", finite: bool = False) -> V
     limit = word.like(target.largest)
     if target.has_infinity and not finite:
         limit += (outward | (magnitude > source.largest)).to(word.kind)
-    sign, nan = negative.pick(word.like(target.sign), 0), word.like(target.nan)
+    sign = negative.pick(word.like(target.sign), 0)
+    nan = word.like(target.nan)
     if value.kind == "f64":
         payload = word >> source.mantissa - target.mantissa & ones(target.mantissa)
         nan = sign | payload | ones(target.exponent + 1) << target.mantissa - 1
@@ -145,7 +150,9 @@ def directed(nearest: Value, error: Value, mode: str) -> Value:
     rounded again, to a format at least two bits narrower, with no double-rounding error.
     """
     word = nearest.unsigned
-    negative, below, above = word.signed < 0, error < 0, error > 0
+    negative = word.signed < 0
+    below = error < 0
+    above = error > 0
     too_large = negative.pick(above, below).to(word.kind)
     if mode in ("rz", "odd"):
         word -= too_large

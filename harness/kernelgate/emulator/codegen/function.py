@@ -54,7 +54,8 @@ class FunctionWriter:
         self.taints = Taints(self.ir, tables, facts.divergence, facts.taint_sources, facts.moves)
         self.block = self._blocks[0]
         self._has_diverged = False
-        self.warp, self.mask = Value(self.ir, "%warp", "ptr"), Value(self.ir, "%mask", "u32")
+        self.warp = Value(self.ir, "%warp", "ptr")
+        self.mask = Value(self.ir, "%mask", "u32")
         self.frame = Value(self.ir, "%frame", "u32")
         self._joins = Joins(self.ir, self.taints, self.warp, self.frame)
         # The mask of the lanes that wait at each block. A mask is valid only while its block is in
@@ -71,10 +72,13 @@ class FunctionWriter:
         return self.ir.finish(f"define internal {signature} #0")
 
     def _write_block(self, block: BasicBlock) -> None:
-        ir, facts = self.ir, self._divergence.facts[block.number]
+        ir = self.ir
+        facts = self._divergence.facts[block.number]
         ir.place(f"b{block.number}")
-        self.mask, self._frontier = self._waiting[block.number].get(), facts.frontier
-        self.block, self._has_diverged = block, False
+        self.mask = self._waiting[block.number].get()
+        self._frontier = facts.frontier
+        self.block = block
+        self._has_diverged = False
         self._note_covered(block)
         self._joins.enter(block, self.mask)
         for instruction in block.instructions:
@@ -135,7 +139,9 @@ class FunctionWriter:
         mine = (self.warp + abi.Warp.mine.offset).load("u32")
         for number in sorted(self._frontier):
             self._waiting[number].set(self._waiting[number].get() & mine)
-        left, gone, kept = self.mask & mine, self.ir.fresh("l"), self.ir.fresh("l")
+        left = self.mask & mine
+        gone = self.ir.fresh("l")
+        kept = self.ir.fresh("l")
         self.ir.branch(left.differs(0), kept, gone, likely=True)
         self.ir.place(gone)
         self._go_on([])
@@ -153,7 +159,10 @@ class FunctionWriter:
 
     def _go_on(self, arrivals: Iterable[tuple[BasicBlock, Value]]) -> None:
         """Sends each mask of lanes to its block, and runs the first block with waiting lanes."""
-        ir, known, targets, some_leave = self.ir, set(self._frontier), set(), False
+        ir = self.ir
+        known = set(self._frontier)
+        targets = set()
+        some_leave = False
         for block, lanes in arrivals:
             some_leave |= block.number < 0
             if block is EXIT:

@@ -160,7 +160,8 @@ class InsnContext:
 
     def get(self, which: int | Operand, type_: str) -> Value:
         """Reads an operand as `type_`. A register wider than the type gives its low bits."""
-        operand, kind = self.operand(which), kind_of(type_)
+        operand = self.operand(which)
+        kind = kind_of(type_)
         bits = int(kind[1:])
         if isinstance(operand, Immediate):
             number = bits_of(operand, bits, kind[0] == "f") if bits > 1 else bool(operand.value)
@@ -259,7 +260,8 @@ class InsnContext:
 
     def spill(self, *values: Value) -> Value:
         """Stores the values as consecutive vectors in the scratch memory, for the runtime."""
-        start, offset = self.scratch(), 0
+        start = self.scratch()
+        offset = 0
         for value in values:
             (start + offset).store(value.splat())
             offset += WARP * value.bits // 8

@@ -51,7 +51,11 @@ class Value:
         self, ir: Emitter, text: str, kind: str, lanes: int = 1, number: float | None = None
     ) -> None:
         """Wraps an LLVM operand. `number` is the value of every lane, if that is a constant."""
-        self.ir, self.text, self.kind, self.lanes, self.number = ir, text, kind, lanes, number
+        self.ir = ir
+        self.text = text
+        self.kind = kind
+        self.lanes = lanes
+        self.number = number
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
@@ -230,7 +234,8 @@ class Value:
         """
         model = yes if isinstance(yes, Value) else no
         assert isinstance(model, Value)
-        yes, no = model.like(yes), model.like(no)
+        yes = model.like(yes)
+        no = model.like(no)
         lanes = max(self.lanes, yes.lanes, no.lanes)
         return self.ir.emit(
             model.kind, lanes, f"select {self}, {yes.splat(lanes)}, {no.splat(lanes)}"
@@ -284,7 +289,10 @@ class Slot:
     """A variable of the generated function. LLVM keeps it in registers where it can."""
 
     def __init__(self, ir: Emitter, kind: str, lanes: int = 1) -> None:
-        self._ir, self._kind, self.lanes, self._name = ir, kind, lanes, ir.fresh("%s")
+        self._ir = ir
+        self._kind = kind
+        self.lanes = lanes
+        self._name = ir.fresh("%s")
         ir.slots.append(f"{self._name} = alloca {llvm_type(kind, lanes)}")
 
     def get(self) -> Value:
@@ -307,7 +315,8 @@ class Emitter:
         self.slots: list[str] = []
         self._lines: list[str] = []
         self.line = self._lines.append
-        self._declared, self._count = declared, 0
+        self._declared = declared
+        self._count = 0
 
     def finish(self, header: str) -> str:
         return "\n".join([f"{header} {{", *self.slots, *self._lines, "}"])
@@ -353,7 +362,8 @@ class Emitter:
 
     @contextlib.contextmanager
     def unless(self, condition: Value, rarely: bool = True) -> Iterator[None]:
-        inside, after = self.fresh("l"), self.fresh("l")
+        inside = self.fresh("l")
+        after = self.fresh("l")
         self.branch(condition, after, inside, likely=rarely)
         self.place(inside)
         yield
@@ -363,7 +373,9 @@ class Emitter:
     @contextlib.contextmanager
     def each_lane(self, mask: Value) -> Iterator[Value]:
         """Emits a loop over the set bits of a nonzero mask, lowest first, and yields the lane."""
-        left, again, after = Slot(self, "u32"), self.fresh("l"), self.fresh("l")
+        left = Slot(self, "u32")
+        again = self.fresh("l")
+        after = self.fresh("l")
         left.set(mask)
         self.jump(again)
         self.place(again)

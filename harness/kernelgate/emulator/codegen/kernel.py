@@ -11,7 +11,8 @@ _ATTRIBUTES = 'nounwind "probe-stack"="inline-asm" "prefer-vector-width"="512"'
 
 
 def write_module(layout: KernelLayout, tiling: Tiling, checks: Checks) -> tuple[str, ProgramTables]:
-    tables, kernel = ProgramTables(layout, checks), layout.kernel
+    tables = ProgramTables(layout, checks)
+    kernel = layout.kernel
     own = {tables.function(name): "" for name in layout.routines}
     tables.declared |= own
     functions = [compile_routine(tables, name, tiling) for name in layout.routines]

@@ -116,7 +116,8 @@ class KernelLayout:
             self.pointed_to[name] = None
 
     def _read(self, routine: Routine) -> None:
-        calls = self._calls[next(k for k, r in self.routines.items() if r is routine)] = set()
+        name = next(name for name, each in self.routines.items() if each is routine)
+        calls = self._calls[name] = set()
         self.instructions += routine.instructions
         check_size("instructions", len(self.instructions), MAX_INSTRUCTIONS)
         for instruction in routine.instructions:
@@ -177,7 +178,9 @@ class KernelLayout:
             names = (variable.name for variable in variables)
             self.frames[name] = Frame(dict(zip(names, offsets, strict=True)), round_up(end, unit))
         # A built-in function's frame holds its arguments.
-        extra = _RECURSION_STACK if self._recurs() else 128 if any(self._calls.values()) else 0
+        extra = 128 if any(self._calls.values()) else 0
+        if self._recurs():
+            extra = _RECURSION_STACK
         self.local = round_up(sum(frame.size for frame in self.frames.values()) + extra, unit)
         check_size("bytes of local memory", self.local, _MAX_LOCAL)
 

@@ -14,7 +14,9 @@ def unpack(word: Value, kind: str) -> list[Value]:
 
 def pack(parts: Sequence[Value]) -> Value:
     kind = f"u{sum(part.bits for part in parts)}"
-    word, at = parts[0].unsigned.to(kind), parts[0].bits
+    word = parts[0].unsigned.to(kind)
+    at = parts[0].bits
     for part in parts[1:]:
-        word, at = word | part.unsigned.to(kind) << at, at + part.bits
+        word = word | part.unsigned.to(kind) << at
+        at = at + part.bits
     return word

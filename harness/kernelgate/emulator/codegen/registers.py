@@ -65,7 +65,8 @@ class Symbols:
 
     def __init__(self, layout: KernelLayout, routine: str, tiling: Tiling) -> None:
         self._layout, self._tiling = layout, tiling
-        self._routine, self.frame = layout.routines[routine], layout.frames[routine]
+        self._routine = layout.routines[routine]
+        self.frame = layout.frames[routine]
         self.in_kernel = self._routine.is_kernel
 
     def variable(self, name: str) -> Variable | None:
@@ -78,7 +79,8 @@ class Symbols:
         return 0 <= offset <= self._layout.parameter_bytes - size
 
     def affine_of(self, named: Named) -> Affine | None:
-        variable, layout = self.variable(named.name), self._layout
+        variable = self.variable(named.name)
+        layout = self._layout
         if not variable:
             is_special = named.name.startswith("%")
             return special_affine(named.name, self._tiling) if is_special else affine.uniform(64)
@@ -92,7 +94,9 @@ class Symbols:
         return affine.affine(64, unknown, (start + lane * layout.local for lane in range(WARP)))
 
     def value(self, named: Named, warp: Value, frame: Value) -> RegisterValue:
-        name, known, layout = named.name, self.affine_of(named), self._layout
+        name = named.name
+        known = self.affine_of(named)
+        layout = self._layout
         variable = self.variable(name)
         if name.startswith("%") and not variable:
             return RegisterValue(known, special_value(name, self._tiling, warp))
@@ -147,7 +151,8 @@ class RegisterFile:
         """Stores the live-out registers in their slots, at the end of a block."""
         active = mask.as_lanes() if facts.blended else mask
         for name in sorted(facts.kept & self._held.keys()):
-            held, (slot, narrow) = self._held[name], self._slots[name]
+            held = self._held[name]
+            slot, narrow = self._slots[name]
             if name in facts.blended:
                 slot.set(active.pick(held.whole, slot.get()))
             else:

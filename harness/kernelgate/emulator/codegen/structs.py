@@ -103,9 +103,11 @@ class Struct:
 
     def as_llvm(self) -> tuple[str, str]:
         """Returns the LLVM type and the LLVM value of the constant."""
-        types, values = [], []
+        types = []
+        values = []
         for name, field in self.FIELDS.items():
-            scalar, value = field.element, getattr(self, name)
+            scalar = field.element
+            value = getattr(self, name)
             if not isinstance(scalar, Scalar) or field.shape:
                 raise TypeError(f"A constant cannot hold {name}, which is no scalar.")
             if scalar.llvm != "ptr":

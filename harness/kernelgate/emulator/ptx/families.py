@@ -29,7 +29,8 @@ _COMPARED = {
 
 def families_of(instructions: Iterable[Instruction]) -> dict[str, bool]:
     """Maps each family in use to whether an SM90 GPU has been recorded running that family."""
-    found, rows = {}, _NOT_COMPARED | _COMPARED
+    found = {}
+    rows = _NOT_COMPARED | _COMPARED
     for mnemonic in {each.mnemonic for each in instructions}:
         if pattern := next((each for each in rows if re.match(each, mnemonic)), None):
             found[rows[pattern]] = pattern in _COMPARED

@@ -99,16 +99,19 @@ class PtxModule:
         return self._variables[name]
 
     def _index(self) -> None:
-        text, at = self._text, 0
+        text = self._text
+        at = 0
         while at < len(text):
             found = _TOP.match(text, at)
             if not found:
                 raise BadPtxError("this statement has no end", text[at : at + 400])
-            at, head = found.end(), found["head"]
+            at = found.end()
+            head = found["head"]
             if found["line"]:
                 self._note(found["line"], found["rest"].strip())
             elif found["end"] == "{":
-                start, at = at, self._end_of_braces(at)
+                start = at
+                at = self._end_of_braces(at)
                 if header := HEADER.search(head):
                     self._routines[header["name"]] = header, start, at - 1
                 elif ".section" not in head:

@@ -47,12 +47,15 @@ def read_routine(header: re.Match[str], body: str, files: Mapping[int, str]) -> 
         for part in ("results", "parameters")
     )
     reader.read(body.rstrip())
+    statements, variables, branch_targets = reader.finish()
     return Routine(
-        header["name"],
-        header["kind"] == "entry",
-        results,
-        parameters,
-        *reader.finish(),
+        name=header["name"],
+        is_kernel=header["kind"] == "entry",
+        results=results,
+        parameters=parameters,
+        body=statements,
+        variables=variables,
+        branch_targets=branch_targets,
     )
 
 
@@ -83,7 +86,8 @@ class _Body:
             found = _STATEMENT.match(text, at)
             if not found:
                 raise BadPtxError("this statement has no end", text[at:])
-            at, scope = found.end(), self._scopes[-1]
+            at = found.end()
+            scope = self._scopes[-1]
             if found["brace"] == "{":
                 self._scopes.append(BraceScope(scope, f"#{at}"))
                 check_size("nested braces", len(self._scopes), MAX_SCOPE_DEPTH)
@@ -113,7 +117,8 @@ class _Body:
             self.declare(statement)
 
     def declare(self, text: str) -> list[Variable]:
-        scope, declared = self._scopes[-1], read_variables(text)
+        scope = self._scopes[-1]
+        declared = read_variables(text)
         scope.names.update(each.name for each in declared)
         unique = [replace(each, name=each.name + scope.suffix) for each in declared]
         self._variables |= {each.name: each for each in unique}

@@ -11,7 +11,9 @@ _MARKS = re.compile(r"[,(){}\[\]]")
 
 def split_list(text: str) -> list[str]:
     """Splits the text at the commas that are outside all brackets."""
-    parts, depth, start = [], 0, 0
+    parts = []
+    depth = 0
+    start = 0
     for found in _MARKS.finditer(text):
         if found[0] != ",":
             depth += 1 if found[0] in "({[" else -1

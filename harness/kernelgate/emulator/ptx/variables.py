@@ -9,7 +9,8 @@ from kernelgate.emulator.ptx.model import WIDTHS, Pointer, Variable
 from kernelgate.emulator.ptx.numbers import bits_of, read_immediate, read_integer
 from kernelgate.emulator.ptx.syntax import NAME, split_list
 
-MAX_VARIABLE_BYTES, MAX_INITIAL_BYTES = 2**36, 2**26
+MAX_VARIABLE_BYTES = 2**36
+MAX_INITIAL_BYTES = 2**26
 _SPACES = ("global", "const", "shared", "local", "param", "reg")
 _DIRECTIVE = re.compile(r"\s*+\.(?:align\s++(\w++)|attribute\s*+\([^;]*?\)\)?|([\w:]++))")
 _DECLARATOR = re.compile(rf"({NAME})\s*+((?:\[[^\]]*+\]\s*+)*+)(?:=(.*))?", re.S)
@@ -20,7 +21,9 @@ _BYTE_OF = re.compile(r"0[xX][fF]{2}((?:00){0,7})\((.*)\)")
 
 def read_directives(text: str) -> tuple[list[str], int, str]:
     """Splits a declaration into its leading directives, its alignment or zero, and the rest."""
-    words, alignment, at = [], 0, 0
+    words = []
+    alignment = 0
+    at = 0
     while found := _DIRECTIVE.match(text, at):
         at = found.end()
         # An alignment after `.ptr` applies to the memory that the parameter points to.
@@ -63,17 +66,28 @@ def read_variables(text: str) -> list[Variable]:
         initial, pointers = _initialise(found[3], kind, sizes + vector) if found[3] else (b"", ())
         if len(initial) > size > 0:
             raise BadPtxError("this initialiser is longer than its variable", text)
-        size, external = size or len(initial), "extern" in words
-        variables.append(Variable(found[1], space, size, alignment, external, initial, pointers))
+        variable = Variable(
+            name=found[1],
+            space=space,
+            size=size or len(initial),
+            alignment=alignment,
+            external="extern" in words,
+            initial=initial,
+            pointers=pointers,
+        )
+        variables.append(variable)
     return variables
 
 
 def _initialise(text: str, kind: str, sizes: Sequence[int]) -> tuple[bytes, tuple[Pointer, ...]]:
-    width, data, pointers = WIDTHS[kind] // 8, bytearray(), []
+    width = WIDTHS[kind] // 8
+    data = bytearray()
+    pointers = []
     for index, element in _elements(text.strip(), sizes, 0):
         check_size("bytes in one initialiser", index * width, MAX_INITIAL_BYTES)
         data.extend(bytes(max(index * width - len(data), 0)))
-        byte, value = _BYTE_OF.fullmatch(element), 0
+        byte = _BYTE_OF.fullmatch(element)
+        value = 0
         if pointer := _POINTER.fullmatch(byte[2] if byte else element):
             if not byte and width != 8:
                 raise LackingError("pointers of fewer than 64 bits")

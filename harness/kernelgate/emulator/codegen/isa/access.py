@@ -63,9 +63,13 @@ class Access:
         space: str | None = None,
     ) -> None:
         """Resolves the address. Pass `space` if the instruction names several state spaces."""
-        self._insn, self._ir, self._size, self._count = insn, insn.ir, size, count
+        self._insn = insn
+        self._ir = insn.ir
+        self._size = size
+        self._count = count
         self._mask = insn.mask
-        operand, space = insn.operand(which), insn.take(*_SPACES) if space is None else space
+        operand = insn.operand(which)
+        space = insn.take(*_SPACES) if space is None else space
         if not isinstance(operand, Address) or size * count > abi.WIDEST_ACCESS:
             raise insn.damaged()
         self.space, self._address = self._resolve(operand, space)
@@ -75,7 +79,8 @@ class Access:
         known = self._address.affine
         self._offsets = known.offsets * (WARP // len(known.lanes)) if known else ()
         if known and not all(abs(offset) < 2**30 for offset in self._offsets):
-            self._address, self._offsets = RegisterValue(None, self._address.whole), ()
+            self._address = RegisterValue(None, self._address.whole)
+            self._offsets = ()
         self._low = min(self._offsets, default=0)
         self._span = max(self._offsets, default=0) - self._low + size * count
         self.instrumentation = AccessInstrumentation(
@@ -83,11 +88,14 @@ class Access:
         )
         tables = insn.function.tables
         self._slot = tables.ranges
-        tables.ranges += self.space is Space.GLOBAL or self.instrumentation.is_on
+        if self.space is Space.GLOBAL or self.instrumentation.is_on:
+            tables.ranges += 1
         self._is_parameter = self._is_within_parameters(operand, space)
 
     def _resolve(self, operand: Address, space: str) -> tuple[Space, RegisterValue]:
-        insn, base, found = self._insn, operand.base, _SPACES.get(space, Space.GLOBAL)
+        insn = self._insn
+        base = operand.base
+        found = _SPACES.get(space, Space.GLOBAL)
         symbols = insn.function.symbols
         held = (
             insn.held(base)
@@ -109,10 +117,8 @@ class Access:
     def _leave_rank_out(self, reaches_others: bool) -> None:
         insn, address = self._insn, self._address
         if reaches_others:
-            self.space, self._address = (
-                Space.GLOBAL,
-                RegisterValue(None, generic_of_shared(insn, address.whole)),
-            )
+            self.space = Space.GLOBAL
+            self._address = RegisterValue(None, generic_of_shared(insn, address.whole))
         else:
             known = affine.add(address.affine, affine.uniform(32, -abi.RANK_STRIDE))
             value = address.value if known else address.whole
@@ -141,8 +147,11 @@ class Access:
 
     def redirect(self, addresses: Value, lanes: int | Value) -> None:
         """Makes `lanes` access `addresses` for the warp, whichever lanes are active."""
-        self._address, self._offsets, self._low = RegisterValue(None, addresses), (), 0
-        self._span, self._mask = self._size * self._count, self._mask.like(lanes)
+        self._address = RegisterValue(None, addresses)
+        self._offsets = ()
+        self._low = 0
+        self._span = self._size * self._count
+        self._mask = self._mask.like(lanes)
         self._is_parameter = False
 
     def taints(self) -> list[Taint | None]:
@@ -164,7 +173,9 @@ class Access:
         return self.instrumentation.with_address(loaded)
 
     def load(self, volatile: bool = False) -> list[Value]:
-        kind, size, ir = f"u{self._size * 8}", self._size, self._ir
+        kind = f"u{self._size * 8}"
+        size = self._size
+        ir = self._ir
         if self._is_parameter:
             start = self._address.value.cast("inttoptr", "ptr")
             return [(start + at * size).load(kind) for at in range(self._count)]
@@ -193,10 +204,12 @@ class Access:
         self.instrumentation.prepare_store(taints, self._mask)
         if self.instrumentation.is_on_the_stack:
             self._call("kg_sanitize_stack_store", "void")
-        ir, after = self._ir, self._ir.fresh("l")
+        ir = self._ir
+        after = self._ir.fresh("l")
         if self._count == 1 and self._is_contiguous and not self.instrumentation.is_on:
             fits, direct = self._test()
-            whole, otherwise = ir.fresh("l"), ir.fresh("l")
+            whole = ir.fresh("l")
+            otherwise = ir.fresh("l")
             ir.branch(fits & self._mask.equals(ALL_LANES), whole, otherwise, likely=True)
             ir.place(whole)
             direct.store(values[0].splat())
@@ -263,7 +276,9 @@ class Access:
     def _describe(self) -> Value:
         """Returns a pointer to a constant that describes the access to the runtime."""
         tables, known = self._insn.function.tables, self._address.affine
-        offsets, wrapping, scale = self._offsets, Wrapping.NONE, 1
+        offsets = self._offsets
+        wrapping = Wrapping.NONE
+        scale = 1
         if known and known.widened:
             offsets, signed, scale = known.widened
             wrapping = Wrapping.SIGNED if signed else Wrapping.UNSIGNED

@@ -100,7 +100,8 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
 
 @translates(*(f"{name}.approx" for name in _FUNCTIONS), "div.full")
 def approximate(insn: InsnContext) -> None:
-    type_, function = insn.need(*FLOATS), _FUNCTIONS[insn.opcode]
+    type_ = insn.need(*FLOATS)
+    function = _FUNCTIONS[insn.opcode]
     if insn.need("approx", "full") == "full":
         function = Value.__truediv__
     if type_ == "f64" and insn.opcode not in ("rcp", "rsqrt"):

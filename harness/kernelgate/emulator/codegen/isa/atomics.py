@@ -50,7 +50,8 @@ def _float_update(insn: InstrumentedInsn, how: str, type_: str, in_shared: Value
         raise insn.lacking()
 
     def one(old: Value, b: Value) -> Value:
-        x, y = widen(old, name), widen(b, name)
+        x = widen(old, name)
+        y = widen(b, name)
         result = x + y if how == "add" else extreme_of(x, y, how == "max")
         if name == "f32":
             return canonical(in_shared.pick(result, flush(flush(x) + flush(y))))
@@ -71,9 +72,11 @@ def atomic(insn: InstrumentedInsn) -> None:
     if take_order(insn) in ("release", "acq_rel", "sc"):
         release(insn)
     insn.take("noftz")
-    how, count = insn.need(*UPDATES), take_count(insn)
+    how = insn.need(*UPDATES)
+    count = take_count(insn)
     type_ = insn.need(*BITS, *INTEGERS, "b128", "f32", "f64", *HALVES)
-    first, size = int(insn.opcode == "atom"), WIDTHS[type_] // 8
+    first = int(insn.opcode == "atom")
+    size = WIDTHS[type_] // 8
     kind = kind_of(type_).replace("f", "u")
     access = Access(insn, first, size, count)
     lists = [insn.items(first + 1 + at) for at in range(2 if how == "cas" else 1)]
@@ -116,13 +119,17 @@ def _apply(address: Value, update: Update, operands: list[Value], space: Space) 
         old = address.load(kind)
         address.store(update(old, *operands))
         return old
-    seen, again, done = Slot(ir, kind), ir.fresh("l"), ir.fresh("l")
+    seen = Slot(ir, kind)
+    again = ir.fresh("l")
+    done = ir.fresh("l")
     seen.set(address.load(kind, volatile=True))
     ir.jump(again)
     ir.place(again)
-    old, pair = seen.get(), ir.fresh("%v")
+    old = seen.get()
+    pair = ir.fresh("%v")
     ir.line(f"{pair} = cmpxchg {address}, {old}, {update(old, *operands)} seq_cst seq_cst")
-    seen.set(now := ir.emit(kind, 1, f"extractvalue {{{old.type}, i1}} {pair}, 0"))
+    now = ir.emit(kind, 1, f"extractvalue {{{old.type}, i1}} {pair}, 0")
+    seen.set(now)
     ir.branch(now.equals(old), done, again, likely=True)
     ir.place(done)
     return old

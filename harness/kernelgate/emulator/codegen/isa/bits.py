@@ -48,7 +48,8 @@ def invert(insn: InsnContext) -> None:
 
 @translates("lop3")
 def any_logic(insn: InsnContext) -> None:
-    how, inputs = insn.take("or", "and"), insn.inputs(insn.need("b32"), 3)
+    how = insn.take("or", "and")
+    inputs = insn.inputs(insn.need("b32"), 3)
     if (table := insn.constant(4)) is None:
         raise insn.damaged()
 
@@ -56,12 +57,14 @@ def any_logic(insn: InsnContext) -> None:
         if not given:
             return inputs[0].like(-(rows & 1))
         half = 1 << len(given) - 1
-        yes, no = rows >> half & ones(half), rows & ones(half)
+        yes = rows >> half & ones(half)
+        no = rows & ones(half)
         if yes == no:
             return choose(no, given[1:])
         return given[0] & choose(yes, given[1:]) | ~given[0] & choose(no, given[1:])
 
-    result, results = choose(table, inputs), insn.items(0, "|")
+    result = choose(table, inputs)
+    results = insn.items(0, "|")
     insn.set(result, results[0])
     if how:
         insn.set(LOGIC[how](result.differs(0), insn.get(5, "pred")), results[-1])
@@ -69,7 +72,8 @@ def any_logic(insn: InsnContext) -> None:
 
 @translates("shl", "shr")
 def shift(insn: InsnContext) -> None:
-    a, amount = insn.get(1, insn.need(*BITS, *INTEGERS)), insn.get(2, "u32")
+    a = insn.get(1, insn.need(*BITS, *INTEGERS))
+    amount = insn.get(2, "u32")
     if amount.number is not None and amount.number < a.bits:
         insn.set(a << int(amount.number) if insn.opcode == "shl" else a >> int(amount.number))
     else:
@@ -78,7 +82,8 @@ def shift(insn: InsnContext) -> None:
 
 @translates("shf")
 def funnel_shift(insn: InsnContext) -> None:
-    left, clamps = insn.need("l", "r") == "l", insn.need("clamp", "wrap") == "clamp"
+    left = insn.need("l", "r") == "l"
+    clamps = insn.need("clamp", "wrap") == "clamp"
     low, high, amount = insn.inputs(insn.need("b32"), 3)
     shifted = high.intrinsic("fshl" if left else "fshr", low, amount)
     insn.set((amount < 32).pick(shifted, low if left else high) if clamps else shifted)
@@ -105,7 +110,8 @@ def find_top_bit(insn: InsnContext) -> None:
 @translates("fns")
 def find_nth_set(insn: InsnContext) -> None:
     mask, base, offset = insn.inputs(insn.need("b32"), 3)
-    down, base = offset.signed < 0, base & 31
+    down = offset.signed < 0
+    base = base & 31
     start = down.pick(31 - base, base)
     bits = down.pick(mask.intrinsic("bitreverse"), mask) >> start
     wanted = abs(offset.signed).unsigned
@@ -150,7 +156,8 @@ def insert_field(insn: InsnContext) -> None:
 @translates("szext")
 def extend_field(insn: InsnContext) -> None:
     wraps = insn.need("clamp", "wrap") == "wrap"
-    a, length = insn.get(1, insn.need("u32", "s32")), insn.get(2, "u32")
+    a = insn.get(1, insn.need("u32", "s32"))
+    length = insn.get(2, "u32")
     unused = 32 - (length & 31 if wraps else length.min(32))
     insn.set(shift_right(shift_left(a, unused), unused))
 

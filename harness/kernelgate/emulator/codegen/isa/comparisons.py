@@ -26,13 +26,15 @@ def _compare(insn: InsnContext) -> list[Value]:
     """Compares the two source operands, and returns one predicate for each packed element."""
     type_ = insn.need(*BITS, *INTEGERS, *_FLOATS)
     if type_ not in _FLOATS:
-        how, (a, b) = insn.need(*ORDERED, *_UNSIGNED), insn.inputs(type_, 2)
+        how = insn.need(*ORDERED, *_UNSIGNED)
+        a, b = insn.inputs(type_, 2)
         return [
             ORDERED[_UNSIGNED[how]](a.unsigned, b.unsigned)
             if how in _UNSIGNED
             else ORDERED[how](a, b)
         ]
-    how, ftz = insn.need(*ORDERED, *_UNORDERED), bool(insn.take("ftz"))
+    how = insn.need(*ORDERED, *_UNORDERED)
+    ftz = bool(insn.take("ftz"))
     pairs = zip(*(elements(insn, at, type_, ftz) for at in (1, 2)), strict=True)
     return [a.compare(_UNORDERED.get(how, f"o{how}"), b) for a, b in pairs]
 
@@ -44,7 +46,8 @@ def _combine(insn: InsnContext, results: list[Value]) -> list[Value]:
 
 @translates("setp")
 def set_predicate(insn: InsnContext) -> None:
-    results, targets = _compare(insn), insn.items(0, "|")
+    results = _compare(insn)
+    targets = insn.items(0, "|")
     if len(results) < len(targets):
         results.append(~results[0])
     for target, result in zip(targets, _combine(insn, results), strict=False):

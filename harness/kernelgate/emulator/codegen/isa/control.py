@@ -40,15 +40,17 @@ def call(insn: InstrumentedInsn) -> None:
     """
     insn.take("uni")
     insn.ignore_operands()
-    operands, function = list(insn.instruction.operands), insn.function
+    operands = list(insn.instruction.operands)
+    function = insn.function
     results = _variables(insn, operands.pop(0)) if isinstance(insn.operand(0), Operands) else []
     if not operands:
         raise insn.damaged()
-    listed = operands[1:] and isinstance(operands[1], Operands)
+    listed = len(operands) > 1 and isinstance(operands[1], Operands)
     passed = [*results, *(_variables(insn, operands[1]) if listed else [])]
     offsets, end = place(passed, least=FRAME_ALIGNMENT)
     layout, own = function.tables.layout, function.symbols.frame
-    frame, named = function.frame + own.size, callee_of(insn.instruction)
+    frame = function.frame + own.size
+    named = callee_of(insn.instruction)
     # An indirect call may reach any function whose results and parameters have these sizes.
     sizes = [each.size for each in passed]
     fitting = [
@@ -85,7 +87,8 @@ def call(insn: InstrumentedInsn) -> None:
 
 
 def _variables(insn: InstrumentedInsn, listed: Operand) -> list[Variable]:
-    symbols, found = insn.function.symbols, []
+    symbols = insn.function.symbols
+    found = []
     for item in insn.items(listed, "("):
         variable = symbols.variable(item.name) if isinstance(item, Named) else None
         if not variable or variable.name not in symbols.frame.offsets:
@@ -95,7 +98,9 @@ def _variables(insn: InstrumentedInsn, listed: Operand) -> list[Variable]:
 
 
 def _call_through(insn: InstrumentedInsn, pointer: Value, callees: list[str], frame: Value) -> None:
-    ir, tables, left = insn.ir, insn.function.tables, Slot(insn.ir, "u32")
+    ir = insn.ir
+    tables = insn.function.tables
+    left = Slot(insn.ir, "u32")
     left.set(insn.mask)
     for name in callees:
         chosen = pointer.equals(tables.layout.module.number_of(name)).as_mask()

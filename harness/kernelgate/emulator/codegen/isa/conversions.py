@@ -31,13 +31,15 @@ def range_of(kind: str) -> tuple[int, int]:
 
 def clamp(value: Value, kind: str) -> Value:
     """Clamps an integer to the range of `kind`, and converts it to that kind."""
-    (low, high), (own_low, own_high) = range_of(kind), range_of(value.kind)
+    low, high = range_of(kind)
+    own_low, own_high = range_of(value.kind)
     return value.max(max(low, own_low)).min(min(high, own_high)).to(kind)
 
 
 @translates("cvt")
 def convert(insn: InsnContext) -> None:
-    target, source = insn.need(*_TYPES), insn.need(*_TYPES)
+    target = insn.need(*_TYPES)
+    source = insn.need(*_TYPES)
     if source == "tf32":
         raise insn.lacking()
     if source in _INTEGERS and target in _INTEGERS:
@@ -68,17 +70,16 @@ def _from_integer(insn: InsnContext, value: Value, name: str, mode: str) -> Valu
         return value.to(name)
     if value.bits < 64:
         return value.to("f32" if value.bits < 32 and name != "f64" else "f64")
-    high, low = (
-        (value >> 32).to(f"{value.kind[0]}32").to("f64") * 2.0**32,
-        value.to("u32").to("f64"),
-    )
+    high = (value >> 32).to(f"{value.kind[0]}32").to("f64") * 2.0**32
+    low = value.to("u32").to("f64")
     if name == "f64":
         return rounded(insn, Rounded.ADD, mode, high, low)
     return directed(high + low, low - (high + low - high), "odd")
 
 
 def _to_floats(insn: InsnContext, target: str, source: str) -> Value:
-    (name, count), whole = split_type(target), insn.take(*_WHOLE)
+    name, count = split_type(target)
+    whole = insn.take(*_WHOLE)
     mode = insn.take(*MODES, "rna", "rs") or "rn"
     ftz, sat, relu, finite = (bool(insn.take(m)) for m in ("ftz", "sat", "relu", "satfinite"))
     if source in _INTEGERS:
@@ -93,7 +94,8 @@ def _to_floats(insn: InsnContext, target: str, source: str) -> Value:
     if len(values) != count:
         raise insn.lacking()
     if mode == "rs":
-        values, mode = _add_noise(insn, values, name), "rz"
+        values = _add_noise(insn, values, name)
+        mode = "rz"
     results = []
     for value in values:
         value = value.intrinsic(_WHOLE[whole]) if whole else value
@@ -123,7 +125,8 @@ def _add_noise(insn: InsnContext, values: list[Value], name: str) -> list[Value]
     """Adds the random bits of stochastic rounding to the bits that the conversion then drops."""
     if name not in ("f16", "bf16") or len(values) != 2:
         raise insn.lacking()
-    kind, noisy = FORMATS[name], []
+    kind = FORMATS[name]
+    noisy = []
     dropped = 23 - kind.mantissa
     for value, bits in zip(values, unpack(insn.get(3, "b32"), "u16"), strict=True):
         power = (value.unsigned & 0x7F800000).view("f32").max(kind.smallest_normal)

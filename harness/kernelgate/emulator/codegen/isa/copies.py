@@ -57,12 +57,15 @@ def copy(insn: InstrumentedInsn) -> None:
         insn.ignore(("arrive", "b64"))
         insn.hand_over(generic_address(insn, 0, insn.take(*SHARED)), kind="u64")
         insn.call("kg_mbarrier_after_copies", int(bool(insn.take("noinc"))))
+    elif is_bulk:
+        _copy_in_bulk(insn)
     else:
-        (_copy_in_bulk if is_bulk else _copy_for_each_thread)(insn)
+        _copy_for_each_thread(insn)
 
 
 def _copy_for_each_thread(insn: InstrumentedInsn) -> None:
-    count = insn.count - ("L2::cache_hint" in insn.instruction.modifiers)
+    has_policy = "L2::cache_hint" in insn.instruction.modifiers
+    count = insn.count - 1 if has_policy else insn.count
     take_order(insn)
     if (size := insn.immediate(2)) not in (4, 8, 16):
         raise insn.damaged()
@@ -78,7 +81,8 @@ def _copy_for_each_thread(insn: InstrumentedInsn) -> None:
 def _copy_in_bulk(insn: InstrumentedInsn) -> None:
     take_order(insn)
     insn.ignore(("tile", "noftz", "cta_group::1"))
-    to, source = insn.need(*SHARED, "global"), insn.need(*SHARED, "global")
+    to = insn.need(*SHARED, "global")
+    source = insn.need(*SHARED, "global")
     insn.need("bulk_group" if to == "global" else COUNTS_BYTES)
     how = Bulk(
         rank=_RANKS[insn.need(*_RANKS)] if insn.take("tensor") else 0,
@@ -115,7 +119,8 @@ def _coordinates(insn: InstrumentedInsn, which: int, how: Bulk) -> list[Value]:
 @translates("tensormap.replace")
 def replace_in_map(insn: InstrumentedInsn) -> None:
     insn.ignore(("replace", "tile", "b1024"))
-    field, type_ = _FIELDS[insn.need(*_FIELDS)], insn.need("b32", "b64")
+    field = _FIELDS[insn.need(*_FIELDS)]
+    type_ = insn.need("b32", "b64")
     size = field.element_size
     at = insn.immediate(1) if insn.count > 2 else 0
     if not 0 <= at * size < field.size:

@@ -34,7 +34,8 @@ def _fused(a: Value, b: Value, c: Value, mode: str) -> Value:
     `expf` rounds an fma down, so this case is too common to leave to the runtime.
     """
     nearest = a.intrinsic("fma", b, c)
-    product, addend = a.to("f64") * b.to("f64"), c.to("f64")
+    product = a.to("f64") * b.to("f64")
+    addend = c.to("f64")
     first = abs(product) > abs(addend)
     # Subtracting the result from the larger term is exact, so the sum has the error's sign.
     error = first.pick(product, addend) - nearest.to("f64") + first.pick(addend, product)
@@ -58,7 +59,8 @@ def rounded(insn: InsnContext, operation: Rounded, mode: str, *inputs: Value) ->
 
 @translates(*_OPERATIONS)
 def arithmetic(insn: InsnContext) -> None:
-    type_, mode = insn.need(*FLOATS), insn.take(*MODES) or "rn"
+    type_ = insn.need(*FLOATS)
+    mode = insn.take(*MODES) or "rn"
     operation, count = _OPERATIONS[insn.opcode]
     types = [type_] * count
     if type_ in HALVES and mode != "rn":
@@ -133,8 +135,10 @@ def copy_sign(insn: InsnContext) -> None:
 
 @translates("testp")
 def classify(insn: InsnContext) -> None:
-    a = insn.get(1, type_ := insn.need("f32", "f64"))
-    size, tiny = abs(a), FORMATS[type_].smallest_normal
+    type_ = insn.need("f32", "f64")
+    a = insn.get(1, type_)
+    size = abs(a)
+    tiny = FORMATS[type_].smallest_normal
     finite = size < float("inf")
     tests = {
         "finite": finite,

@@ -1,6 +1,7 @@
 """`wmma`. PTX leaves the layout of fragments unspecified, so the emulator uses `mma.sync`'s."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from kernelgate.emulator.codegen.abi import Format, Product
@@ -44,25 +45,21 @@ class Tile(NamedTuple):
 
     def places(self) -> Iterator[list[tuple[int, int]]]:
         """Yields, for each element of a thread's fragment, every lane's row and column."""
-        (m, n, k), each = self.shape, 32 // self.bits
-        lanes, halves = [divmod(lane, 4) for lane in range(WARP)], range(0, min(m, 16), 8)
+        m, n, k = self.shape
+        each = 32 // self.bits
+        lanes = [divmod(lane, 4) for lane in range(WARP)]
+        halves = range(0, min(m, 16), 8)
         steps = range(0, k, 4 * each)
         if self.name == "b":
-            for left, step, at in (
-                (x, s, p) for x in range(0, n, 8) for s in steps for p in range(each)
-            ):
+            for left, step, at in product(range(0, n, 8), steps, range(each)):
                 yield [(step + t * each + at, left + g) for g, t in lanes]
             return
         for top in range(0, m, 16):
             if self.name == "a":
-                for step, half, at in (
-                    (s, h, p) for s in steps for h in halves for p in range(each)
-                ):
+                for step, half, at in product(steps, halves, range(each)):
                     yield [(top + half + g, step + t * each + at) for g, t in lanes]
             else:
-                for left, half, at in (
-                    (x, h, p) for x in range(0, n, 8) for h in halves for p in (0, 1)
-                ):
+                for left, half, at in product(range(0, n, 8), halves, (0, 1)):
                     yield [(top + half + g, left + 2 * t + at) for g, t in lanes]
 
 
@@ -75,7 +72,9 @@ def _shape(insn: InstrumentedInsn) -> tuple[int, int, int]:
 
 def _accesses(insn: InstrumentedInsn, which: int) -> tuple[Tile, list[Access]]:
     tile = Tile(insn.need("a", "b", "c", "d"), _shape(insn), _BITS[insn.need(*_BITS)])
-    by_rows, space, found = insn.need("row", "col") == "row", insn.take(*_SPACES), []
+    by_rows = insn.need("row", "col") == "row"
+    space = insn.take(*_SPACES)
+    found = []
     for places in tile.places():
         access = Access(insn, which, tile.bits // 8, space=space)
         start = access.addresses
@@ -98,7 +97,12 @@ def load_fragment(insn: InstrumentedInsn) -> None:
     insn.need("load")
     _finish_together(insn)
     tile, accesses = _accesses(insn, 1)
-    parts, each = [(access.taints(), access.load())[1][0] for access in accesses], 32 // tile.bits
+    parts = []
+    for access in accesses:
+        # The sanitizer checks the access when asked for its taints, which a fragment drops.
+        access.taints()
+        parts += access.load()
+    each = 32 // tile.bits
     words = [pack(parts[at : at + each]) for at in range(0, len(parts), each)]
     for at, target in enumerate(insn.items(0)):
         insn.set(words[at % len(words)], target)
@@ -120,10 +124,13 @@ def store_fragment(insn: InstrumentedInsn) -> None:
 @translates("wmma.mma")
 def multiply_fragments(insn: InstrumentedInsn) -> None:
     insn.ignore(("mma", "row", "col"))
-    (m, n, k), result = _shape(insn), insn.need(*SUMS)
+    m, n, k = _shape(insn)
+    result = insn.need(*SUMS)
     a = insn.take("tf32", "bf16", "s8", "u8")
-    b, given = insn.need(a) if a else "f16", insn.need(*SUMS)
-    registers, saturates = k * INPUTS[b] // 128, bool(insn.take("satfinite"))
+    b = insn.need(a) if a else "f16"
+    given = insn.need(*SUMS)
+    registers = k * INPUTS[b] // 128
+    saturates = bool(insn.take("satfinite"))
     if registers not in (1, 2) or (saturates and result != "s32"):
         raise insn.lacking()
     how = Product(
@@ -137,7 +144,9 @@ def multiply_fragments(insn: InstrumentedInsn) -> None:
     left, right = (
         words_of(insn, at + 1, c if a else _OF_HALVES)[:c] for at, c in enumerate(counts)
     )
-    sums, parts, made = sums_of(insn, 3, given, 8), -(-m // 16), list[Value]()
+    sums = sums_of(insn, 3, given, 8)
+    parts = -(-m // 16)
+    made = list[Value]()
     for part in range(parts):
         own = [each[part * len(each) // parts :][: len(each) // parts] for each in (sums, left)]
         made += multiply(insn, how, own[0], own[1], right)

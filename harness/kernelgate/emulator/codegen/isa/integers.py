@@ -29,7 +29,8 @@ def _twice_as_wide(value: Value) -> Value:
 
 def _add(insn: InsnContext, a: Value, b: Value) -> Value:
     """Adds or subtracts, and reads or writes the carry flag as the instruction asks."""
-    subtracts, saturates = insn.opcode.startswith("sub"), "sat" in insn.instruction.modifiers
+    subtracts = insn.opcode.startswith("sub")
+    saturates = "sat" in insn.instruction.modifiers
     if saturates:
         return a.intrinsic(f"{a.kind[0]}{'sub' if subtracts else 'add'}.sat", b)
     total = a - b if subtracts else a + b
@@ -60,7 +61,8 @@ def _high_half(a: Value, b: Value) -> Value:
 
 @translates("mul", "mad", "madc", "mul24", "mad24", types=INTEGERS)
 def multiply(insn: InsnContext) -> None:
-    part, type_ = insn.need("lo", "hi", "wide"), insn.need(*INTEGERS)
+    part = insn.need("lo", "hi", "wide")
+    type_ = insn.need(*INTEGERS)
     a, b = insn.inputs(type_, 2)
     if insn.opcode.endswith("24"):
         a, b = (_twice_as_wide(each << 8 >> 8) for each in (a, b))
@@ -81,7 +83,8 @@ def _quotient(insn: InsnContext, a: Value, b: Value) -> Value:
         return a / b
     if a.bits < 64:
         return (a.to("f64") / b.to("f64")).to("u32").to(a.kind)
-    insn.ir.call("kg_divide", "void", start := insn.spill(a, b))
+    start = insn.spill(a, b)
+    insn.ir.call("kg_divide", "void", start)
     return start.load("u64", WARP)
 
 
@@ -121,7 +124,8 @@ def sum_of_differences(insn: InsnContext) -> None:
 @translates("dp4a", "dp2a")
 def dot_product(insn: InsnContext) -> None:
     half = insn.need("lo", "hi") if insn.opcode == "dp2a" else ""
-    first, second = insn.need("u32", "s32")[0], insn.need("u32", "s32")[0]
+    first = insn.need("u32", "s32")[0]
+    second = insn.need("u32", "s32")[0]
     a, b, total = insn.inputs("b32", 3)
     bytes_ = unpack(b, f"{second}8")[2 if half == "hi" else 0 :]
     for x, y in zip(unpack(a, f"{first}{16 if half else 8}"), bytes_, strict=False):

@@ -107,14 +107,17 @@ def _own_taint(insn: InstrumentedInsn, which: int | Operand) -> Taint | None:
 def load_matrices(insn: InstrumentedInsn) -> None:
     of_bytes = insn.need("m8n8", "m8n16", "m16n16") == "m16n16"
     bits = _PACKED[insn.need(*_PACKED)] if insn.need("b16", "b8", "b8x16") == "b8x16" else 0
-    targets, transposes = _registers(insn, 0, 1 + of_bytes), insn.take("trans")
+    targets = _registers(insn, 0, 1 + of_bytes)
+    transposes = insn.take("trans")
     rows = _rows(insn, 1, len(targets))
     loaded = list(filter(None, rows.taints()))
-    taints, computed = [as_bytes(each.bytes) for each in loaded], _computed(loaded)
+    taints = [as_bytes(each.bytes) for each in loaded]
+    computed = _computed(loaded)
     pairs = [each.unsigned for each in rows.load()]
     _finish_together(insn)
     if bits:
-        pairs, taints = _widened(pairs, bits), taints and _widened([t * 255 for t in taints], bits)
+        pairs = _widened(pairs, bits)
+        taints = taints and _widened([t * 255 for t in taints], bits)
 
     def matrix(at: int, words: Sequence[Value]) -> Value:
         if of_bytes:
@@ -145,7 +148,8 @@ def store_matrices(insn: InstrumentedInsn) -> None:
         sources = ([(at, row * _PAIRS + pair) for at, row in places] for pair in range(_PAIRS))
         return [_gathered(words, each) for each in sources]
 
-    given, taints = [_own_taint(insn, each) for each in registers], []
+    given = [_own_taint(insn, each) for each in registers]
+    taints = []
     if (computed := _computed(list(filter(None, given)))) is not None:
         clean = insn.ir.constant("u32", 0).splat()
         moved = as_rows([as_bytes(each.bytes) if each else clean for each in given])

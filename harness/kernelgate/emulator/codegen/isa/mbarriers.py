@@ -22,7 +22,8 @@ def _mbarrier(insn: InstrumentedInsn, which: int) -> Value:
 
 @translates("mbarrier")
 def set_up(insn: InstrumentedInsn) -> None:
-    how, address = insn.need("init", "inval", "expect_tx", "complete_tx"), _mbarrier(insn, 0)
+    how = insn.need("init", "inval", "expect_tx", "complete_tx")
+    address = _mbarrier(insn, 0)
     if how == "init":
         insn.hand_over(address, insn.get(1, "u32"), kind="u64")
         insn.call("kg_mbarrier_init")
@@ -34,7 +35,8 @@ def set_up(insn: InstrumentedInsn) -> None:
 
 @translates("mbarrier.arrive", "mbarrier.arrive_drop")
 def arrive(insn: InstrumentedInsn) -> None:
-    drops, address = insn.need("arrive", "arrive_drop") != "arrive", _mbarrier(insn, 1)
+    drops = insn.need("arrive", "arrive_drop") != "arrive"
+    address = _mbarrier(insn, 1)
     insn.take("noComplete")
     number = insn.get(2, "u32") if insn.count > 2 else 1
     counts = (1, number) if insn.take("expect_tx") else (number, 0)
@@ -67,7 +69,8 @@ def cluster_barrier(insn: InstrumentedInsn) -> None:
 
 def _in_cluster(insn: InstrumentedInsn) -> tuple[Value, Value]:
     """Returns an address's offset into the cluster's shared memory, and that memory's base."""
-    is_shared, address = insn.take("shared::cluster"), insn.get(1, insn.need("u32", "u64"))
+    is_shared = insn.take("shared::cluster")
+    address = insn.get(1, insn.need("u32", "u64"))
     start = address.like(0) if is_shared else generic_of_shared(insn, address.like(0))
     return address - start, start
 
@@ -88,21 +91,16 @@ def rank_of_address(insn: InstrumentedInsn) -> None:
 def write_and_signal(insn: InstrumentedInsn) -> None:
     insn.need("async")
     insn.need(COUNTS_BYTES)
-    barrier = generic_address(
-        insn, 2, "shared::cluster" * ("shared::cluster" in insn.instruction.modifiers)
-    )
-    size = (
-        next(WIDTHS[each] for each in (*insn.instruction.modifiers[::-1], "b8") if each in WIDTHS)
-        // 8
-    )
+    modifiers = insn.instruction.modifiers
+    space = "shared::cluster" if "shared::cluster" in modifiers else ""
+    barrier = generic_address(insn, 2, space)
+    size = next((WIDTHS[each] // 8 for each in reversed(modifiers) if each in WIDTHS), 1)
     if insn.opcode == "red":
         atomic(insn)
     else:
         take_order(insn)
-        type_, count = (
-            insn.need("b32", "u32", "s32", "f32", "b64", "u64", "s64", "f64"),
-            take_count(insn),
-        )
+        type_ = insn.need("b32", "u32", "s32", "f32", "b64", "u64", "s64", "f64")
+        count = take_count(insn)
         values = [
             part for each in insn.items(1) for part in unpack(insn.get(each, type_), f"u{size * 8}")
         ]

@@ -38,13 +38,17 @@ def take_count(insn: InsnContext) -> int:
 
 @translates("ld", "ldu")
 def load(insn: InstrumentedInsn) -> None:
-    order, count, type_ = take_order(insn), take_count(insn), insn.need(*_TYPES)
-    targets, bits = insn.items(0), WIDTHS[type_]
+    order = take_order(insn)
+    count = take_count(insn)
+    type_ = insn.need(*_TYPES)
+    targets = insn.items(0)
+    bits = WIDTHS[type_]
     if len(targets) != count:
         raise insn.damaged()
     halves = 2 if bits == 128 else 1
     access = Access(insn, 1, bits // 8 // halves, count * halves)
-    taints, values = access.taints(), access.load(volatile=order not in ("", "weak"))
+    taints = access.taints()
+    values = access.load(volatile=order not in ("", "weak"))
     if order == "acquire":
         insn.ir.line("fence acquire")
     if access.instrumentation.strength is not Strength.PLAIN:
@@ -57,8 +61,11 @@ def load(insn: InstrumentedInsn) -> None:
 
 @translates("st")
 def store(insn: InstrumentedInsn) -> None:
-    order, count, type_ = take_order(insn), take_count(insn), insn.need(*_TYPES)
-    sources, bits = insn.items(1), min(WIDTHS[type_], 64)
+    order = take_order(insn)
+    count = take_count(insn)
+    type_ = insn.need(*_TYPES)
+    sources = insn.items(1)
+    bits = min(WIDTHS[type_], 64)
     if SINK in sources:
         raise insn.lacking()
     if len(sources) != count:

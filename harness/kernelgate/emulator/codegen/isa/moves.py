@@ -16,7 +16,8 @@ _WINDOWS |= {"local": "local"}
 @translates("mov")
 def move(insn: InsnContext) -> None:
     type_ = insn.need(*WIDTHS)
-    targets, sources = insn.items(0), insn.items(1)
+    targets = insn.items(0)
+    sources = insn.items(1)
     parts = max(len(targets), len(sources))
     if parts == 1:
         return insn.set(insn.get(1, type_))
@@ -33,9 +34,11 @@ def move(insn: InsnContext) -> None:
 @translates("cvta")
 def convert_address(insn: InsnContext) -> None:
     space = insn.need(*_WINDOWS, "global", "const", "param", "param::entry")
-    to_space, address = insn.take("to"), insn.get(1, insn.need("u64"))
+    to_space = insn.take("to")
+    address = insn.get(1, insn.need("u64"))
     if space in _WINDOWS:
-        zero, is_local = address.like(0), space == "local"
+        zero = address.like(0)
+        is_local = space == "local"
         start = insn.field("local", "u64") if is_local else generic_of_shared(insn, zero)
         address = address - start if to_space else address + start
     insn.set(address)
@@ -49,7 +52,8 @@ def is_within(insn: InsnContext, window: str, address: Value) -> Value:
 
 @translates("isspacep")
 def is_in_space(insn: InsnContext) -> None:
-    space, address = insn.need(*_WINDOWS, "global"), insn.get(1, "u64")
+    space = insn.need(*_WINDOWS, "global")
+    address = insn.get(1, "u64")
     inside = {window: is_within(insn, window, address) for window in ("shared", "local")}
     if space == "shared::cluster" and insn.function.tables.layout.uses_clusters:
         inside["shared"] = address - generic_of_shared(insn, address.like(0)) < 16 * RANK_STRIDE

@@ -99,11 +99,16 @@ def multiply_in_a_warp(insn: InsnContext) -> None:
         insn.need(modifier)
     rows, columns, depth = take_shape(insn)
     kind = insn.take("kind::f8f6f4", "kind::mxf8f6f4", *_FOUR_BITS)
-    result, a, b, given = insn.need(*SUMS), insn.need(*INPUTS), insn.need(*INPUTS), insn.need(*SUMS)
+    result = insn.need(*SUMS)
+    a = insn.need(*INPUTS)
+    b = insn.need(*INPUTS)
+    given = insn.need(*SUMS)
     registers, spare = divmod(depth * (4 if kind in _FOUR_BITS else INPUTS[a]), 128)
     if spare or registers not in (1, 2) or rows not in (8, 16) or columns != 8:
         raise insn.lacking()
-    blocks, scales_are_powers, scales = 0, False, []
+    blocks = 0
+    scales_are_powers = False
+    scales = []
     if insn.take("block_scale"):
         blocks = _BLOCKS.get(insn.take(*_BLOCKS), 2 if kind in _FOUR_BITS else 1)
         scales_are_powers = insn.need("ue8m0", "ue4m3") == "ue8m0"
@@ -117,7 +122,8 @@ def multiply_in_a_warp(insn: InsnContext) -> None:
         blocks=blocks,
         scales_are_powers=scales_are_powers,
     )
-    left, right = words_of(insn, 1, registers * rows // 8), words_of(insn, 2, registers)
+    left = words_of(insn, 1, registers * rows // 8)
+    right = words_of(insn, 2, registers)
     set_sums(
         insn, result, multiply(insn, how, sums_of(insn, 3, given, rows // 4), left, right, scales)
     )
@@ -131,7 +137,9 @@ def _descriptor(insn: InsnContext, which: int | Operand) -> Value:
 def multiply_in_a_warpgroup(insn: InsnContext) -> None:
     insn.ignore(("mma_async", "sync", "aligned"))
     rows, columns, depth = take_shape(insn)
-    result, a, b = insn.need(*SUMS), insn.need(*INPUTS), insn.need(*INPUTS)
+    result = insn.need(*SUMS)
+    a = insn.need(*INPUTS)
+    b = insn.need(*INPUTS)
     if (
         rows != 64
         or columns % 8

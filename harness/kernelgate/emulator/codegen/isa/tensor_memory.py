@@ -72,7 +72,8 @@ def allocate(insn: InstrumentedInsn) -> None:
 @translates("tcgen05.ld", "tcgen05.st")
 def move(insn: InstrumentedInsn) -> None:
     insn.ignore(("sync", "aligned", "b32"))
-    stores, shape = insn.need("ld", "st") == "st", insn.need(*_SHAPES)
+    stores = insn.need("ld", "st") == "st"
+    shape = insn.need(*_SHAPES)
     count = _SHAPES[shape] * int(insn.need(*(f"x{2**n}" for n in range(8)))[1:])
     if count > 128:
         raise insn.damaged()
@@ -123,8 +124,10 @@ def _blocks(insn: InstrumentedInsn, kind: Kind) -> int:
 def multiply(insn: InstrumentedInsn) -> None:
     insn.need("mma")
     insn.ignore([each for each in insn.instruction.modifiers if each.startswith("collector::a")])
-    kind, in_memory = _KINDS[insn.need(*_KINDS)], isinstance(insn.operand(1), Address)
-    blocks, rest = _blocks(insn, kind), list(range(4, insn.count))
+    kind = _KINDS[insn.need(*_KINDS)]
+    in_memory = isinstance(insn.operand(1), Address)
+    blocks = _blocks(insn, kind)
+    rest = list(range(4, insn.count))
     scales = [_address(insn, rest.pop(0)) if blocks and len(rest) > 1 else 0 for _ in "ab"]
     disabled: Value | int = 0
     if len(rest) > 1 and isinstance(insn.operand(rest[0]), Operands):

@@ -62,7 +62,8 @@ def scalar(insn: InsnContext) -> None:
 
     The variants on which an SM90 and the ISA disagree are not supported.
     """
-    signs, inputs = _signs(insn), []
+    signs = _signs(insn)
+    inputs = []
     for at in (1, 2):
         operand, chosen = _selected(insn, at, "b[0-3]|h[01]")
         bits, index = _part(chosen)
@@ -77,8 +78,10 @@ def scalar(insn: InsnContext) -> None:
 
 @translates(*(f"v{name}{count}" for name in (*_OPERATIONS, "set") for count in (2, 4)))
 def packed(insn: InsnContext) -> None:
-    count, signs = int(insn.opcode[-1]), _signs(insn)
-    bits, letter = 32 // count, "h" if count == 2 else "b"
+    count = int(insn.opcode[-1])
+    signs = _signs(insn)
+    bits = 32 // count
+    letter = "h" if count == 2 else "b"
     target, mask = _selected(insn, 0, f"{letter}[0-{count - 1}]+")
     sources = [_selected(insn, at, f"{letter}[0-{2 * count - 1}]{{{count}}}") for at in (1, 2)]
     pool = [part for operand, _ in sources for part in unpack(insn.get(operand, "b32"), f"u{bits}")]
@@ -89,7 +92,8 @@ def packed(insn: InsnContext) -> None:
     results = list(map(_operation(insn, insn.opcode[1:-1]), *inputs))
     if insn.take("sat"):
         results = [clamp(each, f"{signs[0]}{bits}").to("s32") for each in results]
-    chosen, total = set(map(int, mask[1:])) or set(range(count)), insn.get(3, "s32")
+    chosen = set(map(int, mask[1:])) or set(range(count))
+    total = insn.get(3, "s32")
     if insn.take("add"):
         return insn.set(sum((results[at] for at in sorted(chosen)), total), target)
     old = unpack(total, f"u{bits}")

@@ -25,14 +25,16 @@ def run_collective(
     `members` defaults to the last operand. The members have nearly always converged already. If
     not, the runtime splits the warp, so that the missing threads can catch up.
     """
-    ir, members = insn.ir, insn.get(-1, "b32") if members is None else members
+    ir = insn.ir
+    members = insn.get(-1, "b32") if members is None else members
     value = members if value is None else value
     named = members
     if members.lanes > 1:
         named = ir.call(
             f"llvm.vector.reduce.or.v{WARP}i32", "u32", insn.mask.as_lanes().pick(members, 0)
         )
-    present, values = Slot(ir, "u32"), Slot(ir, value.kind, WARP)
+    present = Slot(ir, "u32")
+    values = Slot(ir, value.kind, WARP)
     present.set(insn.mask)
     values.set(value)
     with ir.unless((named & insn.field("alive", "u32") & ~insn.mask).equals(0)):
@@ -67,7 +69,8 @@ def _source_lane(mode: str, lane: Any, b: Any, c: Any) -> tuple[Any, Any]:
 
     The arguments may be Values or Python integers.
     """
-    offset, segment = b & 31, c >> 8 & 31
+    offset = b & 31
+    segment = c >> 8 & 31
     first = lane & segment
     limit = first | c & 31 & ~segment
     source = {"up": lane - offset, "down": lane + offset, "bfly": lane ^ offset}.get(
@@ -79,23 +82,28 @@ def _source_lane(mode: str, lane: Any, b: Any, c: Any) -> tuple[Any, Any]:
 @translates("shfl")
 def shuffle(insn: InstrumentedInsn) -> None:
     insn.need("sync")
-    mode, value = insn.need("up", "down", "bfly", "idx"), insn.get(1, insn.need("b32"))
-    b, c, targets = insn.constant(2), insn.constant(3), insn.items(0, "|")
+    mode = insn.need("up", "down", "bfly", "idx")
+    value = insn.get(1, insn.need("b32"))
+    b = insn.constant(2)
+    c = insn.constant(3)
+    targets = insn.items(0, "|")
     _, values = run_collective(insn, Collective.SHUFFLE, value)
     if b is not None and c is not None:
         pairs = [_source_lane(mode, lane, b, c) for lane in range(WARP)]
         order = [at if ok else lane for lane, (at, ok) in enumerate(pairs)]
-        inside, move = insn.ir.vector("u1", [ok for _, ok in pairs]), partial(_reordered, order)
+        inside = insn.ir.vector("u1", [ok for _, ok in pairs])
+        move = partial(_reordered, order)
     else:
         lanes = insn.lane_ids.signed
         sources, inside = _source_lane(mode, lanes, insn.get(2, "s32"), insn.get(3, "s32"))
         move = partial(_fetched, insn, inside.pick(sources, lanes))
     insn.set(move(values), targets[0])
-    taint, computed = own_taint(insn, 1), None
+    taint = own_taint(insn, 1)
+    computed = None
     if taint is not None and insn.function.taints.moves.may_copy(insn.instruction):
         computed = move(insn.computed(1).as_lanes().to("u8")).differs(0).as_mask()
     insn.set_taint(taint if taint is None else move(taint), targets[0], computed)
-    if targets[1:]:
+    if len(targets) > 1:
         insn.set(inside, targets[1])
 
 
@@ -123,11 +131,13 @@ def vote(insn: InstrumentedInsn) -> None:
     insn.ignore(("pred", "b32"))
     insn.need("sync")
     voters, votes = run_collective(insn, Collective.VOTE, insn.get(1, "pred"))
-    mode, yes = insn.need("ballot", "all", "any", "uni"), votes.as_mask()
+    mode = insn.need("ballot", "all", "any", "uni")
+    yes = votes.as_mask()
 
     def result(lanes: Value) -> Value:
         lanes &= voters
-        every, none = lanes.equals(voters), lanes.equals(0)
+        every = lanes.equals(voters)
+        none = lanes.equals(0)
         return {"ballot": lanes, "all": every, "any": ~none, "uni": every | none}[mode]
 
     insn.set(result(yes))
@@ -144,7 +154,8 @@ def _fold(
 
     `add` takes the total so far, a lane's bit, and that lane's value.
     """
-    total, data = Slot(insn.ir, start.kind, start.lanes), insn.spill(values)
+    total = Slot(insn.ir, start.kind, start.lanes)
+    data = insn.spill(values)
     total.set(start)
     with insn.ir.each_lane(insn.mask.like(-1)) as lane:
         value = (data + lane * (values.bits // 8)).load(values.kind)
@@ -155,15 +166,17 @@ def _fold(
 @translates("match")
 def match(insn: InstrumentedInsn) -> None:
     insn.need("sync")
-    every, own = insn.need("any", "all") == "all", insn.get(1, insn.need("b32", "b64"))
+    every = insn.need("any", "all") == "all"
+    own = insn.get(1, insn.need("b32", "b64"))
     members, values = run_collective(insn, Collective.MATCH, own)
     none = insn.mask.like(0).splat()
     same = members & _fold(
         insn, values, none, lambda found, bit, v: found | own.equals(v).pick(bit, 0)
     )
-    targets, unanimous = insn.items(0, "|"), same.equals(members)
+    targets = insn.items(0, "|")
+    unanimous = same.equals(members)
     insn.set(unanimous.pick(same, 0) if every else same, targets[0])
-    if targets[1:]:
+    if len(targets) > 1:
         insn.set(unanimous, targets[1])
 
 
@@ -172,9 +185,11 @@ def reduce(insn: InstrumentedInsn) -> None:
     insn.need("sync")
     how = insn.need("add", "min", "max", "and", "or", "xor")
     own = insn.get(1, insn.need("u32", "s32", "b32", "f32"))
-    combine, is_float = UPDATES[how], own.kind == "f32"
+    combine = UPDATES[how]
+    is_float = own.kind == "f32"
     if is_float:
-        own, keep_nan = abs(own) if insn.take("abs") else own, bool(insn.take("NaN"))
+        own = abs(own) if insn.take("abs") else own
+        keep_nan = bool(insn.take("NaN"))
 
         def combine(a: Value, b: Value) -> Value:
             return canonical(extreme_of(a, b, how == "max", keep_nan))
@@ -200,6 +215,7 @@ def reduce(insn: InstrumentedInsn) -> None:
 def elect(insn: InstrumentedInsn) -> None:
     insn.need("sync")
     members, _ = run_collective(insn, Collective.SYNC)
-    leader, targets = members.intrinsic("cttz", flag=True), insn.items(0, "|")
+    leader = members.intrinsic("cttz", flag=True)
+    targets = insn.items(0, "|")
     insn.set(leader, targets[0])
     insn.set(insn.lane_ids.equals(leader), targets[-1])

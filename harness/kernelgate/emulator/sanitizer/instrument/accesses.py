@@ -29,7 +29,10 @@ class AccessInstrumentation:
         size: int,
         count: int,
     ) -> None:
-        self._insn, self._address, self._size, self._count = insn, address, size, count
+        self._insn = insn
+        self._address = address
+        self._size = size
+        self._count = count
         self._spaces = [space] if named else [Space.GLOBAL, Space.SHARED]
         plan = insn.function.plan
         is_own = space is Space.LOCAL or named.startswith(("param", "const"))
@@ -56,7 +59,8 @@ class AccessInstrumentation:
         index = self._insn.function.taints.get(self._address.base) if self._is_a_lookup else None
         if index is None:
             return list(taints)
-        tainted, bits = index.differs(0), 8 * self._size // self._count
+        tainted = index.differs(0)
+        bits = 8 * self._size // self._count
         own = Taint(tainted.pick(index.like(all_of(bits)), 0), tainted.as_mask())
         return [
             own if each is None else Taint(each.bytes | own.bytes, each.computed | own.computed)
@@ -100,7 +104,8 @@ class AccessInstrumentation:
         function, instruction = self._insn.function, self._insn.instruction
         lanes = [(offset, 1 << lane) for lane, offset in enumerate(offsets)]
         # A dictionary keeps the last lane that it is given for each offset.
-        lowest, highest = dict(reversed(lanes)), dict(lanes)
+        lowest = dict(reversed(lanes))
+        highest = dict(lanes)
         shared_start, shared_end = self.shared_part
         return {
             "is_sanitized": self.is_on,

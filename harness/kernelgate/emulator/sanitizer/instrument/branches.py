@@ -56,7 +56,8 @@ class Branches:
 
     def region_of(self, branch: BasicBlock) -> Region | None:
         """Returns a branch's region, or None if other threads or the host could see its effects."""
-        waiting, seen = set(branch.successors), set[BasicBlock]()
+        waiting = set(branch.successors)
+        seen = set[BasicBlock]()
         while len(waiting) > 1:
             block = min(waiting, key=lambda each: (each.number < 0, each.number))
             if block.number < 0 or not self._is_harmless(block):

@@ -17,10 +17,14 @@ def settle(instructions: Sequence[Instruction], update: Callable[[Instruction], 
     for instruction in instructions:
         for each in inputs_of(instruction):
             readers[each.name].append(instruction)
-    queue, queued = deque(instructions), set(instructions)
+    queue = deque(instructions)
+    queued = set(instructions)
     while queue:
-        queued.remove(instruction := queue.popleft())
-        for result in outputs_of(instruction) if update(instruction) else ():
+        instruction = queue.popleft()
+        queued.remove(instruction)
+        if not update(instruction):
+            continue
+        for result in outputs_of(instruction):
             again = [each for each in dict.fromkeys(readers[result.name]) if each not in queued]
             queue += again
             queued.update(again)

@@ -12,7 +12,10 @@ from kernelgate.emulator.sanitizer.instrument.taints import Taints
 
 class Joins:
     def __init__(self, ir: Emitter, taints: Taints, warp: Value, frame: Value) -> None:
-        self._ir, self._taints, self._warp, self._frame = ir, taints, warp, frame
+        self._ir = ir
+        self._taints = taints
+        self._warp = warp
+        self._frame = frame
         # For each branch: the lanes that have passed it with a tainted condition, and have not yet
         # reached its join.
         self._under_way = {branch: Slot(ir, "u32") for branch in taints.sources.regions}
@@ -41,7 +44,9 @@ class Joins:
                 self._under_way[block].set(self._under_way[block].get() | lanes)
         elif block.branch:
             self._taints.forbid(block.condition, Use.BRANCH, block.branch, self._warp, mask)
-        for branch in self._joining[RETURN] if RETURN in block.successors else ():
+        if RETURN not in block.successors:
+            return
+        for branch in self._joining[RETURN]:
             lanes = self._under_way[branch].get() & mask
             with self._ir.unless(lanes.equals(0)):
                 self._taint_results(branch, lanes)

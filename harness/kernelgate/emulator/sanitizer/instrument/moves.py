@@ -101,7 +101,9 @@ class Moves:
         """Returns the demanded bits: the bits of `reader`'s inputs that anything depends on."""
         if not steps or not _may_keep_bytes(reader) or len(results := outputs_of(reader)) != 1:
             return _ALL_BITS
-        used, last, bits = 0, reader.operands[-1], results[0].bits
+        used = 0
+        last = reader.operands[-1]
+        bits = results[0].bits
         for each in self._readers[results[0].name]:
             used |= self.bits_used(each, steps - 1) & ones(bits)
             if used == ones(bits):

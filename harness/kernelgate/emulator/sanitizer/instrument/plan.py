@@ -109,7 +109,8 @@ class AccessPlan:
         return not self._libdevice_tables.keys().isdisjoint(named)
 
     def strength(self, instruction: Instruction) -> Strength:
-        traits, modifiers = traits_of(instruction), set(instruction.modifiers)
+        traits = traits_of(instruction)
+        modifiers = set(instruction.modifiers)
         if traits.is_atomic:
             return Strength.SIGNAL if "cas" in modifiers else Strength.ATOMIC
         if traits.operation is Operation.LOAD:
@@ -177,7 +178,8 @@ class AccessPlan:
         Any that can run again after the block are left out.
         """
         waits, found = self._bypassed
-        bits, listed = found[block.number], list[Instruction]()
+        bits = found[block.number]
+        listed = list[Instruction]()
         while bits and len(listed) < _MAX_BYPASSED:
             listed.append(waits[bits.bit_length() - 1])
             bits &= ones(bits.bit_length() - 1)
@@ -189,7 +191,8 @@ class AccessPlan:
 
         A function may be called again, so only those in the kernel's own body count.
         """
-        waits, own = list[Instruction](), []
+        waits = list[Instruction]()
+        own = []
         for block in self._blocks:
             found = [
                 each
@@ -198,7 +201,9 @@ class AccessPlan:
             ]
             own.append(ones(len(found)) << len(waits))
             waits += found
-        some, every, again = [0] * len(own), [0, *[-1] * len(own[1:])], [0] * len(own)
+        some = [0] * len(own)
+        every = [0] + [-1] * (len(own) - 1)
+        again = [0] * len(own)
         for block in self._blocks:
             for after in (each.number for each in block.successors if each.number > block.number):
                 some[after] |= some[block.number] | own[block.number]

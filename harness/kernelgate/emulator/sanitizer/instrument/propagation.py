@@ -83,11 +83,13 @@ def _by_halves(insn: InstrumentedInsn, taint: Value) -> Value | None:
     sizes = [each.bits // 16 for each in inputs_of(insn.instruction) if isinstance(each, Register)]
     half = max(1, outputs_of(insn.instruction)[0].bits // 16)
     if insn.operation is Operation.CONVERT and insn.count == 3:
-        low, high = taint_of(insn, 2), taint_of(insn, 1)
+        low = taint_of(insn, 2)
+        high = taint_of(insn, 1)
     elif insn.operation is Operation.COMPARE or not (size := max(sizes, default=0)):
         return None
     else:
-        low, high = taint & ones(size), taint >> size
+        low = taint & ones(size)
+        high = taint >> size
     return whole(low) & ones(half) | whole(high) & ones(half) << half
 
 
@@ -177,7 +179,8 @@ def _shifted(insn: InstrumentedInsn) -> Value | None:
     A bit field is shifted together with its neighbours, which a mask drops afterwards.
     """
     used = bytes_of(insn.function.taints.moves.bits_used(insn.instruction))
-    taint, amount = (taint_of(insn, 1) & used).to("u16"), value_of(insn, 2, 32).min(64).to("u16")
+    taint = (taint_of(insn, 1) & used).to("u16")
+    amount = value_of(insn, 2, 32).min(64).to("u16")
     shift = operator.lshift if insn.operation is Operation.SHIFT_LEFT else operator.rshift
     moved: Value = shift(taint, amount >> 3) | shift(taint, amount + 7 >> 3)
     return moved.to("u8") | whole(taint_of(insn, 2))
@@ -196,7 +199,8 @@ def _converted(insn: InstrumentedInsn) -> Value | None:
 def _permuted(insn: InstrumentedInsn) -> Value | None:
     if len(insn.instruction.modifiers) > 1:
         return None
-    both, selector = taint_of(insn, 1) & 15 | taint_of(insn, 2) << 4, value_of(insn, 3, 32)
+    both = taint_of(insn, 1) & 15 | taint_of(insn, 2) << 4
+    selector = value_of(insn, 3, 32)
     chosen = ((both >> (selector >> 4 * at & 7).to("u8") & 1) << at for at in range(4))
     return union([*chosen, whole(taint_of(insn, 3))])
 
@@ -206,7 +210,8 @@ def _field(insn: InstrumentedInsn, first: int) -> int:
 
     The start and the length are the operands at `first` and `first + 1`.
     """
-    start, length = insn.constant(first), insn.constant(first + 1)
+    start = insn.constant(first)
+    length = insn.constant(first + 1)
     if start is None or length is None:
         return 0
     return ones(min(8, ((start & 255) + (length & 255) + 7) // 8)) & ~ones((start & 255) // 8)
@@ -226,7 +231,8 @@ def _inserted(insn: InstrumentedInsn) -> Value | None:
     field = _field(insn, 3)
     if not field:
         return None
-    start, taint = insn.immediate(3) & 255, taint_of(insn, 1)
+    start = insn.immediate(3) & 255
+    taint = taint_of(insn, 1)
     if start % 8:
         inserted = whole(taint & bytes_of(ones(insn.immediate(4) & 255)))
     else:

@@ -64,7 +64,8 @@ class Roots:
     def __init__(
         self, instructions: Sequence[Instruction], symbols: Symbols, layout: KernelLayout
     ) -> None:
-        self._symbols, self._parameters = symbols, layout.parameters if symbols.in_kernel else {}
+        self._symbols = symbols
+        self._parameters = layout.parameters if symbols.in_kernel else {}
         self._variables = {name: at for at, name in enumerate(layout.globals, FIRST_VARIABLE)}
         self._known: dict[str, Derivation] = {}
         # A large struct is read through a register that holds its address.

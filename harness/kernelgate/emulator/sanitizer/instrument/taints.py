@@ -86,19 +86,23 @@ class Taints:
     def keep(self, facts: BlockFacts, mask: Value) -> None:
         """Stores the live-out taints at the end of a block, as `RegisterFile.keep` does values."""
         for name in sorted(facts.kept & self._held.keys() & self._slots.keys()):
-            slot, taint = self._slots[name], self._held[name]
+            slot = self._slots[name]
+            taint = self._held[name]
             taint = self._ir.constant("u8", 0) if taint is None else taint
             if name in facts.blended:
                 taint = mask.as_lanes().pick(taint, slot.get())
             slot.set(taint if slot.lanes > 1 else taint.lane(0))
         for name in sorted(facts.kept & self._computed.keys() & self._computed_slots.keys()):
-            slot, lanes = self._computed_slots[name], self._computed[name]
+            slot = self._computed_slots[name]
+            lanes = self._computed[name]
             slot.set(lanes & mask | slot.get() & ~mask if name in facts.blended else lanes)
-        self._held, self._computed = {}, {}
+        self._held = {}
+        self._computed = {}
 
     def add(self, register: Register, lanes: Value) -> None:
         """Taints the whole register in `lanes`, which must not be empty, between two blocks."""
-        slot, every = self._slots[register.name], all_of(register.bits)
+        slot = self._slots[register.name]
+        every = all_of(register.bits)
         slot.set(lanes.as_lanes().pick(every, slot.get()) if slot.lanes > 1 else every)
         if computed := self._computed_slots.get(register.name):
             computed.set(computed.get() | lanes)
