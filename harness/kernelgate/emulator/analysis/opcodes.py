@@ -245,13 +245,22 @@ def traits_of(instruction: Instruction) -> Traits:
 def inputs_of(instruction: Instruction) -> list[Register | Named]:
     traits = traits_of(instruction)
     first = 1 if traits.has_destination and not traits.accumulates else 0
-    operands = instruction.operands[first:]
-    found = [leaf for each in operands for leaf in leaves(each) if not isinstance(leaf, Immediate)]
+    found: list[Register | Named] = []
+    for operand in instruction.operands[first:]:
+        # Nearly every operand is a register or a constant, and every pass asks for inputs.
+        if isinstance(operand, Register):
+            found.append(operand)
+        elif not isinstance(operand, Immediate):
+            found += [leaf for leaf in leaves(operand) if not isinstance(leaf, Immediate)]
     return [*found, CARRY] if traits.reads_carry else found
 
 
 def outputs_of(instruction: Instruction) -> list[Register]:
     found = []
     if instruction.operands and traits_of(instruction).has_destination:
-        found = [leaf for leaf in leaves(instruction.operands[0]) if isinstance(leaf, Register)]
+        destination = instruction.operands[0]
+        if isinstance(destination, Register):
+            found = [destination]
+        else:
+            found = [leaf for leaf in leaves(destination) if isinstance(leaf, Register)]
     return [*found, CARRY] if "cc" in instruction.modifiers else found

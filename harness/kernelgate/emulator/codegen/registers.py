@@ -24,8 +24,8 @@ RANKS = 15 * abi.RANK_STRIDE
 class RegisterValue:
     """The IR value of a register.
 
-    If `affine` is known, `value` is lane 0's value alone. If `affine.widened` is set,
-    `narrow` is lane 0 of the 32-bit value that was widened.
+    If `affine` is known, `value` is lane 0's value alone. If `affine.widened` is set, `narrow` is
+    lane 0 of the 32-bit value that was widened.
     """
 
     affine: Affine | None
