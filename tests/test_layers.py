@@ -37,8 +37,10 @@ INNER_LAYERS = {
     "emulator": [
         "compiled",
         "runtime",
-        # The instrumentation is a part of code generation, and the two call each other.
-        "codegen sanitizer.instrument",
+        "codegen.kernel codegen.passes codegen.function",
+        "codegen.isa",
+        "sanitizer.instrument",
+        "codegen",
         "analysis",
         "ptx",
         "errors sanitizer",
