@@ -102,7 +102,7 @@ class _Solver:
         facts.diverges |= bool(block.condition and not is_uniform(known(block.condition)))
         waiting = [self.facts[number].live_in for number in facts.frontier]
         facts.blended = {name for name in facts.kept if any(name in live for live in waiting)}
-        for name in facts.kept:
+        for name in sorted(facts.kept):
             new = None if name in facts.blended else local[name]
             old = self.registers.setdefault(name, new)
             self.registers[name] = join(old, new)
