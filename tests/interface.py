@@ -15,7 +15,7 @@ from pathlib import Path
 
 import yaml
 
-MODULES = ("kernelgate", "kernelgate.nox", "kernelgate.checks.accuracy")
+MODULES = ("kernelgate", "kernelgate.nox")
 COMMANDS = ("run", "audit", "exec", "report", "init", "doctor", "jobs")
 
 
@@ -59,14 +59,13 @@ def describe(checkout):
         for name in module.__all__
     }
     public["kernelgate.cli.main"] = importlib.import_module("kernelgate.cli").main
-    # The runner alone calls a check, with an argument that was never public.
-    called = {n: v for n, v in public.items() if inspect.isfunction(v) and ".checks." not in n}
-    manual = "".join(page.read_text() for page in checkout.glob("docs/*.md"))
+    called = {name: value for name, value in public.items() if inspect.isfunction(value)}
+    pages = [*checkout.glob("docs/*.md"), *checkout.glob("CONTRIBUTING.md")]
+    manual = "".join(page.read_text() for page in pages)
     sessions = json.loads(output("nox", "--list", "--json", folder=checkout))
     action = yaml.safe_load((checkout / "action.yml").read_text())
     return {
         "names": sorted(public),
-        "constants": {name: value for name, value in public.items() if isinstance(value, float)},
         "functions": {name: parameters(value) for name, value in called.items()},
         "classes": held_by(public["kernelgate.Report"], {}),
         "flags": {command: flags(command) for command in COMMANDS},

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 
 import interface
 import kernelgate
-from kernelgate import results
+from kernelgate import cli, results
 from kernelgate.commands.report import merge
 from kernelgate.config.matrix import load_matrix
 from kernelgate.report.storage import to_json
@@ -18,10 +19,29 @@ from kernelgate.support.files import write_script
 from kernelgate.verdict.baseline import compare
 from workshop import KERNEL, ROOT, TORCH, contains, edit
 
-STORED = ROOT / "tests/stored/558bb6e"
-RELEASED = json.loads((STORED / "interface.json").read_text())
-PARTS = [STORED / f"{name}.json" for name in ("sm90", "sm121")]
-LINES = [line.split(" ", 1) for line in (STORED / "commands.txt").read_text().splitlines()[1:]]
+STORED = ROOT / "tests/stored"
+RELEASES = ("558bb6e", "bc7754f")
+# The changelog has the step for these.
+REMOVED = "kernelgate.checks.accuracy."
+# The command lines of the manuals, each after the exit code that it gave at its release.
+LINES = [
+    line.split(" ", 1)
+    for release in RELEASES
+    for line in (STORED / release / "commands.txt").read_text().splitlines()[1:]
+]
+REPORTS = [file for file in sorted(STORED.glob("*/*.json")) if file.stem != "interface"]
+
+
+def interface_of(release):
+    stored = json.loads((STORED / release / "interface.json").read_text())
+    stored["names"] = [name for name in stored["names"] if not name.startswith(REMOVED)]
+    del stored["constants"]
+    return stored
+
+
+@pytest.fixture(scope="module")
+def today():
+    return interface.describe(ROOT)
 
 
 def lost(old, new, where=""):
@@ -33,46 +53,71 @@ def lost(old, new, where=""):
     return [] if old == (new[: len(old)] if isinstance(new, list) else new) else [where]
 
 
-def test_every_public_name_keyword_flag_and_session_is_still_there():
-    for name in RELEASED["names"]:
+@pytest.mark.xdist_group("interface")
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_public_name_keyword_flag_and_session_is_still_there(today, release):
+    released = interface_of(release)
+    for name in released["names"]:
         module, _, attribute = name.rpartition(".")
         assert getattr(importlib.import_module(module), attribute)
-    assert set(RELEASED["classes"]) <= set(results.__all__)
     for name in ("__main__", "install", "pytest_plugin", "probes.replay"):
         assert importlib.util.find_spec(f"kernelgate.{name}")
-    now = interface.describe(ROOT)
-    assert lost(RELEASED, now) == []
-    for name, function in now["functions"].items():
+    assert lost(released, today) == []
+    for name, function in today["functions"].items():
         required = {key for key, default in function["keywords"].items() if default == "required"}
-        assert required <= set(RELEASED["functions"].get(name, function)["keywords"]), name
+        assert required <= set(released["functions"].get(name, function)["keywords"]), name
+
+
+def test_results_has_exactly_the_classes_that_a_report_holds():
+    assert set(interface.held_by(kernelgate.Report, {})) == set(results.__all__)
 
 
 def test_a_loss_would_be_seen():
-    now = json.loads(json.dumps(RELEASED).replace('"--fast"', '"--quick"').replace('"path"', '"p"'))
-    assert {"/flags/run/--fast", "/functions/kernelgate.run/positional"} <= set(lost(RELEASED, now))
+    released = interface_of(RELEASES[-1])
+    now = json.loads(json.dumps(released).replace('"--fast"', '"--quick"').replace('"path"', '"p"'))
+    assert {"/flags/run/--fast", "/functions/kernelgate.run/positional"} <= set(lost(released, now))
 
 
-@pytest.mark.parametrize("name", ["sm90", "sm121", "audit", "baseline"])
-def test_a_stored_report_opens_whole(name):
-    stored = STORED / f"{name}.json"
-    again = json.loads(to_json(kernelgate.read_report(stored)))
-    assert contains(again, json.loads(stored.read_text()))
+@pytest.mark.parametrize("stored", REPORTS, ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_a_stored_report_opens_whole_and_gives_every_format(stored, tmp_path):
+    report = kernelgate.read_report(stored)
+    assert contains(json.loads(to_json(report)), json.loads(stored.read_text()))
+    # The report of a single column lacks the other targets' cells, which fails.
+    is_whole = set(report.policy.targets) <= {cell.target for cell in report.cells}
+    expected = report.exit_code if is_whole else 1
+    assert cli.main(["report", str(stored), f"--out={tmp_path}"]) == expected
+    assert {"report.html", "report.md", "junit.xml"} <= {each.name for each in tmp_path.iterdir()}
 
 
-def test_stored_parts_merge_as_they_did_and_equal_their_baseline(tmp_path):
-    parts = [tmp_path / each.stem for each in PARTS]
-    for stored, part in zip(PARTS, parts, strict=True):
+def test_stored_findings_coverage_and_scores_are_read_as_they_were_written():
+    fault = kernelgate.read_report(STORED / "bc7754f/fault.json")
+    cell = fault.cell("sm100", "launch")
+    (overrun,) = (each for each in cell.findings if each.code == "illegal-address")
+    assert [each.text for each in overrun.excerpts] == ["x[threadIdx.x] = threadIdx.x;"]
+    assert (fault.exit_code, cell.status) == (1, "fail")
+    kernels = kernelgate.read_report(STORED / "bc7754f/kernels.json")
+    assert kernels.cell("sm121", "launch").coverage.files
+    assert kernels.cell("sm121", "accuracy").variants
+    assert kernels.exit_code == 0
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_stored_parts_merge_as_they_did_and_equal_their_baseline(tmp_path, release):
+    parts = [tmp_path / name for name in ("sm90", "sm121")]
+    for part in parts:
         part.mkdir()
-        (part / "report.json").write_bytes(stored.read_bytes())
-    merged, then = merge(parts, tmp_path / "merged"), kernelgate.read_report(STORED / "merged.json")
-    assert contains(json.loads(to_json(merged)), json.loads((STORED / "merged.json").read_text()))
-    assert compare(merged, then, "then").comparison.changes == ()
+        shutil.copy(STORED / release / f"{part.name}.json", part / "report.json")
+    stored = STORED / release / "merged.json"
+    merged = merge(parts, tmp_path / "merged")
+    assert contains(json.loads(to_json(merged)), json.loads(stored.read_text()))
+    assert compare(merged, kernelgate.read_report(stored), "then").comparison.changes == ()
 
 
-def test_stored_matrix_files_open_whole(shop):
+@pytest.mark.parametrize("release", RELEASES)
+def test_stored_matrix_files_open_whole(shop, release):
     shop.project(ROOT / "kernels", "kernels")
     for name in ("default", "nightly", "init"):
-        shop.write(f"matrices/{name}.toml", (STORED / f"{name}.toml").read_text())
+        shop.write(f"matrices/{name}.toml", (STORED / release / f"{name}.toml").read_text())
     default, nightly, made = (
         load_matrix(shop.folder / f"matrices/{name}.toml")
         for name in ("default", "nightly", "init")
@@ -88,24 +133,37 @@ def test_stored_matrix_files_open_whole(shop):
     ]
 
 
+def test_a_stored_matrix_file_for_an_engine_opens_whole(shop):
+    matrix = load_matrix(shop.write("kernelgate.toml", (STORED / "bc7754f/vllm.toml").read_text()))
+    assert [each.name for each in matrix.scenarios] == ["default", "attention", "moe", "tensor parallel"]  # fmt: skip
+    assert (matrix.launch.timeout, matrix.accuracy.backend) == (86400, "vllm")
+
+
 @pytest.mark.compiles
 def test_stored_reports_serve_as_baselines(shop):
-    project, against = shop.project(), f"--baseline={STORED / 'merged.json'}"
-    shop.kernelgate("run", project, "--target=90,121", "--check=ops", against).assert_clean()
+    project = shop.project()
+    baselines = [f"--baseline={STORED / release / 'merged.json'}" for release in RELEASES]
+    for against in baselines:
+        shop.kernelgate("run", project, "--target=90,121", "--check=ops", against).assert_clean()
     edit(project / "setup.py", '"9.0" in archs', '"9.0a" in archs')
-    run = shop.kernelgate("run", project, "--target=90", "--check=build", against)
-    assert run.only("sm90", "build", "source-dropped").subject == "csrc/gemm.cu"
+    for against in baselines:
+        run = shop.kernelgate("run", project, "--target=90", "--check=build", against)
+        assert run.only("sm90", "build", "source-dropped").subject == "csrc/gemm.cu"
 
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("release", RELEASES)
+def test_stored_audits_serve_as_baselines(shop, release):
     def audit(*images):
         wheel = shop.wheel({"tiny/_C.so": shop.nvcc(images=images)})
-        return shop.kernelgate("audit", wheel, f"--baseline={STORED / 'audit.json'}")
+        return shop.kernelgate("audit", wheel, f"--baseline={STORED / release / 'audit.json'}")
 
     audit("sm_90", "sm_100", "sm_120").assert_clean()
     assert audit("sm_90", "sm_100").row("images") == ["pass", "pass", "fail"]
 
 
 def test_the_stored_command_lines_use_every_flag():
-    for command, flags in RELEASED["flags"].items():
+    for command, flags in interface_of(RELEASES[-1])["flags"].items():
         words = {w for _, line in LINES if line.split()[1] == command for w in line.split()}
         assert {command, *flags} - words == set()
 
