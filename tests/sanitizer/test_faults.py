@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from markupsafe import escape
 
 from hardware.sanitizer import (
     CASES,
@@ -20,6 +21,18 @@ from workshop import ROOT
 
 pytestmark = [pytest.mark.compiles, pytest.mark.xdist_group("faults")]
 RECORDED = recorded()
+LINES = [line.strip() for line in SOURCE.splitlines()]
+# These findings name one more line than their kernel marks: the value's use, or the other kernel's.
+ALSO_NAMED = {
+    "sums_half_fresh_padding": "out[T] = sum;",
+    "sums_unwritten_shared": "out[T] = value;",
+    "stages_fresh_in_shared": "out[T] = tile[255 - T] + 1;",
+    "stages_fresh_on_the_stack": "out[T] = own[T % (bad ? 64 : 50)];",
+    "passes_fresh_to_a_function": "out[T] = bad || T % 64 < 50 ? twice : 0;",
+    "swaps_fresh_through_pointers": "*one = *other, *other = kept;",
+    "votes_on_fresh": "out[T] = __any_sync(ALL, is_set | (!bad && T % 32 == 0));",
+    "consumes_on_another_stream": "out[T] = in[T] + 1;  // other",
+}
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +66,11 @@ def test_a_fault_is_one_error_at_its_line(faulty, name):
     assert (finding.code, finding.severity) == (CASES[name], "error")
     quoted = {each.line: each.text for each in finding.excerpts}
     named = {int(each) for each in re.findall(r"code\.cu:(\d+)", finding.message)}
-    assert set(marked.values()) <= named
     assert finding.line in marked.values()
-    assert all(SOURCE.splitlines()[line - 1].strip() == text for line, text in quoted.items())
+    assert set(marked.values()) <= named
+    unmarked = [LINES[line - 1] for line in named - set(marked.values())]
+    assert unmarked == ([ALSO_NAMED[name]] if name in ALSO_NAMED else [])
+    assert quoted == {line: LINES[line - 1] for line in named}
 
 
 @pytest.mark.parametrize(
@@ -132,21 +147,11 @@ def test_a_seed_repeats_a_finding_and_another_gives_another_schedule(shop, progr
     assert said(1) == said(1) != said(0)
 
 
-def test_the_page_quotes_both_lines_of_a_race(shop, program):
-    source = shop.write("code.cu", SOURCE)
-    ptx = re.sub(
-        rb'"[^"]*/code\.cu"', f'"{source}"'.encode(), shop.ptx(SOURCE, "compute_90", "-lineinfo")
-    )
-    (shop.folder / "faults.ptx").write_bytes(ptx)
-    script = (
-        (FOLDER / "on_tensors.py")
-        .read_text()
-        .replace("case.__name__, out", '"trusts_the_warp", out')
-    )
-    run = shop.python("sm90", script.replace("in CASES:", "in CASES[:1]:"), "faults.ptx", 1)
-    finding = run.only("sm90", "launch", "data-race")
+def test_the_page_quotes_both_lines_of_a_race(faulty):
+    finding = found(faulty, "trusts_the_warp")
     assert (Path(finding.file).name, len(finding.excerpts)) == ("code.cu", 2)
-    page = (run.out / "report.html").read_text()
+    page = (faulty.out / "report.html").read_text()
     assert all(
-        f"code.cu:{each.line}</span>  {each.text}</pre>" in page for each in finding.excerpts
+        f"code.cu:{each.line}</span>  {escape(each.text)}</pre>" in page
+        for each in finding.excerpts
     )
