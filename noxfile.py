@@ -36,7 +36,7 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(python=False, default=False)
 def quick(session: nox.Session) -> None:
-    """The linters, and every test that compiles nothing."""
+    """The linters, and every test that needs no nvcc and no C++ compiler."""
     lint(session)
     python_module(session, *PYTEST, "-m", "not compiles and not real", *session.posargs)
 
@@ -52,6 +52,13 @@ def tests(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """The tests that take longest to build."""
     python_module(session, *PYTEST, "-m", "slow and not real", *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def asan(session: nox.Session) -> None:
+    """Tests of the emulator and the virtual GPU, with their C under ASan and UBSan."""
+    session.env["PYTHONPATH"] = str(ROOT / "tests")
+    python_module(session, "asan", *session.posargs)
 
 
 @nox.session(python=False, default=False)

@@ -10,7 +10,6 @@ from kernelgate.support.files import cache_dir, digest, file_digest, locked, wri
 ROOT = Path(__file__).parents[1]
 # kernelgate's own cache for the tests that compile. Delete it at any time.
 KEPT = Path(os.environ.get("KERNELGATE_TEST_CACHE", ROOT / ".nox/test-cache")).absolute()
-_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 
 
 def never_compiled():
@@ -35,33 +34,33 @@ def forget_runs():
 
 
 def fixture(inputs, make):
-    """A folder that `make` has filled, now or in an earlier run with the same `inputs`."""
+    """Returns a folder that `make` has filled, in this run or an earlier one with the same inputs.
+
+    The folder is filled in place, so the paths in a program's line table lead to its sources.
+    """
     folder = cache_dir("fixtures") / digest(inputs)
+    done = folder.with_suffix(".done")
     with locked(folder):
-        if not folder.exists():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            make(partial)
-            partial.rename(folder)
+        if not (done.exists() and folder.exists()):
+            done.unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            make(folder)
+            done.touch()
     return folder
 
 
 class Tripwire:
-    """An empty cache, and compilers that only say that they were called."""
+    """Replaces compilers by scripts that record their call and fail."""
 
-    def __init__(self, folder):
-        self._folder, self._calls = folder, folder / "calls"
-        for name in _COMPILERS:
+    def __init__(self, folder, compilers):
+        folder.mkdir()
+        self.path, self._calls = f"{folder}:{os.environ['PATH']}", folder / "calls"
+        for name in compilers:
             write_script(folder / name, f'echo {name} "$@" >> "{self._calls}"; exit 1')
 
-    @property
-    def variables(self):
-        path = f"{self._folder}:{os.environ['PATH']}"
-        return {"PATH": path, "KERNELGATE_CACHE": str(self._folder / "cache")}
-
     def calls(self):
-        """Since it was last asked."""
+        """Returns the calls that were made since this was last asked."""
         text = self._calls.read_text() if self._calls.exists() else ""
         self._calls.unlink(missing_ok=True)
         return text

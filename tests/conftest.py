@@ -1,6 +1,5 @@
 import os
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
@@ -10,29 +9,27 @@ import caches
 from workshop import Workshop
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+# The nightly workflow asks for this profile, so that other cases are tried too.
+settings.register_profile("fresh", derandomize=False, deadline=None, database=None, print_blob=True)
 settings.load_profile("seeded")
 
 collect_ignore = ["projects"]
 _GSM8K = pytest.StashKey()
-_TRIPWIRE = pytest.StashKey[caches.Tripwire]()
-
-
-def pytest_addoption(parser):
-    parser.addoption(
-        "--last-start", type=float, help="skip the tests that would start after this Unix time"
-    )
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item):
-    if (limit := item.config.getoption("last_start")) and time.time() > limit:
-        pytest.skip("out of time")
+_TRIPWIRES = pytest.StashKey[dict[str, caches.Tripwire]]()
+_EMPTY_CACHE = pytest.StashKey[Path]()
+# nvcc calls `gcc`, and the emulator calls `cc`.
+_NOT_FOR_THE_EMULATOR = ("c++", "gcc", "g++", "clang", "clang++")
 
 
 def pytest_configure(config):
-    folder = tempfile.TemporaryDirectory(prefix="kernelgate-tests-")
-    config.add_cleanup(folder.cleanup)
-    config.stash[_TRIPWIRE] = caches.Tripwire(Path(folder.name))
+    scratch = tempfile.TemporaryDirectory(prefix="kernelgate-tests-")
+    config.add_cleanup(scratch.cleanup)
+    folder = Path(scratch.name)
+    config.stash[_TRIPWIRES] = {
+        "emulates": caches.Tripwire(folder / "emulates", _NOT_FOR_THE_EMULATOR),
+        "unmarked": caches.Tripwire(folder / "unmarked", ("cc", *_NOT_FOR_THE_EMULATOR)),
+    }
+    config.stash[_EMPTY_CACHE] = folder / "cache"
     config.stash[_GSM8K] = os.environ.pop("KERNELGATE_GSM8K", "")
 
 
@@ -57,28 +54,29 @@ def pytest_sessionfinish(session):
         caches.forget_runs()
 
 
-def _may_compile(item):
-    return any(item.get_closest_marker(name) for name in ("compiles", "real"))
+def _kind(item):
+    marks = ("compiles", "real", "emulates")
+    return next(filter(item.get_closest_marker, marks), "unmarked")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    """Around its fixtures too, whatever their scope."""
-    own = {"KERNELGATE_CACHE": str(caches.KEPT)}
+    """Gives a test, and its fixtures of any scope, the cache and compilers that its mark allows."""
+    kind, stash = _kind(item), item.config.stash
+    cache = stash[_EMPTY_CACHE] if kind == "unmarked" else caches.KEPT
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in (
-            own if _may_compile(item) else item.config.stash[_TRIPWIRE].variables
-        ).items():
-            patch.setenv(name, value)
+        patch.setenv("KERNELGATE_CACHE", str(cache))
+        if tripwire := stash[_TRIPWIRES].get(kind):
+            patch.setenv("PATH", tripwire.path)
         return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if calls := item.config.stash[_TRIPWIRE].calls():
+    if calls := "".join(each.calls() for each in item.config.stash[_TRIPWIRES].values()):
         report.outcome = "failed"
-        report.longrepr = f"It calls a compiler, so mark it `compiles`:\n{calls[:300]}"
+        report.longrepr = f"The test calls a compiler, so mark it `compiles`:\n{calls[:300]}"
     return report
 
 

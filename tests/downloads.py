@@ -63,10 +63,15 @@ class Downloads:
         return folder
 
     def actionlint(self):
-        """conda-forge's, since PyPI has none from its makers. Off x86-64, put one on PATH."""
+        """Returns conda-forge's actionlint, since PyPI has none from its makers.
+
+        The pinned build is for x86-64, so elsewhere the result is None unless PATH has one.
+        """
         file = self.folder / ACTIONLINT
         if found := shutil.which("actionlint"):
             return found
+        if platform.machine() != "x86_64":
+            return None
         if not file.exists():
             url = f"https://conda.anaconda.org/conda-forge/linux-64/{file.name}.conda"
             with urllib.request.urlopen(url) as response:

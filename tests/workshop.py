@@ -28,7 +28,8 @@ from kernelgate.support.files import file_digest, program_digest
 PROJECTS = ROOT / "tests" / "projects"
 SCHEMA = json.loads((ROOT / "harness/kernelgate/data/report.schema.json").read_text())
 TORCH = installed_torch()
-TAG = f"py3-none-linux_{platform.machine()}"
+MACHINE = platform.machine()
+TAG = f"py3-none-linux_{MACHINE}"
 # Every traceback of kernelgate's own passes through this file, wherever that is installed.
 OUR_TRACEBACK = str(Path(cli.__file__).relative_to(Path(kernelgate.__file__).parents[1]))
 KERNEL = "__global__ void kernel(int* p) { *p = 1; }\n"

@@ -4,7 +4,7 @@ import pytest
 
 from kernelgate.binary.elf import Elf
 from kernelgate.binary.fatbin import read_containers
-from workshop import KERNEL, TORCH, toolkit
+from workshop import KERNEL, MACHINE, TORCH, toolkit
 
 pytestmark = pytest.mark.compiles
 
@@ -17,7 +17,7 @@ def floors(run):
 
 
 def test_glibc(shop):
-    def audit(source, *options, tag="py3-none-manylinux_2_28_x86_64"):
+    def audit(source, *options, tag=f"py3-none-manylinux_2_28_{MACHINE}"):
         wheel = shop.wheel({"tiny/_C.so": shop.cxx(source)}, tag=tag)
         return shop.kernelgate("audit", wheel, "--target=sm90", *options)
 
@@ -28,7 +28,7 @@ def test_glibc(shop):
     assert over_its_tag.only("sm90", "symbols", "glibc-too-new", "warning").subject == "gettid"
     assert over_its_tag.code == 0
     audit(OLD_GLIBC, "--glibc=2.28").assert_clean()
-    audit(NEW_GLIBC, "--glibc=2.30", tag="py3-none-linux_x86_64").assert_clean()
+    audit(NEW_GLIBC, "--glibc=2.30", tag=f"py3-none-linux_{MACHINE}").assert_clean()
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_python_and_torch_abi(shop, python, torch, needs):
         f'extern "C" void {name}(); auto use_{name} = {name};' for name in (python, torch)
     )
     wheel = shop.wheel(
-        {"tiny/_C.so": shop.cxx(source, torch=True)}, ["torch>=2.10"], "cp39-abi3-linux_x86_64"
+        {"tiny/_C.so": shop.cxx(source, torch=True)}, ["torch>=2.10"], f"cp39-abi3-linux_{MACHINE}"
     )
     run = shop.kernelgate("audit", wheel, "--target=sm90")
     run.assert_clean()

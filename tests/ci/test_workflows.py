@@ -1,4 +1,4 @@
-"""The Action and the two workflows: linted, and rehearsed on a git repository."""
+"""The Action and the workflows: linted, and rehearsed on a git repository."""
 
 import json
 import shutil
@@ -14,12 +14,20 @@ from runner import GitHub
 from workshop import ROOT, commit_all, edit, git
 
 
-def test_actionlint_and_zizmor_find_nothing():
+def assert_accepts_the_workflows(*linter):
     workflows = sorted(ROOT.glob(".github/workflows/*.yml"))
-    zizmor = [Path(sys.executable).with_name("zizmor"), "--offline", "--config=.github/zizmor.yml"]
-    for command in ([Downloads().actionlint()], [*zizmor, "action.yml"]):
-        done = subprocess.run([*command, *workflows], cwd=ROOT, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+    done = subprocess.run([*linter, *workflows], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_actionlint_finds_nothing():
+    actionlint = Downloads().actionlint() or pytest.skip("needs actionlint on PATH")
+    assert_accepts_the_workflows(actionlint)
+
+
+def test_zizmor_finds_nothing():
+    zizmor = Path(sys.executable).with_name("zizmor")
+    assert_accepts_the_workflows(zizmor, "--offline", "--config=.github/zizmor.yml", "action.yml")
 
 
 @pytest.fixture

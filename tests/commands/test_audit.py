@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import kernelgate
-from workshop import ROOT, TORCH
+from workshop import MACHINE, ROOT, TORCH
 
 SM90 = "--target=sm90"
 USES_TORCH = "namespace at { int gone(); } int f() { return at::gone(); }"
@@ -16,7 +16,7 @@ USES_TORCH = "namespace at { int gone(); } int f() { return at::gone(); }"
 @pytest.mark.compiles
 def test_wheel_folder_and_library_agree(shop):
     library = shop.nvcc()
-    wheel = shop.wheel({"tiny/_C.so": library}, tag="py3-none-manylinux_2_34_x86_64")
+    wheel = shop.wheel({"tiny/_C.so": library}, tag=f"py3-none-manylinux_2_34_{MACHINE}")
     zipfile.ZipFile(wheel).extractall(site := shop.new_folder("site é"))
     shop.write(site / "tiny-1.0.dist-info/RECORD", "tiny/_C.so,,\n")
     runs = [shop.kernelgate("audit", path, SM90) for path in (wheel, site, site / "tiny", library)]

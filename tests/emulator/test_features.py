@@ -1,22 +1,29 @@
 """What CUDA C++ can do, from nvcc's PTX, on the emulator alone."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
+import features_ptx
 from emulated import attempt, launch
 from kernelgate.emulator.compiled import PtxFile
 from kernelgate.emulator.sanitizer import Checks
 
-pytestmark = [pytest.mark.compiles, pytest.mark.xdist_group("features")]
-SOURCE = Path(__file__).with_name("features.cu").read_text()
+pytestmark = [pytest.mark.emulates, pytest.mark.xdist_group("features")]
+SOURCE = features_ptx.SOURCE.read_text()
+STORED = PtxFile(features_ptx.FILE.read_bytes())
 THREADS = np.arange(64)
 
 
-@pytest.fixture(scope="module", params=["-lineinfo", pytest.param("-G", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["stored", pytest.param("-G", marks=pytest.mark.compiles)])
 def ptx(module_shop, request):
-    return PtxFile(module_shop.ptx(SOURCE, "compute_90", request.param))
+    """The stored PTX is optimised. The installed nvcc gives the unoptimised PTX of a debug build."""
+    if request.param == "stored":
+        return STORED
+    return PtxFile(module_shop.ptx(SOURCE, "compute_90", "-G"))
+
+
+def test_the_stored_ptx_is_of_this_source():
+    assert STORED.data.decode().startswith(features_ptx.first_line()), "Run scripts/features_ptx.py"
 
 
 def zeros(count=64):
@@ -107,8 +114,8 @@ def test_only_the_lines_that_ran_are_covered(ptx):
         ("parts_at_a_barrier", "divergence", 0, "barrier 1"),
     ],
 )
-def test_a_fault_names_its_line_and_thread(module_shop, name, how, thread, words):
-    ptx, guarded = PtxFile(module_shop.ptx(SOURCE, "compute_90", "-lineinfo")), zeros(72)
+def test_a_fault_names_its_line_and_thread(name, how, thread, words):
+    ptx, guarded = STORED, zeros(72)
     launch(ptx, name, 1, 64, guarded[4:68], np.int32(0), checks=Checks.NONE)
     ended = attempt(ptx, name, 1, 64, guarded[4:68], np.int32(1), checks=Checks.NONE)
     assert (ended.how, ended.result.fault.actor.thread[0]) == (how, thread)

@@ -13,7 +13,7 @@ from isa.record import differing, recorded
 from kernelgate.emulator.compiled import PtxFile
 from workshop import toolkit
 
-pytestmark = pytest.mark.compiles
+pytestmark = pytest.mark.emulates
 
 
 @pytest.mark.parametrize("family", [each.__name__ for each in FAMILIES])
@@ -28,6 +28,7 @@ def test_they_agree_where_a_warp_computes_one_value_for_all_its_lanes():
     )
 
 
+@pytest.mark.compiles
 def test_the_recording_has_every_form_that_ptxas_takes():
     candidates = list(dict.fromkeys(form for family in FAMILIES for form in family()))
     known = {row["form"] for name in ("exact", "approximate") for row in recorded(name)}
@@ -69,6 +70,7 @@ def test_approximate_forms_are_within_the_bound(row):
     assert list(zip(ours[~same & ~close], real[~same & ~close], strict=True)) == []
 
 
+@pytest.mark.compiles
 @pytest.mark.parametrize("part", range(4))
 def test_random_kernels_agree(part):
     rows = recorded("random")[part::4]
