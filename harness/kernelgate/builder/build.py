@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,8 @@ from kernelgate.builder.copies import leave_out, sync_tree
 from kernelgate.builder.inputs import outside_inputs
 from kernelgate.builder.progress import Steps
 from kernelgate.builder.project import BuildSystem
-from kernelgate.builder.pyenv.overlays import Overlays, environment, is_satisfied
+from kernelgate.builder.pyenv.overlays import Overlays, is_satisfied
+from kernelgate.builder.pyenv.venvs import Venv, in_venv, pythonpath_of
 from kernelgate.builder.record import Build
 from kernelgate.builder.reuse import LastBuild, Update
 from kernelgate.builder.sources import Sources
@@ -154,6 +154,10 @@ class Builder:
             overlay = self.overlays.get([*needed, *parse_requirements([*tools, *extra])], log)
             not_installed.update((k, v) for k, v in overlay.failed.items() if k not in tools)
             env = self._environment(target, recipe, workspace, overlay.folder, trace)
+            if "/" in command[0] and (program := shutil.which(project / command[0])):
+                command = in_venv(command, Path(program), env)
+            # The shell looks the command up on the build's PATH, and reports a missing one.
+            command = ["/bin/sh", "-c", 'exec "$@"', "command", *command]
             progress, limit = Steps(log, records), recipe.timeout
             starts.append(time.time_ns())
             return run_logged(
@@ -166,11 +170,7 @@ class Builder:
         before = {file: file.stat().st_mtime_ns for file in tree.rglob("*.whl")}
         command = [word.replace("{out}", str(wheels)) for word in recipe.command]
         command = [word.replace("{project}", str(project)) for word in command]
-        # The shell looks the command up on the build's PATH, and reports a missing one.
-        if command:
-            status, output = attempt(["/bin/sh", "-c", 'exec "$@"', "command", *command])
-        else:
-            status, output = attempt(hook("wheel", wheels))
+        status, output = attempt(command or hook("wheel", wheels))
         if status and not command and not any(records.glob("*.json")):
             # The backend is asked for its requirements only after a failure: asking costs an import
             # of torch, and the answer is nearly always empty.
@@ -207,12 +207,7 @@ class Builder:
             "output": str(output),
             "reads": str(reads),
         }
-        return [
-            sys.executable,
-            "-P",
-            str(Path(__file__).with_name("backend.py")),
-            json.dumps(request),
-        ]
+        return ["python", "-P", str(Path(__file__).with_name("backend.py")), json.dumps(request)]
 
     def _environment(
         self, target: Target, recipe: Recipe, workspace: Path, overlay: Path | None, trace: Path
@@ -232,7 +227,11 @@ class Builder:
             "CUDACXX": str(home / "bin" / "nvcc"),
             **dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"), str(home)),
         }
-        env = environment([overlay], defaults | recipe.env)
+        env = os.environ | defaults | recipe.env
+        # The venv's path enters compile commands, and the object cache ignores a workspace's path.
+        venv = Venv(workspace / "venv", (overlay,) if overlay else (), pythonpath_of(env))
+        venv.create()
+        env = venv.activated(env)
         # Every nvcc obeys NVCC_APPEND_FLAGS, so this flag also traces the compiles that bypass the
         # compiler wrapper.
         tracer = "" if re.search(r"[\s,]", str(trace)) else f"--time={trace}"
@@ -255,11 +254,13 @@ class Builder:
         def joined(name: str, separator: str, *values: object) -> str:
             return separator.join(filter(None, [*map(str, values), env.get(name, "")]))
 
+        # The `bin` of a toolkit from conda also holds the parent's Python, so the venv precedes it.
+        programs = workspace / "shims", venv.python.parent, home / "bin"
         return (
             env
             | install_shims(workspace / "shims", env)
             | {
-                "PATH": joined("PATH", os.pathsep, workspace / "shims", home / "bin"),
+                "PATH": joined("PATH", os.pathsep, *programs),
                 "LIBRARY_PATH": joined("LIBRARY_PATH", os.pathsep, home / "lib" / "stubs"),
                 "NVCC_APPEND_FLAGS": joined("NVCC_APPEND_FLAGS", " ", tracer),
                 "KERNELGATE_BUILD": json.dumps(settings),

@@ -1,11 +1,9 @@
-"""Installs a project's requirements into overlays: cached folders ahead of the user's packages."""
+"""Installs a project's requirements into overlays: cached folders that a venv adds."""
 
 import json
-import os
 import re
 import sys
-import sysconfig
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -14,15 +12,12 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from kernelgate.binary.layout import prefix_of
 from kernelgate.binary.package import is_torch
 from kernelgate.builder.sources import files_at
 from kernelgate.errors import CannotCheckError
 from kernelgate.support.cache import kept_folder, stamp
-from kernelgate.support.files import cache_dir, digest, empty_dir, scratch_dir
+from kernelgate.support.files import cache_dir, digest, scratch_dir
 from kernelgate.support.process import last_line, run_logged
-
-_STARTUP = Path(__file__).with_name("startup")
 
 
 @dataclass(frozen=True)
@@ -31,41 +26,6 @@ class Overlay:
     folder: Path | None
     # Requirement -> why it could not be installed.
     failed: dict[str, str]
-
-
-def environment(folders: Iterable[Path | None], extra: Mapping[str, str]) -> dict[str, str]:
-    """Returns this process's environment, with `folders` first on PYTHONPATH and PATH."""
-    ahead = list(filter(None, folders))
-    env = os.environ | dict(extra)
-    inherited = [os.path.abspath(p) for p in env.get("PYTHONPATH", "").split(os.pathsep) if p]
-    programs = [*(prefix_of(folder) / "bin" for folder in ahead), sysconfig.get_path("scripts")]
-    # Python reads the .pth files of site-packages, and not those of PYTHONPATH.
-    if sites := [str(folder) for folder in ahead if any(folder.glob("*.pth"))]:
-        env["KERNELGATE_SITES"] = os.pathsep.join(sites)
-    startup = [_STARTUP] if sites or "KERNELGATE_PREFIX" in extra else []
-    return env | {
-        "PYTHONPATH": os.pathsep.join(map(str, [*startup, *ahead, *inherited])),
-        "PATH": os.pathsep.join(map(str, [*programs, env.get("PATH", os.defpath)])),
-        "PYTHONUNBUFFERED": "1",
-    }
-
-
-def merged_prefix(prefix: Path) -> dict[str, str]:
-    """Returns the environment variables that make `sys.prefix` hold the files of `prefix` too."""
-    merged = empty_dir(prefix / ".merged")
-    _merge([prefix, Path(sys.prefix)], merged)
-    return {"KERNELGATE_PREFIX": str(merged), "KERNELGATE_REAL_PREFIX": sys.prefix}
-
-
-def _merge(folders: Sequence[Path], into: Path) -> None:
-    """Merges `folders` into `into` with symbolic links. Where names clash, the first wins."""
-    for name in {entry.name for folder in folders for entry in folder.iterdir()} - {".merged"}:
-        first, *others = (each / name for each in folders if os.path.lexists(each / name))
-        if others and all(map(Path.is_dir, [first, *others])):
-            (into / name).mkdir()
-            _merge([first, *others], into / name)
-        else:
-            (into / name).symlink_to(first)
 
 
 def is_satisfied(requirement: Requirement) -> bool:

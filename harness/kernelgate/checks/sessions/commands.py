@@ -1,20 +1,14 @@
 """Prepares a command of the project's own to run on the built wheel."""
 
-import os
-import re
-import shlex
 import shutil
-import sys
-import sysconfig
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernelgate.binary.package import parse_requirements
+from kernelgate.builder.pyenv import scripts, venvs
 from kernelgate.checks.framework.context import Context
 from kernelgate.checks.sessions.toolkit import with_toolkit
 from kernelgate.errors import CannotCheckError
-from kernelgate.support.cache import kept_folder
-from kernelgate.support.files import cache_dir, digest, write_script
 from kernelgate.support.text import listing
 
 
@@ -35,26 +29,10 @@ def variables(
     env = installed.variables(
         context.matrix.recipe(context.target).env | dict(extra), more, tools.folder
     )
-    env["PATH"] = _with_our_pytest(env["PATH"])
-    return with_toolkit(env) | {
+    return venvs.first_on_path(with_toolkit(env)) | {
         "PYTHONDONTWRITEBYTECODE": "1",
         "KERNELGATE_WHEEL": f"{','.join(names)}:{installed.package.root}",
     }
-
-
-def _with_our_pytest(path: str) -> str:
-    """Returns `path` with a `pytest` script for this Python added, if this Python has none.
-
-    Otherwise a script that calls `pytest` could get another Python's.
-    """
-    scripts = sysconfig.get_path("scripts")
-    if Path(scripts, "pytest").exists():
-        return path
-    text = f'exec {shlex.quote(sys.executable)} -P -m pytest "$@"'
-    folder = kept_folder(
-        cache_dir("stubs") / digest(text), lambda into: write_script(into / "pytest", text)
-    )
-    return path.replace(scripts, f"{scripts}{os.pathsep}{folder}", 1)
 
 
 def implied_requirements(command: Sequence[str]) -> list[str]:
@@ -67,25 +45,20 @@ def words(context: Context, command: Sequence[str], env: Mapping[str, str]) -> l
     name = filled[0]
     if not (found := shutil.which(project / name if "/" in name else name, path=env["PATH"])):
         raise CannotCheckError(f"There is no program {name}. Install it, or list it in `requires`.")
-    if "/" not in name and _is_another_pythons(context, Path(found)):
+    if "/" not in name and _is_another_pythons(Path(found), env):
         raise CannotCheckError(
             f"{name} is {found}, which belongs to another Python than the one with the torch under "
             "test. List its package in `requires`."
         )
-    return filled
+    return venvs.in_venv(filled, Path(found), env)
 
 
-def _is_another_pythons(context: Context, program: Path) -> bool:
-    """Returns whether `program` belongs to another Python than the one that runs kernelgate.
+def _is_another_pythons(program: Path, env: Mapping[str, str]) -> bool:
+    """Returns whether `program` would start a Python that is neither the venv's nor its parent's.
 
     Such a program is a script whose #! line names that Python, or a shim of pyenv or asdf.
     """
-    ours = (sysconfig.get_path("scripts"), cache_dir(), context.installed.package.prefix)
-    if any(program.is_relative_to(folder) for folder in ours):
+    if program.is_relative_to(env["VIRTUAL_ENV"]):
         return False
-    with program.open("rb") as file:
-        first = file.readline(256)
-    python = re.match(rb"#!\s*(/\S*/python[\d.]*)\s", first)
-    if python:
-        return os.path.dirname(os.fsdecode(python[1])) != os.path.dirname(sys.executable)
-    return first.startswith(b"#!") and program.parent.name == "shims"
+    python = scripts.interpreter_of(program)
+    return not scripts.is_our_python(python) if python else program.parent.name == "shims"

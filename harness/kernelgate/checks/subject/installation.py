@@ -3,6 +3,7 @@
 Targets that share a wheel share one `Installation`, and all that is learnt about it.
 """
 
+import os
 import platform
 import re
 import sys
@@ -17,13 +18,8 @@ from kernelgate.binary import contents, families, layout
 from kernelgate.binary.linker import Linker, Resolution
 from kernelgate.binary.package import Binary, Package, is_torch
 from kernelgate.binary.torch import Torch
-from kernelgate.builder.pyenv.overlays import (
-    Overlay,
-    Overlays,
-    environment,
-    is_satisfied,
-    merged_prefix,
-)
+from kernelgate.builder.pyenv.overlays import Overlay, Overlays, is_satisfied
+from kernelgate.builder.pyenv.venvs import Venv, pythonpath_of
 from kernelgate.checks.subject.image_selection import TranslationUnit, distinct_kernels, read_units
 from kernelgate.cuda import versions
 from kernelgate.cuda.targets import Target
@@ -31,6 +27,7 @@ from kernelgate.drift import Drift
 from kernelgate.errors import InputError
 from kernelgate.probes.ipc.messages import Failure, Loaded
 from kernelgate.report.model import Cell, Finding, Kernel
+from kernelgate.support.files import digest
 
 
 @dataclass(frozen=True)
@@ -96,6 +93,7 @@ class Installation:
     units: dict[Binary, list[TranslationUnit]] = field(default_factory=dict)
     kernels: dict[Binary, tuple[Kernel, ...]] = field(default_factory=dict)
     _resolutions: dict[str, Resolution] = field(default_factory=dict)
+    _venvs: set[Venv] = field(default_factory=set)
 
     @cached_property
     def layer(self) -> Overlay:
@@ -112,15 +110,20 @@ class Installation:
     def variables(
         self, extra: Mapping[str, str], plugins: Sequence[Path] = (), tools: Path | None = None
     ) -> dict[str, str]:
-        """Returns the environment variables for a process that uses the installed package."""
-        folders = [self.package.root, *plugins, self.layer.folder, tools]
-        return environment(folders, {**self._prefix, **extra})
-
-    @cached_property
-    def _prefix(self) -> dict[str, str]:
-        paths = layout.data_files(self.package.present)
-        has_data = any(not path.startswith("bin/") for path in paths)
-        return merged_prefix(self.package.prefix) if has_data else {}
+        """Returns the environment variables for a process in a venv that has the package."""
+        env = os.environ | dict(extra)
+        ahead = tuple(filter(None, [self.package.root, *plugins, self.layer.folder, tools]))
+        pythonpath = pythonpath_of(env)
+        venv = Venv(self.package.prefix / ".venvs" / digest(ahead, pythonpath), ahead, pythonpath)
+        if venv not in self._venvs:
+            venv.create()
+            root, prefix = self.package.root, self.package.prefix
+            data = layout.data_files(self.package.present)
+            venv.link({venv.folder / path: prefix / path for path in data})
+            folders = [root / name for name in self.own_packages if (root / name).is_dir()]
+            venv.link({venv.site_packages / folder.name: folder for folder in folders})
+            self._venvs.add(venv)
+        return venv.activated(env)
 
     @cached_property
     def own_packages(self) -> list[str]:

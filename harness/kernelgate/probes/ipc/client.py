@@ -1,6 +1,5 @@
 """Starts a probe, and reads its answer. This side runs in kernelgate's own process."""
 
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +44,8 @@ def run_probe(
 ) -> Probed[AnswerT]:
     """Runs a probe in a child process, and returns its exit status, answer and output.
 
-    The probe starts in an empty folder, so that no source tree can stand in for the built wheel.
+    The probe runs in the venv that `env` names. It starts in an empty folder, so that no source
+    tree can stand in for the built wheel.
     """
     with scratch_dir() as scratch:
         (scratch / REQUEST_FILE).write_text(encode(request))
@@ -57,7 +57,7 @@ def run_probe(
 
         harness = Path(__file__).parents[3]
         code, output = run_logged(
-            [sys.executable, "-P", "-c", _START, harness, probe.name],
+            [Path(env["VIRTUAL_ENV"], "bin", "python"), "-P", "-c", _START, harness, probe.name],
             log,
             env=env,
             cwd=scratch,
