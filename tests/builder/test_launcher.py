@@ -12,7 +12,6 @@ from kernelgate.binary.fatbin import count_images, read_containers
 from kernelgate.builder.wrapper.command import Command
 from kernelgate.builder.wrapper.headers import with_precompiled
 from kernelgate.builder.wrapper.main import read_invocations
-from kernelgate.builder.wrapper.objects import prune
 from kernelgate.builder.wrapper.shims import install_shims
 from kernelgate.cuda.targets import Target
 from workshop import KERNEL, toolkit
@@ -88,13 +87,6 @@ def test_flags_from_variables_and_files_count_and_are_trimmed(shop, launch):
 def test_trimming(flags, kept):
     command = Command.parse("nvcc", ["-c", "k.cu", *flags.split()])
     assert command.trimmed(Target(121)).asked_for == kept
-
-
-def test_prune_keeps_the_most_recently_used(shop):
-    for age in (1, 2, 3):
-        os.utime(shop.write(f"{age}.o", "x" * 10), (100 - age, 100 - age))
-    prune(shop.folder, limit=25)
-    assert sorted(file.name for file in shop.folder.iterdir()) == ["1.o", "2.o"]
 
 
 @pytest.mark.compiles

@@ -1,12 +1,18 @@
 """Calls a project's build backend. Runs as a child process, in the project's copy."""
 
 import json
+import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, default_subprocess_runner
+from pyproject_hooks import (
+    BackendUnavailable,
+    BuildBackendHookCaller,
+    HookMissing,
+    default_subprocess_runner,
+)
 
 
 def _run(
@@ -29,10 +35,14 @@ def main() -> int:
             output.write_text(json.dumps(hooks.get_requires_for_build_wheel(request["settings"])))
         else:
             hooks.build_wheel(str(output), request["settings"])
+    except HookMissing as error:
+        print(f"error: the build backend has no hook {error.hook_name}", file=sys.stderr)
+        return 1
     except BackendUnavailable as error:
         print(f"error: the build backend cannot be imported: {error}", file=sys.stderr)
         return 1
-    except Exception:  # The backend ran in a process of its own, and has printed the cause.
+    except subprocess.CalledProcessError:
+        # The backend ran in a process of its own, and has printed the cause.
         return 1
     return 0
 

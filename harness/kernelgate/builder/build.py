@@ -1,6 +1,7 @@
 """Builds a project for one target, in a workspace that belongs to that target."""
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -21,7 +22,7 @@ from kernelgate.builder.record import Build
 from kernelgate.builder.reuse import LastBuild, Update
 from kernelgate.builder.sources import Sources
 from kernelgate.builder.toolchain.nvcc import Toolchain
-from kernelgate.builder.wrapper import fast, objects
+from kernelgate.builder.wrapper import fast
 from kernelgate.builder.wrapper.main import read_invocations
 from kernelgate.builder.wrapper.shims import install_shims
 from kernelgate.config.matrix import Recipe
@@ -30,6 +31,9 @@ from kernelgate.support import cache
 from kernelgate.support.files import cache_dir, digest, empty_dir, file_digest
 from kernelgate.support.parallel import cores, memory
 from kernelgate.support.process import kill_marked, run_logged
+from kernelgate.support.text import listing
+
+_log = logging.getLogger(__name__)
 
 _BYTES_A_JOB, _MAX_JOBS = 3 * 2**30, 512
 # Every process of a build has this environment variable, set to the build's workspace.
@@ -72,27 +76,34 @@ class Builder:
         way = self.toolchain.fast_way if self.fast else ""
         return "deferred" if way and self.defers else way
 
-    def _key(self, recipe: Recipe) -> str:
-        """Returns a digest of the build's settings, tools and git state, but not of its files."""
+    def _key(self, recipe: Recipe) -> cache.Inputs:
+        """Returns the build's settings, tools and git state, but not its files."""
         compilers = [os.environ.get("CC", "cc"), os.environ.get("CXX", "c++"), "gcc", "g++", "ld"]
         found = [shutil.which(word) for each in compilers for word in each.split()]
-        return digest(
-            self.sources.fingerprint(),
-            replace(recipe, timeout=0, libraries=()),
-            self.toolchain.home,
-            [(name, cache.stamp(name)) for name in found if name],
-            cache.surroundings(os.environ),
-        )
+        return {
+            "the commit, its tag or a link": self.sources.fingerprint(),
+            "the matrix file's build settings": replace(recipe, timeout=0, libraries=()),
+            "the CUDA toolkit": self.toolchain.home,
+            "the host compiler": [(name, cache.stamp(name)) for name in found if name],
+            **cache.surroundings(os.environ),
+        }
 
     def _build_or_reuse(
         self, target: Target, recipe: Recipe, workspace: Path, log: Path, say: Callable[[str], None]
     ) -> Build:
         """Builds the target, and reuses as much of the last build as the changes allow."""
         key, tree, root = self._key(recipe), workspace / "tree", self.sources.root
-        last = LastBuild.recall(workspace, key) if self.reuse else None
+        what, start = f"the build for {workspace.name}", time.monotonic()
+        last = LastBuild.recall(workspace, key, what) if self.reuse else None
         contents = self.sources.contents(root) if last else {}
-        if last and not last.changes(contents):
-            return self._reused(last, workspace, log)
+        if last:
+            if not (changes := last.changes(contents)):
+                _log.info("%s is reused, as nothing has changed", what)
+                return self._reused(last, workspace, log)
+            _log.info("%s is not reused: %s changed", what, listing(sorted(changes)))
+        # The pruner measures a folder again once the folder's ctime has changed.
+        workspace.parent.touch()
+        cache.has_grown()
         # Build processes survive if an earlier run was killed together with its guard process.
         while kill_marked(_MARK, str(workspace)):
             time.sleep(0.05)
@@ -100,11 +111,13 @@ class Builder:
             (workspace / note).unlink(missing_ok=True)
         build = None
         if last and last.can_go_on(tree, contents):
+            _log.info("%s goes on in CMake's last build folder", what)
             update = Update(last, root, workspace, contents)
             build, since = self._run(target, recipe, workspace, log, say)
             contents, stayed = update.contents, update.conclude(build.wheel)
             build = None if stayed is None else _with_cached(build, workspace, stayed)
         if not build:
+            _log.info("%s starts from a fresh copy, in %s", what, tree)
             say("copying the sources")
             self._fresh_tree(workspace, recipe)
             # The digests are taken from the copy, which the user cannot edit during the build.
@@ -112,9 +125,13 @@ class Builder:
             leave_out(self._project_in(workspace), recipe.leave_out)
             empty_dir(workspace / "records")
             build, since = self._run(target, recipe, workspace, log, say)
+        _log_compiles(build, workspace.name)
+        _log.info("%s took %.2f s", what, time.monotonic() - start)
         if build.wheel and (inputs := self._outside_inputs(build, workspace)) is not None:
             last = LastBuild.of(build.wheel, build.output, contents, tree, build.invocations)
             last.remember(workspace, key, inputs, since)
+        elif build.wheel:
+            _log.info("%s will not be reused, since some of its inputs are unknown", what)
         return build
 
     def _project_in(self, workspace: Path) -> Path:
@@ -123,10 +140,18 @@ class Builder:
     def _reused(self, last: LastBuild, workspace: Path, log: Path) -> Build:
         with log.open("a", errors="replace") as file:
             file.write(f"Nothing has changed since this build:\n{last.output}")
-        invocations = [replace(i, cached=True) for i in read_invocations(workspace / "records")]
-        wheel, kind = Path(last.wheel), (self.fast, bool(self.release))
         return Build(
-            self.sources, workspace / "tree", wheel, 0, "", invocations, [], {}, *kind, True
+            sources=self.sources,
+            tree=workspace / "tree",
+            wheel=Path(last.wheel),
+            status=0,
+            output="",
+            invocations=[replace(i, cached=True) for i in read_invocations(workspace / "records")],
+            unseen=[],
+            not_installed={},
+            fast=self.fast,
+            release=bool(self.release),
+            reused=True,
         )
 
     def _outside_inputs(self, build: Build, workspace: Path) -> set[str] | None:
@@ -183,11 +208,19 @@ class Builder:
         new = [file for file in tree.rglob("*.whl") if before.get(file) != file.stat().st_mtime_ns]
         found = list(wheels.glob("*.whl")) or new
         wheel = max(found, key=os.path.getmtime) if found and status == 0 else None
-        objects.prune(cache_dir("objects"))
-        invocations, unseen = read_invocations(records), _unseen(trace, project)
-        kind = self.fast, bool(self.release)
-        outcome = wheel, status, output, invocations, unseen, not_installed
-        return Build(self.sources, tree, *outcome, *kind), starts[-1]
+        build = Build(
+            sources=self.sources,
+            tree=tree,
+            wheel=wheel,
+            status=status,
+            output=output,
+            invocations=read_invocations(records),
+            unseen=_unseen(trace, project),
+            not_installed=not_installed,
+            fast=self.fast,
+            release=bool(self.release),
+        )
+        return build, starts[-1]
 
     def _fresh_tree(self, workspace: Path, recipe: Recipe) -> None:
         tree, note = workspace / "tree", workspace / "downloads.json"
@@ -278,6 +311,19 @@ def _with_cached(build: Build, workspace: Path, outputs: set[str]) -> Build:
     return replace(
         build, invocations=[replace(i, cached=i.cached or i.output in outputs) for i in done]
     )
+
+
+def _log_compiles(build: Build, target: str) -> None:
+    for each in build.invocations:
+        name = build.display(listing(each.sources) or each.output)
+        if each.cached:
+            _log.debug("%s: %s is taken from the cache", target, name)
+        else:
+            done = "failed" if each.status else "was compiled" if each.sources else "was linked"
+            why = f": {build.display('; '.join(each.log))}" if each.sources and each.log else ""
+            _log.info("%s: %s %s in %.2f s%s", target, name, done, each.seconds, why)
+    for name in map(build.display, build.unseen):
+        _log.info("%s: %s was compiled by an nvcc that bypasses the cache", target, name)
 
 
 def job_limit(env: Mapping[str, str]) -> int:

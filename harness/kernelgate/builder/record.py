@@ -1,6 +1,6 @@
 """The result of a build: its wheel, its output and its compiler invocations."""
 
-import contextlib
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from kernelgate.builder.sources import Sources
 from kernelgate.builder.wrapper import ptx
 from kernelgate.builder.wrapper.main import Invocation
 from kernelgate.errors import CorruptError
+
+_log = logging.getLogger(__name__)
 
 # A cached object may have been compiled in another workspace, and then has that workspace's paths.
 _TREE = re.compile(r"[^\s'\"(]*/work/[0-9a-f]{24}/\w+/tree/")
@@ -59,10 +61,12 @@ class Build:
         """The ELF file that each compile or nvcc link wrote, paired with its invocation."""
         found = []
         for invocation in self.invocations:
-            # nvcc also writes PTX, fatbins and archives.
-            with contextlib.suppress(CorruptError):
+            try:
                 if invocation.copy:
                     found.append((invocation, Elf(Path(invocation.copy))))
+            except CorruptError:
+                # nvcc also writes PTX, fatbins and archives.
+                _log.debug("%s is no ELF file, and is not read", self.display(invocation.output))
         return found
 
     @cached_property

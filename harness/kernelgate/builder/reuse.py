@@ -48,11 +48,13 @@ class LastBuild:
         return cls(str(wheel), output, contents, editable, {n: cache.stamp(n) for n in kept})
 
     @classmethod
-    def recall(cls, workspace: Path, key: str) -> Self | None:
-        kept = cache.recall(workspace / NOTE, key)
+    def recall(cls, workspace: Path, key: cache.Inputs, what: str) -> Self | None:
+        kept = cache.recall(workspace / NOTE, key, what)
         return cls(**kept) if kept else None
 
-    def remember(self, workspace: Path, key: str, inputs: Collection[str], since: int) -> None:
+    def remember(
+        self, workspace: Path, key: cache.Inputs, inputs: Collection[str], since: int
+    ) -> None:
         records = workspace / "records"
         products = map(str, [self.wheel, records, *records.iterdir()])
         cache.remember(workspace / NOTE, key, vars(self), inputs, since, products)

@@ -1,5 +1,6 @@
 """Lists the files that make up a project."""
 
+import logging
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,8 @@ from pathlib import Path
 from kernelgate.builder.wrapper.command import SOURCE_SUFFIXES
 from kernelgate.errors import InputError
 from kernelgate.support.files import cache_dir, digest, file_digest
+
+_log = logging.getLogger(__name__)
 
 NATIVE_SUFFIXES = (*SOURCE_SUFFIXES, ".h", ".hpp", ".cuh", ".inl", ".inc", ".cmake")
 _BUILD_SUFFIXES = (
@@ -70,9 +73,13 @@ def git(folder: Path, *arguments: str) -> str | None:
     command = ["git", "-c", "safe.directory=*", "-C", str(folder), *arguments]
     try:
         done = subprocess.run(command, capture_output=True, env=env | {"GIT_OPTIONAL_LOCKS": "0"})
-    except OSError:
+    except OSError as error:
+        _log.debug("git does not run: %s", error.strerror)
         return None
-    return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+    if done.returncode:
+        _log.debug("git %s in %s says: %s", arguments[0], folder, os.fsdecode(done.stderr).strip())
+        return None
+    return os.fsdecode(done.stdout).removesuffix("\n")
 
 
 _GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")

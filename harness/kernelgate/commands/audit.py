@@ -23,10 +23,12 @@ from kernelgate.drift.tree import Tree
 from kernelgate.errors import InputError
 from kernelgate.render.output import prepare_output, remove_report
 from kernelgate.report.model import Origin, Report
+from kernelgate.support import pruning
 from kernelgate.support.files import scratch_dir
 from kernelgate.support.text import listed
 
 
+@pruning.afterwards()
 def audit(
     path: str | Path,
     *,
@@ -130,5 +132,5 @@ def _misfit(torch: Torch | None, package: Package) -> str:
     try:
         fits = SpecifierSet(wanted).contains(torch.version, prereleases=True)
     except InvalidSpecifier:
-        fits = False
+        return f"the wheel asks for torch{wanted}, which is no valid specifier"
     return "" if fits else f"the wheel asks for torch{wanted}, and {torch.version} is installed"

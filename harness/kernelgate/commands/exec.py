@@ -22,6 +22,7 @@ from kernelgate.cuda.targets import Target
 from kernelgate.errors import InputError
 from kernelgate.render.output import prepare_output, remove_report, write_report
 from kernelgate.report.model import Cell, Origin, Policy, Report, status_of
+from kernelgate.support import pruning
 from kernelgate.support.files import holding, replacing
 from kernelgate.support.process import run_attached
 from kernelgate.verdict.baseline import early_verdict
@@ -49,6 +50,7 @@ def execute(
     return run_command(command, target, matrix, out, emulate, devices, baseline)[0]
 
 
+@pruning.afterwards()
 def run_command(
     command: Sequence[str],
     target: str,

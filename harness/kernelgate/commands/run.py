@@ -26,7 +26,8 @@ from kernelgate.cuda.targets import DEFAULT_TARGETS, Target
 from kernelgate.errors import InputError, suggest
 from kernelgate.render.output import prepare_output, remove_report
 from kernelgate.report.model import Origin, Report
-from kernelgate.support.files import cache_dir, digest, file_digest, holding, locked, scratch_dir
+from kernelgate.support import cache, pruning
+from kernelgate.support.files import cache_dir, digest, file_digest, holding, scratch_dir
 from kernelgate.support.parallel import in_threads
 from kernelgate.support.text import listed
 from kernelgate.verdict.baseline import early_verdict
@@ -55,6 +56,7 @@ class _Plan:
         return make_report(origin, [go_on(start, late) for start in starts])
 
 
+@pruning.afterwards()
 def run(
     path: str | Path = ".",
     *,
@@ -156,7 +158,8 @@ def _check_project(plan: _Plan, builder: Builder) -> Report:
     with contextlib.ExitStack() as stack:
         # The locks are taken in sorted order, so that two runs cannot deadlock.
         for workspace in sorted(set(workspaces.values())):
-            stack.enter_context(locked(workspace))
+            stack.enter_context(cache.working_in(workspace.parent))
+            workspace.mkdir(exist_ok=True)
         contexts = [
             Context(target, plan.matrix, plan.environment, plan.out, builder, workspace)
             for target, workspace in workspaces.items()
@@ -197,8 +200,9 @@ def _workspace(builder: Builder, target: Target) -> Path:
     drops its arch list if any nvcc flag does. Fast builds have folders of their own, so that no
     file passes between a fast build and a full one.
     """
-    key = digest(builder.sources.project, builder.fast, builder.defers, sys.prefix)
-    return cache_dir("work", key, "release" if builder.release else str(target))
+    name = "release" if builder.release else str(target)
+    key = digest(builder.sources.project, builder.fast, builder.defers, sys.prefix, name)
+    return cache_dir("work") / key / name
 
 
 def _with_needs(checks: Iterable[str]) -> set[str]:

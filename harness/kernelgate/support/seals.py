@@ -5,13 +5,14 @@ use, which also finds damage that the file system never saw. In a large folder, 
 package, a file is read again only if its size or ctime has changed: no program can set a ctime.
 """
 
+import json
 import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelgate.support.files import file_digest
+from kernelgate.support.files import file_digest, load, store
 
 _ALWAYS_READ_BYTES = 16 * 2**20
 
@@ -23,24 +24,41 @@ class SealedFile(NamedTuple):
     changed: int
 
 
-Seal = dict[str, SealedFile]
+class Seal:
+    """The seal of one folder, which lies beside the folder."""
 
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.file = folder.with_name(f"{folder.name}.seal")
 
-def seal_of(folder: Path) -> Seal:
-    return {name: _describe(folder / name) for name in _names(folder)}
+    def exists(self) -> bool:
+        return self.file.exists()
 
+    def write(self) -> None:
+        self._store({name: _describe(self._folder / name) for name in _names(self._folder)})
 
-def renewed(folder: Path, seal: Seal) -> Seal | None:
-    """Returns `seal` with the current ctimes, or None if a file is damaged or missing."""
-    is_large = sum(each.size for each in seal.values()) > _ALWAYS_READ_BYTES
-    try:
-        now = {
-            name: _describe(folder / name, was if is_large else None) for name, was in seal.items()
-        }
-    except OSError:
-        return None
-    is_whole = folder.is_dir() and all(now[name].identity == seal[name].identity for name in seal)
-    return now if is_whole else None
+    def damage(self) -> str:
+        """Returns what is wrong with the folder, or an empty string if the folder is whole."""
+        if (data := load(self.file)) is None:
+            return "its seal is damaged"
+        if not self._folder.is_dir():
+            return "its folder is missing"
+        sealed = {name: SealedFile(*each) for name, each in json.loads(data).items()}
+        is_large = sum(each.size for each in sealed.values()) > _ALWAYS_READ_BYTES
+        now = {}
+        for name, was in sealed.items():
+            try:
+                now[name] = _describe(self._folder / name, was if is_large else None)
+            except OSError as error:
+                return f"its file {name} cannot be read ({error.strerror})"
+            if now[name].identity != was.identity:
+                return f"its file {name} is damaged"
+        if now != sealed:
+            self._store(now)
+        return ""
+
+    def _store(self, files: dict[str, SealedFile]) -> None:
+        store(self.file, json.dumps(files).encode())
 
 
 def _names(folder: Path) -> Iterator[str]:

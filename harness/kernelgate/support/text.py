@@ -15,8 +15,13 @@ def listed(given: Iterable[T]) -> list[T]:
 
 
 def count(number: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}{'e' * noun.endswith('ch')}s"
-    return f"{number:,} {noun if number == 1 else plural}"
+    return f"{number:,} {noun if number == 1 else _plural(noun)}"
+
+
+def _plural(noun: str) -> str:
+    if noun.endswith("y"):
+        return f"{noun.removesuffix('y')}ies"
+    return f"{noun}es" if noun.endswith("ch") else f"{noun}s"
 
 
 def listing(names: Sequence[str], most: int = 6) -> str:

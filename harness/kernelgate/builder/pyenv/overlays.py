@@ -1,6 +1,7 @@
 """Installs a project's requirements into overlays: cached folders that a venv adds."""
 
 import json
+import logging
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,9 @@ from kernelgate.errors import CannotCheckError
 from kernelgate.support.cache import kept_folder, stamp
 from kernelgate.support.files import cache_dir, digest, scratch_dir
 from kernelgate.support.process import last_line, run_logged
+from kernelgate.support.text import listing
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -114,10 +118,16 @@ def _install(wanted: Sequence[str], log: Path) -> tuple[Path | None, str]:
 
     installed = sorted(p.name for entry in sys.path for p in Path(entry).glob("*.dist-info"))
     local = [(str(file), stamp(str(file))[:2]) for each in wanted for file in _local_files(each)]
-    key = digest(list(wanted), local, sys.prefix, sys.version, installed)
+    inputs = {
+        "a local requirement's files": local,
+        "Python": (sys.prefix, sys.version),
+        "the installed packages": installed,
+    }
+    folder, what = cache_dir("overlays") / digest(list(wanted), inputs), listing(wanted)
     try:
-        return kept_folder(cache_dir("layers") / key, fill), ""
+        return kept_folder(folder, fill, f"the overlay with {what}", inputs), ""
     except CannotCheckError as error:
+        _log.info("%s could not be installed: %s", what, error)
         return None, str(error)
 
 

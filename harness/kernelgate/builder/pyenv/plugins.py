@@ -32,4 +32,5 @@ def install_plugin(path: Path, log: Path) -> Path:
             ):
                 raise CannotCheckError(f"The plugin {path.name} could not be installed ({why}).")
 
-    return kept_folder(cache_dir("plugins") / digest(contents, sys.prefix), fill)
+    inputs = {"Python": sys.prefix, **dict(contents)}
+    return kept_folder(cache_dir("plugins") / digest(inputs), fill, f"the plugin {path}", inputs)

@@ -1,5 +1,6 @@
 """Finds an nvcc that works."""
 
+import logging
 import os
 import re
 import sys
@@ -16,6 +17,8 @@ from kernelgate.cuda.toolkits import system_programs
 from kernelgate.errors import CannotCheckError, InputError
 from kernelgate.support.cache import kept_folder
 from kernelgate.support.files import cache_dir, digest, program_digest
+
+_log = logging.getLogger(__name__)
 
 _TRIAL = "#include <cuda_runtime.h>\n__global__ void k(int* p) { *p = 0; }\n"
 
@@ -52,6 +55,7 @@ def find_toolchain(torch: Torch) -> Toolchain:
         try:
             return _prepare(nvcc, torch, compiler)
         except CannotCheckError as error:
+            _log.info("%s is not used: it %s", nvcc, error)
             problems.append(f" {nvcc} {error}.")
     remedy = (
         f"pip install 'cuda-toolkit[nvcc,cccl]=={torch.cuda}.*'"
@@ -71,7 +75,8 @@ def completed_toolkit(torch: Torch) -> Path | None:
     nvcc = next(_candidates(torch), None)
     try:
         return _prepare(nvcc, torch, host_compiler()).home if nvcc else None
-    except CannotCheckError:
+    except CannotCheckError as error:
+        _log.info("the command gets no CUDA toolkit around %s: %s", nvcc, error)
         return None
 
 
@@ -96,7 +101,12 @@ def _prepare(nvcc: Path, torch: Torch, compiler: str) -> Toolchain:
     host = run_tool([compiler, "--version"], f"cannot run {compiler}").partition("\n")[0]
     parts = (real, real.with_name("ptxas"), real.parents[1] / "nvvm/bin/cicc")
     contents = [program_digest(part) for part in parts if part.exists()]
-    key = digest(real, contents, version[1], host, torch, shims.NVCC)
+    inputs = {
+        "nvcc": (real, contents, version[1]),
+        "the host compiler": host,
+        "torch": torch,
+        "kernelgate": shims.NVCC,
+    }
 
     def fill(home: Path) -> None:
         assemble(home, real, torch)
@@ -105,8 +115,9 @@ def _prepare(nvcc: Path, torch: Torch, compiler: str) -> Toolchain:
         trial = [str(home / "trial.cu"), "-o", str(home / "trial.so")]
         run_tool([str(home / "bin/nvcc"), *flags, *trial], "fails a trial build")
 
-    home = kept_folder(cache_dir("toolchains") / key, fill)
+    home = kept_folder(cache_dir("toolchains") / digest(inputs), fill, "the CUDA toolkit", inputs)
     archs = re.findall(r"sm_(\d+)", run_tool([str(nvcc), "--list-gpu-code"], "lists no GPU"))
     kind = "pip" if real.parents[2:3] and real.parents[2].name == "nvidia" else "system"
     description = f"nvcc {version[1]} ({kind}), {host}"
+    _log.info("the toolchain is %s, from %s", description, real)
     return Toolchain(home, version[1], description, frozenset(map(int, archs)))

@@ -5,6 +5,7 @@ undocumented, so it is used only on the nvcc releases that it is tested on. The 
 nvcc's own `-fdevice-syntax-only`.
 """
 
+import logging
 import os
 import re
 import shlex
@@ -15,6 +16,8 @@ from typing import Self
 
 from kernelgate.builder.wrapper import objects
 from kernelgate.builder.wrapper.command import Command, lowered
+
+_log = logging.getLogger(__name__)
 
 TESTED = ("13.0",)
 SYNTAX_ONLY = "-fdevice-syntax-only"
@@ -48,7 +51,8 @@ def may_be_cached_outside(command: Command, build: int) -> bool:
                 return True
             pid = _parent(pid)
         return pid != os.getsid(0) or _parent(pid) != build
-    except OSError:
+    except OSError as error:
+        _log.info("the compiler's ancestor processes cannot be read: %s", error)
         return True
 
 
@@ -86,7 +90,10 @@ class HostSteps:
         return cls(scratch, os.environ | env, *(w[0] for w in wanted)) if all(wanted) else None
 
     def _run(self, step: str) -> bool:
-        return not subprocess.run(step, shell=True, env=self.env, capture_output=True).returncode
+        done = subprocess.run(step, shell=True, env=self.env, capture_output=True)
+        if done.returncode:
+            _log.info("a host step of nvcc failed: %s", first_error(done.stderr))
+        return done.returncode == 0
 
     def _file(self, step: str, option: str) -> Path:
         words = shlex.split(step)
@@ -140,5 +147,14 @@ class HostSteps:
 def dry_run(command: Command, scratch: Path) -> list[str]:
     words = [*command.without_outputs().in_one_thread().words, "-o", command.output, "--dryrun"]
     done = subprocess.run(words, env=os.environ | {"TMPDIR": str(scratch)}, capture_output=True)
-    lines = os.fsdecode(done.stderr).splitlines() if done.returncode == 0 else []
-    return [line[3:] for line in lines if line.startswith("#$ ")]
+    if done.returncode:
+        _log.info("nvcc --dryrun failed: %s", first_error(done.stderr))
+        return []
+    lines = os.fsdecode(done.stderr).splitlines()
+    return [line.removeprefix("#$ ") for line in lines if line.startswith("#$ ")]
+
+
+def first_error(output: bytes) -> str:
+    """Returns the first line of a compiler's output that names an error, or else the last."""
+    lines = output.decode(errors="replace").strip().splitlines() or ["it printed nothing"]
+    return next((line for line in lines if "error" in line), lines[-1])

@@ -15,7 +15,7 @@ from kernelgate.support.files import cache_dir, file_digest, scratch_dir
 
 
 def _entry(fingerprint: str) -> Path:
-    return cache_dir("objects") / f"{fingerprint}-jit.o"
+    return cache_dir("objects") / f"{fingerprint}.jit.zip"
 
 
 def ptx_of(fingerprint: str, with_lines: bool = False) -> list[bytes]:
@@ -38,5 +38,5 @@ def main() -> int:
         if not status and ptx.pack(folder, archive := folder / "ptx.zip", command):
             is_bare = output.suffix in (".cubin", ".fatbin") and output.is_file()
             for file in [output] if is_bare else folder.glob("*.fatbin"):
-                objects.keep(archive, _entry(file_digest(file)))
+                objects.keep(_entry(file_digest(file)), archive.read_bytes())
     return status if status >= 0 else 128 - status

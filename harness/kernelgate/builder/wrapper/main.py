@@ -5,6 +5,7 @@ package.
 """
 
 import json
+import logging
 import os
 import shlex
 import shutil
@@ -27,6 +28,8 @@ from kernelgate.builder.wrapper.slots import slot
 from kernelgate.cuda.targets import Target
 from kernelgate.support.cache import changed_since
 from kernelgate.support.files import digest, locked, write_text
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -52,6 +55,20 @@ class Invocation:
     implies_ptx: bool = False
     # The path of a .cu file's PTX archive, which `ptx.read` takes.
     ptx: str = ""
+    seconds: float = 0
+    # What the wrapper has logged, which says why the object cache missed.
+    log: list[str] = field(default_factory=list)
+
+
+class _Recorder(logging.Handler):
+    """Puts the wrapper's log into its invocation, since its streams belong to the build."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        super().__init__()
+        self._invocation = invocation
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._invocation.log.append(record.getMessage())
 
 
 def read_records(records: Path) -> dict[Path, Invocation]:
@@ -86,7 +103,10 @@ def main() -> int:
         implies_ptx=command.implies_ptx,
     )
     record = Path(settings["records"], f"{uuid.uuid4().hex}.json")
+    logging.basicConfig(level=logging.INFO, handlers=[_Recorder(invocation)])
+    start = time.monotonic()
     _Compile(invocation, settings, record.with_suffix(".zip")).run(command)
+    invocation.seconds = time.monotonic() - start
     worth_keeping = command.is_nvcc or command.compiles_only
     if worth_keeping and invocation.status == 0 and os.path.isfile(invocation.output):
         invocation.copy = shutil.copyfile(invocation.output, str(record.with_suffix(".o")))
@@ -122,9 +142,11 @@ class _Compile:
         trimmed = command.trimmed(Target(target)) if target else command
         invocation.outside = self._outside(command.named_paths)
         if not command.cacheable:
+            _log.info("the object cache does not take such a command")
             self._whole(trimmed)
             return
         if way and fast.may_be_cached_outside(command, self._settings["pid"]):
+            _log.info("device code is built too, as a cache of the project's could keep the object")
             way = ""
         if way == "deferred" and not self._is_launchable(command):
             way = self._settings["unlaunchable"]
@@ -147,6 +169,7 @@ class _Compile:
     def _reuse(self, command: Command, known: Compiled) -> bool:
         invocation = self._invocation
         if not all(objects.fetch(*each) for each in self._entries(command, known).items()):
+            _log.info("its object is no longer in the cache")
             return False
         invocation.cached, invocation.host_only = True, known.host_only
         invocation.ptx = str(self._archive) if known.has_ptx else ""
@@ -207,8 +230,11 @@ class _Compile:
 
     def _make(self, command: Command, quietly: bool) -> bool:
         def run(whole: Command) -> bool:
-            self._invocation.status = subprocess.run(whole.words, capture_output=quietly).returncode
-            return self._invocation.status == 0
+            done = subprocess.run(whole.words, capture_output=quietly)
+            self._invocation.status = done.returncode
+            if quietly and done.returncode:
+                _log.info("the quicker compile failed: %s", fast.first_error(done.stderr))
+            return done.returncode == 0
 
         if not self._invocation.ptx:
             return run(command)
@@ -244,10 +270,10 @@ class _Compile:
 
     def _entries(self, command: Command, compiled: Compiled) -> dict[Path, Path]:
         """Maps each cache entry of a compile to the file that the entry is a copy of."""
-        files = {compiled.key: Path(command.output)}
+        files = {f"{compiled.key}.o": Path(command.output)}
         if compiled.has_ptx:
-            files[f"{compiled.key}-ptx"] = self._archive
-        return {Path(self._settings["cache"], f"{name}.o"): file for name, file in files.items()}
+            files[f"{compiled.key}.ptx.zip"] = self._archive
+        return {Path(self._settings["cache"], name): file for name, file in files.items()}
 
     def _through_cache(
         self, command: Command, key: str, dependencies: list[str], make: Callable[[], bool]
@@ -264,9 +290,8 @@ class _Compile:
                 # A file that was saved during the compile may differ from the one in the key.
                 if made and output.is_file() and not changed_since(read, self._started):
                     for place, file in kept.items():
-                        objects.keep(file, place)
+                        objects.keep(place, file.read_bytes())
             elif command.depfile:
                 objects.write_depfile(command, dependencies)
-            entry.with_name(f"{entry.name}.lock").unlink(missing_ok=True)
         self._compiled = compiled if made else None
         return made

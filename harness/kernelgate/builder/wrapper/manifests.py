@@ -5,6 +5,7 @@ looked. If any of that differs, the preprocessor runs, and the object may still 
 """
 
 import json
+import logging
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -13,8 +14,10 @@ from pathlib import Path
 
 from kernelgate.builder.wrapper import objects
 from kernelgate.builder.wrapper.command import SEARCH_VARIABLES, Command
-from kernelgate.support.cache import changed_since, stamp
-from kernelgate.support.files import digest, walk
+from kernelgate.support.cache import changed_since, stamp, why_missing
+from kernelgate.support.files import digest, load, walk
+
+_log = logging.getLogger(__name__)
 
 # Matches `__has_include(MACRO)`, where only the preprocessor knows which file is meant.
 _TESTS_A_MACRO = re.compile(rb"__has_include\w*\s*\(\s*\w")
@@ -41,13 +44,15 @@ class Manifest:
         temporary = re.findall(rf"{re.escape(workspace)}/tmp/[\w.-]+", " ".join(words))
         # The temporary folders and the workspace have different names in each build.
         self._places = [*dict.fromkeys(temporary), workspace]
-        key = digest(
-            objects.compilers_of(command, workspace),
-            self._portable(json.dumps([words, [os.getenv(name) for name in SEARCH_VARIABLES]])),
-            _state(command.sources[0], ()),
-            how,
-        )
-        self._entry = cache / f"{key}-manifest.o"
+        variables = [os.getenv(name) for name in SEARCH_VARIABLES]
+        self._inputs = {
+            "the compiler": objects.compilers_of(command, workspace),
+            "the command line": self._portable(json.dumps([words, variables])),
+            "the source file": _state(command.sources[0], ()),
+            "the archs or the kind of build": how,
+        }
+        self._entry = cache / f"{digest(self._inputs)}.manifest"
+        self._subject = f"{self._portable(os.path.abspath(command.sources[0]))} {how}"
 
     def _portable(self, text: str) -> str:
         for number, place in enumerate(self._places):
@@ -58,12 +63,15 @@ class Manifest:
         return re.sub(r"\0(\d+)\0", lambda m: json.dumps(self._places[int(m[1])])[1:-1], text)
 
     def recall(self) -> Compiled | None:
-        if (data := objects.load(self._entry)) is None:
+        if (data := load(self._entry)) is None:
+            if not self._entry.exists():
+                _log.info("%s", why_missing(self._subject, self._inputs))
             return None
         compiled, listed, watched = json.loads(self._local(data.decode()))
         names = set(listed)
         for path, stamped, state in watched:
             if stamp(path) != stamped and _state(path, names) != state:
+                _log.info("%s changed", path)
                 return None
         return Compiled(**compiled)
 
@@ -90,7 +98,7 @@ class Manifest:
         outside = [folder for folder in folders if not folder.startswith(workspace)]
         if not changed_since([*files, *outside], since):
             whole = json.dumps([vars(compiled), sorted(names), watched])
-            objects.store(self._portable(whole).encode(), self._entry)
+            objects.keep(self._entry, self._portable(whole).encode())
 
     def _folders(self, files: Sequence[str], names: Collection[str]) -> list[str]:
         """Returns the folders in which an #include of this compile could have looked.
@@ -118,5 +126,8 @@ def _state(path: str, names: Collection[str]) -> str:
         if os.path.isdir(path):
             return digest(sorted(name for name in os.listdir(path) if name in names))
         return objects.text_digest(_read(path))
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except OSError as error:
+        _log.debug("%s counts as missing: %s", path, error.strerror)
         return ""

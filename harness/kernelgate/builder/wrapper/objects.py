@@ -5,9 +5,9 @@ Entries appear by rename, so runs can share the cache. Each entry ends with its 
 damaged entry is a miss.
 """
 
-import contextlib
 import functools
 import hashlib
+import logging
 import os
 import re
 import shutil
@@ -15,10 +15,10 @@ import subprocess
 from pathlib import Path
 
 from kernelgate.builder.wrapper.command import Command
-from kernelgate.support.files import digest, file_digest, program_digest, replacing
+from kernelgate.support.files import digest, file_digest, load, program_digest, store
 
-MAX_BYTES = 5 * 2**30
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_log = logging.getLogger(__name__)
+
 # Matches `__has_include` and `.incbin`, which depend on files that the preprocessor does not list.
 _UNLISTED = re.compile(rb'(?:__has_include\w*\s*\(\s*["<]|\.incbin\s*\\?")([^">\\\n]+)')
 # Only the compiler wrapper may use this cached abspath, since it never changes its working folder.
@@ -118,37 +118,9 @@ def fetch(entry: Path, output: Path) -> bool:
     return data is not None
 
 
-def load(entry: Path) -> bytes | None:
+def keep(entry: Path, data: bytes) -> None:
     try:
-        os.utime(entry)
-        kept = entry.read_bytes()
-    except FileNotFoundError:
-        return None
-    data, checksum = kept[:-_CHECKSUM_BYTES], kept[-_CHECKSUM_BYTES:]
-    return data if checksum == _checksum(entry, data) else None
-
-
-def keep(output: Path, entry: Path) -> None:
-    store(output.read_bytes(), entry)
-
-
-def store(data: bytes, entry: Path) -> None:
-    # A full disk costs the next run a compile, and need not fail this run.
-    with contextlib.suppress(OSError), replacing(entry) as partial:
-        partial.write_bytes(data + _checksum(entry, data))
-
-
-def _checksum(entry: Path, data: bytes) -> bytes:
-    return hashlib.sha256(entry.name.encode() + data).digest()
-
-
-def prune(cache: Path, limit: int = MAX_BYTES) -> None:
-    """Removes the least recently used entries, until the cache fits in `limit` bytes."""
-    entries = []
-    for entry in cache.glob("*.o"):
-        with contextlib.suppress(FileNotFoundError):
-            entries.append((entry.stat().st_mtime, entry.stat().st_size, entry))
-    for _, size, entry in sorted(entries, reverse=True):
-        limit -= size
-        if limit < 0:
-            entry.unlink(missing_ok=True)
+        store(entry, data)
+    except OSError as error:
+        # A full disk costs the next run a compile, and need not fail this run.
+        _log.info("%s is not stored: %s", entry, error.strerror)

@@ -6,11 +6,13 @@ launched. A full build with no -lineinfo keeps the source and the step too, to b
 needs its source line.
 """
 
+import logging
 import os
 import re
 import shlex
 import subprocess
 import tempfile
+import time
 import zipfile
 import zlib
 from pathlib import Path
@@ -20,6 +22,8 @@ from kernelgate.builder.wrapper.command import Command
 from kernelgate.errors import CannotCheckError
 from kernelgate.support import disk
 from kernelgate.support.files import cache_dir, digest, file_digest, locked
+
+_log = logging.getLogger(__name__)
 
 _STEP = "make-ptx.sh"
 _LINE_FLAGS = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
@@ -91,14 +95,17 @@ def _read(archive: Path, with_lines: bool) -> list[bytes]:
         kept = [name for name in packed.namelist() if name.endswith(".ptx")]
         if _STEP not in packed.namelist() or (kept and not with_lines):
             return list(map(packed.read, kept))
-        entry = cache_dir("objects") / f"{file_digest(archive)}.o"
+        entry = cache_dir("objects") / f"{file_digest(archive)}.ptx.zip"
         with tempfile.TemporaryDirectory() as scratch, locked(entry):
             made = Path(scratch, "made.zip")
             if not objects.fetch(entry, made):
                 packed.extractall(scratch)
+                start = time.monotonic()
                 _run_step(Path(scratch))
+                source = next(Path(scratch).glob("*.cpp1.ii"), archive).name.partition(".")[0]
+                _log.info("nvcc made the PTX of %s in %.2f s", source, time.monotonic() - start)
                 pack(Path(scratch), made, None)
-                objects.keep(made, entry)
+                objects.keep(entry, made.read_bytes())
             return read(made)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import sys
 from collections.abc import Callable, Iterator
 from importlib import metadata
@@ -29,8 +30,7 @@ from kernelgate.probes.ipc.messages import (
     to_plain,
 )
 from kernelgate.report.model import Score
-from kernelgate.support.cache import recall, remember
-from kernelgate.support.files import digest, file_digest, locked, replacing
+from kernelgate.support.files import digest, load, locked, store
 
 
 def _device(capability: str) -> Any:
@@ -73,14 +73,14 @@ class _Evaluation:
         file = Path(self.request.cache, f"{digest(self._key, self.request.code, what)}.pt")
         # Another run that wants the same result waits for this one to compute it.
         with locked(file):
-            if file.exists() and recall(file.with_suffix(".json"), file_digest(file)):
-                return torch.load(file, weights_only=True)
+            if (data := load(file)) is not None:
+                return torch.load(io.BytesIO(data), weights_only=True)
             with self.calls.handled_by(None) as used:
                 value = compute()
             if not used:
-                with replacing(file) as partial:
-                    torch.save(value, partial)
-                remember(file.with_suffix(".json"), file_digest(file), True)
+                saved = io.BytesIO()
+                torch.save(value, saved)
+                store(file, saved.getvalue())
         return value
 
     def load(self, dtype: str) -> Any:
