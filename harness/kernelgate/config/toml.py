@@ -1,6 +1,5 @@
 """Reads a TOML file, whichever way an editor has saved it."""
 
-import contextlib
 import re
 import tomllib
 from pathlib import Path
@@ -21,12 +20,10 @@ class _Decimal(float):
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path)
-    with contextlib.suppress(ValueError, RecursionError):
-        return tomllib.loads(text, parse_float=_Decimal)
+    # Text that was pasted from a web page has no-break spaces, which nobody can see.
+    text = read_text(path).replace("\u00a0", " ")
     try:
-        # Text that was pasted from a web page has no-break spaces, which nobody can see.
-        return tomllib.loads(text.replace("\u00a0", " "), parse_float=_Decimal)
+        return tomllib.loads(text, parse_float=_Decimal)
     except (ValueError, RecursionError) as error:
         number = re.search(r"at line (\d+)", str(error))
         line = repr(text.split("\n")[int(number[1]) - 1].strip()[:100]) if number else "that line"
