@@ -14,11 +14,16 @@ import pytest
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import OUR_FAULT, REPORT_IT, CannotCheckError, KernelgateError
 
-_OPTION, _NO_EMULATE = "--kernelgate-target", "--kernelgate-no-emulate"
+_OPTION = "--kernelgate-target"
+_SWITCHES = {
+    "--kernelgate-no-emulate": "judge the launches, and run no kernel",
+    "--kernelgate-verbose": "say why, on stderr: which PTX was chosen, and why a cache missed",
+}
 _PATHS = {
-    "matrix": "take [[allow]] from this file; default: the project's kernelgate.toml",
-    "baseline": "fail only on what is new since this report",
-    "out": "write the report into this folder",
+    "--kernelgate-matrix": "take [[allow]] from this file; default: the project's kernelgate.toml",
+    "--kernelgate-baseline": "fail only on what is new since this report",
+    "--kernelgate-out": "write the report into this folder",
+    "--kernelgate-dump-kernels": "write each launched kernel's PTX and LLVM IR into this folder",
 }
 _RUNNING_NO_TEST = ("help", "collectonly", "version", "showfixtures", "markers", "setupplan")
 # With these exit codes pytest did not get as far as a verdict, so its own exit code is kept.
@@ -32,9 +37,10 @@ _NO_VERDICT = (
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("kernelgate")
     group.addoption(_OPTION, metavar="T", help="run the tests on a virtual GPU, such as sm121")
-    group.addoption(_NO_EMULATE, action="store_true", help="judge the launches, and run no kernel")
-    for name, meaning in _PATHS.items():
-        group.addoption(f"--kernelgate-{name}", metavar="PATH", help=meaning)
+    for flag, meaning in _SWITCHES.items():
+        group.addoption(flag, action="store_true", help=meaning)
+    for flag, meaning in _PATHS.items():
+        group.addoption(flag, metavar="PATH", help=meaning)
 
 
 def _wanted(name: str | None) -> Target | None:
@@ -59,9 +65,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     if target := _wanted(options.kernelgate_target):
         options.noconftest = True
         args[:] = [f"{_OPTION}={target}", "--noconftest"]
-        args += [_NO_EMULATE] if options.kernelgate_no_emulate else []
-        given = {name: getattr(options, f"kernelgate_{name}") for name in _PATHS}
-        args += [f"--kernelgate-{name}={path}" for name, path in given.items() if path]
+        for flag in (*_SWITCHES, *_PATHS):
+            if value := getattr(options, flag.removeprefix("--").replace("-", "_")):
+                args.append(flag if flag in _SWITCHES else f"{flag}={value}")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -82,20 +88,22 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 def _run_on(target: Target, config: pytest.Config) -> int:
     from kernelgate.commands.exec import run_command
     from kernelgate.render import text
+    from kernelgate.support import diagnostics
 
     # `python -m pytest` puts the current folder on the path, and `pytest` does not.
     flags = [] if sys.path[0] in ("", os.getcwd()) else ["-P"]
     command = [sys.executable, *flags, "-m", "pytest", *map(str, config.invocation_params.args)]
     options = config.option
-    report, status = run_command(
-        command,
-        str(target),
-        matrix=options.kernelgate_matrix or _matrix_file(config.rootpath),
-        out=options.kernelgate_out,
-        emulate=not options.kernelgate_no_emulate,
-        devices=1,
-        baseline=options.kernelgate_baseline,
-    )
+    with diagnostics.enabled(options.kernelgate_verbose, options.kernelgate_dump_kernels):
+        report, status = run_command(
+            command,
+            str(target),
+            matrix=options.kernelgate_matrix or _matrix_file(config.rootpath),
+            out=options.kernelgate_out,
+            emulate=not options.kernelgate_no_emulate,
+            devices=1,
+            baseline=options.kernelgate_baseline,
+        )
     if any(getattr(config.known_args_namespace, name, None) for name in _RUNNING_NO_TEST):
         return status if status >= 0 else 1
     (cell,) = report.cells

@@ -15,7 +15,7 @@ import kernelgate
 from kernelgate.cli.arguments import parse
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import OUR_FAULT, REPORT_IT, CannotCheckError, InputError, KernelgateError
-from kernelgate.support import disk
+from kernelgate.support import diagnostics, disk
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -59,12 +59,20 @@ def _check(entry: Callable[..., "Report"], options: argparse.Namespace, **own: o
 
 
 def _run(options: argparse.Namespace) -> int:
-    own = {"checks": options.check, "wheels": options.wheel, "reuse": not options.no_reuse}
-    own |= {"scenarios": options.scenario, "emulate": not options.no_emulate}
-    own |= {
-        n: getattr(options, n) for n in ("no_deps", "fast", "release", "environment", "require_gpu")
-    }
-    return _check(kernelgate.run, options, **own)
+    return _check(
+        kernelgate.run,
+        options,
+        checks=options.check,
+        wheels=options.wheel,
+        scenarios=options.scenario,
+        environment=options.environment,
+        fast=options.fast,
+        release=options.release,
+        no_deps=options.no_deps,
+        require_gpu=options.require_gpu,
+        reuse=not options.no_reuse,
+        emulate=not options.no_emulate,
+    )
 
 
 def _audit(options: argparse.Namespace) -> int:
@@ -165,7 +173,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="replace")
     try:
-        return _ACTIONS[options.action](options)
+        with diagnostics.enabled(options.verbose, options.dump_kernels):
+            return _ACTIONS[options.action](options)
     except KernelgateError as error:
         # `##[` is broken up, since a CI runner would obey a command inside a name in the message.
         print(" ".join(f"kernelgate: {error}".replace("##[", "## [").splitlines()), file=sys.stderr)

@@ -48,6 +48,7 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
 }
 _EXIT_CODES = "exit codes: 0 nothing failed, 1 a cell failed, 2 bad input, 3 could not check"
 _NO_EMULATE = "--no-emulate", "judge the launches, and run no kernel on the CPU"
+_VERBOSE = "say why, on stderr: which PTX was chosen, why a cache missed, what was compiled"
 _PROJECT = "PROJECT_DIR | MATRIX.toml"
 
 
@@ -69,6 +70,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             epilog=_epilog([(name, each) for each in examples]),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
+        commands.choices[name].add_argument("--verbose", action="store_true", help=_VERBOSE)
+    parser.set_defaults(dump_kernels=None)
     for name, add in _ARGUMENTS.items():
         add(commands.choices[name])
     if not words:
@@ -114,6 +117,11 @@ def _gates(to: argparse.ArgumentParser) -> None:
     to.add_argument("--driver", metavar="535", help="the oldest driver that users may have")
 
 
+def _dump_kernels(to: argparse.ArgumentParser) -> None:
+    meaning = "write the PTX and LLVM IR of each launched kernel into this folder"
+    to.add_argument("--dump-kernels", type=Path, metavar="DIR", help=meaning)
+
+
 def _run(to: argparse.ArgumentParser) -> None:
     to.add_argument("path", nargs="?", default=".", metavar=_PROJECT, help="default: this folder")
     _reporting(to)
@@ -130,6 +138,7 @@ def _run(to: argparse.ArgumentParser) -> None:
         to.add_argument(flag, action="store_true", help=meaning)
     _repeatable(to, "--scenario", "NAME", "only this one; repeatable")
     to.add_argument("--environment", metavar="NAME", help="the matrix file's that this is")
+    _dump_kernels(to)
     _gates(to)
 
 
@@ -149,6 +158,7 @@ def _exec(to: argparse.ArgumentParser) -> None:
     to.add_argument("--baseline", metavar="REPORT", help="fail only on what is new since this")
     to.add_argument(_NO_EMULATE[0], action="store_true", help=_NO_EMULATE[1])
     to.add_argument("--devices", type=int, default=1, metavar="N", help="how many GPUs; default: 1")
+    _dump_kernels(to)
     to.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
 
 

@@ -50,7 +50,7 @@ class PtxFile:
     """One PTX file. The methods raise NotEmulatedError for PTX that the emulator cannot run."""
 
     def __init__(self, data: bytes) -> None:
-        self.data, self._digest = data, hashlib.sha256(data).hexdigest()
+        self.data, self.digest = data, hashlib.sha256(data).hexdigest()
 
     @functools.cached_property
     def module(self) -> PtxModule:
@@ -80,9 +80,19 @@ class PtxFile:
             )
             (folder / _TABLES).write_bytes(msgspec.msgpack.encode(made))
 
-        key = digest(self._digest, kernel, tiling, checks.value, runtime, _translator())
-        folder = kept_folder(cache_dir("kernels") / key, fill)
+        inputs = {
+            "its file's PTX": self.digest,
+            "the choice of checks": checks.value,
+            "the emulator": (runtime, _translator()),
+        }
+        what = f"the kernel {kernel} ({self.image}, {tiling.name.lower()})"
+        folder = cache_dir("kernels") / digest(kernel, tiling, inputs)
+        kept_folder(folder, fill, what, inputs)
         return msgspec.msgpack.decode((folder / _TABLES).read_bytes(), type=CompiledKernel)
+
+    def llvm_ir(self, kernel: str, block: tuple[int, ...], checks: Checks) -> str:
+        """Returns the LLVM IR that `compile` hands to LLVM, before any optimisation."""
+        return write_module(KernelLayout(self.module, kernel), Tiling.of(block), checks)[0]
 
     def origin_of(self, line: int) -> tuple[str, tuple[SourceLine, ...]]:
         """Returns the routine, if any, that holds this PTX line, and the line's source lines."""
@@ -124,13 +134,12 @@ class PtxFile:
             initial[pointer.offset : pointer.offset + 8] = address.to_bytes(8, "little")
             pointers.remove(pointer)
         return Variable(
-            name,
-            variable.space,
-            variable.size,
-            variable.alignment,
-            False,
-            bytes(initial),
-            (*pointers,),
+            name=name,
+            space=variable.space,
+            size=variable.size,
+            alignment=variable.alignment,
+            initial=bytes(initial),
+            pointers=tuple(pointers),
         )
 
     def _to_functions(self, pointers: Iterable[Pointer]) -> Iterable[Pointer]:

@@ -6,6 +6,7 @@ The guard is a process that reads a pipe. Whatever ends kernelgate closes that p
 import contextlib
 import functools
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -13,7 +14,17 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
+_log = logging.getLogger(__name__)
+
 _starting = threading.Lock()
+
+
+def _unless_out_of_reach() -> contextlib.suppress:
+    """Passes over a process that has ended, or that belongs to another user."""
+    import psutil
+
+    gone = ProcessLookupError, psutil.NoSuchProcess
+    return contextlib.suppress(*gone, PermissionError, psutil.AccessDenied)
 
 
 def kill_session(leader: int) -> None:
@@ -28,11 +39,11 @@ def kill_session(leader: int) -> None:
     # A process that starts during one scan shows up in the next scan.
     while new := groups - killed:
         for group in new:
-            with contextlib.suppress(OSError):
+            with _unless_out_of_reach():
                 os.killpg(group, signal.SIGKILL)
         killed |= new
         for pid in psutil.pids():
-            with contextlib.suppress(OSError):
+            with _unless_out_of_reach():
                 if os.getsid(pid) == leader:
                     groups.add(os.getpgid(pid))
 
@@ -42,15 +53,15 @@ def kill_tree(root: int) -> None:
     import psutil
 
     stopped = set[psutil.Process]()
-    with contextlib.suppress(psutil.Error):
+    with _unless_out_of_reach():
         top = psutil.Process(root)
         while new := {top, *top.children(recursive=True)} - stopped:
             stopped |= new
             for process in new:
-                with contextlib.suppress(psutil.Error):
+                with _unless_out_of_reach():
                     process.suspend()
     for process in stopped:
-        with contextlib.suppress(psutil.Error):
+        with _unless_out_of_reach():
             process.kill()
 
 
@@ -63,7 +74,7 @@ def kill_marked(variable: str, value: str) -> int:
 
     marked = []
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
+        with _unless_out_of_reach():
             if process.environ().get(variable) == value:
                 marked.append(process.pid)
     for pid in marked:
@@ -89,8 +100,10 @@ def _tell(line: str) -> None:
     with _starting:
         pipe = _guard(os.getpid()).stdin
     assert pipe is not None
-    with contextlib.suppress(BrokenPipeError):  # Someone has ended the guard.
+    try:
         pipe.write(f"{line}\n".encode())
+    except BrokenPipeError:
+        _log.debug("the guard has ended, so child processes would outlive a killed kernelgate")
 
 
 @functools.cache

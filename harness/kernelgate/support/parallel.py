@@ -1,6 +1,5 @@
 """Counts this machine's cores and memory, and runs work in parallel."""
 
-import contextlib
 import os
 import signal
 import threading
@@ -24,8 +23,10 @@ def memory() -> int:
     """Returns the machine's memory in bytes, or the container's limit if that is lower."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for limit in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            sizes.append(int(Path("/sys/fs/cgroup", limit).read_text()))
+        file = Path("/sys/fs/cgroup", limit)
+        # Each version of cgroups has one of the files. With no limit, version 2 says "max".
+        if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdecimal():
+            sizes.append(int(text))
     return min(sizes)
 
 

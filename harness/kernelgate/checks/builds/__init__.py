@@ -1,5 +1,6 @@
 """build: does the project compile for this target, and is the target's code in the wheel?"""
 
+import logging
 import os
 import platform
 import shutil
@@ -24,6 +25,8 @@ from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding
 from kernelgate.support.files import empty_dir
 from kernelgate.support.text import count, listing
+
+_log = logging.getLogger(__name__)
 
 _DEFAULTS = ({"sm_75", "compute_75"}, {"sm_52", "compute_52"})
 
@@ -100,8 +103,8 @@ def _fast_note(build: Build) -> Finding:
     whole = [i for i in build.invocations if i.nvcc and i.sources and not i.host_only]
     if number := len(whole) + len(build.unseen):
         message += (
-            f" {count(number, 'file')} had to be compiled in full: for -rdc, a launcher of the "
-            "project's that could cache the object, or an nvcc with no quicker way."
+            f" {count(number, 'file')} had to be compiled in full: for -rdc, a compiler cache of "
+            "the project's that could keep the object, or an nvcc with no quicker way."
         )
     return make_finding("device-code-not-built", message, hint="Run without --fast too.")
 
@@ -223,6 +226,7 @@ def _environment(context: Context, package: Package) -> Iterator[Finding]:
         try:
             fits = SpecifierSet(wanted).contains(version, prereleases=True)
         except InvalidSpecifier:
+            _log.info("%s %s is no valid specifier, and is not compared", name, wanted)
             continue
         if not fits:
             yield make_finding(

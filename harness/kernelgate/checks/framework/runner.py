@@ -1,5 +1,6 @@
 """Runs one target's column of checks, so that one broken cell never stops the others."""
 
+import logging
 import platform
 import tempfile
 import time
@@ -14,6 +15,8 @@ from kernelgate.errors import CannotCheckError, InputError
 from kernelgate.report.model import Cell
 from kernelgate.support import disk
 from kernelgate.support.files import cache_dir
+
+_log = logging.getLogger(__name__)
 
 
 class Progress:
@@ -98,6 +101,7 @@ def _run_cell(context: Context, check: Check, cell: Cell, progress: Progress) ->
         tests=tuple(outcome.tests),
         emulation_off=outcome.emulation_off,
     )
+    _log.info("%s %s: %s in %.2f s", cell.target, cell.check, cell.status, cell.seconds)
     return cell, outcome.facts
 
 

@@ -1,6 +1,9 @@
 """The JIT: compiles each kernel that is launched, or says why it cannot be run."""
 
+import contextlib
 import functools
+import logging
+import math
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace as replace_fields
 
 from kernelgate.binary.launch_bounds import cubin_parameters
-from kernelgate.binary.names import demangle, parameter_types, shorten
+from kernelgate.binary.names import demangle, parameter_types, qualified_name, shorten
 from kernelgate.emulator.codegen.program import Located
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.compiled import CompiledKernel, PtxFile
@@ -18,7 +21,9 @@ from kernelgate.emulator.errors import NotEmulatedError
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.emulator.sanitizer import Checks
 from kernelgate.errors import CannotCheckError, CorruptError
+from kernelgate.support import diagnostics
 from kernelgate.support.cache import using_the_cache
+from kernelgate.support.files import digest
 from kernelgate.virtual.guest.protocol.messages import LaunchStatus, VariableReply, VariantReply
 from kernelgate.virtual.guest.protocol.wire import Size
 from kernelgate.virtual.host.assembly import refuse_assembly
@@ -28,6 +33,8 @@ from kernelgate.virtual.host.reasons import REASONS, Reason, no_ptx, other_arch
 from kernelgate.virtual.host.rules import Error, Refusal
 from kernelgate.virtual.host.settings import read_settings
 from kernelgate.virtual.host.sources import find_ptx
+
+_log = logging.getLogger(__name__)
 
 _POINTER_TO_CONST = re.compile(r"[^*]* const\*( restrict| const)*")
 
@@ -52,6 +59,12 @@ class KernelVariant:
     reason: Reason | None = None
     refusal: Refusal | None = None
 
+    @property
+    def status(self) -> LaunchStatus:
+        if not self.compiled:
+            return LaunchStatus.NO_CODE
+        return LaunchStatus.OTHER_ARCH if self.reason else LaunchStatus.RAN
+
 
 @dataclass
 class Jit:
@@ -67,6 +80,8 @@ class Jit:
     _variants: list[tuple[Function, KernelVariant]] = field(default_factory=list)
     _located: dict[int, list[Located]] = field(default_factory=dict)
     _seconds: float = 0
+    # The file into which each PTX text was first dumped.
+    _dumped: dict[PtxFile, Path] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.settings, self._ptx = read_settings(), functools.cache(_open_ptx)
@@ -79,12 +94,13 @@ class Jit:
             start = time.monotonic()
             variant = self._make(module, function, block)
             self._seconds += time.monotonic() - start
+            if variant.reason and _log.isEnabledFor(logging.INFO):
+                _log.info("%s is not emulated: %s", _readable(function), variant.reason.why)
             self._variants.append((function, variant))
             self._ids[key] = len(self._variants)
             if variant.compiled:
-                self._flags(self._ids[key]).write_bytes(
-                    bytes(len(variant.compiled.block_lines) + 1)
-                )
+                flags = bytes(len(variant.compiled.block_lines) + 1)
+                self._flags(self._ids[key]).write_bytes(flags)
         return self._ids[key]
 
     def _flags(self, number: int) -> Path:
@@ -99,6 +115,8 @@ class Jit:
             # launch that is not run would mark all memory as uncomputed.
             if self.emulation.is_on or parameters is None:
                 ptx, other = self._ptx(module)
+                if ptx:
+                    self._show_ptx(module, function, ptx)
                 # Under --fast, and for an image that is PTX, ptxas has not yet checked the PTX.
                 is_unseen = not cubin and not other
                 if (
@@ -122,10 +140,36 @@ class Jit:
                 return KernelVariant(parameters, reason=no_ptx(function))
             # A fault in another arch's PTX is no finding, but the memory that it writes counts as
             # written.
+            self._dump_ir(function, ptx, block)
             compiled = ptx.compile(name, block, self.settings.checks)
             return KernelVariant(ptx.parameters(name), compiled, other)
         except (NotEmulatedError, CorruptError) as error:
             return KernelVariant(parameters, reason=Reason(str(error), "Run it on a real GPU."))
+
+    def _show_ptx(self, module: Module, function: Function, ptx: PtxFile) -> None:
+        """Logs which PTX the kernel gets, and dumps that PTX if a dump is wanted."""
+        if _log.isEnabledFor(logging.INFO):
+            built = ", ".join(map(str, module.built))
+            _log.info(
+                "%s: the GPU takes %s, of %s in %s. The PTX is %s, %s",
+                *(_readable(function), module.image, built, module.library),
+                *(ptx.image, _source_of(module, ptx)),
+            )
+        if stem := _dump_stem(function, ptx):
+            file = Path(f"{stem}.ptx")
+            first = self._dumped.setdefault(ptx, file)
+            with _dumping(file):
+                # A file's PTX may have a thousand kernels, which share one copy of it.
+                if first == file:
+                    file.write_bytes(ptx.data.rstrip(b"\0"))
+                else:
+                    file.symlink_to(first.name)
+
+    def _dump_ir(self, function: Function, ptx: PtxFile, block: tuple[int, ...]) -> None:
+        if stem := _dump_stem(function, ptx):
+            text = ptx.llvm_ir(function.name, block, self.settings.checks)
+            with _dumping(file := Path(f"{stem}.{'x'.join(map(str, block))}.ll")):
+                file.write_text(text)
 
     def describe(self, number: int) -> VariantReply:
         function, variant = self._variants[number - 1]
@@ -137,17 +181,13 @@ class Jit:
         )
         return VariantReply(
             error=0,
-            status=LaunchStatus.NO_CODE
-            if not variant.compiled
-            else LaunchStatus.OTHER_ARCH
-            if variant.reason
-            else LaunchStatus.RAN,
+            status=variant.status,
             library=variant.compiled.library if variant.compiled else "",
             coverage=str(self._flags(number)),
             parameters=" ".join(listed),
             knows_parameters=variant.parameters is not None,
             budget=self.settings.budget,
-            seconds=-(-self.emulation.timeout // 3),
+            seconds=math.ceil(self.emulation.timeout / 3),
             is_checked=self.settings.checks is not Checks.NONE,
             seed=-1 if self.settings.seed is None else self.settings.seed,
         )
@@ -188,9 +228,10 @@ class Jit:
                 for twin in map(PtxFile, module.ptx_with_lines):
                     if twin.image == ptx.image:
                         return twin.lend_lines(own, function.name, tiling, self.settings.checks)
-        except CannotCheckError as error:
-            name = shorten(demangle(function.name))
+        except (CannotCheckError, NotEmulatedError) as error:
+            name = _readable(function)
             raise CannotCheckError(f"A fault in {name} could not be located. {error}") from error
+        _log.info("%s has no source lines, and no build has kept its source", _readable(function))
         return own
 
     @using_the_cache()
@@ -200,7 +241,8 @@ class Jit:
             if not ptx or not ptx.module.has_variable(name):
                 return VariableReply(Error.SymbolNotFound if ptx else Error.NotSupported)
             found = ptx.variable(name)
-        except (NotEmulatedError, CorruptError):
+        except (NotEmulatedError, CorruptError) as error:
+            _log.info("the variable %s is not modelled: %s", name, error)
             return VariableReply(Error.NotSupported)
         pointers = " ".join(f"{each.name} {each.offset} {each.addend}" for each in found.pointers)
         return VariableReply(0, Size(found.size), found.initial.hex(), pointers)
@@ -223,6 +265,42 @@ class Jit:
                 flags = self._flags(number).read_bytes()
                 for lines, flag in zip(variant.compiled.block_lines, flags, strict=False):
                     yield from ((line, bool(flag)) for line in lines)
+
+
+def _readable(function: Function) -> str:
+    return shorten(demangle(function.name))
+
+
+def _source_of(module: Module, ptx: PtxFile) -> str:
+    if ptx.data in module.built_ptx:
+        return "which the build has kept"
+    if ptx.image in module.built:
+        return "which the module holds"
+    return "from the cubin's debug section or from Triton's cache"
+
+
+def _dump_stem(function: Function, ptx: PtxFile) -> Path | None:
+    """Returns the path of a kernel's dumps without their suffixes, or None if none is wanted.
+
+    The digest in the name tells overloads and template instances apart.
+    """
+    if (folder := diagnostics.dump_folder()) is None:
+        return None
+    words = re.findall(r"\w+", qualified_name(demangle(function.name)), re.A)
+    return folder / f"{'_'.join(words)[:120]}.{ptx.image}.{digest(function.name, ptx.digest)[:8]}"
+
+
+@contextlib.contextmanager
+def _dumping(file: Path) -> Iterator[None]:
+    """Makes way for a dump, and keeps a failure to write it from being blamed on the cache."""
+    try:
+        file.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        raise CannotCheckError(
+            f"Cannot write {file}: {error.strerror}. Name another folder for the kernels."
+        ) from error
+    _log.info("%s is written", file)
 
 
 def _open_ptx(module: Module) -> tuple[PtxFile | None, Reason | None]:

@@ -6,6 +6,7 @@ time of a compile, and the answer is kept under a hash of the PTX.
 
 import functools
 import hashlib
+import logging
 import os
 import re
 import subprocess
@@ -21,6 +22,8 @@ from kernelgate.errors import CannotCheckError
 from kernelgate.support.cache import recall, remember
 from kernelgate.support.files import cache_dir, digest, scratch_dir
 from kernelgate.support.process import describe_exit
+
+_log = logging.getLogger(__name__)
 
 PTXAS_VARIABLE = "KERNELGATE_PTXAS"
 _IN_PACKAGES = ("nvidia/*/bin/ptxas", "triton/backends/nvidia/bin/ptxas*")
@@ -49,6 +52,7 @@ def complaints_about(ptx: bytes, image: Image) -> list[Complaint]:
         said = _ask(program, ptx, replace(image, ptx=True))
         if not (unknown := _UNKNOWN.search(said)):
             return [Complaint(int(line), words) for line, words in _COMPLAINT.findall(said)]
+        _log.info("%s is passed over for %s: %s", program, image, unknown[0])
         tried.append(f"{program} says: {unknown[0]}.")
     problem = f"none here knows both. {tried[0]}" if tried else "there is none."
     raise CannotCheckError(
@@ -73,6 +77,7 @@ def _ask(program: Path, ptx: bytes, arch: Image) -> str:
     key = digest(program, _version(program), arch, hashlib.sha256(ptx).hexdigest())
     kept = cache_dir("ptxas") / key
     if (said := recall(kept, key)) is None:
+        _log.info("%s checks PTX for %s that it has not seen", program, arch)
         with scratch_dir() as folder:
             (folder / "code.ptx").write_bytes(ptx.rstrip(b"\0"))
             done = _run(program, "--disable-warnings", f"-arch={arch}", "code.ptx", folder=folder)
