@@ -56,7 +56,7 @@ def run(context: Context) -> Outcome:
     facts, first = Facts(ops=None if findings else _merged(ops)), loads[0]
     if imported:
         summary += f", and {listing(imported)}"
-    if context.environment.layers is None:
+    if context.environment.overlays is None:
         summary += "; the package was not imported (--no-deps)"
     if first.reused:
         summary += "; reused, as nothing has changed"
@@ -75,7 +75,7 @@ def _driver_libraries(context: Context) -> list[str]:
 
 
 def _modules(context: Context) -> list[str]:
-    if context.environment.layers is None:
+    if context.environment.overlays is None:
         return []
     return list(dict.fromkeys([*context.installed.own_packages, *context.matrix.modules]))
 
@@ -150,7 +150,7 @@ def _short_name(op: Op) -> str:
 def _not_its_fault(context: Context, failure: Failure, error: str) -> Finding | None:
     installed = context.installed
     if absent := infra_errors.missing_requirement(context, failure, ["torch"]):
-        failures = [f"{name} ({why})" for name, why in installed.layer.failed.items()]
+        failures = [f"{name} ({why})" for name, why in installed.overlay.failed.items()]
         why = f" Could not install {listing(failures, 2)}." if failures else ""
         hint = "Declare it as a requirement of the project, or install it beside kernelgate."
         return replace(absent, message=absent.message + why, hint=hint)

@@ -72,7 +72,7 @@ def _probe(
     context: Context, settings: Platforms, sites: list[Path]
 ) -> tuple[Claims | Failure, list[Asked], list[Finding]]:
     core = canonicalize_name(context.installed.package.name.split()[0])
-    layers = []
+    overlays = []
     for site in sites:
         lines = (
             line
@@ -80,8 +80,8 @@ def _probe(
             for line in each.requires or ()
         )
         needs = [r for r in parse_requirements(lines) if canonicalize_name(r.name) != core]
-        layers.append(context.environment.tools.get(needs, context.log).folder)
-    env = commands.variables(context, (), {}, [*sites, *filter(None, layers)])
+        overlays.append(context.environment.tools.get(needs, context.log).folder)
+    env = commands.variables(context, (), {}, [*sites, *filter(None, overlays)])
     request = PlatformsRequest(loading.wheel_of(context), context.matrix.project, settings)
     with devices.on_a_gpu(context, env) as (variables, record):
         probed = run_probe(PLATFORMS, request, variables, context.log, None, context.say)

@@ -95,7 +95,7 @@ def run(
     limits = Limits.parse(glibc, driver)
     system = None if given else read_build_system(matrix.project, bool(matrix.build.command))
     earlier = Baseline.open(baseline)
-    torch, layers = cuda_torch(), Overlays()
+    torch, overlays = cuda_torch(), Overlays()
     name = identify(matrix.environments, environment, torch.version, torch.cuda)
     name = release_of(name) if release else name
     named = [f"{target}={file}" if target else file for target, file in given.items()]
@@ -104,7 +104,7 @@ def run(
     )
     flags = as_flags(wheel=named, baseline=baseline, glibc=glibc, driver=driver)
     command = ("kernelgate", "run", str(path), *switches, *flags)
-    setting = Environment(torch, None if no_deps else layers, limits, command=command)
+    setting = Environment(torch, None if no_deps else overlays, limits, command=command)
     plan = _Plan(matrix, chosen, wanted, setting, prepare_output(out), progress or Progress())
     with holding(plan.out):
         remove_report(plan.out, earlier.path if earlier else None)
@@ -117,7 +117,7 @@ def run(
             sources = list_sources(matrix.project, exclude=[plan.out])
             recipe = matrix.release_recipe(chosen) if release else None
             defers = fast and bool(checks) and any(CHECKS[name].runs_kernels for name in wanted)
-            builder = Builder(sources, system, toolchain, layers, fast, recipe, reuse, defers)
+            builder = Builder(sources, system, toolchain, overlays, fast, recipe, reuse, defers)
             report = _check_project(plan, builder)
         else:
             report = _check_wheels(plan, given)

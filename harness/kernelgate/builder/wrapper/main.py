@@ -82,7 +82,7 @@ def read_invocations(records: Path) -> list[Invocation]:
 
 def main() -> int:
     compiler, *arguments = sys.argv[1:]
-    del os.environ["KERNELGATE_LAUNCHER"]
+    del os.environ["KERNELGATE_WRAPPER"]
     settings = json.loads(os.environ["KERNELGATE_BUILD"])
     if Path(compiler).name.startswith("nvcc"):
         # The flags in these variables move to the command line, to be trimmed and hashed there.

@@ -17,8 +17,8 @@ from pathlib import Path
 from kernelgate.support.files import empty_dir, write_script
 
 CACHES = ("ccache", "sccache")
-# The compiler wrapper unsets KERNELGATE_LAUNCHER, so a compiler's own subprocesses bypass it.
-NVCC = 'exec ${{KERNELGATE_LAUNCHER:+"$KERNELGATE_LAUNCHER"}} {real} "$@"'
+# The compiler wrapper unsets KERNELGATE_WRAPPER, so a compiler's own subprocesses bypass it.
+NVCC = 'exec ${{KERNELGATE_WRAPPER:+"$KERNELGATE_WRAPPER"}} {real} "$@"'
 # ccache and sccache are bypassed, because they would store a one-arch object under the project's
 # many-arch command line.
 _NO_CACHE = 'case "$1" in -*|"") exec {real} "$@";; esac\nexec "$@"'
@@ -35,8 +35,8 @@ def wrapper_script(module: str) -> str:
 def install_shims(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
     """Writes the shims, and returns the environment variables that make a build use them."""
     empty_dir(folder)
-    write_script(folder / "kernelgate-launcher", wrapper_script("kernelgate.builder.wrapper.main"))
-    variables = {"KERNELGATE_LAUNCHER": str(folder / "kernelgate-launcher")}
+    write_script(folder / "kernelgate-wrapper", wrapper_script("kernelgate.builder.wrapper.main"))
+    variables = {"KERNELGATE_WRAPPER": str(folder / "kernelgate-wrapper")}
 
     def shim(name: str, template: str) -> str:
         if real := shutil.which(name, path=_without_caches(env.get("PATH", ""))):

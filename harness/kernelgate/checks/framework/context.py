@@ -98,7 +98,7 @@ class Context:
 
     def require_the_package(self) -> None:
         """Raises NotRunError unless the package was imported, for checks that run its Python."""
-        if self.environment.layers is None:
+        if self.environment.overlays is None:
             raise NotRunError("--no-deps does not import the package")
         _ = self.loaded_ops
 

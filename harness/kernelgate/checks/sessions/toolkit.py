@@ -25,7 +25,7 @@ def with_toolkit(env: Mapping[str, str]) -> dict[str, str]:
     script = wrapper_script("kernelgate.builder.wrapper.jit")
 
     def fill(folder: Path) -> None:
-        write_script(folder / "launcher", script)
+        write_script(folder / "wrapper", script)
         # NVRTC loads its builtins libraries by name. The toolkit's other libraries stay off
         # LD_LIBRARY_PATH, where they would hide that a wheel cannot find one of them.
         for library in home.glob("lib/libnvrtc-builtins*"):
@@ -38,7 +38,7 @@ def with_toolkit(env: Mapping[str, str]) -> dict[str, str]:
         **dict.fromkeys(_HOMES, str(home)),
         "PATH": os.pathsep.join([str(home / "bin"), env.get("PATH", os.defpath)]),
         "LD_LIBRARY_PATH": os.pathsep.join(libraries),
-        "KERNELGATE_LAUNCHER": str(folder / "launcher"),
+        "KERNELGATE_WRAPPER": str(folder / "wrapper"),
     }
 
 

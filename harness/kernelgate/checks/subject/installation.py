@@ -51,7 +51,7 @@ class Limits:
 class Environment:
     torch: Torch | None
     # The overlays for runtime requirements, or None if those are not to be installed.
-    layers: Overlays | None = None
+    overlays: Overlays | None = None
     limits: Limits = field(default_factory=Limits)
     # Why there is no torch to check against.
     without_torch: str = ""
@@ -96,15 +96,15 @@ class Installation:
     _venvs: set[Venv] = field(default_factory=set)
 
     @cached_property
-    def layer(self) -> Overlay:
-        layers = self.environment.layers
-        return layers.get(self.package.requires, self.log) if layers else Overlay(None, {})
+    def overlay(self) -> Overlay:
+        overlays = self.environment.overlays
+        return overlays.get(self.package.requires, self.log) if overlays else Overlay(None, {})
 
     @cached_property
     def lacking(self) -> list[str]:
         """Returns the runtime requirements that are not installed."""
-        if self.environment.layers:
-            return list(self.layer.failed)
+        if self.environment.overlays:
+            return list(self.overlay.failed)
         return [str(r) for r in self.package.requires if not is_torch(r) and not is_satisfied(r)]
 
     def variables(
@@ -112,7 +112,7 @@ class Installation:
     ) -> dict[str, str]:
         """Returns the environment variables for a process in a venv that has the package."""
         env = os.environ | dict(extra)
-        ahead = tuple(filter(None, [self.package.root, *plugins, self.layer.folder, tools]))
+        ahead = tuple(filter(None, [self.package.root, *plugins, self.overlay.folder, tools]))
         pythonpath = pythonpath_of(env)
         venv = Venv(self.package.prefix / ".venvs" / digest(ahead, pythonpath), ahead, pythonpath)
         if venv not in self._venvs:
@@ -147,7 +147,7 @@ class Installation:
         python = [Path(sys.executable).resolve()] if self.package.fits_this_python else []
         if torch is None:
             return Linker(self.package, [], python, [])
-        sites = [self.layer.folder, torch.site, Path(sysconfig.get_path("platlib"))]
+        sites = [self.overlay.folder, torch.site, Path(sysconfig.get_path("platlib"))]
         return Linker(
             self.package,
             sites=list(dict.fromkeys(filter(None, sites))),

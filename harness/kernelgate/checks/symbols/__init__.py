@@ -13,7 +13,7 @@ from kernelgate.binary.torch import Torch
 from kernelgate.checks.framework.check import Check, Outcome
 from kernelgate.checks.framework.context import Context, Facts
 from kernelgate.checks.subject.installation import Installation
-from kernelgate.checks.symbols import min_versions
+from kernelgate.checks.symbols import version_claims
 from kernelgate.checks.symbols.culprits import Culprits
 from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding
@@ -29,7 +29,7 @@ def run(context: Context) -> Outcome:
         context.say(f"resolving {binary.path}")
         found = [*_libraries(installed, binary), *_symbols(context, binary, culprits)]
         findings += [replace(finding, library=binary.path) for finding in found]
-    findings += min_versions.findings(context)
+    findings += version_claims.findings(context)
     if context.environment.torch is None and any(binary.uses_torch for binary in binaries):
         message = f"torch's symbols were not checked: {context.environment.without_torch}."
         hint = "Pass --torch with the folder or wheel of the torch that it is for."
@@ -44,7 +44,7 @@ def run(context: Context) -> Outcome:
     against = f"against torch {torch.version}" if torch else "without torch"
     summary = f"{count(symbols, 'symbol')} of {count(len(binaries), 'library')}, {against}"
     return Outcome(
-        "static", summary, findings, facts=Facts(floors=tuple(min_versions.measure(context)))
+        "static", summary, findings, facts=Facts(floors=tuple(version_claims.measure(context)))
     )
 
 
@@ -72,7 +72,7 @@ def _libraries(installed: Installation, binary: Binary) -> Iterator[Finding]:
             hint=f"Build it with CUDA {torch.cuda_major}, or use a torch for CUDA {majors[0]}.",
             items=tuple(foreign),
         )
-    certain = installed.environment.layers is not None and not installed.lacking
+    certain = installed.environment.overlays is not None and not installed.lacking
     for name in closure.missing:
         if name in foreign or _is_users(installed, name):
             continue
@@ -104,7 +104,7 @@ def _is_certainly_undefined(installed: Installation, binary: Binary, symbol: Imp
     """
     missing = installed.resolve(binary).closure.missing
     if symbol.library in missing or families.is_system_library(symbol.library):
-        return False  # A missing library has its own finding; min_versions.py checks the system's.
+        return False  # A missing library has its own finding; version_claims.py checks the rest.
     if driver := families.driver_library(symbol.name):
         return driver not in missing
     if families.is_python_symbol(symbol.name):

@@ -1,4 +1,4 @@
-"""The launcher and its cache, in front of the real compilers."""
+"""The compiler wrapper and its cache, in front of the real compilers."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from workshop import KERNEL, toolkit
 
 
 @pytest.fixture
-def launch(shop):
+def wrapped(shop):
     cache = shop.new_folder("cache")
 
     def run(command, **variables):
@@ -38,35 +38,35 @@ def launch(shop):
 
 
 @pytest.mark.compiles
-def test_whatever_changes_the_object_misses_the_cache(shop, launch):
+def test_whatever_changes_the_object_misses_the_cache(shop, wrapped):
     shop.write("a.cpp", '#include "n.h"\nint f() { return N; }')
     header = shop.write("second dir/n.h", "#define N 1")
     command = "c++ -c a.cpp -Ifirst '-Isecond dir' -MD -MF a.d -o a.o"
-    assert not launch(command)
+    assert not wrapped(command)
     first = (shop.folder / "a.o").read_bytes()
     for name in ("a.o", "a.d"):
         (shop.folder / name).unlink()
-    assert launch(command)
+    assert wrapped(command)
     assert (shop.folder / "a.o").read_bytes() == first
     assert "second\\ dir/n.h" in (shop.folder / "a.d").read_text()
-    assert not launch(command + " -O2")
+    assert not wrapped(command + " -O2")
     header.write_text("#define N 2")
-    assert not launch(command)
+    assert not wrapped(command)
     shop.write("first/n.h", "#define N 3")
-    assert not launch(command)
+    assert not wrapped(command)
 
 
 @pytest.mark.compiles
-def test_flags_from_variables_and_files_count_and_are_trimmed(shop, launch):
+def test_flags_from_variables_and_files_count_and_are_trimmed(shop, wrapped):
     shop.write("k.cu", KERNEL)
     shop.write("flags", "-gencode arch=compute_80,code=sm_80")
 
     def images():
         return count_images(read_containers(Elf(shop.folder / "k.o")))
 
-    assert (launch("nvcc -c k.cu --options-file flags"), images()) == (False, {"sm_80": 1})
+    assert (wrapped("nvcc -c k.cu --options-file flags"), images()) == (False, {"sm_80": 1})
     appended = "-gencode=arch=compute_120,code=[sm_120,compute_120]"
-    cached = launch("nvcc -c k.cu --options-file flags", NVCC_APPEND_FLAGS=appended)
+    cached = wrapped("nvcc -c k.cu --options-file flags", NVCC_APPEND_FLAGS=appended)
     assert (cached, images()) == (False, {"sm_120": 1})
 
 
@@ -90,7 +90,7 @@ def test_trimming(flags, kept):
 
 
 @pytest.mark.compiles
-def test_an_object_whose_header_was_saved_meanwhile_is_not_kept(shop, launch):
+def test_an_object_whose_header_was_saved_meanwhile_is_not_kept(shop, wrapped):
     """A wrapper saves the header once, after it has been hashed and before it is compiled."""
     shop.write("a.cpp", '#include "n.h"\nint f() { return N; }')
     save = 'case "$*" in *" -M "*) ;; *) rm once 2> /dev/null && echo "#define N 2" > n.h;; esac'
@@ -99,17 +99,17 @@ def test_an_object_whose_header_was_saved_meanwhile_is_not_kept(shop, launch):
     cached = []
     for _ in range(3):
         shop.write("n.h", "#define N 1")
-        cached.append(launch("c++ -wrapper ./wrapper -c a.cpp -o a.o"))
+        cached.append(wrapped("c++ -wrapper ./wrapper -c a.cpp -o a.o"))
     assert cached == [False, False, True]
 
 
 @pytest.mark.compiles
-def test_a_file_that_the_assembler_embeds_counts(shop, launch):
+def test_a_file_that_the_assembler_embeds_counts(shop, wrapped):
     shop.write("a.cpp", r'asm(".incbin \"table.bin\"");')
     cached = []
     for text in ("one", "one", "two"):
         shop.write("table.bin", text)
-        cached.append(launch("c++ -c a.cpp -o a.o"))
+        cached.append(wrapped("c++ -c a.cpp -o a.o"))
     assert cached == [False, True, False]
 
 
@@ -122,7 +122,7 @@ def test_an_options_file_may_be_named_twice_but_not_by_itself(shop):
 
 
 @pytest.mark.compiles
-def test_a_hit_runs_no_preprocessor_and_a_header_that_comes_first_is_still_seen(shop, launch):
+def test_a_hit_runs_no_preprocessor_and_a_header_that_comes_first_is_still_seen(shop, wrapped):
     spy = shop.write("bin/c++", f'#!/bin/sh\necho >> {shop.folder}/runs\nexec g++ "$@"')
     spy.chmod(0o755)
     shop.write("tree/src/a.cpp", '#include "deep/n.h"\n#include "../up.h"\nint n = N + UP + MORE;')
@@ -133,7 +133,7 @@ def test_a_hit_runs_no_preprocessor_and_a_header_that_comes_first_is_still_seen(
     def is_hit():
         shop.write("runs", "")
         command = "c++ -c tree/src/a.cpp -I tree/y/early -Itree/x/last -o a.o"
-        cached = launch(command, PATH=f"{spy.parent}:{os.environ['PATH']}")
+        cached = wrapped(command, PATH=f"{spy.parent}:{os.environ['PATH']}")
         assert cached != bool((shop.folder / "runs").read_text())
         return cached
 
