@@ -89,7 +89,7 @@ def by_template(kernels: Sequence[Kernel]) -> dict[tuple[str, str], list[str]]:
 
 
 def describe(source: str, function: str, names: Sequence[str]) -> str:
-    what = f"{function} ({len(names):,} instances)" if names[1:] else shorten(names[0])
+    what = f"{function} ({len(names):,} instances)" if len(names) > 1 else shorten(names[0])
     return f"{what} in {source}" if source else what
 
 
@@ -211,7 +211,7 @@ def _ptx_too_new(context: Context, binaries: Sequence[Binary]) -> Iterator[Findi
 
 def _too_new(binary: Binary, kernels: Sequence[Kernel], need: Need, driver: int) -> Finding:
     names = demangle_all(kernel.name for kernel in kernels)
-    others = f" (and {len(names) - 1:,} more)" if names[1:] else ""
+    others = f" (and {len(names) - 1:,} more)" if len(names) > 1 else ""
     return make_finding(
         "ptx-too-new",
         f"{shorten(names[0])}{others} has only {need.cause} for this GPU, which needs "

@@ -113,7 +113,9 @@ def _launch_cell(
     relative = partial(launch_findings.relative, short=short, project=Path.cwd())
     accepts = partial(command_findings.why_accepted, decide, str(target), relative)
     env, emulation = with_toolkit(os.environ), Emulation(emulate, built_ptx=jit.ptx_of)
-    with open_session(target, env, log, None, (), emulation, device.count, accepts) as session:
+    with open_session(
+        target, env, log, emulation=emulation, devices=device.count, accepts=accepts
+    ) as session:
         status = run_attached(command, session.env)
     record = session.record
     launched = Counter(

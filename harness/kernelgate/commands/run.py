@@ -117,7 +117,16 @@ def run(
             sources = list_sources(matrix.project, exclude=[plan.out])
             recipe = matrix.release_recipe(chosen) if release else None
             defers = fast and bool(checks) and any(CHECKS[name].runs_kernels for name in wanted)
-            builder = Builder(sources, system, toolchain, overlays, fast, recipe, reuse, defers)
+            builder = Builder(
+                sources,
+                system,
+                toolchain,
+                overlays,
+                fast=fast,
+                release=recipe,
+                reuse=reuse,
+                defers=defers,
+            )
             report = _check_project(plan, builder)
         else:
             report = _check_wheels(plan, given)
@@ -135,7 +144,7 @@ def _refuse_clashes(fast: bool, release: bool, wheel: bool, gpu: bool, matrix: M
     modes = [
         name for name, on in (("--fast", fast), ("--release", release), ("--wheel", wheel)) if on
     ]
-    if modes[1:]:
+    if len(modes) > 1:
         raise InputError(f"{' and '.join(modes)} each say what to build. Give one of them.")
     usable = any(check.can_use_gpu and check.is_configured(matrix) for check in CHECKS.values())
     if gpu and (fast or release or not usable):

@@ -131,14 +131,14 @@ def read_accuracy(top: Table, folder: Path, scenarios: Sequence[Scenario]) -> Ac
             place = "" if own is table else own.name.removeprefix("accuracy.")
             name = evaluation.name or _engine_name(evaluation) or place
             said = " ".join(f"{key}={value}" for key, value in env.items())
-            name = f"{name} [{said}]".strip() if said and envs[1:] else name
-            name = f"{name} [{attention}]" if attentions[1:] else name
+            name = f"{name} [{said}]".strip() if said and len(envs) > 1 else name
+            name = f"{name} [{attention}]" if len(attentions) > 1 else name
             found.append(replace(evaluation, name=name, env=env, attention_backend=attention))
     names = [each.name for each in found]
     for number, each in enumerate(found):
         if names.count(each.name) > 1:
             found[number] = replace(each, name=f"{each.name} {number + 1}".strip())
-    return replace(found[0], variants=tuple(found)) if found[1:] else found[0]
+    return replace(found[0], variants=tuple(found)) if len(found) > 1 else found[0]
 
 
 def _engine_name(evaluation: Accuracy) -> str:

@@ -117,7 +117,7 @@ def _prepare(nvcc: Path, torch: Torch, compiler: str) -> Toolchain:
 
     home = kept_folder(cache_dir("toolchains") / digest(inputs), fill, "the CUDA toolkit", inputs)
     archs = re.findall(r"sm_(\d+)", run_tool([str(nvcc), "--list-gpu-code"], "lists no GPU"))
-    kind = "pip" if real.parents[2:3] and real.parents[2].name == "nvidia" else "system"
+    kind = "pip" if real.match("nvidia/*/bin/nvcc") else "system"
     description = f"nvcc {version[1]} ({kind}), {host}"
     _log.info("the toolchain is %s, from %s", description, real)
     return Toolchain(home, version[1], description, frozenset(map(int, archs)))

@@ -62,8 +62,8 @@ class Command:
         return [self.compiler, *(word for option in self.options for word in option)]
 
     def _values(self, names: Collection[str]) -> list[str]:
-        found = (option if option[1:] else option[0].split("=", 1) for option in self.options)
-        return [option[1] for option in found if option[0] in names and option[1:]]
+        found = (option if len(option) > 1 else option[0].split("=", 1) for option in self.options)
+        return [option[1] for option in found if option[0] in names and len(option) > 1]
 
     def _has(self, *names: str) -> bool:
         return any(option[0] in names for option in self.options)

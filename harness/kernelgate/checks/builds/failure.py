@@ -105,7 +105,8 @@ def _other_error(build: Build, output: str, status: int) -> Finding:
     errors = _OTHER.findall(output)
     # The first error of ninja or CMake is the cause. Python's error comes last in its traceback.
     tools = [each for each in errors if each.startswith(("ninja", "CMake"))]
-    cause = " ".join((tools or errors[-1:] or [last_line(output)])[0].split())
+    last_error = errors[-1] if errors else last_line(output)
+    cause = " ".join((tools[0] if tools else last_error).split())
     if absent := re.search(r"'([^']+)', needed by .* missing and no known rule", cause):
         message = f"The build names {absent[1]}, which is not among the project's files."
         hint = "Add the file, or its submodule. Files that git ignores are not copied."

@@ -194,7 +194,7 @@ def _undefined(context: Context, symbols: list[str], culprits: Culprits | None) 
     name, target = base_name(names[0]), context.target
     users = culprits.references(symbols[0], name) if culprits else []
     dropped, compiled = (culprits.dropped(name), culprits.compiled(name)) if culprits else ([], [])
-    more = f" (and {len(names) - 1:,} more like it)" if names[1:] else ""
+    more = f" (and {len(names) - 1:,} more like it)" if len(names) > 1 else ""
     who = listing([str(place) for place in users], 3) or "The library"
     message = f"{who} refers to {shorten(names[0])}{more}, which nothing defines on {target}."
     hint = (
@@ -224,7 +224,7 @@ def _undefined(context: Context, symbols: list[str], culprits: Culprits | None) 
         hint=hint,
         file=users[0].file if users else "",
         line=users[0].line if users else 0,
-        items=tuple(names) if names[1:] else (),
+        items=tuple(names) if len(names) > 1 else (),
     )
 
 
