@@ -23,12 +23,10 @@ from kernelgate.drift.tree import Tree
 from kernelgate.errors import InputError
 from kernelgate.render.output import prepare_output, remove_report
 from kernelgate.report.model import Origin, Report
-from kernelgate.support import pruning
 from kernelgate.support.files import scratch_dir
 from kernelgate.support.text import listed
 
 
-@pruning.afterwards()
 def audit(
     path: str | Path,
     *,
