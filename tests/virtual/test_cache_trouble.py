@@ -1,9 +1,11 @@
 """A damaged cache is repaired, and one that cannot be used is never the project's fault."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -81,6 +83,16 @@ def test_a_damaged_archive_of_ptx_names_the_cache(shop):
     overwrite(archive, zeroed)
     with pytest.raises(CannotCheckError, match="Delete the cache"):
         ptx.read(archive)
+
+
+def test_a_failure_to_make_ptx_with_lines_is_put_down_to_nvcc(shop):
+    with zipfile.ZipFile(archive := shop.folder / "ptx.zip", "w") as packed:
+        packed.writestr("a.ptx", ".version 8.0")
+        packed.writestr("make-ptx.sh", "echo cicc: not found >&2; exit 127")
+    assert ptx.read(archive) == [b".version 8.0"]
+    with pytest.raises(CannotCheckError, match="with source lines: cicc: not found") as caught:
+        ptx.read(archive, with_lines=True)
+    assert not re.search("-lineinfo|--fast|does not compile", str(caught.value))
 
 
 @pytest.fixture(scope="module")

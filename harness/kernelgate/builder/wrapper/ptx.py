@@ -101,7 +101,7 @@ def _read(archive: Path, with_lines: bool) -> list[bytes]:
             if not objects.fetch(entry, made):
                 packed.extractall(scratch)
                 start = time.monotonic()
-                _run_step(Path(scratch))
+                _run_step(Path(scratch), is_deferred=not kept)
                 source = next(Path(scratch).glob("*.cpp1.ii"), archive).name.partition(".")[0]
                 _log.info("nvcc made the PTX of %s in %.2f s", source, time.monotonic() - start)
                 pack(Path(scratch), made, None)
@@ -109,7 +109,7 @@ def _read(archive: Path, with_lines: bool) -> list[bytes]:
             return read(made)
 
 
-def _run_step(folder: Path) -> None:
+def _run_step(folder: Path, is_deferred: bool) -> None:
     done = subprocess.run(
         ["sh", _STEP], cwd=folder, capture_output=True, text=True, errors="replace"
     )
@@ -120,6 +120,11 @@ def _run_step(folder: Path) -> None:
         raise CannotCheckError(f"The disk ran full while nvcc made PTX in {folder}. {disk.REMEDY}")
     cause = re.search(".*error.*", output)
     said = cause[0] if cause else done.stderr.strip() or f"status {done.returncode}"
+    if not is_deferred:
+        raise CannotCheckError(
+            f"nvcc failed to make a file's PTX again, with source lines: {said}. "
+            "Check that the CUDA toolkit is whole, and has enough memory."
+        )
     raise CannotCheckError(
         f"nvcc made no PTX of a file, since its device code does not compile: {said}. "
         "Build it in full, with no --fast, to see all that nvcc says."

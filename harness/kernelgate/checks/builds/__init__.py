@@ -23,7 +23,7 @@ from kernelgate.cuda.targets import Image
 from kernelgate.errors import CannotCheckError, CorruptError, InputError
 from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding
-from kernelgate.support.files import empty_dir
+from kernelgate.support.files import empty_dir, remove
 from kernelgate.support.text import count, listing
 
 _log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def run(context: Context) -> Outcome:
         )
     recipe = context.matrix.recipe(target)
     kept = context.out / "wheels" / str(target)
-    shutil.rmtree(kept, ignore_errors=True)
+    remove(kept)
     build = builder.build(target, recipe, context.workspace, context.log, context.say)
     if build.wheel is None:
         return Outcome("static", "no wheel", [explain_failure(build, recipe)])

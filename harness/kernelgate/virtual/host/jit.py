@@ -228,7 +228,7 @@ class Jit:
                 for twin in map(PtxFile, module.ptx_with_lines):
                     if twin.image == ptx.image:
                         return twin.lend_lines(own, function.name, tiling, self.settings.checks)
-        except (CannotCheckError, NotEmulatedError) as error:
+        except CannotCheckError as error:
             name = _readable(function)
             raise CannotCheckError(f"A fault in {name} could not be located. {error}") from error
         _log.info("%s has no source lines, and no build has kept its source", _readable(function))
