@@ -143,7 +143,7 @@ def test_prebuilt_library_is_not_a_test_of_the_sources(shop):
     assert "TINY_FORCE_BUILD" in finding.hint
 
 
-@pytest.mark.parametrize("nvcc", ["nvcc", "$CUDA_HOME/bin/nvcc.real"], ids=["launcher", "past it"])
+@pytest.mark.parametrize("nvcc", ["nvcc", "$CUDA_HOME/bin/nvcc.real"], ids=["wrapper", "past it"])
 def test_own_command_and_own_call_of_nvcc(shop, nvcc):
     shop.write("p/k.cu", "__global__ void k(int* p) { *p = 1; }")
     shop.write("p/own/__init__.py", "")

@@ -194,7 +194,7 @@ def test_a_wrong_fallback_turns_one_target_red_and_the_reference_is_computed_onc
         shop, OPS + targets, wheel=wheel, env={"KERNELGATE_CACHE": shop.folder / "cache"}
     )
     assert "fallbacks" in first.only("sm90", "accuracy", "accuracy-drop").hint
-    kept = {file: file.stat().st_mtime_ns for file in shop.folder.glob("cache/references/*")}
+    kept = {file: file.stat().st_ino for file in shop.folder.glob("cache/references/*")}
     bench.run(
         shop,
         OPS + targets.replace("MAJOR = 9", "MAJOR = 12"),
@@ -202,9 +202,7 @@ def test_a_wrong_fallback_turns_one_target_red_and_the_reference_is_computed_onc
         env={"KERNELGATE_CACHE": shop.folder / "cache"},
     ).assert_clean()
     assert kept
-    assert kept == {
-        file: file.stat().st_mtime_ns for file in shop.folder.glob("cache/references/*")
-    }
+    assert kept == {file: file.stat().st_ino for file in shop.folder.glob("cache/references/*")}
 
 
 COUNTED = """

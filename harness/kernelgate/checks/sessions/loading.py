@@ -94,16 +94,21 @@ def load(context: Context, jobs: Sequence[LoadJob]) -> list[Load]:
     return loads
 
 
-def _cache_key(context: Context, jobs: Sequence[LoadJob]) -> str:
+def _cache_key(context: Context, jobs: Sequence[LoadJob]) -> cache.Inputs:
     env = context.installed.variables(context.matrix.recipe(context.target).env)
-    gpu = context.target, context.real_gpu
-    return digest(jobs, gpu, context.matrix.import_timeout, cache.surroundings(env))
+    return {
+        "what is loaded": jobs,
+        "the GPU": (context.target, context.real_gpu),
+        "the timeout": context.matrix.import_timeout,
+        **cache.surroundings(env),
+    }
 
 
 def _recalled(context: Context, jobs: Sequence[LoadJob]) -> list[Load] | None:
     if not (context.facts.build and context.facts.build.reused and context.workspace):
         return None
-    kept = cache.recall(context.workspace / "loads.json", _cache_key(context, jobs))
+    what = f"the import on {context.target}"
+    kept = cache.recall(context.workspace / "loads.json", _cache_key(context, jobs), what)
     return [replace(each, reused=True) for each in from_plain(kept, list[Load])] if kept else None
 
 
