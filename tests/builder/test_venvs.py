@@ -80,6 +80,17 @@ def test_the_parents_pth_files_count_once_and_its_copy_of_the_package_loses(shop
     assert said == b"wheel 1\n"
 
 
+def test_the_prefix_has_the_parents_headers_and_data_behind_the_wheels(shop, monkeypatch):
+    for name in ("include/mkl.h", "lib/libmkl.so", "share/tiny/a.txt", "share/tiny/b.txt"):
+        shop.write(f"parent/{name}", "parent")
+    monkeypatch.setattr(sys, "prefix", str(shop.folder / "parent"))
+    made = Venv(shop.folder / "venv", (), ())
+    made.create({made.folder / "share/tiny/a.txt": shop.write("a.txt", "wheel")})
+    names = "include/mkl.h", "lib/libmkl.so", "share/tiny/b.txt", "share/tiny/a.txt"
+    assert [(made.folder / name).read_text() for name in names] == ["parent"] * 3 + ["wheel"]
+    assert (shop.folder / "parent/share/tiny/a.txt").read_text() == "parent"
+
+
 def test_torch_is_in_site_packages_and_is_imported_from_its_own_folder(shop):
     code = """
 import importlib.util, os, sysconfig

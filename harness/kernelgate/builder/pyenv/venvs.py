@@ -21,6 +21,7 @@ from kernelgate.errors import CannotCheckError
 from kernelgate.support.files import empty_dir
 
 _PYTEST = b"\nimport sys, pytest\nif __name__ == '__main__':\n    sys.exit(pytest.main())\n"
+_SHARED_FOLDERS = ("etc", "include", "lib", "libexec", "share", "targets")
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,11 @@ class Venv:
         own = [prefix_of(folder) / "bin" for folder in self.ahead]
         return [*own, Path(sysconfig.get_path("scripts"))]
 
-    def create(self) -> None:
-        """Makes the venv anew, which takes some milliseconds."""
+    def create(self, data: Mapping[Path, Path] | None = None) -> None:
+        """Makes the venv anew, which takes some milliseconds.
+
+        `data` maps places in the venv to the wheel's data files, which come before the parent's.
+        """
         if os.pathsep in str(self.folder):
             raise CannotCheckError(
                 f"A venv cannot lie in {self.folder}, since PATH cannot hold a name with a colon. "
@@ -66,6 +70,10 @@ class Venv:
         # Without a `pytest` here, a shell script that calls one could get another Python's.
         if not self.python.with_name("pytest").exists():
             scripts.write_python_script(self.python, "pytest", _PYTEST)
+        self.link(data or {})
+        # Under conda, a build looks for other packages' headers and libraries in `sys.prefix`.
+        for name in _SHARED_FOLDERS:
+            _link_what_is_missing(self.folder / name, Path(sys.prefix, name))
 
     def link(self, targets: Mapping[Path, Path]) -> None:
         """Makes a link in the venv to each target, wherever the venv has nothing in its way."""
@@ -108,6 +116,17 @@ def in_venv(command: Sequence[str], program: Path, env: Mapping[str, str]) -> li
     if (python := scripts.interpreter_of(program)) and scripts.is_our_python(python):
         return [own, str(program), *command[1:]]
     return list(command)
+
+
+def _link_what_is_missing(own: Path, parents: Path) -> None:
+    """Makes all of `parents` appear at `own`, apart from Python's own folders."""
+    if not parents.exists() or re.fullmatch(r"python\d.*", own.name):
+        return
+    if not os.path.lexists(own):
+        own.symlink_to(parents)
+    elif own.is_dir() and not own.is_symlink() and parents.is_dir():
+        for entry in parents.iterdir():
+            _link_what_is_missing(own / entry.name, entry)
 
 
 def _parent_sites() -> list[str]:

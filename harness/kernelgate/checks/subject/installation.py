@@ -116,10 +116,9 @@ class Installation:
         pythonpath = pythonpath_of(env)
         venv = Venv(self.package.prefix / ".venvs" / digest(ahead, pythonpath), ahead, pythonpath)
         if venv not in self._venvs:
-            venv.create()
             root, prefix = self.package.root, self.package.prefix
             data = layout.data_files(self.package.present)
-            venv.link({venv.folder / path: prefix / path for path in data})
+            venv.create({venv.folder / path: prefix / path for path in data})
             folders = [root / name for name in self.own_packages if (root / name).is_dir()]
             venv.link({venv.site_packages / folder.name: folder for folder in folders})
             self._venvs.add(venv)
