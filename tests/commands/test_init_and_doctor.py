@@ -12,12 +12,20 @@ import yaml
 from downloads import Downloads
 from kernelgate.commands.init import workflow
 from kernelgate.config.matrix import load_matrix
+from preloads import READ_ONLY_VTABLES
 from workshop import ROOT, commit_all, edit, git
 
 GUARD = """if os.getenv("TINY_FORCE_BUILD", "FALSE") == "TRUE" and not os.getenv("SKIP_BUILD_CUDA"):
     extensions = [CUDAExtension("tiny._C", sources)]
 else:
     extensions = []  # """
+# Each Python on a virtual GPU starts with this, and so has a torch that lacks a name.
+LOSES_NAMES = """
+import os
+if "KERNELGATE_SOCKET" in os.environ:
+    import torch
+    del torch._C._has_storage
+"""
 
 
 def contents(folder):
@@ -114,6 +122,7 @@ def answers(run):
 def test_doctor_tells_a_whole_machine_from_a_bare_one(shop):
     whole = shop.plain("doctor")
     assert (whole.code, answers(whole)) == (0, ["yes"] * 5), whole.stdout
+    assert re.search("^ok +torch hooks", whole.stdout, re.M), whole.stdout
     python, _ = shop.environment_without("torch", "lm_eval")
     options = {"program": [python, "-m", "kernelgate"], "env": {"PYTHONPATH": ROOT / "harness"}}
     bare = shop.plain("doctor", **options)
@@ -130,6 +139,19 @@ def test_doctor_tries_the_compilers_and_the_data(shop):
     run = shop.plain("doctor", env=broken)
     assert (run.code, answers(run)) == (3, ["yes", "yes", "no", "yes", "no"])
     assert all(each in run.stdout for each in ("pip install 'cuda-toolkit", "train.jsonl, line 1"))
+
+
+@pytest.mark.compiles
+def test_doctor_says_what_torch_lacks_and_what_cannot_be_checked_without_it(shop):
+    site = shop.write("site/sitecustomize.py", LOSES_NAMES).parent
+    env = {"PYTHONPATH": f"{site}:{ROOT}/harness", "LD_PRELOAD": shop.cxx(READ_ONLY_VTABLES)}
+    run = shop.plain("doctor", env=env)
+    (said,) = re.findall("^lacking torch hooks +(.*)", run.stdout, re.M)
+    name, allocator, _ = said.split(" cannot be checked. ")
+    assert name == "Since torch lacks torch._C._has_storage, autotuned Triton kernels"
+    assert re.search("allocator .*mprotect.*, a kernel's accesses to tensors", allocator)
+    assert re.search("Run: .* -m pip install 'torch==", said)
+    assert (run.code, answers(run)) == (0, ["yes", "yes", "yes", "no", "no"])
 
 
 @pytest.mark.parametrize(

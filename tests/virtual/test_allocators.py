@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from preloads import OTHER_PROFILER, READ_ONLY_VTABLES
+
 pytestmark = pytest.mark.compiles
 
 KERNEL = r"""
@@ -29,23 +31,6 @@ torch.empty(8, device="cuda")
 x, neighbour = torch.empty(24, device="cuda"), torch.empty(24, device="cuda")
 ctypes.CDLL(library).launch(ctypes.c_void_p(x.data_ptr()), int(threads))
 assert x.sum().item() == 24
-"""
-# Each of these is preloaded ahead of the virtual GPU.
-OTHER_PROFILER = """
-void report() __asm__("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
-void report() {}
-"""
-READ_ONLY_VTABLES = r"""
-#include <dlfcn.h>
-#include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-extern "C" int mprotect(void* start, size_t size, int access) {
-  Dl_info file;
-  if (dladdr(start, &file) && strstr(file.dli_fname, "libc10_cuda")) return -1;
-  return syscall(SYS_mprotect, start, size, access);
-}
 """
 
 

@@ -9,16 +9,17 @@ import torch
 
 from kernelgate.report.model import Op
 from kernelgate.virtual.guest.functions import native_functions
+from kernelgate.virtual.guest.torch_internals import internals
 
 
 def registered() -> set[str]:
     """Returns the names of all registered ops, including those with an impl and no schema."""
-    dangling = (dump.split("\n")[0] for dump in torch._C._dispatch_find_dangling_impls())
-    return {*torch._C._dispatch_get_all_op_names(), *(d.removeprefix("name: ") for d in dangling)}
+    dangling = (dump.split("\n")[0] for dump in internals.dangling_impls())
+    return {*internals.op_names(), *(d.removeprefix("name: ") for d in dangling)}
 
 
 def describe_op(name: str) -> Op:
-    dump = torch._C._dispatch_dump(name)
+    dump = internals.dump_op(name)
     fields = dict(re.findall(r"^(\w+)(?:\[alias\])?: (.*)", dump, re.M))
     schema = "" if fields["schema"] == "(none)" else fields["schema"]
     keys = [key for key in fields if key[0].isupper()]
@@ -28,7 +29,7 @@ def describe_op(name: str) -> Op:
     places = (re.search(r"at (.+?):(\d+)", fields.get(key, "")) for key in ["CUDA", *keys, "debug"])
     place = next(filter(None, places), None)
     bare, _, overload = name.partition(".")
-    arguments = torch._C._get_schema(bare, overload).arguments if schema else []
+    arguments = internals.get_schema(bare, overload).arguments if schema else []
     return Op(
         name=name,
         schema=schema,

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from kernelgate.probes.accuracy.tensors import Arguments, tensors
+from kernelgate.virtual.guest.torch_internals import internals, name_of_op
 
 # A handler is given the op's name, the op, a function that makes the call, and the arguments. The
 # handler must make the call itself.
@@ -30,13 +31,12 @@ class Calls:
         self._functions = [name for name in ops if "::" not in name]
         self._handler: Handler | None = None
         self._originals: dict[int, str] = {}
-        for kind in (torch._ops.OpOverloadPacket, torch._ops.OpOverload):
+        for kind in (internals.OpOverloadPacket, internals.OpOverload):
             kind.__call__ = self._method(kind.__call__)
 
     def _method(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def call(op: Any, /, *args: Any, **kwargs: Any) -> Any:
-            own = vars(op)
-            name = (own.get("_qualified_op_name") or own.get("_name", "")).partition(".")[0]
+            name = name_of_op(op).partition(".")[0]
             if name not in self._ops:
                 return original(op, *args, **kwargs)
             return self._through(name, op, functools.partial(original, op), (args, kwargs))

@@ -18,6 +18,7 @@ from kernelgate.probes.accuracy.error_stats import ErrorStats, worst
 from kernelgate.probes.accuracy.sums import Sides, tally
 from kernelgate.probes.accuracy.tensors import Arguments, Trial, leaves, mapped, tensors
 from kernelgate.probes.ipc.messages import CallSite
+from kernelgate.virtual.guest.torch_internals import schemas_of
 
 _PLAIN = (torch.Tensor, int, float, str, torch.dtype, type(None))
 # The limit on the size of a reproducer's inputs, and on the outputs that wait to be summed.
@@ -236,11 +237,8 @@ def _is_plain(arguments: Arguments) -> bool:
 
 
 def _declared_writes(op: Any, arguments: Arguments) -> set[int]:
-    schemas = [op._schema] if "_schema" in getattr(op, "__dict__", ()) else []
-    if isinstance(op, torch._ops.OpOverloadPacket):
-        schemas = [getattr(op, overload)._schema for overload in op.overloads()]
     written = set()
-    for schema in schemas:
+    for schema in schemas_of(op):
         names = [argument.name for argument in schema.arguments]
         given = dict(zip(names, arguments[0], strict=False)) | arguments[1]
         marked = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]

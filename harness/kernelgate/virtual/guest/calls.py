@@ -13,6 +13,7 @@ from typing import Any
 
 from .protocol import link
 from .protocol.messages import Called, ReadUncomputed, Site
+from .torch_internals import OPS_FILE, PRINTING_FILE, name_of_op
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 # The folder in which op calls are recorded for the `vary` probe.
@@ -103,7 +104,7 @@ class Values:
         if uncomputed and not self.read:
             # Printing compares nothing, and pytest prints the tensors of any failed assertion.
             files = (frame.f_code.co_filename for frame in stack())
-            self.read = not any(file.endswith("/torch/_tensor_str.py") for file in files)
+            self.read = not any(file.endswith(PRINTING_FILE) for file in files)
             if self.read:
                 tell_once(ReadUncomputed(os.environ.get("PYTEST_CURRENT_TEST", "")))
         if current.call and current.call.fallback:
@@ -135,8 +136,10 @@ def site(with_test: bool = True) -> Site:
     for last_try in (False, True):
         while frame and is_plumbing(frame):
             file = frame.f_code.co_filename
-            if not op and file.endswith("/torch/_ops.py"):
-                op, setup = _op_of(frame), setup or frame.f_code.co_name == "load_library"
+            if not op and file.endswith(OPS_FILE):
+                # This names aten's ops, and an op that autograd decomposes before any backend.
+                op = name_of_op(frame.f_locals.get("self"))
+                setup = setup or frame.f_code.co_name == "load_library"
             setup = setup or (not call and file.startswith("<frozen importlib"))
             frame = frame.f_back
         if frame or last_try:
@@ -158,12 +161,3 @@ def is_plumbing(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     generated = file == "<string>" and frame.f_globals.get("__name__") != "__main__"
     return generated or file.startswith(plumbing)
-
-
-def _op_of(frame: FrameType) -> str:
-    """Returns the name of the op that a frame of `torch/_ops.py` is calling.
-
-    This names aten's ops, and an op that autograd decomposes before it reaches a backend.
-    """
-    known = getattr(frame.f_locals.get("self"), "__dict__", {})
-    return str(known.get("_name") or known.get("_qualified_op_name") or "")

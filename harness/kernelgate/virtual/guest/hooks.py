@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from . import bindings, calls, names, thrown
+from . import bindings, calls, names, thrown, torch_internals
 from .autotuning import tuners
 from .calls import Call, values
 from .errors import forward, ours
@@ -21,6 +21,7 @@ from .functions import native_functions
 from .protocol import link, messages, wire
 from .protocol.messages import CpuFallback, HookEvent
 from .pytorch import capture
+from .torch_internals import internals
 from .wheel_only import OnlyTheWheel
 
 _TRITONS = ("__triton_launcher", "cuda_utils")
@@ -170,22 +171,19 @@ def _after_torch(torch: Any) -> None:
         aten.install()
         link.library.kernelgate_hook_allocator()
         # Asking for the arch flags any earlier would keep a forked child from using CUDA.
-        torch.cuda._lazy_call(functools.partial(_after_cuda_start, torch))
+        internals.call_once_cuda_starts(functools.partial(_after_cuda_start, torch))
 
 
 @ours("ask torch for its architectures", goes_on=True)
 def _after_cuda_start(torch: Any) -> None:
-    link.tell(messages.TorchStarted(str(torch.__version__), torch._C._cuda_getArchFlags() or ""))
+    link.tell(messages.TorchStarted(str(torch.__version__), internals.arch_flags() or ""))
 
 
 @ours("hook into torch.compile", goes_on=True)
 def _after_dynamo(_module: Any) -> None:
     """Makes torch.compile skip our hooks, which it must not trace as the user's code."""
-    frames = sys.modules["torch"]._C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
-        # Every hook starts in the same code object: that of the wrapper which `ours` makes.
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(on_event.__code__, frames._FrameExecStrategy(skip, skip))
+    # Every hook starts in the same code object: that of the wrapper which `ours` makes.
+    torch_internals.hide_from_dynamo(on_event.__code__)
 
 
 @ours("hook into Triton", goes_on=True)
@@ -235,9 +233,9 @@ def _after_psutil(psutil: Any) -> None:
     psutil.virtual_memory = virtual_memory
 
 
-_HOOKS = {"torch": _after_torch, "torch._dynamo": _after_dynamo, "triton": _after_triton}
+_HOOKS = {"torch": _after_torch, torch_internals.DYNAMO: _after_dynamo, "triton": _after_triton}
 if link.IS_VIRTUAL:
     _HOOKS["triton.runtime.autotuner"] = tuners.install
-    _HOOKS["torch._inductor.runtime.triton_heuristics"] = tuners.install_in_inductor
+    _HOOKS[torch_internals.INDUCTOR_AUTOTUNER] = tuners.install_in_inductor
 if os.environ.get("KERNELGATE_SHARES_MEMORY"):
     _HOOKS["psutil"] = _after_psutil

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import calls
+from .torch_internals import internals
 
 
 def of_tensor(start: int) -> str:
@@ -32,7 +33,7 @@ def _arguments() -> Iterator[tuple[str, Any]]:
         names = [f"argument {at}" for at in range(1, len(args) + 1)]
         if "::" in call.op:
             bare, _, overload = call.op.partition(".")
-            op = sys.modules["torch"]._C._dispatch_find_schema_or_throw(bare, overload)
+            op = internals.find_op(bare, overload)
             names = [f"`{each.name}`" for each in op.schema().arguments]
         yield from zip(names, args)
         yield from ((f"`{name}`", value) for name, value in kwargs.items())

@@ -7,7 +7,6 @@ back.
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from .calls import values
 from .errors import forward, ours
 from .protocol import link, messages
 from .pytorch import uncomputed
+from .torch_internals import Comparison, wrap_comparison
 
 NOT_JUDGED = "not judged"
 
@@ -116,19 +116,15 @@ def pytest_runtest_call(item: Any) -> None:
     fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
     sources = [*item.listchain(), *(each for group in fixtures for each in group)]
     _add_doubts(*(_doubts_of[source] for source in sources if source in _doubts_of))
-    comparison = sys.modules.get("torch.testing._comparison")
-    if comparison and not hasattr(comparison.TensorLikePair._compare_values, "original"):
-        _compare_only_real_values(comparison.TensorLikePair, comparison.ErrorMeta)
+    wrap_comparison(_comparing_computed_values)
 
 
-def _compare_only_real_values(pair: Any, mismatch: type[Exception]) -> None:
-    """Patches torch.testing to skip comparing uncomputed values, and to excuse CPU rounding.
+def _comparing_computed_values(original: Comparison, mismatch: type[Exception]) -> Comparison:
+    """Returns a comparison that skips uncomputed values, and that tolerates the CPU's rounding.
 
     The test then goes on to its later launches. Shapes and dtypes are still compared.
     """
     from .pytorch import rounding
-
-    original = pair._compare_values
 
     @ours("compare two tensors")
     def compare(self: Any, actual: Any, expected: Any) -> None:
@@ -144,8 +140,7 @@ def _compare_only_real_values(pair: Any, mismatch: type[Exception]) -> None:
                 raise
             values.differ_by_rounding = True
 
-    compare.original = original  # type: ignore[attr-defined]
-    pair._compare_values = compare
+    return compare
 
 
 # This hook is the outermost wrapper, so that `xfail` has already been applied to the report.

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, cast
 
+from .. import torch_internals
 from ..errors import forward, ours
 from . import arithmetic
 
@@ -147,9 +148,11 @@ def _arithmetic_of(kernel: Any) -> arithmetic.Arithmetic:
 
 @ours("hook into torch.compile's autotuner", goes_on=True)
 def install_in_inductor(module: Any) -> None:
-    """Patches `torch._inductor.runtime.triton_heuristics`, which tunes inside torch.compile."""
-    tuner, tune = module.CachingAutotuner, module.CachingAutotuner.benchmark_all_configs
+    """Patches the module that tunes kernels inside torch.compile."""
+    torch_internals.patch_inductor_autotuner(module, _comparing, _rank_in_inductor)
 
+
+def _comparing(tune: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(tune)
     @ours(_TRY)
     def tune_and_compare(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -159,8 +162,7 @@ def install_in_inductor(module: Any) -> None:
         finally:
             del self.kernelgate_tuning
 
-    tuner.benchmark_all_configs, tuner.bench = tune_and_compare, _rank_in_inductor
-    module.check_autotune_cache = lambda configs, *_, **__: (configs, None, {})
+    return tune_and_compare
 
 
 def _tuning_in_inductor(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -170,11 +172,11 @@ def _tuning_in_inductor(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     """
     from . import tuning
 
-    if not tuner.custom_kernel:
+    kernel = torch_internals.users_kernel_in(tuner)
+    if kernel is None:
         return None
-    tuned = {name for each in tuner.launchers for name in each.config.kwargs}
-    names = [name for name in tuner.fn.arg_names if name not in tuned]
-    return tuning.Tuning(tuner.fn.__name__, {**dict(zip(names, args)), **kwargs})
+    name, parameters = kernel
+    return tuning.Tuning(name, {**dict(zip(parameters, args)), **kwargs})
 
 
 @ours(_TRY)
@@ -187,7 +189,7 @@ def _rank_in_inductor(
 
     call, rank = getattr(tuner, "kernelgate_tuning", None), tuning.NOT_RUN
     if call:
-        tuner.reset_to_zero_args(*args, **kwargs)
+        torch_internals.zero_outputs(tuner, args, kwargs)
         with trials.trial():
             forward(launcher, *args, **kwargs, stream=torch.cuda.current_stream().cuda_stream)
             rank = call.rank(launcher.config, arithmetic.UNKNOWN)

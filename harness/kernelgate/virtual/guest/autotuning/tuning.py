@@ -17,6 +17,7 @@ from .. import calls
 from ..protocol import link, messages
 from ..pytorch import uncomputed
 from ..pytorch.on_cpu import Quietly, view_on_cpu
+from ..torch_internals import internals
 from . import agreement, arithmetic, trials
 from .arithmetic import Arithmetic
 from .trials import Output
@@ -117,7 +118,7 @@ def _is_on_gpu(value: Any) -> bool:
         and value.is_cuda
         and value.layout == torch.strided
         and not (value.is_nested or value.is_complex() or value.is_quantized)
-        and torch._C._has_storage(value)
+        and internals.has_storage(value)
     )
 
 

@@ -19,11 +19,11 @@ from ..calls import CpuLacksError, tell_once, values
 from ..errors import for_the_caller, forward, ours
 from ..protocol.link import SEVERAL, library
 from ..protocol.messages import CpuLacks
+from ..torch_internals import disable_fused_backends, internals, schema_of
 from . import capture, products, rounding, touches, uncomputed
 from .devices import DeviceRule
 from .on_cpu import OnCpu, Quietly, device_of, map_tensors, tensors_in
 
-_C = torch._C
 _MUCH = 2**20
 _HALVES = (torch.float16, torch.bfloat16)
 # These ops keep their CUDA kernels: they allocate, or change what a tensor views, and launch
@@ -37,7 +37,7 @@ _KEPT = re.compile(
 _COMPOSITE = ("copy_", "convolution", "ldexp.Tensor", "ldexp.out", "ldexp_")
 _ON_CPU_KEYS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _SIZED_BY_VALUES = re.compile(r"nonzero|masked_select|_?unique(2|_\w+)?|bincount|repeat_interleave")
-_library = _C._dispatch_library("IMPL", "aten", "CUDA", "kernelgate", 0)
+_library = internals.new_library("IMPL", "aten", "CUDA", "kernelgate", 0)
 
 
 def _softmax(op: Any, x: Any, dim: int, to_float: bool, **out: Any) -> Any:
@@ -67,7 +67,7 @@ def _lu(op: Any, *args: Any, pivot: bool = True, **options: Any) -> Any:
 
 
 def _decomposed(op: Any, *args: Any) -> Any:
-    return torch._decomp.decomposition_table[op](*args)
+    return internals.decompositions[op](*args)
 
 
 # Adapters for the ops whose CUDA kernel takes arguments that the CPU kernel does not, or whose CPU
@@ -98,11 +98,12 @@ def _adapt(name: str, op: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def install() -> None:
-    registered = _C._dispatch_get_registrations_for_dispatch_key
+    registered = internals.ops_with_key
     names, implicit = registered("CUDA"), set(registered("CompositeImplicitAutograd"))
     explicit = {name for key in _ON_CPU_KEYS for name in registered(key)}
     on_cpu = explicit | implicit
-    chosen = [name[6:] for name in names if name.startswith("aten::") and name in on_cpu]
+    of_aten = (name for name in names if name.startswith("aten::") and name in on_cpu)
+    chosen = [name.removeprefix("aten::") for name in of_aten]
     adapted = [name for name in _ADAPTED if f"aten::{name}" in names]
     composite = [name for name in _COMPOSITE if f"aten::{name}" in explicit]
     with warnings.catch_warnings():
@@ -110,13 +111,8 @@ def install() -> None:
         for name in dict.fromkeys([*chosen, *adapted, *composite]):
             if not _KEPT.fullmatch(name.partition(".")[0]):
                 _library.impl(name, "CUDA", _Kernel(name).run)
-    # cuDNN and fused attention would lead to kernels that have no CPU counterpart, so they are
-    # turned off. The setters are disabled, so that turning them on again does nothing.
-    _C._set_sdp_use_math(True)
-    _C._set_sdp_use_math = lambda _: None
-    for switch in ("cudnn_enabled", "sdp_use_flash", "sdp_use_mem_efficient", "sdp_use_cudnn"):
-        getattr(_C, f"_set_{switch}")(False)
-        setattr(_C, f"_set_{switch}", lambda _: None)
+    # cuDNN and fused attention would lead to kernels that have no CPU counterpart.
+    disable_fused_backends()
 
 
 class _Kernel:
@@ -135,11 +131,11 @@ class _Kernel:
 
     @cached_property
     def _on_cpu(self) -> OnCpu:
-        return OnCpu(self._op._schema, self._function)
+        return OnCpu(schema_of(self._op), self._function)
 
     @cached_property
     def _devices(self) -> DeviceRule:
-        return DeviceRule(self._op._schema)
+        return DeviceRule(schema_of(self._op))
 
     @cached_property
     def _is_random(self) -> bool:
@@ -156,15 +152,15 @@ class _Kernel:
     @cached_property
     def _needs_tensors(self) -> list[int]:
         """Returns the positions at which Python's binding takes a tensor and refuses a number."""
-        if _C._should_allow_numbers_as_tensors(self._name.partition(".")[0]):
+        if internals.allows_numbers_as_tensors(self._name.partition(".")[0]):
             return []
-        arguments = self._op._schema.arguments
+        arguments = schema_of(self._op).arguments
         return [at for at, argument in enumerate(arguments) if "Tensor" in str(argument.type)]
 
     @cached_property
     def _always_waits(self) -> bool:
         """Returns whether the host waits for the device, for a number or for the result's size."""
-        returns = [str(each.type) for each in self._op._schema.returns]
+        returns = [str(each.type) for each in schema_of(self._op).returns]
         number = bool(returns) and not any("Tensor" in each for each in returns)
         return number or bool(_SIZED_BY_VALUES.fullmatch(self._name.partition(".")[0]))
 
@@ -269,7 +265,7 @@ class _Kernel:
 
         The CUDA generator's offset advances, and the CPU generator's state is restored.
         """
-        given = [*args, *kwargs.values(), torch.cuda.default_generators[_C._cuda_getDevice()]]
+        given = [*args, *kwargs.values(), torch.cuda.default_generators[internals.current_device()]]
         source = next(each for each in given if isinstance(each, torch.Generator))
         args = tuple(None if each is source else each for each in args)
         kwargs = {name: None if each is source else each for name, each in kwargs.items()}
@@ -292,7 +288,7 @@ def _clear(tensor: Any) -> Any:
     The virtual runtime does that without touching pages, so a large cache costs only as much memory
     as is used of it.
     """
-    stream = _C._cuda_getCurrentRawStream(tensor.get_device())
+    stream = internals.current_raw_stream(tensor.get_device())
     start, size = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes)
     torch.cuda.check_error(library.cudaMemsetAsync(start, 0, size, ctypes.c_void_p(stream)))
     return tensor

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..protocol.link import library
+from ..torch_internals import internals
 from . import uncomputed
 
 # The recorded steps. Like a real graph's nodes, they view device memory and own none of it.
@@ -18,10 +19,9 @@ _captures = ctypes.c_int.in_dll(library, "kernelgate_captures")
 
 def stream() -> ctypes.c_void_p | None:
     """Returns torch's current stream if it is being captured, and otherwise None."""
-    torch = sys.modules.get("torch")
-    if not _captures.value or not torch or not torch._C._cuda_isCurrentStreamCapturing():
+    if not _captures.value or "torch" not in sys.modules or not internals.is_capturing():
         return None
-    return ctypes.c_void_p(torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice()))
+    return ctypes.c_void_p(internals.current_raw_stream(internals.current_device()))
 
 
 def record(step: Callable[[], object]) -> None:

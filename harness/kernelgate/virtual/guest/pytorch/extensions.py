@@ -5,50 +5,44 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import torch
-
 from ..calls import Call, site, tell_once
 from ..errors import forward, ours
 from ..protocol import link
 from ..protocol.messages import CalledOnCpu, CpuFailed, Uncomputed, Unmodelled
+from ..torch_internals import internals, on_each_new_op
 from . import capture, uncomputed
 from .on_cpu import OnCpu, Quietly, tensors_in, view_on_cpu
 
-_C = torch._C
 # Every call passes this dispatch key on its way to a backend, and a kernel that is registered for
 # this key replaces no other.
 _KEY = "BackendSelect"
-_BELOW = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
-_CUDA = _C.DispatchKey.CUDA
+_BELOW = internals.keys_after(internals.DispatchKey.BackendSelect)
+_CPU = internals.DispatchKey.CPU
+_CUDA = internals.DispatchKey.CUDA
+_META = internals.DispatchKey.Meta
 _libraries: dict[str, Any] = {}
 intercepted: set[str] = set()
 
 
 def install() -> None:
     """Intercepts each op when Python first names it, so that no library load needs a hook."""
-    own = {name.partition("::")[0] for name in _C._dispatch_get_all_op_names()} | {"prim"}
-    packet = torch._ops.OpOverloadPacket
-    initialise = packet.__init__
+    own = {name.partition("::")[0] for name in internals.op_names()} | {"prim"}
 
-    def watching(self: Any, name: str, short: str, op: Any, overloads: list[str]) -> None:
-        initialise(self, name, short, op, overloads)
-        for overload in overloads if name.partition("::")[0] not in own else ():
-            _intercept(f"{name}.{overload}".rstrip("."))
+    def intercept_overloads(name: str, overloads: list[str]) -> None:
+        if name.partition("::")[0] not in own:
+            for overload in overloads:
+                _intercept(f"{name}.{overload}".rstrip("."))
 
-    packet.__init__ = watching
+    on_each_new_op(intercept_overloads)
 
 
 @ours("watch an op", goes_on=True)
 def _intercept(name: str) -> None:
     namespace, _, rest = name.partition("::")
-    has = partial(_C._dispatch_has_kernel_for_dispatch_key, name)
-    if (
-        _C._dispatch_has_kernel(name)
-        and not has(_KEY)
-        and (has("CPU") or not _returns_a_list(name))
-    ):
+    has = partial(internals.has_kernel_for_key, name)
+    if internals.has_kernel(name) and not has(_KEY) and (has("CPU") or not _returns_a_list(name)):
         if namespace not in _libraries:
-            _libraries[namespace] = _C._dispatch_library("IMPL", namespace, _KEY, "kernelgate", 0)
+            _libraries[namespace] = internals.new_library("IMPL", namespace, _KEY, "kernelgate", 0)
         _libraries[namespace].impl(rest, _KEY, partial(call_op, name), True)
         intercepted.add(name)
 
@@ -59,23 +53,23 @@ def _returns_a_list(name: str) -> bool:
     Such a list may hold an undefined tensor, which a kernel written in Python cannot return.
     """
     bare, _, overload = name.partition(".")
-    returns = _C._dispatch_find_schema_or_throw(bare, overload).schema().returns
+    returns = internals.find_op(bare, overload).schema().returns
     return any(str(each.type) == "List[Tensor]" for each in returns)
 
 
 @ours("pass on the call of an op")
 def call_op(name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     bare, _, overload = name.partition(".")
-    handle = _C._dispatch_find_schema_or_throw(bare, overload)
+    handle = internals.find_op(bare, overload)
     go_on = partial(forward, handle.redispatch_boxed, keys & _BELOW, *args, **kwargs)
     if not keys.has(_CUDA):
-        if keys.has(_C.DispatchKey.CPU) or keys.has(_C.DispatchKey.Meta):
-            if keys.has(_C.DispatchKey.CPU):
+        if keys.has(_CPU) or keys.has(_META):
+            if keys.has(_CPU):
                 tell_once(CalledOnCpu(name))
             return go_on()
         with Call(name, setup=True):
             return go_on()
-    if not (link.IS_VIRTUAL and _C._dispatch_has_kernel_for_dispatch_key(name, "CPU")):
+    if not (link.IS_VIRTUAL and internals.has_kernel_for_key(name, "CPU")):
         with Call(name, setup=False, given=(args, kwargs)):
             return go_on()
     return _launch_then_compute(name, handle, go_on, args, kwargs)
@@ -84,7 +78,7 @@ def call_op(name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _launch_then_compute(
     name: str, handle: Any, launch: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    on_cpu = OnCpu(handle.schema(), partial(_C._dispatch_call_boxed, handle))
+    on_cpu = OnCpu(handle.schema(), partial(internals.call_boxed, handle))
     with Quietly():
         # Save the tensors that the op writes. Its host code may change them before its kernel
         # would, and the CPU fallback must start from the original values.

@@ -11,15 +11,15 @@ import torch
 
 from ..errors import forward
 from ..protocol.link import IS_SANITIZED
+from ..torch_internals import internals
 from . import capture, touches, uncomputed
 
-_C = torch._C
 _CPU = torch.device("cpu")
-_KEYS = _C.DispatchKey
+_KEYS = internals.DispatchKey
 # The dispatch keys to exclude, since the call has been through all of them once already.
-_ABOVE = _C.DispatchKeySet(_KEYS.AutogradFunctionality)
+_ABOVE = internals.DispatchKeySet(_KEYS.AutogradFunctionality)
 for _key in ("AutogradOther", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA", "Python"):
-    _ABOVE = _ABOVE | _C.DispatchKeySet(getattr(_KEYS, _key))
+    _ABOVE = _ABOVE | internals.DispatchKeySet(getattr(_KEYS, _key))
 # These ops write all of their first argument, and read none of it.
 _OVERWRITING = ("copy_", "fill_", "zero_", "normal_", "uniform_", "random_", "exponential_")
 
@@ -28,7 +28,7 @@ class Quietly:
     """Hides the ops in a `with` block from autograd, autocast and every mode."""
 
     def __enter__(self) -> None:
-        self._guards = _C.DisableTorchFunction(), _C._ExcludeDispatchKeyGuard(_ABOVE)
+        self._guards = internals.DisableTorchFunction(), internals.ExcludeDispatchKeys(_ABOVE)
         for guard in self._guards:
             guard.__enter__()
 
@@ -41,14 +41,14 @@ def _over(storage: Any, like: Any) -> Any:
     made = torch.empty(0, dtype=like.dtype, device=storage.device)
     made.set_(storage, like.storage_offset(), like.shape, like.stride())
     if like.is_conj() or like.is_neg():
-        _C._set_conj(made, like.is_conj())
-        _C._set_neg(made, like.is_neg())
+        internals.set_conj(made, like.is_conj())
+        internals.set_neg(made, like.is_neg())
     return made
 
 
 def view_on_cpu(tensor: Any) -> Any:
     storage = tensor.untyped_storage()
-    alias = _C._construct_storage_from_data_pointer(storage.data_ptr(), _CPU, storage.nbytes())
+    alias = internals.storage_at_pointer(storage.data_ptr(), _CPU, storage.nbytes())
     return _over(alias, tensor)
 
 
@@ -78,7 +78,7 @@ def device_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for device in devices:
             if device.type == "cuda" and device.index is not None:
                 return device
-    return torch.device("cuda", _C._cuda_getDevice())
+    return torch.device("cuda", internals.current_device())
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..torch_internals import internals
 from . import capture, uncomputed
 
 NAMES = [f"{name}{end}" for name in ("mm", "bmm", "addmm", "baddbmm") for end in ("", ".out")]
@@ -20,8 +21,9 @@ def _is_slow(dtype: Any) -> bool:
 
     A product in such a dtype takes eight times as long as one in float.
     """
-    name = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(dtype)
-    return bool(name) and not getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()
+    if dtype == torch.bfloat16:
+        return not internals.cpu_has_bf16()
+    return dtype == torch.float16 and not internals.cpu_has_fp16()
 
 
 def multiply(op: Any, *args: Any, **options: Any) -> Any:

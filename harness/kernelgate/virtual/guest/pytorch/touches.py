@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 from ..protocol.link import IS_VIRTUAL, library
+from ..torch_internals import internals
 from .uncomputed import extent
 
 # The `TOUCH_*` flags of `native/memory/storages.h`.
@@ -17,10 +17,6 @@ if IS_VIRTUAL:
     _word = ctypes.c_uint64
     library.kernelgate_touch.argtypes = [_word, _word, ctypes.c_int, ctypes.c_char_p, _word]
     library.kernelgate_wait_for.argtypes = [_word]
-
-
-def _stream(device: int) -> Any:
-    return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)
 
 
 def note(op: str, read: Iterable[Any], written: Iterable[Any]) -> None:
@@ -35,7 +31,7 @@ def note(op: str, read: Iterable[Any], written: Iterable[Any]) -> None:
             if str(tensor.layout) == "torch.strided" and not tensor.is_nested:
                 size = tensor.nbytes if tensor.is_contiguous() else extent(tensor)
                 kind = how | _SPARSE if picks or size != tensor.nbytes else how
-                stream = _stream(tensor.get_device())
+                stream = internals.current_raw_stream(tensor.get_device())
                 library.kernelgate_touch(tensor.data_ptr(), size, kind, op.encode(), stream)
 
 
@@ -45,4 +41,4 @@ def fill(storage: Any) -> None:
 
 def wait(device: Any) -> None:
     """Notes that the host has waited for the op that it has just put on the current stream."""
-    library.kernelgate_wait_for(_stream(device.index))
+    library.kernelgate_wait_for(internals.current_raw_stream(device.index))

@@ -7,7 +7,8 @@
  * an allocation of its own.
  *
  * If any of these hooks failed, a tensor's bounds would widen to its allocator block or its pool.
- * So each sanitized launch checks that the hooks still work. */
+ * So each sanitized launch checks that the hooks still work, and `kernelgate doctor` tries them.
+ * This is the only C file that knows torch's private symbols. */
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,7 +86,7 @@ void kernelgate_hook_allocator(void) {
   if (torchs_allocate) return;
   Allocate ***const *allocator = symbol_in("libc10_cuda.so", ALLOCATOR);
   if (!allocator || !*allocator) {
-    failure = "libc10_cuda.so does not export it";
+    failure = "libc10_cuda.so does not export it as " ALLOCATOR;
     return;
   }
   Allocate **slot = **allocator + ALLOCATE_SLOT;
@@ -145,6 +146,23 @@ void delete_pluggably(void *allocator, void *start) {
   if (!torchs) torchs = (Delete *)symbol_in("libtorch_cuda.so", PLUGGABLE_DELETE);
   remove_tensor(start);
   torchs(allocator, start);
+}
+
+/* Returns why the hooks have not given a new tensor of `size` bytes its bounds, or NULL. */
+const char *kernelgate_allocator_failure(uint64_t start, uint64_t size) {
+  if (!symbol_in("libc10.so", REPORT)) return "libc10.so does not export " REPORT;
+  if (failure) return failure;
+  if (!torchs_allocate) return "an earlier hook has failed";
+  LOCKED;
+  const TensorStorage *tensor = storage_holding(start);
+  if (tensor && tensor->exact.start == start && tensor->exact.size == size) return NULL;
+  return "`allocate` is not in the expected slot of its vtable";
+}
+
+/* Returns a symbol of the pluggable allocator that torch lacks, or NULL. */
+const char *kernelgate_missing_pluggable_symbol(void) {
+  if (!symbol_in("libtorch_cuda.so", PLUGGABLE_ALLOCATE)) return PLUGGABLE_ALLOCATE;
+  return symbol_in("libtorch_cuda.so", PLUGGABLE_DELETE) ? NULL : PLUGGABLE_DELETE;
 }
 
 void check_allocator_hook(void) {
