@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from kernelgate.probes import running_guest
 from kernelgate.report.model import Op
 from kernelgate.virtual.guest.functions import native_functions
 from kernelgate.virtual.guest.torch_internals import internals
@@ -24,7 +25,7 @@ def describe_op(name: str) -> Op:
     schema = "" if fields["schema"] == "(none)" else fields["schema"]
     keys = [key for key in fields if key[0].isupper()]
     # The virtual GPU intercepts an op with a BackendSelect kernel, which is not the project's.
-    if name in getattr(sys.modules.get("kernelgate_guest.pytorch.extensions"), "intercepted", ()):
+    if running_guest.is_intercepted(name):
         keys.remove("BackendSelect")
     places = (re.search(r"at (.+?):(\d+)", fields.get(key, "")) for key in ["CUDA", *keys, "debug"])
     place = next(filter(None, places), None)

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from kernelgate.probes.accuracy.error_stats import worst
-from kernelgate.probes.accuracy.tensors import DTYPES, Trial, at_home, mapped, tensors
+from kernelgate.probes.accuracy.tensors import DTYPES, Trial, mapped, tensors
+from kernelgate.probes.running_guest import at_home
 
 
 def _functions(saved: dict[str, Any], device: str) -> list[Callable[..., Any]]:

@@ -1,8 +1,8 @@
 """Calls a scenario's load, and then its infer."""
 
 import pkgutil
-import sys
 
+from kernelgate.probes import running_guest
 from kernelgate.probes.ipc.child import Exchange, enter_project, leave, settle
 from kernelgate.probes.ipc.messages import SCENARIO, Stage
 
@@ -21,8 +21,7 @@ def main() -> None:
         reach("load")
         loaded = load(*request.args)
         settle()
-        if link := sys.modules.get("kernelgate_guest.protocol.link"):
-            link.ask(link.messages.ScenarioLoaded())
+        running_guest.note_scenario_loaded()
         print(request.divider, flush=True)
         reach("infer")
         infer(loaded)

@@ -9,6 +9,7 @@ from kernelgate.checks.sessions import launch_findings
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.model import Cell, Finding, TestResult
 from kernelgate.support.process import describe_exit
+from kernelgate.virtual.guest import uncomputed_errors
 from kernelgate.virtual.host.record import Problem, Record
 
 # pytest's statuses for a failed test, for a file that it could not collect, and for no test.
@@ -73,7 +74,7 @@ def _failure(record: Record, status: int, said: str) -> Iterator[Finding]:
         hint = "Use smaller tensors, or raise KERNELGATE_VIRTUAL_GIB."
         yield unchecked("could-not-check", message, hint)
     elif error.cpu_lacks or (
-        "" in record.read_uncomputed_in and (error.may_be_by_values or not error.text)
+        "" in record.read_uncomputed_in and uncomputed_errors.may_explain(error)
     ):
         message = f"{ended} for lack of real values{cause}"
         hint = f"Its values need every kernel to run, or a real GPU. {_ACCEPT}"

@@ -1,7 +1,6 @@
 """Compares one call's outputs with those of its reference, on the same inputs."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 
 from kernelgate.probes.accuracy.error_stats import ROUNDING, ErrorStats
 from kernelgate.probes.accuracy.sums import Sides, tally
+from kernelgate.probes.running_guest import at_home
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _HALVES = (torch.float16, torch.bfloat16)
@@ -46,17 +46,6 @@ def mapped(function: Callable[[Any], Any], value: Any, kind: Any = torch.Tensor)
         return done.get(id(each), each)
 
     return visit(value)
-
-
-def at_home(tensor: Any) -> Any:
-    """Returns a CPU view of a tensor on the virtual GPU, and any other tensor as it is.
-
-    The virtual GPU's memory is the host's, and the CPU computes faster on the view.
-    """
-    guest = sys.modules.get("kernelgate_guest.protocol.link")
-    if tensor.is_cuda and guest and guest.IS_VIRTUAL:
-        return sys.modules["kernelgate_guest.pytorch.on_cpu"].view_on_cpu(tensor)
-    return tensor
 
 
 def changed(before: Any, after: Any) -> Any:

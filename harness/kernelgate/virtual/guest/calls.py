@@ -1,4 +1,4 @@
-"""Tracks which op and line a launch belongs to, and whether the host read uncomputed values."""
+"""Tracks which op and line a launch belongs to."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from .protocol import link
-from .protocol.messages import Called, ReadUncomputed, Site
+from .protocol.messages import Called, Site
 from .torch_internals import OPS_FILE, PRINTING_FILE, name_of_op
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -38,14 +38,6 @@ def lack_behind(error: BaseException | None) -> CpuLacksError | None:
         seen.append(error)
         error = error.__cause__ or error.__context__
     return error if isinstance(error, CpuLacksError) else None
-
-
-def values_can_cause(error: BaseException | None) -> bool:
-    """Returns whether wrong values could have caused an exception of this class.
-
-    Host code that goes on from wrong values may raise anything but an error in its own source text.
-    """
-    return not isinstance(error, (AttributeError, ImportError, NameError, SyntaxError, TypeError))
 
 
 class _Current(threading.local):
@@ -85,40 +77,29 @@ class Call:
             self._keep()
 
 
-class Values:
-    """What this process has done that may make its values differ from a real GPU's.
+class Doubts:
+    """What the running test has done that may make its outcome differ from that on a real GPU.
 
-    Uncomputed values are tracked by tensor. Once host code has read one, all values are suspect.
+    Whether it has read uncomputed values is in `uncomputed.has_read`, since C needs that too.
     """
 
-    read = False
-    # Whether a test's comparison of uncomputed values was skipped.
+    # Whether a comparison of uncomputed values was skipped.
     compared_uncomputed = False
-    # Whether any kernel was launched, and whether the CPU has stood in for one.
-    launched = stood_in = False
-    # Whether this test has used an aten op that rounds differently on a GPU, and whether a later
-    # comparison failed by no more than that rounding.
-    rounded = differ_by_rounding = False
-
-    def note_read(self, uncomputed: bool) -> None:
-        if uncomputed and not self.read:
-            # Printing compares nothing, and pytest prints the tensors of any failed assertion.
-            files = (frame.f_code.co_filename for frame in stack())
-            self.read = not any(file.endswith(PRINTING_FILE) for file in files)
-            if self.read:
-                tell_once(ReadUncomputed(os.environ.get("PYTEST_CURRENT_TEST", "")))
-        if current.call and current.call.fallback:
-            current.call.fallback.read |= bool(current.call.fallback.not_run)
-
-    def explain(self, error: BaseException | None) -> bool:
-        """Returns whether uncomputed values may explain an error, or the CPU lacked an op."""
-        if lack_behind(error):
-            return True
-        kinds = (AssertionError, LookupError, ArithmeticError)
-        return self.read and (isinstance(error, kinds) or type(error).__name__ == "Failed")
+    # Whether the CPU has stood in for a kernel.
+    stood_in = False
+    # Whether the test has used an aten op that rounds differently on a GPU.
+    rounded = False
+    # Whether a later comparison failed by no more than that rounding.
+    differ_by_rounding = False
 
 
-values = Values()
+doubts = Doubts()
+
+
+def note_host_read() -> None:
+    """Tells the running op's CPU fallback that host code reads device memory."""
+    if current.call and current.call.fallback:
+        current.call.fallback.read |= bool(current.call.fallback.not_run)
 
 
 def tell_once(message: tuple[str, ...]) -> None:
@@ -155,6 +136,11 @@ def stack() -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
+
+
+def is_printing() -> bool:
+    """Returns whether torch is printing a tensor on this thread."""
+    return any(frame.f_code.co_filename.endswith(PRINTING_FILE) for frame in stack())
 
 
 def is_plumbing(frame: FrameType) -> bool:

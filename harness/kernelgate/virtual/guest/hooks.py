@@ -15,7 +15,7 @@ from typing import Any
 
 from . import bindings, calls, names, thrown, torch_internals
 from .autotuning import tuners
-from .calls import Call, values
+from .calls import Call, doubts
 from .errors import forward, ours
 from .functions import native_functions
 from .protocol import link, messages, wire
@@ -51,20 +51,19 @@ def install() -> None:
 def on_event(event: int, argument: int, out: int, room: int) -> int:
     fallback = calls.current.call and calls.current.call.fallback
     if event == HookEvent.READ:
-        values.note_read(bool(argument))
-    elif event == HookEvent.REPLAY:
+        calls.note_host_read()
+        # Printing compares nothing, and pytest prints the tensors of any failed assertion.
+        return bool(argument) and calls.is_printing()
+    if event == HookEvent.REPLAY:
         capture.steps[argument]()
-    elif event == HookEvent.HAS_READ_UNCOMPUTED:
-        return values.read
     elif event == HookEvent.NOT_RUN and fallback:
         fallback.not_run += 1
-        values.stood_in = True
+        doubts.stood_in = True
     elif out:
         naming = event == HookEvent.NAME_TENSOR
         said = names.of_tensor(argument) if naming else wire.encode(calls.site(with_test=False))
         text = said.encode(errors="replace")[: room - 1] + b"\0"
         ctypes.memmove(out, text, len(text))
-    values.launched |= event == HookEvent.LAUNCHED
     if event != HookEvent.LAUNCHED or not fallback:
         return CpuFallback.NONE
     fallback.launches += 1

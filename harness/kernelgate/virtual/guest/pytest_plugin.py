@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from . import thrown
-from .calls import values
+from .calls import doubts
 from .errors import forward, ours
 from .protocol import link, messages
 from .pytorch import uncomputed
@@ -22,7 +22,7 @@ from .torch_internals import Comparison, wrap_comparison
 NOT_JUDGED = "not judged"
 
 
-class _Doubts(NamedTuple):
+class _Inherited(NamedTuple):
     """What a fixture or a module has done that casts doubt on each test that uses it."""
 
     read_uncomputed: bool = False
@@ -30,21 +30,21 @@ class _Doubts(NamedTuple):
     stood_in: bool = False
 
 
-_doubts_of: dict[object, _Doubts] = {}
+_doubts_of: dict[object, _Inherited] = {}
 
 
-def _take_doubts() -> _Doubts:
+def _take_doubts() -> _Inherited:
     """Returns the doubts that host code has raised so far, and clears them."""
-    taken = _Doubts(values.read, values.compared_uncomputed, values.stood_in)
-    values.read = values.compared_uncomputed = values.stood_in = False
+    taken = _Inherited(uncomputed.has_read.value, doubts.compared_uncomputed, doubts.stood_in)
+    uncomputed.has_read.value = doubts.compared_uncomputed = doubts.stood_in = False
     return taken
 
 
-def _add_doubts(*doubts: _Doubts) -> None:
-    for each in doubts:
-        values.read |= each.read_uncomputed
-        values.compared_uncomputed |= each.compared_uncomputed
-        values.stood_in |= each.stood_in
+def _add_doubts(*inherited: _Inherited) -> None:
+    for each in inherited:
+        uncomputed.has_read.value |= each.read_uncomputed
+        doubts.compared_uncomputed |= each.compared_uncomputed
+        doubts.stood_in |= each.stood_in
 
 
 def _watch(key: object) -> Generator[None, Any, Any]:
@@ -72,15 +72,22 @@ def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
 
 
 @ours("judge a file that pytest could not collect", goes_on=True)
-def _review_collection(report: Any, doubts: _Doubts) -> None:
+def _review_collection(report: Any, inherited: _Inherited) -> None:
     if report.passed:
         return
     raised = getattr(getattr(report, "call", None), "excinfo", None) if report.failed else None
     # pytest wraps an error of the import in one of its own.
     cause = raised and (raised.value.__cause__ or raised.value)
     error = thrown.describe(cause) if cause else messages.Thrown()
-    facts = report.nodeid, "collect", report.outcome, _reason(report), 0, error
-    reply: messages.ReviewReply = link.ask(messages.Review(*facts, *doubts, False))
+    facts = messages.Review(
+        test=report.nodeid,
+        phase="collect",
+        outcome=report.outcome,
+        reason=_reason(report),
+        error=error,
+        **inherited._asdict(),
+    )
+    reply: messages.ReviewReply = link.ask(facts)
     # A single collection error would keep pytest from running any test at all.
     if reply.doubt or reply.known:
         why = f"{NOT_JUDGED}: {reply.doubt}" if reply.doubt else f"kernelgate, {reply.known}"
@@ -103,7 +110,7 @@ def pytest_fixture_setup(fixturedef: Any) -> Generator[None, Any, None]:
 def pytest_runtest_setup(item: Any) -> None:
     link.tell(messages.CaseStarted(item.nodeid))
     _take_doubts()
-    values.rounded = values.differ_by_rounding = False
+    doubts.rounded = doubts.differ_by_rounding = False
     if link.IS_VIRTUAL:
         # Clear any sticky error, so that a kernel's fault in one test does not fail the later
         # tests.
@@ -128,17 +135,19 @@ def _comparing_computed_values(original: Comparison, mismatch: type[Exception]) 
 
     @ours("compare two tensors")
     def compare(self: Any, actual: Any, expected: Any) -> None:
-        if values.read or uncomputed.is_in(each for each in (actual, expected) if each.is_cuda):
-            values.compared_uncomputed = True
+        if uncomputed.has_read.value or uncomputed.is_in(
+            each for each in (actual, expected) if each.is_cuda
+        ):
+            doubts.compared_uncomputed = True
             return
         # Read the flag first: torch divides to word a mismatch, and a division sets the flag.
-        rounded = values.rounded
+        rounded = doubts.rounded
         try:
             forward(original, self, actual, expected)
         except mismatch:
             if not (rounded and rounding.explains(actual, expected)):
                 raise
-            values.differ_by_rounding = True
+            doubts.differ_by_rounding = True
 
     return compare
 
@@ -160,10 +169,10 @@ def _review(item: Any, call: Any, report: Any) -> None:
         reason=_reason(report),
         milliseconds=round(1000 * report.duration),
         error=thrown.describe(call.excinfo.value, item.nodeid) if has_error else messages.Thrown(),
-        read_uncomputed=values.read,
-        compared_uncomputed=values.compared_uncomputed,
-        stood_in=values.stood_in,
-        differs_by_rounding=values.differ_by_rounding,
+        read_uncomputed=uncomputed.has_read.value,
+        compared_uncomputed=doubts.compared_uncomputed,
+        stood_in=doubts.stood_in,
+        differs_by_rounding=doubts.differ_by_rounding,
     )
     reply: messages.ReviewReply = link.ask(facts)
     if reply.faults:

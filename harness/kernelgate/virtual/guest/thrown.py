@@ -5,9 +5,10 @@ from __future__ import annotations
 import dis
 import traceback
 
-from .calls import is_plumbing, lack_behind, values_can_cause
+from .calls import is_plumbing, lack_behind
 from .errors import is_cuda_error, is_out_of_memory
 from .protocol.messages import Thrown
+from .uncomputed_errors import is_assertion, is_mistake_in_source
 
 _FIRST_TEST = "_kernelgate_first_test"
 _RAISE = dis.opmap["RAISE_VARARGS"]
@@ -17,9 +18,8 @@ def describe(error: BaseException, test: str = "") -> Thrown:
     lack = lack_behind(error)
     return Thrown(
         text=f"{type(error).__name__}: {error}".strip().partition("\n")[0][:300],
-        # `Failed` is pytest's, from `pytest.fail` and `pytest.raises`.
-        is_assertion=isinstance(error, AssertionError) or type(error).__name__ == "Failed",
-        may_be_by_values=values_can_cause(error),
+        is_assertion=is_assertion(error),
+        is_mistake_in_source=is_mistake_in_source(error),
         is_out_of_memory=is_out_of_memory(error),
         is_cuda_error=is_cuda_error(error),
         native_call=_native_call(error) if type(error) is RuntimeError else "",

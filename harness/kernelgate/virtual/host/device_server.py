@@ -282,6 +282,9 @@ class DeviceServer:
     def on_read_uncomputed(self, event: messages.ReadUncomputed) -> None:
         self.outcomes.note_read(self._process, _test_name(event.test))
 
+    def on_is_emulated(self, _: messages.IsEmulated) -> Number:
+        return Number(0, self.record.is_emulated)
+
     def on_cpu_lacks(self, event: messages.CpuLacks) -> None:
         self.record.cpu_lacks.add(event.text)
 

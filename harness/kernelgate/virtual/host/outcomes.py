@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kernelgate.binary.names import demangle, qualified_name
 from kernelgate.report.model import DoubtCause, FailureCause, Result, TestResult
+from kernelgate.virtual.guest import uncomputed_errors
 from kernelgate.virtual.guest.protocol.messages import GapKind, Review, ReviewReply, Thrown
 from kernelgate.virtual.host.record import KernelFault, Problem, Record
 
@@ -21,7 +22,7 @@ class Doubt(NamedTuple):
     why: str
 
 
-_NO_VALUES = Doubt("unrun-kernel", "it reads values that no kernel computed")
+_UNCOMPUTED = Doubt("unrun-kernel", "it reads values that no kernel computed")
 _STOOD_IN = Doubt(
     "cpu-stood-in", "an op's CPU implementation stood in for a kernel that was not run"
 )
@@ -167,13 +168,13 @@ class Outcomes:
         if error.cpu_lacks:
             return Doubt("cpu-lacks", error.cpu_lacks)
         has_read = facts.read_uncomputed or self._readers or tests & self._record.read_uncomputed_in
-        if has_read and (not error.text or error.may_be_by_values):
-            return _NO_VALUES
+        if has_read and uncomputed_errors.may_explain(error):
+            return _UNCOMPUTED
         # The remaining doubts do not affect the test's other assertions, so a failure stands.
         if has_failed:
             return None
         if facts.compared_uncomputed:
-            return _NO_VALUES
+            return _UNCOMPUTED
         if facts.stood_in or facts.test in self._stood_in:
             return _STOOD_IN
         return _ROUNDING if facts.differs_by_rounding else None
@@ -194,7 +195,7 @@ class Outcomes:
 
     def _crashed(self, test: str) -> TestResult:
         reason = "its process ended in the middle of it"
-        facts = Review(test, "call", "failed", reason, 0, Thrown(), False, False, False, False)
+        facts = Review(test, "call", "failed", reason)
         if doubt := self._doubt(facts):
             # Accepting an unrun kernel must not accept a crash, so a crash gets a different cause.
             return TestResult(test, "not judged", "not-reached", f"{reason}, and {doubt.why}")

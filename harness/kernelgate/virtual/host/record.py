@@ -10,15 +10,13 @@ from kernelgate.cuda.error_names import error_name
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.report.model import Severity, TestResult
 from kernelgate.support.files import digest
+from kernelgate.virtual.guest import uncomputed_errors
 from kernelgate.virtual.guest.protocol.messages import GapKind, Site, Thrown
 from kernelgate.virtual.host.gaps import Gap
 from kernelgate.virtual.host.reasons import Reason
 from kernelgate.virtual.host.rules import Refusal
 
 _IDLE_CALL = re.compile("Get|Init|Free|Destroy|Release|Reset|Unload|Unregister")
-_BY_VALUES = re.compile(
-    r"(Assertion|Index|Key|Overflow|ZeroDivision)Error|(?i:\bnan\b|out of range)"
-)
 
 
 @dataclass
@@ -235,12 +233,15 @@ class Record:
 
     @property
     def is_emulated(self) -> bool:
-        """Returns whether some kernel was emulated, with no launch left unrun and no gap."""
+        """Returns whether some kernel was emulated, with no launch left unrun and no gap.
+
+        This is the one definition of the evidence `emulated`.
+        """
         return bool(self.ran) and not self.not_run and not self.gaps
 
     def values_explain(self, error: str) -> bool:
         """Returns whether uncomputed values may have caused an error known only from a log."""
-        return self.read_uncomputed and bool(_BY_VALUES.search(error))
+        return self.read_uncomputed and uncomputed_errors.is_typical_text(error)
 
     def accepted(self, kernel: str, site: Site, process: Hashable) -> None:
         """Notes an accepted call, and forgives the refused calls that it is a retry of.

@@ -23,16 +23,15 @@ class HookEvent(IntEnum):
     LOCATE = 0
     # A launch was accepted, and is about to run. The answer is a CpuFallback.
     LAUNCHED = 1
-    # Device memory is being copied to the host. The argument says whether it is uncomputed.
+    # Host code reads device memory. If the argument is set, the answer is whether torch reads it
+    # only to print a tensor.
     READ = 2
     # A graph has reached a step that Python recorded. The argument is the step's number.
     REPLAY = 3
     # A launch was not run, so its op needs the CPU fallback.
     NOT_RUN = 4
-    # The answer is whether host code may have gone on from uncomputed values.
-    HAS_READ_UNCOMPUTED = 5
     # C wants the name of the tensor whose storage starts at the argument.
-    NAME_TENSOR = 6
+    NAME_TENSOR = 5
 
 
 class CpuFallback(IntEnum):
@@ -121,8 +120,8 @@ class Thrown(NamedTuple):
     # The exception's class, and the first line of its message.
     text: str = ""
     is_assertion: bool = False
-    # Whether wrong values could have caused an exception of this class.
-    may_be_by_values: bool = False
+    # Whether no value, however wrong, can cause an exception of this class.
+    is_mistake_in_source: bool = False
     is_out_of_memory: bool = False
     # Whether torch or Triton raises this exception for a CUDA error or a kernel that does not fit.
     is_cuda_error: bool = False
@@ -553,7 +552,6 @@ class Exhausted(NamedTuple):
 
 
 @_sent(FROM_C)
-@_sent(FROM_GUEST)
 class ReadUncomputed(NamedTuple):
     """Host code has read values that no kernel computed."""
 
@@ -620,6 +618,11 @@ class Uncomputed(NamedTuple):
     what: str
 
 
+@_sent(FROM_GUEST, Number)
+class IsEmulated(NamedTuple):
+    """Asks whether the session's evidence is `emulated`, by the launches so far."""
+
+
 @_sent(FROM_GUEST)
 class CpuLacks(NamedTuple):
     """An aten op has raised an error with this text, because the CPU lacks the op or dtype."""
@@ -673,15 +676,15 @@ class Review(NamedTuple):
     outcome: str
     # Why the test was skipped, or why it failed with no exception.
     reason: str
-    milliseconds: int
-    error: Thrown
+    milliseconds: int = 0
+    error: Thrown = Thrown()
     # What happened in the test, its fixtures or its module: host code read uncomputed values, a
     # comparison of uncomputed values was skipped, or the CPU stood in for a kernel.
-    read_uncomputed: bool
-    compared_uncomputed: bool
-    stood_in: bool
+    read_uncomputed: bool = False
+    compared_uncomputed: bool = False
+    stood_in: bool = False
     # A comparison failed by no more than the rounding of an aten op.
-    differs_by_rounding: bool
+    differs_by_rounding: bool = False
 
 
 @_sent(FROM_GUEST)

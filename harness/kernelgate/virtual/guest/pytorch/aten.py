@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from ..calls import CpuLacksError, tell_once, values
+from ..calls import CpuLacksError, doubts, tell_once
 from ..errors import for_the_caller, forward, ours
 from ..protocol.link import SEVERAL, library
 from ..protocol.messages import CpuLacks
@@ -169,7 +169,7 @@ class _Kernel:
         with Quietly():
             self._devices.refuse_a_mix(args, kwargs)
             waits = self._wait_as_a_gpu_would(args, kwargs)
-            values.rounded |= self._is_inexact
+            doubts.rounded |= self._is_inexact
             if self._clears_much(args):
                 return _clear(args[0])
             try:
@@ -182,12 +182,14 @@ class _Kernel:
                 tell_once(CpuLacks(str(lack).partition("\n")[0]))
                 raise for_the_caller(lack) from None
             except (IndexError, RuntimeError) as error:
-                doubted = values.read or self._reads_uncomputed(args, kwargs)
-                if not doubted or not self._takes_other_values(args, kwargs):
+                may_be_uncomputed = uncomputed.has_read.value or self._reads_uncomputed(
+                    args, kwargs
+                )
+                if not may_be_uncomputed or not self._takes_other_values(args, kwargs):
                     raise
-                values.note_read(True)
-                by_values = IndexError(f"{error}, in values that no kernel computed")
-                raise for_the_caller(by_values) from None
+                uncomputed.note_host_read(True)
+                explained = IndexError(f"{error}, in values that no kernel computed")
+                raise for_the_caller(explained) from None
             finally:
                 if waits:
                     touches.wait(device_of(args, kwargs))
@@ -215,7 +217,7 @@ class _Kernel:
             )
             reads = waits = masked or (self._always_waits and kwargs.get("output_size") is None)
         if reads:
-            values.note_read(self._reads_uncomputed(args, kwargs))
+            uncomputed.note_host_read(self._reads_uncomputed(args, kwargs))
         if waits:
             torch.cuda.current_stream().synchronize()
         return bool(waits)

@@ -1,4 +1,4 @@
-"""Tracks which tensors hold uncomputed values. `native/memory/uncomputed.c` keeps the list."""
+"""Python's access to `native/memory/uncomputed.c`, which tracks uncomputed values."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Iterable
 from typing import Any
 
+from .. import calls
 from ..protocol.link import IS_VIRTUAL, library
 
 
@@ -14,8 +15,11 @@ class _Region(ctypes.Structure):
 
 
 _any = ctypes.c_int(0)
+# Whether host code has read uncomputed values, after which any value may depend on them.
+has_read = ctypes.c_bool(False)
 if IS_VIRTUAL:
     _any = ctypes.c_int.in_dll(library, "kernelgate_any_uncomputed")
+    has_read = ctypes.c_bool.in_dll(library, "kernelgate_has_read_uncomputed")
     library.kernelgate_is_uncomputed.restype = ctypes.c_bool
 
 
@@ -37,6 +41,14 @@ def exists() -> bool:
 def is_in(tensors: Iterable[Any]) -> bool:
     """Returns whether any of these device tensors, or CPU views of them, is uncomputed."""
     return exists() and any(map(library.kernelgate_is_uncomputed, _regions(tensors)))
+
+
+def note_host_read(is_uncomputed: bool) -> None:
+    """Notes that an op which the CPU computes gives device memory's values to host code."""
+    if is_uncomputed:
+        library.kernelgate_note_host_read(True)
+    else:
+        calls.note_host_read()
 
 
 def mark(tensors: Iterable[Any]) -> None:

@@ -87,7 +87,7 @@ static LaunchStatus status_after(const Launch *launch, const GridResult *result,
                                  const LaunchContext *launch_context) {
   KernelVariant *variant = launch->variant;
   bool is_blamed = (result->finding_count || result->exit_reason > EXIT_NO_MEMORY) &&
-                   is_sound(launch_context) && !notify_python(HOOK_HAS_READ_UNCOMPUTED, 0);
+                   is_sound(launch_context) && !kernelgate_has_read_uncomputed;
   for (uint32_t at = 0; is_blamed && at < result->finding_count; at++) {
     report_fault(launch, &result->findings[at], CUDA_SUCCESS);
   }

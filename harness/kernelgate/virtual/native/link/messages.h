@@ -12,8 +12,7 @@ typedef enum {
   HOOK_READ = 2,
   HOOK_REPLAY = 3,
   HOOK_NOT_RUN = 4,
-  HOOK_HAS_READ_UNCOMPUTED = 5,
-  HOOK_NAME_TENSOR = 6,
+  HOOK_NAME_TENSOR = 5,
 } HookEvent;
 
 typedef enum {

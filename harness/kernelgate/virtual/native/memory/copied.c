@@ -5,6 +5,7 @@
 #include "hook.h"
 #include "running.h"
 #include "support.h"
+#include "values.h"
 
 /* A kernel's copy of unwritten bytes. Several storages may share one Copy. */
 typedef struct Copy {
@@ -51,7 +52,7 @@ void note_copy(TensorStorage *tensor, const Launch *launch, const Fault *fault) 
 /* Reports the kernel that copied unwritten bytes to the storage at `address`, once for each Copy.
  * `use` ends the finding's sentence. */
 static void blame_copy(uint64_t address, const char *use) {
-  if (notify_python(HOOK_HAS_READ_UNCOMPUTED, 0)) return;
+  if (kernelgate_has_read_uncomputed) return;
   LOCKED;
   const TensorStorage *tensor = storage_holding(address);
   Copy *copy = tensor ? tensor->copy : NULL;

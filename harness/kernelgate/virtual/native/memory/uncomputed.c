@@ -1,5 +1,9 @@
-/* Tracks the memory that holds uncomputed values: values that no kernel computed. The mark
- * propagates through each copy and each computation. */
+/* Tracks uncomputed values: values that no kernel computed, because a launch was not run.
+ *
+ * This file owns a process's state: which memory is marked as uncomputed ("poisoned"), and whether
+ * host code has read any. The mark propagates through each copy and each computation. Once the host
+ * has read such a value, any later value may depend on it, so no kernel's fault is reported.
+ * `guest/uncomputed_errors.py` decides which of the host's failures the values may explain. */
 #include <string.h>
 
 #include "allocations.h"
@@ -15,6 +19,7 @@ enum { LARGEST_TABLE = 1 << 14 };
 
 static Regions uncomputed;
 int kernelgate_any_uncomputed;
+bool kernelgate_has_read_uncomputed;
 
 bool kernelgate_is_uncomputed(Region region) {
   if (!kernelgate_any_uncomputed) return false;
@@ -41,11 +46,18 @@ void kernelgate_mark(Region region, bool is_uncomputed) {
   }
 }
 
+void kernelgate_note_host_read(bool is_uncomputed) {
+  bool is_printing = notify_python(HOOK_READ, is_uncomputed && !kernelgate_has_read_uncomputed);
+  if (!is_uncomputed || is_printing || kernelgate_has_read_uncomputed) return;
+  kernelgate_has_read_uncomputed = true;
+  tell_read_uncomputed((ReadUncomputed){.test = running_test()}, WAIT);
+}
+
 void poison(Region region) {
   int type = allocation_at((const void *)region.start).type;
   kernelgate_mark(region, true);
   /* The host reads all but device memory with no call that could be seen, so assume a read. */
-  if (type != cudaMemoryTypeDevice) notify_python(HOOK_READ, true);
+  if (type != cudaMemoryTypeDevice) kernelgate_note_host_read(true);
 }
 
 static void poison_targets(const char *bytes, size_t size, bool follows_tables) {

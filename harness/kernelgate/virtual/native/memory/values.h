@@ -19,6 +19,11 @@ Region storage_at(uint64_t address);
 
 /* Whether any memory may hold uncomputed values. */
 extern int kernelgate_any_uncomputed;
+/* Whether host code may have gone on from uncomputed values. pytest clears this for each test. */
+extern bool kernelgate_has_read_uncomputed;
+
+/* Notes that host code reads device memory. Must not be called under the lock. */
+void kernelgate_note_host_read(bool is_uncomputed);
 
 bool kernelgate_is_uncomputed(Region region);
 void kernelgate_mark(Region region, bool uncomputed);
