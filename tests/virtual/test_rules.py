@@ -116,6 +116,19 @@ def test_a_launch_is_logged_with_its_site_and_needs_an_image():
     assert [line[key] for key in ("image", "grid", "op", "line", "test")] == ["compute_90", [2, 1, 1], "a::b", 7, "t.py::it"]  # fmt: skip
 
 
+def test_the_log_says_which_image_a_kernel_gets_and_why(caplog):
+    caplog.set_level("INFO", "kernelgate")
+    Process(100).launch(Site())
+    Process(80)
+    chosen, ptx, absent = (
+        e.message for e in caplog.records if e.module in ("validator", "sources")
+    )
+    assert "fill in lib.so: sm100 gets the compute_90 image" in chosen
+    assert "because no cubin runs there" in chosen
+    assert ptx == "The PTX for the compute_90 image in lib.so is that image itself."
+    assert absent == "fill in lib.so: sm80 runs none of its images (compute_90)."
+
+
 @pytest.mark.parametrize(
     ("kind", "then", "severity"), [("", "1", "note"), ("", "2", "error"), ("setup", "2", "warning")]
 )

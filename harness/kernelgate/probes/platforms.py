@@ -17,7 +17,8 @@ def _instance(kind: type) -> Any:
     """Returns an instance of a class, or the class itself if it is abstract or needs arguments."""
     try:
         return kind()
-    except TypeError:
+    except TypeError as error:
+        print(f"{kind.__name__} is asked as a class, since it has no plain instance: {error}")
         return kind
 
 

@@ -6,11 +6,13 @@ The report's long lists are then moved, compressed, under the key `packed`.
 import base64
 import io
 import json
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 import zstandard
 
+_log = logging.getLogger(__name__)
 KEY = "packed"
 # A report whose kernels and items are longer than this, in bytes, is packed.
 LARGEST_PLAIN = 15 * 10**6
@@ -62,4 +64,5 @@ def unpack(data: dict[str, Any]) -> None:
         if lines.read(1):
             raise ValueError
     except (zstandard.ZstdError, ValueError, TypeError, LookupError, AttributeError):
+        _log.debug("The packed lists could not be read.", exc_info=True)
         raise ValueError(f"its `{KEY}` lists cannot be read, or do not fit the rest") from None

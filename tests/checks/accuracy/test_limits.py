@@ -9,11 +9,16 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from kernelgate.checks.accuracy import answers, scores
+from kernelgate.checks.accuracy.comparison import judge
 from kernelgate.checks.accuracy.op_errors import phases
+from kernelgate.config.accuracy import Case
 from kernelgate.config.matrix import load_matrix
 from kernelgate.errors import InputError
+from kernelgate.probes.accuracy.calls import Calls
 from kernelgate.probes.accuracy.error_stats import worst
+from kernelgate.probes.accuracy.op_comparison import OpComparer
 from kernelgate.probes.accuracy.tensors import Trial, tensors
+from kernelgate.probes.ipc.messages import Measured, Reference
 from kernelgate.report.model import Score
 
 
@@ -117,6 +122,49 @@ def test_only_an_infinity_that_the_reference_lacks_is_a_fault(x):
         return x.masked_fill(x > 1, -torch.inf)
 
     assert excess(masked, masked, x) < 1 < excess(masked, torch.clone, x)
+
+
+@pytest.mark.parametrize(
+    ("reference", "why"),
+    [
+        ("torch:neg", ""),
+        (f"{__name__}:negates_only_bf16", "it raises TypeError: torch.float32"),
+        (f"{__name__}:reads_bits", "it returns other shapes"),
+    ],
+)
+def test_a_reference_that_cannot_run_in_fp32_is_noted_with_its_cause(
+    monkeypatch, x, reference, why
+):
+    # `Calls` patches torch's classes and the function, which monkeypatch restores after the test.
+    for kind in (type(torch.ops.aten.neg), type(torch.ops.aten.neg.default)):
+        monkeypatch.setattr(kind, "__call__", kind.__call__)
+    monkeypatch.setitem(globals(), "negates", negates)
+    calls = Calls([f"{__name__}.negates"])
+    calls.wrap_functions()
+    comparer = OpComparer(calls, {f"{__name__}.negates": reference}, "bf16", None)
+    with comparer.over(torch.nn.Module()):
+        negates(x)
+    comparer.add_up()
+    measured = Measured([[0.0]], {}, list(comparer.tallies.items()), comparer.refusals, {})
+    case, noise = Case("bf16", "bf16", "auto"), Reference([0], [[0.0]], [])
+    judged = judge(None, case, noise, measured, routes=False, is_emulated=False)
+    assert "1 op within limits" in judged.summary
+    noted = [(each.code, each.severity, why in each.message) for each in judged.findings]
+    assert noted == ([("op-not-compared", "note", True)] if why else [])
+
+
+def negates(x):
+    return -x
+
+
+def negates_only_bf16(x):
+    if x.dtype != torch.bfloat16:
+        raise TypeError(x.dtype)
+    return -x
+
+
+def reads_bits(x):
+    return -x.view(torch.bfloat16)
 
 
 def test_one_huge_row_hides_no_other(x):

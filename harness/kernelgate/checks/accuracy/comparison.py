@@ -46,7 +46,7 @@ def judge(
     both = phases(measured.kl, reference.noise, reference.steps, routes)
     drops = [phase for phase in both if phase.departs]
     compared = compare_ops(measured.tallies, case.dtype, logits_depart=bool(drops))
-    findings = list(_not_compared(case, measured, compared))
+    findings = [*_not_compared(case, measured, compared), *_not_compared_in_fp32(case, measured)]
     if drops or any(each.departs for each in compared):
         findings.append(_drop(context, case, drops, compared, measured, is_emulated, is_engine))
     elif case.kv_cache_dtype != "auto" and both[0].kl < both[0].noise / 10 and not is_engine:
@@ -79,6 +79,22 @@ def _not_compared(case: Case, measured: Measured, done: Sequence[Compared]) -> I
         message = f"Only the logits judge {listing(rest)}: there is no reference to compare with."
         hint = "Name one in [accuracy] op-references."
         yield make_finding("op-not-compared", message, hint=hint, items=rest)
+
+
+def _not_compared_in_fp32(case: Case, measured: Measured) -> Iterator[Finding]:
+    refusals = {
+        site.op: stats.fp32_refusal
+        for site, outputs in measured.tallies
+        for stats in outputs
+        if stats.fp32_refusal
+    }
+    for op, why in refusals.items():
+        message = (
+            f"In {case.name}, {op} was not compared with its reference in fp32: {why.rstrip('.')}. "
+            "So its limit allows for no rounding by the reference."
+        )
+        hint = "If the op departs by little, make its reference take fp32 inputs too."
+        yield make_finding("op-not-compared", message, op, hint=hint, level="note")
 
 
 def _drop(

@@ -1,6 +1,7 @@
 """Gives a check's child processes the target's GPU, real or virtual."""
 
 import contextlib
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,8 @@ from kernelgate.report.model import Coverage, Finding
 from kernelgate.virtual.host.jit import Emulation
 from kernelgate.virtual.host.record import Record
 from kernelgate.virtual.session import Session, open_session
+
+_log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -116,4 +119,5 @@ def _lines_of(ptx: bytes) -> set[SourceLine]:
     try:
         return PtxModule(ptx).source_lines() if b".loc" in ptx else set()
     except NotEmulatedError:
+        _log.debug("Coverage leaves out a PTX file that could not be read.", exc_info=True)
         return set()

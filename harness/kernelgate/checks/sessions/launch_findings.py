@@ -1,6 +1,6 @@
 """Turns the record of a command's launches into findings."""
 
-import contextlib
+import logging
 import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -20,6 +20,7 @@ from kernelgate.virtual.host.reasons import Cause, Reason
 from kernelgate.virtual.host.record import KernelFault, Problem, Record
 from kernelgate.virtual.host.settings import SEED_VARIABLE
 
+_log = logging.getLogger(__name__)
 _LONGEST_LINE = 300
 _ACCEPT_KERNEL = "Or accept it with an [[allow]] for not-emulated whose subject is the kernel."
 
@@ -54,8 +55,13 @@ def relative(
         """
         name = short(place.file)
         file = next(filter(os.path.isfile, [project / name, Path(place.file)]), None)
-        with contextlib.suppress(InputError, IndexError):
+        try:
             lines = read_text(file).split("\n") if file else []
+        except InputError:
+            _log.debug("%s could not be read, and so is not quoted.", file, exc_info=True)
+            return
+        # The file may be absent, or have been shortened since the build.
+        if 0 < place.line <= len(lines):
             yield QuotedLine(name, place.line, lines[place.line - 1].strip()[:_LONGEST_LINE])
 
     return [

@@ -38,10 +38,14 @@ class ErrorStats:
     unsure: int = 0
     # The number of values that are NaN or infinite where the reference's are not.
     broken: int = 0
+    # Why the reference could not be run in fp32. If so, `exact` is in the run's dtype, and there is
+    # no noise to measure.
+    fp32_refusal: str = ""
 
     def __add__(self, other: "ErrorStats") -> "ErrorStats":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return ErrorStats(*(a + b for a, b in pairs))
+        numbers = vars(self).keys() - {"fp32_refusal"}
+        sums = {name: getattr(self, name) + getattr(other, name) for name in numbers}
+        return ErrorStats(**sums, fp32_refusal=self.fp32_refusal or other.fp32_refusal)
 
     def _relative(self, squares: float) -> float:
         return math.sqrt(squares / self.size) if self.size else math.inf if squares else 0.0

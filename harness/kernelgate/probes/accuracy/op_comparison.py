@@ -5,9 +5,10 @@ import copy
 import functools
 import importlib
 import itertools
+import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -85,6 +86,8 @@ class OpComparer:
         self.tallies: dict[CallSite, list[ErrorStats]] = {}
         # For each op, why its reference could not be used.
         self.refusals: dict[str, str] = {}
+        # For each call site, why its reference could not be run in fp32.
+        self._fp32_refusals: dict[CallSite, str] = {}
         # For each op, the first call that exceeds the limit by itself, or else the nearest to it.
         self._worst: dict[str, tuple[float, _Call]] = {}
         self._waiting: list[tuple[_Call, list[Sides]]] = []
@@ -100,8 +103,8 @@ class OpComparer:
     def over(self, model: Any) -> Iterator[Counter[str]]:
         hooks = []
         for name, module in model.named_modules():
-            # torch.jit's modules take no hooks.
-            with contextlib.suppress(RuntimeError):
+            # A scripted module takes no hooks.
+            if not isinstance(module, torch.jit.RecursiveScriptModule):
                 enter = functools.partial(self._enter, name)
                 hooks += [
                     module.register_forward_pre_hook(enter, prepend=True, with_kwargs=True),
@@ -172,6 +175,8 @@ class OpComparer:
                 sides = trial.sides(result, *references)
             if used.keys() & set(key.op.split(", ")):
                 raise ValueError("the reference calls the op itself")
+            if trial.fp32_refusal:
+                self._fp32_refusals.setdefault(key, trial.fp32_refusal)
             self._waiting.append((call, sides))
             self._waiting_bytes += sum(each.nbytes for each in sides)
         return self.add_up() if self._waiting_bytes > _MAX_BYTES else None
@@ -181,6 +186,8 @@ class OpComparer:
         try:
             yield
         except Exception as error:  # A reference that raises says nothing about the op.
+            if op not in self.refusals:
+                traceback.print_exception(error)
             self.refusals.setdefault(op, f"{type(error).__name__}: {error}"[:300])
 
     def add_up(self) -> None:
@@ -200,6 +207,8 @@ class OpComparer:
 
     def _note(self, call: _Call, tallies: list[ErrorStats]) -> None:
         tallies = [each for each in tallies if each.rows]
+        if refusal := self._fp32_refusals.get(call.site):
+            tallies = [replace(each, fp32_refusal=refusal) for each in tallies]
         pairs = itertools.zip_longest(
             self.tallies.get(call.site, []), tallies, fillvalue=ErrorStats()
         )

@@ -1,6 +1,5 @@
 """Compares one call's outputs with those of its reference, on the same inputs."""
 
-import contextlib
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -79,6 +78,8 @@ class Trial:
         # The arguments as they were before the call.
         self.inputs: Arguments = mapped(lambda t: self._saved.get(id(t), t), self._live)
         self.really_written: set[int] = set()
+        # Why the reference could not be run in fp32, if `sides` has found that.
+        self.fp32_refusal = ""
 
     def ignore_writes(self) -> None:
         self._written = []
@@ -87,6 +88,25 @@ class Trial:
         saved = set(map(id, self._saved.values()))
         args, kwargs = mapped(lambda t: t.clone() if id(t) in saved else t, arguments)
         return tensors(function(*args, **kwargs)), tensors((args, kwargs))
+
+    def _run_in_fp32(
+        self, reference: Callable[..., Any], widened: Arguments, narrow: list[Any]
+    ) -> tuple[list[Any], ...] | None:
+        """Runs a reference on fp32 inputs. `narrow` has its results in the run's own dtype.
+
+        A reference may refuse fp32, or read its inputs as bits. The result is then None.
+        """
+        try:
+            in_fp32 = self._run(reference, widened)
+        except Exception as error:  # The reference is the project's code, and may raise anything.
+            self.fp32_refusal = f"it raises {type(error).__name__}: {error}".partition("\n")[0][
+                :300
+            ]
+            return None
+        if [t.shape for t in in_fp32[0]] != [t.shape for t in narrow]:
+            self.fp32_refusal = "it returns other shapes"
+            return None
+        return in_fp32
 
     def tallies(self, result: Any, *references: Callable[..., Any]) -> list[ErrorStats]:
         return [tally([each])[0] for each in self.sides(result, *references)]
@@ -102,12 +122,9 @@ class Trial:
         exact = same = self._run(reference, self.inputs)
         inputs = self.inputs
         if any(each.dtype in _HALVES for each in tensors(inputs)) or self._dtype != "fp32":
-            # A reference may refuse fp32, or read its inputs as bits.
-            with contextlib.suppress(Exception):
-                widened = mapped(_widened, inputs, (torch.Tensor, torch.dtype))
-                in_fp32 = self._run(wide, widened)
-                if [t.shape for t in in_fp32[0]] == [t.shape for t in same[0]]:
-                    exact, inputs, reference = in_fp32, widened, wide
+            widened = mapped(_widened, inputs, (torch.Tensor, torch.dtype))
+            if in_fp32 := self._run_in_fp32(wide, widened, same[0]):
+                exact, inputs, reference = in_fp32, widened, wide
         got = tensors(mapped(at_home, result)), tensors(self._live)
         if [t.shape for t in got[0]] != [t.shape for t in same[0]]:
             shapes = ([list(t.shape) for t in side[0]] for side in (same, got))

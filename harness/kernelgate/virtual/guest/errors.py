@@ -49,16 +49,23 @@ def forward(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         raise
 
 
+def first_line(error: BaseException) -> str:
+    """Returns an exception's class, and the first line of its message."""
+    return f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+
+
+def traceback_as_json(error: BaseException) -> str:
+    return json.dumps("".join(traceback.format_exception(type(error), error, error.__traceback__)))
+
+
 def report(what: str, error: BaseException) -> None:
     """Reports an exception, unless it is meant for the project or has been reported."""
     is_the_devices = is_cuda_error(error) or is_out_of_memory(error)
     if _SETTLED in vars(error) or is_the_devices or isinstance(error, RecursionError):
         return
     for_the_caller(error)
-    cause = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
-    lines = traceback.format_exception(type(error), error, error.__traceback__)
     site = Site(os.environ.get("PYTEST_CURRENT_TEST", ""))
-    link.ask(InternalError(f"{what} ({cause})", site, json.dumps("".join(lines))))
+    link.ask(InternalError(f"{what} ({first_line(error)})", site, traceback_as_json(error)))
 
 
 def ours(what: str, goes_on: bool = False) -> Callable[[F], F]:

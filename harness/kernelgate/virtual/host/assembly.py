@@ -4,6 +4,8 @@ A build and the driver's JIT both assemble a whole file, so one bad instruction 
 of that file without code. The refusal names the function that holds the instruction.
 """
 
+import logging
+
 from kernelgate.binary.names import demangle, shorten
 from kernelgate.cuda.targets import Image
 from kernelgate.emulator.compiled import PtxFile
@@ -12,6 +14,8 @@ from kernelgate.support.text import count
 from kernelgate.virtual.host.faults import is_toolchain_header
 from kernelgate.virtual.host.ptxas import complaints_about
 from kernelgate.virtual.host.rules import Error, Refusal
+
+_log = logging.getLogger(__name__)
 
 
 def refuse_assembly(ptx: PtxFile, image: Image) -> Refusal | None:
@@ -30,6 +34,7 @@ def _place(ptx: PtxFile, line: int) -> str:
     try:
         routine, lines = ptx.origin_of(line)
     except NotEmulatedError:
+        _log.debug("Line %d of the PTX could not be traced to its source.", line, exc_info=True)
         return in_ptx
     own = next((each for each in lines if not is_toolchain_header(each.file)), None)
     where = f"at {own.file}:{own.line}" if own else in_ptx

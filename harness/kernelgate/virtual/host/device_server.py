@@ -4,6 +4,7 @@
 """
 
 import json
+import logging
 import traceback
 from collections.abc import Callable, Hashable
 from pathlib import Path
@@ -34,6 +35,7 @@ from kernelgate.virtual.host.record import BadCall, KernelFault, Problem, Record
 from kernelgate.virtual.host.rules import Error, LaunchConfig, Refusal, explain
 from kernelgate.virtual.host.validator import LaunchValidator, log_line
 
+_log = logging.getLogger(__name__)
 _HOLLOW = Refusal(0, "hollow-kernel", "is hollow here: its body is compiled out, or only traps")
 # These libraries look for a driver on their own, and do without one that they do not recognise.
 _PROBES = ("libcupti", "libcufile", "libnvrtc", "libnvJitLink", "libnvvm")
@@ -59,7 +61,7 @@ class DeviceServer:
     def __init__(self, device: Device, log: TextIO, jit: Jit, accepts: Accepts) -> None:
         self.record, self._jit = Record(emulates=jit.emulation.is_on), jit
         self.outcomes = Outcomes(self.record, accepts)
-        self._device, self._target, self._log = device, device.target, log
+        self._device, self._target, self._launch_log = device, device.target, log
         self._validator = validator = LaunchValidator(device.target, jit)
         self._ends: dict[tuple[str, ...], str] = {}
         # The sender of the message that is being handled, and the bytes that came with that
@@ -87,6 +89,7 @@ class DeviceServer:
 
     def failed(self, kind: str, error: Exception, process: Hashable) -> None:
         """Records an exception that a message of this kind caused in kernelgate's own process."""
+        _log.debug("The message `%s` could not be handled.", kind, exc_info=error)
         site = Site(test=self.outcomes.running_in(process))
         if isinstance(error, KernelgateError):
             gap = Gap(str(error), site=site, kind=GapKind.MACHINE)
@@ -188,6 +191,9 @@ class DeviceServer:
         second = event.second._replace(site=_without_phase(event.second.site))
         self.record.add_fault(describe_race(self._jit.scene, event._replace(second=second)))
 
+    def on_not_loaded(self, event: messages.NotLoaded) -> None:
+        _log.info("The compiled kernel %s did not load: %s", event.library, event.cause)
+
     def on_noticed(self, _: messages.Noticed) -> None:
         if fault := self._faults.pop(self._process, None):
             fault.noticed = True
@@ -201,7 +207,7 @@ class DeviceServer:
             pairs = (f', "{name}": {json.dumps(value)}' for name, value in known.items() if value)
             self._ends[key] = f', "ran": {json.dumps(not why)}' + "".join(pairs) + "}\n"
             self.record.ops.add(site.op)
-        self._log.write(line + self._ends[key])
+        self._launch_log.write(line + self._ends[key])
         self.record.launches[library, name] += 1
         self.record.total += 1
         self.outcomes.note_launch(self._process, site.test, (library, name), ran=not why)
@@ -248,10 +254,8 @@ class DeviceServer:
         self.record.add(problem, self._process)
 
     def on_internal_error(self, event: messages.InternalError) -> None:
-        site, lines = (
-            _without_phase(event.site)._replace(call=""),
-            json.loads(event.traceback or '""'),
-        )
+        site = _without_phase(event.site)._replace(call="")
+        lines = json.loads(event.traceback or '""')
         self.record.add_gap(Gap(event.what, site=site, kind=GapKind.INTERNAL, traceback=lines))
 
     def on_exhausted(self, event: messages.Exhausted) -> None:
@@ -289,6 +293,8 @@ class DeviceServer:
         self.record.cpu_lacks.add(event.text)
 
     def on_cpu_failed(self, event: messages.CpuFailed) -> None:
+        lines = json.loads(event.traceback or '""')
+        _log.debug("The CPU implementation of %s has raised:\n%s", event.op, lines)
         self.record.cpu_errors.setdefault(event.op, event.error)
 
     # Tests, and uncaught exceptions.

@@ -117,6 +117,19 @@ class Module:
             return Function(*known, code.hollow, 0, ptx_bounds(text, code))
         return Function(name, self.library, None, self.built)
 
+    def explain(self, function: Function) -> str:
+        """Returns a sentence that says which image the target gets of a kernel, and why."""
+        target, built = self._target, ", ".join(map(str, self.built))
+        if not self.image:
+            return f"{target} runs none of its images ({built})."
+        if not function.image:
+            return f"{target} gets the {self.image} image, which lacks this kernel."
+        if self.image.ptx:
+            why = "no cubin runs there, and this is the nearest PTX that does"
+        else:
+            why = "this is the nearest cubin that runs there"
+        return f"{target} gets the {self.image} image (of {built}), because {why}."
+
 
 def _image_of(data: bytes) -> tuple[Image, ...]:
     if not data.startswith(MAGIC):

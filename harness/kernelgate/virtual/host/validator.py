@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Hashable
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from kernelgate.virtual.host.jit import Jit
 from kernelgate.virtual.host.modules import Function, Module
 from kernelgate.virtual.host.rules import Error, LaunchConfig, LoadedKernel, Refusal
 
+_log = logging.getLogger(__name__)
 _TRAP_ERRORS = {"": 0, "trap": Error.LaunchFailure, "assert": Error.Assert}
 
 
@@ -85,6 +87,7 @@ class LaunchValidator:
             module = Module(data, question.library, self._target, built, question.triton_cache)
             _ = module.built_ptx
         except CorruptError as error:
+            _log.debug("Device code in %s could not be read.", question.library, exc_info=True)
             return None, f"device code that it cannot read ({error})"
         if module.is_opaque:
             return None, "LTO code, or an image of an unknown kind"
@@ -95,6 +98,8 @@ class LaunchValidator:
         module, name = self._modules.get(question.module), question.name
         function = module.function(name) if module else Function(name, "", None, ())
         self._functions.append((function, module))
+        if module and _log.isEnabledFor(logging.INFO):
+            _log.info("%s in %s: %s", demangle(name), module.library, module.explain(function))
         return messages.Number(0 if function.image else Error.SymbolNotFound, len(self._functions))
 
     def get_attributes(self, question: messages.GetAttributes) -> messages.AttributesReply:

@@ -481,6 +481,14 @@ class Raced(NamedTuple):
 
 
 @_sent(FROM_C)
+class NotLoaded(NamedTuple):
+    """A kernel variant's shared library could not be used."""
+
+    library: str
+    cause: str
+
+
+@_sent(FROM_C)
 class Noticed(NamedTuple):
     """Host code has been given the error of a kernel's fault."""
 
@@ -636,6 +644,8 @@ class CpuFailed(NamedTuple):
 
     op: str
     error: str
+    # The traceback, as a JSON string.
+    traceback: str
 
 
 @_sent(FROM_GUEST)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..calls import Call, site, tell_once
-from ..errors import forward, ours
+from ..errors import first_line, forward, ours, traceback_as_json
 from ..protocol import link
 from ..protocol.messages import CalledOnCpu, CpuFailed, Uncomputed, Unmodelled
 from ..torch_internals import internals, on_each_new_op
@@ -104,8 +104,7 @@ def _launch_then_compute(
                 return on_cpu(args, kwargs)
         except Exception as error:
             # The call is sound on a GPU, so it must not fail here. The report names the cause.
-            cause = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
-            tell_once(CpuFailed(name, cause))
+            tell_once(CpuFailed(name, first_line(error), traceback_as_json(error)))
     tell_once(Uncomputed(name))
     with Quietly():
         outputs = [*views, *(view_on_cpu(each) for each in tensors_in(result) if each.is_cuda)]

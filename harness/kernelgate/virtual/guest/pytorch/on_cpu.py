@@ -211,6 +211,7 @@ def _spreading(step: Callable[[], None], inputs: list[Any], outputs: list[Any]) 
     try:
         step()
     except (IndexError, RuntimeError):
+        # An uncomputed index may well be out of range. The outputs are marked as uncomputed below.
         if not is_uncomputed:
             raise
     if uncomputed.exists():

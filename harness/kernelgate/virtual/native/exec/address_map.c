@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "allocations.h"
+#include "errors.h"
 #include "nvidia.h"
 #include "running.h"
 #include "support.h"
@@ -13,14 +14,18 @@
 static Region mapping_at(uint64_t address, bool writes) {
   FILE *maps = fopen("/proc/self/maps", "re");
   Region found = {0};
+  if (!maps) {
+    report_internal_error("read /proc/self/maps, which says what host memory a kernel may access");
+    return found;
+  }
   uint64_t start, end;
   char readable, writable;
-  while (maps && fscanf(maps, "%" SCNx64 "-%" SCNx64 " %c%c%*[^\n]", &start, &end, &readable,
-                        &writable) == 4) {
+  while (fscanf(maps, "%" SCNx64 "-%" SCNx64 " %c%c%*[^\n]", &start, &end, &readable, &writable) ==
+         4) {
     if (address >= start && address < end && readable == 'r' && (!writes || writable == 'w'))
       found = (Region){start, end - start};
   }
-  if (maps) fclose(maps);
+  fclose(maps);
   return found;
 }
 

@@ -1,8 +1,10 @@
 /* Loads kernel variants: the shared libraries that the device server's JIT compiles kernels
  * into. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -37,7 +39,11 @@ static bool open_library(KernelVariant *variant, VariantReply reply) {
   void *library = dlopen(reply.library, RTLD_NOW | RTLD_LOCAL);
   const Program *program = library ? dlsym(library, "kernelgate_program") : NULL;
   uint8_t *covered = program ? map_flags(reply.coverage, program->covered) : NULL;
-  if (!covered) return false;
+  if (!covered) {
+    const char *cause = program ? strerror(errno) : dlerror();
+    tell_not_loaded((NotLoaded){.library = reply.library, .cause = cause}, GO_ON);
+    return false;
+  }
   uint64_t *variables = calloc(program->variable_count + 1, sizeof *variables);
   for (uint32_t at = 0; at < program->variable_count; at++) {
     variables[at] = (uintptr_t)address_of(variable_named(variant->module, program->variables[at]));

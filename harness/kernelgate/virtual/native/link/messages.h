@@ -279,6 +279,11 @@ typedef struct {
 } Raced;
 
 typedef struct {
+  const char *library;
+  const char *cause;
+} NotLoaded;
+
+typedef struct {
   const char *call;
   const char *library;
   long long error;
@@ -430,6 +435,10 @@ static inline void tell_faulted(Faulted message, Delivery delivery) {
 
 static inline void tell_raced(Raced message, Delivery delivery) {
   tell((Message){"raced", "iiisiissssssiiisiissssssis", &message}, delivery);
+}
+
+static inline void tell_not_loaded(NotLoaded message, Delivery delivery) {
+  tell((Message){"not_loaded", "ss", &message}, delivery);
 }
 
 static inline void tell_noticed(Delivery delivery) {
