@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from kernelgate.checks.accuracy import engines, patched
 from kernelgate.checks.accuracy.runs import Run
-from kernelgate.checks.accuracy.tolerances import FP32_LIMIT, NOISE_FACTOR
 from kernelgate.checks.framework.check import Check, Outcome
 from kernelgate.checks.framework.context import Context, Facts, NotRunError
 from kernelgate.checks.sessions import devices
@@ -15,8 +14,6 @@ from kernelgate.errors import CannotCheckError
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import PROOFS, Evidence, on_real_gpu, weakest
 from kernelgate.report.model import Finding
-
-__all__ = ["FP32_LIMIT", "NOISE_FACTOR", "run"]
 
 
 def run(context: Context) -> Outcome:
