@@ -45,7 +45,7 @@ def describe_functions(module: ModuleType, name: str) -> list[Op]:
     return [Op(full, "function") for *_, full in native_functions(module, name)]
 
 
-def watch_python_definitions(site: str) -> set[str]:
+def record_python_definitions(site: str) -> set[str]:
     """Returns a set that fills with the ops that the wheel's own Python defines from now on.
 
     The ops that the wheel's dependencies define are left out.
@@ -53,7 +53,7 @@ def watch_python_definitions(site: str) -> set[str]:
     names: set[str] = set()
     define, inside_torch = torch.library.Library.define, f"{torch.__path__[0]}/"
 
-    def watched(library: Any, schema: str, *args: Any, **kwargs: Any) -> Any:
+    def define_and_record(library: Any, schema: str, *args: Any, **kwargs: Any) -> Any:
         frame: FrameType | None = sys._getframe(1)
         while frame and frame.f_code.co_filename.startswith(inside_torch):
             frame = frame.f_back
@@ -61,5 +61,5 @@ def watch_python_definitions(site: str) -> set[str]:
             names.add(f"{library.ns}::{schema.partition('(')[0].rpartition('::')[2].strip()}")
         return define(library, schema, *args, **kwargs)
 
-    torch.library.Library.define = watched
+    torch.library.Library.define = define_and_record
     return names

@@ -20,7 +20,7 @@ def _load(job: LoadJob, wheel: Wheel) -> Loaded:
     preload(job.preload)
     preload(job.siblings, ctypes.RTLD_GLOBAL)
     before = dispatcher.registered()
-    own = dispatcher.watch_python_definitions(wheel.site)
+    own = dispatcher.record_python_definitions(wheel.site)
     functions = []
     if not job.file:
         importlib.import_module(job.module)

@@ -56,8 +56,8 @@ def main(arguments: list[str]) -> int:
     if not saved["op_reference"]:
         trial.ignore_writes()
     with torch.no_grad():
-        tallies = trial.tallies(function(*args, **kwargs), *references)
-    measure = worst(each for tally in tallies for each in tally.measures(saved["dtype"]))
+        outputs = trial.error_stats(function(*args, **kwargs), *references)
+    measure = worst(each for stats in outputs for each in stats.measures(saved["dtype"]))
     shapes = ", ".join(f"{t.dtype}{list(t.shape)}".removeprefix("torch.") for t in tensors(given))
     print(f"{saved['op']}({shapes}) of {saved['layer']}, in {saved['phase']}, on {device}")
     print(f"{'departs' if measure.excess > 1 else 'agrees'}: {measure}")

@@ -11,7 +11,7 @@ from kernelgate.support.files import digest
 from kernelgate.verdict.allowances import is_confined_to_tests
 
 # The severities that a finding in the baseline accepts now. A warning does not accept an error.
-_EXCUSES: dict[Severity, tuple[Severity, ...]] = {
+_ACCEPTS: dict[Severity, tuple[Severity, ...]] = {
     "error": ("error", "warning"),
     "warning": ("warning",),
     "note": (),
@@ -29,7 +29,7 @@ def of_baseline(cell: Cell) -> Iterator[str]:
         # Each test is compared by itself, in `baseline.cells`.
         if _can_be_known(finding) and not (finding.from_review and finding.tests):
             # A kernel that was not run matches whether it was a note or an unchecked warning.
-            for severity in _EXCUSES[
+            for severity in _ACCEPTS[
                 "warning" if finding.code == "not-emulated" else finding.severity
             ]:
                 for each in _fingerprints(cell, replace(finding, severity=severity)):

@@ -83,8 +83,8 @@ def test_a_kl_well_over_the_noise_departs_in_its_phase(in_prefill, in_decode, de
 
 def excess(op, reference, *args, dtype="bf16"):
     comparison = Trial((args, {}), range(len(tensors(args))), dtype)
-    tallies = comparison.tallies(op(*args), reference)
-    return worst(measure for tally in tallies for measure in tally.measures(dtype)).excess
+    outputs = comparison.error_stats(op(*args), reference)
+    return worst(measure for stats in outputs for measure in stats.measures(dtype)).excess
 
 
 @pytest.fixture

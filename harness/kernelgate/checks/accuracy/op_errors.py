@@ -100,11 +100,11 @@ def compare_ops(
     """
     pooled: dict[tuple[str, int], ErrorStats] = defaultdict(ErrorStats)
     for (op, *_), outputs in rows:
-        for index, tally in enumerate(outputs):
-            pooled[op, index] += tally
+        for index, stats in enumerate(outputs):
+            pooled[op, index] += stats
     places: dict[tuple[str, bool], list[tuple[int, str, str, Measure]]] = defaultdict(list)
     for order, ((op, layer, phase, whole), outputs) in enumerate(rows):
-        found = [m for i, tally in enumerate(outputs) for m in tally.measures(dtype, pooled[op, i])]
+        found = [m for i, stats in enumerate(outputs) for m in stats.measures(dtype, pooled[op, i])]
         places[op, whole] += [(order, layer, phase, worst(found))] if found else []
     ranked = []
     for (op, whole), measured in filter(lambda item: item[1], places.items()):

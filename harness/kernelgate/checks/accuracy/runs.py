@@ -112,10 +112,9 @@ def _failure(context: Context, settings: Accuracy, record: Record, end: Ending) 
     if no_device and (_NO_CPU_PATH.search(error) or infra_errors.NEEDS_GPU.search(error)):
         message = f"The model needs a GPU: {error[:200]}"
         return unchecked("needs-gpu", message, "Give the op a CPU implementation, or run on a GPU.")
-    if excuse := infra_errors.for_error(
-        context, record, error, [re.split("[.:]", n)[0] for n in named]
-    ):
-        return excuse
+    own_modules = [re.split("[.:]", name)[0] for name in named]
+    if infra_error := infra_errors.for_error(context, record, error, own_modules):
+        return infra_error
     what = "engine" if settings.is_engine else "patched model"
     hint = "Check the matrix file's [accuracy]. The log has the traceback."
     return make_finding("accuracy-error", f"The {what} fails, at {stage}: {error}", hint=hint)

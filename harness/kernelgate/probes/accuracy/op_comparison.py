@@ -16,7 +16,7 @@ import torch
 
 from kernelgate.probes.accuracy.calls import Calls
 from kernelgate.probes.accuracy.error_stats import ErrorStats, worst
-from kernelgate.probes.accuracy.sums import Sides, tally
+from kernelgate.probes.accuracy.sums import Sides, error_stats
 from kernelgate.probes.accuracy.tensors import Arguments, Trial, leaves, mapped, tensors
 from kernelgate.probes.ipc.messages import CallSite
 from kernelgate.virtual.guest.torch_internals import schemas_of
@@ -199,23 +199,23 @@ class OpComparer:
         done: dict[int, ErrorStats] = {}
         for (op, _), group in alike.items():
             with self._refusing(op):
-                done.update(zip(map(id, group), tally(group), strict=True))
+                done.update(zip(map(id, group), error_stats(group), strict=True))
         for call, outputs in self._waiting:
             if all(id(each) in done for each in outputs):
                 self._note(call, [done[id(each)] for each in outputs])
         self._waiting, self._waiting_bytes = [], 0
 
-    def _note(self, call: _Call, tallies: list[ErrorStats]) -> None:
-        tallies = [each for each in tallies if each.rows]
+    def _note(self, call: _Call, outputs: list[ErrorStats]) -> None:
+        outputs = [each for each in outputs if each.rows]
         if refusal := self._fp32_refusals.get(call.site):
-            tallies = [replace(each, fp32_refusal=refusal) for each in tallies]
+            outputs = [replace(each, fp32_refusal=refusal) for each in outputs]
         pairs = itertools.zip_longest(
-            self.tallies.get(call.site, []), tallies, fillvalue=ErrorStats()
+            self.tallies.get(call.site, []), outputs, fillvalue=ErrorStats()
         )
         self.tallies[call.site] = [a + b for a, b in pairs]
         so_far = self._worst.get(call.site.op, (0.5,))[0]
-        if tallies and so_far <= 1:
-            excess = worst(m for each in tallies for m in each.measures(self._dtype)).excess
+        if outputs and so_far <= 1:
+            excess = worst(m for each in outputs for m in each.measures(self._dtype)).excess
             self._worst |= {call.site.op: (excess, call)} if excess > so_far else {}
 
     def examples(self, ask: Callable[[int], object]) -> dict[str, dict[str, Any]]:

@@ -32,7 +32,7 @@ class Sides(NamedTuple):
         return sum(each.nbytes for each in self if each is not None)
 
 
-def tally(alike: Sequence[Sides]) -> list[ErrorStats]:
+def error_stats(alike: Sequence[Sides]) -> list[ErrorStats]:
     """Returns the error statistics of each output. All the outputs must have the same `form`."""
     first = alike[0]
     if not first.exact.numel():

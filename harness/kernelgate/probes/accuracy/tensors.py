@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from kernelgate.probes.accuracy.error_stats import ROUNDING, ErrorStats
-from kernelgate.probes.accuracy.sums import Sides, tally
+from kernelgate.probes.accuracy.sums import Sides, error_stats
 from kernelgate.probes.running_guest import at_home
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -48,7 +48,7 @@ def mapped(function: Callable[[Any], Any], value: Any, kind: Any = torch.Tensor)
 
 
 def changed(before: Any, after: Any) -> Any:
-    """Returns a mask of the changed elements. It compares bits: unwritten memory holds NaNs."""
+    """Returns a mask of the elements whose bits differ, since uninitialised memory holds NaNs."""
     bits = _BITS.get(before.element_size())
     return before.view(bits) != after.view(bits) if bits else before != after
 
@@ -108,8 +108,8 @@ class Trial:
             return None
         return in_fp32
 
-    def tallies(self, result: Any, *references: Callable[..., Any]) -> list[ErrorStats]:
-        return [tally([each])[0] for each in self.sides(result, *references)]
+    def error_stats(self, result: Any, *references: Callable[..., Any]) -> list[ErrorStats]:
+        return [error_stats([each])[0] for each in self.sides(result, *references)]
 
     def sides(
         self, result: Any, reference: Callable[..., Any], wide: Callable[..., Any] | None = None

@@ -109,7 +109,7 @@ def _then(execute: Callable[..., None], hook: Callable[[Any], None]) -> Callable
 
 
 class _AfterImport:
-    @ours("watch an import")
+    @ours("intercept an import")
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         if name not in _HOOKS:
             return None
@@ -125,7 +125,7 @@ class _AfterImport:
         return spec
 
 
-@ours("watch the functions of an extension", goes_on=True)
+@ours("intercept the functions of an extension", goes_on=True)
 def _intercept_functions(module: ModuleType) -> None:
     """Wraps a CUDA extension's functions, since no frame shows which C function is running."""
     file, name = getattr(module, "__file__", None), module.__name__
@@ -142,7 +142,7 @@ def _intercepted(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     tensor = getattr(sys.modules["torch"], "Tensor", ())
 
     @functools.wraps(function)
-    @ours(f"watch a call of {name}")
+    @ours(f"intercept a call of {name}")
     def call(*args: Any, **kwargs: Any) -> Any:
         with Call(name, setup=not any(map(has_tensor, [*args, kwargs])), given=(args, kwargs)):
             return forward(function, *args, **kwargs)
@@ -202,7 +202,7 @@ def _after_triton(_module: Any) -> None:
 
     initialise = errors.OutOfResources.__init__
 
-    @ours("watch for a Triton kernel that does not fit")
+    @ours("intercept Triton's error for a kernel that does not fit")
     def reporting(self: Any, *args: Any, **kwargs: Any) -> None:
         forward(initialise, self, *args, **kwargs)
         # Frame 1 is the wrapper that `ours` adds, so frame 2 raised the exception.

@@ -47,7 +47,7 @@ def _add_doubts(*inherited: _Inherited) -> None:
         doubts.stood_in |= each.stood_in
 
 
-def _watch(key: object) -> Generator[None, Any, Any]:
+def _keeping_doubts(key: object) -> Generator[None, Any, Any]:
     before = _take_doubts()
     outcome = yield
     _doubts_of[key] = _take_doubts()
@@ -66,7 +66,7 @@ def pytest_report_header() -> str:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
-    outcome = yield from _watch(collector)
+    outcome = yield from _keeping_doubts(collector)
     if not outcome.excinfo:
         _review_collection(outcome.get_result(), _doubts_of[collector])
 
@@ -102,7 +102,7 @@ def pytest_collection_finish(session: Any) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_fixture_setup(fixturedef: Any) -> Generator[None, Any, None]:
-    yield from _watch(fixturedef)
+    yield from _keeping_doubts(fixturedef)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -118,7 +118,7 @@ def pytest_runtest_setup(item: Any) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
-@ours("watch a test's comparisons")
+@ours("intercept a test's comparisons")
 def pytest_runtest_call(item: Any) -> None:
     fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
     sources = [*item.listchain(), *(each for group in fixtures for each in group)]

@@ -145,9 +145,9 @@ class DeviceServer:
 
     def on_launch_event(self, event: messages.LaunchEvent) -> None:
         self.record.asked |= self.record.is_virtual
-        function, refusal, line, code = self._validator[event.decision_id]
+        function, refusal, line, variant_id = self._validator[event.decision_id]
         name, library, site = function.name, function.library, _without_phase(event.site)
-        reason = REASONS["refused"] if refusal else self._note_status(event, function, code)
+        reason = REASONS["refused"] if refusal else self._note_status(event, function, variant_id)
         if event.is_replay:
             return
         if line:
@@ -162,14 +162,14 @@ class DeviceServer:
             self.record.accepted(name, site, self._process)
 
     def _note_status(
-        self, event: messages.LaunchEvent, function: Function, code: int
+        self, event: messages.LaunchEvent, function: Function, variant_id: int
     ) -> Reason | None:
         key, site = (function.library, function.name), _without_phase(event.site)
         if event.status == LaunchStatus.RAN:
             self.record.ran[key] += 1
-            self.record.families |= self._jit.families(code)
+            self.record.families |= self._jit.families(variant_id)
             return None
-        reason = self._jit.reason(code, LaunchStatus(event.status))
+        reason = self._jit.reason(variant_id, LaunchStatus(event.status))
         if event.status != LaunchStatus.AFTER_FAULT:
             self.record.not_run[(*key, reason)] += 1
             self.record.not_run_in.setdefault((*key, reason), {})[site.test] = None
@@ -183,7 +183,7 @@ class DeviceServer:
         # A kernel that only traps is already on record as hollow.
         if not (function.hollow and hollow_problem(function.name, function.library, event.site)):
             event = event._replace(site=_without_phase(event.site))
-            fault = self.record.add_fault(describe_fault(self._jit.scene(event.code), event))
+            fault = self.record.add_fault(describe_fault(self._jit.scene(event.variant_id), event))
             if event.error:
                 self._faults[self._process] = fault
 

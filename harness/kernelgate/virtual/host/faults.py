@@ -132,11 +132,11 @@ def describe_race(scene_of: Callable[[int], Scene], event: Raced) -> KernelFault
 
     If the later access is not a kernel's, the fault goes to the earlier access's kernel.
     """
-    own, rival = (event.second, event.first)[:: 1 if event.second.code else -1]
-    scene, name, other = scene_of(own.code), rival.call, None
-    if rival.code:
-        name = shorten(demangle(scene_of(rival.code).function.name))
-        other = scene_of(rival.code).line_of(rival.instruction)
+    own, rival = (event.second, event.first)[:: 1 if event.second.variant_id else -1]
+    scene, name, other = scene_of(own.variant_id), rival.call, None
+    if rival.variant_id:
+        name = shorten(demangle(scene_of(rival.variant_id).function.name))
+        other = scene_of(rival.variant_id).line_of(rival.instruction)
 
     def does(each: Accessor) -> str:
         return "writes" if each.writes else "reads"

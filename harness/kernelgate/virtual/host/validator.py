@@ -29,7 +29,7 @@ class StoredDecision(NamedTuple):
     refusal: Refusal | None
     # A launch's line of launches.jsonl, without the last fields, which the device server adds.
     line: str = ""
-    code: int = 0
+    variant_id: int = 0
 
 
 def log_line(function: Function, config: LaunchConfig, error: int) -> str:
@@ -126,12 +126,14 @@ class LaunchValidator:
         trap_error = _TRAP_ERRORS[kernel.function.bounds.dies_by]
         module = self._functions[question.kernel.id - 1][1]
         runs = kernel.function.image and not refusal
-        code = self._jit.id_of(module, kernel.function, config.block) if module and runs else 0
-        refusal = self._jit.refusal(code) if code else refusal
+        variant_id = (
+            self._jit.id_of(module, kernel.function, config.block) if module and runs else 0
+        )
+        refusal = self._jit.refusal(variant_id) if variant_id else refusal
         line = log_line(kernel.function, config, refusal.error if refusal else 0)
         cluster = config.cluster or kernel.cluster or (0, 0, 0)
-        decision = self._decide(kernel, refusal, line, code)
-        return messages.LaunchReply(decision, trap_error, code, messages.Extent(*cluster))
+        decision = self._decide(kernel, refusal, line, variant_id)
+        return messages.LaunchReply(decision, trap_error, variant_id, messages.Extent(*cluster))
 
     def get_variable(self, question: messages.GetVariable) -> messages.VariableReply:
         return self._jit.variable(self._modules.get(question.module), question.name)
@@ -146,7 +148,11 @@ class LaunchValidator:
         )
 
     def _decide(
-        self, kernel: LoadedKernel, refusal: Refusal | None = None, line: str = "", code: int = 0
+        self,
+        kernel: LoadedKernel,
+        refusal: Refusal | None = None,
+        line: str = "",
+        variant_id: int = 0,
     ) -> Decision:
         """Stores a decision, and returns it as a reply with its id.
 
@@ -154,7 +160,7 @@ class LaunchValidator:
         """
         if kernel.function.built:
             refusal = kernel.absence or refusal
-            self._decisions.append(StoredDecision(kernel.function, refusal, line, code))
+            self._decisions.append(StoredDecision(kernel.function, refusal, line, variant_id))
             return Decision(refusal.error if refusal else 0, len(self._decisions))
         # The kernel's module could not be read, which is on record as a gap.
         return Decision(Error.NotSupported, decision_id=0)

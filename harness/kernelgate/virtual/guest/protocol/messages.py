@@ -160,7 +160,7 @@ class Accessor(NamedTuple):
     """
 
     decision_id: int
-    code: int
+    variant_id: int
     instruction: int
     call: str
     writes: bool
@@ -263,7 +263,7 @@ class LaunchReply(NamedTuple):
     decision: Decision
     trap_error: int
     # The kernel variant's id, for GetVariant.
-    code: int = 0
+    variant_id: int = 0
     # The cluster size, which is all zeros if neither the launch nor the kernel gives one.
     cluster: Extent = Extent(0, 0, 0)
 
@@ -455,7 +455,7 @@ class Faulted(NamedTuple):
     """
 
     decision_id: int
-    code: int
+    variant_id: int
     kind: int
     error: int
     actor: Culprit

@@ -36,7 +36,7 @@ def install() -> None:
     on_each_new_op(intercept_overloads)
 
 
-@ours("watch an op", goes_on=True)
+@ours("intercept an op", goes_on=True)
 def _intercept(name: str) -> None:
     namespace, _, rest = name.partition("::")
     has = partial(internals.has_kernel_for_key, name)

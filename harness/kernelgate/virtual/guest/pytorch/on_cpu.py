@@ -195,7 +195,7 @@ class OnCpu:
             outputs = [view_on_cpu(t) if t.is_cuda else t for t in tensors_in(restored)]
             step = partial(_replay, call, outputs, [(view_on_cpu(t), s) for t, s in moved])
             reads, writes = (list(map(view_on_cpu, each)) for each in (inputs, made))
-            capture.record(partial(_spreading, step, reads, writes))
+            capture.record(partial(_propagating, step, reads, writes))
         # `convert` refers to itself, and would keep these tensors until the next garbage
         # collection.
         pairs.clear()
@@ -206,7 +206,7 @@ def _same_view(tensor: Any, other: Any) -> bool:
     return bool(tensor.data_ptr() == other.data_ptr() and tensor.shape == other.shape)
 
 
-def _spreading(step: Callable[[], None], inputs: list[Any], outputs: list[Any]) -> None:
+def _propagating(step: Callable[[], None], inputs: list[Any], outputs: list[Any]) -> None:
     is_uncomputed = uncomputed.is_in(inputs)
     try:
         step()

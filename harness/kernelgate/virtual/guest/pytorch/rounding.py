@@ -21,7 +21,7 @@ INEXACT = re.compile(
 )
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _LAST_BITS, _FEW = 4, 0.01
-# The cap is torch's default `atol`. It keeps one huge element from excusing all the others.
+# The cap is torch's default `atol`. It keeps one huge element from loosening the limit for all.
 _MAX_SLACK = 1e-5
 
 

@@ -83,7 +83,7 @@ static void set_axes(uint32_t axes[3], Extent extent) {
 
 static Launch *new_launch(Kernel *kernel, Shape shape, LaunchReply reply, Arguments arguments,
                           bool is_captured) {
-  KernelVariant *variant = variant_of(kernel, reply.code);
+  KernelVariant *variant = variant_of(kernel, reply.variant_id);
   size_t words = variant->parameter_bytes / sizeof(uint64_t) + 1;
   size_t word_size = sizeof(uint64_t) + (is_captured ? sizeof(CapturedStorage) : 0);
   size_t size = (sizeof(Launch) + words * word_size) / PARAMETER_ALIGNMENT + 1;

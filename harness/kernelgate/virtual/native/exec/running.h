@@ -100,8 +100,8 @@ Region find_region(void *context, uint64_t address, bool writes);
  * site. */
 Faulted fault_message(const Fault *fault);
 
-/* memory/copied.c. Records that the launch has copied unwritten bytes to the storage. The caller
- * holds the lock. */
+/* memory/copied.c. Records that the launch has copied uninitialised bytes to the storage. The
+ * caller holds the lock. */
 void note_copy(TensorStorage *tensor, const Launch *launch, const Fault *fault);
 
 /* exec/sanitizer_hooks.c */

@@ -53,7 +53,7 @@ static void report_fault(const Launch *launch, const Fault *fault, int error) {
   SiteBuffer name;
   Faulted message = fault_message(fault);
   message.decision_id = launch->decision_id;
-  message.code = launch->variant->id;
+  message.variant_id = launch->variant->id;
   message.error = error;
   message.tensor = name_tensor(fault->is_shared ? 0 : fault->storage.start, &name);
   message.site = launch->site;
@@ -122,7 +122,7 @@ static LaunchStatus emulate(const Launch *launch, Graph *capture, bool is_replay
   time_spent += now() - start;
   LaunchStatus status = status_after(launch, &result, &launch_context);
   leave_footprints(&launch_context, is_sound(&launch_context) && !result.finding_count);
-  /* A kernel that has stopped halfway is not to blame for what it has left unwritten. */
+  /* A kernel that has stopped halfway is not to blame for what it has left uninitialised. */
   for (size_t at = 0; result.exit_reason != EXIT_DONE && at < launch_context.written.count; at++) {
     note_written(launch_context.written.each[at]);
   }

@@ -47,7 +47,7 @@ static Storage storage_for(void *context, uint64_t address) {
     return (Storage){.region = tensor->exact};
   if (tensor)
     return (Storage){tensor->exact, written_bits(tensor),
-                     .unwrite = can_unwrite(tensor) ? unwrite : NULL};
+                     .unwrite = can_become_uninitialised(tensor) ? unwrite : NULL};
   if (gone.size) return (Storage){.region = gone};
   Allocation allocation = allocation_at((const void *)address);
   if (!allocation.size)

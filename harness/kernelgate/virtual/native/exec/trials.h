@@ -10,7 +10,7 @@
 /* exec/trials.c */
 
 void kernelgate_begin_trial(void);
-/* Ends the trial, and restores each storage that it saved: the bytes, and which are unwritten. */
+/* Ends the trial, and restores each storage that it saved, with its bitmap of written bytes. */
 void kernelgate_end_trial(void);
 
 /* Saves the storage at `address`, which host code may write during the trial. A storage that a
@@ -27,7 +27,7 @@ bool kernelgate_trial_ran(uint32_t grid[3]);
 enum { TRIAL_CHANGED = 1, TRIAL_STORED = 2 };
 
 /* Sets `flags` to what the trial did to each of `count` elements of a saved storage. The flags
- * start as zeros, and stay zero for an element whose value is unwritten. */
+ * start as zeros, and stay zero for an element whose value is uninitialised. */
 void kernelgate_trial_writes(uint64_t start, size_t count, size_t width, uint8_t *flags);
 
 /* Calls run_launch, as part of this thread's trial if there is one. */

@@ -184,7 +184,7 @@ typedef struct {
 typedef struct {
   Decision decision;
   long long trap_error;
-  long long code;
+  long long variant_id;
   Extent cluster;
 } LaunchReply;
 
@@ -247,7 +247,7 @@ typedef struct {
 
 typedef struct {
   long long decision_id;
-  long long code;
+  long long variant_id;
   long long kind;
   long long error;
   Culprit actor;
@@ -263,7 +263,7 @@ typedef struct {
 
 typedef struct {
   long long decision_id;
-  long long code;
+  long long variant_id;
   long long instruction;
   const char *call;
   long long writes;

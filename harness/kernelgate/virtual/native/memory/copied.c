@@ -1,5 +1,5 @@
-/* Tracks the results to which a kernel has copied unwritten bytes. That copy is blamed for what the
- * host does with those bytes. A later kernel that uses them gets a finding of its own. */
+/* Tracks the results to which a kernel has copied uninitialised bytes. That copy is blamed for what
+ * the host does with those bytes. A later kernel that uses them gets a finding of its own. */
 #include <stdlib.h>
 
 #include "hook.h"
@@ -7,11 +7,11 @@
 #include "support.h"
 #include "values.h"
 
-/* A kernel's copy of unwritten bytes. Several storages may share one Copy. */
+/* A kernel's copy of uninitialised bytes. Several storages may share one Copy. */
 typedef struct Copy {
   int holders;
   bool is_reported;
-  long decision_id, code;
+  long decision_id, variant_id;
   Fault fault;
   char *op, *file, *line;
 } Copy;
@@ -39,7 +39,7 @@ void note_copy(TensorStorage *tensor, const Launch *launch, const Fault *fault) 
   Copy copy = {
       .holders = 1,
       .decision_id = launch->decision_id,
-      .code = launch->variant->id,
+      .variant_id = launch->variant->id,
       .fault = *fault,
       .op = own_text(launch->site.op),
       .file = own_text(launch->site.file),
@@ -49,8 +49,8 @@ void note_copy(TensorStorage *tensor, const Launch *launch, const Fault *fault) 
   tensor->copy = duplicate(&copy, sizeof copy);
 }
 
-/* Reports the kernel that copied unwritten bytes to the storage at `address`, once for each Copy.
- * `use` ends the finding's sentence. */
+/* Reports the kernel that copied uninitialised bytes to the storage at `address`, once for each
+ * Copy. `use` ends the finding's sentence. */
 static void blame_copy(uint64_t address, const char *use) {
   if (kernelgate_has_read_uncomputed) return;
   LOCKED;
@@ -62,7 +62,7 @@ static void blame_copy(uint64_t address, const char *use) {
       "reads {access}, which nothing has written, and the value reaches a result{there}, %s", use);
   Faulted message = fault_message(&copy->fault);
   message.decision_id = copy->decision_id;
-  message.code = copy->code;
+  message.variant_id = copy->variant_id;
   message.description = description;
   message.site =
       (Site){.test = running_test(), .op = copy->op, .file = copy->file, .line = copy->line};

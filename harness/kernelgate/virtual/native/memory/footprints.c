@@ -70,7 +70,7 @@ static int64_t first_in_both(const TensorStorage *tensor, const Footprint *one,
 }
 
 static bool could_race(const Footprint *old, const Footprint *new) {
-  return (old->by.writes || new->by.writes) && (old->by.code || new->by.code) &&
+  return (old->by.writes || new->by.writes) && (old->by.variant_id || new->by.variant_id) &&
          !(old->polls && new->polls) && !stream_has_seen(old->by.stream, old->time);
 }
 

@@ -30,12 +30,12 @@ typedef struct {
   uint8_t *written;
   size_t full;
   bool is_written;
-  /* Whether every write to the storage is seen. Only then may a byte become unwritten again. */
+  /* Whether every write to the storage is seen. Only then may a byte become uninitialised again. */
   bool is_followed;
   /* The `running_period` in which kernels were last given the bitmap. The bitmap must be kept for
    * the rest of that period. */
   long lent;
-  /* The last copy of unwritten bytes that a kernel made to this storage, or NULL. */
+  /* The last copy of uninitialised bytes that a kernel made to this storage, or NULL. */
   struct Copy *copy;
   /* The storage's footprints, newest first. */
   Footprint *footprints;
@@ -67,13 +67,14 @@ void note_written(Region region);
 /* Clears `is_followed` for the storage at the start of `region`, which may be written unseen from
  * now on. */
 void stop_following(Region region);
-/* Returns whether unwritten bytes that are copied to this storage can stay marked as unwritten. */
-bool can_unwrite(const TensorStorage *tensor);
+/* Returns whether uninitialised bytes that are copied to this storage can stay marked as
+ * uninitialised. */
+bool can_become_uninitialised(const TensorStorage *tensor);
 /* Returns the storage's bitmap for the caller to clear bits in, or NULL if there is no memory for a
  * bitmap. */
 uint8_t *bits_to_clear(TensorStorage *tensor);
 bool holds_nothing(TensorStorage *tensor);
-/* Copies the written or unwritten state of `size` bytes, as memmove copies their values. */
+/* Copies the written or uninitialised state of `size` bytes, as memmove copies their values. */
 void copy_written(uint64_t to, uint64_t from, uint64_t size);
 
 /* memory/copied.c */
@@ -81,8 +82,8 @@ void copy_written(uint64_t to, uint64_t from, uint64_t size);
 /* inherit_copy and drop_copy need the lock. */
 void inherit_copy(TensorStorage *to, const TensorStorage *from);
 void drop_copy(TensorStorage *tensor);
-/* Checks a copy from `address` to the host. If the source storage is wholly unwritten, reports the
- * kernel that copied unwritten bytes to it. Must not be called under the lock. */
+/* Checks a copy from `address` to the host. If the source storage is wholly uninitialised, reports
+ * the kernel that copied uninitialised bytes to it. Must not be called under the lock. */
 void check_copy_to_host(uint64_t address);
 
 /* memory/footprints.c. Only new_footprint and drop_footprints may be called under the lock. */

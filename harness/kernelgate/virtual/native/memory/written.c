@@ -34,8 +34,8 @@ static void write_all(TensorStorage *tensor) {
   drop_copy(tensor);
 }
 
-/* Gives the storage a bitmap in which all its bytes are unwritten. The bits on either side of the
- * storage are set. */
+/* Gives the storage a bitmap in which all its bytes are uninitialised. The bits on either side of
+ * the storage are set. */
 static bool add_bitmap(TensorStorage *tensor) {
   uint64_t start = bitmap_start(tensor);
   tensor->written = calloc(bitmap_size(tensor), 1);
@@ -88,7 +88,7 @@ void stop_following(Region region) {
   if (tensor) tensor->is_followed = false;
 }
 
-bool can_unwrite(const TensorStorage *tensor) {
+bool can_become_uninitialised(const TensorStorage *tensor) {
   const Mapping *mapping = mapping_in(tensor->block);
   return tensor->is_followed && !kernelgate_captures &&
          !(mapping && mapping->physical->header->is_shared);
@@ -103,7 +103,7 @@ uint8_t *bits_to_clear(TensorStorage *tensor) {
   return tensor->written;
 }
 
-/* Returns whether the bytes of `part` are all written or, if `written` is false, all unwritten. */
+/* Returns whether all the bytes of `part` are written or, if `written` is false, none is. */
 static bool are_all(bool written, TensorStorage *tensor, Region part) {
   const uint8_t *bits = written_bits(tensor);
   uint64_t at = part.start - bitmap_start(tensor), end = at + part.size;
@@ -145,8 +145,8 @@ void copy_written(uint64_t to, uint64_t from, uint64_t size) {
   LOCKED;
   TensorStorage *source = storage_with_all((Region){from, size});
   TensorStorage *target = storage_with_all((Region){to, size});
-  bool carries =
-      source && target && can_unwrite(target) && !are_all(true, source, (Region){from, size});
+  bool carries = source && target && can_become_uninitialised(target) &&
+                 !are_all(true, source, (Region){from, size});
   uint8_t *bits = carries ? bits_to_clear(target) : NULL;
   if (!bits) return note_written((Region){to, size});
   move_bits(bits, to - bitmap_start(target), source->written, from - bitmap_start(source), size);
