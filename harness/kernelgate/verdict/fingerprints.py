@@ -29,9 +29,8 @@ def of_baseline(cell: Cell) -> Iterator[str]:
         # Each test is compared by itself, in `baseline.cells`.
         if _can_be_known(finding) and not (finding.from_review and finding.tests):
             # A kernel that was not run matches whether it was a note or an unchecked warning.
-            for severity in _ACCEPTS[
-                "warning" if finding.code == "not-emulated" else finding.severity
-            ]:
+            stored_as = "warning" if finding.code == "not-emulated" else finding.severity
+            for severity in _ACCEPTS[stored_as]:
                 for each in _fingerprints(cell, replace(finding, severity=severity)):
                     yield each
                     if finding.excerpts:
@@ -68,12 +67,16 @@ def is_known(cell: Cell, finding: Finding, known: Collection[str]) -> bool:
 
 
 def _portable(finding: Finding) -> Finding:
-    """Returns the finding with only the file name of a library outside the project.
+    """Returns the finding with only that part of its library's path that all machines share.
 
-    Such a library, as in a JIT's cache, has another folder on each machine.
+    A library outside the project, as in a JIT's cache, has another folder on each machine. A kernel
+    that was not run is known by its name alone, since its library's file name may change too.
     """
-    is_outside = os.path.isabs(finding.library)
-    return replace(finding, library=os.path.basename(finding.library)) if is_outside else finding
+    if finding.code == "not-emulated":
+        return replace(finding, library="")
+    if os.path.isabs(finding.library):
+        return replace(finding, library=os.path.basename(finding.library))
+    return finding
 
 
 def _can_be_known(finding: Finding) -> bool:
@@ -92,8 +95,6 @@ def _fingerprints(cell: Cell, finding: Finding) -> set[str]:
         finding.code in ("no-image", "hollow-kernel") and subject == library
     )
     faults = (subject,) if consequences else finding.items or (subject,)
-    # The library of a kernel that is compiled at run time lies in a cache, under a changing name.
-    library = "" if finding.code == "not-emulated" else library
     where: tuple[str, ...] = cell.target, cell.check, finding.code, finding.severity, library
     if cell.environment != "default":
         where += (cell.environment,)
