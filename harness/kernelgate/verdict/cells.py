@@ -24,7 +24,9 @@ _EMULATION_OFF = "emulation is off"
 _BY_KERNELS: tuple[DoubtCause, ...] = ("unrun-kernel", "cpu-stood-in")
 _ACCEPTED_WITHOUT_EMULATION: tuple[DoubtCause, ...] = (
     *_BY_KERNELS,
-    *("cpu-lacks", "rounding", "memory"),
+    "cpu-lacks",
+    "rounding",
+    "memory",
 )
 # The causes of an unjudged test that no other finding reports. The cause `None` stands for a test
 # that passed in the baseline, and is now skipped.

@@ -118,7 +118,7 @@ def _drop(
     message = f"In {case.name}, {first}. " + (
         f"The logits have {logits}." if drops else "The logits do not show it."
     )
-    if names[1:]:
+    if len(names) > 1:
         message += f" Later: {listing(names[1:])}."
     saved = Path("reproducers", f"{context.target}-{re.sub(r'[^A-Za-z0-9]+', '-', case.name)}.pt")
     hint = f"Correct {names[0]}."

@@ -30,7 +30,7 @@ def evaluate(context: Context, settings: Accuracy) -> Iterator[runs.Run]:
     for scenario in context.matrix.with_scenarios([settings.scenario]).scenarios:
         usable = [each for each in scenario.settings if not scenario.declared(each, context.target)]
         for setting in usable:
-            name = f"{settings.name} [{setting}]" if scenario.settings[1:] else settings.name
+            name = f"{settings.name} [{setting}]" if len(scenario.settings) > 1 else settings.name
             case = Case(name.removesuffix(" []"), "", "auto")
             yield _through_server(context, settings, case, scenario, setting)
 
@@ -165,7 +165,9 @@ def _as_run(
             is_engine=True,
         )
         findings += judged.findings
-        summary, metrics, ops = f"{judged.summary}; {summary}", judged.metrics | metrics, judged.ops
+        summary = f"{judged.summary}; {summary}"
+        metrics = judged.metrics | metrics
+        ops = judged.ops
     status = status_of(findings)
     variant = Variant(case.name, status, summary, metrics, calls=calls, ops=ops, scores=scores)
     return runs.Run(evidence, findings, [variant], answer.built_in, gpu, record)

@@ -57,7 +57,7 @@ def phases(
         cuts = [len(each) - count for each, count in zip(questions, steps, strict=True)]
         pairs = zip(questions, cuts, strict=True)
         parts = [part for q, cut in pairs if (part := q[:cut] if name == "prefill" else q[cut:])]
-        if routes and parts[1:] and math.isfinite(sum(map(sum, parts))):
+        if routes and len(parts) > 1 and math.isfinite(sum(map(sum, parts))):
             parts = sorted(parts, key=statistics.fmean)[: -math.ceil(len(parts) / 4)]
         return [value for part in parts for value in part]
 
@@ -105,9 +105,10 @@ def compare_ops(
     places: dict[tuple[str, bool], list[tuple[int, str, str, Measure]]] = defaultdict(list)
     for order, ((op, layer, phase, whole), outputs) in enumerate(rows):
         found = [m for i, stats in enumerate(outputs) for m in stats.measures(dtype, pooled[op, i])]
-        places[op, whole] += [(order, layer, phase, worst(found))] if found else []
+        if found:
+            places[op, whole].append((order, layer, phase, worst(found)))
     ranked = []
-    for (op, whole), measured in filter(lambda item: item[1], places.items()):
+    for (op, whole), measured in places.items():
         over = [each for each in measured if each[3].excess > 1]
         another_job = whole and any(
             measure.kind != "not finite" and abs(measure.value) > _ANOTHER_JOB
@@ -117,10 +118,16 @@ def compare_ops(
         if over and whole and not logits_depart and (another_job or dtype == "fp32"):
             continue
         order, layer, phase, measure = over[0] if over else max(measured, key=lambda e: e[3].excess)
-        figures = (min(each, _HUGE) for each in (measure.value, measure.noise, measure.limit))
-        value, noise, limit = figures
         departure = Departure(
-            op, layer, phase, measure.kind, value, noise, limit, bool(over), whole
+            op=op,
+            layer=layer,
+            phase=phase,
+            kind=measure.kind,
+            value=min(measure.value, _HUGE),
+            noise=min(measure.noise, _HUGE),
+            limit=min(measure.limit, _HUGE),
+            departs=bool(over),
+            whole_layer=whole,
         )
         layers = len({each[1] for each in over}), len({each[1] for each in measured})
         ranked.append(((not over, another_job, order), Compared(departure, measure, layers)))

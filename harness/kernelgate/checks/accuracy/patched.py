@@ -99,5 +99,7 @@ def _variant(
     }
     said = judged.summary, answers.describe(scores, metrics.get("reference_exact_match"))
     summary = "; ".join(filter(None, said))
-    variant = Variant(case.name, "pass", summary, metrics, "", measured.calls, judged.ops, scores)
+    variant = Variant(
+        case.name, "pass", summary, metrics, calls=measured.calls, ops=judged.ops, scores=scores
+    )
     return variant, findings + found

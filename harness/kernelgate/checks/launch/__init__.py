@@ -93,7 +93,15 @@ def run(context: Context) -> Outcome:
     findings = devices.relative(context, findings)
     evidence = "gpu" if gpu else emulated.evidence_of([record])
     coverage = devices.coverage(context, [record])
-    return Outcome(evidence, summary, findings, (), facts, coverage, tests, not record.emulates)
+    return Outcome(
+        evidence,
+        summary,
+        findings,
+        facts=facts,
+        coverage=coverage,
+        tests=tests,
+        emulation_off=not record.emulates,
+    )
 
 
 def _missing_requirements(

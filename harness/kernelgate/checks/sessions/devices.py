@@ -77,10 +77,8 @@ def own_launches(context: Context, record: Record) -> Counter[tuple[str, str]]:
     A kernel that is compiled at run time is the package's if the package's code launched it.
     """
     root = f"{os.path.realpath(context.installed.package.root)}/"
-    ops, found = (
-        {op.name for op in context.loaded_ops if op.runs_on_gpu},
-        Counter[tuple[str, str]](),
-    )
+    ops = {op.name for op in context.loaded_ops if op.runs_on_gpu}
+    found = Counter[tuple[str, str]]()
     for (library, name), site in record.sites.items():
         own = site.op in ops or os.path.realpath(site.file).startswith(root)
         if library.startswith(root) or (own and not launch_findings.is_torchs(library)):

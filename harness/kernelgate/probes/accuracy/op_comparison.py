@@ -131,8 +131,8 @@ class OpComparer:
             return
         if frame.name not in self._twin():
             # The patch has added this layer, so its ops are attributed to the enclosing layer.
-            for outer in self._stack[-1:]:
-                outer.ops |= frame.ops
+            if self._stack:
+                self._stack[-1].ops |= frame.ops
         elif frame.trial:
             # Only a layer's return value is compared, since a layer may overwrite its inputs.
             frame.trial.ignore_writes()
@@ -147,8 +147,8 @@ class OpComparer:
         args, kwargs = arguments
         count = len(tensors(arguments))
         if name not in self._references or name in self.refusals:
-            for frame in self._stack[-1:] if count else ():
-                frame.ops[name] = None
+            if count and self._stack:
+                self._stack[-1].ops[name] = None
             return call(*args, **kwargs)
         # Schemas may leave writes out, and plain functions have no schema, so the first call shows
         # which tensors are written.
@@ -169,7 +169,8 @@ class OpComparer:
         self._seen[key] += 1
         call = _Call(key, self._question, self._seen[key])
         if self._examples is not None:
-            return self._keep(call, trial.inputs, self._examples)
+            self._keep(call, trial.inputs, self._examples)
+            return
         with self._refusing(key.op):
             with self._calls.handled_by(None) as used:
                 sides = trial.sides(result, *references)
@@ -179,7 +180,8 @@ class OpComparer:
                 self._fp32_refusals.setdefault(key, trial.fp32_refusal)
             self._waiting.append((call, sides))
             self._waiting_bytes += sum(each.nbytes for each in sides)
-        return self.add_up() if self._waiting_bytes > _MAX_BYTES else None
+        if self._waiting_bytes > _MAX_BYTES:
+            self.add_up()
 
     @contextlib.contextmanager
     def _refusing(self, op: str) -> Iterator[None]:
@@ -216,7 +218,8 @@ class OpComparer:
         so_far = self._worst.get(call.site.op, (0.5,))[0]
         if outputs and so_far <= 1:
             excess = worst(m for each in outputs for m in each.measures(self._dtype)).excess
-            self._worst |= {call.site.op: (excess, call)} if excess > so_far else {}
+            if excess > so_far:
+                self._worst[call.site.op] = excess, call
 
     def examples(self, ask: Callable[[int], object]) -> dict[str, dict[str, Any]]:
         """Returns the worst call of each op, with its inputs.

@@ -84,5 +84,14 @@ def _of_floats(errors: Any, exact: Any, used: Any, kind: Any) -> Iterator[ErrorS
     step = (torch.finfo(kind).eps / 4) ** 2 if kind.itemsize == 1 else 0
     for rows, bad, size, *sums in torch.stack([each.double() for each in columns], 1).tolist():
         error, noise, mass, drift, noise_drift = sums
-        figures = size, error, noise, mass, drift, noise_drift, size * step
-        yield ErrorStats(int(rows), *figures, broken=int(bad))
+        yield ErrorStats(
+            rows=int(rows),
+            size=size,
+            error=error,
+            noise=noise,
+            mass=mass,
+            drift=drift,
+            noise_drift=noise_drift,
+            coarse=size * step,
+            broken=int(bad),
+        )

@@ -119,7 +119,10 @@ def describe_fault(scene: Scene, event: Faulted) -> KernelFault:
         )
     refusal = Refusal(event.error, _CODES[ExitReason(event.kind)], description)
     return KernelFault(
-        *(scene.function.name, scene.function.library, refusal, event.site),
+        kernel=scene.function.name,
+        library=scene.function.library,
+        refusal=refusal,
+        site=event.site,
         culprit=_thread(event.actor),
         source=source,
         other=other if other != source else None,
@@ -132,7 +135,10 @@ def describe_race(scene_of: Callable[[int], Scene], event: Raced) -> KernelFault
 
     If the later access is not a kernel's, the fault goes to the earlier access's kernel.
     """
-    own, rival = (event.second, event.first)[:: 1 if event.second.variant_id else -1]
+    if event.second.variant_id:
+        own, rival = event.second, event.first
+    else:
+        own, rival = event.first, event.second
     scene, name, other = scene_of(own.variant_id), rival.call, None
     if rival.variant_id:
         name = shorten(demangle(scene_of(rival.variant_id).function.name))
@@ -150,7 +156,9 @@ def describe_race(scene_of: Callable[[int], Scene], event: Raced) -> KernelFault
         "between them"
     )
     return KernelFault(
-        *(scene.function.name, scene.function.library, Refusal(0, "data-race", description)),
+        kernel=scene.function.name,
+        library=scene.function.library,
+        refusal=Refusal(0, "data-race", description),
         site=own.site._replace(test=event.second.site.test),
         culprit=f"the launch{where(own)}",
         source=scene.line_of(own.instruction),

@@ -76,10 +76,12 @@ class Outcomes:
 
         torch frees its cache and asks again, so a test's last request is the one that counts.
         """
-        sides = self._too_large, self._record.short_of_memory
-        now, no_longer = sides if is_beyond_real_gpu else reversed(sides)
-        now.add(test)
-        no_longer.discard(test)
+        if is_beyond_real_gpu:
+            self._too_large.add(test)
+            self._record.short_of_memory.discard(test)
+        else:
+            self._record.short_of_memory.add(test)
+            self._too_large.discard(test)
 
     def process_ended(self, process: Hashable) -> None:
         self._readers.discard(process)

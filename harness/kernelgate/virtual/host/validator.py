@@ -125,11 +125,10 @@ class LaunchValidator:
         refusal = kernel.refuse_launch(config)
         trap_error = _TRAP_ERRORS[kernel.function.bounds.dies_by]
         module = self._functions[question.kernel.id - 1][1]
-        runs = kernel.function.image and not refusal
-        variant_id = (
-            self._jit.id_of(module, kernel.function, config.block) if module and runs else 0
-        )
-        refusal = self._jit.refusal(variant_id) if variant_id else refusal
+        variant_id = 0
+        if module and kernel.function.image and not refusal:
+            variant_id = self._jit.id_of(module, kernel.function, config.block)
+            refusal = self._jit.refusal(variant_id)
         line = log_line(kernel.function, config, refusal.error if refusal else 0)
         cluster = config.cluster or kernel.cluster or (0, 0, 0)
         decision = self._decide(kernel, refusal, line, variant_id)

@@ -119,7 +119,8 @@ class OnCpu:
     def inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """Returns the device tensors whose values the op reads."""
         named = [value for name, value in kwargs.items() if name not in self._outs]
-        return [t for t in tensors_in([args[self._only_writes_first :], named]) if t.is_cuda]
+        positional = args[1:] if self._only_writes_first else args
+        return [t for t in tensors_in([positional, named]) if t.is_cuda]
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         written = self.written(args, kwargs)
@@ -164,9 +165,10 @@ class OnCpu:
         moved = [pairs[id(t)] for t in written if not _same_view(*pairs[id(t)])]
         for tensor, source in moved:
             if tensor.shape != source.shape:
-                is_new = not tensor.untyped_storage().nbytes()
-                fresh = _copy_to_gpu(source, tensor.device) if is_new else None
-                forward(tensor.resize_, source.shape) if fresh is None else tensor.set_(fresh)
+                if tensor.untyped_storage().nbytes():
+                    forward(tensor.resize_, source.shape)
+                else:
+                    tensor.set_(_copy_to_gpu(source, tensor.device))
             forward(view_on_cpu(tensor).copy_, source)
 
         def restore(output: Any) -> Any:
@@ -188,7 +190,7 @@ class OnCpu:
             results = (t for t in tensors_in(restored) if t.is_cuda and t.layout == torch.strided)
             made = [*written, *(t for t in results if t.untyped_storage().data_ptr() not in stored)]
             if capturing or uncomputed.exists():
-                (uncomputed.mark if is_uncomputed else uncomputed.clear)(made)
+                uncomputed.propagate(is_uncomputed, made)
             if IS_SANITIZED:
                 touches.note(self._name, inputs, made)
         if capturing:
@@ -215,7 +217,7 @@ def _propagating(step: Callable[[], None], inputs: list[Any], outputs: list[Any]
         if not is_uncomputed:
             raise
     if uncomputed.exists():
-        (uncomputed.mark if is_uncomputed else uncomputed.clear)(outputs)
+        uncomputed.propagate(is_uncomputed, outputs)
 
 
 def _replay(call: Callable[[], Any], outputs: list[Any], moved: list[tuple[Any, Any]]) -> None:

@@ -56,10 +56,13 @@ def mark(tensors: Iterable[Any]) -> None:
         library.kernelgate_mark(region, True)
 
 
-def clear(tensors: Iterable[Any]) -> None:
-    """Marks tensors that have been written whole as computed.
+def propagate(is_uncomputed: bool, outputs: Iterable[Any]) -> None:
+    """Marks the tensors that an op has written whole as uncomputed, or else as computed.
 
-    A tensor with gaps between its elements is skipped, since the gaps may hold uncomputed values.
+    A tensor with gaps between its elements keeps a mark, since the gaps may hold uncomputed values.
     """
-    for region in _regions(each for each in tensors if extent(each) == each.nbytes):
+    if is_uncomputed:
+        mark(outputs)
+        return
+    for region in _regions(each for each in outputs if extent(each) == each.nbytes):
         library.kernelgate_mark(region, False)

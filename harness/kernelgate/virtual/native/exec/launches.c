@@ -78,7 +78,9 @@ static bool copy_arguments(Launch *launch, Arguments arguments) {
 }
 
 static void set_axes(uint32_t axes[3], Extent extent) {
-  axes[0] = extent.x, axes[1] = extent.y, axes[2] = extent.z;
+  axes[0] = extent.x;
+  axes[1] = extent.y;
+  axes[2] = extent.z;
 }
 
 static Launch *new_launch(Kernel *kernel, Shape shape, LaunchReply reply, Arguments arguments,

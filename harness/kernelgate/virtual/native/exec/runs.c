@@ -110,11 +110,19 @@ static LaunchStatus status_after(const Launch *launch, const GridResult *result,
 
 static LaunchStatus emulate(const Launch *launch, Graph *capture, bool is_replay) {
   Grid grid = launch->grid;
-  LaunchContext launch_context = {launch, capture, is_replay, .stream = working_stream(),
-                                  .budget = &grid.budget};
+  LaunchContext launch_context = {
+      .launch = launch,
+      .capture = capture,
+      .is_replay = is_replay,
+      .stream = working_stream(),
+      .budget = &grid.budget,
+  };
   GridResult result;
   grid.context = &launch_context;
-  if (capture) grid.covered = NULL, grid.output = NULL;
+  if (capture) {
+    grid.covered = NULL;
+    grid.output = NULL;
+  }
   int64_t start = now();
   count_running(+1);
   launch->variant->run(&grid, &result);
@@ -126,7 +134,9 @@ static LaunchStatus emulate(const Launch *launch, Graph *capture, bool is_replay
   for (size_t at = 0; result.exit_reason != EXIT_DONE && at < launch_context.written.count; at++) {
     note_written(launch_context.written.each[at]);
   }
-  if (status == LAUNCH_RAN ? launch_context.met_uncomputed : launch->fallback == FALLBACK_NONE) {
+  bool leaves_uncomputed =
+      status == LAUNCH_RAN ? launch_context.met_uncomputed : launch->fallback == FALLBACK_NONE;
+  if (leaves_uncomputed) {
     for (size_t at = 0; at < launch_context.written.count; at++)
       poison(launch_context.written.each[at]);
   }

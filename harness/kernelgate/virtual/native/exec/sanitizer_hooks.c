@@ -69,8 +69,13 @@ static uint8_t *footprint_for(void *context, Region storage, bool writes, uint32
       return each->footprint->bits;
   }
   const Launch *launch = launch_context->launch;
-  Accessor by = {launch->decision_id, launch->variant->id, instruction, .writes = writes,
-                 .site = launch->site};
+  Accessor by = {
+      .decision_id = launch->decision_id,
+      .variant_id = launch->variant->id,
+      .instruction = instruction,
+      .writes = writes,
+      .site = launch->site,
+  };
   Footprint *footprint = new_footprint(launch_context->stream, by);
   footprint->range = tensor->exact;
   footprint->polls = launch->grid.program->polls;

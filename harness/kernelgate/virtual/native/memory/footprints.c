@@ -79,12 +79,17 @@ static bool could_race(const Footprint *old, const Footprint *new) {
 static Footprint *compare_and_keep(uint64_t address, long storage, Footprint *new, Raced *race) {
   LOCKED;
   TensorStorage *tensor = storage_holding(address);
-  if (!tensor || tensor->id != storage) return drop(&new), NULL;
+  if (!tensor || tensor->id != storage) {
+    drop(&new);
+    return NULL;
+  }
   Footprint *conflict = NULL;
   int alike = 1;
   for (Footprint **link = &tensor->footprints, *old; (old = *link);) {
-    if (!conflict && could_race(old, new) && (race->offset = first_in_both(tensor, old, new)) >= 0)
-      conflict = footprint_by(old->by);
+    if (!conflict && could_race(old, new)) {
+      race->offset = first_in_both(tensor, old, new);
+      if (race->offset >= 0) conflict = footprint_by(old->by);
+    }
     if (host_has_seen(old->by.stream, old->time) ||
         (old->by.writes == new->by.writes && ++alike > MAX_KEPT)) {
       drop(link);

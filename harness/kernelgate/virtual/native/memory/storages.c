@@ -21,7 +21,10 @@ static size_t discarded_count;
 static uint64_t end_of(Region region) { return region.start + region.size; }
 
 void discard(void *memory) {
-  if (!running || !memory) return free(memory);
+  if (!running || !memory) {
+    free(memory);
+    return;
+  }
   discarded = realloc(discarded, ++discarded_count * sizeof *discarded);
   discarded[discarded_count - 1] = memory;
 }
@@ -63,7 +66,10 @@ void add_storage(Region block, bool is_written) {
   if (!block.size) return;
   remove_storages(block);
   size_t at = first_after(&blocks, block.start);
-  if (blocks.count == room) storages = realloc(storages, (room = 2 * room + 1) * sizeof *storages);
+  if (blocks.count == room) {
+    room = 2 * room + 1;
+    storages = realloc(storages, room * sizeof *storages);
+  }
   memmove(storages + at + 1, storages + at, (blocks.count - at) * sizeof *storages);
   TensorStorage tensor = {.id = ++last_id,
                           .block = block,

@@ -148,7 +148,10 @@ void copy_written(uint64_t to, uint64_t from, uint64_t size) {
   bool carries = source && target && can_become_uninitialised(target) &&
                  !are_all(true, source, (Region){from, size});
   uint8_t *bits = carries ? bits_to_clear(target) : NULL;
-  if (!bits) return note_written((Region){to, size});
+  if (!bits) {
+    note_written((Region){to, size});
+    return;
+  }
   move_bits(bits, to - bitmap_start(target), source->written, from - bitmap_start(source), size);
   inherit_copy(target, source);
 }
