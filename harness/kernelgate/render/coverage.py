@@ -50,7 +50,7 @@ def _describe(file: SourceCoverage | None) -> str:
     return f"{len(file.ran):,} of {len(file.ran) + len(file.missed):,}{missed}"
 
 
-def tables(report: Report) -> Iterator[tuple[tuple[str, ...], Rows]]:
+def tables(report: Report, only_lines: bool = False) -> Iterator[tuple[tuple[str, ...], Rows]]:
     """Yields the header and rows of each coverage table: lines, launches and instructions."""
     targets = by_target(report)
     files = [{each.file: each for each in own.files} for own in targets.values()]
@@ -69,7 +69,7 @@ def tables(report: Report) -> Iterator[tuple[tuple[str, ...], Rows]]:
     titles = "lines that ran", "launches that ran", "tensor-core and asynchronous instructions"
     for title, rows in zip(titles, (lines, launches, instructions), strict=True):
         more = [(f"and {len(rows) - _MAX_ROWS:,} more in report.json", *[""] * len(targets))]
-        if rows:
+        if rows and (rows is lines or not only_lines):
             yield (title, *targets), rows[:_MAX_ROWS] + (more if rows[_MAX_ROWS:] else [])
 
 

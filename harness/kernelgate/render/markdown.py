@@ -69,8 +69,7 @@ def _tables(report: Report, suffix: str, with_kernels: bool) -> Iterator[str]:
         yield _table(
             ["library", "file", *report.targets], ([*key, *row] for key, row in files.items())
         )
-    # A summary keeps only the first coverage table, since the second lists the kernels.
-    if ran := list(coverage_tables(report))[: None if with_kernels else 1]:
+    if ran := list(coverage_tables(report, only_lines=not with_kernels)):
         yield f"## Coverage of device code{suffix}"
         yield from (_table(*each) for each in ran)
     if platforms := list(tables.platform_tables(report)):

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import io
-import sys
 from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +13,7 @@ import torch
 import transformers
 
 from kernelgate.config.accuracy import KV_CACHES, Case
+from kernelgate.probes import running_guest
 from kernelgate.probes.accuracy import gsm8k, logits
 from kernelgate.probes.accuracy.calls import Calls
 from kernelgate.probes.accuracy.op_comparison import OpComparer, find_references
@@ -163,11 +163,6 @@ class _Evaluation:
         self.calls.wrap_functions()
         return model
 
-    @property
-    def _is_emulated(self) -> bool:
-        values = self.request.virtual and sys.modules["kernelgate_guest.calls"].values
-        return bool(values and values.launched and not values.stood_in)
-
     def measure(self, case: Case, model: Any, reproducers: Path) -> Measured:
         references = find_references(self.settings.op_references, self.request.model.ops)
         # The unpatched layers cannot be the reference for layers that round the kv cache.
@@ -183,7 +178,7 @@ class _Evaluation:
                 model, question, None, lambda p: setattr(comparer, "phase", p)
             )
             settle()
-            if self.request.virtual and sys.modules["kernelgate_guest.calls"].values.read:
+            if running_guest.has_read_uncomputed():
                 raise RuntimeError("some values were computed by no kernel, and not on the CPU")
             return logits.kl(want, got)
 
@@ -200,7 +195,7 @@ class _Evaluation:
         setup = {key: getattr(self.settings, key) for key in ("model", "patch", "reference")} | {
             "dtype": case.dtype,
             "options": self.options(case),
-            "device": "cuda" if self._is_emulated else self.home.type,
+            "device": "cuda" if running_guest.is_emulated() else self.home.type,
         }
         files = {op: reproducers.with_suffix(f".{n}.pt") for n, op in enumerate(examples)}
         for op, example in examples.items():

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic
 
+from kernelgate.probes import running_guest
 from kernelgate.probes.ipc.messages import (
     ANSWER_FILE,
     REQUEST_FILE,
@@ -25,6 +26,7 @@ from kernelgate.probes.ipc.messages import (
     encode,
 )
 from kernelgate.support.files import write_text
+from kernelgate.virtual.guest import torch_internals
 from kernelgate.virtual.guest.wheel_only import OnlyTheWheel
 
 _START = Path.cwd()
@@ -65,7 +67,8 @@ def _keep_if_ours(error: BaseException) -> None:
     mistakes: tuple[type, ...] = (ArithmeticError, AssertionError, LookupError, NameError)
     if file.stem not in _CALLING_BY_NAME:
         mistakes += (AttributeError, TypeError)
-    if file.is_relative_to(_PROBES) and isinstance(error, mistakes):
+    is_ours = file.is_relative_to(_PROBES) or file == Path(torch_internals.__file__)
+    if is_ours and isinstance(error, mistakes):
         write_text(_START / TRACEBACK_FILE, "".join(traceback.format_exception(error)))
 
 
@@ -135,9 +138,8 @@ def describe_error(error: BaseException) -> Failure:
         chain.append(cause)
     texts = [f"{type(each).__name__}: {each}".strip()[:1500] for each in (chain[0], chain[-1])]
     absent = [each.name for each in chain if isinstance(each, ModuleNotFoundError) and each.name]
-    guest = sys.modules.get("kernelgate_guest.calls")
     return Failure(
         error=texts[0] if len(chain) == 1 else f"{texts[0]} (caused by {texts[1]})",
         absent_module=absent[0] if absent else "",
-        by_values=bool(guest and guest.values.explain(error)),
+        by_values=running_guest.explains(error),
     )

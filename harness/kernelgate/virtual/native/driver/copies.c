@@ -26,7 +26,7 @@ static bool shows_device_memory_to_host(void *to, const void *from) {
 static void run_copy(const Work *work) {
   bool uncomputed = kernelgate_is_uncomputed(region_at(work->copy.from, work->copy.size));
   if (shows_device_memory_to_host(work->copy.to, work->copy.from)) {
-    notify_python(HOOK_READ, uncomputed);
+    kernelgate_note_host_read(uncomputed);
     check_copy_to_host((uintptr_t)work->copy.from);
   } else {
     kernelgate_mark(region_at(work->copy.to, work->copy.size), uncomputed);

@@ -1,7 +1,6 @@
 /* The hook through which C calls this process's Python. `guest/hooks.py` sets the hook. */
 #include "hook.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 
 typedef int Hook(int event, long argument, char *site, int room);
@@ -29,13 +28,5 @@ const char *name_tensor(uint64_t start, SiteBuffer *buffer) {
 }
 
 int notify_python(HookEvent event, long argument) {
-  /* Python tracks reads of uncomputed values test by test. A program with no hook has one flag for
-   * its whole run. */
-  static bool has_read_uncomputed;
-  if (hook) return hook(event, argument, NULL, 0);
-  if (event == HOOK_READ && argument && !has_read_uncomputed) {
-    has_read_uncomputed = true;
-    tell_read_uncomputed((ReadUncomputed){.test = running_test()}, WAIT);
-  }
-  return event == HOOK_HAS_READ_UNCOMPUTED && has_read_uncomputed;
+  return hook ? hook(event, argument, NULL, 0) : 0;
 }

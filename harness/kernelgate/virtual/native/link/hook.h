@@ -26,6 +26,5 @@ Site locate(HookEvent event, long argument, SiteBuffer *buffer);
  * if the name is not known. */
 const char *name_tensor(uint64_t start, SiteBuffer *buffer);
 
-/* Calls the hook and returns its answer. A process with no hook tracks only whether host code has
- * read uncomputed values. */
+/* Calls the hook and returns its answer, or zero in a process with no hook. */
 int notify_python(HookEvent event, long argument);
