@@ -85,7 +85,8 @@ def test_kernels_are_explained_and_dumped_also_from_the_cache(shop):
     options = "--target=sm90", "--verbose", "--dump-kernels=my dump"
     run = shop.kernelgate("exec", *options, "--", program)
     run.assert_clean()
-    assert re.search(r"ops::fill<1>.*The PTX is compute_80, which the module holds", run.stderr)
+    assert re.search(r"ops::fill<1>.*sm90 gets the compute_80 image.*no cubin runs", run.stderr)
+    assert re.search("The PTX for the compute_80 image in .* is that image itself", run.stderr)
     assert len(re.findall(r"the kernel \w+fill.* is taken from the cache", run.stderr)) == 2
     dump = shop.folder / "my dump"
     ptx = [file.read_text() for file in dump.glob("ops_fill.compute_80.*.ptx")]
@@ -107,7 +108,7 @@ def test_pytest_has_both_options(shop):
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stderr.count("The PTX is compute_80")) == (0, 2), done.stdout
+    assert (done.returncode, done.stderr.count("gets the compute_80 image")) == (0, 2), done.stdout
     assert sorted(file.suffix for file in shop.folder.glob("dump/*")) == [".ll"] * 2 + [".ptx"] * 2
 
 

@@ -116,7 +116,7 @@ class Jit:
             if self.emulation.is_on or parameters is None:
                 ptx, other = self._ptx(module)
                 if ptx:
-                    self._show_ptx(module, function, ptx)
+                    self._dump_ptx(function, ptx)
                 # Under --fast, and for an image that is PTX, ptxas has not yet checked the PTX.
                 is_unseen = not cubin and not other
                 if (
@@ -146,15 +146,7 @@ class Jit:
         except (NotEmulatedError, CorruptError) as error:
             return KernelVariant(parameters, reason=Reason(str(error), "Run it on a real GPU."))
 
-    def _show_ptx(self, module: Module, function: Function, ptx: PtxFile) -> None:
-        """Logs which PTX the kernel gets, and dumps that PTX if a dump is wanted."""
-        if _log.isEnabledFor(logging.INFO):
-            built = ", ".join(map(str, module.built))
-            _log.info(
-                "%s: the GPU takes %s, of %s in %s. The PTX is %s, %s",
-                *(_readable(function), module.image, built, module.library),
-                *(ptx.image, _source_of(module, ptx)),
-            )
+    def _dump_ptx(self, function: Function, ptx: PtxFile) -> None:
         if stem := _dump_stem(function, ptx):
             file = Path(f"{stem}.ptx")
             first = self._dumped.setdefault(ptx, file)
@@ -269,14 +261,6 @@ class Jit:
 
 def _readable(function: Function) -> str:
     return shorten(demangle(function.name))
-
-
-def _source_of(module: Module, ptx: PtxFile) -> str:
-    if ptx.data in module.built_ptx:
-        return "which the build has kept"
-    if ptx.image in module.built:
-        return "which the module holds"
-    return "from the cubin's debug section or from Triton's cache"
 
 
 def _dump_stem(function: Function, ptx: PtxFile) -> Path | None:
