@@ -204,7 +204,7 @@ typedef struct RunState {
      accessed that parameter's own storage. */
   uint64_t followed;
   Fault doubted;
-  /* The list of storages that `carrying.c` checks when the launch ends. */
+  /* The list of storages that `global_copies.c` checks when the launch ends. */
   struct Overwritten *overwritten;
   /* The launch's state for hang detection, in `hangs.c`. */
   uint32_t last_window, working, stuck;
@@ -290,7 +290,7 @@ void order_by_cluster(const Cluster *cluster, const Run *run);
 void note_remote_access(Warp *warp, const Shadow *shared, const Event *event);
 void check_last_remote_access(Block *block);
 
-/* unwritten.c. These functions read and write the taints in the Scratch. */
+/* taints.c. These functions read and write the taints in the Scratch. */
 extern const Taints NO_TAINTS;
 /* Sets the bits for a whole warp's contiguous accesses of `size` bytes each. `offset` is a multiple
    of 8. One loop of 4-byte stores would do, but it makes all checks about 4% slower. */
@@ -327,7 +327,7 @@ Fault trace_value(Warp *warp, uint32_t lanes, uint32_t number, uint64_t sources)
 const Shadow *source_of_value(const Warp *warp, uint64_t sources);
 void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t use, uint64_t sources);
 
-/* carrying.c */
+/* global_copies.c */
 /* Prepares for a copy of uninitialised bytes to global memory. Returns whether the bytes can be
    marked as uninitialised there. */
 bool begin_carrying(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number, uint64_t sources);

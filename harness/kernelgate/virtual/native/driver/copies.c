@@ -61,6 +61,20 @@ int copy_rows(char *to, const char *from, Rows rows, int kind, void *stream) {
   return code;
 }
 
+static bool is_on_device(const void *address) {
+  return allocation_at(address).type == cudaMemoryTypeDevice;
+}
+
+/* Runs a copy without "Async" in its name. The rules for what it waits for are those of CUDA's "API
+ * synchronization behavior", and an H200 keeps to them. */
+int copy_rows_and_wait(char *to, const char *from, Rows rows, int kind) {
+  notice_fault();
+  int code = copy_rows(to, from, rows, kind, NULL);
+  bool involves_host = rows.width && rows.count && !(is_on_device(to) && is_on_device(from));
+  if (!code && involves_host) kernelgate_wait_for(NULL);
+  return code;
+}
+
 int copy_async(void *to, const void *from, size_t size, int kind, void *stream) {
   return copy_rows(to, from, (Rows){.width = size, .count = 1}, kind, stream);
 }

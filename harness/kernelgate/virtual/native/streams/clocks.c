@@ -1,5 +1,7 @@
 /* Vector clocks for the happens-before order that a GPU would keep among its streams and the
  * host. */
+#include <stdlib.h>
+
 #include "nvidia.h"
 #include "streams.h"
 #include "support.h"
@@ -8,6 +10,31 @@
  * work of the blocking streams, which synchronise implicitly with the legacy stream. */
 static VectorClock host, all, blocking;
 static __thread Stream *working;
+
+void clock_widen(VectorClock *clock, size_t streams) {
+  if (streams <= clock->streams) return;
+  clock->nodes = realloc(clock->nodes, streams * sizeof(size_t));
+  while (clock->streams < streams) clock->nodes[clock->streams++] = 0;
+}
+
+void clock_join(VectorClock *clock, VectorClock to) {
+  clock_widen(clock, to.streams);
+  for (size_t i = 0; i < to.streams; i++) {
+    if (to.nodes[i] > clock->nodes[i]) clock->nodes[i] = to.nodes[i];
+  }
+}
+
+bool has_reached(VectorClock clock, VectorClock point) {
+  for (size_t i = 0; i < point.streams; i++) {
+    if (point.nodes[i] > (i < clock.streams ? clock.nodes[i] : 0)) return false;
+  }
+  return true;
+}
+
+void clock_clear(VectorClock *clock) {
+  free(clock->nodes);
+  *clock = (VectorClock){NULL, 0};
+}
 
 static bool includes(VectorClock clock, size_t slot, size_t time) {
   return slot < clock.streams && clock.nodes[slot] >= time;

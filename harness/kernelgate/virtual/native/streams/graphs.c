@@ -21,31 +21,6 @@ typedef struct Saved {
   long allocation;
 } Saved;
 
-void clock_widen(VectorClock *clock, size_t streams) {
-  if (streams <= clock->streams) return;
-  clock->nodes = realloc(clock->nodes, streams * sizeof(size_t));
-  while (clock->streams < streams) clock->nodes[clock->streams++] = 0;
-}
-
-void clock_join(VectorClock *clock, VectorClock to) {
-  clock_widen(clock, to.streams);
-  for (size_t i = 0; i < to.streams; i++) {
-    if (to.nodes[i] > clock->nodes[i]) clock->nodes[i] = to.nodes[i];
-  }
-}
-
-bool has_reached(VectorClock clock, VectorClock point) {
-  for (size_t i = 0; i < point.streams; i++) {
-    if (point.nodes[i] > (i < clock.streams ? clock.nodes[i] : 0)) return false;
-  }
-  return true;
-}
-
-void clock_clear(VectorClock *clock) {
-  free(clock->nodes);
-  *clock = (VectorClock){NULL, 0};
-}
-
 Graph *new_graph(void) {
   static long last_id;
   Graph graph = {.id = ++last_id, .users = 1, .capturing = true};

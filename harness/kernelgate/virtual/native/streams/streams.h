@@ -112,12 +112,12 @@ void save_until_end(Graph *graph, void *start, size_t size);
 void replay(const Graph *graph);
 void release_graph(Graph *graph);
 
+/* streams/clocks.c */
+
 void clock_widen(VectorClock *clock, size_t streams);
 void clock_join(VectorClock *clock, VectorClock to);
 bool has_reached(VectorClock clock, VectorClock point);
 void clock_clear(VectorClock *clock);
-
-/* streams/clocks.c */
 
 /* Makes `stream` this thread's working stream to the end of the scope. All that the thread does in
  * that scope counts as one operation on the stream. */
