@@ -126,10 +126,10 @@ static bool take_over_stack(WarpSplit *split) {
 }
 
 static bool copy_with_other_lanes(Worker *worker, WarpSplit *split) {
-  uint32_t others = split->lanes & ~worker->parting;
+  uint32_t others = split->lanes & ~worker->diverging;
   WarpSplit *copy = take_split(worker, split->warp, split->stack, others);
   if (!copy) return false;
-  split->lanes = worker->parting;
+  split->lanes = worker->diverging;
   copy->pointer = split->pointer;
   copy->next = split->next;
   split->next = copy;
@@ -141,11 +141,11 @@ void resume(Worker *worker, WarpSplit *split) {
   worker->current = split->warp->turn = split;
   while (able) {
     split->warp->mine = split->lanes;
-    worker->parting = worker->ended = 0;
+    worker->diverging = worker->ended = 0;
     switch_stacks(worker, &worker->pointer, split->pointer);
     split->lanes = split->warp->mine;
     if (worker->ended) remove_split(worker, split);
-    if (!worker->parting) return;
+    if (!worker->diverging) return;
     able = copy_with_other_lanes(worker, split);
   }
   stop(worker->run, EXIT_NO_MEMORY);
@@ -155,7 +155,7 @@ void suspend(Worker *worker) { switch_stacks(worker, &worker->current->pointer, 
 
 bool diverge(Warp *warp, uint32_t lanes) {
   if (warp->mine == lanes) return false;
-  warp->worker->parting = lanes;
+  warp->worker->diverging = lanes;
   suspend(warp->worker);
   return !(warp->mine & lanes);
 }

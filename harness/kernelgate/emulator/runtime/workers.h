@@ -120,9 +120,9 @@ typedef struct Worker {
   /* The scheduler's stack pointer, saved while a split runs. */
   char *pointer;
   WarpSplit *current;
-  /* The request of the split that has just yielded. `parting` asks to make these lanes a split of
+  /* The request of the split that has just yielded. `diverging` asks to make these lanes a split of
      their own, and `ended` asks to remove the split. */
-  uint32_t parting;
+  uint32_t diverging;
   bool ended;
   Block *resident, *free_blocks;
   Cluster *free_cluster;

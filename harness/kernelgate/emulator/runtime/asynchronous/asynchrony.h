@@ -61,8 +61,8 @@ typedef struct {
   Storage storage;
   uint8_t *footprint;
   /* Whether the copy has read any uninitialised byte. */
-  bool has_unwritten;
-} Stretch;
+  bool has_uninitialised;
+} BulkGlobal;
 
 /* The layout of a bulk copy in shared memory. The copy spans `size` bytes, and its mbarrier counts
    `counted` bytes. With a swizzle, only `width` bytes of each row are used. */
@@ -70,18 +70,18 @@ typedef struct {
   uint32_t size, counted, swizzle, atom, width;
   /* The sanitizer's taint mark for each byte, before the swizzle. NULL if all are initialised. */
   const uint8_t *marks;
-} Cargo;
+} BulkLayout;
 
 INLINE uint32_t swizzled(uint32_t address, uint32_t swizzle, uint32_t atom) {
   return swizzle ? address ^ (address / 128 * atom & (swizzle - 1)) : address;
 }
 
-char *reach(Stretch *stretch, uint64_t address, uint64_t size);
+char *resolve_range(BulkGlobal *global, uint64_t address, uint64_t size);
 /* Copies or reduces `from` into `to`. `how` is a REDUCTION_*, and `type` a TensorMap's type. */
 void reduce_into(const Issuer *by, char *to, const char *from, size_t size, uint32_t how,
                  uint32_t type);
 /* Writes the bytes to each destination block of the copy, and signals the block's mbarrier. */
-void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo);
+void deliver(const Issuer *by, const Bulk *how, const char *bytes, BulkLayout layout);
 /* Records an asynchronous read of a copy's source in shared memory. `kind` is a PENDING_*. Returns
    the read's event, or zero if the read is not sanitized. */
 uint32_t sanitize_source(const Issuer *by, Place from, uint32_t size, uint32_t kind);

@@ -6,20 +6,19 @@
 
 #include "sanitizer.h"
 
-char *reach(Stretch *stretch, uint64_t address, uint64_t size) {
-  const Issuer *by = stretch->by;
+char *resolve_range(BulkGlobal *global, uint64_t address, uint64_t size) {
+  const Issuer *by = global->by;
   const Run *run = by->warp->worker->run;
   /* The range may span regions, since Grid.find splits large storages during graph capture. */
-  for (uint64_t at = address; at < address + size;
-       at = stretch->known.start + stretch->known.size) {
-    if (!holds(stretch->known, at, 1)) stretch->known = region_of(by->warp, at, stretch->writes);
-    if (!holds(stretch->known, at, 1)) {
+  for (uint64_t at = address; at < address + size; at = global->known.start + global->known.size) {
+    if (!holds(global->known, at, 1)) global->known = region_of(by->warp, at, global->writes);
+    if (!holds(global->known, at, 1)) {
       FAIL(by, EXIT_ILLEGAL_ADDRESS,
            "%s %" PRIu64 " bytes of global memory at 0x%" PRIx64 ", which no allocation holds",
-           stretch->writes ? "writes" : "reads", size, address);
+           global->writes ? "writes" : "reads", size, address);
     }
   }
-  if (run->sanitizer) sanitize_stretch(stretch, address, size);
+  if (run->sanitizer) check_bulk_global(global, address, size);
   return (char *)address;
 }
 
@@ -96,16 +95,16 @@ void reduce_into(const Issuer *by, char *to, const char *from, size_t size, uint
 }
 
 /* Writes swizzled rows. The gaps between rows narrower than the swizzle keep their contents. */
-static void put_swizzled(Place to, const char *bytes, Cargo cargo) {
-  for (uint32_t at = 0; at < cargo.size; at += PIECE) {
-    if ((at & (cargo.swizzle - 1)) < cargo.width)
-      memcpy(to.block->memory + swizzled(to.offset + at, cargo.swizzle, cargo.atom), bytes + at,
+static void put_swizzled(Place to, const char *bytes, BulkLayout layout) {
+  for (uint32_t at = 0; at < layout.size; at += PIECE) {
+    if ((at & (layout.swizzle - 1)) < layout.width)
+      memcpy(to.block->memory + swizzled(to.offset + at, layout.swizzle, layout.atom), bytes + at,
              PIECE);
   }
 }
 
-void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo) {
-  uint32_t size = cargo.size;
+void deliver(const Issuer *by, const Bulk *how, const char *bytes, BulkLayout layout) {
+  uint32_t size = layout.size;
   Place to = place_of(by, operand(by, BULK_SHARED), size, how->rank ? 128 : PIECE);
   Place named = place_of(by, operand(by, BULK_BARRIER), 8, 8);
   uint32_t ranks = how->multicasts ? operand(by, BULK_BLOCKS) & 0xFFFF : 1u << to.block->rank;
@@ -118,13 +117,13 @@ void deliver(const Issuer *by, const Bulk *how, const char *bytes, Cargo cargo) 
       barrier.block =
           block_of_rank(by, how->is_paired ? (rank & ~1) | (named.block->rank & 1) : rank);
     if (by->warp->worker->run->is_sanitized) write_asynchronously(by, to, size, barrier);
-    if (cargo.marks) store_shared_marks(to, cargo);
-    if (cargo.swizzle) {
-      put_swizzled(to, bytes, cargo);
+    if (layout.marks) store_shared_marks(to, layout);
+    if (layout.swizzle) {
+      put_swizzled(to, bytes, layout);
     } else {
       reduce_into(by, memory_at(to), bytes, size, how->reduction, how->type);
     }
-    complete_bytes(by, barrier, cargo.counted);
+    complete_bytes(by, barrier, layout.counted);
   }
 }
 
@@ -143,25 +142,26 @@ static void send(const Issuer *by, const Bulk *how, uint64_t address, uint32_t s
   uint32_t reader = sanitize_source(by, from, size, PENDING_SEND);
   if (reader)
     end_at_mbarrier(by, place_of(by, operand(by, BULK_BARRIER), 8, 8), PENDING_SEND, reader);
-  Cargo cargo = {.size = size, .counted = size, .marks = load_shared_marks(by, from, size)};
-  deliver(by, how, memory_at(from), cargo);
+  BulkLayout layout = {.size = size, .counted = size, .marks = load_shared_marks(by, from, size)};
+  deliver(by, how, memory_at(from), layout);
 }
 
 static void load(const Issuer *by, const Bulk *how, uint64_t address, uint32_t size) {
-  Stretch stretch = {by, address, .writes = false};
-  const char *from = reach(&stretch, address, size);
-  uint8_t *marks = stretch.has_unwritten ? new_marks(by->warp, size) : NULL;
-  if (marks) load_global_marks(&stretch, address, size, marks);
-  deliver(by, how, from, (Cargo){.size = size, .counted = size, .marks = marks});
+  BulkGlobal global = {by, address, .writes = false};
+  const char *from = resolve_range(&global, address, size);
+  uint8_t *marks = global.has_uninitialised ? new_marks(by->warp, size) : NULL;
+  if (marks) load_global_marks(&global, address, size, marks);
+  deliver(by, how, from, (BulkLayout){.size = size, .counted = size, .marks = marks});
 }
 
 static void store(const Issuer *by, const Bulk *how, uint64_t address, uint32_t size) {
-  Stretch stretch = {by, address, .writes = true};
+  BulkGlobal global = {by, address, .writes = true};
   Place from = place_of(by, operand(by, BULK_SHARED), size, PIECE);
   sanitize_source(by, from, size, PENDING_STORE);
-  reduce_into(by, reach(&stretch, address, size), memory_at(from), size, how->reduction, how->type);
+  reduce_into(by, resolve_range(&global, address, size), memory_at(from), size, how->reduction,
+              how->type);
   const uint8_t *marks = load_shared_marks(by, from, size);
-  if (marks) store_global_marks(&stretch, address, size, marks, how->reduction);
+  if (marks) store_global_marks(&global, address, size, marks, how->reduction);
 }
 
 EXPORTED void kg_bulk_copy(Warp *warp, uint32_t mask, uint32_t number, const Bulk *how) {
@@ -181,6 +181,6 @@ EXPORTED void kg_try_cancel(Warp *warp, uint32_t mask, uint32_t number, const Bu
   static const char refusal[PIECE];
   EACH_ISSUER(by) {
     warp->scratch->operands[BULK_BLOCKS][by->lane] = (1u << warp->worker->run->cluster_size) - 1;
-    deliver(by, how, refusal, (Cargo){.size = PIECE, .counted = PIECE});
+    deliver(by, how, refusal, (BulkLayout){.size = PIECE, .counted = PIECE});
   }
 }

@@ -8,7 +8,7 @@ typedef struct {
   uint64_t pending : 20, expected : 20, parity : 1;
 } Mbarrier;
 
-enum { MAX_ARRIVALS = (1 << 20) - 1, FAILURES_BEFORE_PARTING = 64 };
+enum { MAX_ARRIVALS = (1 << 20) - 1, FAILURES_BEFORE_DIVERGING = 64 };
 
 INLINE Place barrier_of(const Issuer *by) {
   return place_of(by, operand(by, 0), sizeof(Mbarrier), sizeof(Mbarrier));
@@ -118,11 +118,11 @@ EXPORTED uint32_t kg_mbarrier_test(Warp *warp, uint32_t mask, uint32_t number, u
   /* The split diverges, to let its other lanes run, only when nothing else can make progress, since
      a diverged warp is slow. */
   if (self->signals != worker->signals) self->lone_polls = 0;
-  self->lone_polls += self->lone_polls < FAILURES_BEFORE_PARTING;
+  self->lone_polls += self->lone_polls < FAILURES_BEFORE_DIVERGING;
   self->signals = worker->signals;
   self->loop = number;
   self->looping = mask & ~passed;
-  if (self->lone_polls >= FAILURES_BEFORE_PARTING && diverge(warp, mask)) return 0;
+  if (self->lone_polls >= FAILURES_BEFORE_DIVERGING && diverge(warp, mask)) return 0;
   suspend(worker);
   return passed;
 }

@@ -33,7 +33,7 @@ typedef struct {
   const Issuer *by;
   const Bulk *how;
   TensorMap map;
-  Stretch stretch;
+  BulkGlobal global;
   /* `width` is the bytes in a row of the box, and `pitch` the bytes from one row to the next. */
   uint32_t width, pitch, counts[TENSOR_RANKS], rows, swizzle, atom;
 } Box;
@@ -59,7 +59,7 @@ static Box box_of(const Issuer *by, const Bulk *how) {
   box.pitch = box.width < box.swizzle ? box.swizzle : box.width;
   if (box.width % PIECE || (uint64_t)box.pitch * box.rows > MAX_BYTES)
     FAIL(by, EXIT_ILLEGAL_ADDRESS, "copies a box that no shared memory can hold");
-  box.stretch = (Stretch){by, map->address, .writes = how->stores};
+  box.global = (BulkGlobal){by, map->address, .writes = how->stores};
   return box;
 }
 
@@ -87,7 +87,7 @@ static Row row_of(Box *box, uint32_t row) {
   if (end > map->sizes[0]) end = map->sizes[0];
   if (end <= start) return (Row){0};
   uint32_t bits = SIZES[map->type][0];
-  return (Row){reach(&box->stretch, address + start * bits / 8, (end - start) * bits / 8),
+  return (Row){resolve_range(&box->global, address + start * bits / 8, (end - start) * bits / 8),
                start - first, end - start};
 }
 
@@ -119,11 +119,11 @@ static void load_row(Box *box, uint32_t number, char *out) {
    elements that the copy pads count as initialised. */
 static const uint8_t *load_marks(Box *box) {
   uint32_t bits = SIZES[box->map.type][0];
-  if (!box->stretch.has_unwritten || bits != SIZES[box->map.type][1]) return NULL;
+  if (!box->global.has_uninitialised || bits != SIZES[box->map.type][1]) return NULL;
   uint8_t *marks = new_marks(box->by->warp, box->rows * box->pitch);
   for (uint32_t number = 0; number < box->rows; number++) {
     Row row = row_of(box, number);
-    load_global_marks(&box->stretch, (uintptr_t)row.start, row.count * bits / 8,
+    load_global_marks(&box->global, (uintptr_t)row.start, row.count * bits / 8,
                       marks + number * box->pitch + row.before * bits / 8);
   }
   return marks;
@@ -139,7 +139,7 @@ static void store_row(Box *box, uint32_t number, Place from, const uint8_t *mark
     uint32_t address = swizzled(from.offset + number * box->pitch + at, box->swizzle, box->atom);
     memcpy(plain + at, from.block->memory + address, PIECE);
     if (marks && at < used)
-      store_global_marks(&box->stretch, (uintptr_t)row.start + at,
+      store_global_marks(&box->global, (uintptr_t)row.start + at,
                          used - at < PIECE ? used - at : PIECE, marks + (address - from.offset),
                          box->how->reduction);
   }
@@ -170,7 +170,7 @@ EXPORTED void kg_tensor_copy(Warp *warp, uint32_t mask, uint32_t number, const B
       for (uint32_t row = 0; row < box.rows; row++) load_row(&box, row, staged + row * box.pitch);
       uint32_t counted = box.rows * box.map.box[0] * bits / 8;
       deliver(by, how, staged,
-              (Cargo){size, counted, box.swizzle, box.atom, box.width, load_marks(&box)});
+              (BulkLayout){size, counted, box.swizzle, box.atom, box.width, load_marks(&box)});
     }
   }
 }
@@ -184,8 +184,8 @@ EXPORTED void kg_replace_in_map(Warp *warp, uint32_t mask, uint32_t number, uint
     uint64_t value = operand(by, 1), address = operand(by, 0) + offset;
     if (offset == offsetof(TensorMap, type) && value >= 8 && value < sizeof TYPES)
       value = TYPES[value];
-    Stretch stretch = {by, address, .writes = true};
-    memcpy(reach(&stretch, address, size), &value, size);
+    BulkGlobal global = {by, address, .writes = true};
+    memcpy(resolve_range(&global, address, size), &value, size);
   }
 }
 
@@ -193,7 +193,8 @@ EXPORTED void kg_replace_in_map(Warp *warp, uint32_t mask, uint32_t number, uint
    memory (operand 0). */
 EXPORTED void kg_publish_map(Warp *warp, uint32_t mask, uint32_t number) {
   const Issuer *by = &(Issuer){warp, __builtin_ctz(mask), number};
-  Stretch stretch = {by, operand(by, 0), .writes = true};
+  BulkGlobal global = {by, operand(by, 0), .writes = true};
   Place from = place_of(by, operand(by, 1), sizeof(TensorMap), PIECE);
-  memcpy(reach(&stretch, operand(by, 0), sizeof(TensorMap)), memory_at(from), sizeof(TensorMap));
+  memcpy(resolve_range(&global, operand(by, 0), sizeof(TensorMap)), memory_at(from),
+         sizeof(TensorMap));
 }

@@ -31,17 +31,17 @@ INLINE const char *piece_at(Warp *warp, const Operand *operand, uint32_t offset)
   return operand->block->memory + address;
 }
 
-INLINE const char *along_the_sum(Warp *warp, const Operand *operand, uint32_t row, uint32_t byte) {
+INLINE const char *k_major_piece(Warp *warp, const Operand *operand, uint32_t row, uint32_t byte) {
   uint32_t within = operand->swizzle ? row % 8 * operand->swizzle + byte
                                      : row % 8 * PIECE + byte / PIECE * operand->leading;
   return piece_at(warp, operand, row / 8 * operand->stride + within);
 }
 
 const char *piece_of_row(Warp *warp, const Operand *operand, uint32_t row, uint32_t byte) {
-  return along_the_sum(warp, operand, row, byte);
+  return k_major_piece(warp, operand, row, byte);
 }
 
-INLINE const char *across_the_sum(Warp *warp, const Operand *operand, uint32_t step,
+INLINE const char *mn_major_piece(Warp *warp, const Operand *operand, uint32_t step,
                                   uint32_t byte) {
   uint32_t width = operand->swizzle, group = operand->atom == PIECE ? 8 : 4;
   if (!width)
@@ -69,7 +69,7 @@ INLINE void read_transposed(Warp *warp, const Operand *operand, uint32_t first, 
   uint32_t each = PIECE / size;
   for (uint32_t row = 0; row < count; row += each) {
     for (uint32_t step = 0; step < ROW_BYTES / size; step++) {
-      const char *piece = across_the_sum(warp, operand, step, (first + row) * size);
+      const char *piece = mn_major_piece(warp, operand, step, (first + row) * size);
       piece = widened(operand, piece, bytes);
       for (uint32_t at = 0; at < each; at++)
         memcpy(out + (row + at) * ROW_BYTES + step * size, piece + at * size, size);
@@ -89,7 +89,7 @@ void read_operand(Warp *warp, const Operand *given, uint32_t first, uint32_t cou
   }
   for (uint32_t row = 0; row < count; row++) {
     for (uint32_t byte = 0; byte < ROW_BYTES; byte += PIECE) {
-      const char *piece = along_the_sum(warp, operand, first + row, byte);
+      const char *piece = k_major_piece(warp, operand, first + row, byte);
       memcpy((char *)out[row] + byte, widened(operand, piece, bytes), PIECE);
     }
   }

@@ -4,7 +4,7 @@
 #include "sanitizer.h"
 #include "tiles.h"
 
-enum { SUMS, LEFT, RIGHT, DESCRIPTOR, ADDS, LEFT_SCALES, RIGHT_SCALES };
+enum { ACCUMULATOR, LEFT, RIGHT, DESCRIPTOR, ADDS, LEFT_SCALES, RIGHT_SCALES };
 
 /* One decoded `tcgen05.mma` with its descriptor. `rows` counts the rows of one block. */
 typedef struct {
@@ -35,7 +35,7 @@ static Job job_of(const Issuer *by, const TensorProduct *how) {
     FAIL(by, EXIT_TRAP, "has a descriptor for %u rows and %u columns, which is no shape", rows,
          job.columns);
   bool has_halves = !how->blocks && !(bits >> 4 & 3);
-  if (has_halves || operand(by, SUMS) % 8 || (how->blocks && (job.rows == 64 || bits >> 31)))
+  if (has_halves || operand(by, ACCUMULATOR) % 8 || (how->blocks && (job.rows == 64 || bits >> 31)))
     give_up(by->warp, EXIT_LACKING);
   job.reader = begin_asynchronous(by->warp, by->warp->block, 1u << by->lane, by->number,
                                   PENDING_TENSOR, false);
@@ -105,28 +105,29 @@ static void read_left(const Job *job, Block *block, uint32_t row, uint32_t lane,
   for (uint32_t at = 0; negates && at < 2 * depth * WARP; at++) ((float *)a)[at] *= -1;
 }
 
-static void add_into(const Job *job, uint32_t *sums, const Floats *a, const Floats *b,
+static void add_into(const Job *job, uint32_t *accumulator, const Floats *a, const Floats *b,
                      uint32_t depth, uint32_t tiles) {
   uint32_t count = tiles * TILE_ROWS * TILE_COLUMNS;
-  if (!operand(job->by, ADDS)) memset(sums, 0, count * sizeof *sums);
+  if (!operand(job->by, ADDS)) memset(accumulator, 0, count * sizeof *accumulator);
   for (uint32_t at = 0; job->how->halvings && at < count; at++)
-    ((float *)sums)[at] /= 1 << job->how->halvings;
-  if (job->how->kind != KIND_I8) return multiply((Floats *)sums, a, b, depth, tiles);
-  multiply_integers((Words *)sums, a, b, depth, tiles, job->bits >> 3 & 1);
+    ((float *)accumulator)[at] /= 1 << job->how->halvings;
+  if (job->how->kind != KIND_I8) return multiply((Floats *)accumulator, a, b, depth, tiles);
+  multiply_integers((Words *)accumulator, a, b, depth, tiles, job->bits >> 3 & 1);
 }
 
 /* Adds the product to one block's accumulator. An accumulator of 64 rows takes 16 of each 32 lanes.
    In a pair of blocks it takes all lanes, and half as many columns. */
 static void multiply_for(const Job *job, Block *block, const Floats *b, uint32_t depth) {
   _Alignas(64) Floats a[2 * MAX_DEPTH];
-  uint32_t first = operand(job->by, SUMS) & 0xFFFF, folds = job->rows == 64 && job->how->is_paired;
+  uint32_t first = operand(job->by, ACCUMULATOR) & 0xFFFF,
+           folds = job->rows == 64 && job->how->is_paired;
   uint32_t tiles = job->columns / TILE_COLUMNS >> folds;
   check_columns(job->by, block, first, tiles * TILE_COLUMNS);
   for (uint32_t row = 0; row < job->rows; row += TILE_ROWS) {
     bool is_spread = job->rows == 64 && !folds;
     uint32_t lane = is_spread ? 2 * row : row;
     read_left(job, block, row, lane + (is_spread ? operand(job->by, LEFT) >> 16 & 16 : 0), a);
-    lane += is_spread ? operand(job->by, SUMS) >> 16 & 16 : 0;
+    lane += is_spread ? operand(job->by, ACCUMULATOR) >> 16 & 16 : 0;
     for (uint32_t fold = 0; fold <= folds; fold++) {
       if (job->reader && block == job->by->warp->block)
         write_tensor_columns(block, job->reader, lane + 64 * fold, first, tiles * TILE_COLUMNS);

@@ -73,16 +73,16 @@ INLINE Vector number_in(Bits bits, uint32_t format) {
 }
 
 INLINE uint32_t decode_as(Floats *out, const Words *registers, uint32_t count, uint32_t format) {
-  uint32_t bits = bits_in(format), parts = 32 / bits;
+  uint32_t bits = bits_in(format), per_word = 32 / bits;
   for (uint32_t at = 0; at < count; at++) {
-    for (uint32_t part = 0; part < parts; part++) {
+    for (uint32_t number = 0; number < per_word; number++) {
       for (int vector = 0; vector < VECTORS; vector++) {
         Bits words = ((const Bits *)registers[at])[vector];
-        ((Vector *)out[at * parts + part])[vector] = number_in(words >> part * bits, format);
+        ((Vector *)out[at * per_word + number])[vector] = number_in(words >> number * bits, format);
       }
     }
   }
-  return count * parts;
+  return count * per_word;
 }
 
 uint32_t decode(Floats *out, const Words *registers, uint32_t count, uint32_t format) {

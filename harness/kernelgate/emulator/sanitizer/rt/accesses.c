@@ -27,7 +27,7 @@ INLINE Shadow *shadow_for(WarpAccess *warp_access, uint64_t address, bool writes
 
 /* Fills in `warp_access` with the lanes of `left` that fall into the same Shadow as the lowest of
    them. The addresses may be anywhere. Returns the remaining lanes. */
-static uint32_t take_part(WarpAccess *warp_access, uint32_t left, bool writes) {
+static uint32_t take_lanes(WarpAccess *warp_access, uint32_t left, bool writes) {
   const uint64_t *addresses = warp_access->addresses;
   uint64_t size = warp_access->access->size, low = UINT64_MAX, high = 0, gaps = 0;
   const Shadow *shadow = warp_access->shadow =
@@ -64,7 +64,7 @@ INLINE uint32_t begin_warp_access(WarpAccess *warp_access, ACCESS, const char *s
   const Shadow *shadow = warp_access->shadow = start ? shadow_for(warp_access, low, writes) : NULL;
   if (!shadow || !holds(shadow->region, low, access->span)) {
     warp_access->addresses = resolve(PASSED, writes);
-    return take_part(warp_access, mask, writes);
+    return take_lanes(warp_access, mask, writes);
   }
   warp_access->addresses = NULL;
   warp_access->mask = mask;
@@ -91,12 +91,12 @@ static __attribute__((noinline)) const Taints *check_load(ACCESS, const char *st
   Cell writers[WARP];
   bool is_tainted = false;
   uint32_t left = begin_warp_access(&warp_access, PASSED, start, false);
-  for (;; mask = left, left = take_part(&warp_access, left, false)) {
+  for (;; mask = left, left = take_lanes(&warp_access, left, false)) {
     if (warp_access.mask) {
       if (warp_access.site_cache->footprint)
         set_bits(&warp_access, warp_access.site_cache->footprint, false);
       if (warp_access.shadow->written)
-        is_tainted = add_taints(&warp_access, unwritten_lanes(&warp_access), NULL, is_tainted);
+        is_tainted = add_taints(&warp_access, uninitialised_lanes(&warp_access), NULL, is_tainted);
       if (warp_access.shadow->writers && access->strength != STRENGTH_SIGNAL)
         is_tainted =
             add_taints(&warp_access, check_read(&warp_access, writers), writers, is_tainted);
@@ -169,7 +169,7 @@ void store_sanitized(ACCESS, char *start, const uint8_t *rows) {
   WarpAccess warp_access;
   note_store(warp, access, mask);
   for (uint32_t left = begin_warp_access(&warp_access, PASSED, start, true);;
-       mask = left, left = take_part(&warp_access, left, true)) {
+       mask = left, left = take_lanes(&warp_access, left, true)) {
     bool has_cells = warp_access.mask && warp_access.shadow->writers;
     uint32_t agreeing = has_cells ? check_write(&warp_access, rows) : 0;
     if (warp_access.mask) {
@@ -192,15 +192,16 @@ EXPORTED void kg_sanitize_atomic(ACCESS, uint32_t replaces) {
   WarpAccess warp_access;
   note_store(warp, access, mask);
   for (uint32_t left = begin_warp_access(&warp_access, PASSED, NULL, true);;
-       left = take_part(&warp_access, left, true)) {
+       left = take_lanes(&warp_access, left, true)) {
     if (warp_access.mask) {
-      uint32_t unwritten =
-          warp_access.shadow->written && !replaces ? unwritten_lanes(&warp_access) : 0;
+      uint32_t uninitialised =
+          warp_access.shadow->written && !replaces ? uninitialised_lanes(&warp_access) : 0;
       bool can_race = access->strength != STRENGTH_SIGNAL && warp_access.shadow->writers;
       if (can_race) check_write(&warp_access, NULL);
-      if (unwritten) {
-        note_origin(&warp_access, unwritten, NULL);
-        kg_undefined(warp, unwritten, access->number, USE_RESULT, UINT64_C(1) << access->origin);
+      if (uninitialised) {
+        note_origin(&warp_access, uninitialised, NULL);
+        kg_undefined(warp, uninitialised, access->number, USE_RESULT,
+                     UINT64_C(1) << access->origin);
       }
       store_taints(&warp_access);
       if (can_race) record_write(&warp_access, NULL, 0);

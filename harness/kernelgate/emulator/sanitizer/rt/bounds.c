@@ -9,7 +9,7 @@
 typedef struct {
   Region region;
   int32_t parameter;
-} Home;
+} RootStorage;
 
 uint64_t parameter_at(const Run *run, int32_t offset) {
   uint64_t value;
@@ -31,39 +31,40 @@ static uint64_t distance(Region region, uint64_t address) {
 
 /* Returns the nearest storage that the address may be derived from, or an empty region if the
    address may come from elsewhere. */
-static Home home_of(const Run *run, const Root *root, uint64_t address) {
-  Home none = {{0}, -1}, home = none;
+static RootStorage nearest_root_storage(const Run *run, const Root *root, uint64_t address) {
+  RootStorage none = {{0}, -1}, own = none;
   uint32_t ways = 0;
   for (; root && root->offset >= 0; root++) {
     Storage storage = storage_at(run, parameter_at(run, root->offset));
     if (!storage.region.size || storage.is_vacant) continue;
     ways |= root->ways;
-    if (!home.region.size || distance(storage.region, address) < distance(home.region, address))
-      home = (Home){storage.region, root->offset};
+    if (!own.region.size || distance(storage.region, address) < distance(own.region, address))
+      own = (RootStorage){storage.region, root->offset};
   }
-  return root && ways == root->ways ? home : none;
+  return root && ways == root->ways ? own : none;
 }
 
-static Fault stray(Warp *warp, uint32_t lane, const Access *access, Home home, bool writes) {
+static Fault out_of_bounds(Warp *warp, uint32_t lane, const Access *access, RootStorage own,
+                           bool writes) {
   const char *description = writes ? "writes {access}" : "reads {access}";
   Fault fault = fault_of(warp, 1u << lane, access->number, EXIT_ILLEGAL_ADDRESS, description);
   fault.accessed = (Region){warp->scratch->addresses[lane], access->size};
-  fault.storage = home.region;
-  fault.parameter = home.parameter;
+  fault.storage = own.region;
+  fault.parameter = own.parameter;
   fault.is_shared = access->space == SPACE_SHARED;
   return fault;
 }
 
 /* Defers a finding until the launch ends. A pointer to the start of one storage is also the end of
    the storage before. It counts as an end pointer if the launch never follows it forwards. */
-static void doubt(Run *run, const Fault *fault) {
+static void defer_finding(Run *run, const Fault *fault) {
   pthread_mutex_lock(&run->sanitizer->lock);
-  if (!run->sanitizer->doubted.kind) run->sanitizer->doubted = *fault;
+  if (!run->sanitizer->deferred.kind) run->sanitizer->deferred = *fault;
   pthread_mutex_unlock(&run->sanitizer->lock);
 }
 
-void settle_doubt(Run *run) {
-  const Fault *fault = &run->sanitizer->doubted;
+void report_deferred(Run *run) {
+  const Fault *fault = &run->sanitizer->deferred;
   if (fault->kind && run->sanitizer->followed & bit_of(fault->parameter)) add_finding(run, fault);
 }
 
@@ -78,24 +79,24 @@ static Region check_global(Warp *warp, uint32_t lane, const Access *access, Regi
   Run *run = warp->worker->run;
   uint64_t address = warp->scratch->addresses[lane];
   Storage there = storage_at(run, address);
-  Home home = home_of(run, access->roots, address);
+  RootStorage own = nearest_root_storage(run, access->roots, address);
   bool is_reachable = holds(reachable, address, access->size);
-  if (!home.region.size && !there.is_vacant) home.region = there.region;
-  if (!home.region.size && !there.is_vacant) return reachable;
+  if (!own.region.size && !there.is_vacant) own.region = there.region;
+  if (!own.region.size && !there.is_vacant) return reachable;
   /* A 16-bit atomic is performed on the 32-bit word that contains it. */
-  bool is_widened = access->strength == STRENGTH_SIGNAL && holds(home.region, address, 1);
-  if (is_reachable && is_widened && !holds(home.region, address, access->size))
+  bool is_widened = access->strength == STRENGTH_SIGNAL && holds(own.region, address, 1);
+  if (is_reachable && is_widened && !holds(own.region, address, access->size))
     return (Region){address, access->size};
-  if (holds(home.region, address, access->size)) {
-    if (home.parameter >= 0)
-      __atomic_fetch_or(&run->sanitizer->followed, bit_of(home.parameter), __ATOMIC_RELAXED);
-    return is_reachable ? within(reachable, home.region) : reachable;
+  if (holds(own.region, address, access->size)) {
+    if (own.parameter >= 0)
+      __atomic_fetch_or(&run->sanitizer->followed, bit_of(own.parameter), __ATOMIC_RELAXED);
+    return is_reachable ? within(reachable, own.region) : reachable;
   }
-  Fault fault = stray(warp, lane, access, home, writes);
+  Fault fault = out_of_bounds(warp, lane, access, own, writes);
   if (!is_reachable || !there.region.size) die_of(warp, &fault);
-  bool may_be_an_end = home.parameter >= 0 && !there.is_vacant &&
-                       parameter_at(run, home.parameter) == there.region.start + there.region.size;
-  (may_be_an_end ? doubt : add_finding)(run, &fault);
+  bool may_be_an_end = own.parameter >= 0 && !there.is_vacant &&
+                       parameter_at(run, own.parameter) == there.region.start + there.region.size;
+  (may_be_an_end ? defer_finding : add_finding)(run, &fault);
   return reachable;
 }
 
@@ -105,8 +106,9 @@ Region check_bounds(Warp *warp, uint32_t lane, const Access *access, Region reac
   if (!access->shared_start) return reachable;
   Run *run = warp->worker->run;
   bool is_reachable = holds(reachable, warp->scratch->addresses[lane], access->size);
-  if (is_reachable && !is_news(run, EXIT_ILLEGAL_ADDRESS, access->number)) return reachable;
-  Fault fault = stray(warp, lane, access, (Home){likely_region(warp, access), -1}, writes);
+  if (is_reachable && !is_new_finding(run, EXIT_ILLEGAL_ADDRESS, access->number)) return reachable;
+  Fault fault =
+      out_of_bounds(warp, lane, access, (RootStorage){likely_region(warp, access), -1}, writes);
   if (!is_reachable) die_of(warp, &fault);
   add_finding(run, &fault);
   return reachable;

@@ -26,11 +26,11 @@ typedef struct {
   uint32_t is_of_no_thread : 1;
 } Event;
 
-/* The events that cells refer to. Events numbered below `floor` happen before all later accesses,
+/* The events that cells refer to. Events numbered below `oldest` happen before all later accesses,
    so a cell never needs clearing. */
 typedef struct {
   Event *events;
-  uint32_t floor;
+  uint32_t oldest;
   /* Events below `recent` are ordered within their block, and are kept only for the other blocks of
      the cluster. */
   uint32_t recent;
@@ -49,7 +49,7 @@ typedef struct {
   Unwrite *unwrite;
   atomic_bool holds_copies;
   /* Whether `note_updates` has found an in-place update that stores an uninitialised value. */
-  atomic_bool has_unwritten_update;
+  atomic_bool has_uninitialised_update;
   /* Each array has one cell for 2^grain bytes. All are NULL until the launch may write here. */
   Cell *_Atomic writers, *first_readers, *last_readers;
   uint32_t grain;
@@ -203,7 +203,7 @@ typedef struct RunState {
   /* The state of `bounds.c`. `followed` has a bit for each parameter through which the launch has
      accessed that parameter's own storage. */
   uint64_t followed;
-  Fault doubted;
+  Fault deferred;
   /* The list of storages that `global_copies.c` checks when the launch ends. */
   struct Overwritten *overwritten;
   /* The launch's state for hang detection, in `hangs.c`. */
@@ -229,7 +229,7 @@ void free_block_state(Block *block);
 
 /* findings.c */
 /* Returns whether a finding of this kind at this instruction would be kept. */
-bool is_news(const Run *run, ExitReason kind, uint32_t number);
+bool is_new_finding(const Run *run, ExitReason kind, uint32_t number);
 void add_finding(Run *run, const Fault *fault);
 /* Fills in the memory that a fault is about. */
 void locate_fault(Fault *fault, const Run *run, const Access *access, const Shadow *shadow,
@@ -238,7 +238,7 @@ void locate_fault(Fault *fault, const Run *run, const Access *access, const Shad
 /* bounds.c. Checks one lane's address. Returns the part of `reachable` in which this instruction
    needs no further bounds check. */
 Region check_bounds(Warp *warp, uint32_t lane, const Access *access, Region reachable, bool writes);
-void settle_doubt(Run *run);
+void report_deferred(Run *run);
 uint64_t parameter_at(const Run *run, int32_t offset);
 
 /* shadows.c */
@@ -304,7 +304,7 @@ INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
 }
 void set_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically);
 /* Returns the lanes that read an uninitialised byte. */
-uint32_t unwritten_lanes(const WarpAccess *warp_access);
+uint32_t uninitialised_lanes(const WarpAccess *warp_access);
 /* Taints the values that `lanes` load. A racing value is tainted whole and counts as computed, so
    that even a plain copy of it to global memory is reported. */
 void taint_lanes(const WarpAccess *warp_access, uint32_t lanes, bool is_race);
@@ -313,7 +313,7 @@ uint32_t tainted_lanes(const Warp *warp, const Access *access, uint32_t mask);
 void store_taints(const WarpAccess *warp_access);
 /* Marks bytes as uninitialised. `bytes` and `computed` have a bit for each byte of an aligned
    access at `offset`. */
-void mark_unwritten(Shadow *shadow, uint64_t offset, uint32_t bytes, uint32_t computed);
+void mark_uninitialised(Shadow *shadow, uint64_t offset, uint32_t bytes, uint32_t computed);
 
 /* origins.c. `sources` is as in an Access. */
 /* Records a load that returned tainted values. `writers` is NULL unless the cause is a race. */
@@ -330,24 +330,25 @@ void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t use, uin
 /* global_copies.c */
 /* Prepares for a copy of uninitialised bytes to global memory. Returns whether the bytes can be
    marked as uninitialised there. */
-bool begin_carrying(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number, uint64_t sources);
+bool begin_uninitialised_copy(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number,
+                              uint64_t sources);
 /* Notes in-place updates. Call it before `lanes` store wholly uninitialised values to global
    memory. */
 void note_updates(const WarpAccess *warp_access, uint32_t lanes);
 void check_overwritten(Run *run);
 
 /* The bits of a taint mark, which is one byte that holds the taint of one byte of data. */
-enum { MARK_UNWRITTEN = 1, MARK_COMPUTED = 2 };
+enum { MARK_UNINITIALISED = 1, MARK_COMPUTED = 2 };
 
 /* bulk_taints.c. Each `marks` array has a taint mark for each byte of a copy. */
 /* Returns `size` zeroed marks, in a buffer that is valid until the next call. */
 uint8_t *new_marks(Warp *warp, size_t size);
-void load_global_marks(const Stretch *from, uint64_t address, size_t size, uint8_t *marks);
+void load_global_marks(const BulkGlobal *from, uint64_t address, size_t size, uint8_t *marks);
 /* Returns the marks of a range, or NULL if all its bytes are initialised or it is not sanitized. */
 const uint8_t *load_shared_marks(const Issuer *by, Place from, uint32_t size);
 /* Call `store_shared_marks` and `store_global_marks` after the bytes have been noted as written. */
-void store_shared_marks(Place to, Cargo cargo);
-void store_global_marks(const Stretch *to, uint64_t address, size_t size, const uint8_t *marks,
+void store_shared_marks(Place to, BulkLayout layout);
+void store_global_marks(const BulkGlobal *to, uint64_t address, size_t size, const uint8_t *marks,
                         bool reduces);
 
 /* stacks.c. The lanes' addresses are in the Scratch, and an address outside the stacks is skipped.
@@ -375,7 +376,7 @@ void forget_ended(BlockState *sanitizer);
 /* ranges.c */
 /* Returns whether all bits in [from, to) have the value `set`. */
 bool are_all(bool set, const uint8_t *bits, uint64_t from, uint64_t to);
-void sanitize_stretch(Stretch *stretch, uint64_t address, uint64_t size);
+void check_bulk_global(BulkGlobal *global, uint64_t address, uint64_t size);
 void mark_shared(Place place, uint32_t size);
 void read_range(Warp *warp, uint32_t reader, uint32_t offset, uint32_t size);
 /* Checks and records a matrix instruction's read of 16 bytes. Tiles are written whole, so only the

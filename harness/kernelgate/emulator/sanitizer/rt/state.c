@@ -13,7 +13,7 @@ bool begin_sanitizer(Run *run) {
 }
 
 void end_sanitizer(Run *run) {
-  settle_doubt(run);
+  report_deferred(run);
   check_overwritten(run);
   drop_shadows(run);
   free(run->sanitizer->released);
@@ -85,7 +85,7 @@ bool prepare_block(const Run *run, Block *block) {
 
 void begin_block(Worker *worker, Block *block) {
   BlockState *sanitizer = block->sanitizer;
-  sanitizer->first_event = sanitizer->history.floor = sanitizer->next_event;
+  sanitizer->first_event = sanitizer->history.oldest = sanitizer->next_event;
   sanitizer->now = sanitizer->settled = sanitizer->fences = sanitizer->barriers_in_use = 0;
   sanitizer->fenced = sanitizer->met = (Clock){0};
   sanitizer->remote_access.lanes = sanitizer->history.recent = 0;

@@ -66,9 +66,9 @@ static bool fits_float8(const Product *p) {
   enum { ALIGNMENT = 16, FIRST_ARCH = 89 };
   int major = device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
   int minor = device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  bool along_sum = p->a.column_step == 1 && p->b.row_step == 1;
+  bool is_k_major = p->a.column_step == 1 && p->b.row_step == 1;
   int64_t steps = p->a.row_step * p->a.column_step | p->b.row_step * p->b.column_step;
-  return 10 * major + minor >= FIRST_ARCH && (along_sum || major == 10 || major == 11) &&
+  return 10 * major + minor >= FIRST_ARCH && (is_k_major || major == 10 || major == 11) &&
          steps % ALIGNMENT == 0 && (p->a.type == FLOAT8_E4M3 || p->b.type == FLOAT8_E4M3);
 }
 

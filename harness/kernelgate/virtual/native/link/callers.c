@@ -17,9 +17,9 @@ char *library_at(const void *address) {
   return path ? path : strdup(info.dli_fname);
 }
 
-static bool holds_any(const char *path, const char *const *parts) {
-  for (; *parts; parts++) {
-    if (strstr(path, *parts)) return true;
+static bool contains_any(const char *path, const char *const *substrings) {
+  for (; *substrings; substrings++) {
+    if (strstr(path, *substrings)) return true;
   }
   return false;
 }
@@ -34,7 +34,7 @@ char *calling_library(const char *const *skipped, const char **entry) {
   if (entry) *entry = "";
   for (int i = 0; i < count; i++) {
     if (!dladdr(frames[i], &info) || !info.dli_fname) continue;
-    if (!found_base && info.dli_fbase != own.dli_fbase && !holds_any(info.dli_fname, skipped)) {
+    if (!found_base && info.dli_fbase != own.dli_fbase && !contains_any(info.dli_fname, skipped)) {
       found_base = info.dli_fbase;
       found_frame = frames[i];
     }

@@ -58,11 +58,11 @@ int ncclCommInitAll(Communicator **out, int size, const int *devices) {
 
 int ncclCommSplit(Communicator *own, int colour, int key, Communicator **out) {
   const int wish[] = {colour, key};
-  Subject subject = {.size = sizeof wish, .operation = -1};
+  Signature signature = {.size = sizeof wish, .operation = -1};
   Communicator made = {.device = own->device};
-  for (int to = 0; to < own->size; to++) send_message(own, COLLECTIVE, to, subject, wish);
+  for (int to = 0; to < own->size; to++) send_message(own, COLLECTIVE, to, signature, wish);
   for (int from = 0; from < own->size; from++) {
-    const RankMessage *message = receive_message(own, COLLECTIVE, from, subject);
+    const RankMessage *message = receive_message(own, COLLECTIVE, from, signature);
     if (!message) return own->error;
     const int *other = (const int *)message->contents;
     made.size += other[0] == colour;

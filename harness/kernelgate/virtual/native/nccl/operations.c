@@ -52,9 +52,9 @@ static Element type_of(const Operation *op) {
 }
 
 /* Ranks may describe the same bytes with different types, unless the operation is a reduction. */
-static Subject subject_of(const Operation *op) {
+static Signature signature_of(const Operation *op) {
   int type = op->traits & REDUCES ? op->type : 0;
-  return (Subject){op->count * size_of_element(type_of(op)), op->traits, type};
+  return (Signature){op->count * size_of_element(type_of(op)), op->traits, type};
 }
 
 static Channel channel_of(const Operation *op) {
@@ -62,15 +62,15 @@ static Channel channel_of(const Operation *op) {
 }
 
 static size_t size_of_side(const Operation *op, int peer, int trait) {
-  return peer == NOBODY ? 0 : subject_of(op).size * (op->traits & trait ? op->own->size : 1);
+  return peer == NOBODY ? 0 : signature_of(op).size * (op->traits & trait ? op->own->size : 1);
 }
 
 static void run_sends(const Work *work) {
   const Operation *op = work->owned;
-  Subject subject = subject_of(op);
+  Signature signature = signature_of(op);
   for (int to = 0; to < op->own->size; to++) {
-    const char *part = op->input + (op->traits & SCATTERS ? to * subject.size : 0);
-    if (op->to == EVERY || op->to == to) send_message(op->own, channel_of(op), to, subject, part);
+    const char *part = op->input + (op->traits & SCATTERS ? to * signature.size : 0);
+    if (op->to == EVERY || op->to == to) send_message(op->own, channel_of(op), to, signature, part);
   }
 }
 
@@ -95,17 +95,17 @@ static void reduce(const Operation *op, const void *more, int divisor) {
 
 static void run_receives(const Work *work) {
   const Operation *op = work->owned;
-  Subject subject = subject_of(op);
+  Signature signature = signature_of(op);
   int size = op->own->size;
   bool uncomputed = false;
   for (int from = 0; from < size; from++) {
     if (op->from != EVERY && op->from != from) continue;
-    const RankMessage *message = receive_message(op->own, channel_of(op), from, subject);
+    const RankMessage *message = receive_message(op->own, channel_of(op), from, signature);
     if (!message) return;
     uncomputed |= message->is_uncomputed;
     if (!(op->traits & REDUCES) || from == 0) {
-      char *part = op->output + (op->traits & GATHERS ? from * subject.size : 0);
-      memcpy(part, message->contents, subject.size);
+      char *part = op->output + (op->traits & GATHERS ? from * signature.size : 0);
+      memcpy(part, message->contents, signature.size);
     } else if (!uncomputed) {
       reduce(op, message->contents, op->reduction == ncclAvg && from == size - 1 ? size : 1);
     }

@@ -29,10 +29,10 @@ typedef struct {
 typedef struct {
   uint64_t size;
   int operation, type;
-} Subject;
+} Signature;
 
 typedef struct {
-  Subject subject;
+  Signature signature;
   /* The number of the sender's device. */
   int device;
   bool is_uncomputed;
@@ -43,10 +43,11 @@ typedef struct {
 
 void join(Communicator *own);
 void leave(Communicator *own);
-void send_message(Communicator *own, Channel channel, int to, Subject subject,
+void send_message(Communicator *own, Channel channel, int to, Signature signature,
                   const void *contents);
 /* Waits for the next message from rank `from` and returns it, or NULL after a failure. */
-const RankMessage *receive_message(Communicator *own, Channel channel, int from, Subject subject);
+const RankMessage *receive_message(Communicator *own, Channel channel, int from,
+                                   Signature signature);
 void discard_message(const RankMessage *message);
 
 /* nccl/communicators.c. Keeps `why` for ncclGetLastError, and returns `result`. */

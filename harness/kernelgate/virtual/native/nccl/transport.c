@@ -50,15 +50,15 @@ static char *path_of(const Communicator *own, Channel channel, int from, int to,
   return format_text("%s-channel%d-%dto%d-%u", own->path, channel, from, to, number);
 }
 
-void send_message(Communicator *own, Channel channel, int to, Subject subject,
+void send_message(Communicator *own, Channel channel, int to, Signature signature,
                   const void *contents) {
   AUTO_FREE char *path = path_of(own, channel, own->rank, to, own->sent[channel][to]++);
   AUTO_FREE char *draft = format_text("%s.draft", path);
-  RankMessage head = {subject, number_of(own->device),
-                      kernelgate_is_uncomputed(region_at(contents, subject.size))};
+  RankMessage head = {signature, number_of(own->device),
+                      kernelgate_is_uncomputed(region_at(contents, signature.size))};
   FILE *file = fopen(draft, "we");
   bool written = file && fwrite(&head, sizeof head, 1, file) &&
-                 fwrite(contents, 1, subject.size, file) == subject.size;
+                 fwrite(contents, 1, signature.size, file) == signature.size;
   if (!file || fclose(file) || !written || rename(draft, path)) fail_to_write(own);
 }
 
@@ -74,7 +74,8 @@ static int wait_for(Communicator *own, const char *path, int from) {
   return -1;
 }
 
-const RankMessage *receive_message(Communicator *own, Channel channel, int from, Subject subject) {
+const RankMessage *receive_message(Communicator *own, Channel channel, int from,
+                                   Signature signature) {
   AUTO_FREE char *path = path_of(own, channel, from, own->rank, own->received[channel][from]++);
   struct stat status;
   int file = wait_for(own, path, from);
@@ -90,12 +91,12 @@ const RankMessage *receive_message(Communicator *own, Channel channel, int from,
   }
   if (from != own->rank && message->device == number_of(own->device))
     fail(own, ncclInvalidUsage, "Duplicate GPU detected: two ranks are on one device");
-  if (memcmp(&message->subject, &subject, sizeof subject))
+  if (memcmp(&message->signature, &signature, sizeof signature))
     fail(own, ncclInvalidUsage, "The ranks differ in the operation, its type or its count");
   if (own->error) discard_message(message);
   return own->error ? NULL : message;
 }
 
 void discard_message(const RankMessage *message) {
-  munmap((void *)message, sizeof *message + message->subject.size);
+  munmap((void *)message, sizeof *message + message->signature.size);
 }

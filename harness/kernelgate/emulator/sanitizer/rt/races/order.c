@@ -43,7 +43,7 @@ void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps) {
   } else {
     forget_ended(sanitizer);
   }
-  sanitizer->shadow.has_readers &= sanitizer->history.floor < sanitizer->next_event;
+  sanitizer->shadow.has_readers &= sanitizer->history.oldest < sanitizer->next_event;
 }
 
 /* Orders `lanes` after each warp collective. `strays` are the lanes that took part although their

@@ -16,7 +16,7 @@ static void *grown(Warp *warp, void *items, uint32_t count, uint32_t *room, size
 }
 
 INLINE Event *event_at(const BlockState *sanitizer, uint32_t number) {
-  return &sanitizer->history.events[number - sanitizer->history.floor];
+  return &sanitizer->history.events[number - sanitizer->history.oldest];
 }
 
 uint32_t begin_asynchronous(Warp *warp, Block *block, uint32_t lanes, uint32_t number,
@@ -50,7 +50,7 @@ static void end_pending(BlockState *sanitizer, uint32_t warp, uint32_t kind, uin
   for (Pending *each = all->pending; each < all->pending + all->pending_count; each++) {
     bool ends = each->warp == warp && each->kind == kind && each->group < group &&
                 each->event >= first && each->event <= last;
-    if (each->event < sanitizer->history.floor) continue;
+    if (each->event < sanitizer->history.oldest) continue;
     if (ends) event_at(sanitizer, each->event)->time = sanitizer->now;
     if (!ends) all->pending[kept++] = *each;
   }
@@ -145,9 +145,9 @@ void note_phase_seen(const Issuer *by, Place place) {
 void forget_ended(BlockState *sanitizer) {
   const Asynchrony *all = &sanitizer->asynchrony;
   History *history = &sanitizer->history;
-  uint32_t floor = all->pending_count ? all->pending->event : sanitizer->next_event;
-  if (floor <= history->floor) return;
-  memmove(history->events, event_at(sanitizer, floor),
-          (sanitizer->next_event - floor) * sizeof(Event));
-  history->floor = floor;
+  uint32_t oldest = all->pending_count ? all->pending->event : sanitizer->next_event;
+  if (oldest <= history->oldest) return;
+  memmove(history->events, event_at(sanitizer, oldest),
+          (sanitizer->next_event - oldest) * sizeof(Event));
+  history->oldest = oldest;
 }

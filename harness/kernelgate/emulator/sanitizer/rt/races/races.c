@@ -33,7 +33,7 @@ INLINE bool is_a_run(const WarpAccess *warp_access) {
 
 INLINE const Event *event_in(const WarpAccess *warp_access, Cell cell) {
   const History *history = warp_access->shadow->history;
-  return &history->events[(cell >> EVENT_SHIFT) - history->floor];
+  return &history->events[(cell >> EVENT_SHIFT) - history->oldest];
 }
 
 /* Returns the cell with the highest event number. Cells with a bit of `ignored` are skipped. */
@@ -54,7 +54,7 @@ static bool is_one_earlier_access(const WarpAccess *warp_access, const Cell *cel
   for (uint32_t at = 0; at < (uint32_t)WARP << cells_log2; at++) {
     differences |= cells[at] ^ (first | at >> cells_log2);
   }
-  if (differences >> EVENT_SHIFT || first >> EVENT_SHIFT < warp_access->shadow->history->floor)
+  if (differences >> EVENT_SHIFT || first >> EVENT_SHIFT < warp_access->shadow->history->oldest)
     return false;
   const Event *event = event_in(warp_access, first);
   return (!differences && precedes_lane(warp_access->warp, event, 0, 0)) ||
@@ -77,7 +77,7 @@ INLINE bool may_have_conflicts(const WarpAccess *warp_access, const Cell *cells,
       found = cell > found ? cell : found;
     }
   }
-  if (found >> EVENT_SHIFT < warp_access->shadow->history->floor) return false;
+  if (found >> EVENT_SHIFT < warp_access->shadow->history->oldest) return false;
   return !is_a_run(warp_access) || !is_one_earlier_access(warp_access, cells + first);
 }
 
@@ -95,13 +95,13 @@ typedef bool Settle(const WarpAccess *warp_access, const Conflict *conflict, con
 /* Calls `settle` on each conflict, and returns the lanes for which it returned true. */
 static uint32_t find_conflicts(const WarpAccess *warp_access, const Cell *cells, bool both_write,
                                Settle *settle, const void *context) {
-  uint32_t floor = warp_access->shadow->history->floor, harmless = 0, marked = 0;
+  uint32_t oldest = warp_access->shadow->history->oldest, harmless = 0, marked = 0;
   uint32_t count = 1u << cells_log2_of(warp_access);
   EACH_LANE(lane, warp_access->mask) {
     uint64_t first = offset_of(warp_access, lane) >> warp_access->shadow->grain;
     for (uint64_t index = first; index < first + count; index++) {
       Cell cell = __atomic_load_n(cells + index, __ATOMIC_ACQUIRE);
-      if (cell >> EVENT_SHIFT < floor || cell >> EVENT_SHIFT == harmless) continue;
+      if (cell >> EVENT_SHIFT < oldest || cell >> EVENT_SHIFT == harmless) continue;
       const Event *event = event_in(warp_access, cell);
       if (precedes_lane(warp_access->warp, event, lane_in(cell), lane)) continue;
       if (!can_race(warp_access, event, both_write) || precedes_warp(warp_access->warp, event)) {
@@ -115,7 +115,7 @@ static uint32_t find_conflicts(const WarpAccess *warp_access, const Cell *cells,
 }
 
 Actor actor_in(const Run *run, const Shadow *shadow, Cell cell) {
-  const Event *event = &shadow->history->events[(cell >> EVENT_SHIFT) - shadow->history->floor];
+  const Event *event = &shadow->history->events[(cell >> EVENT_SHIFT) - shadow->history->oldest];
   return actor_of(run, event->block, event->warp * WARP + lane_in(cell), event->instruction);
 }
 
@@ -137,7 +137,7 @@ void describe_race(Fault *fault, const char *what, bool writes, const Event *oth
 static bool report(const WarpAccess *warp_access, const Conflict *conflict, bool writes) {
   Run *run = warp_access->warp->worker->run;
   const Access *access = warp_access->access;
-  if (!is_news(run, EXIT_RACE, access->number)) return false;
+  if (!is_new_finding(run, EXIT_RACE, access->number)) return false;
   Fault fault = fault_of(warp_access->warp, 1u << conflict->lane, access->number, EXIT_RACE, "");
   describe_race(&fault, "{access}", writes, conflict->event);
   fault.other = actor_in(run, warp_access->shadow, conflict->cell);
@@ -193,7 +193,7 @@ static bool write_after_read(const WarpAccess *warp_access, const Conflict *conf
   /* Uninitialised shared memory holds the stored value only by chance. */
   bool is_harmless =
       changes_nothing(warp_access, conflict, rows) &&
-      !(warp_access->shadow->is_shared && unwritten_lanes(warp_access) >> conflict->lane & 1);
+      !(warp_access->shadow->is_shared && uninitialised_lanes(warp_access) >> conflict->lane & 1);
   return !is_harmless && report(warp_access, conflict, true);
 }
 
@@ -223,16 +223,16 @@ INLINE void fill(const WarpAccess *warp_access, Cell *cells, uint32_t lanes, Cel
 
 uint32_t check_read(const WarpAccess *warp_access, Cell writers[WARP]) {
   Shadow *shadow = warp_access->shadow;
-  uint32_t doubtful = 0;
+  uint32_t racing = 0;
   if (may_have_conflicts(warp_access, shadow->writers, 0))
-    doubtful = find_conflicts(warp_access, shadow->writers, false, read_after_write, writers);
+    racing = find_conflicts(warp_access, shadow->writers, false, read_after_write, writers);
   Cell cell = event_of(warp_access, false);
   if (!shadow->has_readers) shadow->has_readers = true;
   const History *past = shadow->history;
-  uint32_t stale = past->recent > past->floor ? past->recent : past->floor;
+  uint32_t stale = past->recent > past->oldest ? past->recent : past->oldest;
   fill(warp_access, shadow->first_readers, warp_access->first_lanes, cell, stale << EVENT_SHIFT);
   fill(warp_access, shadow->last_readers, warp_access->last_lanes, cell, ~0u);
-  return doubtful;
+  return racing;
 }
 
 uint32_t check_write(const WarpAccess *warp_access, const uint8_t *rows) {
@@ -275,7 +275,7 @@ static void keep_stores(const WarpAccess *warp_access) {
   EACH_LANE(lane, warp_access->mask) {
     uint64_t index = offset_of(warp_access, lane) >> shadow->grain;
     Cell old = shadow->writers[index];
-    if (old & CELL_AGREED || old >> EVENT_SHIFT < shadow->history->floor) continue;
+    if (old & CELL_AGREED || old >> EVENT_SHIFT < shadow->history->oldest) continue;
     shadow->first_readers[index] = old;
     shadow->has_readers = true;
   }

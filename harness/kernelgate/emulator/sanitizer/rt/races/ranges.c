@@ -27,39 +27,39 @@ void mark_shared(Place place, uint32_t size) {
   set_range(place.block->sanitizer->shadow.written, place.offset, place.offset + size);
 }
 
-void sanitize_stretch(Stretch *stretch, uint64_t address, uint64_t size) {
-  const Issuer *by = stretch->by;
+void check_bulk_global(BulkGlobal *global, uint64_t address, uint64_t size) {
+  const Issuer *by = global->by;
   Run *run = by->warp->worker->run;
   const Grid *grid = run->grid;
-  if (!stretch->storage.region.size) {
-    stretch->storage = grid->hooks->storage_at(grid->context, stretch->base);
-    if (!stretch->storage.region.size) return;
-    if (run->is_sanitized && !stretch->storage.is_vacant)
-      stretch->footprint = grid->hooks->footprint(grid->context, stretch->storage.region,
-                                                  stretch->writes, by->number);
+  if (!global->storage.region.size) {
+    global->storage = grid->hooks->storage_at(grid->context, global->base);
+    if (!global->storage.region.size) return;
+    if (run->is_sanitized && !global->storage.is_vacant)
+      global->footprint =
+          grid->hooks->footprint(grid->context, global->storage.region, global->writes, by->number);
   }
-  Storage storage = stretch->storage;
+  Storage storage = global->storage;
   if (storage.is_vacant || !holds(storage.region, address, size)) {
-    const char *description = stretch->writes ? "writes {access}" : "reads {access}";
+    const char *description = global->writes ? "writes {access}" : "reads {access}";
     Fault fault = fault_of(by->warp, 1u << by->lane, by->number, EXIT_ILLEGAL_ADDRESS, description);
     fault.accessed = (Region){address, size};
     fault.storage = storage.is_vacant ? (Region){0} : storage.region;
     return add_finding(run, &fault);
   }
   uint64_t offset = address - (storage.region.start & -(uint64_t)WIDEST_ACCESS);
-  if (stretch->footprint) set_range(stretch->footprint, offset, offset + size);
+  if (global->footprint) set_range(global->footprint, offset, offset + size);
   if (!storage.written) return;
-  if (stretch->writes) {
+  if (global->writes) {
     set_range(storage.written, offset, offset + size);
   } else {
-    stretch->has_unwritten |= !are_all(true, storage.written, offset, offset + size);
+    global->has_uninitialised |= !are_all(true, storage.written, offset, offset + size);
   }
 }
 
-static __attribute__((noinline)) void look_closer(Warp *warp, const Event *own, Cell cell,
+static __attribute__((noinline)) void check_event(Warp *warp, const Event *own, Cell cell,
                                                   const char *what, uint32_t offset) {
   const History *history = &warp->block->sanitizer->history;
-  const Event *event = &history->events[(cell >> EVENT_SHIFT) - history->floor];
+  const Event *event = &history->events[(cell >> EVENT_SHIFT) - history->oldest];
   Run *run = warp->worker->run;
   uint32_t lane = __builtin_ctz(own->lanes);
   /* An instruction that a whole warp issues orders the earlier accesses of all its lanes. */
@@ -69,7 +69,7 @@ static __attribute__((noinline)) void look_closer(Warp *warp, const Event *own, 
     warp->worker->sanitizer->harmless = cell >> EVENT_SHIFT;
     return;
   }
-  if (!is_news(run, EXIT_RACE, own->instruction)) return;
+  if (!is_new_finding(run, EXIT_RACE, own->instruction)) return;
   Fault fault = fault_of(warp, own->lanes, own->instruction, EXIT_RACE, "");
   describe_race(&fault, what, own->writes, event);
   fault.other = actor_of(run, event->block, event->warp * WARP + cell % WARP, event->instruction);
@@ -80,8 +80,8 @@ static __attribute__((noinline)) void look_closer(Warp *warp, const Event *own, 
 
 INLINE void check_cell(Warp *warp, const Event *own, Cell cell, const char *what, uint32_t offset) {
   uint32_t event = cell >> EVENT_SHIFT;
-  if (event >= warp->block->sanitizer->history.floor && event != warp->worker->sanitizer->harmless)
-    look_closer(warp, own, cell, what, offset);
+  if (event >= warp->block->sanitizer->history.oldest && event != warp->worker->sanitizer->harmless)
+    check_event(warp, own, cell, what, offset);
 }
 
 /* Checks the cells of a range, in batches. Most cells hold the same event as the one before, or
@@ -91,20 +91,20 @@ static void check_cells(Warp *warp, const Event *own, const Cell *cells, uint32_
   enum { SWEEP = 64 };
   const BlockState *sanitizer = warp->block->sanitizer;
   uint32_t grain = sanitizer->shadow.grain, end = (offset + size) >> grain,
-           floor = sanitizer->history.floor;
+           oldest = sanitizer->history.oldest;
   for (uint32_t first = offset >> grain; first < end; first += SWEEP) {
     uint32_t count = end - first < SWEEP ? end - first : SWEEP,
-             harmless = warp->worker->sanitizer->harmless, news = 0;
+             harmless = warp->worker->sanitizer->harmless, suspects = 0;
     for (const Cell *each = cells + first; each < cells + first + count; each++)
-      news |= (*each >> EVENT_SHIFT >= floor) & (*each >> EVENT_SHIFT != harmless);
-    for (uint32_t at = first; news && at < first + count; at++)
+      suspects |= (*each >> EVENT_SHIFT >= oldest) & (*each >> EVENT_SHIFT != harmless);
+    for (uint32_t at = first; suspects && at < first + count; at++)
       check_cell(warp, own, cells[at], "{access}", at << grain);
   }
 }
 
 INLINE const Event *own_event(const Warp *warp, uint32_t number) {
   const History *history = &warp->block->sanitizer->history;
-  return &history->events[number - history->floor];
+  return &history->events[number - history->oldest];
 }
 
 void read_piece(Warp *warp, uint32_t reader, uint32_t offset) {
@@ -132,7 +132,7 @@ void write_asynchronously(const Issuer *by, Place to, uint32_t size, Place barri
   if (barrier.block == to.block) {
     uint32_t writer =
         begin_asynchronous(by->warp, to.block, 1u << by->lane, by->number, PENDING_LOAD, true);
-    const Event *own = &sanitizer->history.events[writer - sanitizer->history.floor];
+    const Event *own = &sanitizer->history.events[writer - sanitizer->history.oldest];
     end_at_mbarrier(by, barrier, PENDING_LOAD, writer);
     cell = writer << EVENT_SHIFT | by->lane;
     if (to.block == by->warp->block) {

@@ -3,7 +3,7 @@
 
 static void report(Block *host, const Event *event) {
   Run *run = host->warps->worker->run;
-  if (!is_news(run, EXIT_RACE, event->instruction)) return;
+  if (!is_new_finding(run, EXIT_RACE, event->instruction)) return;
   Fault fault = fault_of(host->warps, event->lanes, event->instruction, EXIT_RACE, "");
   uint32_t thread = event->warp * WARP + __builtin_ctz(event->lanes);
   fault.actor = actor_of(run, event->block, thread, event->instruction);

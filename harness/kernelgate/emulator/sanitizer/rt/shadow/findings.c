@@ -4,7 +4,7 @@
    early. So a launch keeps only the findings of the kind that comes first in ExitReason. */
 #include "sanitizer.h"
 
-bool is_news(const Run *run, ExitReason kind, uint32_t number) {
+bool is_new_finding(const Run *run, ExitReason kind, uint32_t number) {
   const GridResult *result = run->result;
   uint32_t count = result->finding_count;
   if (!count || kind != result->findings->kind) return !count || kind < result->findings->kind;
@@ -17,7 +17,7 @@ bool is_news(const Run *run, ExitReason kind, uint32_t number) {
 void add_finding(Run *run, const Fault *fault) {
   GridResult *result = run->result;
   pthread_mutex_lock(&run->sanitizer->lock);
-  if (is_news(run, fault->kind, fault->actor.instruction)) {
+  if (is_new_finding(run, fault->kind, fault->actor.instruction)) {
     if (result->finding_count && fault->kind != result->findings->kind) result->finding_count = 0;
     result->findings[result->finding_count++] = *fault;
   }

@@ -50,7 +50,7 @@ bool begin_history(void) {
     for (Cells *each = kept; each < kept + KEPT_MAPPINGS; each++) unmap(each);
     next_event = 1;
   }
-  history.floor = next_event;
+  history.oldest = next_event;
   return history.events;
 }
 
@@ -160,10 +160,10 @@ static __attribute__((noinline)) void make_room(Warp *warp, BlockState *sanitize
     memset(sanitizer->shadow.writers, 0, sanitizer->cell_room);
     memset(sanitizer->asynchrony.tensor_writers, 0, sizeof sanitizer->asynchrony.tensor_writers);
     sanitizer->asynchrony.pending_count = sanitizer->asynchrony.link_count = 0;
-    sanitizer->first_event = sanitizer->history.floor = sanitizer->next_event = 1;
+    sanitizer->first_event = sanitizer->history.oldest = sanitizer->next_event = 1;
     sanitizer->history.recent = 0;
   } else if (sanitizer->event_room == MAX_SHARED_EVENTS) {
-    sanitizer->history.floor = sanitizer->next_event;
+    sanitizer->history.oldest = sanitizer->next_event;
   } else {
     uint32_t room = sanitizer->event_room ? 2 * sanitizer->event_room : EVENTS_PER_CLAIM;
     Event *events = realloc(sanitizer->history.events, room * sizeof(Event));
@@ -174,7 +174,7 @@ static __attribute__((noinline)) void make_room(Warp *warp, BlockState *sanitize
 }
 
 uint32_t next_shared(Warp *warp, BlockState *sanitizer) {
-  while (sanitizer->next_event - sanitizer->history.floor == sanitizer->event_room ||
+  while (sanitizer->next_event - sanitizer->history.oldest == sanitizer->event_room ||
          sanitizer->next_event == MAX_EVENTS)
     make_room(warp, sanitizer);
   return sanitizer->next_event++;
@@ -191,15 +191,16 @@ Cell event_of(const WarpAccess *warp_access, bool writes) {
                               PENDING_COPY, true)
            << EVENT_SHIFT;
   uint32_t number = warp_access->site_cache->cell >> EVENT_SHIFT;
-  if (number >= past->floor && (!is_shared || number < owner_of(warp_access->shadow)->next_event)) {
-    const Event *last = &past->events[number - past->floor];
+  if (number >= past->oldest &&
+      (!is_shared || number < owner_of(warp_access->shadow)->next_event)) {
+    const Event *last = &past->events[number - past->oldest];
     if (last->warp == warp->index && last->time == block->now && last->lanes == warp_access->mask &&
         last->block == (uint32_t)warp->block->number &&
         last->instruction == warp_access->access->number)
       return warp_access->site_cache->cell;
   }
   number = is_shared ? next_shared(warp, owner_of(warp_access->shadow)) : next_global(warp);
-  past->events[number - past->floor] = (Event){
+  past->events[number - past->oldest] = (Event){
       .block = warp->block->number,
       .lanes = warp_access->mask,
       .time = block->now,
@@ -210,7 +211,7 @@ Cell event_of(const WarpAccess *warp_access, bool writes) {
       .writes = writes,
   };
   if (is_shared && warp_access->shadow != &block->shadow)
-    note_remote_access(warp, warp_access->shadow, &past->events[number - past->floor]);
+    note_remote_access(warp, warp_access->shadow, &past->events[number - past->oldest]);
   atomic_thread_fence(memory_order_release);
   return warp_access->site_cache->cell = number << EVENT_SHIFT;
 }

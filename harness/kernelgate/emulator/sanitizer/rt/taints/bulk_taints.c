@@ -18,7 +18,7 @@ static void load_marks(const Issuer *by, const Shadow *shadow, uint64_t offset, 
   for (size_t at = 0; at < size; at++) {
     if (has_bit(shadow->written, offset + at)) continue;
     bool is_computed = shadow->has_computed && has_bit(shadow->computed, offset + at);
-    marks[at] = MARK_UNWRITTEN | (is_computed ? MARK_COMPUTED : 0);
+    marks[at] = MARK_UNINITIALISED | (is_computed ? MARK_COMPUTED : 0);
     if (is_first) note_bulk_origin(by, shadow, offset + at);
     is_first = false;
   }
@@ -26,12 +26,12 @@ static void load_marks(const Issuer *by, const Shadow *shadow, uint64_t offset, 
 
 /* Returns the Shadow that holds the whole range, or NULL. A range that leaves its storage gives
    NULL too, since that is a finding of its own. */
-static Shadow *shadow_holding(const Stretch *stretch, uint64_t address, size_t size) {
-  Shadow *shadow = size ? shadow_at(stretch->by->warp, address, false) : NULL;
+static Shadow *shadow_holding(const BulkGlobal *global, uint64_t address, size_t size) {
+  Shadow *shadow = size ? shadow_at(global->by->warp, address, false) : NULL;
   return shadow && holds(shadow->region, address, size) ? shadow : NULL;
 }
 
-void load_global_marks(const Stretch *from, uint64_t address, size_t size, uint8_t *marks) {
+void load_global_marks(const BulkGlobal *from, uint64_t address, size_t size, uint8_t *marks) {
   const Shadow *shadow = shadow_holding(from, address, size);
   if (shadow && shadow->written) load_marks(from->by, shadow, address - shadow->base, size, marks);
 }
@@ -45,16 +45,16 @@ const uint8_t *load_shared_marks(const Issuer *by, Place from, uint32_t size) {
   return marks;
 }
 
-void store_shared_marks(Place to, Cargo cargo) {
-  for (uint32_t at = 0; at < cargo.size; at++) {
-    if (!cargo.marks[at]) continue;
-    mark_unwritten(&to.block->sanitizer->shadow,
-                   swizzled(to.offset + at, cargo.swizzle, cargo.atom), 1,
-                   (cargo.marks[at] & MARK_COMPUTED) != 0);
+void store_shared_marks(Place to, BulkLayout layout) {
+  for (uint32_t at = 0; at < layout.size; at++) {
+    if (!layout.marks[at]) continue;
+    mark_uninitialised(&to.block->sanitizer->shadow,
+                       swizzled(to.offset + at, layout.swizzle, layout.atom), 1,
+                       (layout.marks[at] & MARK_COMPUTED) != 0);
   }
 }
 
-void store_global_marks(const Stretch *to, uint64_t address, size_t size, const uint8_t *marks,
+void store_global_marks(const BulkGlobal *to, uint64_t address, size_t size, const uint8_t *marks,
                         bool reduces) {
   const Issuer *by = to->by;
   uint64_t source = UINT64_C(1) << by->number % ORIGINS;
@@ -64,8 +64,9 @@ void store_global_marks(const Stretch *to, uint64_t address, size_t size, const 
   if (reduces || found & MARK_COMPUTED)
     return kg_undefined(by->warp, 1u << by->lane, by->number, USE_RESULT, reduces ? source : 0);
   Shadow *shadow = shadow_holding(to, address, size);
-  if (!shadow || !begin_carrying(by->warp, shadow, 1u << by->lane, by->number, source)) return;
+  if (!shadow || !begin_uninitialised_copy(by->warp, shadow, 1u << by->lane, by->number, source))
+    return;
   for (size_t at = 0; at < size; at++) {
-    if (marks[at]) mark_unwritten(shadow, address - shadow->base + at, 1, 0);
+    if (marks[at]) mark_uninitialised(shadow, address - shadow->base + at, 1, 0);
   }
 }

@@ -46,7 +46,8 @@ static bool note_first_copy(Run *run, Shadow *to, const Fault *copy) {
   return true;
 }
 
-bool begin_carrying(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number, uint64_t sources) {
+bool begin_uninitialised_copy(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number,
+                              uint64_t sources) {
   if (!to->unwrite || to->holds_copies) return to->holds_copies;
   Run *run = warp->worker->run;
   Fault copy = trace_value(warp, lanes, number, sources);
@@ -60,11 +61,11 @@ bool begin_carrying(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number, uin
 
 void note_updates(const WarpAccess *warp_access, uint32_t lanes) {
   Shadow *to = warp_access->shadow;
-  if (!lanes || !to->has_readers || to->has_unwritten_update) return;
-  if (to->written) lanes &= ~unwritten_lanes(warp_access);
+  if (!lanes || !to->has_readers || to->has_uninitialised_update) return;
+  if (to->written) lanes &= ~uninitialised_lanes(warp_access);
   EACH_LANE(lane, lanes) {
     Cell reader = to->last_readers[offset_of(warp_access, lane) >> to->grain];
-    if (reader >> EVENT_SHIFT < to->history->floor) lanes &= ~(1u << lane);
+    if (reader >> EVENT_SHIFT < to->history->oldest) lanes &= ~(1u << lane);
   }
   if (!lanes) return;
   Warp *warp = warp_access->warp;
@@ -78,14 +79,14 @@ void note_updates(const WarpAccess *warp_access, uint32_t lanes) {
   };
   update.copy.kind = EXIT_UNWRITTEN;
   pthread_mutex_lock(&run->sanitizer->lock);
-  to->has_unwritten_update = true;
+  to->has_uninitialised_update = true;
   bool has_room = add_overwritten(run, update);
   pthread_mutex_unlock(&run->sanitizer->lock);
   if (!has_room) give_up(warp, EXIT_NO_MEMORY);
 }
 
 /* Returns the end of the finding's sentence, or NULL if the copy is no fault. */
-static const char *harm_of(const Overwritten *each) {
+static const char *describe_loss(const Overwritten *each) {
   if (each->is_an_update) {
     bool may_swap = each->source && each->source->writers;
     return may_swap ? NULL : "where it replaces a written value that the launch has read";
@@ -97,11 +98,11 @@ static const char *harm_of(const Overwritten *each) {
 void check_overwritten(Run *run) {
   for (Overwritten *each; (each = run->sanitizer->overwritten); free(each)) {
     run->sanitizer->overwritten = each->next;
-    const char *harm = run->stopped ? NULL : harm_of(each);
-    if (!harm) continue;
+    const char *loss = run->stopped ? NULL : describe_loss(each);
+    if (!loss) continue;
     snprintf(each->copy.description, sizeof each->copy.description,
              "reads {access}, which nothing has written, and the value reaches a result{there}, %s",
-             harm);
+             loss);
     add_finding(run, &each->copy);
   }
 }

@@ -88,7 +88,7 @@ EXPORTED void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t
   static const char *const USES[] = {"a result", "an address", "a branch"};
   Run *run = warp->worker->run;
   const Origin *origin = origin_among(warp, sources);
-  if (!origin || !is_news(run, origin->is_race ? EXIT_RACE : EXIT_UNWRITTEN, origin->number))
+  if (!origin || !is_new_finding(run, origin->is_race ? EXIT_RACE : EXIT_UNWRITTEN, origin->number))
     return;
   Fault fault = trace_value(warp, lanes, number, sources);
   if (origin->is_race) {

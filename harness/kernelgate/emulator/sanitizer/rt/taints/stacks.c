@@ -46,7 +46,7 @@ void store_stack_taints(Warp *warp, const Access *access, uint32_t lanes) {
     for (uint32_t byte = 0; offset < stacks.size && byte < access->size; byte++) {
       uint32_t at = byte / element;
       bool is_tainted = tainted >> lane & taints->bytes[at][lane] >> byte % element & 1;
-      uint8_t mark = MARK_UNWRITTEN | (taints->computed[at] >> lane & 1 ? MARK_COMPUTED : 0);
+      uint8_t mark = MARK_UNINITIALISED | (taints->computed[at] >> lane & 1 ? MARK_COMPUTED : 0);
       marks_of(warp)[offset + byte] = is_tainted ? mark : 0;
     }
   }
@@ -69,7 +69,8 @@ EXPORTED void kg_sanitize_stack_store(ACCESS) {
 /* Taints a local array at the join of a tainted branch, if one of the branch's paths writes it. */
 EXPORTED void kg_taint_frame(Warp *warp, uint32_t lanes, uint32_t start, uint32_t size) {
   begin_marks(warp);
-  EACH_LANE(lane, lanes) memset(marks_at(warp, lane, start), MARK_UNWRITTEN | MARK_COMPUTED, size);
+  EACH_LANE(lane, lanes)
+  memset(marks_at(warp, lane, start), MARK_UNINITIALISED | MARK_COMPUTED, size);
 }
 
 /* Clears the marks of a new frame. An earlier call's taints would otherwise appear in a struct's

@@ -38,7 +38,7 @@ void set_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically) {
   }
 }
 
-uint32_t unwritten_lanes(const WarpAccess *warp_access) {
+uint32_t uninitialised_lanes(const WarpAccess *warp_access) {
   const uint8_t *bits = warp_access->shadow->written;
   uint32_t size = warp_access->access->size, lanes = 0;
   if (warp_access->high - warp_access->low <= 8 * WIDEST_SWEEP) {
@@ -85,7 +85,7 @@ uint32_t tainted_lanes(const Warp *warp, const Access *access, uint32_t mask) {
   return lanes;
 }
 
-void mark_unwritten(Shadow *shadow, uint64_t offset, uint32_t bytes, uint32_t computed) {
+void mark_uninitialised(Shadow *shadow, uint64_t offset, uint32_t bytes, uint32_t computed) {
   if (computed && !shadow->has_computed) {
     memset(shadow->computed, 0, shadow->region.size / 8 + 1);
     shadow->has_computed = true;
@@ -104,7 +104,7 @@ static __attribute__((noinline)) void store_tainted(const WarpAccess *warp_acces
   const Access *access = warp_access->access;
   const Taints *taints = &warp_access->warp->scratch->taints;
   Shadow *shadow = warp_access->shadow;
-  uint32_t element = access->size / access->count, results = 0, wholly_unwritten = 0;
+  uint32_t element = access->size / access->count, results = 0, wholly_uninitialised = 0;
   uint32_t bytes[WARP] = {0}, computed[WARP] = {0};
   EACH_LANE(lane, lanes) {
     for (uint32_t at = 0; at < access->count; at++) {
@@ -113,19 +113,19 @@ static __attribute__((noinline)) void store_tainted(const WarpAccess *warp_acces
       if (taints->computed[at] >> lane & 1) computed[lane] |= own;
     }
     if (computed[lane] && !shadow->is_shared) results |= 1u << lane;
-    if (bytes[lane] == low_bits(access->size)) wholly_unwritten |= 1u << lane;
+    if (bytes[lane] == low_bits(access->size)) wholly_uninitialised |= 1u << lane;
     if (!bytes[lane]) lanes &= ~(1u << lane);
   }
   if (results)
     kg_undefined(warp_access->warp, results, access->number, USE_RESULT, access->sources);
   lanes &= ~results;
-  if (!shadow->is_shared) note_updates(warp_access, lanes & wholly_unwritten);
+  if (!shadow->is_shared) note_updates(warp_access, lanes & wholly_uninitialised);
   if (lanes && !shadow->is_shared &&
-      !begin_carrying(warp_access->warp, shadow, lanes, access->number, access->sources))
+      !begin_uninitialised_copy(warp_access->warp, shadow, lanes, access->number, access->sources))
     lanes = 0;
   if (shadow->written) set_bits(warp_access, shadow->written, !shadow->is_shared);
   EACH_LANE(lane, lanes)
-  mark_unwritten(shadow, offset_of(warp_access, lane), bytes[lane], computed[lane]);
+  mark_uninitialised(shadow, offset_of(warp_access, lane), bytes[lane], computed[lane]);
 }
 
 void store_taints(const WarpAccess *warp_access) {
