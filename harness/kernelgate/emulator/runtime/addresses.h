@@ -1,4 +1,4 @@
-/* Translates the arguments of a memory access to host addresses. */
+/* Translates the arguments of a memory access to host addresses, or to places in a cluster. */
 #pragma once
 
 #include "workers.h"
@@ -55,3 +55,34 @@ INLINE char *whole_warp(const Warp *warp, const Access *access, uint64_t first, 
 /* memory.c. Checks the access, and returns each lane's host address. An inactive lane gets the
    address of an active one. */
 const uint64_t *resolve(ACCESS, bool writes);
+
+/* A location in the shared memory of one block of the cluster. */
+typedef struct {
+  Block *block;
+  uint32_t offset;
+} Place;
+
+/* The thread that issues an instruction, and the instruction's number. */
+typedef struct {
+  Warp *warp;
+  uint32_t lane, number;
+} Issuer;
+
+#define EACH_ISSUER(by)  \
+  EACH_LANE(lane_, mask) \
+  for (const Issuer issuer_ = {warp, lane_, number}, *by = &issuer_; by; by = NULL)
+#define FAIL(by, ...) fail((by)->warp, 1u << (by)->lane, (by)->number, __VA_ARGS__)
+
+INLINE uint64_t operand(const Issuer *by, int at) {
+  return by->warp->scratch->operands[at][by->lane];
+}
+INLINE char *memory_at(Place place) { return place.block->memory + place.offset; }
+
+/* clusters.c */
+/* Returns the block whose shared memory holds the address, or NULL. */
+Block *block_holding(const Warp *warp, uint64_t address);
+/* Returns the block in whose 16 MiB the address lies, or NULL if it is not in distributed shared
+   memory. Ends the launch if the cluster has no block of that rank. */
+Block *check_rank(const Issuer *by, uint64_t address);
+Place place_of(const Issuer *by, uint64_t address, uint64_t size, uint32_t alignment);
+Block *block_of_rank(const Issuer *by, uint32_t rank);

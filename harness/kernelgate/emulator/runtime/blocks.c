@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "sanitizer.h"
+#include "observer.h"
 
 enum {
   MEMORY_ALIGNMENT = 1024,
@@ -65,7 +65,7 @@ static bool take_next(Worker *worker, Block *block) {
   EACH_LANE(barrier, block->barriers_in_use) block->barriers[barrier] = (Barrier){0};
   block->barriers_in_use = block->started = worker->fruitless_polls = 0;
   block->unfinished = run->warps;
-  if (run->is_sanitized) begin_block(worker, block);
+  if (run->is_sanitized) on_block_start(worker, block);
   return true;
 }
 
@@ -105,7 +105,7 @@ static bool prepare(Worker *worker, Block *block, Cluster *cluster, uint32_t ran
         .block = block,
     };
   }
-  return !run->is_sanitized || prepare_block(run, block);
+  return !run->is_sanitized || on_block_prepared(run, block);
 }
 
 static bool admit_block(Worker *worker, Cluster *cluster, uint32_t rank) {
@@ -167,6 +167,12 @@ static Warp *start_warp(const Run *run, Block *block) {
   return warp;
 }
 
+static _Noreturn void report_tensor_memory_leak(Block *block) {
+  fail(block->warps + block->allocator / WARP, 1u << block->allocator % WARP, block->allocated_at,
+       EXIT_LEAK, "allocates tensor memory, and its block ends with %u columns not freed",
+       TENSOR_UNIT * __builtin_popcount(block->tensor_units));
+}
+
 /* The entry function of a fiber. A split that finishes its warp goes on with the next warp, so
    warps that never wait share one stack. */
 static void run_warps(Worker *worker) {
@@ -180,9 +186,9 @@ static void run_warps(Worker *worker) {
     WarpSplit *self = worker->current;
     if (self->next != self) break;
     if (!--block->unfinished) {
-      if (block->tensor_units) check_tensor_memory_is_free(warp);
+      if (block->tensor_units) report_tensor_memory_leak(block);
       if (block->cluster) block->cluster->running--;
-      if (block->cluster && run->is_sanitized) check_last_remote_access(block);
+      if (block->cluster && run->is_sanitized) on_cluster_block_end(block);
       worker->finished++;
       if (warp->fuel < 0) account(worker, &warp->fuel), call_helpers(worker->run);
       if (run->stopped || block->cluster || !take_next(worker, block)) break;
@@ -248,7 +254,7 @@ static void run_round(Worker *worker, Block *block, int64_t *fuel) {
     split->warp->fuel = *fuel;
     resume(worker, split);
     *fuel = split->warp->fuel;
-    if (run->is_sanitized && suspects_hang(run)) observe(worker, split);
+    if (run->is_sanitized) on_split_yield(worker, split);
   }
   if (block->cluster && moved) block->cluster->idle_rounds = 0;
   if (run->stopped || !block->unfinished || open_barriers(block, run->warps) || moved) return;
@@ -283,7 +289,7 @@ static void schedule(Worker *worker) {
         retire(worker, link);
       }
     }
-    if (run->is_sanitized && suspects_hang(run)) look_for_hang(worker);
+    if (run->is_sanitized) on_round_end(worker);
     uint32_t patience = run->grid->cooperative ? 1 : PATIENCE;
     if (worker->fruitless_polls > patience * worker->resident_count) admit_more(worker);
     /* A polling block may be waiting for a worker that has no core just now. */
@@ -305,7 +311,7 @@ static void clear_up(Worker *worker) {
     *link = block->next;
     free(block->owned);
     free(block->tensor_memory);
-    free_block_state(block);
+    on_block_freed(block);
   }
   trim_stacks(worker);
 }
@@ -315,7 +321,7 @@ void run_blocks(Worker *worker, Run *run) {
   worker->run = run;
   worker->next_block = worker->last_block = 0;
   worker->known = calloc(program->ranges * sizeof(KnownRange) + program->covered + 1, 1);
-  if (!worker->known || (run->is_sanitized && !prepare_worker(worker))) {
+  if (!worker->known || (run->is_sanitized && !on_worker_start(worker))) {
     free(worker->known);
     return (void)stop(run, EXIT_NO_MEMORY);
   }
@@ -324,7 +330,7 @@ void run_blocks(Worker *worker, Run *run) {
   for (uint32_t at = 0; run->grid->covered && at < program->covered; at++) {
     if (worker->covered[at]) run->grid->covered[at] = 1;
   }
-  if (run->is_sanitized) release_worker(worker);
+  if (run->is_sanitized) on_worker_end(worker);
   clear_up(worker);
   free(worker->known);
 }

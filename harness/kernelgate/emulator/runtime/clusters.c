@@ -2,7 +2,7 @@
    memories lie 16 MiB apart. */
 #include <inttypes.h>
 
-#include "sanitizer.h"
+#include "observer.h"
 
 Block *block_holding(const Warp *warp, uint64_t address) {
   const Cluster *cluster = warp->block->cluster;
@@ -53,7 +53,7 @@ static void try_to_complete(Cluster *cluster, const Run *run) {
     }
   }
   __builtin_memset(cluster->arrived, 0, sizeof cluster->arrived);
-  if (run->is_sanitized) order_by_cluster(cluster, run);
+  if (run->is_sanitized) on_cluster_barrier_open(cluster, run);
 }
 
 bool cluster_has_arrived(const WarpSplit *waiter) {
@@ -65,7 +65,7 @@ bool cluster_has_arrived(const WarpSplit *waiter) {
 }
 
 EXPORTED void kg_cluster_arrive(Warp *warp, uint32_t mask) {
-  if (warp->worker->run->is_sanitized) kg_release(warp, true);
+  if (is_sanitized(warp)) on_cluster_arrival(warp);
   warp->block->cluster->arrived[warp->rank_offset / RANK_STRIDE][warp->index] |= mask;
 }
 
@@ -73,5 +73,5 @@ EXPORTED void kg_cluster_wait(Warp *warp, uint32_t mask, uint32_t number) {
   if (diverge(warp, mask)) return;
   if (!cluster_has_arrived(begin_wait(warp, AT_CLUSTER, 0, number))) suspend(warp->worker);
   warp->worker->current->waiting = READY;
-  if (warp->worker->run->is_sanitized) join(&state_of(warp)->clock, &warp->block->sanitizer->met);
+  if (is_sanitized(warp)) on_cluster_wait_end(warp);
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "sanitizer.h"
+#include "observer.h"
 
 enum {
   /* The number of instructions between two checks of the budget. */
@@ -72,7 +72,7 @@ void account(Worker *worker, int64_t *fuel) {
   Run *run = worker->run;
   int64_t budget = run->grid->budget, spent = run->spent += worker->fuel - *fuel;
   uint64_t finished = run->finished += worker->finished;
-  if (run->is_sanitized) note_spent(worker, worker->fuel - *fuel);
+  if (run->is_sanitized) on_fuel_spent(worker, worker->fuel - *fuel);
   worker->finished = 0;
   worker->fuel = *fuel = FUEL_PER_REFILL;
   bool foreseen = spent > budget / 32 && finished >= 16 * worker_count() &&
@@ -144,9 +144,12 @@ static void run_within_budget(Run *run) {
   for (uint32_t turn = 0; turn < run->warps; turn++) {
     run->turns[turn] = shuffled(turn, run->warps, grid->seed);
   }
-  if (grid->hooks && !begin_sanitizer(run)) return (void)stop(run, EXIT_NO_MEMORY);
+  if (run->checks_bounds && !on_launch_start(run)) {
+    stop(run, EXIT_NO_MEMORY);
+    return;
+  }
   work_on(run);
-  if (run->sanitizer) end_sanitizer(run);
+  if (run->checks_bounds) on_launch_end(run);
   collect_heap();
   run->result->spent = run->spent;
 }
@@ -163,6 +166,8 @@ EXPORTED void kg_run(const Grid *grid, GridResult *result) {
       .warp_cost =
           program->instructions < MAX_WARP_COST ? program->instructions + 1 : MAX_WARP_COST,
       .blocks = (uint64_t)grid->grid[0] * grid->grid[1] * grid->grid[2],
+      .checks_bounds = grid->hooks != NULL,
+      .is_sanitized = grid->hooks && program->is_sanitized,
   };
   uint32_t cluster_size = grid->cluster[0] * grid->cluster[1] * grid->cluster[2];
   run.cluster_size = program->uses_clusters && cluster_size ? cluster_size : 1;

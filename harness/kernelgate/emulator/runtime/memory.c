@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "sanitizer.h"
+#include "observer.h"
 
 static const char *const SPACES[] = {"global", "shared", "local"};
 
@@ -79,7 +79,8 @@ static void check_each_lane(Warp *warp, const Access *access, uint32_t mask, boo
     bool is_global = access->space == SPACE_GLOBAL;
     region = is_global ? region_of(warp, address, writes)
                        : (Region){0, window(warp, access->space).size};
-    if (warp->worker->run->sanitizer) region = check_bounds(warp, lane, access, region, writes);
+    if (warp->worker->run->checks_bounds)
+      region = on_region_miss(warp, lane, access, region, writes);
     if (!holds(region, address, access->size)) refuse(warp, lane, access, address, region, writes);
     uint64_t choices = region.size < span ? 0 : region.size - span + 1;
     if (is_global)
@@ -158,7 +159,7 @@ INLINE const void *load_rows(ACCESS, uint8_t *restrict rows, size_t size) {
 INLINE void store_rows(ACCESS, char *start, const uint8_t *restrict rows, size_t size) {
   __asm__ volatile("" ::: "memory");
   if (access->is_sanitized) {
-    store_sanitized(PASSED, start, rows);
+    on_store(PASSED, start, rows);
   } else if (start) {
     EACH_LANE(lane, mask) {
       memcpy(start + access->offsets[lane] * access->scale, rows + lane * size, size);
@@ -220,9 +221,7 @@ EXPORTED void kg_fetch_rows(ACCESS) {
       scratch->rows[lane * size + at] = *(const uint8_t *)byte;
     }
   }
-  bool is_clean = !whole || !access->is_sanitized ||
-                  kg_sanitize_load(warp, access, first, narrow, whole) != &scratch->taints;
-  if (is_clean) scratch->taints = NO_TAINTS;
+  if (is_sanitized(warp)) on_async_copy_read(warp, access, first, narrow, whole);
   const uint64_t *addresses = whole ? resolve(warp, access, first, narrow, whole, false) : NULL;
   EACH_LANE(lane, whole) {
     const void *from = (const void *)addresses[lane];

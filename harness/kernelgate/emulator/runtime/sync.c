@@ -1,7 +1,7 @@
 /* Synchronisation between threads: warp collectives, a block's barriers, and polling loops. */
 #include <string.h>
 
-#include "sanitizer.h"
+#include "observer.h"
 
 enum {
   POLLS_PER_TURN = 8,
@@ -75,7 +75,7 @@ EXPORTED uint32_t kg_warp_sync(Warp *warp, uint32_t mask, uint32_t named, uint32
   memcpy(self->values, warp->scratch->data, sizeof self->values);
   if (!run_collective(self)) suspend(warp->worker);
   memcpy(warp->scratch->data, self->values, sizeof self->values);
-  if (warp->worker->run->is_sanitized) check_absent_lanes(self);
+  if (is_sanitized(warp)) on_warp_collective(self);
   return self->answer;
 }
 
@@ -97,7 +97,7 @@ bool converge(Warp *warp, uint32_t mask, uint32_t count, uint32_t number) {
 EXPORTED void kg_commit_products(Warp *warp, uint32_t mask) {
   if (!speaks_for_warp(warp, mask)) return;
   warp->block->committed[warp->index]++;
-  if (warp->worker->run->is_sanitized) kg_commit_group(warp, PENDING_PRODUCT);
+  if (is_sanitized(warp)) on_group_commit(warp, PENDING_PRODUCT);
 }
 
 EXPORTED void kg_wait_for_products(Warp *warp, uint32_t mask, uint32_t left, uint32_t number) {
@@ -106,7 +106,7 @@ EXPORTED void kg_wait_for_products(Warp *warp, uint32_t mask, uint32_t left, uin
   WarpSplit *self = begin_wait(warp, AT_WARPGROUP, committed - left, number);
   if (!has_warpgroup_committed(self)) suspend(warp->worker);
   self->waiting = READY;
-  kg_wait_group(warp, PENDING_PRODUCT, left, false);
+  if (is_sanitized(warp)) on_group_wait(warp, PENDING_PRODUCT, left, false);
 }
 
 /* Wakes the warp's splits that wait at barrier `id`. Returns one of them, or NULL if none waits. */
@@ -140,10 +140,7 @@ static bool open_barrier(Block *block, uint32_t warps, uint32_t id) {
     if (released) waiter = released, waited |= 1u << index;
     barrier->arrived[index] = barrier->votes[index] = 0;
   }
-  if (block->warps->worker->run->is_sanitized) {
-    order_by_barrier(block, id, waited);
-    if (waiter && !barrier->threads) check_absent_threads(waiter);
-  }
+  if (is_sanitized(block->warps)) on_barrier_open(block, id, waited, waiter);
   if (!barrier->threads) block->barriers_in_use &= ~(1u << id);
   return true;
 }
@@ -180,7 +177,7 @@ EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t th
   barrier->votes[warp->index] |= votes & mask;
   WarpSplit *self = begin_wait(warp, waits ? AT_BARRIER : READY, id, number);
   if (waits && is_aligned) check_aligned(self);
-  if (threads && warp->worker->run->is_sanitized) note_arrival(warp, id);
+  if (threads && is_sanitized(warp)) on_barrier_arrival(warp, id);
   /* The scheduler releases a barrier of the whole block, at the end of its round. */
   if (threads) open_barrier(block, warp->worker->run->warps, id);
   suspend(warp->worker);

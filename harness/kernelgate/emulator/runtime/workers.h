@@ -1,7 +1,9 @@
 /* The data structures that run a grid. Each host thread is a worker, and runs whole blocks.
 
    A warp runs as a fiber, on a stack of its own, until it has to wait. If some of its lanes must
-   wait while others go on, it diverges into warp splits, which take turns on that stack. */
+   wait while others go on, it diverges into warp splits, which take turns on that stack.
+
+   Each field that is named `sanitizer` belongs to the observer of `observer.h`. */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,6 +11,8 @@
 #include "warp.h"
 
 enum { MAX_WARPS = MAX_THREADS / WARP, BARRIERS = 16, LARGEST_CLUSTER = 16 };
+/* Tensor memory is allocated in units of this many columns. */
+enum { TENSOR_UNIT = 32 };
 
 /* A launch that is under way. */
 typedef struct {
@@ -22,10 +26,9 @@ typedef struct {
   const uint32_t (*tid)[MAX_THREADS];
   /* The index of the warp that takes each turn. */
   uint8_t turns[MAX_WARPS];
-  /* The sanitizer's state, or NULL without checks. `is_sanitized` says that all checks are on, and
-     each Block then has sanitizer state too. */
+  /* `checks_bounds` is set if any checks are on, and `is_sanitized` if all are. */
+  bool checks_bounds, is_sanitized;
   struct RunState *sanitizer;
-  bool is_sanitized;
   /* The memory in which cooperative groups keep the grid-wide barrier. */
   _Alignas(64) uint32_t workspace[16];
   _Alignas(64) atomic_uint_fast64_t claimed, finished;
@@ -41,12 +44,6 @@ typedef struct Stack {
 } Stack;
 
 typedef enum { READY, AT_COLLECTIVE, AT_BARRIER, AT_CLUSTER, AT_WARPGROUP } Waiting;
-
-/* The state of cycle detection for one split. `sanitizer/rt/hangs.c` explains the algorithm. */
-typedef struct {
-  uint64_t anchor, anchored_at, closed_at;
-  uint32_t window, samples;
-} Cycle;
 
 typedef struct WarpSplit {
   Warp *warp;
@@ -65,7 +62,8 @@ typedef struct WarpSplit {
   /* `polls` counts the split's polls. `lone_polls` counts the consecutive polls that `lone_lanes`
      have made without the split's other lanes, or the consecutive failed tests of an mbarrier. */
   uint32_t polls, lone_polls, lone_lanes;
-  Cycle cycle;
+  /* Room for the sanitizer's state, which starts as zeros. */
+  uint64_t sanitizer[4];
   /* The loop in which the split last yielded, and the lanes that were still looping. */
   uint32_t loop, looping;
   /* The mbarrier whose test has just failed, and the worker's `signals` at that time. */
@@ -194,6 +192,9 @@ static inline bool speaks_for_warp(const Warp *warp, uint32_t mask) {
   return mask & warp->alive & -warp->alive;
 }
 bool open_barriers(Block *block, uint32_t warps);
+
+/* clusters.c */
+bool cluster_has_arrived(const WarpSplit *waiter);
 
 /* memory.c. Checks one lane's read of a generic address, and returns the host pointer. */
 const void *readable(Warp *warp, uint32_t lane, uint32_t number, uint64_t address, size_t size);

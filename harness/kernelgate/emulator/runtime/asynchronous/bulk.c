@@ -4,7 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "sanitizer.h"
+#include "asynchrony.h"
+#include "observer.h"
 
 char *resolve_range(BulkGlobal *global, uint64_t address, uint64_t size) {
   const Issuer *by = global->by;
@@ -18,7 +19,7 @@ char *resolve_range(BulkGlobal *global, uint64_t address, uint64_t size) {
            global->writes ? "writes" : "reads", size, address);
     }
   }
-  if (run->sanitizer) check_bulk_global(global, address, size);
+  if (run->checks_bounds) on_bulk_access(global, address, size);
   return (char *)address;
 }
 
@@ -116,8 +117,7 @@ void deliver(const Issuer *by, const Bulk *how, const char *bytes, BulkLayout la
     if (how->multicasts)
       barrier.block =
           block_of_rank(by, how->is_paired ? (rank & ~1) | (named.block->rank & 1) : rank);
-    if (by->warp->worker->run->is_sanitized) write_asynchronously(by, to, size, barrier);
-    if (layout.marks) store_shared_marks(to, layout);
+    if (is_sanitized(by->warp)) on_bulk_write(by, to, &layout, barrier);
     if (layout.swizzle) {
       put_swizzled(to, bytes, layout);
     } else {
@@ -127,41 +127,32 @@ void deliver(const Issuer *by, const Bulk *how, const char *bytes, BulkLayout la
   }
 }
 
-uint32_t sanitize_source(const Issuer *by, Place from, uint32_t size, uint32_t kind) {
-  if (from.block != by->warp->block) return 0;
-  uint32_t reader =
-      begin_asynchronous(by->warp, from.block, 1u << by->lane, by->number, kind, false);
-  if (reader) read_range(by->warp, reader, from.offset, size);
-  return reader;
-}
-
-/* Copies within distributed shared memory. The source counts as being read until the phase of the
-   receiver's mbarrier completes. */
+/* Copies within distributed shared memory. */
 static void send(const Issuer *by, const Bulk *how, uint64_t address, uint32_t size) {
   Place from = place_of(by, address, size, PIECE);
-  uint32_t reader = sanitize_source(by, from, size, PENDING_SEND);
-  if (reader)
-    end_at_mbarrier(by, place_of(by, operand(by, BULK_BARRIER), 8, 8), PENDING_SEND, reader);
-  BulkLayout layout = {.size = size, .counted = size, .marks = load_shared_marks(by, from, size)};
+  BulkLayout layout = {.size = size, .counted = size};
+  if (is_sanitized(by->warp)) {
+    Place barrier = place_of(by, operand(by, BULK_BARRIER), 8, 8);
+    layout.marks = on_bulk_send_source(by, from, size, barrier);
+  }
   deliver(by, how, memory_at(from), layout);
 }
 
 static void load(const Issuer *by, const Bulk *how, uint64_t address, uint32_t size) {
   BulkGlobal global = {by, address, .writes = false};
   const char *from = resolve_range(&global, address, size);
-  uint8_t *marks = global.has_uninitialised ? new_marks(by->warp, size) : NULL;
-  if (marks) load_global_marks(&global, address, size, marks);
+  uint8_t *marks = is_sanitized(by->warp) ? on_bulk_loaded(&global, size) : NULL;
+  if (marks) on_range_loaded(&global, address, size, marks);
   deliver(by, how, from, (BulkLayout){.size = size, .counted = size, .marks = marks});
 }
 
 static void store(const Issuer *by, const Bulk *how, uint64_t address, uint32_t size) {
   BulkGlobal global = {by, address, .writes = true};
   Place from = place_of(by, operand(by, BULK_SHARED), size, PIECE);
-  sanitize_source(by, from, size, PENDING_STORE);
+  const uint8_t *marks = is_sanitized(by->warp) ? on_bulk_store_source(by, from, size) : NULL;
   reduce_into(by, resolve_range(&global, address, size), memory_at(from), size, how->reduction,
               how->type);
-  const uint8_t *marks = load_shared_marks(by, from, size);
-  if (marks) store_global_marks(&global, address, size, marks, how->reduction);
+  if (marks) on_range_stored(&global, address, size, marks, how->reduction);
 }
 
 EXPORTED void kg_bulk_copy(Warp *warp, uint32_t mask, uint32_t number, const Bulk *how) {

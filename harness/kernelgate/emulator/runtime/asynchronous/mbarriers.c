@@ -1,7 +1,8 @@
 /* The mbarrier instructions. Operand 0 is the mbarrier's address, and any result replaces it. */
 #include <string.h>
 
-#include "sanitizer.h"
+#include "asynchrony.h"
+#include "observer.h"
 
 typedef struct {
   int64_t bytes : 22;
@@ -18,24 +19,22 @@ INLINE Mbarrier *state_at(Place place) { return (Mbarrier *)memory_at(place); }
 
 static void settle(const Issuer *by, Place place) {
   Mbarrier *barrier = state_at(place);
-  Run *run = by->warp->worker->run;
   by->warp->worker->signals++;
-  if (run->is_sanitized) note_change(run);
   if (barrier->pending || barrier->bytes) return;
   barrier->pending = barrier->expected;
   barrier->parity ^= 1;
-  if (run->is_sanitized) note_phase(by, place);
+  if (is_sanitized(by->warp)) on_phase_complete(by, place);
 }
 
 void complete_bytes(const Issuer *by, Place barrier, int32_t bytes) {
-  if (by->warp->worker->run->is_sanitized) note_signal(by, barrier);
+  if (is_sanitized(by->warp)) on_mbarrier_signal(by, barrier);
   state_at(barrier)->bytes -= bytes;
   settle(by, barrier);
 }
 
 void arrive(const Issuer *by, Place place, uint32_t count) {
   Mbarrier *barrier = state_at(place);
-  if (by->warp->worker->run->is_sanitized) note_signal(by, place);
+  if (is_sanitized(by->warp)) on_mbarrier_signal(by, place);
   if (count > barrier->pending) {
     FAIL(by, EXIT_TRAP, "arrives %u times at an mbarrier that awaits %u more arrivals and %d bytes",
          count, (uint32_t)barrier->pending, (int32_t)barrier->bytes);
@@ -62,7 +61,7 @@ EXPORTED void kg_mbarrier_init(Warp *warp, uint32_t mask, uint32_t number) {
     uint32_t count = operand(by, 1) & MAX_ARRIVALS;
     Place place = barrier_of(by);
     *state_at(place) = (Mbarrier){.pending = count, .expected = count};
-    if (warp->worker->run->is_sanitized) note_new_mbarrier(by, place);
+    if (is_sanitized(warp)) on_mbarrier_init(by, place);
   }
 }
 
@@ -84,7 +83,8 @@ EXPORTED void kg_mbarrier_after_copies(Warp *warp, uint32_t mask, uint32_t numbe
                                        uint32_t arrivals) {
   EACH_ISSUER(by) {
     Place place = barrier_of(by);
-    if (by->lane == (uint32_t)__builtin_ctz(mask)) end_at_mbarrier(by, place, PENDING_COPY, 0);
+    if (by->lane == (uint32_t)__builtin_ctz(mask) && is_sanitized(warp))
+      on_commit_to_mbarrier(by, place, PENDING_COPY);
     arrive(by, place, arrivals);
   }
 }
@@ -110,7 +110,7 @@ EXPORTED uint32_t kg_mbarrier_test(Warp *warp, uint32_t mask, uint32_t number, u
       worker->current->awaited = memory_at(place);
     } else {
       passed |= alike & left;
-      if (worker->run->is_sanitized) note_phase_seen(&by, place);
+      if (is_sanitized(warp)) on_phase_seen(&by, place);
     }
   }
   WarpSplit *self = worker->current;

@@ -1,7 +1,8 @@
 /* TMA tensor copies (`cp.async.bulk.tensor`), which copy a box of a tensor one row at a time. */
 #include <string.h>
 
-#include "sanitizer.h"
+#include "asynchrony.h"
+#include "observer.h"
 
 enum { MAX_BYTES = 1 << 18 };
 
@@ -115,21 +116,21 @@ static void load_row(Box *box, uint32_t number, char *out) {
   if (type == TYPE_TF32 || type == TYPE_TF32_FTZ) round_to_tf32((uint32_t *)out, row.count);
 }
 
-/* Returns the taint marks of a loaded box, or NULL if all its bytes are initialised. Sub-byte
-   elements that the copy pads count as initialised. */
+/* Returns the observer's marks for a loaded box, or NULL. Sub-byte elements that the copy pads have
+ * none, and so count as initialised. */
 static const uint8_t *load_marks(Box *box) {
   uint32_t bits = SIZES[box->map.type][0];
-  if (!box->global.has_uninitialised || bits != SIZES[box->map.type][1]) return NULL;
-  uint8_t *marks = new_marks(box->by->warp, box->rows * box->pitch);
-  for (uint32_t number = 0; number < box->rows; number++) {
+  if (!is_sanitized(box->by->warp) || bits != SIZES[box->map.type][1]) return NULL;
+  uint8_t *marks = on_bulk_loaded(&box->global, box->rows * box->pitch);
+  for (uint32_t number = 0; marks && number < box->rows; number++) {
     Row row = row_of(box, number);
-    load_global_marks(&box->global, (uintptr_t)row.start, row.count * bits / 8,
-                      marks + number * box->pitch + row.before * bits / 8);
+    on_range_loaded(&box->global, (uintptr_t)row.start, row.count * bits / 8,
+                    marks + number * box->pitch + row.before * bits / 8);
   }
   return marks;
 }
 
-/* Stores one row of the box. `marks` has the box's taint marks in shared memory, or is NULL. */
+/* Stores one row of the box. `marks` has the box's marks in shared memory, or is NULL. */
 static void store_row(Box *box, uint32_t number, Place from, const uint8_t *marks, char *plain) {
   Row row = row_of(box, number);
   uint32_t bits = SIZES[box->map.type][0];
@@ -139,9 +140,9 @@ static void store_row(Box *box, uint32_t number, Place from, const uint8_t *mark
     uint32_t address = swizzled(from.offset + number * box->pitch + at, box->swizzle, box->atom);
     memcpy(plain + at, from.block->memory + address, PIECE);
     if (marks && at < used)
-      store_global_marks(&box->global, (uintptr_t)row.start + at,
-                         used - at < PIECE ? used - at : PIECE, marks + (address - from.offset),
-                         box->how->reduction);
+      on_range_stored(&box->global, (uintptr_t)row.start + at,
+                      used - at < PIECE ? used - at : PIECE, marks + (address - from.offset),
+                      box->how->reduction);
   }
   /* A GPU writes whole 16-byte pieces, even if the tensor's row ends within a piece. */
   uint32_t size = (used + PIECE - 1) / PIECE * PIECE;
@@ -163,8 +164,7 @@ EXPORTED void kg_tensor_copy(Warp *warp, uint32_t mask, uint32_t number, const B
     if (how->stores && how->picks_rows && coordinate(&box, 0) < 0) give_up(warp, EXIT_LACKING);
     if (how->stores) {
       Place from = place_of(by, operand(by, BULK_SHARED), size, 128);
-      sanitize_source(by, from, size, PENDING_STORE);
-      const uint8_t *marks = load_shared_marks(by, from, size);
+      const uint8_t *marks = is_sanitized(warp) ? on_bulk_store_source(by, from, size) : NULL;
       for (uint32_t row = 0; row < box.rows; row++) store_row(&box, row, from, marks, staged);
     } else {
       for (uint32_t row = 0; row < box.rows; row++) load_row(&box, row, staged + row * box.pitch);

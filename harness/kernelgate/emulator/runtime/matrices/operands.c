@@ -1,7 +1,8 @@
 /* The matrices that `wgmma` and `tcgen05` read from shared memory, through descriptors. */
 #include <string.h>
 
-#include "sanitizer.h"
+#include "asynchrony.h"
+#include "observer.h"
 #include "tiles.h"
 
 Operand operand_of(Block *block, uint64_t descriptor, bool is_fifth_generation) {
@@ -27,7 +28,7 @@ INLINE const char *piece_at(Warp *warp, const Operand *operand, uint32_t offset)
          "has a descriptor that leads to 0x%x of shared memory, and the block's ends at 0x%x",
          address, warp->shared_size);
   }
-  if (operand->reader) read_piece(warp, operand->reader, address);
+  if (operand->reader) on_matrix_read(warp, operand->reader, address);
   return operand->block->memory + address;
 }
 

@@ -1,5 +1,5 @@
 /* `mma.sync` and `wgmma`. Their registers are in the scratch memory, with the accumulator first. */
-#include "sanitizer.h"
+#include "observer.h"
 #include "tiles.h"
 
 static void add_product(const Product *how, Words *d, const Floats *a, const Floats *b,
@@ -56,7 +56,7 @@ EXPORTED void kg_wgmma(Warp *warp, uint32_t mask, uint32_t number, const Product
                        uint64_t a_descriptor, uint64_t b_descriptor, uint32_t adds) {
   Words *d = warp->scratch->words;
   if (!converge(warp, mask, 4 * how->tiles + 2 * how->registers, number)) return;
-  uint32_t reader = begin_asynchronous(warp, warp->block, mask, number, PENDING_PRODUCT, false);
+  uint32_t reader = is_sanitized(warp) ? on_matrix_start(warp, mask, number, PENDING_PRODUCT) : 0;
   _Alignas(64) uint32_t rows[MAX_COLUMNS][8];
   _Alignas(64) Floats a[MAX_DEPTH], b[MAX_COLUMNS / TILE_COLUMNS * MAX_DEPTH / 2];
   if (how->registers) {

@@ -2,14 +2,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sanitizer.h"
+#include "asynchrony.h"
+#include "observer.h"
+#include "tensor_memory.h"
 #include "tiles.h"
 
-enum { UNIT = 32, BYTES = TENSOR_LANES * TENSOR_COLUMNS * sizeof(uint32_t) };
+enum { BYTES = TENSOR_LANES * TENSOR_COLUMNS * sizeof(uint32_t) };
 
 /* Returns a mask with a bit for each unit of 32 columns that the range of columns overlaps. */
 static uint32_t units_of(uint32_t first, uint32_t count) {
-  return (2u << (first + count - 1) / UNIT) - (1u << first / UNIT);
+  return (2u << (first + count - 1) / TENSOR_UNIT) - (1u << first / TENSOR_UNIT);
 }
 
 void check_columns(const Issuer *by, const Block *block, uint32_t first, uint32_t count) {
@@ -24,7 +26,7 @@ EXPORTED void kg_tensor_allocate(Warp *warp, uint32_t mask, uint32_t number) {
   if (!speaks_for_warp(warp, mask)) return;
   Block *block = warp->block;
   uint32_t count = operand(by, 1), first = 0;
-  if (count < UNIT || count > TENSOR_COLUMNS || count & (count - 1))
+  if (count < TENSOR_UNIT || count > TENSOR_COLUMNS || count & (count - 1))
     FAIL(by, EXIT_TRAP,
          "allocates %u columns of tensor memory, and may ask for 32, 64, 128, 256 or 512", count);
   while (first < TENSOR_COLUMNS && units_of(first, count) & block->tensor_units) first += count;
@@ -37,7 +39,7 @@ EXPORTED void kg_tensor_allocate(Warp *warp, uint32_t mask, uint32_t number) {
   block->allocated_at = number;
   Place place = place_of(by, operand(by, 0), sizeof first, sizeof first);
   memcpy(memory_at(place), &first, sizeof first);
-  if (warp->worker->run->is_sanitized) mark_shared(place, sizeof first);
+  if (is_sanitized(warp)) on_shared_result(place, sizeof first);
 }
 
 EXPORTED void kg_tensor_free(Warp *warp, uint32_t mask, uint32_t number) {
@@ -46,14 +48,6 @@ EXPORTED void kg_tensor_free(Warp *warp, uint32_t mask, uint32_t number) {
   uint32_t first = operand(by, 0) & 0xFFFF, count = (uint32_t)(operand(by, 1) - 1) % 0x10000 + 1;
   check_columns(by, warp->block, first, count);
   warp->block->tensor_units &= ~units_of(first, count);
-}
-
-void check_tensor_memory_is_free(Warp *warp) {
-  const Block *block = warp->block;
-  fail(warp->block->warps + block->allocator / WARP, 1u << block->allocator % WARP,
-       block->allocated_at, EXIT_LEAK,
-       "allocates tensor memory, and its block ends with %u columns not freed",
-       UNIT * __builtin_popcount(block->tensor_units));
 }
 
 /* Finds the lane and column of a thread's register `at`, relative to the instruction's address. */
@@ -90,10 +84,10 @@ EXPORTED void kg_tensor_move(Warp *warp, uint32_t mask, uint32_t number, uint32_
   locate(shape, WARP - 1, count - 1, &lane, &column);
   uint32_t width = (column + 1) << packs;
   check_columns(by, warp->block, first, width + second_half);
-  if (!stores && warp->worker->run->is_sanitized) {
+  if (!stores && is_sanitized(warp)) {
     for (uint32_t half = 0; half < 2; half++) {
       uint32_t offset = shape == SHAPE_32X32B ? 16 * half : 0;
-      read_tensor_columns(by, lane_at(warp, address, offset), first + half * second_half, width);
+      on_tensor_memory_read(by, lane_at(warp, address, offset), first + half * second_half, width);
     }
   }
   for (uint32_t at = 0; at < count; at++) {
@@ -124,8 +118,8 @@ EXPORTED void kg_tensor_fill(Warp *warp, uint32_t mask, uint32_t number, uint32_
       Block *block = block_of_rank(by, warp->block->rank ^ peer);
       Operand from = operand_of(block, operand(by, 1), true);
       from.number = number;
-      from.reader =
-          peer ? 0 : begin_asynchronous(warp, block, 1u << by->lane, number, PENDING_TENSOR, false);
+      if (!peer && is_sanitized(warp))
+        from.reader = on_matrix_start(warp, 1u << by->lane, number, PENDING_TENSOR);
       check_columns(by, block, first, bytes / 4);
       for (uint32_t lane = 0; lane < TENSOR_LANES; lane++) {
         uint32_t row = repeats == 32 ? lane % 32 + lane / 64 * 32 : lane & ~repeats, words[4];
@@ -145,10 +139,12 @@ EXPORTED void kg_tensor_commit(Warp *warp, uint32_t mask, uint32_t number) {
   EACH_ISSUER(by) {
     Place barrier = place_of(by, operand(by, 0), 8, 8);
     uint32_t ranks = operand(by, 1) ? operand(by, 1) & 0xFFFF : 1u << barrier.block->rank;
-    if (!(ranks >> warp->block->rank & 1)) kg_wait_group(warp, PENDING_TENSOR, 0, true);
+    bool signals_own_block = ranks >> warp->block->rank & 1;
+    if (!signals_own_block && is_sanitized(warp)) on_group_wait(warp, PENDING_TENSOR, 0, true);
     EACH_LANE(rank, ranks) {
       barrier.block = block_of_rank(by, rank);
-      if (barrier.block == warp->block) end_at_mbarrier(by, barrier, PENDING_TENSOR, 0);
+      if (barrier.block == warp->block && is_sanitized(warp))
+        on_commit_to_mbarrier(by, barrier, PENDING_TENSOR);
       arrive(by, barrier, 1);
     }
   }

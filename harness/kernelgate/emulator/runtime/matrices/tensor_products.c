@@ -1,7 +1,8 @@
 /* `tcgen05.mma`. One thread adds a product into the tensor memory of its block, or of a pair. */
 #include <string.h>
 
-#include "sanitizer.h"
+#include "observer.h"
+#include "tensor_memory.h"
 #include "tiles.h"
 
 enum { ACCUMULATOR, LEFT, RIGHT, DESCRIPTOR, ADDS, LEFT_SCALES, RIGHT_SCALES };
@@ -37,8 +38,8 @@ static Job job_of(const Issuer *by, const TensorProduct *how) {
   bool has_halves = !how->blocks && !(bits >> 4 & 3);
   if (has_halves || operand(by, ACCUMULATOR) % 8 || (how->blocks && (job.rows == 64 || bits >> 31)))
     give_up(by->warp, EXIT_LACKING);
-  job.reader = begin_asynchronous(by->warp, by->warp->block, 1u << by->lane, by->number,
-                                  PENDING_TENSOR, false);
+  if (is_sanitized(by->warp))
+    job.reader = on_matrix_start(by->warp, 1u << by->lane, by->number, PENDING_TENSOR);
   return job;
 }
 
@@ -130,7 +131,7 @@ static void multiply_for(const Job *job, Block *block, const Floats *b, uint32_t
     lane += is_spread ? operand(job->by, ACCUMULATOR) >> 16 & 16 : 0;
     for (uint32_t fold = 0; fold <= folds; fold++) {
       if (job->reader && block == job->by->warp->block)
-        write_tensor_columns(block, job->reader, lane + 64 * fold, first, tiles * TILE_COLUMNS);
+        on_tensor_memory_write(block, job->reader, lane + 64 * fold, first, tiles * TILE_COLUMNS);
       add_into(job, tensor_cell(block, lane + 64 * fold, first), a, b + fold * tiles * depth, depth,
                tiles);
     }

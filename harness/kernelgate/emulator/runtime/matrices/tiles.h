@@ -45,7 +45,7 @@ typedef struct {
   /* `is_transposed` says that the matrix is M-major or N-major, and not K-major. `is_padded` says
      that each 16 numbers of under 8 bits are padded to 16 bytes. */
   bool is_transposed, is_padded;
-  /* `reader` is the event of the read, or zero if the read is not sanitized. */
+  /* `reader` is the observer's id for the operation, or zero if the read is not sanitized. */
   uint32_t reader, number;
 } Operand;
 

@@ -1,7 +1,13 @@
 /* Passes each sanitized access to the checks, as one WarpAccess for each storage it touches. */
 #include <string.h>
 
-#include "sanitizer.h"
+#include "bitmaps.h"
+#include "hangs.h"
+#include "observer.h"
+#include "origins.h"
+#include "races.h"
+#include "stacks.h"
+#include "taints.h"
 
 static __attribute__((noinline)) void move_site_cache(Warp *warp, const Access *access,
                                                       SiteCache *site_cache, uint64_t address,
@@ -122,6 +128,14 @@ EXPORTED const Taints *kg_sanitize_load(ACCESS) {
   return &NO_TAINTS;
 }
 
+void on_async_copy_read(ACCESS) {
+  Taints *taints = &warp->scratch->taints;
+  bool is_tainted = mask && access->is_sanitized && kg_sanitize_load(PASSED) == taints;
+  if (!is_tainted) *taints = NO_TAINTS;
+}
+
+void on_shared_result(Place place, uint32_t size) { mark_shared(place, size); }
+
 INLINE char *address_of(const WarpAccess *warp_access, uint32_t lane) {
   if (warp_access->addresses) return (char *)warp_access->addresses[lane];
   return (char *)(warp_access->shadow->base + offset_of(warp_access, lane));
@@ -165,7 +179,7 @@ INLINE void note_store(Warp *warp, const Access *access, uint32_t mask) {
 
 /* Checks and performs a store. The cell is written after the value, since another worker that sees
    the cell must see the value too. */
-void store_sanitized(ACCESS, char *start, const uint8_t *rows) {
+void on_store(ACCESS, char *start, const uint8_t *rows) {
   WarpAccess warp_access;
   note_store(warp, access, mask);
   for (uint32_t left = begin_warp_access(&warp_access, PASSED, start, true);;

@@ -2,21 +2,16 @@
 
    A GPU notices nothing while an access stays within the device's memory. So such an access is a
    finding and is still performed. Only an access that would leave that memory ends the launch. */
-#include <string.h>
 
-#include "sanitizer.h"
+#include "bounds.h"
+#include "findings.h"
+#include "observer.h"
+#include "state.h"
 
 typedef struct {
   Region region;
   int32_t parameter;
 } RootStorage;
-
-uint64_t parameter_at(const Run *run, int32_t offset) {
-  uint64_t value;
-  if (offset >= FIRST_VARIABLE) return run->grid->variables[offset - FIRST_VARIABLE];
-  memcpy(&value, (const char *)run->grid->parameters + offset, sizeof value);
-  return value;
-}
 
 static uint64_t bit_of(int32_t parameter) { return UINT64_C(1) << parameter / 8 % 64; }
 
@@ -100,8 +95,8 @@ static Region check_global(Warp *warp, uint32_t lane, const Access *access, Regi
   return reachable;
 }
 
-Region check_bounds(Warp *warp, uint32_t lane, const Access *access, Region reachable,
-                    bool writes) {
+Region on_region_miss(Warp *warp, uint32_t lane, const Access *access, Region reachable,
+                      bool writes) {
   if (access->space == SPACE_GLOBAL) return check_global(warp, lane, access, reachable, writes);
   if (!access->shared_start) return reachable;
   Run *run = warp->worker->run;

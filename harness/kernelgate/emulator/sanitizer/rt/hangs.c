@@ -7,9 +7,22 @@
    row, nothing will ever change. */
 #include <string.h>
 
-#include "sanitizer.h"
+#include "asynchrony.h"
+#include "hangs.h"
+#include "observer.h"
 
 enum { PATIENCE = 1 << 20 };
+
+/* The state of cycle detection for one split. */
+typedef struct {
+  uint64_t anchor, anchored_at, closed_at;
+  uint32_t window, samples;
+} Cycle;
+
+INLINE Cycle *cycle_of(WarpSplit *split) {
+  _Static_assert(sizeof(Cycle) <= sizeof split->sanitizer, "WarpSplit needs more room.");
+  return (Cycle *)split->sanitizer;
+}
 
 void note_change(Run *run) {
   if (suspects_hang(run)) run->sanitizer->window = 0;
@@ -21,7 +34,7 @@ static void open_window(RunState *sanitizer, bool is_confirming) {
   sanitizer->window = ++sanitizer->last_window;
 }
 
-void note_spent(Worker *worker, int64_t spent) {
+void on_fuel_spent(Worker *worker, int64_t spent) {
   RunState *sanitizer = worker->run->sanitizer;
   /* A kernel that reads the clock is exempt: a timed loop may keep the time in no register. */
   if ((worker->sanitizer->spent += spent) < PATIENCE || worker->run->grid->program->reads_clock)
@@ -52,10 +65,10 @@ static uint64_t state_digest(const WarpSplit *split) {
 
 /* Takes one step of Brent's cycle detection for the split. `strides` counts the turns of splits
    that are not known to be in a cycle. */
-void observe(Worker *worker, WarpSplit *split) {
+static __attribute__((noinline)) void sample(Worker *worker, WarpSplit *split) {
   WorkerState *sanitizer = worker->sanitizer;
   if (worker->ended) return note_change(worker->run);
-  Cycle *cycle = &split->cycle;
+  Cycle *cycle = cycle_of(split);
   uint32_t window = worker->run->sanitizer->window;
   uint64_t state = state_digest(split);
   if (cycle->window != window) *cycle = (Cycle){.window = window, .anchor = ~state};
@@ -71,6 +84,10 @@ void observe(Worker *worker, WarpSplit *split) {
   }
 }
 
+void on_split_yield(Worker *worker, WarpSplit *split) {
+  if (suspects_hang(worker->run)) sample(worker, split);
+}
+
 /* Ranks a stuck split, and the highest is reported. A loop on flags ranks highest, since it may be
    waiting for the host. A wait for an mbarrier's bytes is next, since other waits follow from
    it. */
@@ -84,11 +101,11 @@ static const WarpSplit *find_stuck(const Worker *worker, uint32_t window) {
   for (const Block *block = worker->resident; block; block = block->next) {
     if (block->started < worker->run->warps) return NULL;
     for (uint32_t index = worker->run->warps; index--;) {
-      const WarpSplit *first = block->warps[index].turn, *each = first;
+      WarpSplit *first = block->warps[index].turn, *each = first;
       for (bool more = first; more; more = (each = each->next) != first) {
-        bool goes_round = each->cycle.window == window && each->cycle.closed_at;
-        if (goes_round ? each->cycle.closed_at != worker->sanitizer->strides
-                       : each->waiting == READY)
+        const Cycle *cycle = cycle_of(each);
+        bool goes_round = cycle->window == window && cycle->closed_at;
+        if (goes_round ? cycle->closed_at != worker->sanitizer->strides : each->waiting == READY)
           return NULL;
         if (goes_round && each->looping & each->lanes &&
             (!found || rank_of(each) >= rank_of(found)))
@@ -115,7 +132,7 @@ static void report(Run *run, const WarpSplit *stuck) {
   blame(run, &fault);
 }
 
-void look_for_hang(Worker *worker) {
+static __attribute__((noinline)) void look_for_hang(Worker *worker) {
   Run *run = worker->run;
   RunState *sanitizer = run->sanitizer;
   uint32_t window = sanitizer->window;
@@ -131,4 +148,8 @@ void look_for_hang(Worker *worker) {
     sanitizer->is_confirming ? report(run, stuck) : open_window(sanitizer, true);
   }
   pthread_mutex_unlock(&sanitizer->lock);
+}
+
+void on_round_end(Worker *worker) {
+  if (suspects_hang(worker->run)) look_for_hang(worker);
 }

@@ -2,24 +2,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sanitizer.h"
+#include "bounds.h"
+#include "global_copies.h"
+#include "hangs.h"
+#include "observer.h"
+#include "state.h"
 
-bool begin_sanitizer(Run *run) {
+bool on_launch_start(Run *run) {
   static RunState sanitizer;
   sanitizer = (RunState){.lock = PTHREAD_MUTEX_INITIALIZER};
   run->sanitizer = &sanitizer;
-  run->is_sanitized = run->grid->program->is_sanitized;
   return !run->is_sanitized || begin_history();
 }
 
-void end_sanitizer(Run *run) {
+void on_launch_end(Run *run) {
   report_deferred(run);
   check_overwritten(run);
   drop_shadows(run);
   free(run->sanitizer->released);
 }
 
-bool prepare_worker(Worker *worker) {
+bool on_worker_start(Worker *worker) {
   RunState *all = worker->run->sanitizer;
   if (!worker->sanitizer && !(worker->sanitizer = calloc(1, sizeof *worker->sanitizer)))
     return false;
@@ -35,7 +38,7 @@ bool prepare_worker(Worker *worker) {
   return true;
 }
 
-void release_worker(Worker *worker) {
+void on_worker_end(Worker *worker) {
   RunState *all = worker->run->sanitizer;
   free(worker->sanitizer->site_caches);
   note_change(worker->run);
@@ -44,15 +47,7 @@ void release_worker(Worker *worker) {
   pthread_mutex_unlock(&all->lock);
 }
 
-void *with_room(void *memory, size_t *room, size_t size) {
-  if (size <= *room) return memory;
-  free(memory);
-  memory = calloc(size, 1);
-  *room = memory ? size : 0;
-  return memory;
-}
-
-bool prepare_block(const Run *run, Block *block) {
+bool on_block_prepared(const Run *run, Block *block) {
   if (!block->sanitizer) {
     if (!(block->sanitizer = calloc(1, sizeof *block->sanitizer))) return false;
     block->sanitizer->next_event = 1;
@@ -83,7 +78,7 @@ bool prepare_block(const Run *run, Block *block) {
   return cells && shadow->written && sanitizer->warps && sanitizer->stack_taints;
 }
 
-void begin_block(Worker *worker, Block *block) {
+void on_block_start(Worker *worker, Block *block) {
   BlockState *sanitizer = block->sanitizer;
   sanitizer->first_event = sanitizer->history.oldest = sanitizer->next_event;
   sanitizer->now = sanitizer->settled = sanitizer->fences = sanitizer->barriers_in_use = 0;
@@ -100,7 +95,7 @@ void begin_block(Worker *worker, Block *block) {
   note_change(worker->run);
 }
 
-void free_block_state(Block *block) {
+void on_block_freed(Block *block) {
   if (!block->sanitizer) return;
   free(block->sanitizer->shadow.writers);
   free(block->sanitizer->shadow.written);

@@ -2,7 +2,8 @@
 
    One fault tends to cause others. A missing barrier is a race, and also makes a thread read too
    early. So a launch keeps only the findings of the kind that comes first in ExitReason. */
-#include "sanitizer.h"
+#include "findings.h"
+#include "state.h"
 
 bool is_new_finding(const Run *run, ExitReason kind, uint32_t number) {
   const GridResult *result = run->result;

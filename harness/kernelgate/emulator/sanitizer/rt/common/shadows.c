@@ -9,7 +9,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "sanitizer.h"
+#include "shadows.h"
+#include "state.h"
 
 enum {
   EVENTS_PER_CLAIM = 256,
@@ -145,7 +146,7 @@ Shadow *shadow_at(Warp *warp, uint64_t address, bool writes) {
   return shadow;
 }
 
-static uint32_t next_global(Warp *warp) {
+uint32_t next_global(Warp *warp) {
   WorkerState *sanitizer = warp->worker->sanitizer;
   if (sanitizer->next_event == sanitizer->last_event) {
     sanitizer->next_event = atomic_fetch_add(&next_event, EVENTS_PER_CLAIM);
@@ -180,38 +181,7 @@ uint32_t next_shared(Warp *warp, BlockState *sanitizer) {
   return sanitizer->next_event++;
 }
 
-/* The instruction's last event is reused if it is the same, as it often is in a loop. */
-Cell event_of(const WarpAccess *warp_access, bool writes) {
-  Warp *warp = warp_access->warp;
-  const BlockState *block = warp->block->sanitizer;
-  const History *past = warp_access->shadow->history;
-  bool is_shared = warp_access->shadow->is_shared;
-  if (warp_access->access->is_asynchronous)
-    return begin_asynchronous(warp, warp->block, warp_access->mask, warp_access->access->number,
-                              PENDING_COPY, true)
-           << EVENT_SHIFT;
-  uint32_t number = warp_access->site_cache->cell >> EVENT_SHIFT;
-  if (number >= past->oldest &&
-      (!is_shared || number < owner_of(warp_access->shadow)->next_event)) {
-    const Event *last = &past->events[number - past->oldest];
-    if (last->warp == warp->index && last->time == block->now && last->lanes == warp_access->mask &&
-        last->block == (uint32_t)warp->block->number &&
-        last->instruction == warp_access->access->number)
-      return warp_access->site_cache->cell;
-  }
-  number = is_shared ? next_shared(warp, owner_of(warp_access->shadow)) : next_global(warp);
-  past->events[number - past->oldest] = (Event){
-      .block = warp->block->number,
-      .lanes = warp_access->mask,
-      .time = block->now,
-      .fences = atomic_load_explicit(&warp->worker->run->sanitizer->fences, memory_order_relaxed),
-      .instruction = warp_access->access->number,
-      .warp = warp->index,
-      .strength = warp_access->access->strength,
-      .writes = writes,
-  };
-  if (is_shared && warp_access->shadow != &block->shadow)
-    note_remote_access(warp, warp_access->shadow, &past->events[number - past->oldest]);
-  atomic_thread_fence(memory_order_release);
-  return warp_access->site_cache->cell = number << EVENT_SHIFT;
+Actor actor_in(const Run *run, const Shadow *shadow, Cell cell) {
+  const Event *event = &shadow->history->events[(cell >> EVENT_SHIFT) - shadow->history->oldest];
+  return actor_of(run, event->block, event->warp * WARP + lane_in(cell), event->instruction);
 }

@@ -6,7 +6,9 @@
    false one. */
 #include <stdlib.h>
 
-#include "sanitizer.h"
+#include "observer.h"
+#include "order.h"
+#include "pending.h"
 
 INLINE uint32_t later(uint32_t one, uint32_t other) { return one > other ? one : other; }
 
@@ -20,7 +22,7 @@ void release_into(Warp *warp, Clock *into) {
   into->of[warp->index] = ++warp->block->sanitizer->now;
 }
 
-void note_arrival(Warp *warp, uint32_t id) {
+void on_barrier_arrival(Warp *warp, uint32_t id) {
   BlockState *sanitizer = warp->block->sanitizer;
   if (!(sanitizer->barriers_in_use >> id & 1)) sanitizer->barriers[id] = (Clock){0};
   sanitizer->barriers_in_use |= 1u << id;
@@ -98,8 +100,10 @@ void acquire_into(Clock *clock, const Block *block) {
 
 EXPORTED void kg_acquire(Warp *warp) { acquire_into(&state_of(warp)->clock, warp->block); }
 
+void on_cluster_arrival(Warp *warp) { kg_release(warp, true); }
+
 /* Orders the blocks when the cluster barrier completes. Exited warps count as arrived. */
-void order_by_cluster(const Cluster *cluster, const Run *run) {
+void on_cluster_barrier_open(const Cluster *cluster, const Run *run) {
   Block *const *blocks = cluster->blocks;
   for (uint32_t rank = 0; rank < run->cluster_size; rank++) {
     for (Warp *warp = blocks[rank]->warps; warp < blocks[rank]->warps + run->warps; warp++) {
@@ -109,6 +113,8 @@ void order_by_cluster(const Cluster *cluster, const Run *run) {
   for (uint32_t rank = 0; rank < run->cluster_size; rank++)
     acquire_into(&blocks[rank]->sanitizer->met, blocks[rank]);
 }
+
+void on_cluster_wait_end(Warp *warp) { join(&state_of(warp)->clock, &warp->block->sanitizer->met); }
 
 bool precedes_warp(const Warp *warp, const Event *event) {
   const BlockState *sanitizer = warp->block->sanitizer;

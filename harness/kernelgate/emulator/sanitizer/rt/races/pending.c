@@ -7,7 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sanitizer.h"
+#include "bitmaps.h"
+#include "observer.h"
+#include "order.h"
+#include "pending.h"
 
 static void *grown(Warp *warp, void *items, uint32_t count, uint32_t *room, size_t size) {
   if (count < *room) return items;
@@ -21,7 +24,6 @@ INLINE Event *event_at(const BlockState *sanitizer, uint32_t number) {
 
 uint32_t begin_asynchronous(Warp *warp, Block *block, uint32_t lanes, uint32_t number,
                             uint32_t kind, bool writes) {
-  if (!warp->worker->run->is_sanitized) return 0;
   BlockState *sanitizer = block->sanitizer;
   Asynchrony *all = &sanitizer->asynchrony;
   uint32_t event = next_shared(warp, sanitizer);
@@ -41,6 +43,10 @@ uint32_t begin_asynchronous(Warp *warp, Block *block, uint32_t lanes, uint32_t n
   return event;
 }
 
+uint32_t on_matrix_start(Warp *warp, uint32_t lanes, uint32_t number, uint32_t kind) {
+  return begin_asynchronous(warp, warp->block, lanes, number, kind, false);
+}
+
 /* Completes the pending accesses of `warp` and `kind` whose group is before `group` and whose
    events lie from `first` to `last`. */
 static void end_pending(BlockState *sanitizer, uint32_t warp, uint32_t kind, uint32_t group,
@@ -57,12 +63,11 @@ static void end_pending(BlockState *sanitizer, uint32_t warp, uint32_t kind, uin
   all->pending_count = kept;
 }
 
-EXPORTED void kg_commit_group(Warp *warp, uint32_t kind) { state_of(warp)->groups[kind]++; }
+void on_group_commit(Warp *warp, uint32_t kind) { state_of(warp)->groups[kind]++; }
 
 /* Completes all but the latest `left` groups, or with `takes_all` every pending access of the kind.
    Groups are counted for the whole warp, though on a GPU each thread has its own. */
-EXPORTED void kg_wait_group(Warp *warp, uint32_t kind, uint32_t left, uint32_t takes_all) {
-  if (!warp->worker->run->is_sanitized) return;
+void on_group_wait(Warp *warp, uint32_t kind, uint32_t left, bool takes_all) {
   BlockState *sanitizer = warp->block->sanitizer;
   uint32_t made = takes_all ? UINT32_MAX : state_of(warp)->groups[kind];
   uint32_t others = kind == PENDING_PRODUCT ? 3 : 0;
@@ -71,6 +76,12 @@ EXPORTED void kg_wait_group(Warp *warp, uint32_t kind, uint32_t left, uint32_t t
     if (kind != PENDING_COPY) state_of(warp)->clock.of[index] = sanitizer->now + 1;
   }
   sanitizer->now++;
+}
+
+EXPORTED void kg_commit_group(Warp *warp, uint32_t kind) { on_group_commit(warp, kind); }
+
+EXPORTED void kg_wait_group(Warp *warp, uint32_t kind, uint32_t left, uint32_t takes_all) {
+  on_group_wait(warp, kind, left, takes_all);
 }
 
 static Phases *phases_of(const Issuer *by, Place place) {
@@ -82,7 +93,7 @@ static Phases *phases_of(const Issuer *by, Place place) {
        place.offset);
 }
 
-void note_new_mbarrier(const Issuer *by, Place place) {
+void on_mbarrier_init(const Issuer *by, Place place) {
   Asynchrony *all = &place.block->sanitizer->asynchrony;
   uint32_t at = 0, kept = 0;
   while (at < all->barrier_count && all->barriers[at].offset != place.offset) at++;
@@ -98,14 +109,14 @@ void note_new_mbarrier(const Issuer *by, Place place) {
   mark_shared(place, sizeof(uint64_t));
 }
 
-void note_signal(const Issuer *by, Place place) {
+void release_to_mbarrier(const Issuer *by, Place place) {
   Phases *phases = phases_of(by, place);
   if (place.block == by->warp->block) return release_into(by->warp, &phases->gathering);
   kg_release(by->warp, true);
   phases->hears_others = true;
 }
 
-void note_phase(const Issuer *by, Place place) {
+void on_phase_complete(const Issuer *by, Place place) {
   Phases *phases = phases_of(by, place);
   join(&phases->completed, &phases->gathering);
   if (phases->hears_others) acquire_into(&phases->completed, place.block);
@@ -113,7 +124,6 @@ void note_phase(const Issuer *by, Place place) {
 }
 
 void end_at_mbarrier(const Issuer *by, Place place, uint32_t kind, uint32_t only) {
-  if (!by->warp->worker->run->is_sanitized) return;
   BlockState *owner = (kind == PENDING_SEND ? by->warp->block : place.block)->sanitizer;
   Asynchrony *all = &place.block->sanitizer->asynchrony;
   uint32_t phase = phases_of(by, place)->count;
@@ -123,7 +133,11 @@ void end_at_mbarrier(const Issuer *by, Place place, uint32_t kind, uint32_t only
   all->links[all->link_count++] = link;
 }
 
-void note_phase_seen(const Issuer *by, Place place) {
+void on_commit_to_mbarrier(const Issuer *by, Place barrier, uint32_t kind) {
+  end_at_mbarrier(by, barrier, kind, 0);
+}
+
+void on_phase_seen(const Issuer *by, Place place) {
   BlockState *sanitizer = place.block->sanitizer;
   Asynchrony *all = &sanitizer->asynchrony;
   Phases *phases = phases_of(by, place);

@@ -6,7 +6,12 @@
    cells shows that, and only otherwise are the lanes checked one by one. */
 #include <string.h>
 
-#include "sanitizer.h"
+#include "bitmaps.h"
+#include "findings.h"
+#include "order.h"
+#include "pending.h"
+#include "races.h"
+#include "remote_shared.h"
 
 enum { WIDEST_SWEEP = 4 * WARP };
 
@@ -17,8 +22,6 @@ typedef struct {
   Cell cell;
   const Event *event;
 } Conflict;
-
-INLINE uint32_t lane_in(Cell cell) { return cell % WARP; }
 
 /* Returns the log2 of the number of cells that each lane covers. */
 INLINE uint32_t cells_log2_of(const WarpAccess *warp_access) {
@@ -112,11 +115,6 @@ static uint32_t find_conflicts(const WarpAccess *warp_access, const Cell *cells,
     }
   }
   return marked;
-}
-
-Actor actor_in(const Run *run, const Shadow *shadow, Cell cell) {
-  const Event *event = &shadow->history->events[(cell >> EVENT_SHIFT) - shadow->history->oldest];
-  return actor_of(run, event->block, event->warp * WARP + lane_in(cell), event->instruction);
 }
 
 void describe_race(Fault *fault, const char *what, bool writes, const Event *other) {
@@ -219,6 +217,43 @@ INLINE void fill(const WarpAccess *warp_access, Cell *cells, uint32_t lanes, Cel
       if (!~below || own[at] < below) own[at] = cell | lane;
     }
   }
+}
+
+/* Returns the cell for this access, with the lane left as zero. The instruction's last event is
+ * reused if it is the same, as it often is in a loop. */
+static Cell event_of(const WarpAccess *warp_access, bool writes) {
+  Warp *warp = warp_access->warp;
+  const BlockState *block = warp->block->sanitizer;
+  const History *past = warp_access->shadow->history;
+  bool is_shared = warp_access->shadow->is_shared;
+  if (warp_access->access->is_asynchronous)
+    return begin_asynchronous(warp, warp->block, warp_access->mask, warp_access->access->number,
+                              PENDING_COPY, true)
+           << EVENT_SHIFT;
+  uint32_t number = warp_access->site_cache->cell >> EVENT_SHIFT;
+  if (number >= past->oldest &&
+      (!is_shared || number < owner_of(warp_access->shadow)->next_event)) {
+    const Event *last = &past->events[number - past->oldest];
+    if (last->warp == warp->index && last->time == block->now && last->lanes == warp_access->mask &&
+        last->block == (uint32_t)warp->block->number &&
+        last->instruction == warp_access->access->number)
+      return warp_access->site_cache->cell;
+  }
+  number = is_shared ? next_shared(warp, owner_of(warp_access->shadow)) : next_global(warp);
+  past->events[number - past->oldest] = (Event){
+      .block = warp->block->number,
+      .lanes = warp_access->mask,
+      .time = block->now,
+      .fences = atomic_load_explicit(&warp->worker->run->sanitizer->fences, memory_order_relaxed),
+      .instruction = warp_access->access->number,
+      .warp = warp->index,
+      .strength = warp_access->access->strength,
+      .writes = writes,
+  };
+  if (is_shared && warp_access->shadow != &block->shadow)
+    note_remote_access(warp, warp_access->shadow, &past->events[number - past->oldest]);
+  atomic_thread_fence(memory_order_release);
+  return warp_access->site_cache->cell = number << EVENT_SHIFT;
 }
 
 uint32_t check_read(const WarpAccess *warp_access, Cell writers[WARP]) {

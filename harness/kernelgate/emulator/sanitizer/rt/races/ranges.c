@@ -1,60 +1,14 @@
-/* The checks on an access that covers one range of bytes, and has no address for each lane. */
+/* Race detection for copy engines and tensor cores, whose accesses cover a range of bytes and have
+ * no address for each lane. */
 #include <string.h>
 
-#include "sanitizer.h"
-
-static void set_range(uint8_t *bits, uint64_t from, uint64_t to) {
-  for (; from < to && from % 8; from++)
-    __atomic_fetch_or(bits + from / 8, 1 << from % 8, __ATOMIC_RELAXED);
-  for (; from < to && to % 8; to--)
-    __atomic_fetch_or(bits + (to - 1) / 8, 1 << (to - 1) % 8, __ATOMIC_RELAXED);
-  memset(bits + from / 8, 0xFF, (to - from) / 8);
-}
-
-bool are_all(bool set, const uint8_t *bits, uint64_t from, uint64_t to) {
-  for (; from < to && from % 8; from++) {
-    if ((bits[from / 8] >> from % 8 & 1) != set) return false;
-  }
-  for (; from < to && to % 8; to--) {
-    if ((bits[(to - 1) / 8] >> (to - 1) % 8 & 1) != set) return false;
-  }
-  const uint8_t *first = bits + from / 8;
-  return from == to ||
-         (*first == (set ? 0xFF : 0) && !memcmp(first, first + 1, (to - from) / 8 - 1));
-}
-
-void mark_shared(Place place, uint32_t size) {
-  set_range(place.block->sanitizer->shadow.written, place.offset, place.offset + size);
-}
-
-void check_bulk_global(BulkGlobal *global, uint64_t address, uint64_t size) {
-  const Issuer *by = global->by;
-  Run *run = by->warp->worker->run;
-  const Grid *grid = run->grid;
-  if (!global->storage.region.size) {
-    global->storage = grid->hooks->storage_at(grid->context, global->base);
-    if (!global->storage.region.size) return;
-    if (run->is_sanitized && !global->storage.is_vacant)
-      global->footprint =
-          grid->hooks->footprint(grid->context, global->storage.region, global->writes, by->number);
-  }
-  Storage storage = global->storage;
-  if (storage.is_vacant || !holds(storage.region, address, size)) {
-    const char *description = global->writes ? "writes {access}" : "reads {access}";
-    Fault fault = fault_of(by->warp, 1u << by->lane, by->number, EXIT_ILLEGAL_ADDRESS, description);
-    fault.accessed = (Region){address, size};
-    fault.storage = storage.is_vacant ? (Region){0} : storage.region;
-    return add_finding(run, &fault);
-  }
-  uint64_t offset = address - (storage.region.start & -(uint64_t)WIDEST_ACCESS);
-  if (global->footprint) set_range(global->footprint, offset, offset + size);
-  if (!storage.written) return;
-  if (global->writes) {
-    set_range(storage.written, offset, offset + size);
-  } else {
-    global->has_uninitialised |= !are_all(true, storage.written, offset, offset + size);
-  }
-}
+#include "bitmaps.h"
+#include "findings.h"
+#include "observer.h"
+#include "order.h"
+#include "pending.h"
+#include "races.h"
+#include "ranges.h"
 
 static __attribute__((noinline)) void check_event(Warp *warp, const Event *own, Cell cell,
                                                   const char *what, uint32_t offset) {
@@ -107,7 +61,8 @@ INLINE const Event *own_event(const Warp *warp, uint32_t number) {
   return &history->events[number - history->oldest];
 }
 
-void read_piece(Warp *warp, uint32_t reader, uint32_t offset) {
+/* Tiles are written whole, so only the first cell of the 16 bytes is sanitized. */
+void on_matrix_read(Warp *warp, uint32_t reader, uint32_t offset) {
   Shadow *shadow = &warp->block->sanitizer->shadow;
   check_cell(warp, own_event(warp, reader), shadow->writers[offset >> shadow->grain], "{access}",
              offset);
@@ -115,13 +70,18 @@ void read_piece(Warp *warp, uint32_t reader, uint32_t offset) {
   shadow->has_readers = true;
 }
 
-void read_range(Warp *warp, uint32_t reader, uint32_t offset, uint32_t size) {
+uint32_t read_asynchronously(const Issuer *by, Place from, uint32_t size, uint32_t kind) {
+  Warp *warp = by->warp;
+  if (from.block != warp->block) return 0;
+  uint32_t reader = begin_asynchronous(warp, from.block, 1u << by->lane, by->number, kind, false);
+  uint32_t offset = from.offset;
   Shadow *shadow = &warp->block->sanitizer->shadow;
   Cell *cells = shadow->last_readers + (offset >> shadow->grain);
   Cell cell = reader << EVENT_SHIFT | __builtin_ctz(own_event(warp, reader)->lanes);
   check_cells(warp, own_event(warp, reader), shadow->writers, offset, size);
   for (uint32_t at = 0, count = size >> shadow->grain; at < count; at++) cells[at] = cell;
   shadow->has_readers = true;
+  return reader;
 }
 
 void write_asynchronously(const Issuer *by, Place to, uint32_t size, Place barrier) {
@@ -146,13 +106,13 @@ void write_asynchronously(const Issuer *by, Place to, uint32_t size, Place barri
   memset(shadow->last_readers + first, 0, count * sizeof(Cell));
 }
 
-void write_tensor_columns(Block *block, uint32_t writer, uint32_t lane, uint32_t first,
-                          uint32_t count) {
+void on_tensor_memory_write(Block *block, uint32_t writer, uint32_t lane, uint32_t first,
+                            uint32_t count) {
   for (uint32_t at = first / 8; at < (first + count) / 8; at++)
     block->sanitizer->asynchrony.tensor_writers[lane / 16][at] = writer << EVENT_SHIFT;
 }
 
-void read_tensor_columns(const Issuer *by, uint32_t lane, uint32_t first, uint32_t count) {
+void on_tensor_memory_read(const Issuer *by, uint32_t lane, uint32_t first, uint32_t count) {
   const Cell *writers = by->warp->block->sanitizer->asynchrony.tensor_writers[lane / 16];
   Event own = {.lanes = ~0u, .instruction = by->number};
   by->warp->worker->sanitizer->harmless = 0;

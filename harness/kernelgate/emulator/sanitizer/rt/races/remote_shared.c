@@ -1,5 +1,8 @@
 /* Checks accesses to distributed shared memory. A block's shared memory is gone once it exits. */
-#include "sanitizer.h"
+#include "remote_shared.h"
+#include "findings.h"
+#include "observer.h"
+#include "order.h"
 
 static void report(Block *host, const Event *event) {
   Run *run = host->warps->worker->run;
@@ -19,7 +22,7 @@ void note_remote_access(Warp *warp, const Shadow *shared, const Event *event) {
   if (!host->unfinished) report(host, event);
 }
 
-void check_last_remote_access(Block *block) {
+void on_cluster_block_end(Block *block) {
   const Event *event = &block->sanitizer->remote_access;
   if (!event->lanes) return;
   for (uint32_t index = 0; index < block->started; index++) {

@@ -1,7 +1,13 @@
 /* Propagates taints through bulk and TMA copies. Only a copy with uninitialised bytes has marks. */
 #include <string.h>
 
-#include "sanitizer.h"
+#include "bitmaps.h"
+#include "bulk_taints.h"
+#include "global_copies.h"
+#include "observer.h"
+#include "origins.h"
+#include "state.h"
+#include "taints.h"
 
 INLINE bool has_bit(const uint8_t *bits, uint64_t at) { return bits[at / 8] >> at % 8 & 1; }
 
@@ -31,13 +37,12 @@ static Shadow *shadow_holding(const BulkGlobal *global, uint64_t address, size_t
   return shadow && holds(shadow->region, address, size) ? shadow : NULL;
 }
 
-void load_global_marks(const BulkGlobal *from, uint64_t address, size_t size, uint8_t *marks) {
+void on_range_loaded(const BulkGlobal *from, uint64_t address, size_t size, uint8_t *marks) {
   const Shadow *shadow = shadow_holding(from, address, size);
   if (shadow && shadow->written) load_marks(from->by, shadow, address - shadow->base, size, marks);
 }
 
 const uint8_t *load_shared_marks(const Issuer *by, Place from, uint32_t size) {
-  if (!by->warp->worker->run->is_sanitized) return NULL;
   const Shadow *shadow = &from.block->sanitizer->shadow;
   if (are_all(true, shadow->written, from.offset, from.offset + size)) return NULL;
   uint8_t *marks = new_marks(by->warp, size);
@@ -45,17 +50,17 @@ const uint8_t *load_shared_marks(const Issuer *by, Place from, uint32_t size) {
   return marks;
 }
 
-void store_shared_marks(Place to, BulkLayout layout) {
-  for (uint32_t at = 0; at < layout.size; at++) {
-    if (!layout.marks[at]) continue;
+void store_shared_marks(Place to, const BulkLayout *layout) {
+  for (uint32_t at = 0; at < layout->size; at++) {
+    if (!layout->marks[at]) continue;
     mark_uninitialised(&to.block->sanitizer->shadow,
-                       swizzled(to.offset + at, layout.swizzle, layout.atom), 1,
-                       (layout.marks[at] & MARK_COMPUTED) != 0);
+                       swizzled(to.offset + at, layout->swizzle, layout->atom), 1,
+                       (layout->marks[at] & MARK_COMPUTED) != 0);
   }
 }
 
-void store_global_marks(const BulkGlobal *to, uint64_t address, size_t size, const uint8_t *marks,
-                        bool reduces) {
+void on_range_stored(const BulkGlobal *to, uint64_t address, size_t size, const uint8_t *marks,
+                     bool reduces) {
   const Issuer *by = to->by;
   uint64_t source = UINT64_C(1) << by->number % ORIGINS;
   uint8_t found = 0;

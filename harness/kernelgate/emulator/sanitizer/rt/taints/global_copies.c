@@ -7,7 +7,11 @@
      uninitialised one. */
 #include <stdlib.h>
 
-#include "sanitizer.h"
+#include "bitmaps.h"
+#include "findings.h"
+#include "global_copies.h"
+#include "origins.h"
+#include "state.h"
 
 /* A storage that had initialised bytes before the launch copied uninitialised ones to it. */
 typedef struct Overwritten {

@@ -1,7 +1,9 @@
 /* Finds the load that a tainted value came from. A taint does not record its origin, so the origin
    is taken to be the latest tainted load among those that the compiled code knows to feed the
    value. */
-#include "sanitizer.h"
+#include "origins.h"
+#include "findings.h"
+#include "state.h"
 
 /* Returns whether the block has stored to this byte of shared memory. If so, the store put the
    taint there, and the origin is that of the stored value. */

@@ -2,7 +2,9 @@
    taint mark, which is maintained only once its warp has stored a tainted value. */
 #include <string.h>
 
-#include "sanitizer.h"
+#include "stacks.h"
+#include "state.h"
+#include "taints.h"
 
 static uint8_t *marks_of(const Warp *warp) {
   return warp->block->sanitizer->stack_taints + warp->index * window(warp, SPACE_LOCAL).size;

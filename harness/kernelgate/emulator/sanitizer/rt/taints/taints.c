@@ -3,56 +3,12 @@
    called where the value is used. */
 #include <string.h>
 
-#include "sanitizer.h"
-
-enum { WIDEST_SWEEP = 256 };
+#include "bitmaps.h"
+#include "global_copies.h"
+#include "origins.h"
+#include "taints.h"
 
 const Taints NO_TAINTS;
-
-INLINE uint32_t low_bits(uint32_t count) { return ~0u >> (32 - count); }
-
-/* Returns the bitmap's bits for an access, which is aligned, so they lie in one byte or fill whole
-   bytes. */
-INLINE uint32_t bits_at(const uint8_t *bits, uint64_t offset, uint32_t size) {
-  uint32_t found = bits[offset / 8];
-  if (size <= 8) return found >> offset % 8 & low_bits(size);
-  memcpy(&found, bits + offset / 8, sizeof found);
-  return found & low_bits(size);
-}
-
-void set_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically) {
-  uint32_t size = warp_access->access->size;
-  if (warp_access->is_dense && warp_access->low % 8 == 0)
-    return set_run(bits, warp_access->low, size);
-  const WarpAccess copy = *warp_access;
-  EACH_LANE(lane, copy.first_lanes) {
-    uint64_t offset = offset_of(&copy, lane);
-    uint8_t *byte = bits + offset / 8, own = low_bits(size) << offset % 8;
-    if (size >= 8) {
-      byte[0] = byte[size / 32] = byte[size / 16] = byte[size / 8 - 1] = 0xFF;
-    } else if (!atomically) {
-      *byte |= own;
-    } else if (own & ~*byte) {
-      __atomic_fetch_or(byte, own, __ATOMIC_RELAXED);
-    }
-  }
-}
-
-uint32_t uninitialised_lanes(const WarpAccess *warp_access) {
-  const uint8_t *bits = warp_access->shadow->written;
-  uint32_t size = warp_access->access->size, lanes = 0;
-  if (warp_access->high - warp_access->low <= 8 * WIDEST_SWEEP) {
-    uint64_t at = warp_access->low / 8, end = (warp_access->high + 7) / 8, all = UINT64_MAX, word;
-    for (; at + 8 <= end; at += 8) memcpy(&word, bits + at, 8), all &= word;
-    for (; at < end; at++) all &= bits[at] | ~UINT64_C(0xFF);
-    if (!~all) return 0;
-  }
-  EACH_LANE(lane, warp_access->mask) {
-    lanes |= (uint32_t)(bits_at(bits, offset_of(warp_access, lane), size) != low_bits(size))
-             << lane;
-  }
-  return lanes;
-}
 
 void taint_lanes(const WarpAccess *warp_access, uint32_t lanes, bool is_race) {
   const Access *access = warp_access->access;

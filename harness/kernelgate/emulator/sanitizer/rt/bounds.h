@@ -1,0 +1,7 @@
+/* Checks that each access stays within the tensor or variable that its address came from. */
+#pragma once
+
+#include "workers.h"
+
+/* Reports the findings that had to wait for the end of the launch. */
+void report_deferred(Run *run);

@@ -1,0 +1,40 @@
+/* Bitmaps with a bit for each byte of memory, which record written bytes and footprints. */
+#pragma once
+
+#include <string.h>
+
+#include "shadows.h"
+
+INLINE uint32_t low_bits(uint32_t count) { return ~0u >> (32 - count); }
+
+/* Returns the bitmap's bits for an access, which is aligned, so they lie in one byte or fill whole
+   bytes. */
+INLINE uint32_t bits_at(const uint8_t *bits, uint64_t offset, uint32_t size) {
+  uint32_t found = bits[offset / 8];
+  if (size <= 8) return found >> offset % 8 & low_bits(size);
+  memcpy(&found, bits + offset / 8, sizeof found);
+  return found & low_bits(size);
+}
+
+/* Sets the bits for a whole warp's contiguous accesses of `size` bytes each. `offset` is a multiple
+   of 8. One loop of 4-byte stores would do, but it makes all checks about 4% slower. */
+INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
+  uint8_t *start = bits + offset / 8;
+  if (size < 4) {
+    memset(start, 0xFF, 4);
+    memset(start + 4 * size - 4, 0xFF, 4);
+  }
+  for (uint32_t at = 0; at < size / 4; at++) memset(start + 16 * at, 0xFF, 16);
+}
+
+/* Sets the bits of the bytes that the access covers. */
+void set_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically);
+/* Returns the lanes that read an uninitialised byte. */
+uint32_t uninitialised_lanes(const WarpAccess *warp_access);
+
+/* Sets the bits in [from, to). */
+void set_range(uint8_t *bits, uint64_t from, uint64_t to);
+/* Returns whether all bits in [from, to) have the value `set`. */
+bool are_all(bool set, const uint8_t *bits, uint64_t from, uint64_t to);
+/* Marks a range of shared memory as written. */
+void mark_shared(Place place, uint32_t size);

@@ -1,0 +1,20 @@
+/* The happens-before relation between threads. */
+#pragma once
+
+#include "state.h"
+
+void join(Clock *restrict into, const Clock *restrict from);
+/* Releases the warp's vector clock into `into`. The warp's accesses so far, and all that happen
+   before them, then happen before any thread that acquires `into`. */
+void release_into(Warp *warp, Clock *into);
+/* Runs a fence, which releases the warp's vector clock to its block or to the whole grid. */
+void kg_release(Warp *warp, uint32_t to_the_grid);
+/* Orders the warps that a barrier has released. */
+void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps);
+/* Returns whether the accesses of all the event's lanes happen before the warp's next access. */
+bool precedes_warp(const Warp *warp, const Event *event);
+/* Returns whether the event is this warp's, and its access by lane `from` happens before the next
+   access by lane `to`. */
+bool precedes_lane(const Warp *warp, const Event *event, uint32_t from, uint32_t to);
+/* Joins into `clock` all that has been released by now, as `block` sees it. */
+void acquire_into(Clock *clock, const Block *block);

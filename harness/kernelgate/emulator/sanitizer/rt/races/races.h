@@ -1,0 +1,15 @@
+/* Race detection for a warp's accesses. `rows` has the values of a store, and is NULL for an
+ * atomic. */
+#pragma once
+
+#include "shadows.h"
+
+/* Checks and records a read. Returns the lanes whose values are a race only if they are used, and
+   puts the conflicting write of each such lane in `writers`. */
+uint32_t check_read(const WarpAccess *warp_access, Cell writers[WARP]);
+/* Checks a write. Returns the lanes that store the value that another thread has stored there. */
+uint32_t check_write(const WarpAccess *warp_access, const uint8_t *rows);
+void record_write(const WarpAccess *warp_access, const uint8_t *rows, uint32_t agreeing);
+
+/* Writes the description of a race into `fault`. `what` names the memory that both sides access. */
+void describe_race(Fault *fault, const char *what, bool writes, const Event *other);
