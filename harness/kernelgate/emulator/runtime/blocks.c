@@ -42,7 +42,8 @@ static uint64_t number_at(const Run *run, uint64_t position) {
   for (uint32_t axis = 0, rank = position % size; axis < 3; step *= grid->grid[axis++]) {
     uint32_t width = grid->cluster[axis], count = grid->grid[axis] / width;
     number += (cluster % count * width + rank % width) * step;
-    cluster /= count, rank /= width;
+    cluster /= count;
+    rank /= width;
   }
   return number;
 }
@@ -63,7 +64,9 @@ static bool take_next(Worker *worker, Block *block) {
   specials->ctaid[1] = row - (uint64_t)specials->ctaid[2] * extent[1];
   specials->smid = (uint32_t)number % specials->nsmid;
   EACH_LANE(barrier, block->barriers_in_use) block->barriers[barrier] = (Barrier){0};
-  block->barriers_in_use = block->started = worker->fruitless_polls = 0;
+  block->barriers_in_use = 0;
+  block->started = 0;
+  worker->fruitless_polls = 0;
   block->unfinished = run->warps;
   if (run->is_sanitized) on_block_start(worker, block);
   return true;
@@ -109,16 +112,22 @@ static bool prepare(Worker *worker, Block *block, Cluster *cluster, uint32_t ran
 }
 
 static bool admit_block(Worker *worker, Cluster *cluster, uint32_t rank) {
-  Block *block = worker->free_blocks ? worker->free_blocks : calloc(1, sizeof *block);
-  if (block && !worker->free_blocks) worker->free_blocks = block;
-  if (!block || !prepare(worker, block, cluster, rank))
-    return stop(worker->run, EXIT_NO_MEMORY), false;
+  if (!worker->free_blocks) worker->free_blocks = calloc(1, sizeof(Block));
+  Block *block = worker->free_blocks;
+  if (!block || !prepare(worker, block, cluster, rank)) {
+    stop(worker->run, EXIT_NO_MEMORY);
+    return false;
+  }
   if (!take_next(worker, block)) return false;
   worker->free_blocks = block->next;
   block->next = worker->resident;
   worker->resident = block;
   worker->resident_count++;
-  if (cluster) cluster->blocks[rank] = block, cluster->resident++, cluster->running++;
+  if (cluster) {
+    cluster->blocks[rank] = block;
+    cluster->resident++;
+    cluster->running++;
+  }
   return true;
 }
 
@@ -129,26 +138,34 @@ static void free_cluster(Worker *worker, Cluster *cluster) {
 }
 
 static Cluster *new_cluster(Worker *worker) {
-  Cluster *cluster = worker->free_cluster ? worker->free_cluster : malloc(sizeof *cluster);
+  Cluster *cluster = worker->free_cluster;
+  if (cluster) {
+    worker->free_cluster = NULL;
+    *cluster = (Cluster){.memory = cluster->memory};
+    return cluster;
+  }
+  cluster = calloc(1, sizeof *cluster);
+  if (!cluster) return NULL;
   int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-  char *memory = worker->free_cluster
-                     ? cluster->memory
-                     : mmap(NULL, CLUSTER_BYTES, PROT_READ | PROT_WRITE, flags, -1, 0);
-  worker->free_cluster = NULL;
-  if (!cluster || memory == MAP_FAILED) return free(cluster), NULL;
-  *cluster = (Cluster){.memory = memory};
-  return cluster;
+  cluster->memory = mmap(NULL, CLUSTER_BYTES, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (cluster->memory != MAP_FAILED) return cluster;
+  free(cluster);
+  return NULL;
 }
 
 static bool admit(Worker *worker) {
   Run *run = worker->run;
   if (!run->grid->program->uses_clusters) return admit_block(worker, NULL, 0);
   Cluster *cluster = new_cluster(worker);
-  if (!cluster) return stop(run, EXIT_NO_MEMORY), false;
+  if (!cluster) {
+    stop(run, EXIT_NO_MEMORY);
+    return false;
+  }
   while (cluster->resident < run->cluster_size && admit_block(worker, cluster, cluster->resident))
     continue;
-  if (!cluster->resident) return free_cluster(worker, cluster), false;
-  return true;
+  if (cluster->resident) return true;
+  free_cluster(worker, cluster);
+  return false;
 }
 
 static void retire(Worker *worker, Block **link) {
@@ -190,7 +207,10 @@ static void run_warps(Worker *worker) {
       if (block->cluster) block->cluster->running--;
       if (block->cluster && run->is_sanitized) on_cluster_block_end(block);
       worker->finished++;
-      if (warp->fuel < 0) account(worker, &warp->fuel), call_helpers(worker->run);
+      if (warp->fuel < 0) {
+        account(worker, &warp->fuel);
+        call_helpers(worker->run);
+      }
       if (run->stopped || block->cluster || !take_next(worker, block)) break;
     }
     if (block->started == run->warps) break;
@@ -217,8 +237,7 @@ static WarpSplit *next_to_run(Warp *warp) {
 static void report_deadlock(const Block *block) {
   const WarpSplit *chosen = NULL;
   for (uint32_t index = 0; index < block->started; index++) {
-    const WarpSplit *first = block->warps[index].turn, *each = first;
-    for (bool more = first; more; more = (each = each->next) != first) {
+    EACH_SPLIT(each, &block->warps[index]) {
       if (!chosen || (each->waiting == AT_COLLECTIVE && chosen->waiting != AT_COLLECTIVE))
         chosen = each;
     }
@@ -307,11 +326,13 @@ static void clear_up(Worker *worker) {
   }
   Block **link = &worker->free_blocks;
   for (int kept = 0; *link && kept < KEPT_BLOCKS; kept++) link = &(*link)->next;
-  for (Block *block; (block = *link); free(block)) {
+  while (*link) {
+    Block *block = *link;
     *link = block->next;
     free(block->owned);
     free(block->tensor_memory);
     on_block_freed(block);
+    free(block);
   }
   trim_stacks(worker);
 }
@@ -323,7 +344,8 @@ void run_blocks(Worker *worker, Run *run) {
   worker->known = calloc(program->ranges * sizeof(KnownRange) + program->covered + 1, 1);
   if (!worker->known || (run->is_sanitized && !on_worker_start(worker))) {
     free(worker->known);
-    return (void)stop(run, EXIT_NO_MEMORY);
+    stop(run, EXIT_NO_MEMORY);
+    return;
   }
   worker->covered = (uint8_t *)(worker->known + program->ranges);
   schedule(worker);

@@ -1,6 +1,7 @@
 /* Clusters and distributed shared memory. One worker runs all blocks of a cluster, and their shared
    memories lie 16 MiB apart. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "observer.h"
 
@@ -52,7 +53,7 @@ static void try_to_complete(Cluster *cluster, const Run *run) {
       if (block->warps[index].alive & ~cluster->arrived[rank][index]) return;
     }
   }
-  __builtin_memset(cluster->arrived, 0, sizeof cluster->arrived);
+  memset(cluster->arrived, 0, sizeof cluster->arrived);
   if (run->is_sanitized) on_cluster_barrier_open(cluster, run);
 }
 

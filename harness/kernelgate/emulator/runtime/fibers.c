@@ -49,7 +49,10 @@ __asm__(
 
 static Stack *take_stack(Worker *worker) {
   Stack *stack = worker->free_stacks;
-  if (stack) return worker->free_stacks = stack->next_free, stack;
+  if (stack) {
+    worker->free_stacks = stack->next_free;
+    return stack;
+  }
   int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK;
   char *bottom = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, flags, -1, 0);
   if (bottom == MAP_FAILED) return NULL;
@@ -67,8 +70,12 @@ void trim_stacks(Worker *worker) {
 
 static WarpSplit *take_split(Worker *worker, Warp *warp, Stack *stack, uint32_t lanes) {
   WarpSplit *split = worker->free_splits;
-  if (split) worker->free_splits = split->next;
-  if (!split && !(split = malloc(sizeof *split))) return NULL;
+  if (split) {
+    worker->free_splits = split->next;
+  } else {
+    split = malloc(sizeof *split);
+    if (!split) return NULL;
+  }
   memset(split, 0, offsetof(WarpSplit, values));
   split->warp = warp;
   split->stack = stack;
@@ -84,7 +91,10 @@ WarpSplit *new_split(Worker *worker, Warp *warp, void (*body)(Worker *)) {
   memset(words, 0, SAVED_WORDS * sizeof *words);
   words[RETURN_WORD] = body;
   split->pointer = (char *)words;
-  return warp->turn = stack->owner = split->next = split;
+  split->next = split;
+  stack->owner = split;
+  warp->turn = split;
+  return split;
 }
 
 static void remove_split(Worker *worker, WarpSplit *split) {
@@ -141,7 +151,8 @@ void resume(Worker *worker, WarpSplit *split) {
   worker->current = split->warp->turn = split;
   while (able) {
     split->warp->mine = split->lanes;
-    worker->diverging = worker->ended = 0;
+    worker->diverging = 0;
+    worker->ended = false;
     switch_stacks(worker, &worker->pointer, split->pointer);
     split->lanes = split->warp->mine;
     if (worker->ended) remove_split(worker, split);

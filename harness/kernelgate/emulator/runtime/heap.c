@@ -41,9 +41,11 @@ Region heap_region(uint64_t address) {
 }
 
 void collect_heap(void) {
-  for (Piece *piece; (piece = freed); free(piece)) {
+  while (freed) {
+    Piece *piece = freed;
     freed = piece->next_freed;
     taken -= piece->region.size;
+    free(piece);
   }
 }
 
@@ -51,7 +53,10 @@ static uint64_t allocate(uint64_t size) {
   Piece *piece = size && size <= HEAP_BYTES - taken ? malloc(sizeof *piece + size) : NULL;
   if (!piece) return 0;
   piece->region = (Region){(uintptr_t)(piece + 1), size};
-  if (!tsearch(piece, &pieces, compare)) return free(piece), 0;
+  if (!tsearch(piece, &pieces, compare)) {
+    free(piece);
+    return 0;
+  }
   taken += size;
   return piece->region.start;
 }

@@ -70,7 +70,8 @@ void fail(Warp *warp, uint32_t mask, uint32_t number, ExitReason exit_reason, co
    budget is stopped as soon as its first blocks show that. */
 void account(Worker *worker, int64_t *fuel) {
   Run *run = worker->run;
-  int64_t budget = run->grid->budget, spent = run->spent += worker->fuel - *fuel;
+  int64_t budget = run->grid->budget;
+  int64_t spent = run->spent += worker->fuel - *fuel;
   uint64_t finished = run->finished += worker->finished;
   if (run->is_sanitized) on_fuel_spent(worker, worker->fuel - *fuel);
   worker->finished = 0;
@@ -105,9 +106,14 @@ static const uint32_t (*thread_ids(const uint32_t block[3])) [MAX_THREADS] {
   memcpy(made_for, block, sizeof made_for);
   uint32_t x = 0, y = 0, z = 0;
   for (uint32_t at = 0; at < MAX_THREADS; at++) {
-    ids[0][at] = x, ids[1][at] = y, ids[2][at] = z;
-    if (++x == block[0]) x = 0, y++;
-    if (y == block[1]) y = 0, z++;
+    ids[0][at] = x;
+    ids[1][at] = y;
+    ids[2][at] = z;
+    if (++x < block[0]) continue;
+    x = 0;
+    if (++y < block[1]) continue;
+    y = 0;
+    z++;
   }
   return ids;
 }
@@ -135,8 +141,8 @@ static void set_specials(Run *run) {
 static void run_within_budget(Run *run) {
   const Grid *grid = run->grid;
   /* Blocks that wait for earlier ones must start in their order. */
-  uint64_t share = run->blocks / (worker_count() * 16) + 1,
-           most = FUEL_PER_REFILL / run->warps / run->warp_cost;
+  uint64_t share = run->blocks / (worker_count() * 16) + 1;
+  uint64_t most = FUEL_PER_REFILL / run->warps / run->warp_cost;
   run->blocks_per_claim = grid->program->polls ? 1 : share < most ? share : most;
   if (grid->program->uses_clusters) run->blocks_per_claim = run->cluster_size;
   run->tid = thread_ids(grid->block);

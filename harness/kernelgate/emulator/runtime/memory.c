@@ -213,7 +213,8 @@ EXPORTED void kg_fetch_rows(ACCESS) {
     whole |= (uint32_t)(sizes[lane] >= size) << lane;
     some |= (uint32_t)(sizes[lane] != 0) << lane;
   }
-  if (~(whole &= mask)) memset(scratch->rows, 0, WARP * size);
+  whole &= mask;
+  if (~whole) memset(scratch->rows, 0, WARP * size);
   if (some & mask & ~whole) spread_addresses(warp, access, first, narrow);
   EACH_LANE(lane, some & mask & ~whole) {
     for (uint32_t at = 0; at < sizes[lane]; at++) {
@@ -225,8 +226,12 @@ EXPORTED void kg_fetch_rows(ACCESS) {
   const uint64_t *addresses = whole ? resolve(warp, access, first, narrow, whole, false) : NULL;
   EACH_LANE(lane, whole) {
     const void *from = (const void *)addresses[lane];
-    size == 16 ? memcpy(scratch->rows + lane * 16, from, 16)
-               : memcpy(scratch->rows + lane * size, from, size);
+    /* The usual size is a constant, so that its copy is inlined. */
+    if (size == 16) {
+      memcpy(scratch->rows + lane * 16, from, 16);
+    } else {
+      memcpy(scratch->rows + lane * size, from, size);
+    }
   }
 }
 

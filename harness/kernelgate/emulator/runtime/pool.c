@@ -17,15 +17,17 @@ static struct Pool {
   Run *open;
   uint64_t calls;
   unsigned helpers, busy;
-} pool = {
-    PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, 0, 0, 0, 0};
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
+          .wanted = PTHREAD_COND_INITIALIZER,
+          .idle = PTHREAD_COND_INITIALIZER};
 
 unsigned worker_count(void) {
   static unsigned count;
   cpu_set_t allowed;
   if (count) return count;
   count = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-  return count = count < MAX_WORKERS ? count : MAX_WORKERS;
+  if (count > MAX_WORKERS) count = MAX_WORKERS;
+  return count;
 }
 
 static void *help(void *unused) {

@@ -22,7 +22,10 @@ static bool run_collective(WarpSplit *self) {
   for (uint32_t before = 0; before != present;) {
     before = present;
     for (WarpSplit *other = self->next; other != self; other = other->next) {
-      if (names(other, self, present, named)) present |= other->lanes, named |= other->named;
+      if (names(other, self, present, named)) {
+        present |= other->lanes;
+        named |= other->named;
+      }
     }
   }
   if (named & self->warp->alive & ~present) return false;
@@ -111,10 +114,12 @@ EXPORTED void kg_wait_for_products(Warp *warp, uint32_t mask, uint32_t left, uin
 
 /* Wakes the warp's splits that wait at barrier `id`. Returns one of them, or NULL if none waits. */
 static WarpSplit *release(Warp *warp, uint32_t id, uint32_t tally) {
-  WarpSplit *each = warp->turn, *waiter = NULL;
-  for (bool more = each; more; more = (each = each->next) != warp->turn) {
-    if (each->waiting == AT_BARRIER && each->place == id)
-      each->waiting = READY, each->answer = tally, waiter = each;
+  WarpSplit *waiter = NULL;
+  EACH_SPLIT(each, warp) {
+    if (each->waiting != AT_BARRIER || each->place != id) continue;
+    each->waiting = READY;
+    each->answer = tally;
+    waiter = each;
   }
   return waiter;
 }
@@ -137,7 +142,10 @@ static bool open_barrier(Block *block, uint32_t warps, uint32_t id) {
   uint32_t waited = 0;
   EACH_LANE(index, whole) {
     WarpSplit *released = release(&block->warps[index], id, yes | (all - yes) << 16);
-    if (released) waiter = released, waited |= 1u << index;
+    if (released) {
+      waiter = released;
+      waited |= 1u << index;
+    }
     barrier->arrived[index] = barrier->votes[index] = 0;
   }
   if (is_sanitized(block->warps)) on_barrier_open(block, id, waited, waiter);

@@ -72,6 +72,11 @@ typedef struct WarpSplit {
   uint64_t values[WARP];
 } WarpSplit;
 
+/* Visits each split in the ring of a warp's splits. */
+#define EACH_SPLIT(split, warp)                                  \
+  for (WarpSplit *first_ = (warp)->turn, *split = first_; split; \
+       split = split->next == first_ ? NULL : split->next)
+
 typedef struct {
   /* The number of threads that the barrier waits for. Zero means all that have not exited. */
   uint32_t threads;

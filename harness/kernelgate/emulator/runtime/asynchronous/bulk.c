@@ -54,8 +54,14 @@ static uint64_t combine(uint64_t old, uint64_t new, uint32_t how, uint32_t type)
   if (type == TYPE_F16 || type == TYPE_BF16)
     return to_half(combine_reals(from_half(old, mantissa), from_half(new, mantissa), how),
                    mantissa);
-  if (type == TYPE_F64) return a.twice = combine_reals(a.twice, b.twice, how), a.bits;
-  if (type >= TYPE_F32) return a.single = combine_reals(a.single, b.single, how), a.bits;
+  if (type == TYPE_F64) {
+    a.twice = combine_reals(a.twice, b.twice, how);
+    return a.bits;
+  }
+  if (type >= TYPE_F32) {
+    a.single = combine_reals(a.single, b.single, how);
+    return a.bits;
+  }
   uint64_t sign = type == TYPE_S32 ? UINT64_C(1) << 31 : type == TYPE_S64 ? UINT64_C(1) << 63 : 0;
   switch (how) {
     case REDUCTION_ADD:
@@ -74,7 +80,8 @@ static uint64_t combine(uint64_t old, uint64_t new, uint32_t how, uint32_t type)
 #define REDUCE_AS(Word)                                                                 \
   for (Word *each = (Word *)to, new, old; each < (Word *)(to + size);                   \
        each++, from += sizeof new) {                                                    \
-    memcpy(&new, from, sizeof new), old = *each;                                        \
+    memcpy(&new, from, sizeof new);                                                     \
+    old = *each;                                                                        \
     while (!__atomic_compare_exchange_n(each, &old, combine(old, new, how, type), true, \
                                         __ATOMIC_RELAXED, __ATOMIC_RELAXED))            \
       continue;                                                                         \
@@ -163,7 +170,13 @@ EXPORTED void kg_bulk_copy(Warp *warp, uint32_t mask, uint32_t number, const Bul
       FAIL(by, EXIT_MISALIGNED_ADDRESS,
            "copies %u bytes at 0x%" PRIx64 ", and both must be multiples of 16", size, other);
     }
-    (how->stores ? store : how->is_within_shared ? send : load)(by, how, other, size);
+    if (how->stores) {
+      store(by, how, other, size);
+    } else if (how->is_within_shared) {
+      send(by, how, other, size);
+    } else {
+      load(by, how, other, size);
+    }
   }
 }
 

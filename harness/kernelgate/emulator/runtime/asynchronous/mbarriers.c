@@ -49,9 +49,10 @@ void describe_mbarrier(const char *memory, char *out, size_t room) {
   const Mbarrier *barrier = (const Mbarrier *)memory;
   uint32_t pending = barrier->pending;
   int32_t bytes = barrier->bytes;
-  if (pending)
-    return (void)snprintf(out, room, "lacks %u of its %u arrivals", pending,
-                          (uint32_t)barrier->expected);
+  if (pending) {
+    snprintf(out, room, "lacks %u of its %u arrivals", pending, (uint32_t)barrier->expected);
+    return;
+  }
   snprintf(out, room, "was told to expect %d bytes %s than have come", bytes < 0 ? -bytes : bytes,
            bytes < 0 ? "fewer" : "more");
 }
@@ -114,7 +115,11 @@ EXPORTED uint32_t kg_mbarrier_test(Warp *warp, uint32_t mask, uint32_t number, u
     }
   }
   WarpSplit *self = worker->current;
-  if (passed == mask) return self->awaited = NULL, self->lone_polls = 0, passed;
+  if (passed == mask) {
+    self->awaited = NULL;
+    self->lone_polls = 0;
+    return passed;
+  }
   /* The split diverges, to let its other lanes run, only when nothing else can make progress, since
      a diverged warp is slow. */
   if (self->signals != worker->signals) self->lone_polls = 0;

@@ -1,4 +1,5 @@
 /* TMA tensor copies (`cp.async.bulk.tensor`), which copy a box of a tensor one row at a time. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "asynchrony.h"
@@ -50,12 +51,14 @@ static Box box_of(const Issuer *by, const Bulk *how) {
       map->last_axis + 1u == how->rank && map->type <= TYPE_6_BITS_PADDED && map->swizzle <= 6;
   for (uint32_t axis = 0; is_sound && axis < how->rank; axis++) {
     is_sound = map->box[axis] && map->box[axis] <= 256 && map->steps[axis] && box.rows <= MAX_BYTES;
-    if (is_sound && axis)
-      box.rows *= box.counts[axis] = (map->box[axis] - 1) / map->steps[axis] + 1;
+    if (!is_sound || !axis) continue;
+    box.counts[axis] = (map->box[axis] - 1) / map->steps[axis] + 1;
+    box.rows *= box.counts[axis];
   }
   if (!is_sound) FAIL(by, EXIT_TRAP, "names a tensor map that is none, or has another rank");
   if (how->picks_rows) box.rows = 4;
-  box.swizzle = SWIZZLES[map->swizzle][0], box.atom = SWIZZLES[map->swizzle][1];
+  box.swizzle = SWIZZLES[map->swizzle][0];
+  box.atom = SWIZZLES[map->swizzle][1];
   box.width = map->box[0] * SIZES[map->type][1] / 8;
   box.pitch = box.width < box.swizzle ? box.swizzle : box.width;
   if (box.width % PIECE || (uint64_t)box.pitch * box.rows > MAX_BYTES)
@@ -151,7 +154,8 @@ static void store_row(Box *box, uint32_t number, Place from, const uint8_t *mark
 
 EXPORTED void kg_tensor_copy(Warp *warp, uint32_t mask, uint32_t number, const Bulk *how) {
   static __thread char *staged;
-  if (!staged && !(staged = __builtin_malloc(MAX_BYTES))) give_up(warp, EXIT_NO_MEMORY);
+  if (!staged) staged = malloc(MAX_BYTES);
+  if (!staged) give_up(warp, EXIT_NO_MEMORY);
   EACH_ISSUER(by) {
     Box box = box_of(by, how);
     uint32_t size = box.rows * box.pitch, bits = SIZES[box.map.type][0];
@@ -168,9 +172,15 @@ EXPORTED void kg_tensor_copy(Warp *warp, uint32_t mask, uint32_t number, const B
       for (uint32_t row = 0; row < box.rows; row++) store_row(&box, row, from, marks, staged);
     } else {
       for (uint32_t row = 0; row < box.rows; row++) load_row(&box, row, staged + row * box.pitch);
-      uint32_t counted = box.rows * box.map.box[0] * bits / 8;
-      deliver(by, how, staged,
-              (BulkLayout){size, counted, box.swizzle, box.atom, box.width, load_marks(&box)});
+      BulkLayout layout = {
+          .size = size,
+          .counted = box.rows * box.map.box[0] * bits / 8,
+          .swizzle = box.swizzle,
+          .atom = box.atom,
+          .width = box.width,
+          .marks = load_marks(&box),
+      };
+      deliver(by, how, staged, layout);
     }
   }
 }

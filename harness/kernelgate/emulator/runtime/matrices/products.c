@@ -1,4 +1,6 @@
 /* `mma.sync` and `wgmma`. Their registers are in the scratch memory, with the accumulator first. */
+#include <string.h>
+
 #include "observer.h"
 #include "tiles.h"
 
@@ -23,8 +25,11 @@ static void apply_scales(const Product *how, const Words *given, Floats *a, Floa
         scales[row][block] = scale_of(bits, how->scales_are_powers);
       }
     }
-    part < 2 ? scale_rows(a + part * depth, depth, scales, how->blocks)
-             : scale_columns(b, depth, scales, how->blocks);
+    if (part < 2) {
+      scale_rows(a + part * depth, depth, scales, how->blocks);
+    } else {
+      scale_columns(b, depth, scales, how->blocks);
+    }
   }
 }
 
@@ -74,6 +79,6 @@ EXPORTED void kg_wgmma(Warp *warp, uint32_t mask, uint32_t number, const Product
   }
   uint32_t depth = decode_columns(b, rows, how->tiles * TILE_COLUMNS, how->b_format);
   for (uint32_t at = 0; how->negates && at < 2 * depth * WARP; at++) ((float *)a)[at] *= -1;
-  if (!adds) __builtin_memset(d, 0, 4 * how->tiles * sizeof *d);
+  if (!adds) memset(d, 0, 4 * how->tiles * sizeof *d);
   add_product(how, d, a, b, depth);
 }

@@ -32,8 +32,8 @@ EXPORTED void kg_tensor_allocate(Warp *warp, uint32_t mask, uint32_t number) {
   while (first < TENSOR_COLUMNS && units_of(first, count) & block->tensor_units) first += count;
   if (first == TENSOR_COLUMNS)
     FAIL(by, EXIT_HANG, "waits for %u columns of tensor memory, which its own block holds", count);
-  if (!block->tensor_memory && !(block->tensor_memory = aligned_alloc(64, BYTES)))
-    give_up(warp, EXIT_NO_MEMORY);
+  if (!block->tensor_memory) block->tensor_memory = aligned_alloc(64, BYTES);
+  if (!block->tensor_memory) give_up(warp, EXIT_NO_MEMORY);
   block->tensor_units |= units_of(first, count);
   block->allocator = warp->index * WARP + by->lane;
   block->allocated_at = number;
@@ -54,19 +54,24 @@ EXPORTED void kg_tensor_free(Warp *warp, uint32_t mask, uint32_t number) {
 INLINE void locate(uint32_t shape, uint32_t thread, uint32_t at, uint32_t *lane, uint32_t *column) {
   switch (shape) {
     case SHAPE_32X32B:
-      *lane = thread, *column = at;
+      *lane = thread;
+      *column = at;
       return;
     case SHAPE_16X64B:
-      *lane = thread / 4 + thread % 2 * 8, *column = thread / 2 % 2 + 2 * at;
+      *lane = thread / 4 + thread % 2 * 8;
+      *column = thread / 2 % 2 + 2 * at;
       return;
     case SHAPE_16X128B:
-      *lane = thread / 4 + at % 2 * 8, *column = thread % 4 + at / 2 * 4;
+      *lane = thread / 4 + at % 2 * 8;
+      *column = thread % 4 + at / 2 * 4;
       return;
     case SHAPE_16X256B:
-      *lane = thread / 4 + at / 2 % 2 * 8, *column = thread % 4 * 2 + at % 2 + at / 4 * 8;
+      *lane = thread / 4 + at / 2 % 2 * 8;
+      *column = thread % 4 * 2 + at % 2 + at / 4 * 8;
       return;
   }
-  *lane = thread % 16, *column = at;
+  *lane = thread % 16;
+  *column = at;
 }
 
 /* Returns a lane of the warp's own quarter of tensor memory, whichever quarter the address
@@ -95,13 +100,14 @@ EXPORTED void kg_tensor_move(Warp *warp, uint32_t mask, uint32_t number, uint32_
       locate(shape, thread, at, &lane, &column);
       lane = lane_at(warp, address, lane);
       column = first + (column << packs) + thread / 16 * second_half;
-      uint32_t *own = &warp->scratch->words[at][thread],
-               *cell = tensor_cell(warp->block, lane, column);
+      uint32_t *own = &warp->scratch->words[at][thread];
+      uint32_t *cell = tensor_cell(warp->block, lane, column);
       uint32_t *next = tensor_cell(warp->block, lane, column + packs);
       if (!stores) {
         *own = packs ? (*cell & 0xFFFF) | *next << 16 : *cell;
       } else if (packs) {
-        *cell = *own & 0xFFFF, *next = *own >> 16;
+        *cell = *own & 0xFFFF;
+        *next = *own >> 16;
       } else {
         *cell = *own;
       }

@@ -112,7 +112,10 @@ void multiply(Floats *d, const Floats *a, const Floats *b, uint32_t depth, uint3
 #define EACH_VECTOR(at) _Pragma("GCC unroll 4") for (int at = 0; at < 4; at++)
 #define SUM(at, column) ((Vector *)d[(first + at) / VECTORS * 2 + column])[(first + at) % VECTORS]
       Vector even[4], odd[4], rows[4];
-      EACH_VECTOR(at) even[at] = SUM(at, 0), odd[at] = SUM(at, 1);
+      EACH_VECTOR(at) {
+        even[at] = SUM(at, 0);
+        odd[at] = SUM(at, 1);
+      }
       for (uint32_t step = 0; step < depth; step++) {
         EACH_VECTOR(at) {
           rows[at] =
@@ -126,7 +129,10 @@ void multiply(Floats *d, const Floats *a, const Floats *b, uint32_t depth, uint3
   }
         ADD_WORD(0) ADD_WORD(1) ADD_WORD(2) ADD_WORD(3)
       }
-      EACH_VECTOR(at) SUM(at, 0) = even[at], SUM(at, 1) = odd[at];
+      EACH_VECTOR(at) {
+        SUM(at, 0) = even[at];
+        SUM(at, 1) = odd[at];
+      }
     }
   }
 }

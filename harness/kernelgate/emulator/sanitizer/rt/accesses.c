@@ -36,9 +36,12 @@ INLINE Shadow *shadow_for(WarpAccess *warp_access, uint64_t address, bool writes
 static uint32_t take_lanes(WarpAccess *warp_access, uint32_t left, bool writes) {
   const uint64_t *addresses = warp_access->addresses;
   uint64_t size = warp_access->access->size, low = UINT64_MAX, high = 0, gaps = 0;
-  const Shadow *shadow = warp_access->shadow =
-      shadow_for(warp_access, addresses[__builtin_ctz(left)], writes);
-  if (!shadow) return warp_access->mask = 0, left & (left - 1);
+  Shadow *shadow = shadow_for(warp_access, addresses[__builtin_ctz(left)], writes);
+  warp_access->shadow = shadow;
+  if (!shadow) {
+    warp_access->mask = 0;
+    return left & (left - 1);
+  }
   for (uint64_t lane = 0; lane < WARP; lane++) {
     low = addresses[lane] < low ? addresses[lane] : low;
     high = addresses[lane] > high ? addresses[lane] : high;
@@ -46,7 +49,8 @@ static uint32_t take_lanes(WarpAccess *warp_access, uint32_t left, bool writes) 
   }
   uint32_t mask = left;
   if (!holds(shadow->region, low, high + 1 - low)) {
-    low = shadow->region.start, high = low + shadow->region.size - 1;
+    low = shadow->region.start;
+    high = low + shadow->region.size - 1;
     EACH_LANE(lane, left) mask ^= (uint32_t)!holds(shadow->region, addresses[lane], 1) << lane;
     high &= -size;
   }
@@ -67,7 +71,8 @@ INLINE uint32_t begin_warp_access(WarpAccess *warp_access, ACCESS, const char *s
   warp_access->access = access;
   warp_access->site_cache = &warp->worker->sanitizer->site_caches[access->slot];
   uint64_t low = (uintptr_t)start + access->low;
-  const Shadow *shadow = warp_access->shadow = start ? shadow_for(warp_access, low, writes) : NULL;
+  Shadow *shadow = start ? shadow_for(warp_access, low, writes) : NULL;
+  warp_access->shadow = shadow;
   if (!shadow || !holds(shadow->region, low, access->span)) {
     warp_access->addresses = resolve(PASSED, writes);
     return take_lanes(warp_access, mask, writes);
@@ -97,7 +102,7 @@ static __attribute__((noinline)) const Taints *check_load(ACCESS, const char *st
   Cell writers[WARP];
   bool is_tainted = false;
   uint32_t left = begin_warp_access(&warp_access, PASSED, start, false);
-  for (;; mask = left, left = take_lanes(&warp_access, left, false)) {
+  for (;;) {
     if (warp_access.mask) {
       if (warp_access.site_cache->footprint)
         set_bits(&warp_access, warp_access.site_cache->footprint, false);
@@ -110,6 +115,8 @@ static __attribute__((noinline)) const Taints *check_load(ACCESS, const char *st
       is_tainted = load_stack_taints(warp, access, mask & ~left, is_tainted);
     }
     if (!left) return is_tainted ? &warp->scratch->taints : &NO_TAINTS;
+    mask = left;
+    left = take_lanes(&warp_access, left, false);
   }
 }
 
@@ -182,8 +189,8 @@ INLINE void note_store(Warp *warp, const Access *access, uint32_t mask) {
 void on_store(ACCESS, char *start, const uint8_t *rows) {
   WarpAccess warp_access;
   note_store(warp, access, mask);
-  for (uint32_t left = begin_warp_access(&warp_access, PASSED, start, true);;
-       mask = left, left = take_lanes(&warp_access, left, true)) {
+  uint32_t left = begin_warp_access(&warp_access, PASSED, start, true);
+  for (;;) {
     bool has_cells = warp_access.mask && warp_access.shadow->writers;
     uint32_t agreeing = has_cells ? check_write(&warp_access, rows) : 0;
     if (warp_access.mask) {
@@ -197,6 +204,8 @@ void on_store(ACCESS, char *start, const uint8_t *rows) {
     if (warp_access.site_cache->footprint)
       set_bits(&warp_access, warp_access.site_cache->footprint, false);
     if (!left) return;
+    mask = left;
+    left = take_lanes(&warp_access, left, true);
   }
 }
 

@@ -36,9 +36,9 @@ static void open_window(RunState *sanitizer, bool is_confirming) {
 
 void on_fuel_spent(Worker *worker, int64_t spent) {
   RunState *sanitizer = worker->run->sanitizer;
+  worker->sanitizer->spent += spent;
   /* A kernel that reads the clock is exempt: a timed loop may keep the time in no register. */
-  if ((worker->sanitizer->spent += spent) < PATIENCE || worker->run->grid->program->reads_clock)
-    return;
+  if (worker->sanitizer->spent < PATIENCE || worker->run->grid->program->reads_clock) return;
   worker->sanitizer->spent = 0;
   pthread_mutex_lock(&sanitizer->lock);
   if (!sanitizer->window && !sanitizer->has_concurrent_writer) open_window(sanitizer, false);
@@ -101,8 +101,7 @@ static const WarpSplit *find_stuck(const Worker *worker, uint32_t window) {
   for (const Block *block = worker->resident; block; block = block->next) {
     if (block->started < worker->run->warps) return NULL;
     for (uint32_t index = worker->run->warps; index--;) {
-      WarpSplit *first = block->warps[index].turn, *each = first;
-      for (bool more = first; more; more = (each = each->next) != first) {
+      EACH_SPLIT(each, &block->warps[index]) {
         const Cycle *cycle = cycle_of(each);
         bool goes_round = cycle->window == window && cycle->closed_at;
         if (goes_round ? cycle->closed_at != worker->sanitizer->strides : each->waiting == READY)
@@ -145,7 +144,11 @@ static __attribute__((noinline)) void look_for_hang(Worker *worker) {
   if (sanitizer->window == window && ++sanitizer->stuck == sanitizer->working) {
     /* A second window confirms the hang, since a worker may have been found stuck just before
        another worker's last store arrived. */
-    sanitizer->is_confirming ? report(run, stuck) : open_window(sanitizer, true);
+    if (sanitizer->is_confirming) {
+      report(run, stuck);
+    } else {
+      open_window(sanitizer, true);
+    }
   }
   pthread_mutex_unlock(&sanitizer->lock);
 }

@@ -24,14 +24,16 @@ void on_launch_end(Run *run) {
 
 bool on_worker_start(Worker *worker) {
   RunState *all = worker->run->sanitizer;
-  if (!worker->sanitizer && !(worker->sanitizer = calloc(1, sizeof *worker->sanitizer)))
-    return false;
+  if (!worker->sanitizer) worker->sanitizer = calloc(1, sizeof *worker->sanitizer);
   WorkerState *sanitizer = worker->sanitizer;
+  if (!sanitizer) return false;
   for (int at = 0; sanitizer->stamp && at < ORIGINS; at++) sanitizer->origins[at].stamp = 0;
-  sanitizer->next_event = sanitizer->last_event = sanitizer->stamp = sanitizer->spent =
-      sanitizer->stuck_in = 0;
-  if (!(sanitizer->site_caches = calloc(worker->run->grid->program->ranges + 1, sizeof(SiteCache))))
-    return false;
+  sanitizer->next_event = sanitizer->last_event = 0;
+  sanitizer->stamp = 0;
+  sanitizer->spent = 0;
+  sanitizer->stuck_in = 0;
+  sanitizer->site_caches = calloc(worker->run->grid->program->ranges + 1, sizeof(SiteCache));
+  if (!sanitizer->site_caches) return false;
   pthread_mutex_lock(&all->lock);
   all->working++;
   pthread_mutex_unlock(&all->lock);
@@ -49,7 +51,8 @@ void on_worker_end(Worker *worker) {
 
 bool on_block_prepared(const Run *run, Block *block) {
   if (!block->sanitizer) {
-    if (!(block->sanitizer = calloc(1, sizeof *block->sanitizer))) return false;
+    block->sanitizer = calloc(1, sizeof *block->sanitizer);
+    if (!block->sanitizer) return false;
     block->sanitizer->next_event = 1;
   }
   BlockState *sanitizer = block->sanitizer;

@@ -28,7 +28,10 @@ uint32_t uninitialised_lanes(const WarpAccess *warp_access) {
   uint32_t size = warp_access->access->size, lanes = 0;
   if (warp_access->high - warp_access->low <= 8 * WIDEST_SWEEP) {
     uint64_t at = warp_access->low / 8, end = (warp_access->high + 7) / 8, all = UINT64_MAX, word;
-    for (; at + 8 <= end; at += 8) memcpy(&word, bits + at, 8), all &= word;
+    for (; at + 8 <= end; at += 8) {
+      memcpy(&word, bits + at, 8);
+      all &= word;
+    }
     for (; at < end; at++) all &= bits[at] | ~UINT64_C(0xFF);
     if (!~all) return 0;
   }

@@ -110,11 +110,13 @@ static bool add_cells(GlobalShadow *global) {
 }
 
 static Shadow *shadow_of(Run *run, Storage storage, bool writes) {
-  GlobalShadow **found = tfind(&storage.region, &run->sanitizer->shadows, compare), *global;
+  GlobalShadow **found = tfind(&storage.region, &run->sanitizer->shadows, compare);
+  GlobalShadow *global;
   if (found) {
     global = *found;
   } else {
-    if (!(global = calloc(1, sizeof *global))) return NULL;
+    global = calloc(1, sizeof *global);
+    if (!global) return NULL;
     global->shadow = (Shadow){
         .region = storage.region,
         .base = storage.region.start & -(uint64_t)WIDEST_ACCESS,
@@ -123,7 +125,10 @@ static Shadow *shadow_of(Run *run, Storage storage, bool writes) {
         .grain = run->grid->program->global_grain,
         .history = &history,
     };
-    if (!tsearch(global, &run->sanitizer->shadows, compare)) return free(global), NULL;
+    if (!tsearch(global, &run->sanitizer->shadows, compare)) {
+      free(global);
+      return NULL;
+    }
     writes |= is_an_output(run, storage.region);
   }
   return !writes || global->shadow.writers || add_cells(global) ? &global->shadow : NULL;

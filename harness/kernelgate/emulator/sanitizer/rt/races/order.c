@@ -86,7 +86,10 @@ EXPORTED void kg_release(Warp *warp, uint32_t to_the_grid) {
   release_into(warp, &sanitizer->fenced);
   if (!to_the_grid) return;
   uint32_t *released = released_by(run, warp->block->number);
-  if (!released) return (void)stop(run, EXIT_NO_MEMORY);
+  if (!released) {
+    stop(run, EXIT_NO_MEMORY);
+    return;
+  }
   for (uint32_t index = 0; index < run->warps; index++) {
     released[index] = later(sanitizer->settled, sanitizer->fenced.of[index]);
   }

@@ -14,8 +14,11 @@
 
 static void *grown(Warp *warp, void *items, uint32_t count, uint32_t *room, size_t size) {
   if (count < *room) return items;
-  if (!(items = realloc(items, (*room = 2 * *room + 16) * size))) give_up(warp, EXIT_NO_MEMORY);
-  return items;
+  uint32_t new_room = 2 * *room + 16;
+  void *moved = realloc(items, new_room * size);
+  if (!moved) give_up(warp, EXIT_NO_MEMORY);
+  *room = new_room;
+  return moved;
 }
 
 INLINE Event *event_at(const BlockState *sanitizer, uint32_t number) {
@@ -127,8 +130,15 @@ void end_at_mbarrier(const Issuer *by, Place place, uint32_t kind, uint32_t only
   BlockState *owner = (kind == PENDING_SEND ? by->warp->block : place.block)->sanitizer;
   Asynchrony *all = &place.block->sanitizer->asynchrony;
   uint32_t phase = phases_of(by, place)->count;
-  MbarrierLink link = {place.offset,          phase, by->warp->index, kind, only,
-                       owner->next_event - 1, owner};
+  MbarrierLink link = {
+      .offset = place.offset,
+      .phase = phase,
+      .warp = by->warp->index,
+      .kind = kind,
+      .first = only,
+      .last = owner->next_event - 1,
+      .owner = owner,
+  };
   all->links = grown(by->warp, all->links, all->link_count, &all->link_room, sizeof(MbarrierLink));
   all->links[all->link_count++] = link;
 }

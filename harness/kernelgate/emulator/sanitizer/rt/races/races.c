@@ -253,7 +253,8 @@ static Cell event_of(const WarpAccess *warp_access, bool writes) {
   if (is_shared && warp_access->shadow != &block->shadow)
     note_remote_access(warp, warp_access->shadow, &past->events[number - past->oldest]);
   atomic_thread_fence(memory_order_release);
-  return warp_access->site_cache->cell = number << EVENT_SHIFT;
+  warp_access->site_cache->cell = number << EVENT_SHIFT;
+  return warp_access->site_cache->cell;
 }
 
 uint32_t check_read(const WarpAccess *warp_access, Cell writers[WARP]) {

@@ -100,13 +100,17 @@ static const char *describe_loss(const Overwritten *each) {
 }
 
 void check_overwritten(Run *run) {
-  for (Overwritten *each; (each = run->sanitizer->overwritten); free(each)) {
+  while (run->sanitizer->overwritten) {
+    Overwritten *each = run->sanitizer->overwritten;
     run->sanitizer->overwritten = each->next;
     const char *loss = run->stopped ? NULL : describe_loss(each);
-    if (!loss) continue;
-    snprintf(each->copy.description, sizeof each->copy.description,
-             "reads {access}, which nothing has written, and the value reaches a result{there}, %s",
-             loss);
-    add_finding(run, &each->copy);
+    if (loss) {
+      snprintf(
+          each->copy.description, sizeof each->copy.description,
+          "reads {access}, which nothing has written, and the value reaches a result{there}, %s",
+          loss);
+      add_finding(run, &each->copy);
+    }
+    free(each);
   }
 }

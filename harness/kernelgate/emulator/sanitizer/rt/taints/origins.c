@@ -58,7 +58,10 @@ static const Origin *origin_among(const Warp *warp, uint64_t sources) {
   for (int at = 0; at < ORIGINS; at++) {
     uint64_t is_own = origins[at].block == warp->block->number;
     uint64_t rank = is_own << 63 | (sources >> at & 1) << 62 | origins[at].stamp;
-    if (origins[at].stamp && rank > best_rank) best = origins + at, best_rank = rank;
+    if (origins[at].stamp && rank > best_rank) {
+      best = origins + at;
+      best_rank = rank;
+    }
   }
   return best;
 }

@@ -80,8 +80,9 @@ static __attribute__((noinline)) void store_tainted(const WarpAccess *warp_acces
       !begin_uninitialised_copy(warp_access->warp, shadow, lanes, access->number, access->sources))
     lanes = 0;
   if (shadow->written) set_bits(warp_access, shadow->written, !shadow->is_shared);
-  EACH_LANE(lane, lanes)
-  mark_uninitialised(shadow, offset_of(warp_access, lane), bytes[lane], computed[lane]);
+  EACH_LANE(lane, lanes) {
+    mark_uninitialised(shadow, offset_of(warp_access, lane), bytes[lane], computed[lane]);
+  }
 }
 
 void store_taints(const WarpAccess *warp_access) {
