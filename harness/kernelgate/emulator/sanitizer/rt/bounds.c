@@ -4,16 +4,52 @@
    finding and is still performed. Only an access that would leave that memory ends the launch. */
 
 #include "bounds.h"
+
+#include <stdlib.h>
+#include <string.h>
+
 #include "findings.h"
 #include "observer.h"
 #include "state.h"
 
+/* The storage that an address is derived from, and the parameter that points into it, or -1. */
 typedef struct {
   Region region;
   int32_t parameter;
 } RootStorage;
 
-static uint64_t bit_of(int32_t parameter) { return UINT64_C(1) << parameter / 8 % 64; }
+typedef struct Deferred {
+  struct Deferred *next;
+  Fault fault;
+} Deferred;
+
+/* The flags of a parameter or variable. ROOT_FOLLOWED says that the launch has accessed the root's
+ * own storage through it, and ROOT_DEFERRED that the root has a Deferred finding. */
+enum { ROOT_FOLLOWED = 1, ROOT_DEFERRED = 2 };
+
+bool begin_bounds(Run *run) {
+  static uint8_t *flags;
+  static size_t room;
+  const Program *program = run->grid->program;
+  size_t count = program->variable_count + program->parameter_bytes / sizeof(uint64_t) + 1;
+  flags = with_room(flags, &room, count);
+  if (!flags) return false;
+  run->sanitizer->root_flags = memset(flags, 0, count);
+  return true;
+}
+
+/* Returns the flags of a root. Those of the variables come first, and then one byte for each 8
+ * bytes of parameters. */
+static uint8_t *flags_of(const Run *run, int32_t root) {
+  uint8_t *flags = run->sanitizer->root_flags;
+  if (root >= FIRST_VARIABLE) return flags + (root - FIRST_VARIABLE);
+  return flags + run->grid->program->variable_count + root / sizeof(uint64_t);
+}
+
+/* Sets one flag of a root, and returns whether the flag was set before. */
+static bool set_flag(const Run *run, int32_t root, uint8_t flag) {
+  return __atomic_fetch_or(flags_of(run, root), flag, __ATOMIC_RELAXED) & flag;
+}
 
 static Storage storage_at(const Run *run, uint64_t address) {
   return run->grid->hooks->storage_at(run->grid->context, address);
@@ -52,15 +88,24 @@ static Fault out_of_bounds(Warp *warp, uint32_t lane, const Access *access, Root
 
 /* Defers a finding until the launch ends. A pointer to the start of one storage is also the end of
    the storage before. It counts as an end pointer if the launch never follows it forwards. */
-static void defer_finding(Run *run, const Fault *fault) {
+static void defer_finding(Warp *warp, const Fault *fault) {
+  Run *run = warp->worker->run;
+  if (set_flag(run, fault->parameter, ROOT_DEFERRED)) return;
+  Deferred *deferred = malloc(sizeof *deferred);
+  if (!deferred) give_up(warp, EXIT_NO_MEMORY);
   pthread_mutex_lock(&run->sanitizer->lock);
-  if (!run->sanitizer->deferred.kind) run->sanitizer->deferred = *fault;
+  *deferred = (Deferred){run->sanitizer->deferred, *fault};
+  run->sanitizer->deferred = deferred;
   pthread_mutex_unlock(&run->sanitizer->lock);
 }
 
 void report_deferred(Run *run) {
-  const Fault *fault = &run->sanitizer->deferred;
-  if (fault->kind && run->sanitizer->followed & bit_of(fault->parameter)) add_finding(run, fault);
+  while (run->sanitizer->deferred) {
+    Deferred *each = run->sanitizer->deferred;
+    run->sanitizer->deferred = each->next;
+    if (*flags_of(run, each->fault.parameter) & ROOT_FOLLOWED) add_finding(run, &each->fault);
+    free(each);
+  }
 }
 
 static Region within(Region one, Region other) {
@@ -83,15 +128,18 @@ static Region check_global(Warp *warp, uint32_t lane, const Access *access, Regi
   if (is_reachable && is_widened && !holds(own.region, address, access->size))
     return (Region){address, access->size};
   if (holds(own.region, address, access->size)) {
-    if (own.parameter >= 0)
-      __atomic_fetch_or(&run->sanitizer->followed, bit_of(own.parameter), __ATOMIC_RELAXED);
+    if (own.parameter >= 0) set_flag(run, own.parameter, ROOT_FOLLOWED);
     return is_reachable ? within(reachable, own.region) : reachable;
   }
   Fault fault = out_of_bounds(warp, lane, access, own, writes);
   if (!is_reachable || !there.region.size) die_of(warp, &fault);
   bool may_be_an_end = own.parameter >= 0 && !there.is_vacant &&
                        parameter_at(run, own.parameter) == there.region.start + there.region.size;
-  (may_be_an_end ? defer_finding : add_finding)(run, &fault);
+  if (may_be_an_end) {
+    defer_finding(warp, &fault);
+  } else {
+    add_finding(run, &fault);
+  }
   return reachable;
 }
 

@@ -12,7 +12,7 @@ bool on_launch_start(Run *run) {
   static RunState sanitizer;
   sanitizer = (RunState){.lock = PTHREAD_MUTEX_INITIALIZER};
   run->sanitizer = &sanitizer;
-  return !run->is_sanitized || begin_history();
+  return begin_bounds(run) && (!run->is_sanitized || begin_history());
 }
 
 void on_launch_end(Run *run) {

@@ -122,10 +122,10 @@ typedef struct RunState {
   void *shadows;
   /* For each warp of each block, the timestamp up to which fences have released its accesses. */
   uint32_t *_Atomic released;
-  /* The state of `bounds.c`. `followed` has a bit for each parameter through which the launch has
-     accessed that parameter's own storage. */
-  uint64_t followed;
-  Fault deferred;
+  /* The state of `bounds.c`: the flags of each pointer parameter and variable, and the findings
+   * that wait for the launch's end. */
+  uint8_t *root_flags;
+  struct Deferred *deferred;
   /* The list of storages that `global_copies.c` checks when the launch ends. */
   struct Overwritten *overwritten;
   /* The launch's state for hang detection, in `hangs.c`. */
