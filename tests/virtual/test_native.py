@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -10,6 +11,7 @@ import messages_header
 from kernelgate.binary.elf import Elf
 from kernelgate.emulator.runtime import PUBLIC_HEADER, runtime_library
 from kernelgate.errors import CannotCheckError
+from kernelgate.support.c_library import c_library
 from kernelgate.virtual.host import libraries
 from kernelgate.virtual.host.exports import NATIVE, Exports
 
@@ -92,3 +94,46 @@ def test_the_table_lists_each_function_that_the_files_define():
 
 def test_the_c_side_of_the_messages_is_current():
     assert messages_header.FILE.read_text() == messages_header.header(), messages_header.__doc__
+
+
+@pytest.mark.compiles
+def test_a_deep_stack_of_contexts_loses_none(shop):
+    script = """
+from ctypes import CDLL, byref, c_int, c_void_p
+driver, context, device = CDLL("libcuda.so.1"), c_void_p(), c_int()
+for number in [1, 1, 0] * 20:
+    assert not driver.cuDevicePrimaryCtxRetain(byref(context), number)
+    assert not driver.cuCtxPushCurrent_v2(context)
+for _ in range(60):
+    assert not driver.cuCtxGetDevice(byref(device))
+    print(device.value, end="")
+    assert not driver.cuCtxPopCurrent_v2(None)
+"""
+    command = sys.executable, shop.write("script.py", script)
+    run = shop.kernelgate("exec", "--target=sm90", "--devices=2", "--", *command)
+    assert run.stdout == "011" * 20, run.stderr
+
+
+@pytest.mark.compiles
+def test_a_capture_with_no_memory_to_save_what_it_overwrites_could_not_check(shop):
+    script = """
+        import psutil, resource
+        from ctypes import CDLL, byref, c_size_t, c_void_p
+        driver, memory, stream, size = CDLL("libcuda.so.1"), c_void_p(), c_void_p(), c_size_t(1 << 30)
+        assert not driver.cuMemAlloc_v2(byref(memory), size)
+        assert not driver.cuStreamCreate(byref(stream), 0)
+        assert not driver.cuStreamBeginCapture_v2(stream, 0)
+        limit = psutil.Process().memory_info().vms + (256 << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        driver.cuMemsetD8Async(memory, 0, size, stream)
+    """
+    run = shop.python("sm90", script)
+    assert "more memory" in run.only("sm90", "launch", "could-not-check", "warning").message
+    assert (run.code, "run out of the host's memory" in run.stderr) == (3, True)
+
+
+@pytest.mark.compiles
+def test_libraries_that_differ_only_in_name_are_both_built():
+    made = {"one.c": "int one = 1;"}
+    for name in ("first.so", "second.so"):
+        assert c_library(name, [], made, ["-shared"], []).exists()

@@ -41,7 +41,7 @@ def c_library(
         ]
         run_compiler([*flags, *headers, *inputs, *libraries, "-o", str(folder / name)], made)
 
-    key = digest(texts, made, flags, libraries, machine)
+    key = digest(name, texts, made, flags, libraries, machine)
     return kept_folder(cache_dir("virtual") / key, fill) / name
 
 

@@ -4,7 +4,6 @@
 #include <pthread.h>
 
 #include "callers.h"
-#include "captures.h"
 #include "errors.h"
 #include "hook.h"
 #include "nvidia.h"
@@ -13,6 +12,10 @@
 
 static __thread const Call *current;
 static bool driver_has_started, runtime_has_started, driver_is_lost;
+
+static int (*_Atomic unsafe_call_check)(void);
+
+void set_unsafe_call_check(int (*check)(void)) { unsafe_call_check = check; }
 
 static void lose_driver(void) { driver_is_lost = driver_has_started; }
 
@@ -60,7 +63,7 @@ static int admit(const Call *call) {
                   "is called in a process that was forked after its parent had used CUDA");
   }
   driver_has_started = true;
-  return call->traits & UNSAFE_IN_CAPTURE ? check_unsafe_call() : CUDA_SUCCESS;
+  return call->traits & UNSAFE_IN_CAPTURE && unsafe_call_check ? unsafe_call_check() : CUDA_SUCCESS;
 }
 
 int make_call(WORDS, const Call *call) {

@@ -23,6 +23,10 @@ typedef struct {
 
 int make_call(WORDS, const Call *call);
 
+/* Sets the check that precedes each UNSAFE_IN_CAPTURE call from now on. An error from the check
+ * becomes the call's result. */
+void set_unsafe_call_check(int (*check)(void));
+
 #define ENTRY(symbol, name, function, traits)                    \
   int symbol(WORDS) {                                            \
     static const Call call = {name, function, traits};           \

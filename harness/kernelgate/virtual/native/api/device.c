@@ -43,12 +43,13 @@ static void read_visible(void) {
       visible[visible_count] = visible_count;
     return;
   }
-  AUTO_FREE char *list = strdup(given);
+  AUTO_FREE char *list = duplicate_text(given);
   char *rest;
   for (char *name = strtok_r(list, ", ", &rest); name && visible_count < machine_devices();
        name = strtok_r(NULL, ", ", &rest)) {
-    if ((visible[visible_count] = device_named(name)) == NO_DEVICE) return;
-    visible_count++;
+    int number = device_named(name);
+    if (number == NO_DEVICE) return;
+    visible[visible_count++] = number;
   }
 }
 

@@ -11,8 +11,9 @@ __attribute__((constructor)) static void keep_guest_on_path(void) {
   const char *socket = getenv(SOCKET_VARIABLE), *path = getenv("PYTHONPATH");
   const char *last_slash = socket ? strrchr(socket, '/') : NULL;
   if (!last_slash) return;
-  AUTO_FREE char *folder = strndup(socket, last_slash - socket);
+  AUTO_FREE char *folder = allocated(strndup(socket, last_slash - socket));
   if (path && starts_with(path, folder)) return;
-  AUTO_FREE char *joined = path && *path ? format_text("%s:%s", folder, path) : strdup(folder);
+  AUTO_FREE char *joined =
+      path && *path ? format_text("%s:%s", folder, path) : duplicate_text(folder);
   setenv("PYTHONPATH", joined, true);
 }

@@ -16,7 +16,7 @@ int cublasCreate_v2(Handle **out) {
   NAMED_CALL;
   /* The real cublasCreate allocates memory, which is unsafe during a capture. */
   if (check_unsafe_call()) return CUBLAS_STATUS_NOT_INITIALIZED;
-  *out = calloc(1, sizeof(Handle));
+  *out = allocated(calloc(1, sizeof(Handle)));
   return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -22,7 +22,7 @@ typedef struct {
 
 /* This function also creates a matmul preference, which holds nothing here. */
 int cublasLtCreate(void **out) {
-  *out = malloc(1);
+  *out = allocated(malloc(1));
   return CUBLAS_STATUS_SUCCESS;
 }
 

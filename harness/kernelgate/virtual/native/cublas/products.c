@@ -106,7 +106,7 @@ static void multiply_panel(const Product *p, int64_t batch, const double *a, int
   int64_t depth = p->a.columns, width = p->d.columns - first < PANEL ? p->d.columns - first : PANEL;
   double scale = value_of(p->alpha) * value_of(p->a_scale) * value_of(p->b_scale);
   double beta = value_of(p->beta);
-  Lanes(*b)[VECTORS] = calloc(depth + 1, sizeof *b);
+  Lanes(*b)[VECTORS] = allocated(calloc(depth + 1, sizeof *b));
   for (int64_t j = 0; j < width; j++) {
     for (int64_t k = 0; k < depth; k++)
       b[k][j / LANES][j % LANES] = entry(&p->b, batch, k, first + j);
@@ -145,7 +145,7 @@ static void run_product(const Work *work) {
   bool dense = written.size == p->batches * p->d.rows * p->d.columns * size_of_element(p->d.type);
   if (uncomputed || dense) kernelgate_mark(written, uncomputed);
   note_touch(written, dense ? TOUCH_WRITES : TOUCH_WRITES | TOUCH_SPARSE, "cuBLAS");
-  double *a = calloc(p->a.rows * depth + 1, sizeof *a);
+  double *a = allocated(calloc(p->a.rows * depth + 1, sizeof *a));
   for (int64_t batch = 0; batch < p->batches; batch++) {
     for (int64_t i = 0; i < p->a.rows; i++) {
       for (int64_t k = 0; k < depth; k++) a[i * depth + k] = entry(&p->a, batch, i, k);

@@ -1,4 +1,6 @@
 /* The driver: contexts. Each device has one context, and some context is always current. */
+#include <stdlib.h>
+
 #include "captures.h"
 #include "device.h"
 #include "driver.h"
@@ -6,8 +8,13 @@
 #include "nvidia.h"
 #include "support.h"
 
-/* The stack of devices that were current before each push, as digits in base MAX_DEVICES. */
-static __thread uint64_t pushed_over;
+/* An entry of a thread's context stack: the device that was current before one push. */
+typedef struct Pushed {
+  struct Pushed *below;
+  int device;
+} Pushed;
+
+static __thread Pushed *context_stack;
 
 static size_t limits[CU_LIMIT_MAX] = {
     [CU_LIMIT_STACK_SIZE] = 1024,
@@ -46,14 +53,18 @@ int cuCtxSetCurrent(void *context) {
 }
 
 int cuCtxPushCurrent_v2(void *context) {
-  pushed_over = pushed_over * MAX_DEVICES + current_device();
+  Pushed pushed = {.below = context_stack, .device = current_device()};
+  context_stack = duplicate(&pushed, sizeof pushed);
   return cuCtxSetCurrent(context);
 }
 
+/* Popping an empty stack makes the first device current. */
 int cuCtxPopCurrent_v2(void **out) {
   if (out) cuCtxGetCurrent(out);
-  set_current_device(pushed_over % MAX_DEVICES);
-  pushed_over /= MAX_DEVICES;
+  Pushed *top = context_stack;
+  set_current_device(top ? top->device : 0);
+  if (top) context_stack = top->below;
+  free(top);
   return CUDA_SUCCESS;
 }
 

@@ -66,7 +66,7 @@ int cuModuleGetFunction(Kernel **out, Module *module, const char *name) {
   LOCKED;
   Kernel *kernel = module->kernels;
   while (kernel && strcmp(kernel->name, name) != 0) kernel = kernel->next;
-  *out = kernel ? kernel : add_kernel(module, strdup(name));
+  *out = kernel ? kernel : add_kernel(module, duplicate_text(name));
   return CUDA_SUCCESS;
 }
 

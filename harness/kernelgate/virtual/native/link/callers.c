@@ -8,13 +8,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "support.h"
+
 enum { MAX_FRAMES = 64 };
 
 char *library_at(const void *address) {
   Dl_info info;
-  if (!dladdr(address, &info) || !info.dli_fname) return strdup("");
+  if (!dladdr(address, &info) || !info.dli_fname) return duplicate_text("");
   char *path = realpath(info.dli_fname, NULL);
-  return path ? path : strdup(info.dli_fname);
+  return path ? path : duplicate_text(info.dli_fname);
 }
 
 static bool contains_any(const char *path, const char *const *substrings) {
@@ -41,5 +43,5 @@ char *calling_library(const char *const *skipped, const char **entry) {
     if (entry && found_frame && info.dli_fbase == found_base && info.dli_sname)
       *entry = info.dli_sname;
   }
-  return found_frame ? library_at(found_frame) : strdup("");
+  return found_frame ? library_at(found_frame) : duplicate_text("");
 }

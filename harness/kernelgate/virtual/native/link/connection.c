@@ -13,7 +13,7 @@
 #include "messages.h"
 #include "support.h"
 
-enum { NOT_CONNECTED = -1, EXIT_COULD_NOT_CHECK = 3, RECEIVE_CHUNK = 4096 };
+enum { NOT_CONNECTED = -1, RECEIVE_CHUNK = 4096 };
 
 static int server_socket = NOT_CONNECTED;
 
@@ -45,7 +45,7 @@ static char *receive_line(void) {
   char *line = NULL;
   size_t size = 0;
   while (!size || line[size - 1] != '\n') {
-    line = realloc(line, size + RECEIVE_CHUNK);
+    line = allocated(realloc(line, size + RECEIVE_CHUNK));
     ssize_t got = recv(server_socket, line + size, RECEIVE_CHUNK, 0);
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0) give_up();

@@ -6,6 +6,9 @@
 /* The environment variable that holds the socket's path. */
 #define SOCKET_VARIABLE "KERNELGATE_SOCKET"
 
+/* The exit code of a process that this library has to end. */
+enum { EXIT_COULD_NOT_CHECK = 3 };
+
 /* Each of these functions sends one encoded message. The caller frees the reply, if there is
  * one. */
 void kernelgate_tell(const char *line);

@@ -45,7 +45,8 @@ void ask_once(Message question, const char *reply_layout, void *reply) {
     }
   }
   decode(kernelgate_ask(line), reply_layout, reply);
-  Known known = {.next = *bucket, .question = strdup(line), .reply = duplicate(reply, size)};
+  Known known = {
+      .next = *bucket, .question = duplicate_text(line), .reply = duplicate(reply, size)};
   *bucket = duplicate(&known, sizeof known);
 }
 

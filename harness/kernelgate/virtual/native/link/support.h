@@ -1,4 +1,4 @@
-/* Helpers for strings, copies and page sizes, and the library's one global lock. */
+/* Helpers for allocations, strings, copies and page sizes, and the library's one global lock. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,9 +10,14 @@
 #define AUTO_FREE __attribute__((cleanup(free_text)))
 void free_text(char **text);
 
-/* The caller frees the results of format_text and duplicate. */
+/* Returns `allocation`, the result of malloc or its like. If that is NULL, tells the device server
+ * that the host's memory has run out, and ends the process. The run then counts as not checked. */
+void *allocated(void *allocation);
+
+/* The caller frees the results of these three functions, which never return NULL. */
 __attribute__((format(printf, 1, 2))) char *format_text(const char *format, ...);
 void *duplicate(const void *data, size_t size);
+char *duplicate_text(const char *text);
 
 bool starts_with(const char *text, const char *prefix);
 

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "support.h"
+
 enum { SIGNED = 'i', UNSIGNED = 'u', TEXT = 's', DECIMAL = 10 };
 
 typedef union {
@@ -39,7 +41,7 @@ static char *put_text(char *out, const char *text) {
 }
 
 char *encode(Message message) {
-  char *line = malloc(longest_line(message));
+  char *line = allocated(malloc(longest_line(message)));
   char *end = put_text(line, message.kind);
   for (size_t i = 0; message.layout[i]; i++) {
     Field field = field_of(message, i);

@@ -38,7 +38,7 @@ static int start(Communicator **out, Communicator made) {
 static char *path_for(const ncclUniqueId *id) {
   uint64_t number;
   memcpy(&number, id, sizeof number);
-  AUTO_FREE char *socket = strdup(getenv(SOCKET_VARIABLE) ?: "");
+  AUTO_FREE char *socket = duplicate_text(getenv(SOCKET_VARIABLE) ?: "");
   return format_text("%s/nccl-%" PRIx64, dirname(socket), number);
 }
 

@@ -159,8 +159,8 @@ static int enqueue(Operation op) {
     return nccl_failure(ncclUnhandledCudaError, "CUDA has refused it");
   if (!op.count) return ncclSuccess;
   ncclGroupStart();
-  grouped = realloc(grouped, ++grouped_count * sizeof op);
-  grouped[grouped_count - 1] = op;
+  grouped = allocated(realloc(grouped, (grouped_count + 1) * sizeof op));
+  grouped[grouped_count++] = op;
   return ncclGroupEnd();
 }
 

@@ -30,7 +30,8 @@ static Graph *first_that(bool (*forbids)(const Graph *), bool also_invalidated) 
 
 static int invalidate_all(bool (*forbids)(const Graph *), int error, const char *reason) {
   if (!first_that(forbids, true)) return CUDA_SUCCESS;
-  for (Graph *graph; (graph = first_that(forbids, false));) invalidate(graph, error, reason);
+  for (Graph *graph = first_that(forbids, false); graph; graph = first_that(forbids, false))
+    invalidate(graph, error, reason);
   return error;
 }
 
@@ -79,6 +80,7 @@ int begin_capture(void *stream, int mode) {
   if (mode < 0 || mode > CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_INVALID_VALUE;
   if (is_legacy_stream(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   if (capture_of(stream)) return CUDA_ERROR_ILLEGAL_STATE;
+  set_unsafe_call_check(check_unsafe_call);
   Graph *graph = new_graph();
   graph->origin = stream_of(stream);
   graph->mode = mode;

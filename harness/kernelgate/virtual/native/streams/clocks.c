@@ -13,7 +13,7 @@ static __thread Stream *working;
 
 void clock_widen(VectorClock *clock, size_t streams) {
   if (streams <= clock->streams) return;
-  clock->nodes = realloc(clock->nodes, streams * sizeof(size_t));
+  clock->nodes = allocated(realloc(clock->nodes, streams * sizeof(size_t)));
   while (clock->streams < streams) clock->nodes[clock->streams++] = 0;
 }
 
