@@ -18,10 +18,10 @@ HEAD = ".version 8.7\n.target sm_90a\n.address_size 64\n"
 _Three = c_uint32 * 3
 # ctypes cannot return a struct from a callback.
 _FIND = """#include "emulator.h"
-Region find(void *regions, uint64_t address, bool writes) {
+Region find(void *regions, uint64_t address, bool) {
   const Region *each = regions;
   while (each->size && address - each->start >= each->size) each++;
-  return (void)writes, *each;
+  return *each;
 }
 static Storage storage_at(void *regions, uint64_t address) {
   return (Storage){.region = find(regions, address, false)};
@@ -165,19 +165,21 @@ class Prepared:
         self.covered = np.zeros(len(self.kernel.block_lines), np.uint8)
         self._kept = parameters, variables, regions, arrays
         self.grid = Grid(
-            *(
-                ctypes.addressof(program),
-                three(grid),
-                three(block),
-                (0, 0, 0),
-                shared,
-                132,
-                cooperative,
-            ),
-            *(each.ctypes.data for each in (parameters, variables, self.covered)),
-            *(ctypes.cast(_find().find, c_void_p), regions.ctypes.data, None, budget),
-            None if checks is Checks.NONE else ctypes.cast(_find().hooks, c_void_p),
-            *(seed is not None, seed or 0),
+            program=ctypes.addressof(program),
+            grid=three(grid),
+            block=three(block),
+            dynamic_shared=shared,
+            sms=132,
+            cooperative=cooperative,
+            parameters=parameters.ctypes.data,
+            variables=variables.ctypes.data,
+            covered=self.covered.ctypes.data,
+            find=ctypes.cast(_find().find, c_void_p),
+            context=regions.ctypes.data,
+            budget=budget,
+            hooks=None if checks is Checks.NONE else ctypes.cast(_find().hooks, c_void_p),
+            is_seeded=seed is not None,
+            seed=seed or 0,
         )
 
     def run(self):
