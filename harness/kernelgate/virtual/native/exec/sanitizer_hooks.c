@@ -85,8 +85,9 @@ static uint8_t *footprint_for(void *context, Region storage, bool writes, uint32
     free(footprint);
     return NULL;
   }
-  launch_context->footprint_refs = realloc(
-      launch_context->footprint_refs, ++launch_context->footprint_ref_count * sizeof(FootprintRef));
+  launch_context->footprint_refs =
+      allocated(realloc(launch_context->footprint_refs,
+                        ++launch_context->footprint_ref_count * sizeof(FootprintRef)));
   launch_context->footprint_refs[launch_context->footprint_ref_count - 1] =
       (FootprintRef){tensor->id, footprint};
   return footprint->bits;

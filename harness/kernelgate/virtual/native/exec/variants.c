@@ -17,7 +17,8 @@ static void read_parameters(KernelVariant *variant, const char *text) {
   int may_write, length;
   while (sscanf(text, "%u %u %d%n", &each.offset, &each.size, &may_write, &length) == 3) {
     each.may_write = may_write;
-    variant->parameters = realloc(variant->parameters, ++variant->parameter_count * sizeof each);
+    variant->parameters =
+        allocated(realloc(variant->parameters, ++variant->parameter_count * sizeof each));
     variant->parameters[variant->parameter_count - 1] = each;
     if (each.offset + each.size > variant->parameter_bytes)
       variant->parameter_bytes = each.offset + each.size;
@@ -44,7 +45,7 @@ static bool open_library(KernelVariant *variant, VariantReply reply) {
     tell_not_loaded((NotLoaded){.library = reply.library, .cause = cause}, GO_ON);
     return false;
   }
-  uint64_t *variables = calloc(program->variable_count + 1, sizeof *variables);
+  uint64_t *variables = allocated(calloc(program->variable_count + 1, sizeof *variables));
   for (uint32_t at = 0; at < program->variable_count; at++) {
     variables[at] = (uintptr_t)address_of(variable_named(variant->module, program->variables[at]));
   }

@@ -20,7 +20,7 @@ static Footprint *footprint_by(Accessor by) {
   size_t size = sizeof(Footprint);
   for (size_t at = 0; at < sizeof texts / sizeof *texts; at++)
     size += texts[at] ? strlen(texts[at]) + 1 : 1;
-  Footprint *made = calloc(size, 1);
+  Footprint *made = allocated(calloc(size, 1));
   char *end = made->texts;
   made->by = by;
   made->by.call = keep_text(&end, by.call);

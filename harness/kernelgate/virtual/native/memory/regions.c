@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "support.h"
+
 static uint64_t end_of(Region region) { return region.start + region.size; }
 
 size_t first_after(const Regions *set, uint64_t address) {
@@ -36,7 +38,7 @@ static void splice(Regions *set, Region region, Region middle) {
     pieces[count++] = (Region){end_of(region), end_of(set->each[last - 1]) - end_of(region)};
   if (set->count + count > set->room) {
     set->room = 2 * (set->count + count);
-    set->each = realloc(set->each, set->room * sizeof(Region));
+    set->each = allocated(realloc(set->each, set->room * sizeof(Region)));
   }
   memmove(set->each + first + count, set->each + last, (set->count - last) * sizeof(Region));
   memcpy(set->each + first, pieces, count * sizeof(Region));

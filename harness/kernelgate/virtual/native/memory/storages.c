@@ -25,7 +25,7 @@ void discard(void *memory) {
     free(memory);
     return;
   }
-  discarded = realloc(discarded, ++discarded_count * sizeof *discarded);
+  discarded = allocated(realloc(discarded, ++discarded_count * sizeof *discarded));
   discarded[discarded_count - 1] = memory;
 }
 
@@ -68,7 +68,7 @@ void add_storage(Region block, bool is_written) {
   size_t at = first_after(&blocks, block.start);
   if (blocks.count == room) {
     room = 2 * room + 1;
-    storages = realloc(storages, room * sizeof *storages);
+    storages = allocated(realloc(storages, room * sizeof *storages));
   }
   memmove(storages + at + 1, storages + at, (blocks.count - at) * sizeof *storages);
   TensorStorage tensor = {.id = ++last_id,
