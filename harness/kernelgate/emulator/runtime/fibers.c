@@ -5,6 +5,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include "workers.h"
 
 enum {
@@ -146,6 +150,26 @@ static bool copy_with_other_lanes(Worker *worker, WarpSplit *split) {
   return save_frames(copy);
 }
 
+/* Runs the split until it yields.
+
+   AddressSanitizer must know which stack is in use. Both switches are announced from here, so that
+   a fiber needs no code of its own for that. The frames of a split that has yielded lose their
+   redzones, since such frames are copied, hashed or abandoned as plain bytes. */
+static void run_split(Worker *worker, WarpSplit *split) {
+#ifdef __SANITIZE_ADDRESS__
+  const void *own_bottom;
+  size_t own_size;
+  __sanitizer_start_switch_fiber(NULL, split->stack->bottom, STACK_BYTES);
+  __sanitizer_finish_switch_fiber(NULL, &own_bottom, &own_size);
+#endif
+  switch_stacks(worker, &worker->pointer, split->pointer);
+#ifdef __SANITIZE_ADDRESS__
+  __sanitizer_start_switch_fiber(NULL, own_bottom, own_size);
+  __sanitizer_finish_switch_fiber(NULL, NULL, NULL);
+  __asan_unpoison_memory_region(split->pointer, split->stack->top - split->pointer);
+#endif
+}
+
 void resume(Worker *worker, WarpSplit *split) {
   bool able = take_over_stack(split);
   worker->current = split->warp->turn = split;
@@ -153,7 +177,7 @@ void resume(Worker *worker, WarpSplit *split) {
     split->warp->mine = split->lanes;
     worker->diverging = 0;
     worker->ended = false;
-    switch_stacks(worker, &worker->pointer, split->pointer);
+    run_split(worker, split);
     split->lanes = split->warp->mine;
     if (worker->ended) remove_split(worker, split);
     if (!worker->diverging) return;

@@ -34,7 +34,10 @@ char *calling_library(const char *const *skipped, const char **entry) {
 
   const void *found_base = NULL, *found_frame = NULL;
   if (entry) *entry = "";
-  for (int i = 0; i < count; i++) {
+  /* Frames ahead of this library's own belong to an interposed `backtrace`, such as ASan's. */
+  int first = 0;
+  while (first < count && dladdr(frames[first], &info) && info.dli_fbase != own.dli_fbase) first++;
+  for (int i = first; i < count; i++) {
     if (!dladdr(frames[i], &info) || !info.dli_fname) continue;
     if (!found_base && info.dli_fbase != own.dli_fbase && !contains_any(info.dli_fname, skipped)) {
       found_base = info.dli_fbase;
