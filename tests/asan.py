@@ -11,25 +11,36 @@ demangler do not survive it. For the same reason, no test can run nvcc on the vi
 """
 
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+from caches import KEPT, ROOT
+from kernelgate.emulator.runtime import runtime_library
+from kernelgate.support.c_library import run_compiler
+from kernelgate.support.files import cache_dir, digest, write_script
+from kernelgate.virtual.host import libraries
+
 # These tests reach the most C for their time.
 SELECTION = [
     "tests/emulator/test_asynchronous.py",
     "tests/emulator/test_features.py",
+    "--deselect=tests/emulator/test_features.py::test_a_lock_whose_holder_waits_for_its_own_warp_is_no_hang",
     "tests/sanitizer/test_copies.py::test_no_copy_is_a_fault",
     "tests/sanitizer/test_end_pointers.py",
     "tests/sanitizer/test_faults.py::test_a_fault_is_one_error_at_its_line",
     "tests/sanitizer/test_faults.py::test_tensors_are_checked_within_torchs_pool_and_the_program_goes_on",
     "tests/sanitizer/test_streams.py",
     "tests/sanitizer/test_twins.py",
+    "tests/virtual/test_autotuning.py::test_each_configuration_is_tried_once_and_no_choice_is_stored",
+    "tests/virtual/test_emulation.py::test_every_way_in_gives_real_values",
     "tests/virtual/test_hardware.py::test_every_misuse_gets_the_real_answer",
     "tests/virtual/test_hardware.py::test_every_row_gets_the_real_answer",
+    "tests/virtual/test_native.py::test_a_deep_stack_of_contexts_loses_none",
     "tests/virtual/test_serving.py::test_mapped_memory_ipc_cublas_and_nccl_call_by_call",
+    "tests/virtual/test_serving.py::test_nvidia_smi_answers_for_the_target_and_names_what_it_lacks",
 ]
 ASAN_OPTIONS = (
     # Python frees little at its exit.
@@ -63,9 +74,13 @@ def library_path(name):
     return subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
 
 
-def compiler():
-    return [
-        "gcc",
+def write_compiler():
+    """Writes the script that CC names, which instruments only kernelgate's own libraries.
+
+    Triton runs CC too, and keeps what it builds. The script's path changes with its flags, since
+    kernelgate's cache knows a compiler by that path.
+    """
+    flags = [
         "-g1",
         "-fno-omit-frame-pointer",
         "-fsanitize=address,undefined",
@@ -74,6 +89,10 @@ def compiler():
         # ASan intercepts C++ exceptions, and needs libstdc++ to be loaded before it starts.
         "-Wl,--no-as-needed,-lstdc++",
     ]
+    text = f'case "$*" in *libkernelgate-*) set -- {shlex.join(flags)} "$@";; esac; exec gcc "$@"'
+    script = cache_dir("asan") / f"{digest(text)}-gcc"
+    write_script(script, text)
+    return script
 
 
 def run(command, preloaded, **options):
@@ -81,7 +100,6 @@ def run(command, preloaded, **options):
     with tempfile.TemporaryDirectory(prefix="kernelgate-asan-") as reports:
         log = f"log_path={reports}/report"
         env = os.environ | {
-            "CC": " ".join(compiler()),
             "LD_PRELOAD": ":".join(preloaded),
             "ASAN_OPTIONS": ":".join([*ASAN_OPTIONS, log]),
             "UBSAN_OPTIONS": ":".join([*UBSAN_OPTIONS, log]),
@@ -93,14 +111,18 @@ def run(command, preloaded, **options):
 
 def unreported_faults():
     with tempfile.TemporaryDirectory() as folder:
-        library = f"{folder}/faulty.so"
-        command = [*compiler(), "-shared", "-fPIC", "-xc", "-", "-o", library]
-        subprocess.run(command, input=FAULTY, text=True, check=True)
+        library = f"{folder}/libkernelgate-faulty.so"
+        run_compiler(["-shared", "-fPIC", "faulty.c", "-o", library], {"faulty.c": FAULTY})
         _, reports = run(["true"], [library], stderr=subprocess.DEVNULL)
     return [fault for fault in FAULTS if fault not in reports]
 
 
 def main(arguments):
+    os.environ["KERNELGATE_CACHE"] = str(KEPT)
+    os.environ["CC"] = shlex.quote(str(write_compiler()))
+    for library in (runtime_library(), libraries.virtual()[0]):
+        if b"__asan_report" not in library.read_bytes():
+            return f"{library} was built without ASan."
     if missed := unreported_faults():
         return f"The sanitizers do not work here. They missed a planted {missed[0]}."
     command = [sys.executable, "-m", "pytest", "-p", "asan", *(arguments or SELECTION)]
