@@ -5,10 +5,8 @@
 
 enum { WIDEST_SWEEP = 256 };
 
-void set_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically) {
+void set_lane_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically) {
   uint32_t size = warp_access->access->size;
-  if (warp_access->is_dense && warp_access->low % 8 == 0)
-    return set_run(bits, warp_access->low, size);
   const WarpAccess copy = *warp_access;
   EACH_LANE(lane, copy.first_lanes) {
     uint64_t offset = offset_of(&copy, lane);

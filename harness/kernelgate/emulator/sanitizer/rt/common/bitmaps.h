@@ -27,8 +27,17 @@ INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
   for (uint32_t at = 0; at < size / 4; at++) memset(start + 16 * at, 0xFF, 16);
 }
 
-/* Sets the bits of the bytes that the access covers. */
-void set_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically);
+void set_lane_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically);
+
+/* Sets the bits of the bytes that the access covers: as one run if it can, or else lane by lane. */
+INLINE void set_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically) {
+  if (warp_access->is_dense && warp_access->low % 8 == 0) {
+    set_run(bits, warp_access->low, warp_access->access->size);
+  } else {
+    set_lane_bits(warp_access, bits, atomically);
+  }
+}
+
 /* Returns the lanes that read an uninitialised byte. */
 uint32_t uninitialised_lanes(const WarpAccess *warp_access);
 
