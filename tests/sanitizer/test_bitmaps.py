@@ -59,5 +59,5 @@ def test_a_check_that_has_no_memory_for_its_bitmap_could_not_check(shop):
     run = shop.execute("sm90", program, 256)
     assert run.code == 3, run.stdout + run.stderr
     said = " ".join(each.message for each in run.report.cells[0].findings)
-    assert "keep track of unwritten bytes" in said
+    assert "keep track of uninitialised bytes" in said
     assert "keep track of races between streams" in said

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 
 struct Warp;
 
@@ -94,6 +95,19 @@ typedef struct {
      written. */
   Unwrite *unwrite;
 } Storage;
+
+/* Returns whether all of a bitmap's bits in [from, to) have the value `set`. */
+static inline bool are_all(bool set, const uint8_t *bits, uint64_t from, uint64_t to) {
+  for (; from < to && from % 8; from++) {
+    if ((bits[from / 8] >> from % 8 & 1) != set) return false;
+  }
+  for (; from < to && to % 8; to--) {
+    if ((bits[(to - 1) / 8] >> (to - 1) % 8 & 1) != set) return false;
+  }
+  const uint8_t *first = bits + from / 8;
+  return from == to ||
+         (*first == (set ? 0xFF : 0) && !memcmp(first, first + 1, (to - from) / 8 - 1));
+}
 
 /* The callbacks that the sanitizer needs from the caller. Each takes the Grid's context. */
 typedef struct {

@@ -89,7 +89,7 @@ static Launch *new_launch(Kernel *kernel, Shape shape, LaunchReply reply, Argume
   size_t words = variant->parameter_bytes / sizeof(uint64_t) + 1;
   size_t word_size = sizeof(uint64_t) + (is_captured ? sizeof(CapturedStorage) : 0);
   size_t size = (sizeof(Launch) + words * word_size) / PARAMETER_ALIGNMENT + 1;
-  Launch *launch = aligned_alloc(PARAMETER_ALIGNMENT, size * PARAMETER_ALIGNMENT);
+  Launch *launch = allocated(aligned_alloc(PARAMETER_ALIGNMENT, size * PARAMETER_ALIGNMENT));
   launch->variant = variant;
   launch->decision_id = reply.decision.decision_id;
   launch->trap_error = reply.trap_error;

@@ -12,7 +12,7 @@ Variable *variable_named(Module *module, const char *name) {
   for (Variable *each = module->variables; each; each = each->next) {
     if (strcmp(each->name, name) == 0) return each;
   }
-  Variable variable = {.next = module->variables, .module = module, .name = strdup(name)};
+  Variable variable = {.next = module->variables, .module = module, .name = duplicate_text(name)};
   return module->variables = duplicate(&variable, sizeof variable);
 }
 
@@ -23,7 +23,7 @@ static void fill_in(Variable *variable, VariableReply reply) {
     variable->address[at] =
         digit_of(reply.initial[2 * at]) << 4 | digit_of(reply.initial[2 * at + 1]);
   }
-  AUTO_FREE char *pointers = strdup(reply.pointers);
+  AUTO_FREE char *pointers = duplicate_text(reply.pointers);
   char *rest = pointers;
   for (char *name; (name = strsep(&rest, " ")) && rest;) {
     size_t offset = strtoull(strsep(&rest, " "), NULL, 10);

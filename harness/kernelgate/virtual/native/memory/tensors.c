@@ -177,7 +177,7 @@ void check_allocator_hook(void) {
   LOCKED;
   if (reported_in && strcmp(reported_in, test) == 0) return;
   free(reported_in);
-  reported_in = strdup(test);
+  reported_in = duplicate_text(test);
   AUTO_FREE char *what =
       format_text("hook torch's allocator, which gives each tensor's bounds: %s", failure);
   report_internal_error(what);

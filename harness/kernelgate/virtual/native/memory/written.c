@@ -40,7 +40,7 @@ static bool add_bitmap(TensorStorage *tensor) {
   uint64_t start = bitmap_start(tensor);
   tensor->written = calloc(bitmap_size(tensor), 1);
   if (!tensor->written) {
-    report_internal_error("keep track of unwritten bytes, for lack of memory");
+    report_internal_error("keep track of uninitialised bytes, for lack of memory");
     write_all(tensor);
     return false;
   }
@@ -104,19 +104,13 @@ uint8_t *bits_to_clear(TensorStorage *tensor) {
 }
 
 /* Returns whether all the bytes of `part` are written or, if `written` is false, none is. */
-static bool are_all(bool written, TensorStorage *tensor, Region part) {
+static bool is_all(bool written, TensorStorage *tensor, Region part) {
   const uint8_t *bits = written_bits(tensor);
-  uint64_t at = part.start - bitmap_start(tensor), end = at + part.size;
-  while (bits && at < end) {
-    bool is_whole = at % 8 == 0 && end - at >= 8;
-    uint8_t own = is_whole ? 0xFF : 1 << at % 8;
-    if ((bits[at / 8] & own) != (written ? own : 0)) return false;
-    at += is_whole ? 8 : 1;
-  }
-  return bits || written;
+  uint64_t from = part.start - bitmap_start(tensor);
+  return bits ? are_all(written, bits, from, from + part.size) : written;
 }
 
-bool holds_nothing(TensorStorage *tensor) { return are_all(false, tensor, tensor->exact); }
+bool holds_nothing(TensorStorage *tensor) { return is_all(false, tensor, tensor->exact); }
 
 static void move_bit(uint8_t *to, uint64_t target, const uint8_t *from, uint64_t source) {
   uint8_t bit = from[source / 8] >> source % 8 & 1;
@@ -146,7 +140,7 @@ void copy_written(uint64_t to, uint64_t from, uint64_t size) {
   TensorStorage *source = storage_with_all((Region){from, size});
   TensorStorage *target = storage_with_all((Region){to, size});
   bool carries = source && target && can_become_uninitialised(target) &&
-                 !are_all(true, source, (Region){from, size});
+                 !is_all(true, source, (Region){from, size});
   uint8_t *bits = carries ? bits_to_clear(target) : NULL;
   if (!bits) {
     note_written((Region){to, size});

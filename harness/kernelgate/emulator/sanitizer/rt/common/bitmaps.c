@@ -48,18 +48,6 @@ void set_range(uint8_t *bits, uint64_t from, uint64_t to) {
   memset(bits + from / 8, 0xFF, (to - from) / 8);
 }
 
-bool are_all(bool set, const uint8_t *bits, uint64_t from, uint64_t to) {
-  for (; from < to && from % 8; from++) {
-    if ((bits[from / 8] >> from % 8 & 1) != set) return false;
-  }
-  for (; from < to && to % 8; to--) {
-    if ((bits[(to - 1) / 8] >> (to - 1) % 8 & 1) != set) return false;
-  }
-  const uint8_t *first = bits + from / 8;
-  return from == to ||
-         (*first == (set ? 0xFF : 0) && !memcmp(first, first + 1, (to - from) / 8 - 1));
-}
-
 void mark_shared(Place place, uint32_t size) {
   set_range(place.block->sanitizer->shadow.written, place.offset, place.offset + size);
 }

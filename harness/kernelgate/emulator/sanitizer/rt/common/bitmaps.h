@@ -43,7 +43,5 @@ uint32_t uninitialised_lanes(const WarpAccess *warp_access);
 
 /* Sets the bits in [from, to). */
 void set_range(uint8_t *bits, uint64_t from, uint64_t to);
-/* Returns whether all bits in [from, to) have the value `set`. */
-bool are_all(bool set, const uint8_t *bits, uint64_t from, uint64_t to);
 /* Marks a range of shared memory as written. */
 void mark_shared(Place place, uint32_t size);
