@@ -116,8 +116,8 @@ def _failure(
         return make_finding("timeout", message, subject=name, hint=hint, level="error")
     root = f"{context.installed.package.root}/"
     error = (failure.error or failure.output).replace(root, "")
-    if excuse := _not_its_fault(context, failure, error):
-        return replace(excuse, subject=name)
+    if obstacle := _not_its_fault(context, failure, error):
+        return replace(obstacle, subject=name)
     if any(each.unchecked for each in seen) and not _UNDEFINED.search(error):
         message = f"{what} fails on the virtual GPU, which lacks something that it uses: {error}"
         return unchecked("needs-gpu", message, "Run on a GPU, or with --no-deps.", name)

@@ -192,8 +192,8 @@ def _ending(
     if not inner and scenario.serve and attempt.stage == "load":
         inner = last_line(attempt.output)
     error = attempt.error if inner[:200] in attempt.error else f"{inner} ({attempt.error})"
-    if excuse := _excuse(context, attempt, record, error):
-        return "could not check", [excuse]
+    if obstacle := _obstacle(context, attempt, record, error):
+        return "could not check", [obstacle]
     clear = attempt.stage == "load" and not attempt.crashed and (inner or not scenario.serve)
     if declared and clear:
         expected = declared.message and re.search(declared.message, error)
@@ -223,7 +223,7 @@ def _failure(stage: str, error: str, declared: Unsupported | None) -> Finding:
     return make_finding("infer-failed", f"It loads, and fails on infer: {error}", hint=hint)
 
 
-def _excuse(context: Context, attempt: Attempt, record: Record, error: str) -> Finding | None:
+def _obstacle(context: Context, attempt: Attempt, record: Record, error: str) -> Finding | None:
     if (attempt.about_values and record.uncomputed) or record.values_explain(error):
         message = f"It stopped at values that no kernel computed: {error}"
         return unchecked("needs-gpu", message, "Give the ops CPU implementations, or use a GPU.")

@@ -145,7 +145,7 @@ def test_a_reference_that_cannot_run_in_fp32_is_noted_with_its_cause(
     with comparer.over(torch.nn.Module()):
         negates(x)
     comparer.add_up()
-    measured = Measured([[0.0]], {}, list(comparer.tallies.items()), comparer.refusals, {})
+    measured = Measured([[0.0]], {}, list(comparer.op_stats.items()), comparer.refusals, {})
     case, noise = Case("bf16", "bf16", "auto"), Reference([0], [[0.0]], [])
     judged = judge(None, case, noise, measured, routes=False, is_emulated=False)
     assert "1 op within limits" in judged.summary

@@ -45,7 +45,7 @@ def judge(
         return Judged("the reference overflows", [finding], {}, ())
     both = phases(measured.kl, reference.noise, reference.steps, routes)
     drops = [phase for phase in both if phase.departs]
-    compared = compare_ops(measured.tallies, case.dtype, logits_depart=bool(drops))
+    compared = compare_ops(measured.op_stats, case.dtype, logits_depart=bool(drops))
     findings = [*_not_compared(case, measured, compared), *_not_compared_in_fp32(case, measured)]
     if drops or any(each.departs for each in compared):
         findings.append(_drop(context, case, drops, compared, measured, is_emulated, is_engine))
@@ -84,7 +84,7 @@ def _not_compared(case: Case, measured: Measured, done: Sequence[Compared]) -> I
 def _not_compared_in_fp32(case: Case, measured: Measured) -> Iterator[Finding]:
     refusals = {
         site.op: stats.fp32_refusal
-        for site, outputs in measured.tallies
+        for site, outputs in measured.op_stats
         for stats in outputs
         if stats.fp32_refusal
     }

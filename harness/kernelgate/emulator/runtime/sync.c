@@ -113,12 +113,12 @@ EXPORTED void kg_wait_for_products(Warp *warp, uint32_t mask, uint32_t left, uin
 }
 
 /* Wakes the warp's splits that wait at barrier `id`. Returns one of them, or NULL if none waits. */
-static WarpSplit *release(Warp *warp, uint32_t id, uint32_t tally) {
+static WarpSplit *release(Warp *warp, uint32_t id, uint32_t vote_counts) {
   WarpSplit *waiter = NULL;
   EACH_SPLIT(each, warp) {
     if (each->waiting != AT_BARRIER || each->place != id) continue;
     each->waiting = READY;
-    each->answer = tally;
+    each->answer = vote_counts;
     waiter = each;
   }
   return waiter;

@@ -107,7 +107,7 @@ def compare(
         measured=Measured(
             kl=_kl(exact, [each.logs for each in predictions]),
             calls=dict(counts),
-            tallies=list(comparer.tallies.items()),
+            op_stats=list(comparer.op_stats.items()),
             refusals={op: why for op, why in comparer.refusals.items() if op in references},
             examples={},
         ),

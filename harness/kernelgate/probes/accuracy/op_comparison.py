@@ -83,7 +83,7 @@ class OpComparer:
 
     def reset(self) -> None:
         # The error statistics of each output of each call site, in the order of the calls.
-        self.tallies: dict[CallSite, list[ErrorStats]] = {}
+        self.op_stats: dict[CallSite, list[ErrorStats]] = {}
         # For each op, why its reference could not be used.
         self.refusals: dict[str, str] = {}
         # For each call site, why its reference could not be run in fp32.
@@ -193,7 +193,7 @@ class OpComparer:
             self.refusals.setdefault(op, f"{type(error).__name__}: {error}"[:300])
 
     def add_up(self) -> None:
-        """Adds the error statistics of the waiting calls to `tallies`."""
+        """Adds the error statistics of the waiting calls to `op_stats`."""
         alike: dict[tuple[str, object], list[Sides]] = defaultdict(list)
         for call, outputs in self._waiting:
             for sides in outputs:
@@ -212,9 +212,9 @@ class OpComparer:
         if refusal := self._fp32_refusals.get(call.site):
             outputs = [replace(each, fp32_refusal=refusal) for each in outputs]
         pairs = itertools.zip_longest(
-            self.tallies.get(call.site, []), outputs, fillvalue=ErrorStats()
+            self.op_stats.get(call.site, []), outputs, fillvalue=ErrorStats()
         )
-        self.tallies[call.site] = [a + b for a, b in pairs]
+        self.op_stats[call.site] = [a + b for a, b in pairs]
         so_far = self._worst.get(call.site.op, (0.5,))[0]
         if outputs and so_far <= 1:
             excess = worst(m for each in outputs for m in each.measures(self._dtype)).excess

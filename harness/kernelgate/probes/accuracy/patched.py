@@ -203,7 +203,7 @@ class _Evaluation:
         return Measured(
             kl=kl,
             calls=calls or dict(self.calls.profile(lambda: force(0))),
-            tallies=list(comparer.tallies.items()),
+            op_stats=list(comparer.op_stats.items()),
             refusals={op: why for op, why in comparer.refusals.items() if op in references},
             examples=files,
         )

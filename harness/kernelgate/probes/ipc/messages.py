@@ -254,7 +254,7 @@ class Measured(Struct, frozen=True):
     kl: list[list[float]]
     calls: dict[str, int]
     # The call sites in the order of the calls, each with the error statistics of each output.
-    tallies: list[tuple[CallSite, list[ErrorStats]]]
+    op_stats: list[tuple[CallSite, list[ErrorStats]]]
     # For each op: why its reference could not be used, and the file of a call that departs.
     refusals: dict[str, str]
     examples: dict[str, Path]

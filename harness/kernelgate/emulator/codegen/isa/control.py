@@ -18,12 +18,12 @@ def barrier(insn: InstrumentedInsn) -> None:
     threads = insn.get(first + 1, "u32").lane(lane) if last - first > 1 else 0
     votes = insn.get(-1, "pred").as_mask() if how == "red" else 0
     arguments = insn.warp, insn.mask, number, threads, votes, int(how != "arrive"), is_aligned
-    # The low half of `tally` counts the threads that voted true, and the high half the others.
-    tally = insn.ir.call("kg_barrier", "u32", *arguments, insn.number)
+    # The low half of `counts` counts the threads that voted true, and the high half the others.
+    counts = insn.ir.call("kg_barrier", "u32", *arguments, insn.number)
     insn.function.drop_lost_lanes()
     if how == "red":
-        yes = tally & 0xFFFF
-        results = {"popc": yes, "or": yes.differs(0), "and": tally.equals(yes)}
+        yes = counts & 0xFFFF
+        results = {"popc": yes, "or": yes.differs(0), "and": counts.equals(yes)}
         insn.set(results[insn.need(*results)])
 
 

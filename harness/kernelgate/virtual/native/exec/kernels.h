@@ -63,7 +63,7 @@ Variable *variable_named(Module *module, const char *name);
  * Returns NULL if there is no such variable. */
 char *address_of(Variable *variable);
 /* Marks the module's output variables as uncomputed, after one of its kernels was not run. */
-void poison_variables(Module *module);
+void mark_variables_uncomputed(Module *module);
 
 /* exec/kernels.c */
 

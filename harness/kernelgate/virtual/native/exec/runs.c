@@ -138,13 +138,13 @@ static LaunchStatus emulate(const Launch *launch, Graph *capture, bool is_replay
       status == LAUNCH_RAN ? launch_context.met_uncomputed : launch->fallback == FALLBACK_NONE;
   if (leaves_uncomputed) {
     for (size_t at = 0; at < launch_context.written.count; at++)
-      poison(launch_context.written.each[at]);
+      mark_uncomputed(launch_context.written.each[at]);
   }
   free(launch_context.written.each);
   return status;
 }
 
-static void poison_outputs(const Launch *launch) {
+static void mark_outputs_uncomputed(const Launch *launch) {
   const KernelVariant *variant = launch->variant;
   if (!variant->knows_parameters || !launch->has_arguments) {
     kernelgate_mark((Region){0, UINT64_MAX}, true);
@@ -152,9 +152,9 @@ static void poison_outputs(const Launch *launch) {
   }
   for (const Parameter *each = variant->parameters;
        each < variant->parameters + variant->parameter_count; each++) {
-    if (each->may_write) poison_behind(launch->parameters + each->offset, each->size);
+    if (each->may_write) mark_uncomputed_behind(launch->parameters + each->offset, each->size);
   }
-  poison_variables(variant->module);
+  mark_variables_uncomputed(variant->module);
 }
 
 LaunchStatus run_launch(const Launch *launch, Graph *capture, bool is_replay) {
@@ -162,6 +162,6 @@ LaunchStatus run_launch(const Launch *launch, Graph *capture, bool is_replay) {
   if (status == LAUNCH_RAN) status = emulate(launch, capture, is_replay);
   if (status == LAUNCH_RAN || status == LAUNCH_AFTER_FAULT) return status;
   if (launch->trap_error && !capture) note_trap_error(launch->trap_error);
-  if (launch->fallback == FALLBACK_NONE) poison_outputs(launch);
+  if (launch->fallback == FALLBACK_NONE) mark_outputs_uncomputed(launch);
   return status;
 }

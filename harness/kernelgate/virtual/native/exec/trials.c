@@ -149,7 +149,7 @@ LaunchStatus run_or_try_launch(Launch *launch, Graph *capture) {
   if (!current || capture) return run_launch(launch, capture, false);
   CpuFallback fallback = launch->fallback;
   /* A trial's launch is undone, so it must leave no uncomputed values if it is not run. Claiming a
-   * CPU fallback keeps its outputs from being poisoned. */
+   * CPU fallback keeps its outputs from being marked as uncomputed. */
   if (fallback == FALLBACK_NONE) launch->fallback = FALLBACK_READY;
   launch->grid.find = find_region_and_save;
   note_start(current, launch);

@@ -51,9 +51,9 @@ char *address_of(Variable *variable) {
   return variable->address;
 }
 
-void poison_variables(Module *module) {
+void mark_variables_uncomputed(Module *module) {
   for (Variable *each = module->variables; each; each = each->next) {
     each->is_uncomputed = each->is_output;
-    if (each->is_output && each->address) poison(region_at(each->address, each->size));
+    if (each->is_output && each->address) mark_uncomputed(region_at(each->address, each->size));
   }
 }

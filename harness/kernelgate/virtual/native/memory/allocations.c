@@ -69,7 +69,7 @@ static void remember(Allocation allocation) {
   Entry entry = {.next = entries, .allocation = allocation};
   entries = duplicate(&entry, sizeof entry);
   Region region = region_at(allocation.start, allocation.size);
-  unpoison(region);
+  mark_computed(region);
   /* Uncounted memory starts as written, since the host or another process writes to it with no call
    * that could be seen. */
   if (!allocation.is_reserved) add_storage(region, !allocation.counted || kernelgate_captures);
@@ -197,7 +197,7 @@ int release_allocation(void *start) {
     unmap_physical(region_at(start, entry->allocation.size));
     if (entry->allocation.ours) quarantine(region_at(start, entry->allocation.size));
     remove_storages(region_at(start, entry->allocation.size));
-    unpoison(region_at(start, entry->allocation.size));
+    mark_computed(region_at(start, entry->allocation.size));
     give_back_memory(entry->allocation.device, entry->allocation.counted);
     *link = entry->next;
     free(entry);

@@ -60,7 +60,7 @@ void unmap_physical(Region region) {
       continue;
     }
     if (kernelgate_is_uncomputed(each->region)) each->physical->header->is_uncomputed = true;
-    unpoison(each->region);
+    mark_computed(each->region);
     mmap((void *)each->region.start, each->region.size, PROT_READ | PROT_WRITE,
          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
     release_physical(each->physical);
@@ -79,7 +79,7 @@ bool shared_is_uncomputed(Region region) {
   return false;
 }
 
-void poison_shared(Region region) {
+void mark_shared_uncomputed(Region region) {
   for (const Mapping *each = has_shared ? mappings : NULL; each; each = each->next) {
     PhysicalHeader *header = each->physical->header;
     if (meet(each->region, region) && header->is_shared) header->is_uncomputed = true;

@@ -67,7 +67,7 @@ static void add_tensor(Region region) {
   bool is_private = allocation_at((const void *)region.start).type == cudaMemoryTypeDevice &&
                     !(mapping && mapping->physical->header->is_shared);
   add_storage(region, kernelgate_captures || !is_private);
-  unpoison(region);
+  mark_computed(region);
 }
 
 static DataPointer allocate_exactly(void *allocator, size_t size) {
@@ -111,7 +111,7 @@ void report_storage(void *start, int64_t change, size_t allocated, size_t reserv
   Region region = region_at(start, change < 0 ? -change : change);
   if (change < 0) {
     remove_storages(region);
-    unpoison(region);
+    mark_computed(region);
   } else {
     make_pool(start);
     add_tensor(region);
@@ -137,7 +137,7 @@ static void remove_tensor(void *start) {
   LOCKED;
   const TensorStorage *tensor = storage_holding((uintptr_t)start);
   if (!tensor || tensor->block.start != (uintptr_t)start) return;
-  unpoison(tensor->block);
+  mark_computed(tensor->block);
   remove_storages(tensor->block);
 }
 

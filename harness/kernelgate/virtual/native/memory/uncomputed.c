@@ -1,6 +1,6 @@
 /* Tracks uncomputed values: values that no kernel computed, because a launch was not run.
  *
- * This file owns a process's state: which memory is marked as uncomputed ("poisoned"), and whether
+ * This file owns a process's state: which memory is marked as uncomputed, and whether
  * host code has read any. The mark propagates through each copy and each computation. Once the host
  * has read such a value, any later value may depend on it, so no kernel's fault is reported.
  * `guest/uncomputed_errors.py` decides which of the host's failures the values may explain. */
@@ -27,7 +27,7 @@ bool kernelgate_is_uncomputed(Region region) {
   return overlaps(&uncomputed, region) || shared_is_uncomputed(region);
 }
 
-void unpoison(Region region) {
+void mark_computed(Region region) {
   LOCKED;
   cut_out(&uncomputed, region);
   kernelgate_any_uncomputed = uncomputed.count > 0 || any_is_shared();
@@ -38,11 +38,11 @@ void kernelgate_mark(Region region, bool is_uncomputed) {
   if (is_uncomputed) {
     note_written(region);
     add_region(&uncomputed, region);
-    poison_shared(region);
+    mark_shared_uncomputed(region);
     kernelgate_any_uncomputed |= uncomputed.count > 0;
   } else if (!kernelgate_captures) {
     /* The mark stays during a capture, since the capture's writes are undone at its end. */
-    unpoison(region);
+    mark_computed(region);
   }
 }
 
@@ -53,23 +53,25 @@ void kernelgate_note_host_read(bool is_uncomputed) {
   tell_read_uncomputed((ReadUncomputed){.test = running_test()}, WAIT);
 }
 
-void poison(Region region) {
+void mark_uncomputed(Region region) {
   int type = allocation_at((const void *)region.start).type;
   kernelgate_mark(region, true);
   /* The host reads all but device memory with no call that could be seen, so assume a read. */
   if (type != cudaMemoryTypeDevice) kernelgate_note_host_read(true);
 }
 
-static void poison_targets(const char *bytes, size_t size, bool follows_tables) {
+static void mark_targets_uncomputed(const char *bytes, size_t size, bool follows_tables) {
   for (size_t at = 0; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
     uint64_t address;
     memcpy(&address, bytes + at, sizeof address);
     Region storage = address ? storage_at(address) : (Region){0};
     if (!storage.size) continue;
-    poison(storage);
+    mark_uncomputed(storage);
     if (follows_tables && storage.size <= LARGEST_TABLE)
-      poison_targets((const char *)storage.start, storage.size, false);
+      mark_targets_uncomputed((const char *)storage.start, storage.size, false);
   }
 }
 
-void poison_behind(const void *bytes, size_t size) { poison_targets(bytes, size, true); }
+void mark_uncomputed_behind(const void *bytes, size_t size) {
+  mark_targets_uncomputed(bytes, size, true);
+}

@@ -28,10 +28,10 @@ void kernelgate_note_host_read(bool is_uncomputed);
 bool kernelgate_is_uncomputed(Region region);
 void kernelgate_mark(Region region, bool uncomputed);
 /* Clears the uncomputed mark from memory that is newly allocated, or freed. */
-void unpoison(Region region);
+void mark_computed(Region region);
 
 /* Marks memory as uncomputed, because a kernel that did not run to its end may have written it. */
-void poison(Region region);
-/* Poisons each storage that a pointer in `bytes` points into, directly or through a small table of
- * pointers. */
-void poison_behind(const void *bytes, size_t size);
+void mark_uncomputed(Region region);
+/* Marks as uncomputed each storage that a pointer in `bytes` points into, directly or through a
+ * small table of pointers. */
+void mark_uncomputed_behind(const void *bytes, size_t size);

@@ -59,7 +59,7 @@ void share_physical(PhysicalAllocation *physical);
 /* Returns whether any mapping has been shared, and so may be written unseen by this process. */
 bool any_is_shared(void);
 bool shared_is_uncomputed(Region region);
-void poison_shared(Region region);
+void mark_shared_uncomputed(Region region);
 
 /* Sets whether `region` may be accessed. A reserved range is inaccessible until it is mapped and
  * access to it is granted. */
