@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -12,6 +13,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 # The nightly workflow asks for this profile, so that other cases are tried too.
 settings.register_profile("fresh", derandomize=False, deadline=None, database=None, print_blob=True)
 settings.load_profile("seeded")
+
+# The emulator's compiler runs in this process too, and makes many objects that all last.
+gc.set_threshold(100_000)
 
 collect_ignore = ["projects"]
 _GSM8K = pytest.StashKey()

@@ -17,7 +17,7 @@ from kernelgate.config.matrix import load_matrix
 from kernelgate.report.storage import to_json
 from kernelgate.support.files import write_script
 from kernelgate.verdict.baseline import compare
-from workshop import KERNEL, ROOT, TORCH, contains, edit
+from workshop import KERNEL, ROOT, TORCH, contains, edit, with_quick_start
 
 STORED = ROOT / "tests/stored"
 RELEASES = ("558bb6e", "bc7754f")
@@ -193,6 +193,11 @@ def test_every_command_line_gives_its_exit_code(shop):
     }
     for code, line in LINES:
         done = subprocess.run(
-            line, shell=True, cwd=shop.folder, env=env, capture_output=True, text=True
+            line,
+            shell=True,
+            cwd=shop.folder,
+            env=with_quick_start(env),
+            capture_output=True,
+            text=True,
         )
         assert (done.returncode, "Traceback" in done.stderr) == (int(code), False), (line, done)

@@ -83,15 +83,14 @@ def test_its_own_tests_pass_on_the_cpu(shop, healthy, target):
 
 
 @pytest.mark.usefixtures("healthy")
-@pytest.mark.parametrize("fast_too", [False, True])
-def test_registering_the_gemms_in_the_bindings_turns_sm121_red(shop, fast_too):
+def test_registering_the_gemms_in_the_bindings_turns_sm121_red(shop):
     csrc = copy_kernels(shop) / "csrc"
     for folder, op in [("core", "low_latency_gemm"), ("moe", "router_gemm")]:
         registration = f'm.impl("{op}", TORCH_BOX(&{op}));'
         edit(csrc / folder / f"{op}.cu", registration, "")
         edit(csrc / folder / "bindings.cpp", "CUDA, m) {", f"CUDA, m) {{ {registration}")
     asked = "matrices/default.toml", "--check=symbols,ops", "--target=90,121"
-    run = shop.both_ways(*asked) if fast_too else shop.kernelgate("run", *asked)
+    run = shop.both_ways(*asked)
     assert run.row("symbols") == run.row("import") == ["pass", "fail"]
     core, moe = run.findings("sm121", "symbols")
     assert "csrc/core/low_latency_gemm.cu defines it" in core.message

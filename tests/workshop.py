@@ -53,6 +53,12 @@ def _identity(flag):
     return file_digest(flag) if is_input else str(flag)
 
 
+def with_quick_start(env):
+    """Returns `env` with `startup/` last on PYTHONPATH, behind a test's own sitecustomize."""
+    folders = [*env.get("PYTHONPATH", "").split(os.pathsep), str(ROOT / "tests/startup")]
+    return {**env, "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, folders)))}
+
+
 def gencodes(images):
     return [f"-gencode=arch=compute_{image.partition('_')[2]},code={image}" for image in images]
 
@@ -153,8 +159,9 @@ class Run:
 
 
 class Workshop:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, quick_start=True):
+        """A benchmark turns `quick_start` off, so that Python starts as it does for a user."""
+        self.folder, self._quick_start = folder, quick_start
         self._made = 0
 
     def new_folder(self, name):
@@ -181,10 +188,11 @@ class Workshop:
     def plain(self, *arguments, env=None, program=None):
         """With these arguments and no others."""
         variables = os.environ | ({} if program else {"PYTHONPATH": str(ROOT / "harness")})
+        variables |= {name: str(value) for name, value in (env or {}).items()}
         done = subprocess.run(
             [*(program or [sys.executable, "-m", "kernelgate"]), *map(str, arguments)],
             cwd=self.folder,
-            env=variables | {name: str(value) for name, value in (env or {}).items()},
+            env=with_quick_start(variables) if self._quick_start else variables,
             capture_output=True,
             text=True,
         )

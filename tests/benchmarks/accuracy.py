@@ -60,7 +60,7 @@ def options():
 
 class Campaign:
     def __init__(self, folder, asked):
-        self.asked, self.shop = asked, Workshop(folder)
+        self.asked, self.shop = asked, Workshop(folder, quick_start=False)
         data = named_questions() or sys.exit("Point KERNELGATE_GSM8K at gsm8k.")
         for split, rows in (("train", data["train"]), ("test", data["test"][asked.first :])):
             self.shop.write(f"data/{split}.jsonl", "\n".join(map(json.dumps, rows)))

@@ -16,7 +16,8 @@ def test_setuptools(shop, guarded):
     added = f"#if ENABLE_GEMM\n{REGISTRATION}#endif\n" if guarded else REGISTRATION
     edit(project / "csrc/bindings.cpp", "};", added + "};")
     edit(project / "setup.py", "cxx = []", 'cxx = ["-DENABLE_GEMM=1"]')
-    run = shop.both_ways(project, "--target=90,121")
+    asked = project, "--target=90,121"
+    run = shop.both_ways(*asked) if guarded else shop.kernelgate("run", *asked)
 
     assert run.code == 1
     assert run.row("build") == ["pass", "pass"]

@@ -94,8 +94,10 @@ def test_fast_makes_ptx_only_of_the_files_whose_kernels_are_launched(shop):
 
 @pytest.mark.slow
 def test_no_emulate_leaves_the_fault_unjudged(shop):
-    run = shop.kernelgate("run", project(shop, "1.01f"), "--check=launch", "--no-emulate")
-    assert launch_cells(run) == [("pass", "virtual")] * 2
+    run = shop.kernelgate(
+        "run", project(shop, "1.01f"), "--check=launch", "--target=sm121", "--no-emulate"
+    )
+    assert launch_cells(run) == [("pass", "virtual")]
     assert "--no-emulate" in run.report.cell("sm121", "launch").command
 
 

@@ -1,6 +1,7 @@
 """An exception in kernelgate's own code is "could not check": never exit 0, and never exit 1."""
 
 import ast
+import os
 import shutil
 import sys
 import sysconfig
@@ -14,7 +15,7 @@ from kernelgate.virtual import session
 from kernelgate.virtual.guest.protocol import messages, wire
 from kernelgate.virtual.host.device_server import DeviceServer
 from troubles import PYTEST, Suite, allow
-from workshop import PROJECTS, ROOT
+from workshop import PROJECTS, ROOT, with_quick_start
 
 pytestmark = pytest.mark.compiles
 GUEST = ROOT / "harness/kernelgate/virtual/guest"
@@ -85,13 +86,14 @@ def inside(shop, monkeypatch):
     def execute(command, env, allowances=""):
         for name, value in env.items():
             monkeypatch.setenv(name, str(value))
+        monkeypatch.setenv("PYTHONPATH", with_quick_start(os.environ)["PYTHONPATH"])
         matrix = shop.write("allow.toml", allowances)
         return kernelgate.execute(command, target="sm121", matrix=matrix, out=None)
 
     return execute
 
 
-def test_a_failure_in_each_handler_of_the_judge(shop, inside, monkeypatch):
+def test_a_failure_in_each_handler_of_the_device_server(shop, inside, monkeypatch):
     suite, handle = Suite(shop), DeviceServer.handle
     command = [*PYTEST, suite.write(EVERY_MESSAGE)]
     accepted = allow("data-race", "races_0") + allow("launch-limit", "crowded_0")
