@@ -17,7 +17,7 @@ from kernelgate.binary.elf import Elf
 FILE = Path(kernelgate.__file__).parent / "data" / "api_names.txt"
 _DECLARED = re.compile(r"(?:CUDAAPI|DECLDIR(?: char\s*\*)?)\s+((?:cu|nvml)[A-Z]\w+)\s*\(")
 _RENAMED = re.compile(r"^\s*#\s*define\s+(?:cu|nvml)\w+\s.*?\b((?:cu|nvml)\w+_v\d)\b", re.M)
-# Those that take no handle, such as ncclGetVersion, are left to the real library.
+# Functions that take no handle, such as ncclGetVersion, are left to the real library.
 _TAKES_A_HANDLE = re.compile(
     r"(?:cublasStatus_t(?:\s+CUBLASWINAPI)?|ncclResult_t)\s+((?:cublas|nccl)[A-Z]\w+)\s*"
     r"\([^)]*(?:cublas\w*(?:Handle|MatmulDesc|Layout|Preference)|ncclComm)_t\b[^)]*\)\s*;"

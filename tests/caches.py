@@ -28,7 +28,7 @@ def drop_outdated_objects():
 
 
 def forget_runs():
-    """These are filed under a run's temporary folders, so no later run has a use for them."""
+    """Removes the builds of this run's temporary projects, which no later run can use."""
     for name in ("work", "tmp"):
         shutil.rmtree(KEPT / name, ignore_errors=True)
 

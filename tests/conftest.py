@@ -44,7 +44,7 @@ def with_gsm8k(pytestconfig, monkeypatch):
 
 
 def _owns_the_cache(config):
-    """Not a worker, and not `nox -s quick`, which may run beside the slow tests."""
+    """Returns False in a worker, and in `nox -s quick`, which may run beside the other tests."""
     return "not compiles" not in config.option.markexpr and not hasattr(config, "workerinput")
 
 

@@ -22,7 +22,7 @@ ACTIONLINT_SHA256 = "1fff5ee0d83045ef90104ca83f52b4c44feb4ab2036fc7903fe9733f507
 
 
 class Downloads:
-    """They are kept between runs."""
+    """Fetches files from package registries, and keeps them between runs."""
 
     folder = Path(__file__).parents[1] / ".nox" / "downloads"
 

@@ -20,7 +20,7 @@ COMMANDS = ("run", "audit", "exec", "report", "init", "doctor", "jobs")
 
 
 def parameters(function):
-    """Those that can be passed by position come first, in their order."""
+    """Returns a function's positional parameters in their order, and each parameter's default."""
     found = inspect.signature(function).parameters.values()
     return {
         "positional": [p.name for p in found if p.kind is not p.KEYWORD_ONLY],

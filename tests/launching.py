@@ -9,7 +9,7 @@ void hopper(float* x) { hopper_kernel<<<1, 1>>>(x); }
 
 
 def tiny_package(shop):
-    """Its files, for a wheel. They are also written to `site/`, for PYTHONPATH."""
+    """Returns the package's files for a wheel, and also writes them to `site/` for PYTHONPATH."""
     hopper = shop.nvcc({"hopper.cu": HOPPER}, ["sm_90a"], "-c", name="hopper.o")
     library = shop.nvcc(
         {"ops.cu": (PROJECTS / "launches/ops.cu").read_text()},

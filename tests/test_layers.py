@@ -69,7 +69,7 @@ MODULES = {name_of(file): file for file in PACKAGE.rglob("*.py")}
 
 
 def imports_in(source, package):
-    """Also those inside functions. A bare `import kernelgate` loads nothing, and is left out."""
+    """Returns the imports, also those in functions, but for `kernelgate`, which loads nothing."""
     found = set()
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):

@@ -23,7 +23,7 @@ def allow(code, subject=None, reason="accepted"):
 
 
 class Suite:
-    """It needs no torch, so a run takes about a second."""
+    """The suite needs no torch, so a run takes about a second."""
 
     def __init__(self, shop):
         self.shop = shop
@@ -74,7 +74,7 @@ def _flags(options, prefix=""):
 
 
 def outcomes(run):
-    """By the test's own name, what the report counts it as."""
+    """Returns each test's outcome in the report, by the test's own name."""
     tests = run.report.cell("sm90", "launch").tests
     return {test.name.rpartition("::")[2]: test.outcome for test in tests}
 

@@ -52,7 +52,7 @@ def installed():
 def variables():
     """Under which `python()` finds its programs, and this checkout's kernelgate."""
     return os.environ | {
-        # It names the running test, and any variable that changes would start a build anew.
+        # This variable names the running test, and any variable that changes would start a build anew.
         "PYTEST_CURRENT_TEST": "",
         "PATH": f"{python().parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(ROOT / "harness"),

@@ -42,7 +42,7 @@ def toolkit():
 
 @functools.cache
 def _compilers():
-    """With the headers that a fixture may include. nvcc's own folder is named by its version."""
+    """Identifies the compilers, and the headers that a fixture may include. nvcc's path does too."""
     programs = [program_digest(Path(shutil.which(name)).resolve()) for name in ("c++", "gcc")]
     headers = [file_digest(file) for file in sorted(PROJECTS.rglob("*.h"))]
     return programs, headers, TORCH.version, sys.version
@@ -70,7 +70,7 @@ def edit(file, old, new):
 
 
 def pytest_outcomes(text):
-    """By test, from what `pytest -v` has printed."""
+    """Returns each test's outcome, from what `pytest -v` has printed."""
     return dict(re.findall(r"::(test_.*?) (PASSED|FAILED|ERROR|NOT JUDGED|SKIPPED|XFAIL)", text))
 
 
@@ -142,7 +142,7 @@ class Run:
         return found[0]
 
     def test_outcomes(self, target):
-        """Of the `pytest -v` that was this target's launch command."""
+        """Returns the outcomes that this target's launch command, a `pytest -v`, has printed."""
         return pytest_outcomes((self.out / f"logs/{target}-launch.log").read_text())
 
     def assert_clean(self):
@@ -186,7 +186,7 @@ class Workshop:
         return replace(run, out=out)
 
     def plain(self, *arguments, env=None, program=None):
-        """With these arguments and no others."""
+        """Runs kernelgate with these arguments and no others."""
         variables = os.environ | ({} if program else {"PYTHONPATH": str(ROOT / "harness")})
         variables |= {name: str(value) for name, value in (env or {}).items()}
         done = subprocess.run(

@@ -196,7 +196,7 @@ class Campaign:
     def cost(self):
         cache = self.shop.new_folder("cache")
         dense, count = self.settings["dense"], self.asked.answers
-        # As many threads as the peer has.
+        # The run gets as many threads as the peer has.
         env = {"KERNELGATE_CACHE": cache, "OMP_NUM_THREADS": len(os.sched_getaffinity(0))}
         cold, warm = (self.run(None, VERDICT | dense, **env) for _ in range(2))
         seconds = self.lm_eval(count, 256)
@@ -243,7 +243,7 @@ def op_share(op):
 
 
 def describe(variant, change=None):
-    """By the changed op, or with no change by the op nearest its limit."""
+    """Measures the changed op, or with no change the op nearest its limit."""
     if change:
         own = next(op for op in variant.ops if op.op.endswith(change.op))
     else:

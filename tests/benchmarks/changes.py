@@ -21,7 +21,7 @@ class Change(NamedTuple):
     # The old text, and the new. In the new, `@` stands for the old.
     cuda: tuple[str, str]
     cpu: tuple[str, str]
-    # It moves the op's result by under 1%, so bf16 may hide it.
+    # A slight fault moves the op's result by under 1%, so bf16 may hide it.
     slight: bool = False
 
     @property
@@ -38,7 +38,7 @@ class Change(NamedTuple):
 
     @property
     def columns(self):
-        """Its op and its words, as the tables show them."""
+        """Returns the change's op and words, as the tables show them."""
         return f"`{self.op}`", f"{self.what} (slight)" if self.slight else self.what
 
     def edit(self, in_cuda):

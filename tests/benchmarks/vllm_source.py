@@ -27,7 +27,7 @@ def timed(command, **options):
 
 
 def compiles_of(cache):
-    """As ninja would run them. Outside a build, the stand-ins hand over to the real compilers."""
+    """Yields ninja's compile steps. Outside a build, the wrapper passes them to the compilers."""
     ninja = vllm_inputs.python().with_name("ninja")
     for file in sorted(cache.glob("work/*/*/tree/build/*/build.ninja")):
         steps = json.loads(subprocess.check_output([ninja, "-C", file.parent, "-t", "compdb"]))

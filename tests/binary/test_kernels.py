@@ -75,7 +75,7 @@ def test_each_compression(shop, flags, codec):
 
 @pytest.mark.compiles
 def test_every_image_set_that_a_real_h200_was_given(shop):
-    """With the entries that nvcc really writes for those images."""
+    """The library has the entries that nvcc really writes for these images."""
     with (Path(__file__).parents[1] / "hardware/sm90/images.tsv").open() as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     every = sorted({image for row in rows for image in row["images"].split(",")})

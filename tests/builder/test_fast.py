@@ -31,7 +31,7 @@ void all(StableIValue* stack, uint64_t, uint64_t) {
 }
 static int registered[] = {def("size() -> ()"), impl("size", "CUDA", &all), impl("orphan", "CUDA", &all)};
 """
-# It keeps an object by the name of its source alone, which is the worst that a cache can do.
+# This cache keeps an object by the name of its source alone, which is the worst that a cache can do.
 OWN_CACHE = """#!/bin/sh
 for word; do
   case "$last" in -o) out=$word;; esac

@@ -34,7 +34,7 @@ def is_alive(pid):
 @pytest.mark.parametrize("guard_too", [False, True])
 def test_a_killed_run_leaves_nothing_building(shop, guard_too):
     project, note = generated.make(shop), shop.write("pid", "")
-    # As ninja does, it starts the compiler in a group of its own.
+    # Like ninja, this build starts the compiler in a group of its own.
     compiler = f"bash -c 'set -m; sleep 600 & echo $! > {note}; wait'"
     with subprocess.Popen(**generated.start(shop, project, MEANWHILE=compiler)) as run:
         wait_for(note.read_text)

@@ -10,7 +10,7 @@ import pytest
 from kernelgate.support import cache
 from workshop import ROOT, commit_all, edit, git
 
-# It needs no torch, so that each of the many builds here takes a second or two.
+# This project needs no torch, so that each of the many builds here takes a second or two.
 BUILD = """
 import os, subprocess, sys, zipfile
 with open(os.environ["RUNS"], "a") as log: log.write("x")

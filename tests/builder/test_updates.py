@@ -38,7 +38,7 @@ def project(shop):
 
 
 def build(shop):
-    """Its kernels, and whether CMake started from nothing."""
+    """Returns the build's kernels, and whether CMake started from nothing."""
     run = shop.kernelgate("run", shop.folder / "p", "--target=sm90", "--check=images")
     names = [demangle(k.name) for each in run.report.libraries for k in each.kernels]
     fresh = "compiler identification" in (run.out / "logs/sm90-build.log").read_text()

@@ -20,7 +20,7 @@ void fill(StableIValue* stack, uint64_t, uint64_t) {
   fill_kernel<<<1, 32>>>(first_tensor(stack), size_of(stack, 1));
 }
 """
-# It is right for rows of a multiple of four floats, which start at a multiple of 16 bytes.
+# This kernel is right for rows of a multiple of four floats, which start at a multiple of 16 bytes.
 BY_FOURS = """__global__ void fill_kernel(float* x, int width) {
   for (int at = 4 * threadIdx.x; at < width; at += 128)
     *(float4*)(x + blockIdx.x * width + at) = {1, 1, 1, 1};

@@ -6,7 +6,7 @@ import pytest
 from emulated import launch
 
 pytestmark = pytest.mark.emulates
-# It fills shared memory and four registers of each lane, and gives both back after the instruction.
+# The kernel fills shared memory and four registers of each lane, and gives both back after the instruction.
 KERNEL = """.version 8.8
 .target sm_121a
 .address_size 64

@@ -61,7 +61,7 @@ def test_takes_a_lock(ptx):
 
 
 def test_a_lock_whose_holder_waits_for_its_own_warp_is_no_hang(ptx):
-    """It runs for long enough to be searched for one, again and again."""
+    """The kernel runs for long enough to be searched for a hang many times."""
     launch(ptx, "takes_a_lock", 1, 1024, zeros(1), total := zeros(1), seed=0)
     assert total == 1024
 

@@ -47,7 +47,7 @@ def boxes(number, dtype):
 @each("size", [3, 40, 700])
 @each("op", ["nms", "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "deform_conv2d"])
 def test_torchvision(op, size, dtype):
-    """With the backward pass, where there is one."""
+    """Each call includes its backward pass, where there is one."""
     function = getattr(torchvision.ops, op)
     image = normal(1, 8, 16, 16, dtype=dtype).requires_grad_()
     if op == "nms":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def attempts(op, args, kwargs):
-    """For each argument with a tensor that has dimensions: the call with that one on the CPU."""
+    """Yields the call once for each tensor that has dimensions, with that tensor on the CPU."""
     import torch
     from torch.utils._pytree import tree_leaves, tree_map_only
 

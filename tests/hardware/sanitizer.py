@@ -82,7 +82,7 @@ def output(*command, seconds=PATIENCE):
 
 
 def complaints(tool, *command, seconds=PATIENCE):
-    """Without the errors that the runtime's calls return, which the program sees by itself."""
+    """Returns a tool's report, without the API errors that the program sees by itself."""
     options = "--tool", tool, "--report-api-errors=no", "--print-limit=0"
     text = output("compute-sanitizer", *options, *command, seconds=seconds)
     lines = [line for line in text.splitlines() if line.startswith("=====")]

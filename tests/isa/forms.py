@@ -109,7 +109,7 @@ def _random_integer(rng, bits):
 
 
 def _source(kind, rng):
-    """Its edge values, and a function that gives a random one."""
+    """Returns a type's edge values, and a function that gives a random one."""
     if kind in FLOATS:
         return _float_edges(*FLOATS[kind]), lambda: _random_float(rng, *FLOATS[kind])
     if kind == "angle":
@@ -190,7 +190,7 @@ FIRST_LINE = (HEAD + _START).count("\n") + 1
 
 
 def write(forms, alone=False, head=HEAD):
-    """Its PTX, and the inputs that it reads. `alone` gives each case a block of one thread."""
+    """Returns the PTX and the inputs that it reads. `alone` gives each case a block of one thread."""
     inputs = {}
     starts = itertools.accumulate((len(operands(form, ">")) for form in forms), initial=0)
     lines = [_statements(form, inputs, start) for form, start in zip(forms, starts, strict=False)]
@@ -212,7 +212,7 @@ def _cells(kind, position):
 
 
 def results(forms, launch, alone=False, head=HEAD):
-    """For each form, the bytes of each of its outputs in each case."""
+    """Returns the bytes of each form's outputs in each case."""
     ptx, wanted = write(forms, alone, head)
     kinds = [operands(form, ">") for form in forms]
     inputs, outputs = (

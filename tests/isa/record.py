@@ -45,7 +45,7 @@ class Gpu:
         assert not (code := getattr(self.driver, name)(*arguments)), f"{name} returns {code}"
 
     def launch(self, ptx, name, grid, block, *arguments):
-        """As `emulated.launch`."""
+        """Launches a kernel on the GPU, with the arguments of `emulated.launch`."""
         if ptx not in self.modules:
             self.modules[ptx] = ctypes.c_void_p()
             self.call("cuModuleLoadData", ctypes.byref(self.modules[ptx]), ptx.encode())

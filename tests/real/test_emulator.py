@@ -13,7 +13,7 @@ from workshop import pytest_outcomes
 pytestmark = pytest.mark.real
 HERE = Path(__file__).parent
 PYTEST = (sys.executable, "-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider")
-# Its 13,000 tests take tensors of up to 30 million elements.
+# causal-conv1d's 13,000 tests take tensors of up to 30 million elements.
 EVERY_FEW = """
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if "race_condition" not in item.name][::23]

@@ -18,7 +18,7 @@ POLICIES = json.loads(
 
 
 def audit(shop, wheel, *options):
-    """As a maintainer would, whose torch is the one that the wheel is for, or none."""
+    """Audits as a maintainer would, with the torch that the wheel is for or with none."""
     python, _ = shop.environment_without("torch")
     env = {"PYTHONPATH": ROOT / "harness"}
     return shop.kernelgate("audit", wheel, *options, program=[python, "-m", "kernelgate"], env=env)
@@ -29,7 +29,7 @@ def number(version):
 
 
 def needed_versions(shop, wheel, libraries):
-    """By auditwheel's reader: each kind, such as GLIBC, with its versions."""
+    """Returns the versions of each kind, such as GLIBC, as auditwheel reads them."""
     found = {}
     with zipfile.ZipFile(wheel) as archive:
         for name in archive.namelist():

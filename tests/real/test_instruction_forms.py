@@ -22,7 +22,7 @@ OF_SM90 = [row["form"] for name in ("exact", "approximate") for row in record.re
 
 
 def images_of(arch):
-    """Its own, and those of the older GPUs whose PTX is most often compiled for it at load."""
+    """A target's images are its own, and the older ones that are most often compiled at load."""
     suffixes = ["", *"a"[: arch >= 90], *"f"[: arch >= 100]]
     older = {90: ["sm_60"], 103: ["sm_100f"], 121: ["sm_80", "sm_90", "sm_120f"]}
     return [*(f"sm_{arch}{each}" for each in suffixes), *older.get(arch, [])]

@@ -13,7 +13,7 @@ def test_causal_conv1d(shop, downloads):
     run = shop.kernelgate("run", project, env={"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"})
     run.assert_clean()
     assert [run.row(check) for check in CHECKS] == [["pass"] * 3] * 4
-    # Of the nine archs that it hard-codes.
+    # The project hard-codes nine archs.
     assert images(run) == [["sm_90"], ["sm_100"], ["sm_121"]]
     assert "causal_conv1d_cuda.causal_conv1d_fwd" in {
         op.name for op in run.report.inventories[2].ops

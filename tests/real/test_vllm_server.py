@@ -12,7 +12,7 @@ import vllm_inputs
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("vllm")]
 TARGETS = ("sm90", "sm100", "sm121")
 ANSWERS = "loads and infers, and its answer means nothing"
-# It stops the server once that has answered.
+# This script stops the server once the server has answered.
 CLIENT = """
 import socket, subprocess, sys, time, httpx
 with socket.create_server(("127.0.0.1", 0)) as spare:

@@ -14,7 +14,7 @@ from workshop import edit
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("vllm")]
 CHECKS = ("build", "symbols", "import", "ops")
-# Of each test function, so many cases, evenly spread over those with no size from 2,048 on.
+# Each test function runs this many cases, evenly spread over those whose sizes are under 2,048.
 SAMPLE = """
 import collections
 def pytest_collection_modifyitems(items):
@@ -99,7 +99,7 @@ def test_an_op_with_no_tensor_that_is_registered_under_cuda(shop, source):
 
 
 def kernel_tests(shop, source, *options, only=""):
-    """With the sample, which a file of ours in vLLM's folder chooses."""
+    """A file of ours in vLLM's folder chooses the sample of tests."""
     (source / "sample.py").write_text(SAMPLE)
     edit(
         source / "kernelgate.toml",

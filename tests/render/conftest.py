@@ -32,7 +32,7 @@ class Browser:
         return self.driver.find_elements("css selector", selector)
 
     def texts(self, selector):
-        """Of those that can be seen."""
+        """Only the elements that can be seen count."""
         return [" ".join(each.text.split()) for each in self.all(selector) if each.text]
 
     def press(self, *keys):

@@ -44,7 +44,7 @@ def uses_freed_memory():
 
 
 def adds_to_fresh():
-    """Its memory has been another tensor's."""
+    """The tensor's memory has been another tensor's."""
     out, _ = ints(), ints().sum()
     return out, torch.empty_like(out) if bad else torch.zeros_like(out)
 

@@ -20,7 +20,7 @@ from workshop import PROJECTS, ROOT, with_quick_start
 pytestmark = pytest.mark.compiles
 GUEST = ROOT / "harness/kernelgate/virtual/guest"
 WORKLOAD = Path(__file__).with_name("torch_workload.py")
-# These carry the report of a failure, or run in a process of their own.
+# These modules carry the report of a failure, or run in a process of their own.
 NOT_HOOKED = ("errors", "link", "messages", "wire", "smi")
 # Python code loads this as an extension module that has device code.
 EXTENSION = """#include <Python.h>
@@ -57,7 +57,7 @@ def fail_in(name):
         with open(os.environ["FAILURES"], "a") as file: print(name, file=file)
         raise ZeroDivisionError(name)
 """
-# It meets most of the device server's handlers by itself, and then sends the one message that is asked for.
+# This suite meets most of the device server's handlers by itself, and then sends the one message that is asked for.
 EVERY_MESSAGE = """
     from kernelgate_guest.protocol import link
     def test_launches(): assert gpu.run_doubles(1) == gpu.run_races_0(1) == 42
@@ -80,7 +80,7 @@ def assert_is_ours(report, words):
 
 @pytest.fixture
 def inside(shop, monkeypatch):
-    """For a run in this process."""
+    """Gives a function that runs `exec` in this process."""
     monkeypatch.chdir(shop.folder)
 
     def execute(command, env, allowances=""):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from troubles import Suite, allow, outcomes
 
 pytestmark = pytest.mark.compiles
-# For test number n: the trouble's code, and the allowance that names it and nothing else.
+# Each trouble has its source in test number n, and an allowance that names nothing else.
 LAUNCHES = {
     "race": ("assert gpu.run_races_{n}(1) == 42", allow("data-race", "races_{n}")),
     "refusal": ("gpu.run_crowded_{n}(1)", allow("launch-limit", "crowded_{n}")),

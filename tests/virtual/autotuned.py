@@ -50,7 +50,7 @@ def scale(out, x, count, BLOCK: tl.constexpr, BY: tl.constexpr = 2):
     tl.store(out + at, tl.load(x + at, at < count) * BY, at < count)
 
 
-# These make no assertion about the faulty twin, so only the comparison can find it.
+# These tests make no assertion about the faulty twin, so only the comparison can find it.
 
 
 @both_ways

@@ -11,7 +11,7 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 def part(rank, dtype):
-    """Of every size, so that a sum is rounded, overflows, or is subnormal."""
+    """The values are of every size, so that a sum is rounded, overflows, or is subnormal."""
     random = torch.Generator().manual_seed(rank)
     if not dtype.is_floating_point:
         return torch.randint(0, 127, (4096,), generator=random).to(dtype)

@@ -14,7 +14,7 @@ from kernelgate.errors import CannotCheckError
 from kernelgate.support.cache import kept_folder
 from workshop import ROOT
 
-# It writes one element too many if it is given an argument. It runs a shell command first.
+# This program runs a shell command, and then writes one element too many if it has an argument.
 SOURCE = r"""
 #include <cstdio>
 #include <cstdlib>

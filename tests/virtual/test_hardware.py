@@ -81,7 +81,7 @@ def test_attributes_and_properties(shop):
 
 
 def test_resident_blocks_agree_with_the_toolkits_calculator(shop):
-    """For every GPU, including those of which there is no recording."""
+    """This holds for every GPU, including those of which there is no recording."""
     table = tomllib.loads((ROOT / "harness/kernelgate/data/gpus.toml").read_text())
     # The calculator takes a GPU that is newer than itself for the first of its generation.
     known = (name for name, row in table.items() if parse(row["cuda"]) <= parse(TORCH.cuda))

@@ -63,7 +63,7 @@ class Case:
     def cuda(self, library):
         pointers = [ctypes.c_void_p(each.data_ptr()) for each in (*self.tensors, self.tensors[0])]
         launch = getattr(library, f"launch_{self.name}")
-        # It keeps the tensors alive.
+        # This keeps the tensors alive.
         return lambda: launch(*pointers[:3], *self.shape)
 
     def triton(self):
