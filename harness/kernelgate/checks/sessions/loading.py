@@ -95,7 +95,7 @@ def load(context: Context, jobs: Sequence[LoadJob]) -> list[Load]:
 
 
 def _cache_key(context: Context, jobs: Sequence[LoadJob]) -> cache.Inputs:
-    env = context.installed.variables(context.matrix.recipe(context.target).env)
+    env = context.installed.variables_for_a_key(context.matrix.recipe(context.target).env)
     return {
         "what is loaded": jobs,
         "the GPU": (context.target, context.real_gpu),

@@ -112,9 +112,7 @@ class Installation:
     ) -> dict[str, str]:
         """Returns the environment variables for a process in a venv that has the package."""
         env = os.environ | dict(extra)
-        ahead = tuple(filter(None, [self.package.root, *plugins, self.overlay.folder, tools]))
-        pythonpath = pythonpath_of(env)
-        venv = Venv(self.package.prefix / ".venvs" / digest(ahead, pythonpath), ahead, pythonpath)
+        venv = self._venv(env, plugins, tools)
         if venv not in self._venvs:
             root, prefix = self.package.root, self.package.prefix
             data = layout.data_files(self.package.present)
@@ -123,6 +121,16 @@ class Installation:
             venv.link({venv.site_packages / folder.name: folder for folder in folders})
             self._venvs.add(venv)
         return venv.activated(env)
+
+    def variables_for_a_key(self, extra: Mapping[str, str]) -> dict[str, str]:
+        """Returns what `variables` would, but makes no venv, since a cache hit needs none."""
+        env = os.environ | dict(extra)
+        return self._venv(env, (), None).activated(env)
+
+    def _venv(self, env: Mapping[str, str], plugins: Sequence[Path], tools: Path | None) -> Venv:
+        ahead = tuple(filter(None, [self.package.root, *plugins, self.overlay.folder, tools]))
+        pythonpath = pythonpath_of(env)
+        return Venv(self.package.prefix / ".venvs" / digest(ahead, pythonpath), ahead, pythonpath)
 
     @cached_property
     def own_packages(self) -> list[str]:
