@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from kernelgate.binary.torch import installed_torch
+from kernelgate.binary.torch import cuda_torch
 from kernelgate.builder.toolchain.nvcc import find_toolchain
 
 SOURCE = Path(__file__).parents[1] / "tests/emulator/features.cu"
@@ -20,7 +20,7 @@ def first_line() -> str:
 
 
 def compiled() -> str:
-    nvcc = find_toolchain(installed_torch()).home / "bin/nvcc"
+    nvcc = find_toolchain(cuda_torch()).home / "bin/nvcc"
     with tempfile.NamedTemporaryFile("r", suffix=".ptx") as output:
         flags = ["-ptx", "-arch=compute_90", "-lineinfo", "-o", output.name]
         subprocess.run([nvcc, *flags, SOURCE.name], cwd=SOURCE.parent, check=True)
