@@ -12,6 +12,7 @@ demangler do not survive it. For the same reason, no test can run nvcc on the vi
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -89,7 +90,9 @@ def write_compiler():
         # ASan intercepts C++ exceptions, and needs libstdc++ to be loaded before it starts.
         "-Wl,--no-as-needed,-lstdc++",
     ]
-    text = f'case "$*" in *libkernelgate-*) set -- {shlex.join(flags)} "$@";; esac; exec gcc "$@"'
+    # A test that is marked `emulates` has no `gcc` on its PATH, so the script names GCC's path.
+    gcc = shlex.quote(shutil.which("gcc"))
+    text = f'case "$*" in *libkernelgate-*) set -- {shlex.join(flags)} "$@";; esac; exec {gcc} "$@"'
     script = cache_dir("asan") / f"{digest(text)}-gcc"
     write_script(script, text)
     return script
