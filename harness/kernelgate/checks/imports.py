@@ -24,12 +24,14 @@ _UNDEFINED = re.compile(r"undefined symbol: ([\w.$]+)")
 
 def run(context: Context) -> Outcome:
     package, binaries = context.installed.package, context.used_binaries
-    if package.machine != platform.machine() or not package.fits_this_python:
+    if package.machine not in ("", platform.machine()) or not package.fits_this_python:
         raise CannotCheckError(
             f"{package.source.name} is for another CPU or Python than this {platform.machine()} "
             f"Python {platform.python_version()}. Run kernelgate where the wheel installs."
         )
     modules = _modules(context)
+    if not binaries and not modules:
+        return _nothing_to_load(context)
     jobs = [loading.library_job(context, binary) for binary in binaries]
     loads = loading.load(context, [*jobs, *(loading.module_job(context, m) for m in modules)])
 
@@ -54,7 +56,9 @@ def run(context: Context) -> Outcome:
             if op.name in result.defined_in_python or op.name.partition("::")[0] in namespaces
         ]
     facts, first = Facts(ops=None if findings else _merged(ops)), loads[0]
-    if imported:
+    if not binaries:
+        summary = f"imported {listing(imported) or 'nothing'}"
+    elif imported:
         summary += f", and {listing(imported)}"
     if context.environment.overlays is None:
         summary += "; the package was not imported (--no-deps)"
@@ -67,6 +71,16 @@ def run(context: Context) -> Outcome:
         findings.append(make_finding("driver-stub", message))
     evidence: Evidence = "virtual" if first.asked else "host"
     return Outcome(evidence, summary, [*findings, *first.seen], facts=facts)
+
+
+def _nothing_to_load(context: Context) -> Outcome:
+    if context.environment.overlays is None:
+        why, remedy = "--no-deps imports no package", "Leave out --no-deps."
+    else:
+        why, remedy = "no Python package", "Check what the build packs."
+    if not context.environment.runs_matrix_code:
+        raise CannotCheckError(f"The wheel holds no library, and {why}. {remedy}")
+    return Outcome(None, f"no library, and {why}", facts=Facts(ops=()))
 
 
 def _driver_libraries(context: Context) -> list[str]:
@@ -114,8 +128,7 @@ def _failure(
         message = f"{what} was still loading after {context.matrix.import_timeout} s."
         hint = "Move slow or blocking work out of load time, or raise [import] timeout."
         return make_finding("timeout", message, subject=name, hint=hint, level="error")
-    root = f"{context.installed.package.root}/"
-    error = (failure.error or failure.output).replace(root, "")
+    error = context.installed.source_names.display(failure.error or failure.output)
     if obstacle := _not_its_fault(context, failure, error):
         return replace(obstacle, subject=name)
     if any(each.unchecked for each in seen) and not _UNDEFINED.search(error):

@@ -1,6 +1,7 @@
 """`run`: checks a project, or wheels that were built from it, and makes a report."""
 
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -8,22 +9,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from kernelgate.binary.package import install_wheel
-from kernelgate.binary.torch import cuda_torch
+from kernelgate.binary.package import Package, install_wheel
+from kernelgate.binary.torch import Torch, cuda_torch
 from kernelgate.builder.build import Builder, job_limit
 from kernelgate.builder.project import read_build_system
 from kernelgate.builder.pyenv.overlays import Overlays
 from kernelgate.builder.sources import list_sources
-from kernelgate.builder.toolchain.nvcc import find_toolchain
+from kernelgate.builder.toolchain.nvcc import Toolchain, find_toolchain
 from kernelgate.checks import CHECKS
 from kernelgate.checks.framework.context import Context, Facts
 from kernelgate.checks.framework.runner import Column, Progress, run_checks
+from kernelgate.checks.subject.build_files import BuildFiles
 from kernelgate.checks.subject.installation import Environment, Installation, Limits
 from kernelgate.commands.reporting import Baseline, as_flags, conclude, make_report
 from kernelgate.config.environments import identify, release_of
 from kernelgate.config.matrix import Matrix, load_matrix
 from kernelgate.cuda.targets import DEFAULT_TARGETS, Target
-from kernelgate.errors import InputError, suggest
+from kernelgate.errors import CannotCheckError, InputError, suggest
 from kernelgate.render.output import prepare_output, remove_report
 from kernelgate.report.model import Origin, Report
 from kernelgate.support import cache, pruning
@@ -32,6 +34,14 @@ from kernelgate.support.parallel import in_threads
 from kernelgate.support.text import listed
 from kernelgate.verdict.baseline import early_verdict
 from kernelgate.verdict.gate import apply_policy
+
+_log = logging.getLogger(__name__)
+
+
+class _NoToolchain(Toolchain):
+    """Stands in for the compilers on a machine that lacks them, in a build that calls none."""
+
+    fast_way = ""
 
 
 @dataclass(frozen=True)
@@ -104,7 +114,17 @@ def run(
     )
     flags = as_flags(wheel=named, baseline=baseline, glibc=glibc, driver=driver)
     command = ("kernelgate", "run", str(path), *switches, *flags)
-    setting = Environment(torch, None if no_deps else overlays, limits, command=command)
+    defers = fast and bool(checks) and any(CHECKS[name].runs_kernels for name in wanted)
+    running = [
+        CHECKS[name] for name in wanted if not fast or (defers and CHECKS[name].runs_kernels)
+    ]
+    setting = Environment(
+        torch,
+        None if no_deps else overlays,
+        limits,
+        command=command,
+        runs_matrix_code=any(c.runs_matrix_code and c.is_configured(matrix) for c in running),
+    )
     plan = _Plan(matrix, chosen, wanted, setting, prepare_output(out), progress or Progress())
     with holding(plan.out):
         remove_report(plan.out, earlier.path if earlier else None)
@@ -113,21 +133,20 @@ def run(
         plan = replace(plan, environment=replace(setting, decide=decide))
         sources = None
         if system:
-            toolchain = find_toolchain(torch)
             sources = list_sources(matrix.project, exclude=[plan.out])
+            files = BuildFiles(sources, system, matrix.build.command)
             recipe = matrix.release_recipe(chosen) if release else None
-            defers = fast and bool(checks) and any(CHECKS[name].runs_kernels for name in wanted)
             builder = Builder(
                 sources,
                 system,
-                toolchain,
+                _toolchain(torch, files),
                 overlays,
                 fast=fast,
                 release=recipe,
                 reuse=reuse,
                 defers=defers,
             )
-            report = _check_project(plan, builder)
+            report = _check_project(plan, builder, files)
         else:
             report = _check_wheels(plan, given)
         return conclude(report.named(name), plan.out, earlier, sources)
@@ -154,7 +173,31 @@ def _refuse_clashes(fast: bool, release: bool, wheel: bool, gpu: bool, matrix: M
         )
 
 
-def _check_project(plan: _Plan, builder: Builder) -> Report:
+def _toolchain(torch: Torch, files: BuildFiles) -> Toolchain:
+    try:
+        return find_toolchain(torch)
+    except CannotCheckError as error:
+        if files.may_compile:
+            raise
+        _log.info("the build files ask for no compiler, so the build goes on: %s", error)
+        return _NoToolchain(cache_dir("toolchains") / "none", "", "", frozenset())
+
+
+def _shared_build(
+    matrix: Matrix, files: BuildFiles, target: Target, workspaces: dict[Target, Path]
+) -> tuple[Target, Path] | None:
+    """Returns the first target whose build makes the same wheel as that of `target`, if any."""
+
+    def settings(each: Target) -> object:
+        return matrix.recipe(each).env, matrix.recipe(each).config_settings
+
+    alike = [each for each in workspaces if settings(each) == settings(target)]
+    if files.may_depend_on_target or len(alike) == 1:
+        return None
+    return alike[0], workspaces[alike[0]]
+
+
+def _check_project(plan: _Plan, builder: Builder, files: BuildFiles) -> Report:
     sources = builder.sources
     workspaces = {target: _workspace(builder, target) for target in plan.targets}
     origin = Origin(
@@ -170,7 +213,16 @@ def _check_project(plan: _Plan, builder: Builder) -> Report:
             stack.enter_context(cache.working_in(workspace.parent))
             workspace.mkdir(exist_ok=True)
         contexts = [
-            Context(target, plan.matrix, plan.environment, plan.out, builder, workspace)
+            Context(
+                target,
+                plan.matrix,
+                plan.environment,
+                plan.out,
+                builder,
+                workspace,
+                build_files=files,
+                shared_build=_shared_build(plan.matrix, files, target, workspaces),
+            )
             for target, workspace in workspaces.items()
         ]
         # One more target runs than there are compile jobs, since a target often waits for an object
@@ -184,22 +236,37 @@ def _check_wheels(plan: _Plan, wheels: dict[Target | None, Path]) -> Report:
     # The hash covers all named wheels, so that shards which each check one of them still merge.
     source_hash = digest(sorted({file_digest(path) for path in wheels.values()}))
     with scratch_dir() as scratch:
-        installed = {}
+        contexts = []
         for index, path in enumerate(dict.fromkeys(paths.values())):
             package = install_wheel(path, scratch / str(index))
-            if not package.binaries:
-                raise InputError(f"{path} has no extension: it holds no compiled library.")
             targets = [target for target in paths if paths[target] == path]
-            log = plan.out / "logs" / "pip.log"
-            installed[path] = Facts(
-                installation=Installation(package, plan.environment, targets, log)
-            )
-        contexts = [
-            Context(target, plan.matrix, plan.environment, plan.out, facts=installed[path])
-            for target, path in paths.items()
-        ]
+            files = None if package.binaries else _build_files_of(package, plan)
+            log, sources = plan.out / "logs" / "pip.log", files.sources if files else None
+            installation = Installation(package, plan.environment, targets, log, sources)
+            if not (files and files.asking_for_cuda(package.files)):
+                installation.require_something_to_check(path)
+            facts = Facts(installation=installation)
+            contexts += [
+                Context(
+                    each, plan.matrix, plan.environment, plan.out, facts=facts, build_files=files
+                )
+                for each in targets
+            ]
+        contexts.sort(key=lambda context: plan.targets.index(context.target))
         name = contexts[0].installed.package.name
         return plan.report(Origin(name, source_hash, mode="wheel"), contexts)
+
+
+def _build_files_of(package: Package, plan: _Plan) -> BuildFiles | None:
+    """Returns the build files of the matrix's project, if the wheel was built from that project."""
+    project, command = plan.matrix.project, plan.matrix.build.command
+    if not any((project / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        return None
+    sources = list_sources(project, exclude=[plan.out])
+    endings = tuple(f"/{name}" for name in package.files if name.endswith(".py"))
+    if not any(f"/{name}".endswith(endings) for name in sources.files):
+        return None
+    return BuildFiles(sources, read_build_system(project, bool(command)), command)
 
 
 def _workspace(builder: Builder, target: Target) -> Path:

@@ -10,7 +10,7 @@ from kernelgate.checks.framework.context import Context
 from kernelgate.checks.serving.completions import Endpoint
 from kernelgate.checks.serving.servers import serve
 from kernelgate.checks.serving.tracebacks import innermost_error
-from kernelgate.checks.sessions import commands, devices, emulated
+from kernelgate.checks.sessions import commands, devices, emulated, ownership
 from kernelgate.config.accuracy import HEADLINE, Accuracy, Case
 from kernelgate.config.scenarios import Scenario, Setting
 from kernelgate.errors import CannotCheckError
@@ -133,7 +133,7 @@ def _as_run(
     answer: EngineAnswer | runs.Ending,
     record: Record,
 ) -> runs.Run:
-    launched = devices.own_launches(context, record).total()
+    launched = ownership.own_launches(context, record).total()
     gpu = context.real_gpu.name if context.real_gpu and not record.is_virtual else ""
     evidence: Evidence = emulated.evidence_of([record]) if record.asked and not gpu else "host"
     evidence = "gpu" if gpu and launched else evidence

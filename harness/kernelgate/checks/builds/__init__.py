@@ -20,10 +20,10 @@ from kernelgate.checks.framework.check import Check, Outcome
 from kernelgate.checks.framework.context import Context, Facts, NotRunError
 from kernelgate.checks.subject.installation import Installation
 from kernelgate.cuda.targets import Image
-from kernelgate.errors import CannotCheckError, CorruptError, InputError
+from kernelgate.errors import CannotCheckError, CorruptError
 from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding
-from kernelgate.support.files import empty_dir, remove
+from kernelgate.support.files import empty_dir, locked, remove
 from kernelgate.support.text import count, listing
 
 _log = logging.getLogger(__name__)
@@ -34,16 +34,19 @@ _DEFAULTS = ({"sm_75", "compute_75"}, {"sm_52", "compute_52"})
 def run(context: Context) -> Outcome:
     builder, target = context.builder, context.target
     if builder is None or context.workspace is None:
-        raise NotRunError("the wheel was built elsewhere")
-    if target.arch not in builder.toolchain.archs:
+        return _built_elsewhere(context)
+    may_compile = context.build_files is None or context.build_files.may_compile
+    if may_compile and target.arch not in builder.toolchain.archs:
         raise CannotCheckError(
             f"nvcc {builder.toolchain.version} cannot compile for {target}, which came with CUDA "
             f"{target.first_cuda}. Use a torch and a toolkit that have it, or drop the target."
         )
-    recipe = context.matrix.recipe(target)
+    built_for, folder = context.shared_build or (target, context.workspace)
+    recipe = context.matrix.recipe(built_for)
     kept = context.out / "wheels" / str(target)
     remove(kept)
-    build = builder.build(target, recipe, context.workspace, context.log, context.say)
+    with locked(folder):
+        build = builder.build(built_for, recipe, folder, context.log, context.say)
     if build.wheel is None:
         return Outcome("static", "no wheel", [explain_failure(build, recipe)])
     try:
@@ -51,19 +54,26 @@ def run(context: Context) -> Outcome:
     except CorruptError as error:
         finding = make_finding("build-error", str(error), hint="Check what the build packs.")
         return Outcome("static", "no usable wheel", [finding])
-    if not package.binaries and not _has_cuda_sources(build):
-        raise InputError(
-            f"{build.sources.project} has no extension: it has no .cu file, and its wheel holds "
-            "no compiled library. Name the folder whose build makes the extension."
-        )
+    installation = Installation(package, context.environment, [target], context.log, build.sources)
+    facts = Facts(build, installation)
+    if not package.binaries and not _why_device_code_is_due(context.knowing(facts)):
+        installation.require_something_to_check(build.sources.project)
     # A --fast wheel has no device code, and is not kept, so that nobody ships it by mistake.
     if not build.fast:
         shutil.copy(build.wheel, empty_dir(kept))
-    facts = Facts(build, Installation(package, context.environment, [target], context.log))
     try:
         return replace(_inspect(context.knowing(facts), build), facts=facts)
     except CannotCheckError as error:
         return Outcome.could_not_check(str(error), facts)
+
+
+def _built_elsewhere(context: Context) -> Outcome:
+    """Fails a pure-Python wheel whose project asks for an extension. Other wheels are skipped."""
+    if not context.installed.package.binaries and (why := _why_device_code_is_due(context)):
+        message = f"{why}, but this wheel holds no compiled library."
+        finding = make_finding("no-device-code", message, hint="Build the wheel with CUDA on.")
+        return Outcome("static", "the wheel was built elsewhere", [finding])
+    raise NotRunError("the wheel was built elsewhere")
 
 
 def _inspect(context: Context, build: Build) -> Outcome:
@@ -73,7 +83,7 @@ def _inspect(context: Context, build: Build) -> Outcome:
     code = _host_code(context, build, left_out) if left_out else _device_code(context, build)
     findings = [*code, *_environment(context, package)]
     images = count_images(c for b in context.binaries if not build.fast for c in b.containers)
-    if build.fast:
+    if build.fast and package.binaries:
         findings.append(_fast_note(build))
     held = "host code only" if build.fast else ", ".join(images) or "no device code"
     compiles = [each for each in build.invocations if each.sources]
@@ -82,6 +92,8 @@ def _inspect(context: Context, build: Build) -> Outcome:
         f"{count(len(compiles) + len(build.unseen), 'file')} compiled, "
         f"{sum(each.cached for each in compiles)} of them from the cache"
     )
+    if not package.binaries and not compiles:
+        summary = "a pure-Python wheel" + (", built once" if context.shared_build else "")
     if files := tuple(context.matrix.build.leave_out):
         summary += f"; left out: {listing([os.path.basename(name) for name in files], len(files))}"
         message = f"Nothing was built or checked that comes from {listing(files, 3)}."
@@ -92,8 +104,19 @@ def _inspect(context: Context, build: Build) -> Outcome:
     return Outcome("static", summary, findings)
 
 
-def _has_cuda_sources(build: Build) -> bool:
-    return bool(build.sources.ending_in(".cu"))
+def _why_device_code_is_due(context: Context) -> str:
+    """Returns the evidence that the wheel should hold device code, or an empty text."""
+    build, files = context.facts.build, context.installed.package.files
+    compiles = [each for each in build.invocations if each.nvcc and each.sources] if build else []
+    # A package may load its device code from files of its own.
+    is_packed = any(name.endswith((".cubin", ".fatbin", ".ptx")) for name in files)
+    if build and is_packed and (compiles or build.unseen) and not any(i.status for i in compiles):
+        return ""
+    if context.build_files and (asking := context.build_files.asking_for_cuda(files)):
+        return f"{asking} asks for CUDA code"
+    names = [*(n for each in compiles for n in each.sources), *(build.unseen if build else ())]
+    own = [n for n in names if n.endswith(".cu") and "CMakeFiles" not in n]
+    return f"The build ran nvcc on {build.display(own[0])}" if build and own else ""
 
 
 def _fast_note(build: Build) -> Finding:
@@ -112,7 +135,7 @@ def _fast_note(build: Build) -> Finding:
 def _host_code(context: Context, build: Build, compiles: list[Invocation]) -> Iterator[Finding]:
     """Yields the findings for a --fast build, in which only the nvcc flags show the archs."""
     if not any(binary.elf.find(MARK) or binary.containers for binary in context.binaries):
-        yield _no_device_code(context, build)
+        yield from _lack_of_device_code(context, build)
         return
     for binary in context.binaries:
         ours = build.unseen or binary.elf.find(MARK) or build.origins_of(binary)
@@ -147,7 +170,7 @@ def _device_code(context: Context, build: Build) -> Iterator[Finding]:
         return
     with_code = [binary for binary in context.binaries if binary.containers]
     if not with_code:
-        yield _no_device_code(context, build)
+        yield from _lack_of_device_code(context, build)
         return
     ours = [b for b in with_code if build.unseen or build.origins_of(b)]
     for binary in with_code:
@@ -170,17 +193,24 @@ def _only_default_arch(build: Build, binary: Binary) -> bool:
     return set(count_images(binary.containers)) in _DEFAULTS
 
 
-def _no_device_code(context: Context, build: Build) -> Finding:
-    if not _has_cuda_sources(build):
-        message = "The project has no .cu file, so nothing in it depends on the target."
-        return make_finding(
-            "no-device-code", message, hint="Check that this is intended.", level="warning"
-        )
+def _lack_of_device_code(context: Context, build: Build) -> Iterator[Finding]:
+    installed = context.installed
+    why = _why_device_code_is_due(context)
+    # An extension that only calls CUDA's libraries has no .cu file, and rightly no device code.
+    if why and (build.sources.ending_in(".cu") or not installed.package.binaries):
+        yield _no_device_code(context, build, why)
+    elif installed.package.binaries and not installed.may_have_run_time_kernels:
+        message = "The build compiles no .cu file, so nothing in it depends on the target."
+        hint = "Check that this is intended."
+        yield make_finding("no-device-code", message, hint=hint, level="warning")
+
+
+def _no_device_code(context: Context, build: Build, why: str) -> Finding:
     names = dict.fromkeys([*switches(build.sources.project, "CUDA|GPU|DEVICE"), "FORCE_CUDA"])
     usual = [name for name in names if not name.endswith(("_HOME", "_LIST", "_PATH"))]
     return make_finding(
         "no-device-code",
-        f"The project has {count(len(build.sources.ending_in('.cu')), '.cu file')}, but its wheel "
+        f"{why}, but the wheel "
         f"for {context.target} holds no device code. Builds often drop CUDA when they see no GPU.",
         hint=f"Switch CUDA on with {listing(usual)} or the project's like, as in [build] "
         'env = { FORCE_CUDA = "1" }. If an arch filter drops every file, correct that.',
@@ -235,7 +265,7 @@ def _environment(context: Context, package: Package) -> Iterator[Finding]:
                 subject=name,
                 hint=f"Run kernelgate on a {name} that its users have.",
             )
-    if target.host not in ("", platform.machine()):
+    if package.binaries and target.host not in ("", platform.machine()):
         yield make_finding(
             "host-differs",
             f"{target} ships with an {target.host} CPU; this was built on {platform.machine()}.",

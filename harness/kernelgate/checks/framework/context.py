@@ -11,6 +11,7 @@ from pathlib import Path
 from kernelgate.binary.package import Binary
 from kernelgate.builder.build import Builder
 from kernelgate.builder.record import Build
+from kernelgate.checks.subject.build_files import BuildFiles
 from kernelgate.checks.subject.installation import Environment, Installation
 from kernelgate.config.matrix import Matrix
 from kernelgate.cuda.discovery import Gpu, find_gpu
@@ -49,6 +50,10 @@ class Context:
     builder: Builder | None = None
     workspace: Path | None = None
     facts: Facts = Facts()
+    # The project's build files, or None if only a wheel is at hand.
+    build_files: BuildFiles | None = None
+    # The target whose build serves this one too, with that target's workspace.
+    shared_build: tuple[Target, Path] | None = None
     # The running check's log, and its line of live progress.
     log: Path = Path(os.devnull)
     say: Callable[[str], None] = lambda text: None
@@ -109,12 +114,16 @@ class Context:
                 f"target.{self.target}.libraries matches no library. Choose from: {listing(paths)}."
             )
 
+    def require_a_library(self) -> None:
+        if not self.installed.package.binaries:
+            raise NotRunError("the package holds no compiled library")
+
     @property
     def used_binaries(self) -> list[Binary]:
         """Returns this target's libraries, without those for another CPU, CUDA or accelerator."""
         self.require_a_match()
         used = [binary for binary in self.binaries if not self.installed.is_alternative(binary)]
-        if not used:
+        if self.installed.package.binaries and not used:
             raise NotRunError("the wheel holds no library for this target")
         return used
 

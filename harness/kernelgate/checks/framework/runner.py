@@ -58,7 +58,8 @@ def _why_skipped(context: Context, check: Check, wanted: Collection[str]) -> str
         return "not asked for"
     deferred = check.runs_kernels and context.builder and context.builder.defers
     if context.is_fast and not check.in_fast and not deferred:
-        return "device code was not built (--fast)"
+        is_pure = context.facts.installation and not context.installed.package.binaries
+        return "left out by --fast" if is_pure else "device code was not built (--fast)"
     if context.builder and host not in ("", platform.machine()):
         return f"needs an {host} host, and this is {platform.machine()}"
     return ""

@@ -16,6 +16,7 @@ from kernelgate.checks.sessions import (
     emulated,
     infra_errors,
     launch_findings,
+    ownership,
 )
 from kernelgate.config.matrix import Launch
 from kernelgate.report.codes import make_finding, unchecked
@@ -30,7 +31,9 @@ from kernelgate.virtual.host.record import Record
 def run(context: Context) -> Outcome:
     settings = context.matrix.launch
     if settings is None:
-        raise NotRunError("no [launch] in the matrix")
+        is_pure = context.facts.installation and not context.installed.package.binaries
+        unseen = ", so no kernel was checked; `kernelgate init` writes one" if is_pure else ""
+        raise NotRunError(f"no [launch] in the matrix{unseen}")
     ops = {op.name for op in context.loaded_ops if op.runs_on_gpu}
     libraries = {} if context.is_fast else images.read_kernels(context)
     kernels = {
@@ -47,7 +50,7 @@ def run(context: Context) -> Outcome:
         variations = varying.vary(context, env, calls, record) if settings.vary else None
 
     root = f"{os.path.realpath(context.installed.package.root)}/"
-    launched, reached = devices.own_launches(context, record), set()
+    launched, reached = ownership.own_launches(context, record), set()
     for (library, name), site in record.sites.items():
         key = library.removeprefix(root), stable_name(name)
         if placement := kernels.get(key):
@@ -83,7 +86,9 @@ def run(context: Context) -> Outcome:
     runnable = {key for key, placement in kernels.items() if placement.runs}
     findings += _not_reached(sorted(ops - record.ops), sorted(n for _, n in runnable - reached))
     said = [f"{len(ops & record.ops)} of {count(len(ops), 'op')}"]
-    if not context.is_fast:
+    if not context.installed.package.binaries:
+        said = [*(said if ops else []), count(len({name for _, name in launched}), "kernel")]
+    elif not context.is_fast:
         said.append(f"{len(runnable & reached):,} of {count(len(runnable), 'kernel')}")
     summary = launch_findings.summary(record, launched.total(), gpu.name if gpu else "")
     summary += f"; reached {' and '.join(said)}"
@@ -121,7 +126,8 @@ def _missing_requirements(
 
 def _variables(context: Context, settings: Launch) -> dict[str, str]:
     requires = [*settings.requires, *commands.implied_requirements(settings.command)]
-    return commands.variables(context, requires, settings.env)
+    env = commands.variables(context, requires, settings.env)
+    return env | commands.own_triton_cache(env, context.matrix.project)
 
 
 def _run_command(

@@ -9,6 +9,7 @@ from kernelgate.builder.pyenv import scripts, venvs
 from kernelgate.checks.framework.context import Context
 from kernelgate.checks.sessions.toolkit import with_toolkit
 from kernelgate.errors import CannotCheckError
+from kernelgate.support.files import digest
 from kernelgate.support.text import listing
 
 
@@ -25,7 +26,8 @@ def variables(
     if tools.failed:
         failures = [f"{name} ({why})" for name, why in tools.failed.items()]
         raise CannotCheckError(f"Could not install {listing(failures)}. Check `requires`.")
-    names = [*installed.own_packages, *(each.module for each in context.binaries if each.module)]
+    extensions = [each.module for each in context.binaries if each.module]
+    names = [*installed.names_from_the_wheel, *extensions]
     env = installed.variables(
         context.matrix.recipe(context.target).env | dict(extra), more, tools.folder
     )
@@ -33,6 +35,17 @@ def variables(
         "PYTHONDONTWRITEBYTECODE": "1",
         "KERNELGATE_WHEEL": f"{','.join(names)}:{installed.package.root}",
     }
+
+
+def own_triton_cache(env: Mapping[str, str], subject: Path) -> dict[str, str]:
+    """Returns the variable that gives `subject` a folder of its own in Triton's cache.
+
+    Triton's key leaves out the name of a kernel's file. In a shared cache, a kernel would keep the
+    name of the first file with the same text, and findings would quote that file.
+    """
+    usual = Path(env.get("TRITON_HOME") or Path.home(), ".triton", "cache")
+    folder = Path(env.get("TRITON_CACHE_DIR") or usual, f"kernelgate-{digest(subject)}")
+    return {"TRITON_CACHE_DIR": str(folder)}
 
 
 def implied_requirements(command: Sequence[str]) -> list[str]:

@@ -16,6 +16,11 @@ NEEDS_GPU = re.compile(
     r"no NVIDIA driver|No CUDA GPUs|CUDA driver version is insufficient|no CUDA-capable device"
     r"|NVML Shared Library Not Found|0 active drivers|libcuda\.so(\.1)?: cannot open"
 )
+# A JIT fails with one of these errors on a machine that has no CUDA toolkit, or no ninja.
+_NO_JIT_TOOL = re.compile(
+    r"CUDA_HOME environment variable is not set|Ninja is required to load"
+    r"|No such file or directory: '(\S*/)?(nvcc|ninja)'"
+)
 _ELSEWHERE = re.compile(
     r"Address already in use|signal 9\b"
     r"|couldn't connect to|failure in name resolution|OfflineModeIsEnabled|GatedRepoError"
@@ -35,6 +40,11 @@ def missing_requirement(
     mine = {*context.installed.package.top_level, *own}
     if isinstance(failure, Failure):
         package = failure.absent_module.partition(".")[0]
+    elif tool := _NO_JIT_TOOL.search(failure):
+        message = f"It compiles as it runs, and this machine lacks a tool for that: {tool[0]}."
+        return unchecked(
+            "missing-requirement", message, "`kernelgate doctor` says what to install."
+        )
     else:
         named = re.search(r"No module named '?(\w+)", failure)
         package = named[1] if named else ""

@@ -201,7 +201,7 @@ def _gap_hint(gap: Gap, wheel_root: str) -> str:
             "Run this part on a real GPU. Under --fast, see that build.launchable covers its file."
         )
     if gap.kind == GapKind.STATIC_RUNTIME:
-        if gap.is_nvidias or _is_someone_elses(Path(gap.library), wheel_root):
+        if gap.is_nvidias or is_someone_elses(Path(gap.library), wheel_root):
             return (
                 "The library is another package's. Run the tests that use it on a real GPU, and "
                 "accept them here with an [[allow]] for not-judged."
@@ -210,7 +210,7 @@ def _gap_hint(gap: Gap, wheel_root: str) -> str:
     return REPORT_IT if gap.kind == GapKind.INTERNAL else ""
 
 
-def _is_someone_elses(library: Path, wheel_root: str) -> bool:
+def is_someone_elses(library: Path, wheel_root: str) -> bool:
     """Returns whether the library lies in an installed package other than the wheel under test."""
     if wheel_root and library.is_relative_to(wheel_root):
         return False

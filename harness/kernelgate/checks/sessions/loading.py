@@ -98,6 +98,7 @@ def _cache_key(context: Context, jobs: Sequence[LoadJob]) -> cache.Inputs:
     env = context.installed.variables_for_a_key(context.matrix.recipe(context.target).env)
     return {
         "what is loaded": jobs,
+        "the wheel": cache.stamp(str(context.installed.package.source)),
         "the GPU": (context.target, context.real_gpu),
         "the timeout": context.matrix.import_timeout,
         **cache.surroundings(env),
@@ -154,7 +155,7 @@ def _seen_by(context: Context, record: Record) -> list[Finding]:
 
 
 def ops_of(context: Context, result: Loaded | Failure, library: str) -> list[Op]:
-    root = f"{context.installed.package.root}/"
+    source = context.installed.source_names.display
     ops = result.ops if isinstance(result, Loaded) else ()
     show = context.facts.build.display if context.facts.build else str
-    return [replace(op, library=library, file=show(op.file).removeprefix(root)) for op in ops]
+    return [replace(op, library=library, file=show(source(op.file))) for op in ops]

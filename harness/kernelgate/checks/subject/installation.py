@@ -20,7 +20,9 @@ from kernelgate.binary.package import Binary, Package, is_torch
 from kernelgate.binary.torch import Torch
 from kernelgate.builder.pyenv.overlays import Overlay, Overlays, is_satisfied
 from kernelgate.builder.pyenv.venvs import Venv, pythonpath_of
+from kernelgate.builder.sources import Sources
 from kernelgate.checks.subject.image_selection import TranslationUnit, distinct_kernels, read_units
+from kernelgate.checks.subject.source_names import SourceNames
 from kernelgate.cuda import versions
 from kernelgate.cuda.targets import Target
 from kernelgate.drift import Drift
@@ -28,6 +30,14 @@ from kernelgate.errors import InputError
 from kernelgate.probes.ipc.messages import Failure, Loaded
 from kernelgate.report.model import Cell, Finding, Kernel
 from kernelgate.support.files import digest
+
+_STRAY = ("test", "tests", "benchmarks", "examples", "docs", "setup", "scripts", "tools")
+_KERNEL_FILES = (".cu", ".cuh", ".ptx", ".cubin", ".fatbin")
+# Python that has one of these words may compile a kernel as it runs.
+_COMPILER_WORDS = re.compile(
+    rb"triton|cpp_extension|nvrtc|nvcc|__global__|cupy|numba|cutlass|tilelang|helion|cuda\.tile"
+    rb"|torch\.compile"
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,8 @@ class Environment:
     drift: Drift | None = None
     # The command line that chose what is checked.
     command: tuple[str, ...] = ()
+    # Whether the run has a check that runs a command or a function of the matrix file.
+    runs_matrix_code: bool = False
     # Gives a cell the status that it will have in the report, after allowances and baseline.
     decide: Callable[[Cell], Cell] = lambda cell: cell
 
@@ -87,6 +99,8 @@ class Installation:
     targets: Sequence[Target]
     # The log for pip's output, if pip has to run.
     log: Path = Path("/dev/null")
+    # The sources that the package was built from, if they are at hand.
+    sources: Sources | None = None
     # The load probe's answers, by job.
     loads: dict[Hashable, Load] = field(default_factory=dict)
     # The translation units and kernels that the `images` check has read, by library.
@@ -144,8 +158,39 @@ class Installation:
         extensions = {binary.module for binary in package.binaries}
         candidates = [name for name in package.top_level if name not in extensions]
         main = [name for name in candidates if name in holders or name.lower() == own]
-        stray = ("test", "tests", "benchmarks", "examples", "docs", "setup", "scripts", "tools")
-        return main or [name for name in candidates if name not in stray]
+        others = [name for name in candidates if name not in _STRAY]
+        # A distribution's name often adds a word to that of its package.
+        named = [name for name in others if f"_{name.lower()}_" in f"_{own}_"]
+        return main or named or others
+
+    @property
+    def names_from_the_wheel(self) -> list[str]:
+        """Returns the top-level modules that a command must not import from the sources."""
+        others = () if self.package.binaries else self.package.top_level
+        return list(dict.fromkeys([*self.own_packages, *(n for n in others if n not in _STRAY)]))
+
+    @cached_property
+    def source_names(self) -> SourceNames:
+        return SourceNames(self.package, self.sources)
+
+    @cached_property
+    def may_have_run_time_kernels(self) -> bool:
+        """Returns whether the package has any sign of a kernel that no library of its holds."""
+        names = self.package.present
+        texts = ((self.package.root / n).read_bytes() for n in names if n.endswith(".py"))
+        ships_kernels = any(name.endswith(_KERNEL_FILES) for name in names)
+        return bool(
+            ships_kernels or self.run_time_compilers or any(map(_COMPILER_WORDS.search, texts))
+        )
+
+    def require_something_to_check(self, name: object) -> None:
+        """Refuses a package in which no check of this run could find a kernel."""
+        is_run = self.environment.runs_matrix_code
+        if not (self.package.binaries or is_run or self.may_have_run_time_kernels):
+            raise InputError(
+                f"{name} has no extension, and no sign of a kernel that is compiled at run time. "
+                "Name the project that has the kernels, or run its tests through [launch]."
+            )
 
     @cached_property
     def linker(self) -> Linker:

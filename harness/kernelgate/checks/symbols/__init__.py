@@ -21,6 +21,7 @@ from kernelgate.support.text import count, listing
 
 
 def run(context: Context) -> Outcome:
+    context.require_a_library()
     installed, binaries = context.installed, context.used_binaries
     alternatives = tuple(binary.path for binary in context.binaries if binary not in binaries)
     culprits = Culprits(context.facts.build) if context.facts.build else None

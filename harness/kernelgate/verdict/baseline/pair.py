@@ -23,7 +23,9 @@ class Side:
         }
         self.running = {key for key, kernel in self.kernels.items() if kernel.on[target].has_code}
         self.running_names = {name for _, name in self.running}
-        self.read_kernels = any(each.kernels is not None for each in self.libraries.values())
+        read = [each.kernels is not None for each in self.libraries.values()]
+        # A wheel with no library is known to have no compiled kernel.
+        self.read_kernels = any(read) or not read
         self.built_here = inventory.sources is not None
         self.sources = {name for name in inventory.sources or () if name.endswith(SOURCE_SUFFIXES)}
 

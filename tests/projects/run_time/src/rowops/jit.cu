@@ -1,0 +1,1 @@
+__global__ void compiled_by_a_jit(int* p) { *p = 1; }

@@ -1,0 +1,80 @@
+"""A project whose kernels are compiled at run time gets the whole matrix."""
+
+import pytest
+
+from workshop import KERNEL, wheel_of
+
+pytestmark = pytest.mark.compiles
+
+SOURCE = "src/rowops/__init__.py"
+DROPS = """
+import os
+from setuptools import setup
+
+def extensions():
+    from torch.utils.cpp_extension import CUDAExtension
+    return [CUDAExtension("rowops._C", ["src/rowops/jit.cu"])]
+
+setup(ext_modules=extensions() if os.getenv("ROWOPS_WITH_CUDA") else [])
+"""
+
+
+@pytest.fixture(scope="module")
+def project(module_shop):
+    module_shop.project("run_time")
+    module_shop.write("project/examples/demo.cu", KERNEL)
+    return module_shop.folder / "project"
+
+
+@pytest.fixture(scope="module")
+def env(module_shop):
+    """The machine has no CUDA toolkit."""
+    return {"KERNELGATE_NVCC": "/nowhere/nvcc", "TRITON_CACHE_DIR": module_shop.folder / "triton"}
+
+
+@pytest.fixture(scope="module")
+def whole(module_shop, project, env):
+    return module_shop.kernelgate("run", project, env=env)
+
+
+def test_a_kernel_that_is_wrong_on_one_target_fails_there_alone(whole):
+    assert (whole.code, whole.row("launch")) == (1, ["pass", "fail"]), whole.stdout
+    assert whole.row("build") == whole.row("import") == ["pass", "pass"]
+    assert whole.row("symbols") == whole.row("ops") == whole.row("images") == ["skipped"] * 2
+    assert whole.report.cell("sm90", "launch").evidence == "emulated"
+    assert whole.report.cell("sm90", "launch").test_counts.passed == 3
+
+
+def test_findings_and_coverage_name_the_sources(whole):
+    finding = whole.only("sm121", "launch", "illegal-address")
+    assert (finding.file, finding.line) == (SOURCE, 12)
+    assert finding.excerpts[0].text.startswith("tl.store(")
+    assert "site-packages" not in finding.message
+    assert [each.file for each in whole.report.cell("sm90", "launch").coverage.files] == [SOURCE]
+
+
+def test_one_build_serves_all_targets(whole):
+    assert wheel_of(whole, "sm90").read_bytes() == wheel_of(whole, "sm121").read_bytes()
+    assert len(list(whole.out.glob("logs/*-build.log"))) == 1
+
+
+def test_a_wheel_with_a_baseline_and_with_some_of_the_tests(module_shop, project, env, whole):
+    options = ["--wheel", wheel_of(whole, "sm121"), "--target=sm121", "--baseline", whole.out]
+    run = module_shop.kernelgate("run", project, *options, env=env)
+    assert (run.code, run.row("build"), run.row("launch")) == (0, ["skipped"], ["pass"]), run.stdout
+    (known,) = (each for each in run.findings("sm121", "launch", "note") if each.known)
+    assert (known.code, known.file) == ("illegal-address", SOURCE)
+
+
+def test_a_build_that_drops_its_extension_fails_though_its_wheel_is_pure(shop, whole):
+    project = shop.project("run_time")
+    shop.write("project/setup.py", DROPS)
+    for options in ([], ["--wheel", wheel_of(whole, "sm90")]):
+        run = shop.kernelgate("run", project, "--target=sm90", "--check=build", *options)
+        assert "setup.py asks for CUDA" in run.only("sm90", "build", "no-device-code").message
+
+
+def test_a_package_that_launches_nothing_is_no_pass(shop):
+    run = shop.check_wheel({}, "launch", matrix='[launch]\ncommand = "python -c pass"')
+    assert run.code == 3
+    assert run.only("sm90", "launch", "nothing-launched", "warning").unchecked
