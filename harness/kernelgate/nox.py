@@ -4,6 +4,7 @@ import platform
 import shutil
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import nox
@@ -99,7 +100,9 @@ class _Runner:
         shutil.rmtree(self._out / job.name, ignore_errors=True)
         extras = ["build", "eval"] if self.matrix.accuracy else ["build"]
         needs = [*requirements(*extras), *self._install]
-        options = [*job.arguments, f"--out={self._out / job.name}", *session.posargs]
+        # A release job runs no tests, so it gets none of the arguments that are meant for them.
+        given = session.posargs if job.target else takewhile("--".__ne__, session.posargs)
+        options = [*job.arguments, f"--out={self._out / job.name}", *given]
         try:
             python = shared_python(session, needs, job.environment)
             _kernelgate(session, python, "run", str(self.path), *options)

@@ -7,7 +7,6 @@ In that process, `virtual/guest/pytest_plugin.py` judges each test.
 import os
 import sys
 import traceback
-from pathlib import Path
 
 import pytest
 
@@ -87,6 +86,7 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 
 def _run_on(target: Target, config: pytest.Config) -> int:
     from kernelgate.commands.exec import run_command
+    from kernelgate.commands.unbuilt import nearest_matrix_file
     from kernelgate.render import text
     from kernelgate.support import diagnostics
 
@@ -97,8 +97,8 @@ def _run_on(target: Target, config: pytest.Config) -> int:
     with diagnostics.enabled(options.kernelgate_verbose, options.kernelgate_dump_kernels):
         report, status = run_command(
             command,
-            str(target),
-            matrix=options.kernelgate_matrix or _matrix_file(config.rootpath),
+            [target],
+            matrix=options.kernelgate_matrix or nearest_matrix_file(config.rootpath),
             out=options.kernelgate_out,
             emulate=not options.kernelgate_no_emulate,
             devices=1,
@@ -119,13 +119,3 @@ def _run_on(target: Target, config: pytest.Config) -> int:
     for line in lines:
         print(text.one_line(f"kernelgate: {line}"))
     return status if report.exit_code and status in _NO_VERDICT else report.exit_code
-
-
-def _matrix_file(root: Path) -> Path | None:
-    """Returns the nearest kernelgate.toml from pytest's root folder up to the repository's."""
-    for folder in (root, *root.parents):
-        if (folder / "kernelgate.toml").is_file():
-            return folder / "kernelgate.toml"
-        if (folder / ".git").exists():
-            break
-    return None

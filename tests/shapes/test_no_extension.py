@@ -2,7 +2,7 @@
 
 import pytest
 
-from workshop import KERNEL, wheel_of
+from workshop import KERNEL, toolkit, wheel_of
 
 pytestmark = pytest.mark.compiles
 
@@ -16,6 +16,28 @@ def extensions():
     return [CUDAExtension("rowops._C", ["src/rowops/jit.cu"])]
 
 setup(ext_modules=extensions() if os.getenv("ROWOPS_WITH_CUDA") else [])
+"""
+JIT_SOURCE = """\
+__global__ void fill(int* p) {
+#if __CUDA_ARCH__ == 1210
+  p++;
+#endif
+  *p = 1;
+}
+extern "C" void run() { int* p; cudaMalloc(&p, 4); fill<<<1, 1>>>(p); cudaDeviceSynchronize(); }
+"""
+JIT = """
+import ctypes, os, subprocess, tempfile, threading
+arch, home = os.environ["KERNELGATE_TARGET"].replace("sm", "sm_"), os.environ["CUDA_HOME"]
+flags = ["-shared", "-Xcompiler=-fPIC", "-cudart=shared", f"-Xlinker=-rpath={home}/lib"]
+
+def run():
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = os.path.join(os.path.dirname(__file__), "k.cu"), f"{folder}/k.so"
+        subprocess.run(["nvcc", f"-arch={arch}", *flags, source, "-o", library], check=True)
+        thread = threading.Thread(target=ctypes.CDLL(library).run)
+        thread.start()
+        thread.join()
 """
 
 
@@ -60,10 +82,21 @@ def test_one_build_serves_all_targets(whole):
 
 def test_a_wheel_with_a_baseline_and_with_some_of_the_tests(module_shop, project, env, whole):
     options = ["--wheel", wheel_of(whole, "sm121"), "--target=sm121", "--baseline", whole.out]
-    run = module_shop.kernelgate("run", project, *options, env=env)
+    run = module_shop.kernelgate("run", project, *options, "--", "-k", "short or wheel", env=env)
     assert (run.code, run.row("build"), run.row("launch")) == (0, ["skipped"], ["pass"]), run.stdout
     (known,) = (each for each in run.findings("sm121", "launch", "note") if each.known)
     assert (known.code, known.file) == ("illegal-address", SOURCE)
+    (change,) = (each for each in run.report.comparison.changes if each.what == "judged tests")
+    assert (change.lost, change.detail) == ((), "1 not compared, as the arguments left them out")
+    assert run.report.cell("sm121", "launch").command.endswith("launch -- -k 'short or wheel'")
+
+
+def test_fast_and_release_run_no_kernel_and_pass_none(module_shop, project, env):
+    for mode, imported in (("--fast", "pass"), ("--release", "skipped")):
+        run = module_shop.kernelgate("run", project, mode, "--target=sm121", env=env)
+        run.assert_clean()
+        passed = [cell.check for cell in run.report.cells if cell.status == "pass"]
+        assert (passed[0], run.row("import"), passed[2:]) == ("build", [imported], [])
 
 
 def test_a_build_that_drops_its_extension_fails_though_its_wheel_is_pure(shop, whole):
@@ -72,6 +105,27 @@ def test_a_build_that_drops_its_extension_fails_though_its_wheel_is_pure(shop, w
     for options in ([], ["--wheel", wheel_of(whole, "sm90")]):
         run = shop.kernelgate("run", project, "--target=sm90", "--check=build", *options)
         assert "setup.py asks for CUDA" in run.only("sm90", "build", "no-device-code").message
+
+
+def test_a_jit_compiles_the_sources_that_the_wheel_ships(shop):
+    files = {"tiny/__init__.py": JIT, "tiny/k.cu": JIT_SOURCE}
+    for name, text in files.items():
+        shop.write(f"python/{name}", text)
+    shop.write("pyproject.toml", '[project]\nname = "tiny"')
+    matrix = """[launch]\ncommand = ["python", "-c", "import tiny; tiny.run()"]"""
+    run = shop.check_wheel(files, "launch", "--target=sm121", matrix=matrix)
+    assert run.row("launch") == ["pass", "fail"], run.stdout
+    fault = run.only("sm121", "launch", "illegal-address")
+    assert (fault.file, fault.line) == ("python/tiny/k.cu", 5)
+
+
+def test_a_kernel_that_the_tests_bring_counts_beside_an_extension(shop):
+    library = shop.nvcc(JIT_SOURCE, ("sm_90",), "-lineinfo", f"-Xlinker=-rpath={toolkit()}/lib")
+    shop.write("own.py", f"import ctypes\nctypes.CDLL({str(library)!r}).run()")
+    matrix = '[launch]\ncommand = "python own.py"'
+    run = shop.check_wheel({"tiny/_C.so": shop.cxx("int f;")}, "launch", matrix=matrix)
+    run.assert_clean()
+    assert run.report.cell("sm90", "launch").summary.startswith("1 launch, emulated")
 
 
 def test_a_package_that_launches_nothing_is_no_pass(shop):

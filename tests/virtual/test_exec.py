@@ -177,7 +177,7 @@ def test_it_works_under_awkward_paths_and_leaves_nothing_running(shop, healthy):
 def test_bad_usage_is_refused(shop):
     shop.execute("sm90").assert_refused(2, "no command")
     shop.execute("sm90", "no-such-program").assert_refused(2, "no-such-program")
-    shop.execute("sm90,sm100", "true").assert_refused(2, "one target")
+    shop.execute("sm90,sm1", "true").assert_refused(2, "sm1")
     shop.execute("sm90", "true", env={"KERNELGATE_VIRTUAL_GIB": "lots"}).assert_refused(2, "lots")
     bare = {"PATH": "/nowhere", "CC": "", "KERNELGATE_CACHE": shop.new_folder("cache")}
     shop.execute("sm90", sys.executable, env=bare).assert_refused(3, "C compiler")

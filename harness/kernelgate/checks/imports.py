@@ -125,7 +125,7 @@ def _failure(
 ) -> Finding:
     what = "It" if binary else f"import {name}"
     if failure.timed_out:
-        message = f"{what} was still loading after {context.matrix.import_timeout} s."
+        message = f"{what} was still loading after {loading.time_limit(context)} s."
         hint = "Move slow or blocking work out of load time, or raise [import] timeout."
         return make_finding("timeout", message, subject=name, hint=hint, level="error")
     error = context.installed.source_names.display(failure.error or failure.output)
@@ -163,6 +163,8 @@ def _short_name(op: Op) -> str:
 def _not_its_fault(context: Context, failure: Failure, error: str) -> Finding | None:
     installed = context.installed
     if absent := infra_errors.missing_requirement(context, failure, ["torch"]):
+        if not failure.absent_module:
+            return absent
         failures = [f"{name} ({why})" for name, why in installed.overlay.failed.items()]
         why = f" Could not install {listing(failures, 2)}." if failures else ""
         hint = "Declare it as a requirement of the project, or install it beside kernelgate."

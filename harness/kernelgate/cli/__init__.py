@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import kernelgate
 from kernelgate.cli.arguments import parse
 from kernelgate.cuda.targets import Target
-from kernelgate.errors import OUR_FAULT, REPORT_IT, CannotCheckError, InputError, KernelgateError
+from kernelgate.errors import OUR_FAULT, REPORT_IT, CannotCheckError, KernelgateError
 from kernelgate.support import diagnostics, disk
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ def _run(options: argparse.Namespace) -> int:
     return _check(
         kernelgate.run,
         options,
+        arguments=options.arguments,
         checks=options.check,
         wheels=options.wheel,
         scenarios=options.scenario,
@@ -86,13 +87,10 @@ def _audit(options: argparse.Namespace) -> int:
 
 
 def _exec(options: argparse.Namespace) -> int:
-    target, *others = Target.parse_all(options.target)
-    if others:
-        raise InputError("exec takes one target. Run it once for each, or use [launch].")
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     report = kernelgate.execute(
         command,
-        target=str(target),
+        target=options.target,
         matrix=options.matrix,
         out=options.out,
         emulate=not options.no_emulate,

@@ -12,8 +12,10 @@ from kernelgate.errors import suggest
 # Each command's summary, and then its examples. The main help shows each command's first example.
 _COMMANDS: dict[str, tuple[Any, ...]] = {
     "run": (
-        "build a project for each target, and check it",
+        "check a project, or one file, on each target",
         (".", "sm90, sm100 and sm121; no configuration"),
+        ("kernel.cu", "one program, script.py or test_x.py"),
+        (". -- -k softmax", "with arguments for the program or the tests"),
         (". --fast", "no device code, for a pull request"),
         ("matrix.toml --target sm121", "one column of a matrix file"),
         ("--wheel dist/a.whl --no-deps", "a wheel that was built elsewhere"),
@@ -80,7 +82,11 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         parser.exit(
             2, f"kernelgate: Unknown command {words[0]!r}. {suggest(words[0], _COMMANDS)}\n"
         )
-    return parser.parse_args(words)
+    # argparse would take the first word after `--` for the path.
+    end = words.index("--") if words[0] == "run" and "--" in words else len(words)
+    options = parser.parse_args(words[:end])
+    options.arguments = words[end + 1 :]
+    return options
 
 
 def _epilog(examples: Sequence[tuple[str, Sequence[str]]]) -> str:
@@ -123,7 +129,9 @@ def _dump_kernels(to: argparse.ArgumentParser) -> None:
 
 
 def _run(to: argparse.ArgumentParser) -> None:
-    to.add_argument("path", nargs="?", default=".", metavar=_PROJECT, help="default: this folder")
+    subject = f"{_PROJECT} | FILE.cu | FILE.py"
+    meaning = "default: this folder; what follows `--` goes to the file, or to [launch] command"
+    to.add_argument("path", nargs="?", default=".", metavar=subject, help=meaning)
     _reporting(to)
     _repeatable(to, "--check", "C", "only this, and what it needs")
     _repeatable(to, "--wheel", "[T=]WHEEL", "skip the build, and check this wheel")
@@ -152,7 +160,9 @@ def _audit(to: argparse.ArgumentParser) -> None:
 
 
 def _exec(to: argparse.ArgumentParser) -> None:
-    to.add_argument("--target", required=True, action="append", metavar="T", help="as sm121")
+    to.add_argument(
+        "--target", required=True, action="append", metavar="T", help="as sm121; repeatable"
+    )
     _out(to)
     to.add_argument("--matrix", metavar="FILE", help="take [[allow]] from this file")
     to.add_argument("--baseline", metavar="REPORT", help="fail only on what is new since this")

@@ -4,16 +4,16 @@ import contextlib
 import os
 import platform
 import shlex
+import sys
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import kernelgate
 from kernelgate.builder.wrapper import jit
-from kernelgate.checks.sessions import command_findings, emulated, launch_findings
+from kernelgate.checks.sessions import command_findings, emulated, launch_findings, ownership
 from kernelgate.checks.sessions.toolkit import with_toolkit
 from kernelgate.commands.reporting import Baseline, as_flags, judged
 from kernelgate.config.matrix import Matrix, load_matrix
@@ -23,7 +23,7 @@ from kernelgate.errors import InputError
 from kernelgate.render.output import prepare_output, remove_report, write_report
 from kernelgate.report.model import Cell, Origin, Policy, Report, status_of
 from kernelgate.support import pruning
-from kernelgate.support.files import holding, replacing
+from kernelgate.support.files import holding, replacing, scratch_dir
 from kernelgate.support.process import run_attached
 from kernelgate.verdict.baseline import early_verdict
 from kernelgate.virtual.host.jit import Emulation
@@ -35,7 +35,7 @@ _LOG = "launches.jsonl"
 def execute(
     command: Sequence[str],
     *,
-    target: str,
+    target: str | Iterable[str],
     matrix: str | Path | None = None,
     out: str | Path | None = "reports",
     emulate: bool = True,
@@ -44,24 +44,27 @@ def execute(
 ) -> Report:
     """Runs `command` with this process's streams, and writes the report into `out`, if any.
 
-    `matrix` names a file whose allowances apply, and `baseline` an earlier report. Without
-    `emulate`, no kernel runs.
+    With several targets, the command runs on each in turn. `matrix` names a file whose allowances
+    apply, and `baseline` an earlier report. Without `emulate`, no kernel runs.
     """
-    return run_command(command, target, matrix, out, emulate, devices, baseline)[0]
+    targets = Target.parse_all([target] if isinstance(target, str | int) else target)
+    return run_command(command, targets, matrix, out, emulate, devices, baseline)[0]
 
 
 @pruning.afterwards()
 def run_command(
     command: Sequence[str],
-    target: str,
+    targets: Sequence[Target],
     matrix: str | Path | None,
     out: str | Path | None,
     emulate: bool,
     devices: int,
     baseline: str | Path | None,
 ) -> tuple[Report, int]:
-    """Does what `execute` does, and returns the command's own exit status with the report."""
-    device = Device(Target.parse(target), devices)
+    """Does what `execute` does, and also returns the command's first exit status that is not 0."""
+    gpus = [Device(target, devices) for target in targets]
+    if not gpus:
+        raise InputError("There is no target. Name one, such as sm121.")
     command = shlex.split(command) if isinstance(command, str) else list(map(str, command))
     if not command:
         raise InputError("There is no command. Put it last: kernelgate exec --target T -- COMMAND")
@@ -77,18 +80,23 @@ def run_command(
         host=platform.machine(),
     )
     flags = as_flags(
-        target=device.target,
         matrix=matrix,
         baseline=baseline,
         no_emulate=not emulate,
         devices=devices > 1 and devices,
     )
 
-    def check(log: Path) -> tuple[Report, int]:
+    def run_on(device: Device, log: Path) -> tuple[Cell, int]:
         cell, status = _launch_cell(command, device, log, emulate and settings.emulate, decide)
-        cell = replace(cell, command=shlex.join(["kernelgate", "exec", *flags, "--", *command]))
-        policy = Policy((cell.target,), allow=settings.allow)
-        return judged(Report(origin=origin, policy=policy, cells=(cell,)), earlier), status
+        again = ["kernelgate", "exec", f"--target={device.target}", *flags, "--", *command]
+        return replace(cell, command=shlex.join(again)), status
+
+    def check(log: Path) -> tuple[Report, int]:
+        results = _in_turn(run_on, gpus, log) if gpus[1:] else [run_on(gpus[0], log)]
+        cells = tuple(cell for cell, _ in results)
+        policy = Policy(tuple(cell.target for cell in cells), allow=settings.allow)
+        report = judged(Report(origin=origin, policy=policy, cells=cells), earlier)
+        return report, next((status for _, status in results if status), 0)
 
     if out is None:
         return check(Path(os.devnull))
@@ -105,6 +113,21 @@ def run_command(
     return report, status
 
 
+def _in_turn(
+    run_on: Callable[[Device, Path], tuple[Cell, int]], gpus: Sequence[Device], log: Path
+) -> list[tuple[Cell, int]]:
+    """Runs the command on each device, and writes all launches into `log`, each with its target."""
+    results = []
+    with scratch_dir() as scratch, log.open("w") as whole:
+        for device in gpus:
+            print(f"kernelgate: on {device.target}", file=sys.stderr, flush=True)
+            results.append(run_on(device, scratch / _LOG))
+            start = f'{{"target": "{device.target}", '
+            with (scratch / _LOG).open() as part:
+                whole.writelines(start + line.removeprefix("{") for line in part)
+    return results
+
+
 def _launch_cell(
     command: Sequence[str], device: Device, log: Path, emulate: bool, decide: Callable[[Cell], Cell]
 ) -> tuple[Cell, int]:
@@ -118,9 +141,7 @@ def _launch_cell(
     ) as session:
         status = run_attached(command, session.env)
     record = session.record
-    launched = Counter(
-        {key: n for key, n in record.launches.items() if not launch_findings.is_torchs(key[0])}
-    )
+    launched = ownership.all_but_torchs(record)
     findings = command_findings.of_command(record, status, "", launched)
     cell = Cell(
         target=str(target),

@@ -3,13 +3,14 @@
 import contextlib
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from kernelgate.binary.package import Package, install_wheel
+from kernelgate.binary.package import install_wheel
 from kernelgate.binary.torch import Torch, cuda_torch
 from kernelgate.builder.build import Builder, job_limit
 from kernelgate.builder.project import read_build_system
@@ -17,10 +18,12 @@ from kernelgate.builder.pyenv.overlays import Overlays
 from kernelgate.builder.sources import list_sources
 from kernelgate.builder.toolchain.nvcc import Toolchain, find_toolchain
 from kernelgate.checks import CHECKS
+from kernelgate.checks.framework.check import Check
 from kernelgate.checks.framework.context import Context, Facts
 from kernelgate.checks.framework.runner import Column, Progress, run_checks
 from kernelgate.checks.subject.build_files import BuildFiles
 from kernelgate.checks.subject.installation import Environment, Installation, Limits
+from kernelgate.commands import unbuilt
 from kernelgate.commands.reporting import Baseline, as_flags, conclude, make_report
 from kernelgate.config.environments import identify, release_of
 from kernelgate.config.matrix import Matrix, load_matrix
@@ -70,6 +73,7 @@ class _Plan:
 def run(
     path: str | Path = ".",
     *,
+    arguments: Iterable[str] = (),
     targets: Iterable[str] = (),
     checks: Iterable[str] = (),
     wheels: Iterable[str | Path] = (),
@@ -87,15 +91,26 @@ def run(
     progress: Progress | None = None,
     emulate: bool = True,
 ) -> Report:
-    """Checks a project's folder or a matrix file, and writes the report into `out`.
+    """Checks a project's folder, a matrix file, or one .cu or .py file, and reports into `out`.
 
+    `arguments` are appended to the file's command line, or to the command of [launch].
     `wheels` skips the build. Each wheel is a path, or `TARGET=path` for one target. `baseline` is
     an earlier report or wheel. `fast` builds no device code, and `release` builds one wheel for all
     targets and audits it. `environment` says which of the matrix file's environments this run is
     in. Without `emulate`, no kernel runs on the virtual GPU.
     """
-    matrix = load_matrix(Path(path).expanduser()).with_scenarios(listed(scenarios))
-    given, checks = _wheels_by_target(listed(wheels)), listed(checks)
+    subject, arguments = Path(path).expanduser(), tuple(map(str, listed(arguments)))
+    is_file = unbuilt.is_one_file(subject)
+    matrix = unbuilt.matrix_of_file(subject) if is_file else load_matrix(subject)
+    given, checks, scenarios = _wheels_by_target(listed(wheels)), listed(checks), listed(scenarios)
+    in_place = matrix.launch if is_file else None if given else unbuilt.launch_of_folder(matrix)
+    if in_place:
+        matrix = replace(matrix, launch=in_place)
+        modes = as_flags(fast=fast, release=release, wheel=bool(given), no_deps=no_deps)
+        rows = as_flags(check=[n for n in _names(checks) if n != "launch"], scenario=scenarios)
+        others = as_flags(no_reuse=not reuse, glibc=glibc, driver=driver)
+        unbuilt.refuse_build_flags(subject, [*modes, *rows, *others])
+    matrix = matrix.with_scenarios(scenarios)
     usual = [name for name, check in CHECKS.items() if check.in_release or not release]
     chosen, wanted = _targets(listed(targets), matrix, given), _with_needs(checks or usual)
     _refuse_clashes(fast, release, bool(given), require_gpu, matrix)
@@ -103,8 +118,12 @@ def run(
         matrix = replace(matrix, on_gpu=(*matrix.on_gpu, *chosen))
     matrix = replace(matrix, emulate=matrix.emulate and emulate)
     limits = Limits.parse(glibc, driver)
-    system = None if given else read_build_system(matrix.project, bool(matrix.build.command))
+    system = (
+        None if given or in_place else read_build_system(matrix.project, bool(matrix.build.command))
+    )
     earlier = Baseline.open(baseline)
+    if in_place and earlier and not earlier.report:
+        raise InputError(f"{earlier.path} is no report. Name the report.json of an earlier run.")
     torch, overlays = cuda_torch(), Overlays()
     name = identify(matrix.environments, environment, torch.version, torch.cuda)
     name = release_of(name) if release else name
@@ -118,11 +137,13 @@ def run(
     running = [
         CHECKS[name] for name in wanted if not fast or (defers and CHECKS[name].runs_kernels)
     ]
+    matrix = _with_arguments(matrix, arguments, running)
     setting = Environment(
         torch,
         None if no_deps else overlays,
         limits,
         command=command,
+        arguments=arguments,
         runs_matrix_code=any(c.runs_matrix_code and c.is_configured(matrix) for c in running),
     )
     plan = _Plan(matrix, chosen, wanted, setting, prepare_output(out), progress or Progress())
@@ -132,7 +153,10 @@ def run(
         decide = early_verdict(matrix.allow, earlier.report if earlier else None, name)
         plan = replace(plan, environment=replace(setting, decide=decide))
         sources = None
-        if system:
+        if in_place and matrix.launch:
+            contexts = [Context(each, matrix, plan.environment, plan.out) for each in chosen]
+            report = unbuilt.check(subject, matrix.launch, contexts, plan.progress)
+        elif system:
             sources = list_sources(matrix.project, exclude=[plan.out])
             files = BuildFiles(sources, system, matrix.build.command)
             recipe = matrix.release_recipe(chosen) if release else None
@@ -150,6 +174,23 @@ def run(
         else:
             report = _check_wheels(plan, given)
         return conclude(report.named(name), plan.out, earlier, sources)
+
+
+def _with_arguments(matrix: Matrix, arguments: Sequence[str], running: Sequence[Check]) -> Matrix:
+    if not arguments:
+        return matrix
+    if matrix.launch is None:
+        raise InputError(
+            f"No command takes the arguments {shlex.join(arguments)}. Give the matrix file a "
+            "[launch] command, as `kernelgate init` does, or name a .cu or .py file."
+        )
+    if not any(check.takes_arguments for check in running):
+        raise InputError(
+            "The arguments after -- are for the launch check, which this run leaves out. "
+            "Add --check launch."
+        )
+    launch = replace(matrix.launch, command=(*matrix.launch.command, *arguments))
+    return replace(matrix, launch=launch)
 
 
 def _check_baseline(plan: _Plan, environment: str, wheel: Path) -> Report:
@@ -240,9 +281,9 @@ def _check_wheels(plan: _Plan, wheels: dict[Target | None, Path]) -> Report:
         for index, path in enumerate(dict.fromkeys(paths.values())):
             package = install_wheel(path, scratch / str(index))
             targets = [target for target in paths if paths[target] == path]
-            files = None if package.binaries else _build_files_of(package, plan)
-            log, sources = plan.out / "logs" / "pip.log", files.sources if files else None
-            installation = Installation(package, plan.environment, targets, log, sources)
+            bare = Installation(package, plan.environment, targets, plan.out / "logs" / "pip.log")
+            files = None if package.binaries else _build_files_of(bare, plan)
+            installation = replace(bare, sources=files.sources if files else None)
             if not (files and files.asking_for_cuda(package.files)):
                 installation.require_something_to_check(path)
             facts = Facts(installation=installation)
@@ -257,13 +298,14 @@ def _check_wheels(plan: _Plan, wheels: dict[Target | None, Path]) -> Report:
         return plan.report(Origin(name, source_hash, mode="wheel"), contexts)
 
 
-def _build_files_of(package: Package, plan: _Plan) -> BuildFiles | None:
+def _build_files_of(installation: Installation, plan: _Plan) -> BuildFiles | None:
     """Returns the build files of the matrix's project, if the wheel was built from that project."""
     project, command = plan.matrix.project, plan.matrix.build.command
     if not any((project / name).is_file() for name in ("pyproject.toml", "setup.py")):
         return None
     sources = list_sources(project, exclude=[plan.out])
-    endings = tuple(f"/{name}" for name in package.files if name.endswith(".py"))
+    own = tuple(installation.own_packages)
+    endings = tuple(f"/{name}" for name in installation.package.files if name.startswith(own))
     if not any(f"/{name}".endswith(endings) for name in sources.files):
         return None
     return BuildFiles(sources, read_build_system(project, bool(command)), command)
@@ -281,12 +323,16 @@ def _workspace(builder: Builder, target: Target) -> Path:
     return cache_dir("work") / key / name
 
 
-def _with_needs(checks: Iterable[str]) -> set[str]:
+def _names(checks: Iterable[str]) -> list[str]:
     names = [name.strip().lower() for each in checks for name in each.split(",")]
     for name in names:
         if name not in CHECKS:
             raise InputError(f"Unknown check {name!r}. {suggest(name, CHECKS)}")
-    return {each for name in names for each in (name, *CHECKS[name].needs)}
+    return names
+
+
+def _with_needs(checks: Iterable[str]) -> set[str]:
+    return {each for name in _names(checks) for each in (name, *CHECKS[name].needs)}
 
 
 def _wheels_by_target(wheels: Iterable[str | Path]) -> dict[Target | None, Path]:

@@ -1,6 +1,7 @@
 """The wording that all renderers share."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -183,6 +184,7 @@ def details(report: Report) -> Iterator[tuple[str, str]]:
                 variants = () if check == "platforms" else cell.variants
                 texts = (
                     cell.summary,
+                    f"arguments: {shlex.join(cell.arguments)}" if cell.arguments else "",
                     count_line(cell),
                     *(f"{v.name}: {v.summary}" for v in variants),
                 )

@@ -232,6 +232,8 @@ class Cell:
     log: str = ""
     # The command that reproduces this cell.
     command: str = ""
+    # The arguments that followed `--`. They may have left out some of the command's tests.
+    arguments: tuple[str, ...] = ()
     coverage: Coverage | None = None
     tests: tuple[TestResult, ...] = ()
     # The number of tests with each outcome, or None if the cell ran no tests.
@@ -396,7 +398,7 @@ class Origin:
 
     subject: str = ""
     source_hash: str = ""
-    mode: Literal["full", "fast", "wheel", "audit", "exec"] = "full"
+    mode: Literal["full", "fast", "wheel", "audit", "exec", "unbuilt"] = "full"
     kernelgate: str = ""
     python: str = ""
     torch: str = ""
@@ -405,6 +407,11 @@ class Origin:
     gpu: str = ""
     # The project's folder within its repository.
     folder: str = ""
+
+    @property
+    def has_wheels(self) -> bool:
+        """Whether the report is of a package, and not of a command or a file that ran as it is."""
+        return self.mode not in ("exec", "unbuilt")
 
 
 @dataclass(frozen=True)

@@ -64,9 +64,10 @@ def _stale_allowances(report: Report) -> Iterator[Finding]:
     """Yields a finding for each allowance that has no subject, or matches nothing.
 
     An allowance is said to match nothing only once every cell that it could match has run, and
-    never under `exec`, which runs no whole matrix.
+    never for one command or file, or for the tests that arguments have chosen.
     """
-    ran = {(c.target, c.check) for c in report.cells if c.status in ("pass", "fail")}
+    whole = (cell for cell in report.cells if not cell.arguments)
+    ran = {(cell.target, cell.check) for cell in whole if cell.status in ("pass", "fail")}
     for allowance in report.policy.allow:
         if not allowance.subject:
             message = f"The [[allow]] for {allowance.code} has no subject, so it accepts nothing."
@@ -78,7 +79,7 @@ def _stale_allowances(report: Report) -> Iterator[Finding]:
         alone = not any(CHECKS[check].review for check in checks)
         targets = (alone and allowance.targets) or report.policy.targets
         all_ran = all((target, check) in ran for target in targets for check in checks)
-        is_whole = all_ran and report.origin.mode != "exec"
+        is_whole = all_ran and report.origin.has_wheels
         if is_whole and not any(is_used(allowance, cell) for cell in report.cells):
             message = f"The [[allow]] for {allowance.code} on {allowance.subject} matches nothing."
             yield make_finding("stale-allowance", message, allowance.subject)

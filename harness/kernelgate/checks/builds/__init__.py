@@ -13,13 +13,14 @@ from kernelgate.binary.fatbin import count_images
 from kernelgate.binary.package import Binary, Package, install_wheel, is_torch
 from kernelgate.builder.project import switches
 from kernelgate.builder.record import Build
+from kernelgate.builder.toolchain.nvcc import Toolchain
 from kernelgate.builder.wrapper.fast import MARK, SYNTAX_ONLY
 from kernelgate.builder.wrapper.main import Invocation
 from kernelgate.checks.builds.failure import FORCE_BUILD, explain_failure
 from kernelgate.checks.framework.check import Check, Outcome
 from kernelgate.checks.framework.context import Context, Facts, NotRunError
 from kernelgate.checks.subject.installation import Installation
-from kernelgate.cuda.targets import Image
+from kernelgate.cuda.targets import Image, Target
 from kernelgate.errors import CannotCheckError, CorruptError
 from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding
@@ -35,12 +36,8 @@ def run(context: Context) -> Outcome:
     builder, target = context.builder, context.target
     if builder is None or context.workspace is None:
         return _built_elsewhere(context)
-    may_compile = context.build_files is None or context.build_files.may_compile
-    if may_compile and target.arch not in builder.toolchain.archs:
-        raise CannotCheckError(
-            f"nvcc {builder.toolchain.version} cannot compile for {target}, which came with CUDA "
-            f"{target.first_cuda}. Use a torch and a toolkit that have it, or drop the target."
-        )
+    if context.build_files is None or context.build_files.may_compile:
+        require_the_arch(builder.toolchain, target)
     built_for, folder = context.shared_build or (target, context.workspace)
     recipe = context.matrix.recipe(built_for)
     kept = context.out / "wheels" / str(target)
@@ -65,6 +62,14 @@ def run(context: Context) -> Outcome:
         return replace(_inspect(context.knowing(facts), build), facts=facts)
     except CannotCheckError as error:
         return Outcome.could_not_check(str(error), facts)
+
+
+def require_the_arch(toolchain: Toolchain, target: Target) -> None:
+    if target.arch not in toolchain.archs:
+        raise CannotCheckError(
+            f"nvcc {toolchain.version} cannot compile for {target}, which came with CUDA "
+            f"{target.first_cuda}. Use a torch and a toolkit that have it, or drop the target."
+        )
 
 
 def _built_elsewhere(context: Context) -> Outcome:

@@ -50,25 +50,34 @@ def explain_failure(build: Build, recipe: Recipe) -> Finding:
     if build.status == 0:
         hint = "Have the command write a wheel into {out}, or anywhere in the project."
         return make_finding("build-error", "The build ended well, but made no wheel.", hint=hint)
-    statuses = {build.status, *(invocation.status for invocation in failed)}
-    if _KILLED.search(output) or statuses & {-signal.SIGKILL, 128 + signal.SIGKILL}:
-        message = "A compiler was killed, most likely for lack of memory."
-        return unchecked("compiler-killed", message, "Lower MAX_JOBS, or use a larger machine.")
+    if killed := killed_compiler(output, {build.status, *(each.status for each in failed)}):
+        return killed
     if "Python.h" in output and not Path(sysconfig.get_path("include"), "Python.h").exists():
         return unchecked("could-not-check", "This Python has no headers.", "Install python3-dev.")
-    if (error := _COMPILE.search(output)) and not (error["tool"] and _LINK.search(output)):
-        sources = [build.display(name) for each in failed for name in each.sources]
-        finding = _compile_error(error, sources)
-    elif error := _LINK.search(output):
-        hint = "Check that the build for this GPU links each definition exactly once."
-        finding = make_finding("link-error", f"The link failed: {error[0].strip()}", hint=hint)
-    else:
-        finding = _other_error(build, output, build.status)
+    sources = [build.display(name) for each in failed for name in each.sources]
+    finding = compiler_error(output, sources) or _other_error(build, output, build.status)
     if build.not_installed:
         name, why = next(iter(build.not_installed.items()))
         message = f"The build needs {name}, which could not be installed ({why}). {finding.message}"
         return unchecked("download-failed", message, "Check the name, and the network.", name)
     return finding
+
+
+def killed_compiler(output: str, statuses: set[int]) -> Finding | None:
+    if _KILLED.search(output) or statuses & {-signal.SIGKILL, 128 + signal.SIGKILL}:
+        message = "A compiler was killed, most likely for lack of memory."
+        return unchecked("compiler-killed", message, "Lower MAX_JOBS, or use a larger machine.")
+    return None
+
+
+def compiler_error(output: str, sources: list[str]) -> Finding | None:
+    """Returns the finding for the first error of a compiler or linker. `sources` had failed."""
+    if (error := _COMPILE.search(output)) and not (error["tool"] and _LINK.search(output)):
+        return _compile_error(error, sources)
+    if error := _LINK.search(output):
+        hint = "Check that the build for this GPU links each definition exactly once."
+        return make_finding("link-error", f"The link failed: {error[0].strip()}", hint=hint)
+    return None
 
 
 def _compile_error(error: re.Match[str], sources: list[str]) -> Finding:

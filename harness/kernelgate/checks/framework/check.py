@@ -87,6 +87,8 @@ class Check:
     # Whether `host` evidence means that the project's code asked for no GPU. A real GPU is then not
     # demanded.
     may_use_no_gpu: bool = False
+    # Whether the arguments after `--` reach the check's command.
+    takes_arguments: bool = False
     # Says whether a matrix gives the check anything to do.
     is_configured: Callable[[Matrix], bool] = lambda _: True
     # Says whether the check's cells must have run before an allowance for one of its finding codes

@@ -88,6 +88,7 @@ def _run_cell(context: Context, check: Check, cell: Cell, progress: Progress) ->
             file.write(outcome.findings[0].traceback)
     if outcome.status in ("fail", "error") and _lacked_room(context):
         outcome = Outcome.could_not_check(f"The disk ran full. {disk.REMEDY}", outcome.facts)
+    arguments = context.environment.arguments if check.takes_arguments else ()
     cell = replace(
         cell,
         status="blocked" if is_blocked else outcome.status,
@@ -97,7 +98,8 @@ def _run_cell(context: Context, check: Check, cell: Cell, progress: Progress) ->
         findings=tuple(outcome.findings),
         variants=tuple(outcome.variants),
         log=str(log) if context.log.exists() else "",
-        command=context.command(cell.check),
+        command=context.command(cell.check, *(["--", *arguments] if arguments else [])),
+        arguments=arguments,
         coverage=outcome.coverage,
         tests=tuple(outcome.tests),
         emulation_off=outcome.emulation_off,

@@ -2,30 +2,19 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 
 from kernelgate.binary.names import demangle, qualified_name, stable_name
 from kernelgate.checks import images
 from kernelgate.checks.framework.check import Check, Outcome
 from kernelgate.checks.framework.context import Context, Facts, NotRunError
-from kernelgate.checks.launch import varying
-from kernelgate.checks.sessions import (
-    command_findings,
-    commands,
-    devices,
-    emulated,
-    infra_errors,
-    launch_findings,
-    ownership,
-)
+from kernelgate.checks.launch import judging, varying
+from kernelgate.checks.sessions import commands, devices, emulated, launch_findings, ownership
 from kernelgate.config.matrix import Launch
-from kernelgate.report.codes import make_finding, unchecked
+from kernelgate.report.codes import make_finding
 from kernelgate.report.model import Finding, Reached
 from kernelgate.support.files import scratch_dir
-from kernelgate.support.process import last_line, run_logged
 from kernelgate.support.text import count, listing
 from kernelgate.virtual.host.device_server import hollow_problem
-from kernelgate.virtual.host.record import Record
 
 
 def run(context: Context) -> Outcome:
@@ -46,7 +35,10 @@ def run(context: Context) -> Outcome:
     with scratch_dir() as calls:
         env = _variables(context, settings)
         recording = {"KERNELGATE_CALLS": str(calls)} if settings.vary else {}
-        record, status, output = _run_command(context, settings, env | recording)
+        log, limit = judging.launch_log(context), settings.timeout
+        with devices.session(context, env | recording, limit, log, settings.devices) as session:
+            ending = judging.run_command(context, settings, session)
+        record = session.record
         variations = varying.vary(context, env, calls, record) if settings.vary else None
 
     root = f"{os.path.realpath(context.installed.package.root)}/"
@@ -65,24 +57,7 @@ def run(context: Context) -> Outcome:
         gpu=gpu.name if gpu else None,
     )
 
-    absent = _missing_requirements(context, record, status, last_line(output))
-    if status is None:
-        message = f"Stopped after {settings.timeout} s."
-        late = unchecked("timeout", message, "Find the hang, or raise [launch] timeout.")
-        findings = [*launch_findings.obstacles(record, must_run=True), late]
-        tests = list(map(command_findings.after_timeout, record.tests))
-    else:
-        findings = command_findings.of_command(record, status, last_line(output), launched)
-        tests = record.tests
-    if "" in absent:
-        findings = [absent[""] if f.code == "command-failed" else f for f in findings]
-    findings += [replace(each, tests=(test,)) for test, each in absent.items() if test]
-    tests = [
-        replace(each, own="not judged", cause="missing-requirement")
-        if each.name in absent
-        else each
-        for each in tests
-    ]
+    findings, tests = judging.judge(context, settings, record, ending, launched)
     runnable = {key for key, placement in kernels.items() if placement.runs}
     findings += _not_reached(sorted(ops - record.ops), sorted(n for _, n in runnable - reached))
     said = [f"{len(ops & record.ops)} of {count(len(ops), 'op')}"]
@@ -109,44 +84,9 @@ def run(context: Context) -> Outcome:
     )
 
 
-def _missing_requirements(
-    context: Context, record: Record, status: int | None, said: str
-) -> dict[str, Finding]:
-    """Returns a finding for each test that failed for lack of a third-party module.
-
-    The keys are the tests' names. The empty key stands for the command itself.
-    """
-    errors = {test.name: test.message for test in record.tests if test.own == "failed"}
-    errors |= {"": record.exception.text or said} if status else {}
-    found = {
-        name: infra_errors.missing_requirement(context, error) for name, error in errors.items()
-    }
-    return {name: finding for name, finding in found.items() if finding}
-
-
 def _variables(context: Context, settings: Launch) -> dict[str, str]:
     requires = [*settings.requires, *commands.implied_requirements(settings.command)]
-    env = commands.variables(context, requires, settings.env)
-    return env | commands.own_triton_cache(env, context.matrix.project)
-
-
-def _run_command(
-    context: Context, settings: Launch, env: dict[str, str]
-) -> tuple[Record, int | None, str]:
-    command = commands.words(context, settings.command, env)
-    with scratch_dir() as scratch:
-        env["PYTEST_ADDOPTS"] = f"-o cache_dir='{scratch}' {env.get('PYTEST_ADDOPTS', '')}"
-        log = context.log.with_name(f"{context.target}-launches.jsonl")
-        with devices.session(context, env, settings.timeout, log, settings.devices) as session:
-            status, output = run_logged(
-                command,
-                context.log,
-                env=session.env,
-                cwd=context.matrix.project,
-                timeout=settings.timeout,
-                tick=lambda: context.say(f"{session.record.total:,} launches"),
-            )
-    return session.record, status, output
+    return commands.variables(context, requires, settings.env)
 
 
 def _not_reached(ops: list[str], kernels: list[str]) -> Iterator[Finding]:
@@ -166,6 +106,7 @@ CHECK = Check(
     runs_matrix_code=True,
     can_use_gpu=True,
     runs_kernels=True,
+    takes_arguments=True,
     is_configured=lambda matrix: bool(matrix.launch),
     is_awaited=lambda policy: policy.launches,
 )

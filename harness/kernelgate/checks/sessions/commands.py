@@ -1,6 +1,8 @@
 """Prepares a command of the project's own to run on the built wheel."""
 
+import os
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -21,31 +23,35 @@ def variables(
     The command may run in the project's folder, so the variables stop Python from writing bytecode
     there, and from importing the package from there.
     """
-    installed = context.installed
-    tools = context.environment.tools.get(parse_requirements(requires), context.log)
-    if tools.failed:
-        failures = [f"{name} ({why})" for name, why in tools.failed.items()]
-        raise CannotCheckError(f"Could not install {listing(failures)}. Check `requires`.")
+    installed, tools = context.installed, tools_folder(context, requires)
     extensions = [each.module for each in context.binaries if each.module]
     names = [*installed.names_from_the_wheel, *extensions]
-    env = installed.variables(
-        context.matrix.recipe(context.target).env | dict(extra), more, tools.folder
-    )
-    return venvs.first_on_path(with_toolkit(env)) | {
+    env = installed.variables(context.matrix.recipe(context.target).env | dict(extra), more, tools)
+    return with_compilers(context, env) | {
         "PYTHONDONTWRITEBYTECODE": "1",
         "KERNELGATE_WHEEL": f"{','.join(names)}:{installed.package.root}",
     }
 
 
-def own_triton_cache(env: Mapping[str, str], subject: Path) -> dict[str, str]:
-    """Returns the variable that gives `subject` a folder of its own in Triton's cache.
+def with_compilers(context: Context, env: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables of a venv, with what a JIT needs to compile for the target.
 
-    Triton's key leaves out the name of a kernel's file. In a shared cache, a kernel would keep the
-    name of the first file with the same text, and findings would quote that file.
+    torch keeps one build of each JIT extension. Targets that shared its folder would rebuild the
+    extension in turn, or load each other's code when they import it at the same time.
     """
-    usual = Path(env.get("TRITON_HOME") or Path.home(), ".triton", "cache")
-    folder = Path(env.get("TRITON_CACHE_DIR") or usual, f"kernelgate-{digest(subject)}")
-    return {"TRITON_CACHE_DIR": str(folder)}
+    usual = os.path.expanduser(f"{env.get('XDG_CACHE_HOME') or '~/.cache'}/torch_extensions")
+    own = f"kernelgate-{context.target}-{digest(sys.prefix, context.environment.torch)[:8]}"
+    folder = Path(env.get("TORCH_EXTENSIONS_DIR") or usual, own)
+    return venvs.first_on_path(with_toolkit(env)) | {"TORCH_EXTENSIONS_DIR": str(folder)}
+
+
+def tools_folder(context: Context, requires: Sequence[str]) -> Path | None:
+    """Installs what a command `requires`, and returns its folder unless nothing was lacking."""
+    tools = context.environment.tools.get(parse_requirements(requires), context.log)
+    if tools.failed:
+        failures = [f"{name} ({why})" for name, why in tools.failed.items()]
+        raise CannotCheckError(f"Could not install {listing(failures)}. Check `requires`.")
+    return tools.folder
 
 
 def implied_requirements(command: Sequence[str]) -> list[str]:

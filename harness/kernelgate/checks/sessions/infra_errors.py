@@ -32,19 +32,19 @@ _ELSEWHERE = re.compile(
 def missing_requirement(
     context: Context, failure: Failure | str, own: Iterable[str] = ()
 ) -> Finding | None:
-    """Returns a finding if the failure is a missing third-party module.
+    """Returns a finding if the failure is a missing third-party module, or a JIT's missing tool.
 
     A module is third-party if it is neither the wheel's nor in `own`. For a command, `failure` is
     only the text of its error, and modules in the project's folder are not third-party either.
     """
-    mine = {*context.installed.package.top_level, *own}
-    if isinstance(failure, Failure):
-        package = failure.absent_module.partition(".")[0]
-    elif tool := _NO_JIT_TOOL.search(failure):
+    mine = {*own, *(context.installed.package.top_level if context.facts.installation else ())}
+    if tool := _NO_JIT_TOOL.search(failure.error if isinstance(failure, Failure) else failure):
         message = f"It compiles as it runs, and this machine lacks a tool for that: {tool[0]}."
         return unchecked(
             "missing-requirement", message, "`kernelgate doctor` says what to install."
         )
+    if isinstance(failure, Failure):
+        package = failure.absent_module.partition(".")[0]
     else:
         named = re.search(r"No module named '?(\w+)", failure)
         package = named[1] if named else ""

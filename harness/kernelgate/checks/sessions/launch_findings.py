@@ -38,8 +38,15 @@ def shortened(text: str, folders: Sequence[Path]) -> str:
     """Makes the paths in `text` relative to `folders`, so that they are the same in every run."""
     for folder in folders:
         for form in dict.fromkeys([os.path.realpath(folder), str(folder)]):
-            text = text.replace(f"{form}/", "") if form != "/" else text
+            if form != "/":
+                # Python keeps the `.` and `..` of a script's path, which the PTX reader drops.
+                start = re.escape(f"{form}/") + r"((?:\S*/)?\.\.?/)?"
+                text = re.sub(start, _without_dots, text)
     return text
+
+
+def _without_dots(match: re.Match[str]) -> str:
+    return f"{os.path.normpath(match[1] or '.')}/".removeprefix("./")
 
 
 def relative(

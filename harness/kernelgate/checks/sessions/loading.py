@@ -9,8 +9,9 @@ from kernelgate.binary import families
 from kernelgate.binary.package import Binary
 from kernelgate.builder.toolchain.compilers import build_stub
 from kernelgate.checks.framework.context import Context
-from kernelgate.checks.sessions import devices, launch_findings
+from kernelgate.checks.sessions import commands, devices, launch_findings
 from kernelgate.checks.subject.installation import Load
+from kernelgate.config.matrix import Matrix
 from kernelgate.errors import CannotCheckError
 from kernelgate.probes.ipc.client import run_probe
 from kernelgate.probes.ipc.messages import (
@@ -30,6 +31,9 @@ from kernelgate.support.files import cache_dir, digest
 from kernelgate.support.process import last_line
 from kernelgate.virtual.guest.protocol.messages import GapKind
 from kernelgate.virtual.host.record import Record
+
+# One file that includes torch's headers takes minutes to compile.
+_JIT_TIMEOUT = 1800
 
 
 def _stub(soname: str, symbols: Iterable[str]) -> str:
@@ -113,11 +117,24 @@ def _recalled(context: Context, jobs: Sequence[LoadJob]) -> list[Load] | None:
     return [replace(each, reused=True) for each in from_plain(kept, list[Load])] if kept else None
 
 
+def time_limit(context: Context) -> int:
+    """Returns the seconds that one load may take. A JIT's compile gets more than the default."""
+    limit = context.matrix.import_timeout
+    is_raised = limit == Matrix.import_timeout and context.installed.may_compile_on_import
+    return _JIT_TIMEOUT if is_raised else limit
+
+
+def _lacks_device_code(context: Context) -> bool:
+    return context.is_fast and bool(context.installed.package.binaries)
+
+
 def _probe(context: Context, jobs: Sequence[LoadJob]) -> list[Load]:
-    installed, limit = context.installed, context.matrix.import_timeout
+    installed, limit = context.installed, time_limit(context)
     request = LoadRequest(wheel_of(context), tuple(jobs), limit)
     env = installed.variables(context.matrix.recipe(context.target).env)
-    env["KERNELGATE_NO_DEVICE_CODE"] = "1" if context.is_fast else ""
+    if installed.may_compile_on_import:
+        env = commands.with_compilers(context, env)
+    env["KERNELGATE_NO_DEVICE_CODE"] = "1" if _lacks_device_code(context) else ""
     with devices.on_a_gpu(context, env) as (variables, record):
         allowed = 300 + limit * len(jobs)
         started = time.time_ns()
@@ -146,7 +163,7 @@ def _probe(context: Context, jobs: Sequence[LoadJob]) -> list[Load]:
 
 def _seen_by(context: Context, record: Record) -> list[Finding]:
     seen = launch_findings.obstacles(record)
-    if context.is_fast and (
+    if _lacks_device_code(context) and (
         record.problems or any(gap.kind == GapKind.UNREGISTERED for gap in record.gaps)
     ):
         message = "It uses its kernels while it loads, and --fast has not built them."

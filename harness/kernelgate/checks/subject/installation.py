@@ -32,6 +32,7 @@ from kernelgate.report.model import Cell, Finding, Kernel
 from kernelgate.support.files import digest
 
 _STRAY = ("test", "tests", "benchmarks", "examples", "docs", "setup", "scripts", "tools")
+_NVCC_WORDS = re.compile(rb"cpp_extension|nvcc|CUDA_HOME")
 _KERNEL_FILES = (".cu", ".cuh", ".ptx", ".cubin", ".fatbin")
 # Python that has one of these words may compile a kernel as it runs.
 _COMPILER_WORDS = re.compile(
@@ -71,6 +72,8 @@ class Environment:
     drift: Drift | None = None
     # The command line that chose what is checked.
     command: tuple[str, ...] = ()
+    # The arguments that the command line has appended to the command of the launch check.
+    arguments: tuple[str, ...] = ()
     # Whether the run has a check that runs a command or a function of the matrix file.
     runs_matrix_code: bool = False
     # Gives a cell the status that it will have in the report, after allowances and baseline.
@@ -176,12 +179,17 @@ class Installation:
     @cached_property
     def may_have_run_time_kernels(self) -> bool:
         """Returns whether the package has any sign of a kernel that no library of its holds."""
-        names = self.package.present
-        texts = ((self.package.root / n).read_bytes() for n in names if n.endswith(".py"))
-        ships_kernels = any(name.endswith(_KERNEL_FILES) for name in names)
-        return bool(
-            ships_kernels or self.run_time_compilers or any(map(_COMPILER_WORDS.search, texts))
-        )
+        ships_kernels = any(name.endswith(_KERNEL_FILES) for name in self.package.present)
+        return ships_kernels or bool(self.run_time_compilers) or self._says(_COMPILER_WORDS)
+
+    @cached_property
+    def may_compile_on_import(self) -> bool:
+        """Returns whether the package may build its extension with nvcc as it is imported."""
+        return not self.package.binaries and self._says(_NVCC_WORDS)
+
+    def _says(self, words: re.Pattern[bytes]) -> bool:
+        files = (self.package.root / n for n in self.package.present if n.endswith(".py"))
+        return any(words.search(file.read_bytes()) for file in files)
 
     def require_something_to_check(self, name: object) -> None:
         """Refuses a package in which no check of this run could find a kernel."""

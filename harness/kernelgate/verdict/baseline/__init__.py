@@ -50,8 +50,8 @@ def compare(report: Report, baseline: Report, name: str, sources: Sources | None
             cell = beside(cell, old)
         cells.append(_with(paired(cell, baseline), added.get((cell.target, cell.check), [])))
     known = {each for old in old_cells.values() for each in fingerprints.of_baseline(old)}
-    # A report of `exec` has no inventory, and its one cell is all that there is to compare.
-    present = baseline.targets if report.origin.mode == "exec" else before
+    # A report with no wheel has no inventory, and its cells are all that there is to compare.
+    present = before if report.origin.has_wheels else baseline.targets
     comparison = Comparison(
         name,
         tuple(changes),

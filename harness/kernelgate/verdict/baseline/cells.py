@@ -50,6 +50,10 @@ def cell_changes(cell: Cell, old: Cell) -> Iterator[Change]:
         )
     if old.tests and cell.evidence:
         was, now = ({t.name for t in each.tests if t.own in _JUDGED} for each in (old, cell))
+        if cell.arguments and (left_out := was - {test.name for test in cell.tests}):
+            was -= left_out
+            detail = f"{len(left_out):,} not compared, as the arguments left them out"
+            yield Change(cell.target, "judged tests", detail=detail)
         if was != now:
             lost, gained = tuple(sorted(was - now)), tuple(sorted(now - was))
             detail = f"from {len(was):,} to {len(now):,}"
