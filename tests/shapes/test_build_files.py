@@ -64,3 +64,11 @@ def test_what_asks_for_cuda(shop, files, asking):
 def test_which_builds_need_a_compiler_or_one_run_for_each_target(shop, files, compiles, depends):
     found = build_files(shop, files)
     assert (found.may_compile, found.may_depend_on_target) == (compiles, depends)
+
+
+def test_only_an_sdist_keeps_its_list_of_files(shop):
+    name = "src/a.egg-info/SOURCES.txt"
+    shop.write(name, "src/a/data/table.json")
+    assert name not in list_sources(shop.folder).files
+    shop.write("PKG-INFO", "Name: a")
+    assert name in list_sources(shop.folder).files

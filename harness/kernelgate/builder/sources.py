@@ -135,7 +135,9 @@ def _git_files(root: Path, inside: str, repositories: list[str]) -> Iterator[tup
 def _is_litter(root: Path, folder: Path) -> bool:
     for part in (folder, *folder.parents):
         path = root / part
-        hidden_or_known = part.name.startswith((".", "__")) or part.name.endswith(".egg-info")
+        # In an unpacked sdist, setuptools learns from the .egg-info which files go into the wheel.
+        is_stale = part.name.endswith(".egg-info") and not _is_in_an_sdist(root, part)
+        hidden_or_known = part.name.startswith((".", "__")) or is_stale
         if (hidden_or_known and part.name.endswith(_LITTER)) or (
             part.name and (path / "pyvenv.cfg").exists()
         ):
@@ -145,6 +147,10 @@ def _is_litter(root: Path, folder: Path) -> bool:
         if part.name in ("build", "dist") and any(any(path.glob(each)) for each in _PRODUCTS):
             return True
     return False
+
+
+def _is_in_an_sdist(root: Path, folder: Path) -> bool:
+    return any((root / parent / "PKG-INFO").is_file() for parent in folder.parents)
 
 
 def _walk(root: Path) -> Iterator[str]:
