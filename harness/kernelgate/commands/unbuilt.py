@@ -59,10 +59,11 @@ def matrix_of_file(path: Path) -> Matrix:
 def launch_of_folder(matrix: Matrix) -> Launch | None:
     """Returns the command for a folder with no build files: that of [launch], or else its tests.
 
-    Returns None for a project that can be built, and for a folder with nothing to run.
+    Returns None for a project that can or must be built, and for a folder with nothing to run.
     """
     project = matrix.project
-    if matrix.build.command or _is_packaged(project):
+    needs_a_wheel = matrix.scenarios or matrix.platforms or matrix.accuracy or matrix.require
+    if needs_a_wheel or matrix.build.command or _is_packaged(project):
         return None
     globs = (f"{folder}{name}" for folder in ("", "test/**/", "tests/**/") for name in _TEST_FILES)
     has_tests = any(any(project.glob(each)) for each in globs)
@@ -91,6 +92,7 @@ def check(subject: Path, launch: Launch, contexts: list[Context], progress: Prog
         origin = Origin(subject.name, file_digest(subject))
     else:
         sources = list_sources(first.matrix.project, exclude=[first.out])
-        origin = Origin(sources.project.name, sources.hash)
+        folder = str(sources.project.relative_to(sources.root))
+        origin = Origin(sources.project.name, sources.hash, folder=folder)
     columns = [run_checks(Column(each), [row], [row.name], progress) for each in contexts]
     return make_report(replace(origin, mode="unbuilt"), columns)

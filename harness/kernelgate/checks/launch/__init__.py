@@ -62,7 +62,7 @@ def run(context: Context) -> Outcome:
     findings += _not_reached(sorted(ops - record.ops), sorted(n for _, n in runnable - reached))
     said = [f"{len(ops & record.ops)} of {count(len(ops), 'op')}"]
     if not context.installed.package.binaries:
-        said = [*(said if ops else []), count(len({name for _, name in launched}), "kernel")]
+        said = [count(len({name for _, name in launched}), "kernel"), *(said if ops else [])]
     elif not context.is_fast:
         said.append(f"{len(runnable & reached):,} of {count(len(runnable), 'kernel')}")
     summary = launch_findings.summary(record, launched.total(), gpu.name if gpu else "")

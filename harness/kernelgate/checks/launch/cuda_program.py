@@ -33,6 +33,7 @@ _LIBRARIES = (
 _FIRST_WITH_SUFFIX = 90
 _ABSENT_HEADER = re.compile(r"fatal error: (\S+): No such file or directory")
 _PTXAS_ERROR = re.compile(r"^ptxas .*\.ptx, line (\d+); (?:error|fatal)\s*: (.*)", re.M)
+_NEEDS_RDC = re.compile(r"requires separate compilation mode|Unresolved extern function.*")
 _FLAGS = "NVCC_APPEND_FLAGS"
 
 
@@ -43,7 +44,7 @@ class _Nvcc:
     env: Mapping[str, str]
 
     def run(self, *arguments: str | Path) -> tuple[int, str]:
-        start = [self.home / "bin/nvcc", "-ccbin", host_compiler(), _gencode(self.context.target)]
+        start = [f"{self.home}/bin/nvcc", "-ccbin", host_compiler(), _gencode(self.context.target)]
         matrix, limit = self.context.matrix, self.context.matrix.build.timeout
         status, output = run_logged(
             [*start, *arguments], self.context.log, env=self.env, cwd=matrix.project, timeout=limit
@@ -104,6 +105,10 @@ def _failure(status: int, output: str, source: Path) -> Finding:
     if header := _ABSENT_HEADER.search(output):
         message = f"{source} includes {header[1]}, which is neither beside it nor in the toolkit."
         return unchecked("missing-requirement", message, f"Name its folder in {_FLAGS}, with -I.")
+    if need := _NEEDS_RDC.search(output):
+        message = f"{source} needs relocatable device code, and is compiled by itself: {need[0]}."
+        hint = "Name the project that builds it. A launch from device code needs a real GPU."
+        return unchecked("could-not-check", message, hint)
     finding = compiler_error(output, [str(source)])
     if finding is None:
         message = f"nvcc {describe_exit(status)}: {last_line(output)}"

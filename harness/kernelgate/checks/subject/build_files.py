@@ -25,7 +25,7 @@ _SCRIPTS = ("setup.py", "hatch_build.py", "pdm_build.py")
 _TOOLS = {
     "CMakeLists.txt": r"cmake|scikit.build|skbuild",
     "meson.build": r"meson",
-    "Makefile": r"\bmake\b",
+    "Makefile": r"^make( -.*| \w+)?$",
 }
 _COMPILES = re.compile(r"ext.modules|Extension\b|build_ext|cffi|cython|nvcc|\bgcc\b|[cg]\+\+")
 _ASKS_FOR_THE_GPU = re.compile(r"cuda|nvidia|nvml|gpu|\barch", re.I)
@@ -138,7 +138,7 @@ class BuildFiles:
         """The text of the topmost files of each build tool that the build calls."""
         project, found = self.sources.project, dict[str, str]()
         for file, call in _TOOLS.items():
-            if re.search(call, self._text, re.I):
+            if re.search(call, self._text, re.I | re.M):
                 paths = [*project.glob(file)] or sorted(project.glob(f"*/{file}"))
                 names = (str(path.relative_to(project)) for path in paths)
                 found |= {name: _without_comments(self._read(name)) for name in names}
