@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -71,21 +70,6 @@ def on_a_gpu(
             yield opened.env, opened.record
 
 
-def own_launches(context: Context, record: Record) -> Counter[tuple[str, str]]:
-    """Counts the launches of the package's own kernels, by library and kernel name.
-
-    A kernel that is compiled at run time is the package's if the package's code launched it.
-    """
-    root = f"{os.path.realpath(context.installed.package.root)}/"
-    ops = {op.name for op in context.loaded_ops if op.runs_on_gpu}
-    found = Counter[tuple[str, str]]()
-    for (library, name), site in record.sites.items():
-        own = site.op in ops or os.path.realpath(site.file).startswith(root)
-        if library.startswith(root) or (own and not launch_findings.is_torchs(library)):
-            found[library, name] = record.launches[library, name]
-    return found
-
-
 def _driver_symbols(context: Context) -> set[str]:
     installed = context.installed
     closures = [installed.resolve(binary).closure for binary in context.used_binaries]
@@ -94,7 +78,8 @@ def _driver_symbols(context: Context) -> set[str]:
 
 
 def _short(context: Context, text: str) -> str:
-    text = launch_findings.shortened(text, [context.installed.package.root, context.matrix.project])
+    text = context.installed.source_names.display(text)
+    text = launch_findings.shortened(text, [context.matrix.project])
     return context.facts.build.display(text) if context.facts.build else text
 
 

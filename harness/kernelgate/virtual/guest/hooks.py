@@ -211,6 +211,27 @@ def _after_triton(_module: Any) -> None:
     errors.OutOfResources.__init__ = reporting
 
 
+@ours("hook into Triton's cache", goes_on=True)
+def _after_tritons_jit(jit: Any) -> None:
+    """Adds the name of a kernel's file to its key in Triton's cache.
+
+    Without it, a kernel's PTX names the first file that had the same text, and findings quote that.
+    """
+    import hashlib
+
+    owner = next(each for each in jit.JITFunction.__mro__ if "cache_key" in vars(each))
+    original = owner.cache_key.fget
+    # The wheel under test may be installed in another folder in each run.
+    wheel = os.environ.get("KERNELGATE_WHEEL", "").partition(":")[2]
+
+    @ours("give a Triton kernel its key")
+    def cache_key(self: Any) -> str:
+        file = os.path.abspath(self.fn.__code__.co_filename).removeprefix(wheel)
+        return hashlib.sha256(os.fsencode(forward(original, self) + file)).hexdigest()
+
+    owner.cache_key = property(cache_key)
+
+
 @ours("hook into psutil", goes_on=True)
 def _after_psutil(psutil: Any) -> None:
     """Makes psutil report the device's memory, for a GPU that shares the host's memory.
@@ -233,6 +254,7 @@ def _after_psutil(psutil: Any) -> None:
 
 
 _HOOKS = {"torch": _after_torch, torch_internals.DYNAMO: _after_dynamo, "triton": _after_triton}
+_HOOKS["triton.runtime.jit"] = _after_tritons_jit
 if link.IS_VIRTUAL:
     _HOOKS["triton.runtime.autotuner"] = tuners.install
     _HOOKS[torch_internals.INDUCTOR_AUTOTUNER] = tuners.install_in_inductor

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import importlib.machinery
+import os
+import re
+import sys
 from collections.abc import Sequence
 from typing import Any
+
+_TESTS = re.compile(r"\.(tests?|conftest|test_\w+|\w+_test)(\.|$)")
 
 
 class OnlyTheWheel:
@@ -14,7 +19,13 @@ class OnlyTheWheel:
     def find_spec(self, name: str, path: Sequence[str] | None, _target: object = None) -> Any:
         if name.partition(".")[0] not in self._names:
             return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path or [self._site])
+        # A package that spans several folders may list the sources before the wheel.
+        folders = sorted(path or [self._site], key=lambda each: not each.startswith(self._site))
+        if _TESTS.search(name):
+            # Tests that lie inside the package come from the sources, where pytest has found them.
+            parents = name.split(".")[:-1]
+            folders = [*(os.path.join(each, *parents) for each in sys.path), *folders]
+        spec = importlib.machinery.PathFinder.find_spec(name, folders)
         if spec is None:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         # A namespace package may be shared with other distributions.
