@@ -3,6 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -20,10 +21,11 @@ from kernelgate.emulator.codegen.layout import (
 from kernelgate.emulator.codegen.native import llvm_version, object_code, this_processor
 from kernelgate.emulator.codegen.program import Located
 from kernelgate.emulator.codegen.specials import Tiling
-from kernelgate.emulator.errors import LackingError, check_size
+from kernelgate.emulator.errors import check_size
 from kernelgate.emulator.ptx.families import families_of
+from kernelgate.emulator.ptx.linker import link
 from kernelgate.emulator.ptx.model import Pointer, SourceLine, Variable
-from kernelgate.emulator.ptx.module import PtxModule
+from kernelgate.emulator.ptx.module import MAX_PTX_BYTES, PtxModule, undefined
 from kernelgate.emulator.runtime import runtime_library
 from kernelgate.emulator.sanitizer import Checks
 from kernelgate.support.c_library import run_compiler
@@ -47,10 +49,21 @@ class CompiledKernel(msgspec.Struct, frozen=True):
 
 
 class PtxFile:
-    """One PTX file. The methods raise NotEmulatedError for PTX that the emulator cannot run."""
+    """The PTX of one module: a file, or several relocatable files that are linked.
 
-    def __init__(self, data: bytes) -> None:
-        self.data, self.digest = data, hashlib.sha256(data).hexdigest()
+    The constructor and the methods raise NotEmulatedError for PTX that the emulator cannot run.
+    """
+
+    def __init__(self, *texts: bytes) -> None:
+        check_size("bytes of PTX", sum(map(len, texts)), MAX_PTX_BYTES)
+        self._texts = texts
+        self.data = link(texts) if len(texts) > 1 else texts[0]
+        self.digest = hashlib.sha256(self.data).hexdigest()
+
+    @property
+    def parts(self) -> list["PtxFile"]:
+        """The files that were linked, each of which ptxas assembles by itself."""
+        return list(map(PtxFile, self._texts)) if len(self._texts) > 1 else [self]
 
     @functools.cached_property
     def module(self) -> PtxModule:
@@ -128,26 +141,21 @@ class PtxFile:
         Addresses of other variables stay unresolved, in `pointers`.
         """
         variable = self.module.variable(name)
+        if variable.external:
+            raise undefined(name)
         initial, pointers = bytearray(variable.initial), list(variable.pointers)
         for pointer in self._to_functions(variable.pointers):
             address = (self.module.number_of(pointer.name) + pointer.addend) % 2**64
             initial[pointer.offset : pointer.offset + 8] = address.to_bytes(8, "little")
             pointers.remove(pointer)
-        return Variable(
-            name=name,
-            space=variable.space,
-            size=variable.size,
-            alignment=variable.alignment,
-            initial=bytes(initial),
-            pointers=tuple(pointers),
-        )
+        return replace(variable, initial=bytes(initial), pointers=tuple(pointers))
 
     def _to_functions(self, pointers: Iterable[Pointer]) -> Iterable[Pointer]:
         for pointer in pointers:
             if self.module.has_routine(pointer.name):
                 yield pointer
             elif not self.module.has_variable(pointer.name):
-                raise LackingError(f"{pointer.name}, which is in another file")
+                raise undefined(pointer.name)
 
 
 @functools.cache

@@ -122,6 +122,7 @@ class Variable:
     # The leading bytes of the initial value. The remaining bytes are zero.
     initial: bytes = b""
     pointers: tuple[Pointer, ...] = ()
+    is_managed: bool = False
 
 
 @dataclass(frozen=True)

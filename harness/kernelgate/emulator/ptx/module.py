@@ -4,25 +4,36 @@ import codecs
 import os
 import re
 
-from kernelgate.emulator.errors import BadPtxError, LackingError, check_size
+from kernelgate.binary.names import demangle
+from kernelgate.emulator.errors import BadPtxError, LackingError, NotEmulatedError, check_size
 from kernelgate.emulator.ptx.model import Routine, SourceLine, Variable
 from kernelgate.emulator.ptx.routines import HEADER, Lines, last_lines, read_routine
+from kernelgate.emulator.ptx.statements import ALIAS, Kind, statements_of, without_comments
 from kernelgate.emulator.ptx.syntax import NAME
 from kernelgate.emulator.ptx.variables import declared_names, read_variables
 
 MAX_PTX_BYTES = 2**29
 _NEWEST_MAJOR = 9
-_COMMENT = re.compile(r'("[^"\n]*+")|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.S)
-_TOP = re.compile(
-    r"\s*+(?:\.(?P<line>version|target|address_size|file)\s(?P<rest>[^\n]*+)"
-    r"|(?P<head>(?:\.pragma[^;]*+;|[^;{=])*+)(?P<end>[;{=]))"
-)
-_BRACE = re.compile(r'"[^"\n]*+"|[{}]')
 _CODE_LINE = re.compile(
     r"\.loc\s++([0-9]{1,9})\s++([0-9]{1,9})[^\n]*+"
     rf"(?!\s*+(?:{NAME}:\s*+)*+(?:@\S++\s++)?(?:(?:bra|ret|exit)\b|\}}|\.loc(?![^\n]*inlined_at)))"
 )
-_ALIAS = re.compile(rf"\.alias\s+({NAME})\s*,\s*({NAME})")
+# Matches the functions of the device runtime (cudadevrt), which launches kernels from device code.
+_DEVICE_RUNTIME = re.compile(r"(__)?cuda(CDP|[A-Z_])")
+
+
+class UnlinkedError(NotEmulatedError):
+    """The PTX uses a function or a variable of a file whose PTX is not available."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"it uses {demangle(name)[:200]}, from a file of which there is no PTX")
+
+
+def undefined(name: str) -> NotEmulatedError:
+    """Returns the error for a use of a name that the module does not define."""
+    if _DEVICE_RUNTIME.match(name):
+        return LackingError(f"launches from device code, and the device runtime's {name}")
+    return UnlinkedError(name)
 
 
 class PtxModule:
@@ -30,7 +41,7 @@ class PtxModule:
 
     def __init__(self, data: bytes) -> None:
         check_size("bytes of PTX", len(data), MAX_PTX_BYTES)
-        self._text = _without_comments(data)
+        self._text = without_comments(data)
         self._files: dict[int, str] = {}
         self._heads: dict[str, str] = {}
         # Each routine's header, and where its body starts and ends.
@@ -80,7 +91,7 @@ class PtxModule:
 
     def origin_after(self, beginning: bytes) -> tuple[str, Lines]:
         """Returns the routine and the source lines at the end of a prefix of the file."""
-        at = len(_without_comments(beginning))
+        at = len(without_comments(beginning))
         for name, (_, start, end) in self._routines.items():
             if start <= at <= end + 1:
                 return name, last_lines(self._text[start:at], self._files)
@@ -99,38 +110,17 @@ class PtxModule:
         return self._variables[name]
 
     def _index(self) -> None:
-        text = self._text
-        at = 0
-        while at < len(text):
-            found = _TOP.match(text, at)
-            if not found:
-                raise BadPtxError("this statement has no end", text[at : at + 400])
-            at = found.end()
-            head = found["head"]
-            if found["line"]:
-                self._note(found["line"], found["rest"].strip())
-            elif found["end"] == "{":
-                start = at
-                at = self._end_of_braces(at)
-                if header := HEADER.search(head):
-                    self._routines[header["name"]] = header, start, at - 1
-                elif ".section" not in head:
-                    raise BadPtxError("this is no function", head)
-            elif alias := _ALIAS.match(head):
-                self._aliases[alias[1]] = alias[2]
-            elif not HEADER.search(head):
-                if found["end"] == "=" and not (at := text.find(";", at) + 1):
-                    raise BadPtxError("this initialiser has no end", head)
-                whole = re.sub(r"^(\s*\.pragma[^;]*+;)*+", "", text[found.start() : at - 1])
+        for kind, head, start, body, end in statements_of(self._text):
+            if kind is Kind.DIRECTIVE:
+                directive, *rest = head[1:].split(maxsplit=1)
+                self._note(directive, "".join(rest).strip())
+            elif kind is Kind.VARIABLES:
+                whole = self._text[start : end - 1]
                 self._declarations |= dict.fromkeys(declared_names(whole), whole)
-
-    def _end_of_braces(self, start: int) -> int:
-        depth = 1
-        for found in _BRACE.finditer(self._text, start):
-            depth += {"{": 1, "}": -1}.get(found[0], 0)
-            if not depth:
-                return found.end()
-        raise BadPtxError("it ends inside a function")
+            elif kind is Kind.ROUTINE and (header := HEADER.search(head)):
+                self._routines[header["name"]] = header, body, end - 1
+            elif alias := ALIAS.match(head):
+                self._aliases[alias[1]] = alias[2]
 
     def _note(self, directive: str, rest: str) -> None:
         if directive != "file":
@@ -147,10 +137,6 @@ class PtxModule:
             raise LackingError(f"PTX {version[0]}")
         if self._heads.get("address_size") != "64":
             raise LackingError("addresses of 32 bits")
-
-
-def _without_comments(data: bytes) -> str:
-    return _COMMENT.sub(r"\1 ", data.rstrip(b"\0").decode(errors="replace")).rstrip()
 
 
 def _unescape(path: str) -> str:

@@ -74,6 +74,7 @@ def read_variables(text: str) -> list[Variable]:
             external="extern" in words,
             initial=initial,
             pointers=pointers,
+            is_managed=".managed" in text.removesuffix(rest),
         )
         variables.append(variable)
     return variables

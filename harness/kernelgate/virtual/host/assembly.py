@@ -20,6 +20,10 @@ _log = logging.getLogger(__name__)
 
 def refuse_assembly(ptx: PtxFile, image: Image) -> Refusal | None:
     """Returns a refusal if ptxas rejects the PTX. `image` is the cubin to be made of it."""
+    return next(filter(None, (_refuse_file(part, image) for part in ptx.parts)), None)
+
+
+def _refuse_file(ptx: PtxFile, image: Image) -> Refusal | None:
     if not (complaints := complaints_about(ptx.data, image)):
         return None
     first, *others = complaints

@@ -29,7 +29,7 @@ from kernelgate.virtual.guest.protocol.wire import Size
 from kernelgate.virtual.host.assembly import refuse_assembly
 from kernelgate.virtual.host.faults import Scene
 from kernelgate.virtual.host.modules import Function, Module
-from kernelgate.virtual.host.reasons import REASONS, Reason, no_ptx, other_arch
+from kernelgate.virtual.host.reasons import REASONS, Reason, no_ptx, not_emulated, other_arch
 from kernelgate.virtual.host.rules import Error, Refusal
 from kernelgate.virtual.host.settings import read_settings
 from kernelgate.virtual.host.sources import find_ptx
@@ -47,7 +47,7 @@ class Emulation:
     # The command's timeout, or zero. Compiling may take a third of it, and so may the kernels.
     timeout: int = 0
     # Returns the PTX that a build has kept of a fatbin, given the fatbin's SHA-256. If the flag is
-    # True, the PTX has source lines.
+    # True, the PTX has source lines. Several texts of one image are the files of a device link.
     built_ptx: Callable[[str, bool], Sequence[bytes]] = lambda *_: ()
 
 
@@ -84,7 +84,8 @@ class Jit:
     _dumped: dict[PtxFile, Path] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.settings, self._ptx = read_settings(), functools.cache(_open_ptx)
+        self.settings = read_settings()
+        self._find, self._ptx = functools.cache(find_ptx), functools.cache(self._open_ptx)
         self._refuse_assembly = functools.cache(refuse_assembly)
 
     @using_the_cache()
@@ -102,6 +103,11 @@ class Jit:
                 flags = bytes(len(variant.compiled.block_lines) + 1)
                 self._flags(self._ids[key]).write_bytes(flags)
         return self._ids[key]
+
+    def _open_ptx(self, module: Module) -> tuple[PtxFile | None, Reason | None]:
+        if (found := self._find(module)) is None:
+            return None, None
+        return PtxFile(*found.texts), other_arch(module.image, found.other) if found.other else None
 
     def _flags(self, number: int) -> Path:
         return self.folder / f"covered-{number}"
@@ -133,7 +139,7 @@ class Jit:
                 return KernelVariant(parameters, reason=REASONS[LaunchStatus.OUT_OF_TIME])
             if function.bounds.blocks_are_clusters:
                 raise NotEmulatedError("the emulator lacks __block_size__")
-            if not ptx or (other and not ptx.module.has_routine(name)):
+            if not ptx or not ptx.module.has_routine(name):
                 return KernelVariant(parameters, reason=no_ptx(function))
             # Under another arch's macros, a struct parameter may have another layout.
             if other and [s for _, s in ptx.parameters(name)] != [s for _, s in parameters or ()]:
@@ -144,7 +150,7 @@ class Jit:
             compiled = ptx.compile(name, block, self.settings.checks)
             return KernelVariant(ptx.parameters(name), compiled, other)
         except (NotEmulatedError, CorruptError) as error:
-            return KernelVariant(parameters, reason=Reason(str(error), "Run it on a real GPU."))
+            return KernelVariant(parameters, reason=not_emulated(error))
 
     def _dump_ptx(self, function: Function, ptx: PtxFile) -> None:
         if stem := _dump_stem(function, ptx):
@@ -212,14 +218,14 @@ class Jit:
     def _with_lines(
         self, module: Module, function: Function, tiling: Tiling, compiled: CompiledKernel
     ) -> list[Located]:
-        own, ptx = compiled.instructions, self._ptx(module)[0]
-        if not ptx or compiled.block_lines:
+        own, found = compiled.instructions, self._find(module)
+        if not found or compiled.block_lines:
             return own
         try:
             with using_the_cache():
-                for twin in map(PtxFile, module.ptx_with_lines):
-                    if twin.image == ptx.image:
-                        return twin.lend_lines(own, function.name, tiling, self.settings.checks)
+                if texts := found.with_lines():
+                    twin = PtxFile(*texts)
+                    return twin.lend_lines(own, function.name, tiling, self.settings.checks)
         except CannotCheckError as error:
             name = _readable(function)
             raise CannotCheckError(f"A fault in {name} could not be located. {error}") from error
@@ -285,10 +291,3 @@ def _dumping(file: Path) -> Iterator[None]:
             f"Cannot write {file}: {error.strerror}. Name another folder for the kernels."
         ) from error
     _log.info("%s is written", file)
-
-
-def _open_ptx(module: Module) -> tuple[PtxFile | None, Reason | None]:
-    found = find_ptx(module)
-    if found is None:
-        return None, None
-    return PtxFile(found.text), other_arch(module.image, found.other) if found.other else None

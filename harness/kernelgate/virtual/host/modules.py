@@ -71,15 +71,13 @@ class Module:
     def built_ptx(self) -> Sequence[bytes]:
         return self._built_ptx(False)
 
-    @cached_property
-    def ptx_with_lines(self) -> Sequence[bytes]:
-        """Returns the PTX that the build has kept, compiled again with -lineinfo if need be."""
-        return self._built_ptx(True)
+    def kept_ptx(self, image: Image, with_lines: bool = False) -> list[bytes]:
+        """Returns the texts of one PTX image that the build has kept: several after a device link.
 
-    @property
-    def ptx_image(self) -> bytes:
-        """Returns the PTX text of the chosen image, for a target that chooses a PTX image."""
-        return next((t for t in self.built_ptx if image_of_ptx(t) == self.image), self.code)
+        With `with_lines`, they are compiled again with -lineinfo if need be.
+        """
+        texts = self._built_ptx(True) if with_lines else self.built_ptx
+        return [text for text in dict.fromkeys(texts) if image_of_ptx(text) == image]
 
     @property
     def loaded_image(self) -> Image:
@@ -99,7 +97,9 @@ class Module:
 
     @cached_property
     def _in_ptx(self) -> dict[str, tuple[KernelCode, bytes]]:
-        texts = self.built_ptx if self.cubin else [self.ptx_image] if self.image else []
+        if not self.image:
+            return {}
+        texts = self.built_ptx if self.cubin else self.kept_ptx(self.image) or [self.code]
         return {kernel.name: (kernel, text) for text in texts for kernel in read_ptx(text).kernels}
 
     @property

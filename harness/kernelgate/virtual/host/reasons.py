@@ -4,6 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from kernelgate.cuda.targets import Image
+from kernelgate.emulator.ptx.module import UnlinkedError
 from kernelgate.virtual.guest.protocol.messages import LaunchStatus
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.settings import BUDGET_VARIABLE
@@ -70,6 +71,12 @@ REASONS: dict[LaunchStatus | str, Reason] = {
 
 def no_ptx(function: Function) -> Reason:
     return Reason(f"there is no PTX of its {function.image} image", _GET_PTX)
+
+
+def not_emulated(error: Exception) -> Reason:
+    if isinstance(error, UnlinkedError):
+        return Reason(str(error), "Compile that file with -lineinfo, which keeps its PTX.")
+    return Reason(str(error), "Run it on a real GPU.")
 
 
 def other_arch(image: Image | None, other: Image) -> Reason:
