@@ -20,7 +20,7 @@ LAYERS = {
     ],
     "virtual/native": [
         "cudart nvml",
-        "driver cublas nccl",
+        "driver cublas nccl compilers",
         "exec",
         "memory",
         "streams tracer",

@@ -2,10 +2,12 @@
 
 import pytest
 
+from kernelgate.cuda.targets import Image
 from kernelgate.emulator.compiled import PtxFile
 from kernelgate.emulator.errors import BadPtxError
 from kernelgate.emulator.ptx.model import SourceLine
 from kernelgate.emulator.ptx.module import UnlinkedError
+from kernelgate.virtual.host.assembly import refuse_assembly
 
 
 def file(text, version="8.0", target="sm_80"):
@@ -80,3 +82,12 @@ def test_source_lines_stay_with_their_files():
 def test_the_newest_version_and_target_are_the_modules():
     ptx = PtxFile(file("", "8.10", "sm_90"), file("", "8.9", "sm_100"))
     assert ptx.data.startswith(b".version 8.10\n.target sm_100\n")
+
+
+@pytest.mark.compiles
+def test_ptxas_checks_each_file_for_its_own_target():
+    caller = file(".extern .func f();\n.visible .entry k() { call f; ret; }", target="sm_90")
+    callee = ".visible .func f() {\nbarrier.cluster.arrive; ret; }"
+    assert refuse_assembly(PtxFile(caller, file(callee, target="sm_90")), Image(90)) is None
+    refusal = refuse_assembly(PtxFile(caller, file(callee, target="sm_80")), Image(90))
+    assert "in f, at line 5 of the PTX" in refusal.reason

@@ -71,7 +71,9 @@ def test_the_libraries_export_cudas_names_and_nothing_of_their_insides():
     core, drivers = libraries.virtual(["cuFromTheFuture_ptsz"])
     own, cuda, nvml = (set(Elf(file).exports) for file in (core, *drivers))
     assert {"cudaMalloc", "cudaLaunchKernel_ptsz", "cudaMallocArray", "kernelgate_cuInit"} <= own
-    assert {name for name in own if not re.match("cuda|__cuda|cublas|nccl|kernelgate_", name)} == {
+    prefixes = "cuda|__cuda|cublas|nccl|nvrtc|(__)?nvJitLink|kernelgate_"
+    assert {name for name in own if not re.match(prefixes, name)} == {
+        "dlsym",
         "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
         "_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator10raw_deleteEPv",
         "_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator8allocateEm",

@@ -19,7 +19,7 @@ from workshop import TORCH, toolkit
 pytestmark = pytest.mark.compiles
 OURS = (NATIVE / "api/nvidia.h").read_text()
 THEIRS = ("cuda.h", "cuda_runtime_api.h", "cupti.h", "fatbinary_section.h", "nvml.h")
-THEIRS += ("cublasLt.h", "nccl.h")
+THEIRS += ("cublasLt.h", "nccl.h", "nvJitLink.h")
 
 
 def expressions(header):

@@ -121,7 +121,7 @@ def test_the_log_says_which_image_a_kernel_gets_and_why(caplog):
     Process(100).launch(Site())
     Process(80)
     chosen, ptx, absent = (
-        e.message for e in caplog.records if e.module in ("validator", "sources")
+        e.message for e in caplog.records if e.name.endswith(("validator", "sources"))
     )
     assert "fill in lib.so: sm100 gets the compute_90 image" in chosen
     assert "because no cubin runs there" in chosen

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import kernelgate
+from kernelgate.builder.recipes.rebuilding import rebuild
 from kernelgate.builder.wrapper import jit
 from kernelgate.checks.sessions import command_findings, emulated, launch_findings, ownership
 from kernelgate.checks.sessions.toolkit import with_toolkit
@@ -135,7 +136,7 @@ def _launch_cell(
     short = partial(launch_findings.shortened, folders=[Path.cwd()])
     relative = partial(launch_findings.relative, short=short, project=Path.cwd())
     accepts = partial(command_findings.why_accepted, decide, str(target), relative)
-    env, emulation = with_toolkit(os.environ), Emulation(emulate, built_ptx=jit.ptx_of)
+    env, emulation = with_toolkit(os.environ), Emulation(emulate, 0, jit.ptx_of, rebuild)
     with open_session(
         target, env, log, emulation=emulation, devices=device.count, accepts=accepts
     ) as session:

@@ -213,7 +213,10 @@ def _gap_hint(gap: Gap, wheel_root: str) -> str:
                 "The library is another package's. Run the tests that use it on a real GPU, and "
                 "accept them here with an [[allow]] for not-judged."
             )
-        return "Link it with -cudart shared."
+        return (
+            "Link it with -cudart shared. In CMake, that is -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared, "
+            "and CUDA::cudart in place of CUDA::cudart_static."
+        )
     return REPORT_IT if gap.kind == GapKind.INTERNAL else ""
 
 

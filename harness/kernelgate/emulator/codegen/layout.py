@@ -13,7 +13,7 @@ from kernelgate.emulator.codegen.abi import RESERVED_SHARED
 from kernelgate.emulator.codegen.structs import round_up
 from kernelgate.emulator.errors import BadPtxError, LackingError, check_size
 from kernelgate.emulator.ptx.model import Instruction, Named, Operands, Routine, Variable, leaves
-from kernelgate.emulator.ptx.module import PtxModule
+from kernelgate.emulator.ptx.module import PtxModule, undefined
 
 MAX_INSTRUCTIONS = 200_000
 MAX_PARAMETER_BYTES = 2**16
@@ -127,13 +127,13 @@ class KernelLayout:
                 if callee and self.module.has_routine(callee.name):
                     self._reach_routine(callee.name, pointed_to=False)
                 elif callee and callee.name not in BUILT_IN:
-                    raise LackingError(f"the function {callee.name}, which is in another file")
+                    raise undefined(callee.name)
             for leaf in (each for operand in instruction.operands for each in leaves(operand)):
                 outer = isinstance(leaf, Named) and leaf.name not in routine.variables
                 if isinstance(leaf, Named) and outer and self.module.has_variable(leaf.name):
                     variable = self.outer[leaf.name] = self.module.variable(leaf.name)
                     if variable.external and variable.space != "shared":
-                        raise LackingError(f"the variable {leaf.name}, which is in another file")
+                        raise undefined(leaf.name)
 
     def _place_shared(self) -> None:
         own = [v for routine in self.routines.values() for v in routine.variables.values()]

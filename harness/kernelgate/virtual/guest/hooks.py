@@ -25,8 +25,6 @@ from .torch_internals import internals
 from .wheel_only import OnlyTheWheel
 
 _TRITONS = ("__triton_launcher", "cuda_utils")
-# The real copies of these libraries still answer the calls that take no handle.
-_PARTLY_OURS = ("libcublas.so", "libcublasLt.so", "libnccl.so")
 _dlopen = functools.partial(forward, ctypes._dlopen)  # type: ignore[attr-defined]
 
 
@@ -79,9 +77,6 @@ _callback = ctypes.CFUNCTYPE(
 def _open_library(name: Any, *mode: int) -> Any:
     """Opens a library for ctypes. A handle to the real runtime would bypass the virtual one."""
     file = os.path.basename(forward(os.fsdecode, name or ""))
-    if file.startswith(_PARTLY_OURS):
-        _dlopen(name, ctypes.RTLD_GLOBAL)
-        return _dlopen(None, *mode)
     if not file.startswith("libcudart"):
         return _dlopen(name, *mode)
     # torch opens the real runtime by its path, so that torch's own libraries find it loaded.

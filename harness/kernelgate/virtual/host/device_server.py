@@ -3,6 +3,7 @@
 `guest/protocol/messages.py` defines the questions and the reports.
 """
 
+import io
 import json
 import logging
 import traceback
@@ -16,6 +17,7 @@ from kernelgate.cuda.error_names import driver_error_name
 from kernelgate.cuda.targets import Image
 from kernelgate.errors import KernelgateError
 from kernelgate.support import disk
+from kernelgate.support.cache import using_the_cache
 from kernelgate.virtual.guest.protocol import messages, wire
 from kernelgate.virtual.guest.protocol.messages import (
     ErrorCode,
@@ -33,6 +35,7 @@ from kernelgate.virtual.host.outcomes import Accepts, Outcomes
 from kernelgate.virtual.host.reasons import REASONS, Reason
 from kernelgate.virtual.host.record import BadCall, KernelFault, Problem, Record
 from kernelgate.virtual.host.rules import Error, LaunchConfig, Refusal, explain
+from kernelgate.virtual.host.sources.made_cubins import find_nvjitlink
 from kernelgate.virtual.host.validator import LaunchValidator, log_line
 
 _log = logging.getLogger(__name__)
@@ -69,6 +72,8 @@ class DeviceServer:
         self._process: Hashable = None
         self._payload = b""
         self.on_find_kernel = validator.find_kernel
+        self.on_list_kernels = validator.list_kernels
+        self.on_get_parameter = validator.get_parameter
         self.on_get_attributes = validator.get_attributes
         self.on_set_attribute = validator.set_attribute
         self.on_occupancy = validator.occupancy
@@ -137,6 +142,14 @@ class DeviceServer:
             site = Site(test=self.outcomes.running_in(self._process))
             self.record.add_gap(Gap(gap, question.library, site=site, is_lasting=True))
         return reply
+
+    def on_find_linker(self, _: messages.FindLinker) -> Text:
+        return Text(0, find_nvjitlink())
+
+    @using_the_cache()
+    def on_made_cubin(self, event: messages.MadeCubin) -> None:
+        cubin, *inputs = map(io.BytesIO(self._payload).read, map(int, event.sizes.split()))
+        self._jit.finder.note_cubin(cubin, inputs, self._target)
 
     def on_get_variant(self, question: messages.GetVariant) -> messages.VariantReply:
         return self._jit.describe(question.id)

@@ -22,6 +22,8 @@ _TRAITS = ("unsafe_in_capture", "works_after_fork")
 # codes of their own, and their functions get no ENTRY wrapper.
 _CUDAS = {"cuda": "runtime", "__cuda": "runtime", "cu": "driver"}
 _OTHERS = {"cublas": "cublas", "nccl": "nccl", "nvml": "nvml"}
+# The functions that `native/compilers/lookup.c` wraps, as patterns for the linker.
+_WRAPPED = ("dlsym", "nvrtc*", "nvJitLink*", "__nvJitLink*")
 VERSION_SCRIPT, ALIASES = "exports.map", "aliases.ld"
 
 
@@ -64,7 +66,7 @@ class Exports:
             "unmodelled.c": _lines('#include "errors.h"', *stubs),
             "entries.c": _lines('#include "calls.h"', *declared, *entries),
             ALIASES: _lines(*(f"{a} = {own};" for a, own in aliases.items() if a != own)),
-            **_only(*self._table["link"], *self._table["virtual"], *aliases),
+            **_only(*self._table["link"], *self._table["virtual"], *_WRAPPED, *aliases),
         }
 
     def _entry(self, symbol: str, name: str, *traits: str) -> str:

@@ -6,7 +6,7 @@ import logging
 import math
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +18,8 @@ from kernelgate.emulator.codegen.program import Located
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.compiled import CompiledKernel, PtxFile
 from kernelgate.emulator.errors import NotEmulatedError
-from kernelgate.emulator.ptx.model import SourceLine
+from kernelgate.emulator.ptx.model import SourceLine, Variable
+from kernelgate.emulator.ptx.module import UnlinkedError
 from kernelgate.emulator.sanitizer import Checks
 from kernelgate.errors import CannotCheckError, CorruptError
 from kernelgate.support import diagnostics
@@ -28,11 +29,11 @@ from kernelgate.virtual.guest.protocol.messages import LaunchStatus, VariableRep
 from kernelgate.virtual.guest.protocol.wire import Size
 from kernelgate.virtual.host.assembly import refuse_assembly
 from kernelgate.virtual.host.faults import Scene
-from kernelgate.virtual.host.modules import Function, Module
-from kernelgate.virtual.host.reasons import REASONS, Reason, no_ptx, not_emulated, other_arch
+from kernelgate.virtual.host.modules import BuiltPtx, Function, Module
+from kernelgate.virtual.host.reasons import REASONS, Reason, how_to_get_ptx, no_ptx, other_arch
 from kernelgate.virtual.host.rules import Error, Refusal
 from kernelgate.virtual.host.settings import read_settings
-from kernelgate.virtual.host.sources import find_ptx
+from kernelgate.virtual.host.sources import PtxFinder, Rebuild, Rebuilt
 
 _log = logging.getLogger(__name__)
 
@@ -46,9 +47,8 @@ class Emulation:
     is_on: bool = True
     # The command's timeout, or zero. Compiling may take a third of it, and so may the kernels.
     timeout: int = 0
-    # Returns the PTX that a build has kept of a fatbin, given the fatbin's SHA-256. If the flag is
-    # True, the PTX has source lines. Several texts of one image are the files of a device link.
-    built_ptx: Callable[[str, bool], Sequence[bytes]] = lambda *_: ()
+    built_ptx: BuiltPtx = lambda *_: ()
+    rebuild: Rebuild = lambda *_: Rebuilt()
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ class Jit:
 
     def __post_init__(self) -> None:
         self.settings = read_settings()
-        self._find, self._ptx = functools.cache(find_ptx), functools.cache(self._open_ptx)
+        self.finder = PtxFinder(self.emulation.built_ptx, self.emulation.rebuild)
+        self._find, self._ptx = functools.cache(self.finder.find), functools.cache(self._open_ptx)
         self._refuse_assembly = functools.cache(refuse_assembly)
 
     @using_the_cache()
@@ -107,7 +108,24 @@ class Jit:
     def _open_ptx(self, module: Module) -> tuple[PtxFile | None, Reason | None]:
         if (found := self._find(module)) is None:
             return None, None
-        return PtxFile(*found.texts), other_arch(module.image, found.other) if found.other else None
+        other = other_arch(module.image, found.other, self._advice(module)) if found.other else None
+        return PtxFile(*found.texts), other
+
+    def _advice(self, module: Module) -> str:
+        return self.finder.advice.get(module) or how_to_get_ptx(module)
+
+    @using_the_cache()
+    def parameters(self, module: Module, name: str) -> Sequence[tuple[int, int]] | None:
+        """Returns the offset and the size of each of a kernel's parameters, if they are known."""
+        cubin = module.cubin if name in module.kernel_names else None
+        if cubin and (found := cubin_parameters(cubin, name)) is not None:
+            return found
+        try:
+            ptx, other = self._ptx(module)
+            return ptx.parameters(name) if ptx and not other else None
+        except (NotEmulatedError, CorruptError) as error:
+            _log.info("the parameters of %s are not known: %s", name, error)
+            return None
 
     def _flags(self, number: int) -> Path:
         return self.folder / f"covered-{number}"
@@ -140,17 +158,19 @@ class Jit:
             if function.bounds.blocks_are_clusters:
                 raise NotEmulatedError("the emulator lacks __block_size__")
             if not ptx or not ptx.module.has_routine(name):
-                return KernelVariant(parameters, reason=no_ptx(function))
+                return KernelVariant(parameters, reason=no_ptx(function, self._advice(module)))
             # Under another arch's macros, a struct parameter may have another layout.
             if other and [s for _, s in ptx.parameters(name)] != [s for _, s in parameters or ()]:
-                return KernelVariant(parameters, reason=no_ptx(function))
+                return KernelVariant(parameters, reason=no_ptx(function, self._advice(module)))
             # A fault in another arch's PTX is no finding, but the memory that it writes counts as
             # written.
             self._dump_ir(function, ptx, block)
             compiled = ptx.compile(name, block, self.settings.checks)
             return KernelVariant(ptx.parameters(name), compiled, other)
+        except UnlinkedError as error:
+            return KernelVariant(parameters, reason=Reason(str(error), self._advice(module)))
         except (NotEmulatedError, CorruptError) as error:
-            return KernelVariant(parameters, reason=not_emulated(error))
+            return KernelVariant(parameters, reason=Reason(str(error), "Run it on a real GPU."))
 
     def _dump_ptx(self, function: Function, ptx: PtxFile) -> None:
         if stem := _dump_stem(function, ptx):
@@ -234,16 +254,23 @@ class Jit:
 
     @using_the_cache()
     def variable(self, module: Module | None, name: str) -> VariableReply:
+        if not module:
+            return VariableReply(Error.NotSupported)
         try:
-            ptx = self._ptx(module)[0] if module and self.emulation.is_on else None
-            if not ptx or not ptx.module.has_variable(name):
+            ptx = self._ptx(module)[0] if self.emulation.is_on or not module.cubin else None
+            if ptx and ptx.module.has_variable(name):
+                return _describe_variable(ptx.variable(name))
+            if not module.cubin:
                 return VariableReply(Error.SymbolNotFound if ptx else Error.NotSupported)
-            found = ptx.variable(name)
         except (NotEmulatedError, CorruptError) as error:
             _log.info("the variable %s is not modelled: %s", name, error)
+        if not module.cubin:
             return VariableReply(Error.NotSupported)
-        pointers = " ".join(f"{each.name} {each.offset} {each.addend}" for each in found.pointers)
-        return VariableReply(0, Size(found.size), found.initial.hex(), pointers)
+        if not (found := module.variable_in_cubin(name)):
+            # A cubin of --fast has no code, and so does not tell which variables there are.
+            is_known = module.kernel_names or (self.emulation.is_on and module.built_ptx)
+            return VariableReply(Error.SymbolNotFound if is_known else Error.NotSupported)
+        return VariableReply(Error.NotSupported, Size(found[0]), is_managed=found[1])
 
     def coverage(self) -> dict[SourceLine, bool]:
         """Returns whether each source line ran, for the PTX files with a runnable kernel."""
@@ -263,6 +290,13 @@ class Jit:
                 flags = self._flags(number).read_bytes()
                 for lines, flag in zip(variant.compiled.block_lines, flags, strict=False):
                     yield from ((line, bool(flag)) for line in lines)
+
+
+def _describe_variable(found: Variable) -> VariableReply:
+    if found.space == "shared":
+        return VariableReply(Error.SymbolNotFound)
+    pointers = " ".join(f"{each.name} {each.offset} {each.addend}" for each in found.pointers)
+    return VariableReply(0, Size(found.size), found.initial.hex(), pointers, found.is_managed)
 
 
 def _readable(function: Function) -> str:

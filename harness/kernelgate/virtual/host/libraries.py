@@ -21,7 +21,7 @@ def virtual(more: Iterable[str] = ()) -> tuple[Path, list[Path]]:
     `more` names functions that are newer than our list.
     """
     exports = Exports(more)
-    apis = "driver", "cudart", "nvml", "cublas", "nccl"
+    apis = "driver", "cudart", "nvml", "cublas", "nccl", "compilers"
     sources = [PUBLIC_HEADER, *_sources("link", "api", "memory", "streams", "exec", *apis)]
     core = _build("libkernelgate-virtual.so", sources, exports.of_virtual())
     return core, [

@@ -1,9 +1,13 @@
 """The device code that a process registers or loads, and which image of it a target gets."""
 
+import hashlib
+import logging
+import re
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from kernelgate.binary.cubin import KernelCode, attribute, read_cubin
 from kernelgate.binary.elf import MAGIC, Elf, Source
@@ -12,11 +16,24 @@ from kernelgate.binary.kernels import unpack
 from kernelgate.binary.launch_bounds import Bounds, cubin_bounds, ptx_bounds
 from kernelgate.binary.ptx import image_of_ptx, read_ptx
 from kernelgate.cuda.targets import Image, Target
+from kernelgate.errors import CorruptError
+
+_log = logging.getLogger(__name__)
 
 # In a cubin's header: the ABI version that moved the arch up by a byte, and the flag with which the
 # older ABI marks an arch-specific (`a`) cubin.
 _NEW_ABI, _OLD_ARCH_SPECIFIC = 8, 0x800
 _ARCH_SPECIFIC = 9
+_EXECUTABLE, _GLOBAL = 2, 1
+_LAUNCH_DEVICE = r"(__cudaCDP2|cuda)LaunchDevice"
+# An ELF symbol's info, other and size. In a cubin, a variable has one of two types, and a bit of
+# `other` marks a __managed__ one.
+_SYMBOL = struct.Struct("<4xBB10xQ")
+_VARIABLE_TYPES, _MANAGED = (1, 13), 4
+
+# Returns the PTX that a build has kept of a fatbin, given the fatbin's SHA-256. If the flag is
+# True, the PTX has source lines. Several texts of one image are the files of a device link.
+BuiltPtx = Callable[[str, bool], Sequence[bytes]]
 
 
 @dataclass(frozen=True)
@@ -45,11 +62,11 @@ class Module:
         data: bytes,
         library: str,
         target: Target,
-        built_ptx: Callable[[bool], Sequence[bytes]] = lambda _: (),
+        built_ptx: BuiltPtx = lambda *_: (),
         triton_cache: str = "",
     ) -> None:
         self.library, self.triton_cache, self._built_ptx = library, triton_cache, built_ptx
-        self._target = target
+        self.data, self.fingerprint, self.target = data, hashlib.sha256(data).hexdigest(), target
         self._source = source = Source(data, f"device code in {library}")
         container = read_fatbin(source)
         self._entries = container.entries if container else ()
@@ -69,26 +86,64 @@ class Module:
 
     @cached_property
     def built_ptx(self) -> Sequence[bytes]:
-        return self._built_ptx(False)
+        return self._built_ptx(self.fingerprint, False)
 
     def kept_ptx(self, image: Image, with_lines: bool = False) -> list[bytes]:
         """Returns the texts of one PTX image that the build has kept: several after a device link.
 
         With `with_lines`, they are compiled again with -lineinfo if need be.
         """
-        texts = self._built_ptx(True) if with_lines else self.built_ptx
+        texts = self._built_ptx(self.fingerprint, True) if with_lines else self.built_ptx
         return [text for text in dict.fromkeys(texts) if image_of_ptx(text) == image]
 
     @property
     def loaded_image(self) -> Image:
         """Returns the cubin image that the GPU runs. The driver compiles chosen PTX to one."""
         assert self.image
-        return Image(self._target.arch, self.image.suffix) if self.image.ptx else self.image
+        return Image(self.target.arch, self.image.suffix) if self.image.ptx else self.image
 
     @cached_property
     def cubin(self) -> Elf | None:
         is_cubin = self.image and not self.image.ptx
         return Elf(self.code, f"the {self.image} image in {self.library}") if is_cubin else None
+
+    @property
+    def may_be_linked(self) -> bool:
+        """Whether a linker may have made the cubin. An older cubin does not list its tools."""
+        if not self.cubin or self.cubin.type != _EXECUTABLE:
+            return False
+        tools = self.cubin.contents_of(".note.nv.tkinfo")
+        return not tools or b"nvlink" in tools or b" -c " in tools
+
+    @property
+    def is_device_runtime(self) -> bool:
+        """Whether this is cudadevrt, whose code needs the real driver and cannot be emulated."""
+        if not self.cubin:
+            return bool(re.search(rf"\.visible \.func[^;{{]*{_LAUNCH_DEVICE}".encode(), self.code))
+        return any(s.section and re.fullmatch(_LAUNCH_DEVICE, s.name) for s in self.cubin.symbols())
+
+    @property
+    def strong_symbols(self) -> set[str]:
+        symbols = self.cubin.symbols() if self.cubin else ()
+        return {each.name for each in symbols if each.section and each.info >> 4 == _GLOBAL}
+
+    @cached_property
+    def library_elf(self) -> Elf | None:
+        """The library that registered or loaded the module, if its file can still be read."""
+        try:
+            return Elf(Path(self.library)) if self.library else None
+        except (OSError, CorruptError):
+            _log.debug("%s could not be read.", self.library, exc_info=True)
+            return None
+
+    def variable_in_cubin(self, name: str) -> tuple[int, bool] | None:
+        """Returns a variable's size and whether it is managed, or None if the cubin lacks it."""
+        assert self.cubin
+        rows = _SYMBOL.iter_unpack(self.cubin.contents_of(".symtab"))
+        for symbol, (info, other, size) in zip(self.cubin.symbols(), rows, strict=False):
+            if symbol.name == name and info & 15 in _VARIABLE_TYPES:
+                return size, bool(other & _MANAGED)
+        return None
 
     @cached_property
     def _in_cubin(self) -> dict[str, KernelCode]:
@@ -106,6 +161,11 @@ class Module:
     def kernel_names(self) -> list[str]:
         return list(self._in_cubin)
 
+    @property
+    def all_kernels(self) -> list[str]:
+        """The kernels of the cubin, or else those of the PTX that stands in for it."""
+        return list(self._in_cubin or self._in_ptx)
+
     def function(self, name: str) -> Function:
         known = name, self.library, self.image, self.built
         if self.cubin and (code := self._in_cubin.get(name)):
@@ -119,7 +179,7 @@ class Module:
 
     def explain(self, function: Function) -> str:
         """Returns a sentence that says which image the target gets of a kernel, and why."""
-        target, built = self._target, ", ".join(map(str, self.built))
+        target, built = self.target, ", ".join(map(str, self.built))
         if not self.image:
             return f"{target} runs none of its images ({built})."
         if not function.image:

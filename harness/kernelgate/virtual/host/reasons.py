@@ -1,15 +1,14 @@
 """Why a launch was not run, and what to do about that."""
 
 from enum import Enum, auto
+from pathlib import Path
 from typing import NamedTuple
 
 from kernelgate.cuda.targets import Image
-from kernelgate.emulator.ptx.module import UnlinkedError
 from kernelgate.virtual.guest.protocol.messages import LaunchStatus
-from kernelgate.virtual.host.modules import Function
+from kernelgate.virtual.host.modules import Function, Module
 from kernelgate.virtual.host.settings import BUDGET_VARIABLE
 
-_GET_PTX = "Build it with `kernelgate run`, which keeps the PTX, or with -lineinfo or +PTX."
 _CAUSE = "See the finding on that kernel."
 
 
@@ -69,16 +68,25 @@ REASONS: dict[LaunchStatus | str, Reason] = {
 }
 
 
-def no_ptx(function: Function) -> Reason:
-    return Reason(f"there is no PTX of its {function.image} image", _GET_PTX)
+def no_ptx(function: Function, advice: str) -> Reason:
+    return Reason(f"there is no PTX of its {function.image} image", advice)
 
 
-def not_emulated(error: Exception) -> Reason:
-    if isinstance(error, UnlinkedError):
-        return Reason(str(error), "Compile that file with -lineinfo, which keeps its PTX.")
-    return Reason(str(error), "Run it on a real GPU.")
+def other_arch(image: Image | None, other: Image, advice: str) -> Reason:
+    return Reason(f"there is no PTX of its {image} image, and {other} is another program", advice)
 
 
-def other_arch(image: Image | None, other: Image) -> Reason:
-    why = f"there is no PTX of its {image} image, and {other} is another program"
-    return Reason(why, _GET_PTX)
+def how_to_get_ptx(module: Module) -> str:
+    """Returns the advice for a module that lacks PTX, by where its code came from."""
+    library = module.library_elf
+    if module.is_bare or not library or not library.find(".nv_fatbin"):
+        return (
+            "The program loaded code that was compiled earlier. Delete that file, or the program's "
+            "cache of it, and compile it again under `kernelgate exec`, or with -lineinfo."
+        )
+    if {"site-packages", "dist-packages"} & set(Path(module.library).parts):
+        return (
+            "Its package was installed with none. If you have the sources, `kernelgate run` in "
+            "their folder builds them and keeps the PTX. Otherwise run it on a real GPU."
+        )
+    return "Build it afresh with NVCC_APPEND_FLAGS=-lineinfo set, which leaves the PTX in it."

@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 from collections.abc import Hashable
-from functools import partial
 from typing import NamedTuple
 
 from kernelgate.binary.names import demangle
@@ -73,16 +72,14 @@ class LaunchValidator:
         key = fingerprint, question.library
         number = self._module_ids.setdefault(key, len(self._module_ids) + 1)
         if number not in self._modules:
-            self._modules[number], gap = self._read(question, data, fingerprint)
+            self._modules[number], gap = self._read(question, data)
         module = self._modules[number]
         known = (module.library, module.image, module.built) if module else ("", None, ())
         whole = LoadedKernel(self._target, Function("", *known))
         return messages.ModuleReply(self._decide(whole), number), gap
 
-    def _read(
-        self, question: messages.LoadModule, data: bytes, fingerprint: str
-    ) -> tuple[Module | None, str]:
-        built = partial(self._jit.emulation.built_ptx, fingerprint)
+    def _read(self, question: messages.LoadModule, data: bytes) -> tuple[Module | None, str]:
+        built = self._jit.emulation.built_ptx
         try:
             module = Module(data, question.library, self._target, built, question.triton_cache)
             _ = module.built_ptx
@@ -101,6 +98,20 @@ class LaunchValidator:
         if module and _log.isEnabledFor(logging.INFO):
             _log.info("%s in %s: %s", demangle(name), module.library, module.explain(function))
         return messages.Number(0 if function.image else Error.SymbolNotFound, len(self._functions))
+
+    @using_the_cache()
+    def list_kernels(self, question: messages.ListKernels) -> messages.Text:
+        module = self._modules.get(question.module)
+        return messages.Text(0, " ".join(module.all_kernels) if module else "")
+
+    def get_parameter(self, question: messages.GetParameter) -> messages.ParameterReply:
+        function, module = self._functions[question.kernel_id - 1]
+        places = self._jit.parameters(module, function.name) if module else None
+        if places is None:
+            return messages.ParameterReply(Error.NotSupported)
+        if question.number >= len(places):
+            return messages.ParameterReply(Error.InvalidValue)
+        return messages.ParameterReply(0, *places[question.number])
 
     def get_attributes(self, question: messages.GetAttributes) -> messages.AttributesReply:
         kernel = self._kernel(question.kernel)

@@ -295,13 +295,21 @@ class VariableReply(NamedTuple):
     """Describes a device variable.
 
     `initial` is its initial value in hexadecimal. `pointers` has a name, an offset and an addend
-    for each pointer in that value.
+    for each pointer in that value. If there is no PTX of it, the error is "not supported", and
+    `size` and `is_managed` are those that the cubin gives, if any.
     """
 
     error: int
     size: Size = Size(0)
     initial: str = ""
     pointers: str = ""
+    is_managed: bool = False
+
+
+class ParameterReply(NamedTuple):
+    error: int
+    offset: int = 0
+    size: int = 0
 
 
 class ReviewReply(NamedTuple):
@@ -387,6 +395,33 @@ class FindKernel(NamedTuple):
 
     module: int
     name: str
+
+
+@_sent(FROM_C, Text)
+class ListKernels(NamedTuple):
+    """Asks for the names of a module's kernels. The reply has a space between them."""
+
+    module: int
+
+
+@_sent(FROM_C, ParameterReply)
+class GetParameter(NamedTuple):
+    kernel_id: int
+    number: Size
+
+
+@_sent(FROM_C, Text)
+class FindLinker(NamedTuple):
+    """Asks for the path of an nvJitLink library. The reply is empty if there is none."""
+
+
+@_sent(FROM_C, ErrorCode)
+class MadeCubin(NamedTuple):
+    """NVRTC or a link has made a cubin. The payload is the cubin, and then each of its inputs."""
+
+    payload_size: Size
+    # The size of each part of the payload, with a space between them.
+    sizes: str
 
 
 @_sent(FROM_C, AttributesReply)

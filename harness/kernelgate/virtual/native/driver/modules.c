@@ -1,9 +1,8 @@
 /* The driver: loading device code, and finding its kernels and variables. A CUlibrary is a
  * module. */
-#include <elf.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "callers.h"
 #include "errors.h"
@@ -24,24 +23,12 @@ int cuModuleLoadData(Module **out, const void *image) {
   return code;
 }
 
-/* Returns the file's contents, or NULL unless the file holds a whole image. */
-static char *read_image(FILE *file) {
-  fseek(file, 0, SEEK_END);
-  size_t size = ftell(file);
-  rewind(file);
-  /* The zeros after the contents terminate PTX text, and complete a header that is cut short. */
-  char *image = calloc(1, size + sizeof(Elf64_Ehdr));
-  if (image && fread(image, 1, size, file) == size && size_of_image(image) <= size) return image;
-  free(image);
-  return NULL;
-}
-
 int cuModuleLoad(Module **out, const char *path) {
-  FILE *file = fopen(path, "rb");
-  if (!file) return CUDA_ERROR_FILE_NOT_FOUND;
-  AUTO_FREE char *image = read_image(file);
-  fclose(file);
-  return image ? cuModuleLoadData(out, image) : CUDA_ERROR_INVALID_IMAGE;
+  if (access(path, R_OK)) return CUDA_ERROR_FILE_NOT_FOUND;
+  size_t size;
+  AUTO_FREE char *image = read_file(path, &size);
+  if (!image || size_of_image(image) > size) return CUDA_ERROR_INVALID_IMAGE;
+  return cuModuleLoadData(out, image);
 }
 
 int cuModuleUnload(Module *module) {
@@ -60,8 +47,15 @@ int cuLibraryGetModule(Module **out, Module *library) {
   return CUDA_SUCCESS;
 }
 
+int cuFuncGetModule(Module **out, const void *key) {
+  Kernel *kernel = kernel_of(key);
+  if (!kernel) return CUDA_ERROR_INVALID_HANDLE;
+  *out = kernel->module;
+  return CUDA_SUCCESS;
+}
+
 int cuModuleGetFunction(Kernel **out, Module *module, const char *name) {
-  if (ask_find_kernel((FindKernel){.module = module->id, .name = name}).error)
+  if (ask_find_kernel((FindKernel){.module = id_of(module), .name = name}).error)
     return CUDA_ERROR_NOT_FOUND;
   LOCKED;
   Kernel *kernel = module->kernels;
@@ -70,15 +64,65 @@ int cuModuleGetFunction(Kernel **out, Module *module, const char *name) {
   return CUDA_SUCCESS;
 }
 
-int cuModuleGetGlobal_v2(void **out, size_t *size, Module *module, const char *name) {
-  int code = ask_get_variable((GetVariable){.module = module->id, .name = name}).error;
-  if (code == CUDA_ERROR_NOT_SUPPORTED)
-    return unmodelled_in_driver("cuModuleGetGlobal, in a module whose PTX it lacks");
-  if (code) return code;
+/* Returns how many kernels the module has, and puts the first `room` of them in `out`. */
+static unsigned list_kernels(Kernel **out, unsigned room, Module *module) {
+  Text reply = ask_list_kernels((ListKernels){.module = id_of(module)});
+  AUTO_FREE char *names = duplicate_text(reply.value);
+  char *rest = names;
+  unsigned count = 0;
+  for (char *name; (name = strsep(&rest, " ")) && *name; count++) {
+    if (count < room) cuModuleGetFunction(&out[count], module, name);
+  }
+  return count;
+}
+
+int cuModuleGetFunctionCount(unsigned *out, Module *module) {
+  if (!module) return CUDA_ERROR_INVALID_HANDLE;
+  if (!out) return CUDA_ERROR_INVALID_VALUE;
+  *out = list_kernels(NULL, 0, module);
+  return CUDA_SUCCESS;
+}
+
+int cuModuleEnumerateFunctions(Kernel **out, unsigned room, Module *module) {
+  if (!module) return CUDA_ERROR_INVALID_HANDLE;
+  if (room && !out) return CUDA_ERROR_INVALID_VALUE;
+  list_kernels(out, room, module);
+  return CUDA_SUCCESS;
+}
+
+int cuFuncGetParamInfo(const void *key, size_t index, size_t *offset, size_t *size) {
+  Kernel *kernel = kernel_of(key);
+  if (!kernel) return CUDA_ERROR_INVALID_HANDLE;
+  ParameterReply reply =
+      ask_get_parameter((GetParameter){.kernel_id = state_of(kernel).id, .number = index});
+  if (reply.error == CUDA_ERROR_NOT_SUPPORTED)
+    return unmodelled_in_driver("cuFuncGetParamInfo, for a kernel whose PTX it lacks");
+  if (!reply.error && offset) *offset = reply.offset;
+  if (!reply.error && size) *size = reply.size;
+  return reply.error;
+}
+
+static int get_variable(void **out, size_t *size, Module *module, const char *name,
+                        bool must_be_managed) {
+  if (!module) return CUDA_ERROR_INVALID_HANDLE;
+  if (!name || (!out && !size)) return CUDA_ERROR_INVALID_VALUE;
+  VariableReply reply = ask_get_variable((GetVariable){.module = id_of(module), .name = name});
+  if (reply.error == CUDA_ERROR_NOT_SUPPORTED && !reply.size)
+    return unmodelled_in_driver("cuModuleGetGlobal, in a module that it cannot read");
+  if (reply.error == CUDA_ERROR_NOT_FOUND || (must_be_managed && !reply.is_managed))
+    return CUDA_ERROR_NOT_FOUND;
   Variable *variable = variable_named(module, name);
   char *address = address_of(variable);
   variable->is_output = true;
   if (out) *out = address;
   if (size) *size = variable->size;
   return CUDA_SUCCESS;
+}
+
+int cuModuleGetGlobal_v2(void **out, size_t *size, Module *module, const char *name) {
+  return get_variable(out, size, module, name, false);
+}
+
+int cuLibraryGetManaged(void **out, size_t *size, Module *library, const char *name) {
+  return get_variable(out, size, library, name, true);
 }

@@ -48,6 +48,8 @@ struct Variable {
 
 /* Returns the size of a fatbin, a cubin or PTX, which no CUDA call passes with the image. */
 size_t size_of_image(const void *image);
+/* Returns a file's contents with zeros after them, which the caller frees, or else NULL. */
+char *read_file(const char *path, size_t *size);
 /* Creates a module from an image, or from nvcc's wrapper around an image. */
 Module *new_module(const void *image);
 Decision send_module(Module *module, const char *library);

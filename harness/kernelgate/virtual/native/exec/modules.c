@@ -1,5 +1,6 @@
 /* Measures images of device code, and sends them to the device server. */
 #include <elf.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,6 +41,19 @@ static size_t size_of_cubin(const void *image) {
 size_t size_of_image(const void *image) {
   if (has_magic(image, FATBIN_MAGIC)) return size_of_fatbin(image);
   return starts_with(image, ELFMAG) ? size_of_cubin(image) : strlen(image);
+}
+
+char *read_file(const char *path, size_t *size) {
+  FILE *file = fopen(path, "rb");
+  if (!file) return NULL;
+  fseek(file, 0, SEEK_END);
+  long end = ftell(file);
+  rewind(file);
+  /* The zeros after the contents terminate PTX text, and complete a header that is cut short. */
+  char *data = end < 0 ? NULL : calloc(1, end + sizeof(Elf64_Ehdr));
+  *size = data ? fread(data, 1, end, file) : 0;
+  fclose(file);
+  return data;
 }
 
 Module *new_module(const void *image) {

@@ -41,8 +41,8 @@ char *address_of(Variable *variable) {
   variable->is_initialised = true;
   VariableReply reply = ask_get_variable((GetVariable){.module = module, .name = variable->name});
   if (!variable->size) variable->size = reply.size;
-  if (!variable->address)
-    allocate((void **)&variable->address, variable->size, UNCOUNTED, cudaMemoryTypeDevice);
+  int type = reply.is_managed ? cudaMemoryTypeManaged : cudaMemoryTypeDevice;
+  if (!variable->address) allocate((void **)&variable->address, variable->size, UNCOUNTED, type);
   if (!variable->address) return variable->is_initialised = false, NULL;
   fill_in(variable, reply);
   /* With no PTX, the variable's initial value is not known, so it counts as uncomputed too. */

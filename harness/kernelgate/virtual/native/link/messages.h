@@ -98,6 +98,26 @@ typedef struct {
 } FindKernel;
 
 typedef struct {
+  long long module;
+} ListKernels;
+
+typedef struct {
+  long long kernel_id;
+  unsigned long long number;
+} GetParameter;
+
+typedef struct {
+  long long error;
+  long long offset;
+  long long size;
+} ParameterReply;
+
+typedef struct {
+  unsigned long long payload_size;
+  const char *sizes;
+} MadeCubin;
+
+typedef struct {
   long long x;
   long long y;
   long long z;
@@ -215,6 +235,7 @@ typedef struct {
   unsigned long long size;
   const char *initial;
   const char *pointers;
+  long long is_managed;
 } VariableReply;
 
 typedef struct {
@@ -383,6 +404,31 @@ static inline Number ask_find_kernel(FindKernel message) {
   return reply;
 }
 
+static inline Text ask_list_kernels(ListKernels message) {
+  Text reply;
+  ask_once((Message){"list_kernels", "i", &message}, "is", &reply);
+  return reply;
+}
+
+static inline ParameterReply ask_get_parameter(GetParameter message) {
+  ParameterReply reply;
+  ask_once((Message){"get_parameter", "iu", &message}, "iii", &reply);
+  return reply;
+}
+
+static inline Text ask_find_linker(void) {
+  Text reply;
+  ask_once((Message){"find_linker", "", NULL}, "is", &reply);
+  return reply;
+}
+
+static inline ErrorCode ask_made_cubin(MadeCubin message, const void *payload) {
+  ErrorCode reply;
+  ask_with_payload((Message){"made_cubin", "us", &message}, payload, message.payload_size, "i",
+                   &reply);
+  return reply;
+}
+
 static inline AttributesReply ask_get_attributes(GetAttributes message) {
   AttributesReply reply;
   ask_once((Message){"get_attributes", "iiiiii", &message}, "iiiiiiiiiiiiiiiiii", &reply);
@@ -421,7 +467,7 @@ static inline VariantReply ask_get_variant(GetVariant message) {
 
 static inline VariableReply ask_get_variable(GetVariable message) {
   VariableReply reply;
-  ask_once((Message){"get_variable", "is", &message}, "iuss", &reply);
+  ask_once((Message){"get_variable", "is", &message}, "iussi", &reply);
   return reply;
 }
 

@@ -1,0 +1,48 @@
+"""Finds the device code in the inputs of a device link: host objects, archives and libraries."""
+
+import struct
+from collections.abc import Iterator
+
+from kernelgate.binary.elf import HOST_MACHINES, MAGIC, Elf
+from kernelgate.errors import CorruptError
+
+_ARCHIVE = b"!<arch>\n"
+# An archive member's header, of which only the size is read.
+_MEMBER = struct.Struct("48x10s2x")
+# A fatbin's header, with its own size and that of its entries.
+_FATBIN = struct.Struct("<6xHQ")
+
+
+def device_code_in(data: bytes) -> Iterator[bytes]:
+    """Yields the relocatable fatbins of a host object or an archive, and any other input itself."""
+    if data.startswith(_ARCHIVE):
+        for member in _members(data):
+            if member.startswith(MAGIC):
+                yield from device_code_in(member)
+    elif data.startswith(MAGIC) and (elf := Elf(data)).machine in HOST_MACHINES:
+        yield from relocatable_fatbins(elf)
+    else:
+        yield data
+
+
+def relocatable_fatbins(elf: Elf) -> Iterator[bytes]:
+    """Yields the fatbin of each file that was compiled with -rdc."""
+    data, at = elf.contents_of("__nv_relfatbin"), 0
+    while at + _FATBIN.size <= len(data):
+        if not data[at]:
+            at += 1
+            continue
+        size = max(sum(_FATBIN.unpack_from(data, at)), _FATBIN.size)
+        yield data[at : at + size]
+        at += size
+
+
+def _members(archive: bytes) -> Iterator[bytes]:
+    at = len(_ARCHIVE)
+    while at + _MEMBER.size <= len(archive):
+        (digits,) = _MEMBER.unpack_from(archive, at)
+        if not digits.strip().isdigit():
+            raise CorruptError("an archive", "a member has no size")
+        start, size = at + _MEMBER.size, int(digits)
+        yield archive[start : start + size]
+        at = start + size + size % 2
