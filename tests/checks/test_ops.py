@@ -1,5 +1,7 @@
 import pytest
 
+from workshop import ROOT
+
 pytestmark = pytest.mark.compiles
 
 PYBIND = """
@@ -54,6 +56,52 @@ library.impl("impl_in_python", print, "CUDA")
     run = shop.check_wheel(files, "ops", matrix='[ops]\nrequire = ["tiny::size", "tiny.split"]')
     run.assert_clean()
     assert run.report.cell("sm90", "ops").summary == "7 ops"
+
+
+DEFINES_OPS = """import torch, dependency
+from torch import Tensor, library
+library.define("tiny::defined", "(Tensor x) -> ()")
+library.register_kernel("tiny::defined", "cuda", print)
+own = library.Library("other", "FRAGMENT")
+own.define("method.out(Tensor x) -> ()")
+own.impl("method.out", print, "CUDA")
+@library.custom_op("tiny::custom", mutates_args=(), device_types="cuda")
+def custom(x: Tensor) -> None: ...
+@library.triton_op("tiny::triton", mutates_args=())
+def triton(x: Tensor) -> None: ...
+dependency.define("helped")
+library.define("tiny::bare", "(Tensor x) -> ()")
+
+import torch.distributed.tensor
+dependency.set_up()
+library.register_fake("tiny::theirs", lambda x: None)
+library.impl("aten::cos", "XLA", print)
+"""
+DEPENDENCY = """import torch
+def define(name):
+    torch.library.define("tiny::" + name, "(Tensor x) -> ()")
+    torch.library.impl("tiny::" + name, "default", print)
+def set_up():
+    define("theirs_later")
+define("theirs")
+"""
+
+
+def test_ops_from_python_are_the_projects_own_and_no_others(shop):
+    site = shop.write("site/dependency.py", DEPENDENCY).parent
+    files = {
+        "tiny/_C.so": library(shop, ("native(Tensor x) -> ()", "CUDA")),
+        "tiny/__init__.py": DEFINES_OPS,
+    }
+    run = shop.check_wheel(files, "ops", env={"PYTHONPATH": f"{ROOT}/harness:{site}"})
+    (inventory,) = run.report.inventories
+    assert {op.name: op.runs_on_gpu for op in inventory.ops} == {
+        **{f"tiny::{name}": True for name in ("native", "defined", "custom", "triton", "helped")},
+        "other::method.out": True,
+        "tiny::bare": False,
+    }
+    finding = run.only("sm90", "ops", "op-without-impl", "warning")
+    assert (finding.file, finding.line) == ("tiny/__init__.py", 13)
 
 
 def test_each_fault_of_one_target(shop):

@@ -1,11 +1,7 @@
 """Reads what torch's dispatcher holds."""
 
 import re
-import sys
-from types import FrameType, ModuleType
-from typing import Any
-
-import torch
+from types import ModuleType
 
 from kernelgate.probes import running_guest
 from kernelgate.report.model import Op
@@ -43,23 +39,3 @@ def describe_op(name: str) -> Op:
 
 def describe_functions(module: ModuleType, name: str) -> list[Op]:
     return [Op(full, "function") for *_, full in native_functions(module, name)]
-
-
-def record_python_definitions(site: str) -> set[str]:
-    """Returns a set that fills with the ops that the wheel's own Python defines from now on.
-
-    The ops that the wheel's dependencies define are left out.
-    """
-    names: set[str] = set()
-    define, inside_torch = torch.library.Library.define, f"{torch.__path__[0]}/"
-
-    def define_and_record(library: Any, schema: str, *args: Any, **kwargs: Any) -> Any:
-        frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_code.co_filename.startswith(inside_torch):
-            frame = frame.f_back
-        if frame and frame.f_code.co_filename.startswith(site):
-            names.add(f"{library.ns}::{schema.partition('(')[0].rpartition('::')[2].strip()}")
-        return define(library, schema, *args, **kwargs)
-
-    torch.library.Library.define = define_and_record
-    return names

@@ -9,6 +9,7 @@ from functools import partial
 import psutil
 
 from kernelgate.probes import dispatcher
+from kernelgate.probes.definitions import record_definitions
 from kernelgate.probes.ipc.child import Exchange, enter_wheel, preload
 from kernelgate.probes.ipc.forks import in_a_fork
 from kernelgate.probes.ipc.messages import LOAD, Loaded, LoadJob, Wheel
@@ -20,7 +21,7 @@ def _load(job: LoadJob, wheel: Wheel) -> Loaded:
     preload(job.preload)
     preload(job.siblings, ctypes.RTLD_GLOBAL)
     before = dispatcher.registered()
-    own = dispatcher.record_python_definitions(wheel.site)
+    definitions = record_definitions(wheel.site)
     functions = []
     if not job.file:
         importlib.import_module(job.module)
@@ -34,8 +35,9 @@ def _load(job: LoadJob, wheel: Wheel) -> Loaded:
             ctypes.CDLL(job.file)
     else:
         ctypes.CDLL(job.file)
-    ops = [dispatcher.describe_op(name) for name in sorted(dispatcher.registered() - before)]
-    return Loaded((*ops, *functions), tuple(sorted(own)), _files_in_use())
+    names = dispatcher.registered() - before - definitions.foreign
+    ops = [definitions.placed(dispatcher.describe_op(name)) for name in sorted(names)]
+    return Loaded((*ops, *functions), tuple(sorted(definitions.own)), _files_in_use())
 
 
 def _files_in_use() -> tuple[str, ...]:

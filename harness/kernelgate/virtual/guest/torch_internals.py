@@ -125,6 +125,11 @@ PrivateName("torch:ops.aten.add.Tensor._name", Feature.ACCURACY)
 PrivateName("torch:ops.aten.add._qualified_op_name", Feature.ACCURACY)
 # The end of the path of the file through which Python calls each op.
 OPS_FILE = "/torch/_ops.py"
+# How the paths start, in torch's folder, of the files that define an op for their caller.
+DEFINING_FILES = (
+    *("library.py", "_library/custom_ops.py", "_library/triton.py"),
+    *("_custom_op/", "_custom_ops.py"),
+)
 
 
 def schema_of(overload: Any) -> Any:
@@ -199,6 +204,11 @@ def wrap_comparison(wrap: Callable[[Comparison, type[Exception]], Comparison]) -
         wrapped = wrap(_COMPARE_VALUES.resolve(), _MISMATCH.resolve())
         sys.modules[_COMPARISON].TensorLikePair._compare_values = wrapped
         _is_comparison_wrapped = True
+
+
+# torch's helpers for tests, and the distribution that they import and that torch does not require.
+TEST_HELPERS = PrivateName("torch.testing._internal", Feature.TESTS).path
+TEST_HELPERS_NEED = "expecttest"
 
 
 # torch.compile.
