@@ -8,6 +8,7 @@ import gc
 import os
 import runpy
 import sys
+from pathlib import Path
 from typing import Any
 
 _NO_INPUT = ("/proc/", "/sys/", "/dev/")
@@ -40,5 +41,7 @@ if __name__ == "__main__":
     atexit.register(gc.freeze)
     atexit.register(_write, sys.argv[1])
     sys.addaudithook(_on_event)
+    # One build backend is kernelgate's own, and kernelgate may run without being installed.
+    sys.path.append(str(Path(__file__).parents[2]))
     del sys.argv[:2]
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -1,7 +1,9 @@
-"""Reads a TOML file, whichever way an editor has saved it."""
+"""Reads a TOML file, whichever way an editor has saved it, and writes TOML's values."""
 
+import json
 import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,3 +33,9 @@ def read_toml(path: Path) -> dict[str, Any]:
             ' Text needs straight quotes, "like this".' if "Invalid value" in str(error) else ""
         )
         raise InputError(f"{path} is not valid TOML: {error}. Correct {line}.{quotes}") from None
+
+
+def toml_value(value: str | Sequence[str]) -> str:
+    """Returns a text, or a list of texts, as TOML spells it."""
+    # JSON's escapes are TOML's too, but TOML also forbids a bare DEL.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

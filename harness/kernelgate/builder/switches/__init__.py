@@ -1,0 +1,1 @@
+"""Finds the switches with which a project's build turns CUDA on, without running any of it."""

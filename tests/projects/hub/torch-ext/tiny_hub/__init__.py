@@ -1,0 +1,3 @@
+from ._ops import ops
+
+fill, square = ops.fill, ops.square
