@@ -24,7 +24,7 @@ inputs:
     description: The folder for the report
     default: reports
   cache-key:
-    description: Keeps one job's compiled objects apart from another's
+    description: Keeps one job's compiled objects and kernels apart from another's
     default: kernelgate
 
 outputs:
@@ -59,6 +59,7 @@ runs:
         if [ "$COMMAND" = run ]; then
           "$venv/bin/python" -P -m kernelgate.install "$SUBJECT" "${arguments[@]}"
         fi
+        echo "month=$(date -u +%Y-%m)" >> "$GITHUB_OUTPUT"
 
     - if: inputs.command == 'run'
       uses: actions/cache/restore@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
@@ -66,6 +67,17 @@ runs:
         path: ${{ runner.temp }}/kernelgate-cache/objects
         key: ${{ inputs.cache-key }}/${{ runner.arch }}/${{ github.sha }}
         restore-keys: ${{ inputs.cache-key }}/${{ runner.arch }}/
+
+    # The kernels that Triton and the emulator have compiled. Triton removes nothing from its
+    # cache, so this one starts anew each month.
+    - if: inputs.command == 'run'
+      uses: actions/cache/restore@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
+      with:
+        path: |
+          ${{ runner.temp }}/kernelgate-cache/kernels
+          ${{ runner.temp }}/kernelgate-cache/triton
+        key: kernels/${{ inputs.cache-key }}/${{ runner.arch }}/${{ steps.install.outputs.month }}/${{ github.sha }}
+        restore-keys: kernels/${{ inputs.cache-key }}/${{ runner.arch }}/${{ steps.install.outputs.month }}/
 
     - id: kernelgate
       name: Run kernelgate
@@ -80,6 +92,7 @@ runs:
       run: |
         export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         export KERNELGATE_CACHE="$RUNNER_TEMP/kernelgate-cache"
+        export TRITON_CACHE_DIR="${TRITON_CACHE_DIR:-$KERNELGATE_CACHE/triton}"
         read -rd '' -a arguments <<< "$ARGUMENTS" || true
         kernelgate=("$RUNNER_TEMP/kernelgate/bin/python" -P -m kernelgate "$COMMAND" ${SUBJECT:+"$SUBJECT"})
         if [ "$COMMAND" = jobs ]; then
@@ -103,3 +116,11 @@ runs:
       with:
         path: ${{ runner.temp }}/kernelgate-cache/objects
         key: ${{ inputs.cache-key }}/${{ runner.arch }}/${{ github.sha }}
+
+    - if: always() && inputs.command == 'run'
+      uses: actions/cache/save@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
+      with:
+        path: |
+          ${{ runner.temp }}/kernelgate-cache/kernels
+          ${{ runner.temp }}/kernelgate-cache/triton
+        key: kernels/${{ inputs.cache-key }}/${{ runner.arch }}/${{ steps.install.outputs.month }}/${{ github.sha }}

@@ -163,7 +163,7 @@ class _Job:
         action = yaml.safe_load((ROOT / "action.yml").read_text())
         inputs = {name: each["default"] for name, each in action["inputs"].items()} | given
         self.context |= {f"inputs.{name}": value for name, value in inputs.items()}
-        self.context["steps.kernelgate.outputs.jobs"] = ""
+        self.context |= {"steps.kernelgate.outputs.jobs": "", "steps.install.outputs.month": ""}
         self.steps(action["runs"]["steps"])
         self.ran.outputs = {
             name: self.fill(each["value"]) for name, each in action["outputs"].items()
@@ -194,7 +194,8 @@ class _Job:
 
     def cache_restore(self, given):
         """The tests' own cache lies at that path already."""
-        assert given["path"] == f"{self.temp}/kernelgate-cache/objects"
+        kinds = given["path"].replace(f"{self.temp}/kernelgate-cache/", "").split()
+        assert kinds in (["objects"], ["kernels", "triton"])
 
     cache_save = cache_restore
 

@@ -18,7 +18,8 @@ jobs:
   gate:
     name: kernelgate
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    # The tests get an hour for each of three targets, after which kernelgate reports a timeout.
+    timeout-minutes: 210
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
@@ -27,7 +28,7 @@ jobs:
       - uses: ./
         with:
           path: matrices/default.toml
-          arguments: --fast
+          arguments: --fast --check symbols,ops,launch
           baseline: reports/baseline.json
           cache-key: fast
       - if: always()

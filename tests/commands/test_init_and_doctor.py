@@ -84,9 +84,9 @@ def test_inits_commented_examples_load(shop):
     assert all([matrix.launch, matrix.accuracy, matrix.allow, matrix.overrides, matrix.build.env])
 
 
-def test_init_refuses_what_is_no_extension(shop):
-    shop.write("pure/setup.py", "")
-    shop.plain("init", "pure").assert_refused(2, "no C++ or CUDA source")
+def test_init_refuses_what_is_no_project(shop):
+    shop.write("loose/kernel.cu", "")
+    shop.plain("init", "loose").assert_refused(2, "no pyproject.toml or setup.py", "kernelgate run")
     shop.plain("init", "nowhere").assert_refused(2, "nowhere is no folder")
     shop.plain("init", shop.project(), "--action=a b").assert_refused(2, "OWNER/kernelgate@")
     assert not list(shop.folder.rglob("kernelgate.toml"))

@@ -40,7 +40,8 @@ class Job:
 def list_jobs(matrix: Matrix, gpu_runners: Mapping[Target, str] | None = None) -> list[Job]:
     """Returns a job for each environment and target, and a release job for each environment.
 
-    A target with a GPU runner gets a second job, which must find its GPU.
+    A target with a GPU runner gets a second job, which must find its GPU. A project of which no
+    wheel is made has no release job.
     """
     targets, gpus, jobs = matrix.targets or DEFAULT_TARGETS, gpu_runners or {}, []
     if unknown := [str(target) for target in gpus if target not in targets]:
@@ -55,6 +56,8 @@ def list_jobs(matrix: Matrix, gpu_runners: Mapping[Target, str] | None = None) -
             if target in gpus:
                 demanding, labels = (*own, "--require-gpu"), ("self-hosted", gpus[target])
                 jobs.append(Job(f"{prefix}{target}-gpu", wanted, demanding, str(target), labels))
+        if matrix.is_run_in_place:
+            continue
         hosts = {matrix.recipe(target).host for target in targets}
         runner = (_HOSTED["aarch64" if hosts == {"aarch64"} else "x86_64"],)
         jobs.append(Job(release_of(wanted.name), wanted, (*chosen, "--release"), "", runner))

@@ -3,16 +3,32 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import jinja2
+from packaging.requirements import Requirement
 
-from kernelgate.builder.project import cuda_switches, read_build_system
-from kernelgate.builder.sources import NATIVE_SUFFIXES, Sources, git, list_sources
+from kernelgate.builder.hub import description
+from kernelgate.builder.project import (
+    cmake_next_step,
+    cuda_switches,
+    is_hub_kernel,
+    is_packaged,
+)
+from kernelgate.builder.sources import Sources, git, list_sources
+from kernelgate.builder.switches.settings import as_lines
+from kernelgate.commands.survey.declared import RUNTIME, declared_groups
+from kernelgate.commands.survey.needs import Needs, find_needs
+from kernelgate.commands.survey.settings import read_settings
+from kernelgate.commands.survey.suite import Suite, find_suite
+from kernelgate.config.build_files import has_build_files
 from kernelgate.config.matrix import FILE_NAME
+from kernelgate.config.toml import toml_value
 from kernelgate.errors import InputError
+from kernelgate.support.text import listing
 
 _BASELINE = "kernelgate-baseline.json"
 _NO_ACTION = "OWNER/kernelgate@COMMIT"
@@ -26,6 +42,30 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
+_TEMPLATES.filters["toml"] = toml_value
+
+
+@dataclass(frozen=True)
+class _Tests:
+    suite: Suite
+    needs: Needs
+
+    @property
+    def command(self) -> list[str]:
+        paths = (str("{project}" / path) for path in self.suite.paths)
+        # A file that cannot be imported is reported, and must not keep the others from running.
+        options = ["-q", "--continue-on-collection-errors", *self.suite.options]
+        return ["python", "-m", "pytest", *options, *paths]
+
+    def remarks(self) -> Iterator[str]:
+        """Says what the project's maintainer may have to add to `[launch]`."""
+        if names := self.needs.undeclared:
+            yield (
+                f"The tests import {listing(names)}, which the project does not declare. "
+                "Add what provides them to `requires`."
+            )
+        if folders := [toml_value(str(folder)) for folder in self.suite.left_out]:
+            yield f"The command leaves out the tests in {listing(folders, 3)}."
 
 
 def initialise(project: Path, action: str | None = None) -> Iterator[str]:
@@ -33,8 +73,8 @@ def initialise(project: Path, action: str | None = None) -> Iterator[str]:
     if action and not re.fullmatch(r"[\w.-]+/[\w./-]+@[\w./-]+", action):
         raise InputError(f"--action is {action!r}. Write it as {_NO_ACTION}.")
     sources = _look_at(project)
-    action, written = action or _own_action(), []
-    for file, text in _files(sources, action).items():
+    action, written, tests = action or _own_action(), [], _find_tests(sources)
+    for file, text in _files(sources, tests, action).items():
         shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
         if _create(file, text):
             written.append(file.suffix)
@@ -46,6 +86,15 @@ def initialise(project: Path, action: str | None = None) -> Iterator[str]:
             yield from (f"    {line}".rstrip() for line in _NOX_LINES.splitlines())
         else:
             yield f"kept  {shown}"
+    if (project / "CMakeLists.txt").is_file() and not is_packaged(project):
+        yield f"{project} has no pyproject.toml or setup.py. {cmake_next_step(project)}"
+    elif ".toml" in written and tests:
+        yield f"[launch] runs the tests in {listing(list(map(str, tests.suite.paths)))}."
+        yield from tests.remarks()
+    elif ".toml" in written:
+        yield f"Found no tests, so no kernel will run. In {FILE_NAME}, name what calls the kernels:"
+        yield "    [launch]"
+        yield '    command = ["python", "{project}/your_script.py"]'
     if action == _NO_ACTION and ".yml" in written:
         yield f"In the workflows, put the repository that kernelgate came from for {_NO_ACTION}."
 
@@ -53,23 +102,35 @@ def initialise(project: Path, action: str | None = None) -> Iterator[str]:
 def _look_at(project: Path) -> Sources:
     if not project.is_dir():
         raise InputError(f"{project} is no folder. Name the one that holds the project's setup.py.")
-    read_build_system(project, has_command=(project / "CMakeLists.txt").is_file())
     sources = list_sources(project.resolve())
-    if not sources.ending_in(*NATIVE_SUFFIXES):
+    if not has_build_files(project) and not sources.ending_in(".py"):
         raise InputError(
-            f"{project} has no extension: it holds no C++ or CUDA source. "
-            "Name the folder whose build makes the extension."
+            f"{project} has no pyproject.toml or setup.py, and no Python file. Name the project's "
+            "folder. One .cu file needs no setting up: give it to `kernelgate run`."
         )
     return sources
 
 
-def _files(sources: Sources, action: str) -> dict[Path, str]:
+def _find_tests(sources: Sources) -> _Tests | None:
+    project = sources.project
+    settings, groups = read_settings(project), declared_groups(project)
+    if is_hub_kernel(project):
+        runtime = description.read(project).requirements
+        # A Hub kernel cannot declare what its tests need, and kernel-builder gives them these.
+        groups += [(RUNTIME, list(map(Requirement, runtime))), ("test", [Requirement("kernels")])]
+    suite = find_suite(sources, settings)
+    return _Tests(suite, find_needs(suite, settings, groups)) if suite else None
+
+
+def _files(sources: Sources, tests: _Tests | None, action: str) -> dict[Path, str]:
     project, root = sources.project, sources.root
-    tests = next((name for name in ("tests", "test") if (project / name).is_dir()), "tests")
-    matrix = _TEMPLATES.get_template(FILE_NAME).render(switches=cuda_switches(project), tests=tests)
+    switches = [each for each in cuda_switches(project) if not each.is_automatic]
+    matrix = _TEMPLATES.get_template(FILE_NAME).render(
+        build=as_lines(switches, {}, {}), tests=tests
+    )
     remote = git(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD") or ""
     has_master = git(root, "rev-parse", "--verify", "--quiet", "refs/heads/master")
-    inside = project.relative_to(root)
+    inside, is_built = project.relative_to(root), has_build_files(project)
     values = {
         "action": action,
         "matrix": str(inside / FILE_NAME),
@@ -81,15 +142,15 @@ def _files(sources: Sources, action: str) -> dict[Path, str]:
         project / FILE_NAME: matrix,
         project / "noxfile.py": _NOX_LINES,
         **{
-            root / ".github/workflows" / f"kernelgate-{name}": workflow(name, **values)
+            root / ".github/workflows" / f"kernelgate-{name}": workflow(name, is_built, **values)
             for name in ("pr.yml", "nightly.yml")
         },
     }
 
 
-def workflow(name: str, **values: object) -> str:
+def workflow(name: str, is_built: bool = True, **values: object) -> str:
     quoted = {k: _scalar(v) if isinstance(v, str) else v for k, v in values.items()}
-    return _TEMPLATES.get_template(name).render(quoted)
+    return _TEMPLATES.get_template(name).render(quoted, is_built=is_built)
 
 
 def _scalar(text: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelgate.config.accuracy import Accuracy, read_accuracy
+from kernelgate.config.build_files import has_build_files
 from kernelgate.config.environments import Wanted, read_environments
 from kernelgate.config.extending import read_extended, target_tables
 from kernelgate.config.platforms import Platforms, read_platforms
@@ -84,6 +85,11 @@ class Matrix:
     scenarios: tuple[Scenario, ...] = ()
     platforms: Platforms | None = None
     emulate: bool = True
+
+    @property
+    def is_run_in_place(self) -> bool:
+        """Whether `[launch]` runs in a folder of which no wheel is made."""
+        return bool(self.launch) and not self.build.command and not has_build_files(self.project)
 
     def recipe(self, target: Target) -> Recipe:
         recipe = self.overrides.get(target, self.build)

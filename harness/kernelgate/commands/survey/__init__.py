@@ -1,0 +1,1 @@
+"""Finds what `init` writes under `[launch]`, by reading a project's files and running none."""
