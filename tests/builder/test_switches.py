@@ -45,7 +45,7 @@ forced = os.getenv(
 )
 device, target = os.getenv("DEVICE", "cpu"), os.getenv("TARGET", "auto") == "cuda"
 backend = os.getenv("BACKEND", "cpu")
-if forced == "TRUE" and backend == "cuda" and os.getenv("CUDA_HOME"):
+if forced == "TRUE" and backend == "cuda" and os.getenv("CUDA_HOME", os.getenv("PKG_CUDA")):
     os.environ["SET_USE_CUDA"] = "1"
 """
 MESON = """

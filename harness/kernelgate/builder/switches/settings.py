@@ -13,6 +13,7 @@ from kernelgate.config.toml import toml_value
 
 ConfigSettings = Mapping[str, str | list[str]]
 _FROM_SOURCE = re.compile(r"FORCE.*BUILD|FROM_SOURCE")
+_VERB = re.compile(r"(^|_)(FORCE|USE|WITH|BUILD|ENABLE)_")
 _CMAKE_ARGUMENTS = re.compile(r"CMAKE_(EXTRA_)?(ARGS|FLAGS|OPTIONS)$")
 
 
@@ -62,9 +63,11 @@ def find_switches(
 def _from_variables(variables: Mapping[str, Variable]) -> Iterator[Switch]:
     for name, variable in variables.items():
         offered = [each for each in variable.compared if each.lower() == "cuda"]
+        # A variable such as PKG_CUDA may hold a version or a path.
+        is_flag = variable.is_boolean or _VERB.search(name)
         if offered and variable.default.lower() != "cuda":
             yield Switch(name, offered[0], is_automatic=variable.default.lower() in ("", "auto"))
-        elif turns_on(name) or (_FROM_SOURCE.search(name) and not is_negated(name)):
+        elif (is_flag and turns_on(name)) or (_FROM_SOURCE.search(name) and not is_negated(name)):
             yield Switch(name, variable.yes)
 
 

@@ -14,6 +14,7 @@ from kernelgate.builder.syntax import constant_text, imported_modules, parse
 
 _READERS = re.compile(r"(.*\.)?(getenv|environ(\.(get|pop|setdefault))?)")
 _MAX_DEPTH = 3
+_YES, _NO = ("1", "true", "on", "yes", "y"), ("0", "false", "off", "no", "n")
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,12 @@ class Variable:
     @property
     def yes(self) -> str:
         """The value that turns the variable on."""
-        found = (each for each in self.compared if each.lower() in ("1", "true", "on", "yes", "y"))
+        found = (each for each in self.compared if each.lower() in _YES)
         return next(found, "1")
+
+    @property
+    def is_boolean(self) -> bool:
+        return any(each.lower() in (*_YES, *_NO) for each in (self.default, *self.compared))
 
 
 def read_variables(scripts: Sequence[Path]) -> dict[str, Variable]:
@@ -60,7 +65,7 @@ class _Reader:
     ) -> Iterator[tuple[str, Variable]]:
         for node in ast.walk(scope):
             for name, inner in self._reads_at(node, known, depth):
-                yield name, Variable(inner.default, (*inner.compared, *self._compared(node, scope)))
+                yield name, Variable(inner.default, (*inner.compared, *self._compared(node)))
 
     def _reads_at(
         self, node: ast.AST, known: Mapping[str, str], depth: int
@@ -82,11 +87,14 @@ class _Reader:
         if re.fullmatch(r"\w+", name := constant_text(key, known), re.A):
             yield name, Variable(default, ())
 
-    def _compared(self, node: ast.AST, scope: ast.AST) -> list[str]:
+    def _compared(self, node: ast.AST) -> list[str]:
         """Returns what the value of `node` is compared with, at once or after an assignment."""
         user = self._user_of(node)
         users = [user]
         if isinstance(user, ast.Assign) and isinstance(target := user.targets[0], ast.Name):
+            scope: ast.AST = user
+            while not isinstance(scope, ast.FunctionDef | ast.Module):
+                scope = self._parents[scope]
             names = (each for each in ast.walk(scope) if isinstance(each, ast.Name))
             users = [self._user_of(each) for each in names if each.id == target.id]
         comparisons = (each for each in users if isinstance(each, ast.Compare))
