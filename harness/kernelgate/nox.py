@@ -70,7 +70,8 @@ def register(
         wanted = columns[0].environment
         python = shared_python(session, [*requirements("build"), *install], wanted)
         known = [f"--baseline={here / baseline}"] if baseline and (here / baseline).exists() else []
-        options = ["--fast", f"--environment={wanted.name}", f"--out={folder}", *known]
+        fast = [] if usual.matrix.is_run_in_place else ["--fast"]
+        options = [*fast, f"--environment={wanted.name}", f"--out={folder}", *known]
         _kernelgate(session, python, "run", str(usual.path), *options, *session.posargs)
 
     def every_job(session: nox.Session) -> None:

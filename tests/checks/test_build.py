@@ -91,7 +91,7 @@ def test_cuda_dropped_for_lack_of_a_gpu(shop):
     guard = 'if not (os.path.exists("/dev/no-gpu") or os.getenv("TINY_WITH_CUDA")):\n    extensions = []'
     edit(project / "setup.py", "\nsetup(", f"{guard}\nsetup(")
     hint = build(shop, project, SM121).only("sm121", "build", "no-device-code").hint
-    assert "TINY_WITH_CUDA, FORCE_CUDA" in hint
+    assert ('TINY_WITH_CUDA = "1"' in hint, "FORCE_CUDA" in hint) == (True, False)
     (project / "kernelgate.toml").write_text("[build]\nenv = { TINY_WITH_CUDA = 1 }")
     build(shop, project, SM121).assert_clean()
 

@@ -131,7 +131,7 @@ def _init(options: argparse.Namespace) -> int:
 
     for line in initialise(Path(options.path).expanduser(), options.workflow_action):
         print(line)
-    print(f"Next: {shlex.join(['kernelgate', 'run', options.path, '--fast'])}")
+    print(f"Next: {shlex.join(['kernelgate', 'run', options.path])}")
     return 0
 
 

@@ -99,7 +99,8 @@ def run(
     )
     flags = as_flags(wheel=named, baseline=baseline, glibc=glibc, driver=driver)
     command = ("kernelgate", "run", str(path), *switches, *flags)
-    defers = fast and bool(checks) and any(CHECKS[name].runs_kernels for name in wanted)
+    configured = [CHECKS[name] for name in wanted if CHECKS[name].is_configured(matrix)]
+    defers = fast and bool(checks) and any(check.runs_kernels for check in configured)
     running = [
         CHECKS[name] for name in wanted if not fast or (defers and CHECKS[name].runs_kernels)
     ]

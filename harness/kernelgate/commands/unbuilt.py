@@ -11,14 +11,12 @@ from kernelgate.checks.framework.runner import Column, Progress, run_checks
 from kernelgate.checks.launch.unbuilt import check_of
 from kernelgate.commands.reporting import make_report
 from kernelgate.config.matrix import FILE_NAME, Launch, Matrix, load_matrix
-from kernelgate.config.toml import read_toml
 from kernelgate.errors import InputError
 from kernelgate.report.model import Origin, Report
 from kernelgate.support.files import file_digest
 
 _TEST_FILES = ("test_*.py", "*_test.py")
 _PYTEST = ("python", "-m", "pytest")
-_BUILD_FILES = ("setup.py", "setup.cfg", "build.toml", "CMakeLists.txt")
 
 
 def is_one_file(path: Path) -> bool:
@@ -62,20 +60,11 @@ def launch_of_folder(matrix: Matrix) -> Launch | None:
     Returns None for a project that can or must be built, and for a folder with nothing to run.
     """
     project = matrix.project
-    needs_a_wheel = matrix.scenarios or matrix.platforms or matrix.accuracy or matrix.require
-    if needs_a_wheel or matrix.build.command or _is_packaged(project):
+    if matrix.needs_a_wheel:
         return None
     globs = (f"{folder}{name}" for folder in ("", "test/**/", "tests/**/") for name in _TEST_FILES)
     has_tests = any(any(project.glob(each)) for each in globs)
     return matrix.launch or (Launch(_PYTEST) if has_tests else None)
-
-
-def _is_packaged(project: Path) -> bool:
-    file = project / "pyproject.toml"
-    tables = read_toml(file) if file.is_file() else {}
-    # A pyproject.toml may hold nothing but the settings of pytest or a linter.
-    has_package = not tables.keys().isdisjoint(("project", "build-system"))
-    return has_package or any((project / name).is_file() for name in _BUILD_FILES)
 
 
 def refuse_build_flags(subject: Path, flags: list[str]) -> None:

@@ -87,9 +87,15 @@ class Matrix:
     emulate: bool = True
 
     @property
+    def needs_a_wheel(self) -> bool:
+        """Whether the project has a build, or a check is configured that works on a wheel."""
+        is_configured = self.scenarios or self.platforms or self.accuracy or self.require
+        return bool(is_configured or self.build.command) or has_build_files(self.project)
+
+    @property
     def is_run_in_place(self) -> bool:
         """Whether `[launch]` runs in a folder of which no wheel is made."""
-        return bool(self.launch) and not self.build.command and not has_build_files(self.project)
+        return bool(self.launch) and not self.needs_a_wheel
 
     def recipe(self, target: Target) -> Recipe:
         recipe = self.overrides.get(target, self.build)

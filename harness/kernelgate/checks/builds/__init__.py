@@ -11,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from kernelgate.binary.fatbin import count_images
 from kernelgate.binary.package import Binary, Package, install_wheel, is_torch
-from kernelgate.builder.project import switches
+from kernelgate.builder.project import cuda_advice, switches
 from kernelgate.builder.record import Build
 from kernelgate.builder.toolchain.nvcc import Toolchain
 from kernelgate.builder.wrapper.fast import MARK, SYNTAX_ONLY
@@ -211,14 +211,11 @@ def _lack_of_device_code(context: Context, build: Build) -> Iterator[Finding]:
 
 
 def _no_device_code(context: Context, build: Build, why: str) -> Finding:
-    names = dict.fromkeys([*switches(build.sources.project, "CUDA|GPU|DEVICE"), "FORCE_CUDA"])
-    usual = [name for name in names if not name.endswith(("_HOME", "_LIST", "_PATH"))]
+    recipe = context.matrix.recipe(context.target)
     return make_finding(
         "no-device-code",
-        f"{why}, but the wheel "
-        f"for {context.target} holds no device code. Builds often drop CUDA when they see no GPU.",
-        hint=f"Switch CUDA on with {listing(usual)} or the project's like, as in [build] "
-        'env = { FORCE_CUDA = "1" }. If an arch filter drops every file, correct that.',
+        f"{why}, but the wheel for {context.target} holds no device code.",
+        hint=cuda_advice(build.sources.project, os.environ | recipe.env, recipe.config_settings),
     )
 
 

@@ -6,8 +6,10 @@ back.
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
@@ -53,6 +55,21 @@ def _keeping_doubts(key: object) -> Generator[None, Any, Any]:
     _doubts_of[key] = _take_doubts()
     _add_doubts(before, _doubts_of[key])
     return outcome
+
+
+@ours("import the wheel's package")
+def pytest_load_initial_conftests(early_config: Any) -> None:
+    """Imports each package of the wheel in whose sources the tests lie.
+
+    pytest's importlib mode would otherwise load that package from the sources.
+    """
+    options = early_config.known_args_namespace
+    if options.importmode == "importlib":
+        paths = options.file_or_dir or early_config.getini("testpaths")
+        parts = {part for path in paths for part in Path(os.path.relpath(path)).parts}
+        names = os.environ.get("KERNELGATE_WHEEL", "").partition(":")[0].split(",")
+        for name in parts.intersection(names):
+            forward(importlib.import_module, name)
 
 
 @ours("follow pytest's start")

@@ -19,6 +19,10 @@ class OnlyTheWheel:
     def find_spec(self, name: str, path: Sequence[str] | None, _target: object = None) -> Any:
         if name.partition(".")[0] not in self._names:
             return None
+        # pytest's importlib mode names a folder of the sources, for tests that lie in the package.
+        parent = name.rpartition(".")[0]
+        if parent and path is not getattr(sys.modules.get(parent), "__path__", None):
+            return None
         # A package that spans several folders may list the sources before the wheel.
         folders = sorted(path or [self._site], key=lambda each: not each.startswith(self._site))
         if _TESTS.search(name):
