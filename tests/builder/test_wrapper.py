@@ -24,7 +24,7 @@ def wrapped(shop):
     def run(command, **variables):
         records = shop.new_folder("records")
         settings = {"target": 121, "workspace": shop.folder, "records": records, "cache": cache}
-        settings |= {"slots": cache, "jobs": 2, "fast": ""}
+        settings |= {"slots": cache, "jobs": 2, "fast": "", "archs": []}
         env = os.environ | variables
         env |= install_shims(shop.folder / "shims", env) | {
             "PATH": f"{shop.folder}/shims:{toolkit()}/bin:{env['PATH']}",
@@ -80,13 +80,23 @@ def test_flags_from_variables_and_files_count_and_are_trimmed(shop, wrapped):
         ("--generate-code=arch=compute_120f,code=[compute_120f,sm_120f]", ["sm_120f"]),
         ("-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90", ["sm_90"]),
         ("-gencode=arch=compute_90,code=[sm_90,compute_90] -rdc=true", ["sm_90", "compute_90"]),
-        ("-arch=all", ["all"]),
+        ("-arch=all", ["sm_121"]),
+        ("-arch all-major", ["sm_120"]),
+        ("-arch=native", ["sm_121"]),
+        ("-arch=sm_90", ["sm_90"]),
+        ("-arch=compute_80 -code=sm_80,sm_120 -code compute_80", ["sm_120"]),
+        ("-arch=sm_90a -gencode=arch=compute_100,code=sm_100", ["compute_90"]),
+        ("-dc -arch=all", ["sm_121"]),
+        (
+            "-dc -gencode=arch=compute_80,code=lto_80 -gencode=arch=compute_120,code=lto_120",
+            ["lto_120"],
+        ),
         ("-Xcompiler -march=native", []),
     ],
 )
 def test_trimming(flags, kept):
-    command = Command.parse("nvcc", ["-c", "k.cu", *flags.split()])
-    assert command.trimmed(Target(121)).asked_for == kept
+    command, target = Command.parse("nvcc", ["-c", "k.cu", *flags.split()]), Target(121)
+    assert command.for_gpu(target).trimmed(target, (75, 80, 90, 120, 121)).asked_for == kept
 
 
 @pytest.mark.compiles

@@ -23,6 +23,8 @@ from kernelgate.cuda.targets import Image, Target
 from kernelgate.errors import InputError
 
 MAX_ENTRIES = 1_000_000
+# This section holds the inputs of a device link, which run only as part of its result.
+RELOCATABLE = "__nv_relfatbin"
 
 _MAGIC = 0xBA55ED50
 _CONTAINER = struct.Struct("<IHHQ")
@@ -70,12 +72,9 @@ def count_images(containers: Iterable[Container]) -> dict[str, int]:
     return {str(image): counts[image] for image in known} | unknown
 
 
-def read_containers(elf: Elf) -> tuple[Container, ...]:
-    """Returns the containers in the `.nv_fatbin` section.
-
-    `__nv_relfatbin` is left out, because it holds the inputs of an -rdc link, which never run.
-    """
-    section = elf.find(".nv_fatbin")
+def read_containers(elf: Elf, name: str = ".nv_fatbin") -> tuple[Container, ...]:
+    """Returns the containers in the section `name`, by default those that are loaded."""
+    section = elf.find(name)
     if section is None:
         return ()
     offset, end = section.offset, section.offset + section.size

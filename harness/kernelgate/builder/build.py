@@ -8,17 +8,20 @@ import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from kernelgate.binary.package import parse_requirements
 from kernelgate.builder import reuse
 from kernelgate.builder.copies import leave_out, sync_tree
+from kernelgate.builder.gpu import gpu_for_build
 from kernelgate.builder.inputs import outside_inputs
 from kernelgate.builder.progress import Steps
 from kernelgate.builder.project import BuildSystem
 from kernelgate.builder.pyenv.overlays import Overlays, is_satisfied
 from kernelgate.builder.pyenv.venvs import Venv, in_venv, pythonpath_of
-from kernelgate.builder.record import Build
+from kernelgate.builder.record import Build, relinked_in
+from kernelgate.builder.relinking.shims import relinking_variables
 from kernelgate.builder.reuse import LastBuild, Update
 from kernelgate.builder.sources import Sources
 from kernelgate.builder.toolchain.nvcc import Toolchain
@@ -27,6 +30,7 @@ from kernelgate.builder.wrapper.main import read_invocations
 from kernelgate.builder.wrapper.shims import install_shims
 from kernelgate.config.matrix import Recipe
 from kernelgate.cuda.targets import Target
+from kernelgate.errors import CannotCheckError
 from kernelgate.support import cache
 from kernelgate.support.files import cache_dir, digest, empty_dir, file_digest
 from kernelgate.support.parallel import cores, memory
@@ -38,6 +42,7 @@ _log = logging.getLogger(__name__)
 _BYTES_A_JOB, _MAX_JOBS = 3 * 2**30, 512
 # Every process of a build has this environment variable, set to the build's workspace.
 _MARK = "KERNELGATE_WORKSPACE"
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 # Files with these endings say what CMake downloads, and how it patches the downloads.
 _DOWNLOAD_RULES = ("CMakeLists.txt", ".cmake", ".patch", ".diff")
 
@@ -173,6 +178,25 @@ class Builder:
         tools = ["ninja", "cmake"] if self.sources.ending_in("CMakeLists.txt") else ["ninja"]
         not_installed: dict[str, str] = {}
         starts: list[int] = []
+        # What the build has asked of the virtual GPU, and that GPU lacks.
+        gaps: list[str] = []
+
+        def so_far() -> Build:
+            return Build(
+                sources=self.sources,
+                tree=tree,
+                wheel=None,
+                status=None,
+                output="",
+                invocations=read_invocations(records),
+                unseen=_unseen(trace, project),
+                not_installed=not_installed,
+                fast=self.fast,
+                release=bool(self.release),
+            )
+
+        def built_ptx(fingerprint: str, with_lines: bool) -> list[bytes]:
+            return so_far().ptx_of(fingerprint, with_lines)
 
         def attempt(command: Sequence[str], extra: Sequence[str] = ()) -> tuple[int | None, str]:
             say("installing the build's requirements")
@@ -183,11 +207,18 @@ class Builder:
                 command = in_venv(command, Path(program), env)
             # The shell looks the command up on the build's PATH, and reports a missing one.
             command = ["/bin/sh", "-c", 'exec "$@"', "command", *command]
-            progress, limit = Steps(log, records), recipe.timeout
+            progress = Steps(log, records)
+            run = partial(run_logged, cwd=project, timeout=recipe.timeout)
+            run = partial(run, command, log, tick=lambda: say(str(progress)))
             starts.append(time.time_ns())
-            return run_logged(
-                command, log, env=env, cwd=project, timeout=limit, tick=lambda: say(str(progress))
-            )
+            # A release wheel is for all targets, so its build sees the GPU of none.
+            if self.release or recipe.env.get(_VISIBLE) == "":
+                return run(env=env | {_VISIBLE: recipe.env.get(_VISIBLE, "")})
+            shims, home = workspace / "shims", self.toolchain.home
+            with gpu_for_build(target, env, shims, home, built_ptx) as session:
+                result = run(env=session.env)
+            gaps[:] = map(str, session.record.gaps)
+            return result
 
         def hook(name: str, output: Path) -> list[str]:
             return self._hook(name, recipe, output, records / "reads")
@@ -208,18 +239,14 @@ class Builder:
         new = [file for file in tree.rglob("*.whl") if before.get(file) != file.stat().st_mtime_ns]
         found = list(wheels.glob("*.whl")) or new
         wheel = max(found, key=os.path.getmtime) if found and status == 0 else None
-        build = Build(
-            sources=self.sources,
-            tree=tree,
-            wheel=wheel,
-            status=status,
-            output=output,
-            invocations=read_invocations(records),
-            unseen=_unseen(trace, project),
-            not_installed=not_installed,
-            fast=self.fast,
-            release=bool(self.release),
-        )
+        build = replace(so_far(), wheel=wheel, status=status, output=output)
+        for gap in gaps:
+            _log.info("the build for %s has used the GPU: %s", workspace.name, gap)
+        if status and gaps and not any(each.status for each in build.invocations):
+            raise CannotCheckError(
+                f"The build uses the GPU, and has failed. {build.display(gaps[0])} To build with "
+                f'no GPU, set {_VISIBLE} = "" in [build] env.'
+            )
         return build, starts[-1]
 
     def _fresh_tree(self, workspace: Path, recipe: Recipe) -> None:
@@ -270,6 +297,7 @@ class Builder:
         tracer = "" if re.search(r"[\s,]", str(trace)) else f"--time={trace}"
         settings = {
             "target": 0 if self.release else target.arch,
+            "archs": sorted(self.toolchain.archs),
             "fast": self._fast_way,
             "launchable": recipe.launchable,
             "unlaunchable": self.fast and self.toolchain.fast_way,
@@ -289,9 +317,11 @@ class Builder:
 
         # The `bin` of a toolkit from conda also holds the parent's Python, so the venv precedes it.
         programs = workspace / "shims", venv.python.parent, home / "bin"
+        relinked_in(workspace).mkdir(exist_ok=True)
         return (
             env
             | install_shims(workspace / "shims", env)
+            | relinking_variables(home, relinked_in(workspace), env)
             | {
                 "PATH": joined("PATH", os.pathsep, *programs),
                 "LIBRARY_PATH": joined("LIBRARY_PATH", os.pathsep, home / "lib" / "stubs"),

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelgate.binary.elf import Elf
-from kernelgate.binary.fatbin import read_containers
+from kernelgate.binary.fatbin import RELOCATABLE, read_containers
 from kernelgate.binary.package import Binary
 from kernelgate.builder.sources import Sources
 from kernelgate.builder.wrapper import ptx
@@ -20,6 +20,10 @@ _log = logging.getLogger(__name__)
 
 # A cached object may have been compiled in another workspace, and then has that workspace's paths.
 _TREE = re.compile(r"[^\s'\"(]*/work/[0-9a-f]{24}/\w+/tree/")
+
+
+def relinked_in(workspace: Path) -> Path:
+    return workspace / "records" / "relinked"
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,11 @@ class Build:
     release: bool = False
     # Whether this is the last run's build, reused because nothing has changed.
     reused: bool = False
+
+    @property
+    def relinked(self) -> Path:
+        """The store of the binaries that were linked again, with the shared CUDA runtime."""
+        return relinked_in(self.tree.parent)
 
     def display(self, text: str) -> str:
         """Returns `text` with the workspace's paths made relative to the project's folder."""
@@ -78,20 +87,35 @@ class Build:
             for container in read_containers(elf)
         }
 
-    def ptx_of(self, fingerprint: str, with_lines: bool = False) -> list[bytes]:
-        """Returns the PTX of the fatbin container with this fingerprint.
+    @cached_property
+    def _archives(self) -> dict[str, str]:
+        """The PTX archive of each compiled file, by the fingerprint of its device code."""
+        of_objects = {
+            container.fingerprint(elf): invocation.ptx
+            for invocation, elf in self.outputs
+            if invocation.ptx
+            for container in (*read_containers(elf), *read_containers(elf, RELOCATABLE))
+        }
+        return {k: v for each in self.invocations for k, v in each.archives.items()} | of_objects
 
+    def ptx_of(self, fingerprint: str, with_lines: bool = False) -> list[bytes]:
+        """Returns the PTX of the device code with this fingerprint.
+
+        For the result of a device link, that is the PTX of all the objects that the link took.
         Under --fast, this call compiles the PTX.
         """
-        invocation = self._by_fingerprint.get(fingerprint)
-        return ptx.read(Path(invocation.ptx), with_lines) if invocation and invocation.ptx else []
+        links = (each.device_links.get(fingerprint) for each in self.invocations)
+        parts = next(filter(None, links), [fingerprint])
+        archives = filter(None, map(self._archives.get, parts))
+        return [text for archive in archives for text in ptx.read(Path(archive), with_lines)]
 
     def all_ptx(self) -> Iterator[bytes]:
         """Yields the PTX of every compiled file.
 
         A release build yields nothing, because its PTX includes that of other targets.
         """
-        kept = (each.ptx for each in self.invocations if each.ptx and not each.status)
+        done = [each for each in self.invocations if not each.status]
+        kept = (name for each in done for name in (each.ptx, *each.archives.values()) if name)
         return (text for archive in kept if not self.release for text in ptx.read(Path(archive)))
 
     def origins_of(self, binary: Binary) -> dict[int, Invocation]:

@@ -36,6 +36,8 @@ class Session:
     env: dict[str, str]
     # The record is complete once the session has ended.
     record: Record
+    # The folder of the stand-ins for the driver's libraries and programs.
+    folder: Path
 
 
 @contextlib.contextmanager
@@ -94,7 +96,7 @@ def open_session(
             device_server.record.fewer_checks = f"{CHECKS_VARIABLE}={jit.settings.checks.value}"
         with serving(device_server, own[_SOCKET]):
             try:
-                yield Session({**env, **own}, device_server.record)
+                yield Session({**env, **own}, device_server.record, folder)
             finally:
                 kill_marked(_SOCKET, own[_SOCKET])
         device_server.outcomes.finish()

@@ -12,6 +12,9 @@ from kernelgate.builder.toolchain.compilers import build_stub
 from kernelgate.builder.wrapper import shims
 from kernelgate.support.files import empty_dir, write_script
 
+# The cache assembles its toolkits anew when this number changes.
+LAYOUT = 2
+
 
 def assemble(home: Path, nvcc: Path, torch: Torch) -> None:
     """Links nvcc's own files into `home`, and fills the gaps from torch's CUDA packages."""
@@ -31,7 +34,8 @@ def assemble(home: Path, nvcc: Path, torch: Torch) -> None:
         folder = empty_dir(home / "targets" / name)
         for part in ("include", "lib", "lib64"):
             (folder / part).symlink_to(f"../../{part}")
-    for part in ("nvvm", "extras", "version.json"):
+    _add_nvvm(home, root)
+    for part in ("extras", "version.json"):
         if (root / part).exists():
             (home / part).symlink_to(root / part)
     # nvcc finds the toolkit from its own location, so nvcc is copied and not linked.
@@ -52,6 +56,18 @@ def _merge(into: Path, folders: list[Path]) -> None:
         for entry in folder.iterdir():
             if entry.exists() and not (into / entry.name).exists():
                 (into / entry.name).symlink_to(entry)
+
+
+def _add_nvvm(home: Path, root: Path) -> None:
+    """Adds nvcc's `nvvm`, with the `lib64` in which nvlink looks for libnvvm under `-dlto`.
+
+    pip's toolkit has that library among the others.
+    """
+    _merge(home / "nvvm", [root / "nvvm"])
+    if not (libraries := home / "nvvm" / "lib64").exists():
+        libraries.mkdir()
+        for library in home.glob("lib/libnvvm.so*"):
+            (libraries / library.name).symlink_to(library)
 
 
 def _add_driver_stub(home: Path) -> None:

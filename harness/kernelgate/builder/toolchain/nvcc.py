@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kernelgate.binary.torch import Torch
 from kernelgate.builder.toolchain.compilers import host_compiler, run_tool
-from kernelgate.builder.toolchain.cuda_home import assemble
+from kernelgate.builder.toolchain.cuda_home import LAYOUT, assemble
 from kernelgate.builder.wrapper import fast, shims
 from kernelgate.cuda.toolkits import system_programs
 from kernelgate.errors import CannotCheckError, InputError
@@ -105,7 +105,7 @@ def _prepare(nvcc: Path, torch: Torch, compiler: str) -> Toolchain:
         "nvcc": (real, contents, version[1]),
         "the host compiler": host,
         "torch": torch,
-        "kernelgate": shims.NVCC,
+        "kernelgate": (shims.NVCC, LAYOUT),
     }
 
     def fill(home: Path) -> None:

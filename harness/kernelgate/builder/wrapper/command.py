@@ -3,18 +3,39 @@
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
-from kernelgate.cuda.targets import Image, Target
+from kernelgate.builder.wrapper import archs
+from kernelgate.builder.wrapper.archs import Code
+from kernelgate.cuda.targets import Target
 
 SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 
 _GENCODE = ("-gencode", "--generate-code")
-_ARCH = ("-arch", "--gpu-architecture", "-code", "--gpu-code")
+_ARCH = ("-arch", "--gpu-architecture")
+_CODE = ("-code", "--gpu-code")
+_ARCH_OPTIONS = (*_GENCODE, *_ARCH, *_CODE)
+_COMPILE = ("-c", "--compile", "-dc", "--device-c", "-dw", "--device-w")
+_DEVICE_LINK = ("-dlink", "--device-link")
+_LINK = (*_DEVICE_LINK, "-link", "--link", "-lib", "--lib", "-r", "--relocatable-link")
+_RUN = ("-run", "--run")
+_RUN_ARGUMENTS = ("-run-args", "--run-args")
+# These phases of nvcc write device code alone, each into a file with the phase's name as suffix.
+_BARE = ("fatbin", "cubin", "ptx")
+# With one of these options, nvcc makes no device code that the driver loads.
+_NO_CODE = re.compile(
+    r"-E|-MM?|--preprocess|--generate-(nonsystem-)?dependencies|--?(dryrun|ltoir|optix-ir|cuda)"
+    r"|-clean|--clean-targets|-V|--version|-h|--help"
+)
+_KEEP = ("-keep", "--keep", "-save-temps", "--save-temps")
+_KEEP_FOLDER = ("-keep-dir", "--keep-dir")
+_LANGUAGE = ("-x", "--x")
+_LIBRARY, _LIBRARY_FOLDER = ("-l", "--library"), ("-L", "--library-path")
+_OUTPUT_FOLDER = ("-odir", "--output-directory")
 _OUTPUT = ("-o", "--output-file")
 _DEPFILE = ("-MF", "--dependency-output")
 _DEPENDENCY_TARGET = ("-MT", "-MQ", "--dependency-target-name")
@@ -30,9 +51,13 @@ _OPTIONS_FILE = ("-optf", "--options-file")
 _HOST_COMPILER = ("-ccbin", "--compiler-bindir")
 _THREADS = ("-t", "--threads")
 _TAKE_A_VALUE = (
-    *(*_GENCODE, *_ARCH, *_OUTPUT, *_DEPFILE, *_DEPENDENCY_TARGET, *_RELOCATABLE, *_OPTIONS_FILE),
+    *(*_ARCH_OPTIONS, *_OUTPUT, *_DEPFILE, *_DEPENDENCY_TARGET, *_RELOCATABLE, *_OPTIONS_FILE),
     *(*_HOST_COMPILER, "-Xcompiler", "--compiler-options", "-Xptxas", "-Xlinker", "-include"),
-    *("-x", *_THREADS),
+    *("--ptxas-options", "--linker-options", "--pre-include", "-Xfatbin", "--fatbin-options"),
+    *("-Xnvlink", "--nvlink-options", "-Xcudafe", "-Xarchive", "--archive-options"),
+    *("-I", "--include-path", "-isystem", "--system-include", "-D", "--define-macro", "-U"),
+    *(*_LANGUAGE, *_THREADS, *_KEEP_FOLDER, *_OUTPUT_FOLDER, *_RUN_ARGUMENTS),
+    *(*_LIBRARY, *_LIBRARY_FOLDER),
 )
 _SEARCH_FLAG = re.compile(r"^-(I|L|isystem|iquote|idirafter)=?")
 SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
@@ -78,18 +103,84 @@ class Command:
 
     @property
     def compiles_only(self) -> bool:
-        return self._has("-c", "--compile", "-dc", "--device-c")
+        return self._has(*_COMPILE)
+
+    @property
+    def bare_suffix(self) -> str:
+        """The suffix of nvcc's output if that is device code alone, or else an empty text."""
+        return next((f".{x}" for x in _BARE if self.is_nvcc and self._has(f"-{x}", f"--{x}")), "")
+
+    @property
+    def links(self) -> bool:
+        return self._has(*_DEVICE_LINK) or not (self.compiles_only or self.bare_suffix)
+
+    @property
+    def runs(self) -> bool:
+        return self._has(*_RUN)
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether this is a compiler test of CMake or Meson, or an inner step of nvcc."""
+        paths = " ".join(os.path.abspath(path) for path in [self.output, *self.sources])
+        marks = ("/cmTC_", "/CompilerId", "CMakeTmp", "/meson-private/", "/tmpxft_")
+        return any(mark in paths for mark in marks)
+
+    @property
+    def _files(self) -> list[str]:
+        return [option[0] for option in self.options if not option[0].startswith("-")]
+
+    @property
+    def _reads_all_as_cuda(self) -> bool:
+        return self.is_nvcc and self._values(_LANGUAGE)[-1:] == ["cu"]
 
     @property
     def sources(self) -> list[str]:
-        words = (option[0] for option in self.options if not option[0].startswith("-"))
-        return [word for word in words if word.endswith(SOURCE_SUFFIXES)]
+        return [
+            word
+            for word in self._files
+            if word.endswith(SOURCE_SUFFIXES) or (self._reads_all_as_cuda and os.path.isfile(word))
+        ]
+
+    @property
+    def inputs_to_compile(self) -> list[str]:
+        """The source files, and the PTX files that nvcc is to assemble."""
+        return [*self.sources, *(name for name in self._files if name.endswith(".ptx"))]
+
+    @property
+    def device_sources(self) -> list[str]:
+        every = self.inputs_to_compile if self.is_nvcc else []
+        return [name for name in every if self._reads_all_as_cuda or name.endswith((".cu", ".ptx"))]
+
+    @property
+    def link_inputs(self) -> list[str]:
+        """The objects and static libraries that a link names, by their paths or with `-l`."""
+
+        def listed(names: tuple[str, str]) -> list[str]:
+            joined = [o[0][2:] for o in self.options if re.match(f"{names[0]}[^=]", o[0])]
+            return [each for value in [*self._values(names), *joined] for each in value.split(",")]
+
+        files = [name for name in self._files if name.endswith((".o", ".obj", ".a", ".lib"))]
+        for name in listed(_LIBRARY):
+            places = (f"{folder}/lib{name}.a" for folder in listed(_LIBRARY_FOLDER))
+            files += list(filter(os.path.isfile, places))[:1]
+        return list(filter(os.path.isfile, dict.fromkeys(files))) if self.links else []
 
     @property
     def output(self) -> str:
         if named := self._values(_OUTPUT):
             return named[-1]
-        return f"{Path(self.sources[0]).stem}.o" if self.compiles_only and self.sources else ""
+        if not self.links:
+            return self.output_of(self.inputs_to_compile[0]) if self.inputs_to_compile else ""
+        if not self.makes_device_code:
+            return ""
+        name = f"a_dlink{self.bare_suffix or '.o'}" if self._has(*_DEVICE_LINK) else "a.out"
+        return os.path.join(*self._values(_OUTPUT_FOLDER)[-1:], name)
+
+    def output_of(self, source: str) -> str:
+        """Returns the file that a command which does not link makes of `source`."""
+        name = Path(source).stem + (self.bare_suffix or ".o")
+        usual = os.path.join(*self._values(_OUTPUT_FOLDER)[-1:], name)
+        return (self._values(_OUTPUT) or [usual])[-1]
 
     @property
     def depfile(self) -> str:
@@ -114,7 +205,7 @@ class Command:
         return replace(self, options=tuple(kept))
 
     def listing_dependencies(self) -> Self:
-        bare = self.without_outputs()._without(("-c", "--compile", "-dc", "--device-c"))
+        bare = self.without_outputs()._without(_COMPILE)
         return replace(bare, options=(*bare.options, ("-M",), ("-MT", "object")))
 
     def for_header(self, header: str) -> Self:
@@ -122,55 +213,81 @@ class Command:
         kept = (o for o in self.without_outputs().options if o[0] not in self.sources)
         return replace(self, options=(*kept, ("-x", "c++-header"), (header,)))
 
-    def _gencodes(self) -> dict[Image, str] | None:
-        """Maps each image that `-gencode` asks for to the virtual arch that it is made from.
+    def for_source(self, source: str, output: str) -> Self:
+        """Returns a command that compiles one of this command's files into `output`."""
+        bare = [f"{dashes}{name}" for name in _BARE for dashes in ("-", "--")] if self.links else []
+        flags = self.without_outputs().without_running()._without((*_LINK, *_OUTPUT_FOLDER, *bare))
+        inputs = {*self.inputs_to_compile, *self.link_inputs}
+        kept = (option for option in flags.options if option[0] not in inputs)
+        phase = [("-c",)] if self.links else []
+        return replace(self, options=(*kept, *phase, (source,), ("-o", output)))
 
-        Returns None if a `-gencode` value cannot be parsed.
-        """
-        images = {}
-        for value in self._values(_GENCODE):
-            match = re.fullmatch(
-                r"arch=(compute_\w+),code=(.+)", re.sub(r"""["'\\\[\]]""", "", value)
-            )
-            for name in match[2].split(",") if match else [""]:
-                if not match or not (image := Image.parse(name)):
-                    return None
-                images[image] = match[1]
-        return images
+    def with_objects(self, objects: Mapping[str, str]) -> Self:
+        """Returns this link, with each source replaced by the object that `objects` gives."""
+        options = self._without(_LANGUAGE).options
+        return replace(self, options=tuple((objects.get(o[0], o[0]), *o[1:]) for o in options))
+
+    def without_running(self) -> Self:
+        return self._without((*_RUN, *_RUN_ARGUMENTS))
+
+    def without_keeping(self) -> Self:
+        return self._without((*_KEEP, *_KEEP_FOLDER))
+
+    @property
+    def keep_folder(self) -> str:
+        """The folder in which the project wants nvcc's intermediate files, or an empty text."""
+        return (self._values(_KEEP_FOLDER) or ["."])[-1] if self._has(*_KEEP) else ""
+
+    def _codes(self, supported: Collection[int] = ()) -> list[Code] | None:
+        """Returns what the arch options make nvcc put out, or None if a value is not known."""
+        codes, named = archs.of_gencodes(self._values(_GENCODE)), self._values(_ARCH)
+        if not named:
+            return None if self._values(_CODE) else codes
+        more = archs.of_arch(named[-1], self._values(_CODE), supported)
+        return None if codes is None or more is None else [*codes, *more]
+
+    def _with_codes(self, codes: list[Code]) -> Self:
+        return self._without(_ARCH_OPTIONS).plus(*(code.flag for code in dict.fromkeys(codes)))
 
     @property
     def asked_for(self) -> list[str]:
         """The images and archs that the command asks for. Empty if nvcc is left to its default."""
-        images = self._gencodes()
-        named = self._values(_GENCODE) if images is None else map(str, images)
-        return [*named, *self._values(_ARCH)]
+        arch = self._values(_ARCH) if self.implies_ptx else []
+        codes = (self._without(_ARCH) if arch else self)._codes()
+        if codes is None:
+            return self._values(_ARCH_OPTIONS)
+        return list(dict.fromkeys([*(code.name for code in codes), *arch]))
 
     @property
     def implies_ptx(self) -> bool:
-        return bool(self._values(_ARCH))
+        return bool(self._values(_ARCH)) and not self._values(_CODE)
+
+    @property
+    def makes_only_lto(self) -> bool:
+        """Whether some arch is compiled only to LTO code, so that nvcc makes no PTX of it."""
+        codes = self._codes() or []
+        with_ptx = {code.virtual for code in codes if not code.name.startswith("lto_")}
+        return any(code.virtual not in with_ptx for code in codes)
+
+    def with_ptx_for_lto(self) -> Self:
+        return self._with_codes([Code(code.virtual, code.virtual) for code in self._codes() or []])
 
     @property
     def arch_lookalikes(self) -> list[str]:
         """The flags that make torch drop its arch list, because they contain the letters `arch`."""
-        flags = self.without_outputs()._without((*_GENCODE, *_ARCH)).words[1:]
+        flags = self.without_outputs()._without(_ARCH_OPTIONS).words[1:]
         return [flag for flag in flags if "arch" in flag and flag not in self.sources]
 
     @property
     def is_cuda(self) -> bool:
-        return self.is_nvcc and (self.sources[0].endswith(".cu") or "cu" in self._values(("-x",)))
+        return bool(self.device_sources)
 
     @property
-    def has_ptx_to_keep(self) -> bool:
-        """Whether the wrapper can keep this command's PTX by adding `--keep`.
-
-        A project that keeps nvcc's intermediate files itself may expect them in its own folder.
-        """
-        keeps = any(re.match("--?(keep|save-temps|dryrun)", word) for word in self.words)
-        return bool(self.sources) and self.is_cuda and not keeps and not self.is_relocatable
-
-    @property
-    def may_keep_ptx(self) -> bool:
-        return self.compiles_only and len(self.sources) == 1 and self.has_ptx_to_keep
+    def makes_device_code(self) -> bool:
+        """Whether nvcc compiles or links device code, and can be given a folder for `--keep`."""
+        if not self.is_nvcc or any(_NO_CODE.fullmatch(option[0]) for option in self.options):
+            return False
+        return os.path.isdir(self.keep_folder or ".") and bool(self.is_cuda or self.link_inputs)
 
     @property
     def is_relocatable(self) -> bool:
@@ -215,19 +332,23 @@ class Command:
             filter(None, dict.fromkeys([*self.option_files, *self._flagged_folders, *there]))
         )
 
-    def trimmed(self, target: Target) -> Self:
-        """Returns the command with only the `-gencode` image that `target` would choose.
-
-        If the target can use no image, the last image stays, because with no flag at all nvcc makes
-        PTX that runs anywhere. Relocatable code is left alone, since its link needs the same archs
-        in every object.
-        """
-        images = self._gencodes()
-        if not images or self.is_relocatable or self._values(_ARCH) or not self.sources:
+    def for_gpu(self, target: Target) -> Self:
+        """Returns the command with `-arch=native` spelt out, as nvcc reads it on that GPU."""
+        if not self.is_nvcc or self._values(_ARCH)[-1:] != ["native"]:
             return self
-        image = target.choose(images) or list(images)[-1]
-        flag = (f"-gencode=arch={images[image]},code={image}",)
-        return replace(self, options=(*self._without(_GENCODE).options, flag))
+        return self._without(_ARCH).plus(Code(f"sm_{target.arch}", f"compute_{target.arch}").flag)
+
+    def trimmed(self, target: Target, supported: Collection[int] = ()) -> Self:
+        """Returns the command with only the images that `target` needs: see `archs.needed`.
+
+        `supported` holds the archs that nvcc can compile for.
+        """
+        codes = self._codes(supported) if self.is_nvcc else None
+        is_one_arch = self.implies_ptx and len({code.image.arch for code in codes or ()}) == 1
+        if not codes or is_one_arch:
+            return self
+        is_for_device_link = self.is_relocatable or (self.links and not self.sources)
+        return self._with_codes(archs.needed(codes, target, is_for_device_link))
 
 
 def _searched_unasked() -> list[str]:

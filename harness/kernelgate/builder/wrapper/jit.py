@@ -11,15 +11,25 @@ from pathlib import Path
 
 from kernelgate.builder.wrapper import objects, ptx
 from kernelgate.builder.wrapper.command import Command
-from kernelgate.support.files import cache_dir, file_digest, scratch_dir
+from kernelgate.builder.wrapper.intermediates import Kept
+from kernelgate.support.files import cache_dir, load, scratch_dir
 
 
 def _entry(fingerprint: str) -> Path:
     return cache_dir("objects") / f"{fingerprint}.jit.zip"
 
 
+def _link_entry(fingerprint: str) -> Path:
+    return cache_dir("objects") / f"{fingerprint}.jit.link"
+
+
 def ptx_of(fingerprint: str, with_lines: bool = False) -> list[bytes]:
-    """Returns the kept PTX of the fatbin or cubin whose SHA-256 is `fingerprint`."""
+    """Returns the kept PTX of the device code whose SHA-256 is `fingerprint`.
+
+    For the result of a device link, that is the PTX of all the objects that the link took.
+    """
+    if taken := load(_link_entry(fingerprint)):
+        return [text for each in taken.decode().split() for text in ptx_of(each, with_lines)]
     if not _entry(fingerprint).exists():
         return []
     with scratch_dir() as scratch:
@@ -30,13 +40,22 @@ def ptx_of(fingerprint: str, with_lines: bool = False) -> list[bytes]:
 def main() -> int:
     words = sys.argv[1:]
     command = Command.parse(words[0], words[1:])
-    if not command.has_ptx_to_keep or len(command.sources) != 1:
+    if not command.makes_device_code or command.is_probe:
         os.execv(words[0], words)
+    statuses = []
+
+    def run(step: Command) -> bool:
+        statuses.append(subprocess.run(step.words).returncode)
+        return not statuses[-1]
+
     with tempfile.TemporaryDirectory() as scratch:
-        folder, output = Path(scratch), Path(command.output)
-        status = subprocess.run(ptx.keeping(command, folder).words).returncode
-        if not status and ptx.pack(folder, archive := folder / "ptx.zip", command):
-            is_bare = output.suffix in (".cubin", ".fatbin") and output.is_file()
-            for file in [output] if is_bare else folder.glob("*.fatbin"):
-                objects.keep(_entry(file_digest(file)), archive.read_bytes())
-    return status if status >= 0 else 128 - status
+        kept = Kept(Path(scratch, "ptx"))
+        # A program that nvcc runs needs its PTX at once, so the program is first only built.
+        kept.run(command.without_running(), run)
+        for fingerprint, archive in kept.archives.items():
+            objects.keep(_entry(fingerprint), archive.read_bytes())
+        for fingerprint, taken in kept.device_links.items():
+            objects.keep(_link_entry(fingerprint), " ".join(taken).encode())
+    if command.runs and not statuses[-1]:
+        os.execv(words[0], words)
+    return statuses[-1] if statuses[-1] >= 0 else 128 - statuses[-1]

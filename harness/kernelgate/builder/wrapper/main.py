@@ -23,6 +23,7 @@ from typing import Any
 
 from kernelgate.builder.wrapper import fast, headers, objects, ptx
 from kernelgate.builder.wrapper.command import Command, lowered
+from kernelgate.builder.wrapper.intermediates import Kept
 from kernelgate.builder.wrapper.manifests import Compiled, Manifest
 from kernelgate.builder.wrapper.slots import slot
 from kernelgate.cuda.targets import Target
@@ -53,8 +54,11 @@ class Invocation:
     # How a .cu file's device code was left out, or empty if it was not: see `Toolchain.fast_way`.
     host_only: str = ""
     implies_ptx: bool = False
-    # The path of a .cu file's PTX archive, which `ptx.read` takes.
+    # The path of the PTX archive of a .cu file's object, which `ptx.read` takes.
     ptx: str = ""
+    # What has been kept of a command that the object cache does not take: see `Kept`.
+    archives: dict[str, str] = field(default_factory=dict)
+    device_links: dict[str, list[str]] = field(default_factory=dict)
     seconds: float = 0
     # What the wrapper has logged, which says why the object cache missed.
     log: list[str] = field(default_factory=list)
@@ -91,8 +95,13 @@ def main() -> int:
         )
         arguments = [*before, *arguments, *(flag for flag in after if flag != settings["tracer"])]
     command = Command.parse(compiler, arguments)
-    if not command.output or _is_not_the_projects(command):
+    if not command.output or command.is_probe:
         os.execv(compiler, [compiler, *arguments])
+    if settings["target"]:
+        command = command.for_gpu(Target(settings["target"]))
+    # A link may need the driver's library, and nvcc may run what it has linked.
+    if not command.links:
+        _leave_the_virtual_gpu()
 
     invocation = Invocation(
         nvcc=command.is_nvcc,
@@ -105,7 +114,7 @@ def main() -> int:
     record = Path(settings["records"], f"{uuid.uuid4().hex}.json")
     logging.basicConfig(level=logging.INFO, handlers=[_Recorder(invocation)])
     start = time.monotonic()
-    _Compile(invocation, settings, record.with_suffix(".zip")).run(command)
+    _Compile(invocation, settings, record.with_suffix("")).run(command)
     invocation.seconds = time.monotonic() - start
     worth_keeping = command.is_nvcc or command.compiles_only
     if worth_keeping and invocation.status == 0 and os.path.isfile(invocation.output):
@@ -114,11 +123,13 @@ def main() -> int:
     return invocation.status if invocation.status >= 0 else 128 - invocation.status
 
 
-def _is_not_the_projects(command: Command) -> bool:
-    """Returns whether `command` is a compiler test of CMake or Meson, or an inner step of nvcc."""
-    paths = " ".join(os.path.abspath(path) for path in [command.output, *command.sources])
-    marks = ("/cmTC_", "/CompilerId", "CMakeTmp", "/meson-private/", "/tmpxft_")
-    return any(mark in paths for mark in marks)
+def _leave_the_virtual_gpu() -> None:
+    """Keeps the virtual GPU's libraries, which lie beside its socket, out of the compilers."""
+    if folder := os.path.dirname(os.environ.get("KERNELGATE_SOCKET", "")):
+        for name in os.environ.keys() & {"LD_PRELOAD", "LD_LIBRARY_PATH"}:
+            paths = os.environ.pop(name).split(os.pathsep)
+            if others := [path for path in paths if not path.startswith(folder)]:
+                os.environ[name] = os.pathsep.join(others)
 
 
 class _Compile:
@@ -127,8 +138,10 @@ class _Compile:
     A job slot is never held while waiting for another compile of the same object.
     """
 
-    def __init__(self, invocation: Invocation, settings: dict[str, Any], archive: Path) -> None:
-        self._invocation, self._settings, self._archive = invocation, settings, archive
+    def __init__(self, invocation: Invocation, settings: dict[str, Any], prefix: Path) -> None:
+        """`prefix` starts the path of each PTX archive."""
+        self._invocation, self._settings, self._prefix = invocation, settings, prefix
+        self._archive = Path(f"{prefix}.0.zip")
         self._workspace: str = settings["workspace"]
         self._started = time.time_ns()
         # The result that was stored in the cache, or fetched from it.
@@ -139,7 +152,7 @@ class _Compile:
 
     def run(self, command: Command) -> None:
         invocation, target, way = self._invocation, self._settings["target"], self._settings["fast"]
-        trimmed = command.trimmed(Target(target)) if target else command
+        trimmed = command.trimmed(Target(target), self._settings["archs"]) if target else command
         invocation.outside = self._outside(command.named_paths)
         if not command.cacheable:
             _log.info("the object cache does not take such a command")
@@ -185,6 +198,7 @@ class _Compile:
         """
         if not command.is_nvcc:
             return self._whole(command.plus(*lowered(command.words)), quietly=True)
+        # A device link needs the code of all its objects, to find their undefined references.
         if not command.is_cuda or command.is_relocatable:
             return False
         if way == "host" and self._host_steps(command, trimmed):
@@ -206,7 +220,8 @@ class _Compile:
 
         `is_bare` means that the compile makes no PTX, now or later.
         """
-        self._invocation.ptx = str(self._archive) if command.may_keep_ptx and not is_bare else ""
+        has_archive = command.cacheable and command.makes_device_code and not is_bare
+        self._invocation.ptx = str(self._archive) if has_archive else ""
 
         def make() -> bool:
             if command.is_nvcc or not (quietly and dependencies):
@@ -236,11 +251,14 @@ class _Compile:
                 _log.info("the quicker compile failed: %s", fast.first_error(done.stderr))
             return done.returncode == 0
 
-        if not self._invocation.ptx:
+        if command.cacheable and not self._invocation.ptx:
             return run(command)
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            return run(ptx.keeping(command, folder)) and ptx.pack(folder, self._archive, command)
+        kept = Kept(self._prefix)
+        is_made = kept.run(command, run)
+        if not command.cacheable:
+            self._invocation.archives = {key: str(file) for key, file in kept.archives.items()}
+            self._invocation.device_links = kept.device_links
+        return is_made
 
     def _host_steps(self, command: Command, trimmed: Command) -> bool:
         with tempfile.TemporaryDirectory(dir=f"{self._workspace}/tmp") as scratch:

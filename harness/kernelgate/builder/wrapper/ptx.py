@@ -40,24 +40,24 @@ def deferring(command: Command, workspace: str) -> Command:
 
 
 def keeping(command: Command, folder: Path) -> Command:
-    return command.plus("--keep", f"--keep-dir={folder}")
+    return command.without_keeping().plus("--keep", f"--keep-dir={folder}")
 
 
 def pack(folder: Path, archive: Path, command: Command | None) -> bool:
     """Packs the PTX in `folder`, or what is needed to make that PTX, into `archive`.
 
-    `command` is the compile that filled the folder. Returns False if the compile has deferred its
-    PTX and no step to make the PTX was found.
+    `command` is the compile of one file, whose intermediate files are in the folder. Returns False
+    if the compile has deferred its PTX and no step to make the PTX was found.
     """
     is_deferred = bool(command and fast.SYNTAX_ONLY in command.words)
     script = _script(command, folder) if command and (is_deferred or _lacks_lines(command)) else ""
-    wanted = [
-        *(["*.cpp1.ii", "*.module_id"] if script else []),
-        *([] if is_deferred else ["*.ptx"]),
-    ]
+    endings = [*([r"cpp1\.ii", "module_id"] if script else []), *([] if is_deferred else ["ptx"])]
+    stem = re.escape(Path(command.device_sources[0]).stem) if command else ".*"
+    wanted = re.compile(rf"{stem}(\.compute_\w+)?\.({'|'.join(endings)})")
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
-        for file in (file for pattern in wanted for file in sorted(folder.glob(pattern))):
-            packed.write(file, file.name)
+        for file in sorted(folder.iterdir()):
+            if wanted.fullmatch(file.name):
+                packed.write(file, file.name)
         if script:
             packed.writestr(_STEP, os.fsencode(script))
     return bool(script) or not is_deferred

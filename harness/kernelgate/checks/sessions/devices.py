@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kernelgate.binary import families
 from kernelgate.builder.recipes.rebuilding import rebuild
+from kernelgate.builder.relinking import store
 from kernelgate.builder.wrapper import jit
 from kernelgate.checks.framework.context import Context
 from kernelgate.checks.sessions import command_findings, emulated, launch_findings
@@ -32,7 +33,13 @@ def session(
     log: Path = Path(os.devnull),
     devices: int = 1,
     must_be_virtual: bool = False,
+    relinked: bool = True,
 ) -> Iterator[Session]:
+    """Opens a session for a command that uses the wheel.
+
+    With `relinked`, the virtual GPU runs the wheel's binaries as they are linked with the shared
+    CUDA runtime.
+    """
     build = context.facts.build
 
     def ptx_of(fingerprint: str, with_lines: bool) -> list[bytes]:
@@ -43,9 +50,36 @@ def session(
     gpu, more = None if must_be_virtual else real_gpu(context, devices), _driver_symbols(context)
     decide, short = context.environment.decide, partial(relative, context)
     accepts = partial(command_findings.why_accepted, decide, str(context.target), short)
-    with open_session(context.target, env, log, gpu, more, emulation, devices, accepts) as opened:
+    env = _with_toolkit_libraries(context, env)
+    with (
+        _relinked_binaries(context) if relinked and not gpu else contextlib.nullcontext(),
+        open_session(context.target, env, log, gpu, more, emulation, devices, accepts) as opened,
+    ):
         opened.record.wheel_root = os.path.realpath(context.installed.package.root)
         yield opened
+
+
+def _relinked_binaries(context: Context) -> contextlib.AbstractContextManager[None]:
+    build, package = context.facts.build, context.installed.package
+    if not build or not any(build.relinked.glob("*")):
+        return contextlib.nullcontext()
+    files = [*(package.root / name for name in package.present), *package.prefix.glob("bin/*")]
+    return store.standing_in(build.relinked, files, package.prefix)
+
+
+def _with_toolkit_libraries(context: Context, env: Mapping[str, str]) -> Mapping[str, str]:
+    """Returns `env` with the toolkit's libraries last on LD_LIBRARY_PATH, if the wheel needs that.
+
+    An extension of torch gets CUDA's libraries from torch. Any other binary that is built from
+    source gets them from the toolkit, which the machine of such a build has installed.
+    """
+    build, builder = context.facts.build, context.builder
+    if not build or not builder or not any(each.nvcc for each in build.invocations):
+        return env
+    if any(binary.uses_torch for binary in context.binaries):
+        return env
+    folders = filter(None, [env.get("LD_LIBRARY_PATH"), str(builder.toolchain.home / "lib")])
+    return {**env, "LD_LIBRARY_PATH": os.pathsep.join(folders)}
 
 
 def real_gpu(context: Context, devices: int) -> Gpu | None:
@@ -58,7 +92,7 @@ def real_gpu(context: Context, devices: int) -> Gpu | None:
 
 @contextlib.contextmanager
 def on_a_gpu(
-    context: Context, env: Mapping[str, str], timeout: int = 0
+    context: Context, env: Mapping[str, str], timeout: int = 0, relinked: bool = True
 ) -> Iterator[tuple[Mapping[str, str], Record | None]]:
     """Yields a probe's environment variables, and the record of the virtual GPU if it is used.
 
@@ -67,7 +101,7 @@ def on_a_gpu(
     if context.real_gpu:
         yield {**env, "CUDA_VISIBLE_DEVICES": context.real_gpu.selector}, None
     else:
-        with session(context, env, timeout) as opened:
+        with session(context, env, timeout, relinked=relinked) as opened:
             yield opened.env, opened.record
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kernelgate.binary.torch import installed_torch
+from kernelgate.builder.relinking.shims import relinking_variables
 from kernelgate.builder.toolchain.nvcc import completed_toolkit
 from kernelgate.builder.wrapper.shims import wrapper_script
 from kernelgate.support.cache import kept_folder
@@ -15,7 +16,7 @@ _HOMES = ("CUDA_HOME", "CUDA_PATH")
 
 
 def with_toolkit(env: Mapping[str, str]) -> dict[str, str]:
-    """Returns `env` with a complete CUDA toolkit and kernelgate's compiler wrapper added.
+    """Returns `env` with a complete CUDA toolkit, and kernelgate's compiler and linker wrappers.
 
     `env` is returned unchanged if no nvcc fits torch, or if `env` names another toolkit than this
     process does.
@@ -35,6 +36,7 @@ def with_toolkit(env: Mapping[str, str]) -> dict[str, str]:
     libraries = filter(None, [env.get("LD_LIBRARY_PATH"), str(folder)])
     return {
         **env,
+        **relinking_variables(home, cache_dir("objects"), env),
         **dict.fromkeys(_HOMES, str(home)),
         "PATH": os.pathsep.join([str(home / "bin"), env.get("PATH", os.defpath)]),
         "LD_LIBRARY_PATH": os.pathsep.join(libraries),

@@ -1,0 +1,3 @@
+extern "C" int successor(int x);
+
+int main() { return successor(1) != 2; }
