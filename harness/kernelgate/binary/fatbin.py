@@ -92,6 +92,20 @@ def read_containers(elf: Elf, name: str = ".nv_fatbin") -> tuple[Container, ...]
     return tuple(containers)
 
 
+def linked_at_load(elf: Elf, target: Target) -> tuple[Container, ...]:
+    """Returns the relocatable containers whose PTX the driver would link for `target`.
+
+    A device link's result holds only cubins. If none of them runs, the driver links again, provided
+    that each of the link's objects has an image that runs.
+    """
+    objects = read_containers(elf, RELOCATABLE)
+    if not objects or all(container.choose(target) for container in read_containers(elf)):
+        return ()
+    chosen = {container: target.choose(container.images) for container in objects}
+    from_ptx = tuple(container for container, image in chosen.items() if image and image.ptx)
+    return from_ptx if all(chosen.values()) else ()
+
+
 def read_fatbin(source: Source) -> Container | None:
     """Reads a lone container, as a program hands it to the driver.
 

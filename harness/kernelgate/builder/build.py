@@ -8,7 +8,6 @@ import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from kernelgate.binary.package import parse_requirements
@@ -208,16 +207,25 @@ class Builder:
             # The shell looks the command up on the build's PATH, and reports a missing one.
             command = ["/bin/sh", "-c", 'exec "$@"', "command", *command]
             progress = Steps(log, records)
-            run = partial(run_logged, cwd=project, timeout=recipe.timeout)
-            run = partial(run, command, log, tick=lambda: say(str(progress)))
+
+            def run(variables: Mapping[str, str]) -> tuple[int | None, str]:
+                return run_logged(
+                    command,
+                    log,
+                    env=variables,
+                    cwd=project,
+                    timeout=recipe.timeout,
+                    tick=lambda: say(str(progress)),
+                )
+
             starts.append(time.time_ns())
             # A release wheel is for all targets, so its build sees the GPU of none.
             if self.release or recipe.env.get(_VISIBLE) == "":
-                return run(env=env | {_VISIBLE: recipe.env.get(_VISIBLE, "")})
+                return run(env | {_VISIBLE: recipe.env.get(_VISIBLE, "")})
             shims, home = workspace / "shims", self.toolchain.home
             with gpu_for_build(target, env, shims, home, built_ptx) as session:
-                result = run(env=session.env)
-            gaps[:] = map(str, session.record.gaps)
+                result = run(session.env)
+            gaps.extend(map(str, session.record.gaps))
             return result
 
         def hook(name: str, output: Path) -> list[str]:

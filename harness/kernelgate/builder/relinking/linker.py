@@ -24,7 +24,7 @@ _STATIC = re.compile(
 # These options name files that the second link must not overwrite.
 _OUTPUTS = ("-o", "--output", "-Map", "--Map", "--dependency-file", "--out-implib")
 # With one of these options, the output can need no shared library.
-_NOT_DYNAMIC = {"-r", "--relocatable", "-Ur", "--no-dynamic-linker"}
+_NOT_DYNAMIC = {"-r", "--relocatable", "-Ur", "-static"}
 
 
 def main() -> int:

@@ -40,7 +40,8 @@ def ptx_of(fingerprint: str, with_lines: bool = False) -> list[bytes]:
 def main() -> int:
     words = sys.argv[1:]
     command = Command.parse(words[0], words[1:])
-    if not command.makes_device_code or command.is_probe:
+    # CMake reads the paths of the files that its own test of nvcc keeps.
+    if not command.makes_device_code or (command.is_probe and command.keep_folder):
         os.execv(words[0], words)
     statuses = []
 
