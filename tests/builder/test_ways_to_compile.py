@@ -203,3 +203,24 @@ def test_a_copy_gets_the_run_path_and_the_needed_names_of_a_repaired_binary(shop
     assert (copy.rpath, copy.runpath) == (("/site/plain/../libs", "/toolkit/lib"), ())
     assert "libone-0123abcd.so.1" in copy.needed
     assert store.fetch(folder, shop.cxx("int one(); int two() { return one() + 2; }")) is None
+
+
+def test_a_fault_in_a_default_program_is_located_in_its_relative_source(shop):
+    launch = "int main() { int* p; cudaMalloc(&p, 4); past<<<1, 1>>>(p); }"
+    shop.write("src/past.cu", f"\n__global__ void past(int* p) {{ p[1] = 1; }}\n{launch}")
+    run = shop.execute("sm90", "sh", "-c", "cd src && nvcc -arch=native past.cu && ./a.out")
+    finding = run.only("sm90", "launch", "illegal-address")
+    assert (finding.file, finding.line) == ("src/past.cu", 2)
+
+
+def test_a_device_link_for_an_older_gpu_runs_from_the_ptx_of_its_objects(shop):
+    project = scripted(
+        shop,
+        "nvcc -rdc=true -arch=sm_80 -shared -Xcompiler -fPIC csrc/step.cu csrc/kernels.cu "
+        "-o plain/libkernels.so",
+    )
+    edit(project / "kernelgate.toml", '"cases.py"', '"cases.py::test_library"')
+    run = shop.kernelgate("run", project, "--target=sm121", env=NO_GPU)
+    run.assert_clean()
+    assert run.report.cell("sm121", "images").summary == "1 kernel: 1 from PTX"
+    assert run.test_outcomes("sm121") == {"test_library": "PASSED"}

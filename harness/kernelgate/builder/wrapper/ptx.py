@@ -26,6 +26,8 @@ from kernelgate.support.files import cache_dir, digest, file_digest, locked
 _log = logging.getLogger(__name__)
 
 _STEP = "make-ptx.sh"
+# This member of an archive holds the folder in which nvcc ran.
+_FOLDER = "folder"
 _LINE_FLAGS = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
 _STEP_VARIABLES = ("CICC_PATH", "NVVMIR_LIBRARY_DIR", "LD_LIBRARY_PATH")
 
@@ -60,6 +62,7 @@ def pack(folder: Path, archive: Path, command: Command | None) -> bool:
                 packed.write(file, file.name)
         if script:
             packed.writestr(_STEP, os.fsencode(script))
+            packed.writestr(_FOLDER, os.getcwdb())
     return bool(script) or not is_deferred
 
 
@@ -102,11 +105,18 @@ def _read(archive: Path, with_lines: bool) -> list[bytes]:
                 packed.extractall(scratch)
                 start = time.monotonic()
                 _run_step(Path(scratch), is_deferred=not kept)
+                _restore_paths(Path(scratch).resolve(), packed.read(_FOLDER))
                 source = next(Path(scratch).glob("*.cpp1.ii"), archive).name.partition(".")[0]
                 _log.info("nvcc made the PTX of %s in %.2f s", source, time.monotonic() - start)
                 pack(Path(scratch), made, None)
                 objects.keep(entry, made.read_bytes())
             return read(made)
+
+
+def _restore_paths(scratch: Path, folder: bytes) -> None:
+    """Makes each relative source path start from `folder` again, and not from `scratch`."""
+    for file in scratch.glob("*.ptx"):
+        file.write_bytes(file.read_bytes().replace(b'"%s/' % bytes(scratch), b'"%s/' % folder))
 
 
 def _run_step(folder: Path, is_deferred: bool) -> None:

@@ -71,12 +71,13 @@ def _with_toolkit_libraries(context: Context, env: Mapping[str, str]) -> Mapping
     """Returns `env` with the toolkit's libraries last on LD_LIBRARY_PATH, if the wheel needs that.
 
     An extension of torch gets CUDA's libraries from torch. Any other binary that is built from
-    source gets them from the toolkit, which the machine of such a build has installed.
+    source gets them from the toolkit, which the machine of such a build has installed. A release
+    wheel is for other machines.
     """
     build, builder = context.facts.build, context.builder
     if not build or not builder or not any(each.nvcc for each in build.invocations):
         return env
-    if any(binary.uses_torch for binary in context.binaries):
+    if build.release or any(binary.uses_torch for binary in context.binaries):
         return env
     folders = filter(None, [env.get("LD_LIBRARY_PATH"), str(builder.toolchain.home / "lib")])
     return {**env, "LD_LIBRARY_PATH": os.pathsep.join(folders)}
