@@ -28,7 +28,7 @@ _RUN_ARGUMENTS = ("-run-args", "--run-args")
 _BARE = ("fatbin", "cubin", "ptx")
 # With one of these options, nvcc makes no device code that the driver loads.
 _NO_CODE = re.compile(
-    r"-E|-MM?|--preprocess|--generate-(nonsystem-)?dependencies|--?(dryrun|ltoir|optix-ir|cuda)"
+    r"-E|-MM?|--preprocess|--generate-(nonsystem-)?dependencies|--?(dryrun|ltoir|optix-ir)"
     r"|-clean|--clean-targets|-V|--version|-h|--help"
 )
 _KEEP = ("-keep", "--keep", "-save-temps", "--save-temps")
@@ -206,6 +206,9 @@ class Command:
 
     def listing_dependencies(self) -> Self:
         bare = self.without_outputs()._without(_COMPILE)
+        # `-dc` also defines __CUDACC_RDC__, on which an #include may depend.
+        if self._has("-dc", "--device-c"):
+            bare = bare.plus("-rdc=true")
         return replace(bare, options=(*bare.options, ("-M",), ("-MT", "object")))
 
     def for_header(self, header: str) -> Self:
