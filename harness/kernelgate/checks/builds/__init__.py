@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from kernelgate.binary.fatbin import count_images
+from kernelgate.binary.fatbin import count_images, linked_at_load
 from kernelgate.binary.package import Binary, Package, install_wheel, is_torch
 from kernelgate.builder.project import cuda_advice, switches
 from kernelgate.builder.record import Build
@@ -182,7 +182,12 @@ def _device_code(context: Context, build: Build) -> Iterator[Finding]:
         # A library that the wheel merely bundles, such as nvjpeg, need not be compiled here.
         if binary not in ours and (not ours or binary.uses_torch or binary.module):
             yield _not_compiled(build, binary)
-    runnable = [b for b in ours if any(c.choose(context.target) for c in b.containers)]
+    runnable = [
+        binary
+        for binary in ours
+        if any(container.choose(context.target) for container in binary.containers)
+        or linked_at_load(binary.elf, context.target)
+    ]
     by_default = [binary for binary in runnable if _only_default_arch(build, binary)]
     if len(runnable) == len(by_default) and ours:
         origins = [each for binary in ours for each in build.origins_of(binary).values()]

@@ -24,6 +24,11 @@ _DOWNLOAD = re.compile(
     r".*(URLError|ConnectionError|Could not resolve host|Failed to clone|Each download failed"
     r"|Temporary failure in name resolution|Network is unreachable).*"
 )
+# Matches the errors of ld and of CMake for a static library of NVIDIA's that the toolkit lacks.
+_NO_STATIC_LIBRARY = re.compile(
+    r"cannot find -l((?:cu(?:blas|fft|rand|solver|sparse)|nv(?:rtc|JitLink))\w*_static)\b"
+    r"|CUDA::(\w+_static)\s+but the target was not found"
+)
 # Matches `file:12:3: error: ...` from gcc, and `file(12): error: ...` from nvcc.
 _COMPILE = re.compile(
     r"^(?P<file>[^\n:]+?)(?::(?P<line>\d+)(?::\d+)?|\((?P<row>\d+)\)): "
@@ -54,6 +59,10 @@ def explain_failure(build: Build, recipe: Recipe) -> Finding:
         return killed
     if "Python.h" in output and not Path(sysconfig.get_path("include"), "Python.h").exists():
         return unchecked("could-not-check", "This Python has no headers.", "Install python3-dev.")
+    if absent := _NO_STATIC_LIBRARY.search(output):
+        message = f"The build links lib{absent[1] or absent[2]}.a, which this CUDA toolkit lacks."
+        hint = "Set CUDA_HOME to a full toolkit, or have the build link the shared library."
+        return unchecked("could-not-check", message, hint)
     sources = [build.display(name) for each in failed for name in each.sources]
     finding = compiler_error(output, sources) or _other_error(build, output, build.status)
     if build.not_installed:

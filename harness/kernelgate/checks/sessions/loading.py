@@ -128,14 +128,15 @@ def _lacks_device_code(context: Context) -> bool:
     return context.is_fast and bool(context.installed.package.binaries)
 
 
-def _probe(context: Context, jobs: Sequence[LoadJob]) -> list[Load]:
+def _probe(context: Context, jobs: Sequence[LoadJob], relinked: bool = False) -> list[Load]:
+    """Loads the wheel's own binaries, and their relinked copies only if loading calls CUDA."""
     installed, limit = context.installed, time_limit(context)
     request = LoadRequest(wheel_of(context), tuple(jobs), limit)
     env = installed.variables(context.matrix.recipe(context.target).env)
     if installed.may_compile_on_import:
         env = commands.with_compilers(context, env)
     env["KERNELGATE_NO_DEVICE_CODE"] = "1" if _lacks_device_code(context) else ""
-    with devices.on_a_gpu(context, env) as (variables, record):
+    with devices.on_a_gpu(context, env, relinked=relinked) as (variables, record):
         allowed = 300 + limit * len(jobs)
         started = time.time_ns()
         probed = run_probe(LOAD, request, variables, context.log, allowed, context.say)
@@ -143,6 +144,9 @@ def _probe(context: Context, jobs: Sequence[LoadJob]) -> list[Load]:
         raise CannotCheckError(
             f"torch itself did not load: {last_line(probed.output)}. Repair the environment."
         )
+    is_static = record and any(gap.kind == GapKind.STATIC_RUNTIME for gap in record.gaps)
+    if is_static and context.facts.build and not relinked:
+        return _probe(context, jobs, relinked=True)
     seen = tuple(_seen_by(context, record)) if record else ()
     loads = [Load(each, bool(record), bool(record and record.asked), seen) for each in results]
     loaded = [each for each in results if isinstance(each, Loaded)]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernelgate.binary.cubin import Code
 from kernelgate.binary.elf import Elf
-from kernelgate.binary.fatbin import Container, Entry
+from kernelgate.binary.fatbin import Container, Entry, linked_at_load
 from kernelgate.binary.kernels import read_quickly
 from kernelgate.binary.min_versions import driver_for_ptx
 from kernelgate.binary.names import stable_name
@@ -47,6 +47,8 @@ class _Job(NamedTuple):
     targets: Sequence[Target]
     source: str
     driver: int | None
+    # The targets for which the driver loads the container.
+    loading: Sequence[Target]
 
 
 def read_units(
@@ -59,10 +61,10 @@ def read_units(
 
     `sources` maps each library to the known source files of its containers, by their offset.
     """
-    owners = [(binary, container) for binary in sources for container in binary.containers]
+    owners = [(b, *each) for b in sources for each in _loaded(b, targets).items()]
     jobs = [
-        _Job(b.file, b.elf.label, container, targets, sources[b].get(container.offset, ""), driver)
-        for b, container in owners
+        _Job(b.file, b.elf.label, c, targets, sources[b].get(c.offset, ""), driver, loading)
+        for b, c, loading in owners
     ]
     total = sum(entry.unpacked_size for job in jobs for entry in _wanted(job.container, targets))
     if total > MAX_DEVICE_BYTES:
@@ -73,9 +75,18 @@ def read_units(
     workers = min(cores(), total // _BYTES_A_WORKER)
     units: dict[Binary, list[TranslationUnit]] = {binary: [] for binary in sources}
     read = parallel_map(_read_unit, jobs, workers, meanwhile)
-    for (binary, _), unit in zip(owners, read, strict=True):
+    for (binary, *_), unit in zip(owners, read, strict=True):
         units[binary].append(unit)
     return units
+
+
+def _loaded(binary: Binary, targets: Sequence[Target]) -> dict[Container, list[Target]]:
+    """Returns the containers that the driver loads, each with the targets for which it does."""
+    found = {container: list(targets) for container in binary.containers}
+    for target in targets:
+        for container in linked_at_load(binary.elf, target):
+            found.setdefault(container, []).append(target)
+    return found
 
 
 def _wanted(container: Container, targets: Sequence[Target]) -> list[Entry]:
@@ -91,14 +102,14 @@ def _wanted(container: Container, targets: Sequence[Target]) -> list[Entry]:
 
 
 def _read_unit(job: _Job) -> TranslationUnit:
-    file, label, container, targets, source, driver = job
+    file, label, container, targets, source, driver, loading = job
     elf = Elf(file, label)
     codes = {entry: read_quickly(elf, container, entry) for entry in _wanted(container, targets)}
     placed = {entry: _placements(entry, code, driver) for entry, code in codes.items() if code}
     opaque = any(entry.image is None for entry in container.entries)
     columns, unknown_on = [], []
     for target in targets:
-        entry = container.choose(target)
+        entry = container.choose(target) if target in loading else None
         unknown = entry not in placed if entry else opaque
         if unknown:
             unknown_on.append(str(target))

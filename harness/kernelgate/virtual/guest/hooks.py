@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from . import bindings, calls, names, thrown, torch_internals
+from . import bindings, calls, names, relinked, thrown, torch_internals
 from .autotuning import tuners
 from .calls import Call, doubts
 from .errors import forward, ours
@@ -43,6 +43,7 @@ def install() -> None:
     if link.IS_VIRTUAL:
         ctypes._dlopen = _open_library  # type: ignore[attr-defined]
         loader.exec_module = _then(loader.exec_module, bindings.redirect)
+        loader.create_module = relinked.creating(loader.create_module)
 
 
 @ours("answer the virtual GPU from Python", goes_on=True)
@@ -78,7 +79,7 @@ def _open_library(name: Any, *mode: int) -> Any:
     """Opens a library for ctypes. A handle to the real runtime would bypass the virtual one."""
     file = os.path.basename(forward(os.fsdecode, name or ""))
     if not file.startswith("libcudart"):
-        return _dlopen(name, *mode)
+        return _dlopen(name and relinked.path_to_load(name), *mode)
     # torch opens the real runtime by its path, so that torch's own libraries find it loaded.
     if os.path.isabs(name):
         _dlopen(name, *mode)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kernelgate.binary.cubin import KernelCode, attribute, read_cubin
 from kernelgate.binary.elf import MAGIC, Elf, Source
-from kernelgate.binary.fatbin import read_fatbin
+from kernelgate.binary.fatbin import linked_at_load, read_containers, read_fatbin
 from kernelgate.binary.kernels import unpack
 from kernelgate.binary.launch_bounds import Bounds, cubin_bounds, ptx_bounds
 from kernelgate.binary.ptx import image_of_ptx, read_ptx
@@ -71,15 +71,29 @@ class Module:
         container = read_fatbin(source)
         self._entries = container.entries if container else ()
         self.is_bare = not container
+        # The objects that the driver links from their PTX, for a device link with no cubin to run.
+        self._objects: list[Module] = []
         if container:
             entry = container.choose(target)
             self.built, self.image = tuple(container.images), entry.image if entry else None
             self.code = unpack(source, entry) if entry else b""
             # The driver may be able to load an image that kernelgate cannot read.
             self.is_opaque = not entry and len(self.built) < len(container.entries)
+            if not entry and (objects := self._linked_at_load()):
+                self._objects, self.image, self.code = objects, objects[0].image, objects[0].code
         else:
             self.built = _image_of(data)
             self.image, self.code, self.is_opaque = target.choose(self.built), data, not self.built
+
+    def _linked_at_load(self) -> list["Module"]:
+        elf = self.library_elf
+        if not elf or not (objects := linked_at_load(elf, self.target)):
+            return []
+        alike = (each for each in read_containers(elf) if each.size == len(self.data))
+        if all(each.fingerprint(elf) != self.fingerprint for each in alike):
+            return []
+        fatbins = (elf.read(each.offset, each.size) for each in objects)
+        return [Module(each, self.library, self.target, self._built_ptx) for each in fatbins]
 
     def unpack(self, image: Image) -> bytes:
         return unpack(self._source, next(each for each in self._entries if each.image == image))
@@ -93,6 +107,13 @@ class Module:
 
         With `with_lines`, they are compiled again with -lineinfo if need be.
         """
+        if self._objects:
+            return [
+                text
+                for each in self._objects
+                if each.image
+                for text in each.kept_ptx(each.image, with_lines) or [each.code]
+            ]
         texts = self._built_ptx(self.fingerprint, True) if with_lines else self.built_ptx
         return [text for text in dict.fromkeys(texts) if image_of_ptx(text) == image]
 
