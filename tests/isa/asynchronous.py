@@ -6,7 +6,6 @@ A row has the hash of a form's result. A product's inputs are small whole number
 row also has its first sums on random inputs.
 """
 
-import hashlib
 import itertools
 import subprocess
 import sys
@@ -15,31 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from isa.driver import CudaError, launch, tensor_map, to_device, to_host
+from isa import products
+from isa.driver import CudaError, tensor_map, to_device
+from isa.frame import SIZE, digest, noise, numbers, run
 
 TABLE = Path(__file__).parents[1] / "hardware/sm90/isa-asynchronous.tsv"
-SIZE, SAMPLES = 1 << 16, 24
-# Each kernel has `out`, `in`, and two numbers. `tile` starts as a copy of the first 32 KiB of `in`,
-# `bar` is an mbarrier that awaits one arrival, and `first` holds in thread 0 alone.
-KERNEL = """.version 8.7
-.target sm_90a
-.address_size 64
-.extern .shared .align 1024 .b8 memory[];
-.visible .entry kernel(.param .u64 p0, .param .u64 p1, .param .u64 p2, .param .u64 p3) CLUSTER {
-.reg .b64 out, in, x, y, w<4>;
-.reg .b32 t, n, rank, tile, bar, a<8>, b<8>, c<128>, d<8>, r<8>;
-.reg .pred first, p;
-ld.param.u64 out, [p0]; ld.param.u64 in, [p1]; ld.param.u64 x, [p2]; ld.param.u64 y, [p3];
-mov.u32 t, %tid.x; mov.u32 n, %ntid.x; mov.u32 rank, %ctaid.x; mov.u32 tile, memory;
-add.u32 bar, tile, 32768; setp.eq.u32 first, t, 0; shl.b32 r0, t, 2;
-FILL: cvt.u64.u32 w0, r0; add.u64 w0, w0, in; ld.global.u32 r1, [w0]; add.u32 r2, tile, r0;
-st.shared.u32 [r2], r1; mad.lo.u32 r0, n, 4, r0; setp.lt.u32 p, r0, 32768; @p bra FILL;
-@first mbarrier.init.shared.b64 [bar], 1;
-fence.proxy.async; barrier.cluster.arrive; barrier.cluster.wait;
-BODY
-barrier.cluster.arrive; barrier.cluster.wait;
-ret;
-}"""
 WAIT = "{ AGAIN: mbarrier.try_wait.parity.shared.b64 p, [bar], 0; @!p bra AGAIN; }"
 DUMP = """barrier.cluster.arrive; barrier.cluster.wait; shl.b32 r0, t, 2;
 DUMP: add.u32 r2, tile, r0; ld.shared.u32 r1, [r2]; mad.lo.u32 r2, rank, 32768, r0; cvt.u64.u32 w0, r2;
@@ -47,194 +26,7 @@ add.u64 w0, w0, out; st.global.u32 [w0], r1; mad.lo.u32 r0, n, 4, r0; setp.lt.u3
 EXPECT = "cvt.u32.u64 r3, y; @first mbarrier.arrive.expect_tx.shared.b64 _, [bar], r3;"
 COMMIT = "@first cp.async.bulk.commit_group; @first cp.async.bulk.wait_group 0;"
 SIGNALS = "mbarrier::complete_tx::bytes"
-BITS = {"f16": 16, "bf16": 16, "tf32": 32, "e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8, "s4": 4, "u4": 4}
-ROWS = {}
-
-
-def kernel(body, blocks=1):
-    cluster = f".explicitcluster .reqnctapercluster {blocks}" * (blocks > 1)
-    return KERNEL.replace("CLUSTER", cluster).replace("BODY", body)
-
-
-def noise(seed=0, size=SIZE):
-    return np.frombuffer(hashlib.shake_128(bytes([seed])).digest(size), np.uint8)
-
-
-def numbers(type_, size, seed, whole):
-    """So many bytes of that type: from -3 to 3, or else between -1 and 1."""
-    if type_[0] in "su":
-        return noise(seed, size)
-    drawn = noise(seed, 4 * size).view(np.uint32)
-    values = (drawn % 7 - 3.0 if whole else drawn / 2.0**31 - 1).astype(np.float32)
-    halves = values.astype(np.float16).view(np.uint16)
-    encoded = {
-        "f16": halves,
-        "bf16": (values.view(np.uint32) >> 16).astype(np.uint16),
-        "e5m2": (halves >> 8).astype(np.uint8),
-    }
-    scaled = (values / 256).astype(np.float16).view(np.uint16)
-    encoded["e4m3"] = (scaled >> 8 & 0x80 | scaled >> 7 & 0x7F).astype(np.uint8)
-    return encoded.get(type_, values).view(np.uint8)[:size]
-
-
-def digest(data):
-    return hashlib.sha256(data.tobytes()).hexdigest()[:16]
-
-
-def run(body, given, x=0, y=0, threads=128, blocks=1, before=None):
-    out = to_device(np.zeros(SIZE * max(1, blocks // 2), np.uint8) if before is None else before)
-    launch(
-        kernel(body, blocks),
-        blocks,
-        threads,
-        out,
-        to_device(given),
-        x(out) if callable(x) else x,
-        y,
-    )
-    return to_host(out, SIZE * max(1, blocks // 2))
-
-
-# Products. A lies in the first 16 KiB of `in`, B in the second, and the sums after those.
-
-
-def listed(name, count):
-    return "{" + ", ".join(f"{name}{at}" for at in range(count)) + "}"
-
-
-def moved(name, count, offset):
-    """From `in`, or with no offset to `out`. One register of all threads lies after another."""
-    start = f"mul.wide.u32 w0, t, 4; add.u64 w0, w0, {'out' if offset is None else 'in'};"
-    move = "st.global.b32 [w0+{1}], {0};" if offset is None else "ld.global.b32 {0}, [w0+{1}];"
-    return start + "".join(
-        move.format(f"{name}{at}", (offset or 0) + at % 64 * 512) for at in range(count)
-    )
-
-
-def product(body, a, b, sums, result, threads, x=0, y=0):
-    found = []
-    for whole in (True, False):
-        parts = (
-            numbers(each, size, seed, whole)
-            for seed, (each, size) in enumerate([(a, 2**14), (b, 2**14), (sums, 2**15)])
-        )
-        out = run(body, np.concatenate(list(parts)), x, y, threads)
-        found.append(
-            out if result == "s32" else out.view({"f32": np.float32, "f16": np.float16}[result]) + 0
-        )
-    samples = [] if result == "s32" else found[1][:SAMPLES]
-    return digest(found[0]), " ".join(f"{each:.9g}" for each in samples)
-
-
-def pairs():
-    """The types of A and B, and of the sums."""
-    yield from (
-        ("f16", "f16", "f32"),
-        ("f16", "f16", "f16"),
-        ("bf16", "bf16", "f32"),
-        ("tf32", "tf32", "f32"),
-    )
-    yield from itertools.product(("e4m3", "e5m2"), ("e4m3", "e5m2"), ("f32", "f16"))
-    for bits in "84":
-        yield from itertools.product((f"s{bits}", f"u{bits}"), (f"s{bits}", f"u{bits}"), ["s32"])
-
-
-for (a, b, sums), (m, registers) in itertools.product(pairs(), [(16, 1), (16, 2), (8, 1)]):
-    for saturates in ["", ".satfinite"] if sums == "s32" else [""] * (m == 16):
-        count, k = m // (8 if sums == "f16" else 4), registers * 128 // BITS[a]
-        form = f"mma.sync.aligned.m{m}n8k{k}.row.col{saturates}.{sums}.{a}.{b}.{sums}"
-        given = (
-            listed("d", count),
-            listed("a", registers * m // 8),
-            listed("b", registers),
-            listed("c", count),
-        )
-        body = f"{moved('a', 4, 0)}{moved('b', 2, 2**14)}{moved('c', 4, 2**15)}{form} {', '.join(given)};{moved('d', count, None)}"
-        ROWS[form] = partial(product, body, a, b, sums, sums, 32)
-
-for type_, sums in (
-    ("f16", "f32"),
-    ("f16", "f16"),
-    ("bf16", "f32"),
-    ("tf32", "f32"),
-    ("s8", "s32"),
-    ("u8", "s32"),
-):
-    shapes = [(16, 16, 8)] if type_ == "tf32" else [(16, 16, 16), (32, 8, 16), (8, 32, 16)]
-    for (m, n, k), (first, second) in itertools.product(shapes, [("row", "col"), ("col", "row")]):
-        shape, types = (
-            f"sync.aligned.m{m}n{n}k{k}",
-            f"{sums}.{sums}" if type_ == "f16" else f"{sums}.{type_}.{type_}.{sums}",
-        )
-        a, b = (
-            listed(name, 8 if type_ == "f16" else side * k * BITS[type_] // 1024)
-            for name, side in (("a", m), ("b", n))
-        )
-        c, form = (
-            listed("c", 4 if sums == "f16" else 8),
-            f"wmma.mma.sync.aligned.{first}.{second}.m{m}n{n}k{k}.{types}",
-        )
-        body = f"""wmma.load.a.{first}.{shape}.shared.{type_} {a}, [tile], 48;
-            add.u64 w0, in, 16384; wmma.load.b.{second}.{shape}.global.{type_} {b}, [w0], 32;
-            add.u64 w0, in, 32768; wmma.load.c.{first}.{shape}.{sums} {c}, [w0], 32;
-            {form} {c}, {a}, {b}, {c}; wmma.store.d.{second}.{shape}.global.{sums} [out], {c}, 32;"""
-        ROWS[form] = partial(product, body, type_, type_, sums, sums, 32)
-
-
-def add_wgmma(
-    a,
-    b,
-    sums,
-    n,
-    swizzle=128,
-    turned=(0, 0),
-    in_registers=False,
-    signs=(1, 1),
-    adds=1,
-    start=0,
-    phase=0,
-):
-    form = f"wgmma.mma_async.sync.aligned.m64n{n}k{256 // BITS[a]}.{sums}.{a}.{b}"
-    count = n // (4 if sums == "f16" else 2)
-    more = [*(signs if sums != "s32" else ()), *(turned[in_registers:] if BITS[a] == 16 else ())]
-    body = f"""{moved("a", 4, 0)}{moved("c", count, 2**15)}
-        and.b32 r0, tile, 0x3FFFF; shr.u32 r0, r0, 4; cvt.u64.u32 w0, r0; add.u64 x, x, w0; add.u64 y, y, w0;
-        setp.ne.u32 p, {adds}, 0; wgmma.fence.sync.aligned;
-        {form} {listed("c", count)}, {listed("a", 4) if in_registers else "x"}, y, {", ".join(map(str, ["p", *more]))};
-        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; {moved("c", count, None)}"""
-    leading, stride = (2048, max(8 * swizzle, 128)) if swizzle or n < 256 else (128, 256)
-    mode = {0: 0, 128: 1, 64: 2, 32: 3}[swizzle]
-    x, y = (
-        at + start >> 4 | leading >> 4 << 16 | stride >> 4 << 32 | phase << 49 | mode << 62
-        for at in (0, 2**14)
-    )
-    name = f"{form}, swizzle {swizzle}, transposed {turned}, signs {signs}, adds {adds}, from {start}, phase {phase}"
-    ROWS[name + ", A in registers" * in_registers] = partial(
-        product, body, a, b, sums, sums, 128, x, y
-    )
-
-
-for a, b, sums in pairs():
-    if BITS[a] > 4 and (a == b or sums != "s32"):
-        add_wgmma(a, b, sums, 24)
-        add_wgmma(a, b, sums, 64, 64, in_registers=True)
-for swizzle, turned in itertools.product((0, 32, 64, 128), itertools.product((0, 1), (0, 1))):
-    add_wgmma("bf16", "bf16", "f32", 80, swizzle, turned)
-for options in (
-    {"signs": (1, -1)},
-    {"signs": (-1, -1)},
-    {"adds": 0},
-    {"start": 96},
-    {"start": 384},
-    {"start": 384, "phase": 3},
-    {"turned": (0, 1), "in_registers": True},
-):
-    add_wgmma("f16", "f16", "f32", 8, **options)
-for swizzle in (0, 32, 64):
-    add_wgmma("e4m3", "e4m3", "f16", 256, swizzle)
-
-
-# Copies, mbarriers and clusters.
+ROWS = dict(products.ROWS)
 
 
 def result(body, type_="u8", **options):
