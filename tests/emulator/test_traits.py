@@ -40,6 +40,7 @@ def test_traits_cannot_be_declared_twice():
 def test_a_modifier_can_make_another_instruction():
     assert traits_of(spelt("bar.cta.red.popc.u32")).has_destination
     assert not traits_of(spelt("bar.cta.sync")).has_destination
+    assert traits_of(spelt("wgmma.mma_async.sp")) is TRAITS["wgmma.sp"]
 
 
 def test_the_type_chooses_between_translators_of_one_instruction():
@@ -50,7 +51,8 @@ def test_the_type_chooses_between_translators_of_one_instruction():
 
 
 def test_each_rule_that_passes_taints_on_is_implemented():
-    assert set(TaintRule) - set(RULES) == {TaintRule.LOADED, TaintRule.ABSORBED}
+    set_by_translators = {TaintRule.LOADED, TaintRule.SPARSE_PRODUCT}
+    assert set(TaintRule) - set(RULES) == {*set_by_translators, TaintRule.ABSORBED}
 
 
 def is_attribute(node, name):

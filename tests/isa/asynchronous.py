@@ -3,7 +3,7 @@
     python -m isa.asynchronous [NAME]    prints hardware/sm90/isa-asynchronous.tsv, on whichever GPU it has
 
 A row has the hash of a form's result. A product's inputs are small whole numbers for that, and the
-row also has its first sums on random inputs.
+row also has its first sums on random inputs. A product of f64 has only the hash, of any inputs.
 """
 
 import itertools
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from isa import products
+from isa import doubles, products, sparse
 from isa.driver import CudaError, tensor_map, to_device
 from isa.frame import SIZE, digest, noise, numbers, run
 
@@ -26,7 +26,7 @@ add.u64 w0, w0, out; st.global.u32 [w0], r1; mad.lo.u32 r0, n, 4, r0; setp.lt.u3
 EXPECT = "cvt.u32.u64 r3, y; @first mbarrier.arrive.expect_tx.shared.b64 _, [bar], r3;"
 COMMIT = "@first cp.async.bulk.commit_group; @first cp.async.bulk.wait_group 0;"
 SIGNALS = "mbarrier::complete_tx::bytes"
-ROWS = dict(products.ROWS)
+ROWS = products.ROWS | sparse.ROWS | doubles.ROWS
 
 
 def result(body, type_="u8", **options):

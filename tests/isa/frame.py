@@ -41,7 +41,7 @@ def noise(seed=0, size=SIZE):
 
 def numbers(type_, size, seed, whole):
     """So many bytes of that type: from -3 to 3, or else between -1 and 1."""
-    if type_[0] in "su":
+    if type_[0] in "su" or type_ == "b1":
         return noise(seed, size)
     drawn = noise(seed, 4 * size).view(np.uint32)
     values = (drawn % 7 - 3.0 if whole else drawn / 2.0**31 - 1).astype(np.float32)

@@ -37,7 +37,7 @@ def test_tritons_products_and_attention(shop, downloads, version, target, passed
     assert_ran_on_tensor_cores(run, "mma.sync" if lacks_scales else OWN[target])
 
 
-@pytest.mark.parametrize(("target", "passed"), [("sm90", 2), ("sm100", 5), ("sm121", 4)])
+@pytest.mark.parametrize(("target", "passed"), [("sm90", 3), ("sm100", 9), ("sm121", 6)])
 def test_cutlass_gemms(shop, downloads, target, passed):
     headers = downloads.conda("cutlass-4.3.5", "cutlass=4.3.5") / "include"
     program = shop.program(

@@ -1,16 +1,25 @@
-"""Asynchronous instructions, clusters and groups: each kernel with a fault and without."""
+"""Asynchronous instructions, clusters, groups and sparse products: each kernel with a fault and without."""
 
 import re
 
 import pytest
 
-from hardware.sanitizer import ON_SM90, cases_of, marked_lines, pipelines, with_another_error
+from hardware.sanitizer import (
+    FOLDER,
+    ON_SM90,
+    cases_of,
+    marked_lines,
+    pipelines,
+    twins,
+    with_another_error,
+)
 
 pytestmark = pytest.mark.compiles
 WORDS = {
     "reads_before_the_phase_completes": "of the shared variable `tile` while the asynchronous write of thread (0, 0, 0)",
     "expects_too_many_bytes": "was told to expect 16 bytes more than have come",
     "overwrites_what_wgmma_reads": "while the asynchronous read of",
+    "names_one_place_twice": "the sparsity metadata 0x5, for which PTX leaves the sums undefined",
     "leaks_tensor_memory": "ends with 32 columns not freed",
     "reads_sums_too_early": "reads tensor memory while",
     "cluster_reads_too_early": "of the shared variable `tile`",
@@ -29,8 +38,13 @@ UP_TO_CHANCE = {
 
 @pytest.mark.parametrize(
     ("arch", "source"),
-    [("90", ON_SM90["pipelines"]), ("100", pipelines("100")), ("90", ON_SM90["groups"])],
-    ids=["sm90 pipelines", "sm100 pipelines", "groups"],
+    [
+        ("90", ON_SM90["pipelines"]),
+        ("100", pipelines("100")),
+        ("90", ON_SM90["groups"]),
+        ("90", twins((FOLDER / "sparse.cu").read_text())),
+    ],
+    ids=["sm90 pipelines", "sm100 pipelines", "groups", "sparse products"],
 )
 def test_each_fault_is_one_error_at_its_line_and_its_twin_is_clean(shop, arch, source):
     names = list(cases_of(source))
@@ -45,5 +59,5 @@ def test_each_fault_is_one_error_at_its_line_and_its_twin_is_clean(shop, arch, s
         named = {int(each) for each in re.findall(r"code\.cu:(\d+)", finding.message)}
         assert (finding.code in marked, named) == (True, set(marked.values())), finding.message
         assert WORDS.get(finding.subject, "") in finding.message
-    if arch == "90":
+    if source in ON_SM90.values():
         assert with_another_error(faulty.stdout) == UP_TO_CHANCE.intersection(names)

@@ -217,6 +217,19 @@ declare(
     "wgmma.mma_async",
     Traits(accumulates=True, uniformity=Uniformity.NEVER, taint=TaintRule.ABSORBED),
 )
+declare(
+    "mma.sp mma.sp::ordered_metadata",
+    Traits(uniformity=Uniformity.NEVER, taint=TaintRule.SPARSE_PRODUCT, tainting=(3, 4)),
+)
+declare(
+    "wgmma.sp",
+    Traits(
+        accumulates=True,
+        uniformity=Uniformity.NEVER,
+        taint=TaintRule.SPARSE_PRODUCT,
+        tainting=(0, 3),
+    ),
+)
 declare("wgmma wmma.store", Traits(has_destination=False))
 declare("tcgen05.mma tcgen05.commit tcgen05.st tcgen05.cp", Traits(has_destination=False))
 declare(
@@ -231,8 +244,11 @@ declare(
 
 @functools.lru_cache(4096)
 def declared_name(opcode: str, modifiers: tuple[str, ...]) -> str:
-    """Returns the name under which a spelling is declared, or raises LackingError."""
-    for name in (*(f"{opcode}.{each}" for each in modifiers), opcode):
+    """Returns the name under which a spelling is declared, or raises LackingError.
+
+    A later modifier narrows an earlier one, as in `wgmma.mma_async.sp`.
+    """
+    for name in (*(f"{opcode}.{each}" for each in reversed(modifiers)), opcode):
         if name in TRAITS:
             return name
     raise LackingError(".".join((opcode, *modifiers)))

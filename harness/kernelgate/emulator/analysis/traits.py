@@ -99,6 +99,9 @@ class TaintRule(Enum):
     LOADED = auto()
     # The results count as initialised, whatever the inputs are.
     ABSORBED = auto()
+    # The results take the taints of the operands in `Traits.tainting`. The instruction is also an
+    # origin of taints, since some values of those operands leave the results undefined.
+    SPARSE_PRODUCT = auto()
     # Each byte of the result depends on the same byte of each input.
     BYTEWISE = auto()
     MOVED = auto()
@@ -149,6 +152,8 @@ class Traits:
     uniformity: Uniformity = Uniformity.BY_INPUTS
     nans: NanRule = NanRule.OBSERVES
     taint: TaintRule = TaintRule.WHOLE
+    # The positions of a sparse product's accumulator and metadata.
+    tainting: tuple[int, ...] = ()
     copying: Copying = Copying.NEVER
 
     @property

@@ -102,6 +102,7 @@ class Format(IntEnum):
     U8 = 10
     S4 = 11
     U4 = 12
+    B1 = 13
 
 
 class Reduction(IntEnum):
@@ -156,11 +157,12 @@ class Rounded(IntEnum):
 
 
 class Direction(IntEnum):
-    """A directed rounding mode."""
+    """A rounding mode."""
 
     RZ = 0
     RM = 1
     RP = 2
+    RN = 3
 
 
 class Program(Struct):
@@ -380,6 +382,12 @@ class Product(Struct):
     blocks = Field(U32, default=0)
     # Whether the scale factors are ue8m0 and not ue4m3.
     scales_are_powers = Field(U32, default=0)
+    # Whether a product of single bits takes their `xor` and not their `and`.
+    counts_differences = Field(U32, default=0)
+    # For a sparse product: which threads of each four give the metadata, and whether each chunk's
+    # two places must be in order.
+    selector = Field(U32, default=0)
+    is_ordered = Field(U32, default=0)
 
 
 class TensorProduct(Struct):
@@ -391,6 +399,7 @@ class TensorProduct(Struct):
     blocks = Field(U32)
     # How many times the accumulator is halved before the product is added.
     halvings = Field(U32)
+    is_sparse = Field(U32)
 
 
 class Bulk(Struct):

@@ -7,13 +7,17 @@ from kernelgate.emulator.ptx.model import Instruction
 
 # An instruction belongs to the family of the first pattern that matches the start of its mnemonic.
 _NOT_COMPARED = {
+    r"tcgen05\.mma.*\.sp\b": "sparse tcgen05.mma",
     r"tcgen05": "tcgen05",
+    r"mma(?=.*\.sp\b).*(kind::|\.f16\.e[45])": "sparse mma.sync of SM120",
     r"mma\..*kind::": "mma.sync of fp8, fp6 and fp4, with a kind",
     r"(ld|st)matrix.*\.b8": "ldmatrix and stmatrix of bytes",
     r"cp\..*(cta_group|gather4|scatter4)": "tensor copies by pairs of blocks, or of chosen rows",
     r"clusterlaunchcontrol": "clusterlaunchcontrol",
 }
 _COMPARED = {
+    r"wgmma.*\.sp\b": "sparse wgmma",
+    r"mma.*\.sp\b": "sparse mma.sync",
     r"wgmma": "wgmma",
     r"wmma": "wmma",
     r"mma\.": "mma.sync",

@@ -1,19 +1,26 @@
 /* Operations for which a CPU has no vector instruction. `vectors` holds the operands one after
    another, and the result replaces the first operand. */
+#include "arithmetic.h"
+
 #include <fenv.h>
 #include <string.h>
 #include <tgmath.h>
 
 #include "warp.h"
 
-static const int DIRECTIONS[] = {
-    [DIRECTION_RZ] = FE_TOWARDZERO, [DIRECTION_RM] = FE_DOWNWARD, [DIRECTION_RP] = FE_UPWARD};
+void set_rounding(uint32_t direction) {
+  static const int MODES[] = {[DIRECTION_RZ] = FE_TOWARDZERO,
+                              [DIRECTION_RM] = FE_DOWNWARD,
+                              [DIRECTION_RP] = FE_UPWARD,
+                              [DIRECTION_RN] = FE_TONEAREST};
+  fesetround(MODES[direction]);
+}
 
 /* Defines arithmetic with directed rounding. `volatile` keeps the arithmetic between the two
    changes of the rounding mode. */
 #define ROUND(NAME, TYPE)                                                         \
   EXPORTED void NAME(volatile TYPE *vectors, uint32_t operation, uint32_t mode) { \
-    fesetround(DIRECTIONS[mode]);                                                 \
+    set_rounding(mode);                                                           \
     for (volatile TYPE *a = vectors; a < vectors + WARP; a++) {                   \
       *a = operation == ROUNDED_ADD   ? *a + a[WARP]                              \
            : operation == ROUNDED_MUL ? *a * a[WARP]                              \
@@ -21,7 +28,7 @@ static const int DIRECTIONS[] = {
            : operation == ROUNDED_FMA ? fma(*a, a[WARP], a[2 * WARP])             \
                                       : sqrt(*a);                                 \
     }                                                                             \
-    fesetround(FE_TONEAREST);                                                     \
+    set_rounding(DIRECTION_RN);                                                   \
   }
 
 ROUND(kg_round_f32, float)

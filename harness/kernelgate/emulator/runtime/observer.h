@@ -101,6 +101,9 @@ void on_bulk_write(const Issuer *by, Place to, const struct BulkLayout *layout, 
 uint32_t on_matrix_start(Warp *warp, uint32_t lanes, uint32_t number, uint32_t kind);
 /* The operation `id` reads 16 bytes of its own block's shared memory. */
 void on_matrix_read(Warp *warp, uint32_t id, uint32_t offset);
+/* A sparse product has four bits of `metadata` that PTX leaves undefined. Generated code taints the
+   sums of their row. */
+void on_invalid_metadata(const Issuer *by, uint32_t metadata);
 /* Columns of tensor memory are accessed, in the group of 16 lanes that `lane` is in. */
 void on_tensor_memory_write(Block *block, uint32_t id, uint32_t lane, uint32_t first,
                             uint32_t count);

@@ -86,6 +86,7 @@ enum {
   FORMAT_U8 = 10,
   FORMAT_S4 = 11,
   FORMAT_U4 = 12,
+  FORMAT_B1 = 13,
 };
 
 /* The operation by which a bulk copy combines its source with its destination. */
@@ -140,11 +141,12 @@ enum {
   ROUNDED_SQRT = 4,
 };
 
-/* A directed rounding mode. */
+/* A rounding mode. */
 enum {
   DIRECTION_RZ = 0,
   DIRECTION_RM = 1,
   DIRECTION_RP = 2,
+  DIRECTION_RN = 3,
 };
 
 /* The taints of the elements that one access loads or stores. */
@@ -294,6 +296,12 @@ typedef struct Product {
   uint32_t blocks;
   /* Whether the scale factors are ue8m0 and not ue4m3. */
   uint32_t scales_are_powers;
+  /* Whether a product of single bits takes their `xor` and not their `and`. */
+  uint32_t counts_differences;
+  /* For a sparse product: which threads of each four give the metadata, and whether each chunk's
+     two places must be in order. */
+  uint32_t selector;
+  uint32_t is_ordered;
 } Product;
 
 /* The properties of a `tcgen05.mma` that are not in its descriptor. */
@@ -304,6 +312,7 @@ typedef struct TensorProduct {
   uint32_t blocks;
   /* How many times the accumulator is halved before the product is added. */
   uint32_t halvings;
+  uint32_t is_sparse;
 } TensorProduct;
 
 /* A bulk copy. A TMA tensor copy has a `rank`. Any other has a `type` if it reduces. */

@@ -14,6 +14,7 @@ from kernelgate.emulator.codegen.isa.products import (
     set_sums,
     sums_of,
     take_shape,
+    takes_xor,
     words_of,
 )
 from kernelgate.emulator.codegen.isa.registry import translates
@@ -21,11 +22,12 @@ from kernelgate.emulator.codegen.packing import pack, unpack
 from kernelgate.emulator.sanitizer.instrument.insn import InstrumentedInsn
 
 _BITS = {
+    "f64": 64,
     "f32": 32,
     "s32": 32,
-    **{name: INPUTS[name] for name in ("tf32", "f16", "bf16", "s8", "u8")},
+    **{name: INPUTS[name] for name in ("tf32", "f16", "bf16", "s8", "u8", "s4", "u4", "b1")},
 }
-_SHAPES = ((16, 16, 16), (32, 8, 16), (8, 32, 16), (16, 16, 8))
+_SHAPES = ((16, 16, 16), (32, 8, 16), (8, 32, 16), (16, 16, 8), (8, 8, 4), (8, 8, 32), (8, 8, 128))
 _SPACES = ("global", "shared", "shared::cta")
 # An f16 input fragment always has this many registers, and repeats its elements to fill them.
 _OF_HALVES = 8
@@ -43,10 +45,14 @@ class Tile(NamedTuple):
         m, n, k = self.shape
         return {"a": (m, k), "b": (k, n)}.get(self.name, (m, n))
 
+    @property
+    def per_register(self) -> int:
+        return max(1, 32 // self.bits)
+
     def places(self) -> Iterator[list[tuple[int, int]]]:
         """Yields, for each element of a thread's fragment, every lane's row and column."""
         m, n, k = self.shape
-        each = 32 // self.bits
+        each = self.per_register
         lanes = [divmod(lane, 4) for lane in range(WARP)]
         halves = range(0, min(m, 16), 8)
         steps = range(0, k, 4 * each)
@@ -71,14 +77,21 @@ def _shape(insn: InstrumentedInsn) -> tuple[int, int, int]:
 
 
 def _accesses(insn: InstrumentedInsn, which: int) -> tuple[Tile, list[Access]]:
-    tile = Tile(insn.need("a", "b", "c", "d"), _shape(insn), _BITS[insn.need(*_BITS)])
+    name = insn.need("a", "b", "c", "d")
+    m, n, k = _shape(insn)
+    bits = _BITS[insn.need(*_BITS)]
+    # Elements of under 8 bits lie along K, and are moved a word at a time.
+    packed = 32 // bits if bits < 8 else 1
+    tile = Tile(name, (m, n, k // packed), bits * packed)
     by_rows = insn.need("row", "col") == "row"
     space = insn.take(*_SPACES)
     found = []
     for places in tile.places():
         access = Access(insn, which, tile.bits // 8, space=space)
         start = access.addresses
-        stride = insn.get(2, "u32").to(start.kind) if insn.count > 2 else tile.extent[by_rows]
+        stride: Value | int = tile.extent[by_rows]
+        if insn.count > 2:
+            stride = (insn.get(2, "u32") >> packed.bit_length() - 1).to(start.kind)
         outer, inner = (
             insn.ir.vector(start.kind, each)
             for each in zip(*(p if by_rows else p[::-1] for p in places), strict=True)
@@ -102,7 +115,7 @@ def load_fragment(insn: InstrumentedInsn) -> None:
         # The sanitizer checks the access when asked for its taints, which a fragment drops.
         access.taints()
         parts += access.load()
-    each = 32 // tile.bits
+    each = tile.per_register
     words = [pack(parts[at : at + each]) for at in range(0, len(parts), each)]
     for at, target in enumerate(insn.items(0)):
         insn.set(words[at % len(words)], target)
@@ -114,7 +127,7 @@ def store_fragment(insn: InstrumentedInsn) -> None:
     insn.need("store")
     _finish_together(insn)
     tile, accesses = _accesses(insn, 0)
-    words = words_of(insn, 1, len(accesses) * tile.bits // 32)
+    words = words_of(insn, 1, len(accesses) // tile.per_register, f"b{max(32, tile.bits)}")
     parts = (part for word in words for part in unpack(word, f"u{tile.bits}"))
     for access, part in zip(accesses, parts, strict=True):
         access.store([part], [])
@@ -126,7 +139,7 @@ def multiply_fragments(insn: InstrumentedInsn) -> None:
     insn.ignore(("mma", "row", "col"))
     m, n, k = _shape(insn)
     result = insn.need(*SUMS)
-    a = insn.take("tf32", "bf16", "s8", "u8")
+    a = insn.take("tf32", "bf16", "s8", "u8", "s4", "u4", "b1")
     b = insn.need(a) if a else "f16"
     given = insn.need(*SUMS)
     registers = k * INPUTS[b] // 128
@@ -139,12 +152,13 @@ def multiply_fragments(insn: InstrumentedInsn) -> None:
         a_format=Format[b.upper()],
         b_format=Format[b.upper()],
         saturates=saturates,
+        counts_differences=takes_xor(insn, b),
     )
     counts = registers * m // 8, registers * n // 8
     left, right = (
         words_of(insn, at + 1, c if a else _OF_HALVES)[:c] for at, c in enumerate(counts)
     )
-    sums = sums_of(insn, 3, given, 8)
+    sums = sums_of(insn, 3, given, m * n // WARP)
     parts = -(-m // 16)
     made = list[Value]()
     for part in range(parts):

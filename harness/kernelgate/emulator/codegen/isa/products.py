@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from kernelgate.emulator.codegen.abi import Format, Product
 from kernelgate.emulator.codegen.formats import narrow, widen
@@ -9,10 +10,11 @@ from kernelgate.emulator.codegen.insn import InsnContext
 from kernelgate.emulator.codegen.ir import WARP, Value
 from kernelgate.emulator.codegen.isa.registry import translates
 from kernelgate.emulator.codegen.packing import pack, unpack
+from kernelgate.emulator.errors import LackingError
 from kernelgate.emulator.ptx.model import Operand, Operands
 
 # The number of bits that an element of each input type takes in a register.
-INPUTS = {"tf32": 32, "f16": 16, "bf16": 16, "s4": 4, "u4": 4}
+INPUTS = {"tf32": 32, "f16": 16, "bf16": 16, "s4": 4, "u4": 4, "b1": 1}
 INPUTS |= dict.fromkeys(("e4m3", "e5m2", "e3m2", "e2m3", "e2m1", "s8", "u8"), 8)
 SUMS = ("f32", "f16", "s32")
 _B_ORDER = [(lane % 4 * 2 + lane // 4 % 2) * 4 + lane // 8 for lane in range(WARP)]
@@ -28,10 +30,10 @@ def take_shape(insn: InsnContext) -> tuple[int, int, int]:
     return int(shape[1]), int(shape[2]), int(shape[3])
 
 
-def words_of(insn: InsnContext, which: int, count: int) -> list[Value]:
+def words_of(insn: InsnContext, which: int, count: int, type_: str = "b32") -> list[Value]:
     if len(items := insn.items(which)) != count:
         raise insn.damaged()
-    return [insn.get(each, "b32") for each in items]
+    return [insn.get(each, type_) for each in items]
 
 
 def sums_of(insn: InsnContext, which: int, type_: str, count: int) -> list[Value]:
@@ -52,10 +54,24 @@ def set_sums(insn: InsnContext, type_: str, sums: Sequence[Value]) -> None:
         insn.set(value, target)
 
 
-def _results(insn: InsnContext, count: int) -> list[Value]:
+def results(insn: InsnContext, count: int, kind: str = "u32") -> list[Value]:
+    """Returns the new accumulator, which the runtime has left in the scratch memory."""
     insn.function.note_divergence()
     start = insn.scratch("words")
-    return [(start + at * WARP * 4).load("u32", WARP) for at in range(count)]
+    size = WARP * int(kind[1:]) // 8
+    return [(start + at * size).load(kind, WARP) for at in range(count)]
+
+
+def in_b_order(register: Value) -> Value:
+    return register.permuted(_B_ORDER)
+
+
+def takes_xor(insn: InsnContext, type_: str) -> bool:
+    """Returns whether the product is one of single bits that counts the ones in their `xor`."""
+    if type_ != "b1":
+        return False
+    insn.need("popc")
+    return insn.need("and", "xor") == "xor"
 
 
 def multiply(
@@ -74,9 +90,9 @@ def multiply(
     lower = [] if is_whole else [sums[0].like(0)] * 2
     padded = [each for at in range(0, len(sums), 2) for each in (*sums[at : at + 2], *lower)]
     rows = [*a[::2], *a[1::2]] if is_whole else [*a, *a]
-    insn.hand_over(*padded, *rows, *(each.permuted(_B_ORDER) for each in b), *scales)
-    insn.call("kg_mma", insn.pointer_to(how))
-    found = _results(insn, 4 * how.tiles)
+    insn.hand_over(*padded, *rows, *map(in_b_order, b), *scales)
+    insn.call("kg_bit_mma" if how.a_format == Format.B1 else "kg_mma", insn.pointer_to(how))
+    found = results(insn, 4 * how.tiles)
     return found if is_whole else [each for at, each in enumerate(found) if at % 4 < 2]
 
 
@@ -93,26 +109,56 @@ def _format(type_: str, kind: str) -> Format:
     return Format[type_.upper()]
 
 
-@translates("mma")
-def multiply_in_a_warp(insn: InsnContext) -> None:
+def _check_selector(insn: InsnContext, selector: int, bits: int, registers: int) -> None:
+    """Refuses a selector that PTX leaves undefined. Each 8 rows of A have so many registers."""
+    threads = registers * (1 if bits > 8 else 2)
+    if bits == 1:
+        raise insn.lacking()
+    if not 0 <= selector < 4 // threads:
+        undefined = f"the sparsity selector {selector}, which PTX leaves undefined"
+        raise LackingError(f"{insn.instruction.mnemonic} with {undefined}")
+
+
+class WarpProduct(NamedTuple):
+    """What an `mma.sync` says, apart from its three matrices."""
+
+    how: Product
+    rows: int
+    # The types of the new accumulator and of the old.
+    result: str
+    given: str
+    scales: list[Value]
+
+
+def take_warp_product(
+    insn: InsnContext, selector: int | None = None, is_ordered: bool = False
+) -> WarpProduct:
+    """Reads an `mma.sync`. With a `selector`, the product is sparse."""
     for modifier in ("sync", "aligned", "row", "col"):
         insn.need(modifier)
+    is_sparse = selector is not None
     rows, columns, depth = take_shape(insn)
     kind = insn.take("kind::f8f6f4", "kind::mxf8f6f4", *_FOUR_BITS)
     result = insn.need(*SUMS)
     a = insn.need(*INPUTS)
     b = insn.need(*INPUTS)
     given = insn.need(*SUMS)
-    registers, spare = divmod(depth * (4 if kind in _FOUR_BITS else INPUTS[a]), 128)
+    bits = 4 if kind in _FOUR_BITS else INPUTS[a]
+    registers, spare = divmod(depth * bits, 256 if is_sparse else 128)
     if spare or registers not in (1, 2) or rows not in (8, 16) or columns != 8:
         raise insn.lacking()
+    if INPUTS[a] != INPUTS[b] or (is_sparse and rows != 16):
+        raise insn.lacking()
+    if selector is not None:
+        _check_selector(insn, selector, bits, registers)
     blocks = 0
     scales_are_powers = False
     scales = []
     if insn.take("block_scale"):
         blocks = _BLOCKS.get(insn.take(*_BLOCKS), 2 if kind in _FOUR_BITS else 1)
         scales_are_powers = insn.need("ue8m0", "ue4m3") == "ue8m0"
-        scales = [*_scale(insn, 4), *_scale(insn, 6)]
+        first = 6 if is_sparse else 4
+        scales = [*_scale(insn, first), *_scale(insn, first + 2)]
     how = Product(
         tiles=1,
         registers=registers,
@@ -121,9 +167,33 @@ def multiply_in_a_warp(insn: InsnContext) -> None:
         saturates=bool(insn.take("satfinite")),
         blocks=blocks,
         scales_are_powers=scales_are_powers,
+        counts_differences=takes_xor(insn, a),
+        selector=selector or 0,
+        is_ordered=is_ordered,
     )
-    left = words_of(insn, 1, registers * rows // 8)
-    right = words_of(insn, 2, registers)
+    return WarpProduct(how, rows, result, given, scales)
+
+
+def _multiply_in_pairs_of_quads(insn: InsnContext) -> None:
+    """Emits an m8n8k4 of f16, which is four products with layouts of their own."""
+    insn.ignore(("sync", "aligned"))
+    transposes = [insn.need("row", "col") != usual for usual in ("row", "col")]
+    result, a, b, given = (insn.need("f16", "f32") for _ in range(4))
+    if (a, b) != ("f16", "f16"):
+        raise insn.lacking()
+    insn.hand_over(*sums_of(insn, 3, given, 8), *words_of(insn, 1, 2), *words_of(insn, 2, 2))
+    insn.call("kg_quad_mma", *map(int, (*transposes, given == "f16", result == "f16")))
+    set_sums(insn, result, results(insn, 8))
+
+
+@translates("mma")
+def multiply_in_a_warp(insn: InsnContext) -> None:
+    if insn.take("m8n8k4"):
+        _multiply_in_pairs_of_quads(insn)
+        return
+    how, rows, result, given, scales = take_warp_product(insn)
+    left = words_of(insn, 1, how.registers * rows // 8)
+    right = words_of(insn, 2, how.registers)
     set_sums(
         insn, result, multiply(insn, how, sums_of(insn, 3, given, rows // 4), left, right, scales)
     )
@@ -133,9 +203,23 @@ def _descriptor(insn: InsnContext, which: int | Operand) -> Value:
     return insn.of_first_lane(insn.get(which, "u64"))
 
 
-@translates("wgmma.mma_async")
-def multiply_in_a_warpgroup(insn: InsnContext) -> None:
+class GroupProduct(NamedTuple):
+    """What a `wgmma.mma_async` says, apart from any metadata."""
+
+    how: Product
+    # The accumulator's type.
+    result: str
+    # The accumulator and any registers of A, in the runtime's order.
+    registers: list[Value]
+    descriptors: tuple[Value, Value]
+    # Whether the product is added to the accumulator, and does not replace it.
+    adds: Value
+
+
+def take_group_product(insn: InsnContext, selector: int | None = None) -> GroupProduct:
+    """Reads a `wgmma.mma_async`. With a `selector`, the product is sparse."""
     insn.ignore(("mma_async", "sync", "aligned"))
+    is_sparse = selector is not None
     rows, columns, depth = take_shape(insn)
     result = insn.need(*SUMS)
     a = insn.need(*INPUTS)
@@ -144,15 +228,18 @@ def multiply_in_a_warpgroup(insn: InsnContext) -> None:
         rows != 64
         or columns % 8
         or not 0 < columns <= 256
-        or depth * INPUTS[a] != 256
+        or depth * INPUTS[a] != (512 if is_sparse else 256)
+        or INPUTS[a] != INPUTS[b]
+        or INPUTS[a] == 4
         or "e2m1" in (a, b)
     ):
         raise insn.lacking()
+    if selector is not None:
+        _check_selector(insn, selector, INPUTS[a], 2)
     in_registers = isinstance(insn.operand(1), Operands)
-    signs, transposes = (
-        [insn.immediate(at) for at in range(insn.count)[part]]
-        for part in (slice(4, 6), slice(6, 8))
-    )
+    adds = 5 if is_sparse else 3
+    options = [insn.immediate(at) for at in range(insn.count)[adds + 1 : adds + 5]]
+    signs, transposes = options[:2], options[2:]
     how = Product(
         tiles=columns // 8,
         registers=2 if in_registers else 0,
@@ -162,13 +249,24 @@ def multiply_in_a_warpgroup(insn: InsnContext) -> None:
         negates=len(set(signs)) > 1,
         transposes_a=transposes[0] if len(transposes) > 1 else 0,
         transposes_b=transposes[-1] if transposes else 0,
+        counts_differences=takes_xor(insn, a),
+        selector=selector or 0,
     )
     left = words_of(insn, 1, 4) if in_registers else []
-    insn.hand_over(*sums_of(insn, 0, result, columns // 2), *left[::2], *left[1::2])
+    registers = [*sums_of(insn, 0, result, columns // 2), *left[::2], *left[1::2]]
     descriptors = insn.ir.constant("u64", 0) if left else _descriptor(insn, 1), _descriptor(insn, 2)
-    adds = insn.of_first_lane(insn.get(3, "pred")).to("u32")
-    insn.call("kg_wgmma", insn.pointer_to(how), *descriptors, adds)
-    set_sums(insn, result, _results(insn, columns // 2))
+    return GroupProduct(
+        how, result, registers, descriptors, insn.of_first_lane(insn.get(adds, "pred"))
+    )
+
+
+@translates("wgmma.mma_async")
+def multiply_in_a_warpgroup(insn: InsnContext) -> None:
+    how, result, registers, descriptors, adds = take_group_product(insn)
+    insn.hand_over(*registers)
+    function = "kg_bit_wgmma" if how.a_format == Format.B1 else "kg_wgmma"
+    insn.call(function, insn.pointer_to(how), *descriptors, adds.to("u32"))
+    set_sums(insn, result, results(insn, 4 * how.tiles))
 
 
 @translates("wgmma")

@@ -114,7 +114,10 @@ def commit(insn: InstrumentedInsn) -> None:
 
 
 def _blocks(insn: InstrumentedInsn, kind: Kind) -> int:
-    """Returns the number of scale factors in each row, which is zero without `.block_scale`."""
+    """Returns the number of scale factors in each row, which is zero without `.block_scale`.
+
+    A sparse product has as many as a dense one, and so each covers twice the named block.
+    """
     depth = 64 if kind is Kind.F4 else 32
     sizes = {f"scale_vec::{n}X": n for n in (1, 2, 4)} | {f"block{n}": depth // n for n in (16, 32)}
     return sizes.get(insn.take(*sizes), depth // 32) if insn.take("block_scale") else 0
@@ -127,7 +130,10 @@ def multiply(insn: InstrumentedInsn) -> None:
     kind = _KINDS[insn.need(*_KINDS)]
     in_memory = isinstance(insn.operand(1), Address)
     blocks = _blocks(insn, kind)
-    rest = list(range(4, insn.count))
+    is_sparse = bool(insn.take("sp"))
+    metadata = [_address(insn, 3)] if is_sparse else []
+    descriptor = insn.get(3 + is_sparse, "u32")
+    rest = list(range(4 + is_sparse, insn.count))
     scales = [_address(insn, rest.pop(0)) if blocks and len(rest) > 1 else 0 for _ in "ab"]
     disabled: Value | int = 0
     if len(rest) > 1 and isinstance(insn.operand(rest[0]), Operands):
@@ -137,8 +143,8 @@ def multiply(insn: InstrumentedInsn) -> None:
     if not rest:
         raise insn.damaged()
     left = _address(insn, 1) if in_memory else insn.get(1, "u64")
-    given = left, insn.get(2, "u64"), insn.get(3, "u32"), insn.get(rest[0], "pred")
-    insn.hand_over(_address(insn, 0), *given, *scales, disabled, kind="u64")
+    given = left, insn.get(2, "u64"), descriptor, insn.get(rest[0], "pred")
+    insn.hand_over(_address(insn, 0), *given, *scales, disabled, *metadata, kind="u64")
     halvings = insn.immediate(rest[1]) % 16 if len(rest) > 1 else 0
     how = TensorProduct(
         kind=kind,
@@ -146,5 +152,6 @@ def multiply(insn: InstrumentedInsn) -> None:
         has_left_in_tensor_memory=in_memory,
         blocks=blocks,
         halvings=halvings,
+        is_sparse=is_sparse,
     )
     insn.call("kg_tensor_product", insn.pointer_to(how))

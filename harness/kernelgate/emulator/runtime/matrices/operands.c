@@ -54,6 +54,19 @@ INLINE const char *mn_major_piece(Warp *warp, const Operand *operand, uint32_t s
                   (byte & (width - 1)) + (byte >> __builtin_ctz(width)) * operand->leading + down);
 }
 
+Operand second_half_of(Operand operand) {
+  uint32_t steps = 8 * ROW_BYTES / bits_in(operand.format), group = operand.atom == PIECE ? 8 : 4;
+  if (operand.is_transposed) {
+    operand.start += operand.swizzle ? steps / group * operand.stride : steps / 8 * operand.leading;
+  } else if (!operand.swizzle) {
+    operand.start += ROW_BYTES / PIECE * operand.leading;
+  } else {
+    /* If the first half fills a swizzled row, an SM90 finds the second by the leading offset. */
+    operand.start += operand.swizzle == ROW_BYTES ? operand.leading : ROW_BYTES;
+  }
+  return operand;
+}
+
 /* Unpacks 16 sub-byte numbers to one byte each, at the bit positions that `mma.sync` uses. */
 static const char *widened(const Operand *operand, const char *piece, char out[PIECE]) {
   if (!operand->is_padded) return piece;

@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "observer.h"
+#include "sparse.h"
 #include "tensor_memory.h"
-#include "tiles.h"
 
-enum { ACCUMULATOR, LEFT, RIGHT, DESCRIPTOR, ADDS, LEFT_SCALES, RIGHT_SCALES };
+enum { ACCUMULATOR, LEFT, RIGHT, DESCRIPTOR, ADDS, LEFT_SCALES, RIGHT_SCALES, DISABLED, METADATA };
 
 /* One decoded `tcgen05.mma` with its descriptor. `rows` counts the rows of one block. */
 typedef struct {
@@ -26,6 +26,14 @@ static uint32_t format_of(const Job *job, uint32_t code) {
   FAIL(job->by, EXIT_TRAP, "has a descriptor with type %u, which its kind does not take", code);
 }
 
+/* Returns whether the emulator knows where a sparse product's metadata lies: for 128 rows, from an
+   even column. Numbers of 16 or 32 bits take the one of two columns that the selector names. */
+static bool knows_metadata(const Job *job) {
+  uint32_t selector = job->bits & 3, is_wide = bits_in(job->formats[0]) > 8;
+  return job->bits >> 2 & 1 && job->rows == TENSOR_LANES && selector <= is_wide &&
+         operand(job->by, METADATA) % 2 == 0;
+}
+
 static Job job_of(const Issuer *by, const TensorProduct *how) {
   uint32_t bits = operand(by, DESCRIPTOR), rows = (bits >> 24 & 31) * 16;
   Job job = {by, how, bits, rows >> how->is_paired, .columns = (bits >> 17 & 63) * 8};
@@ -38,6 +46,7 @@ static Job job_of(const Issuer *by, const TensorProduct *how) {
   bool has_halves = !how->blocks && !(bits >> 4 & 3);
   if (has_halves || operand(by, ACCUMULATOR) % 8 || (how->blocks && (job.rows == 64 || bits >> 31)))
     give_up(by->warp, EXIT_LACKING);
+  if (how->is_sparse && !knows_metadata(&job)) give_up(by->warp, EXIT_LACKING);
   if (is_sanitized(by->warp))
     job.reader = on_matrix_start(by->warp, 1u << by->lane, by->number, PENDING_TENSOR);
   return job;
@@ -67,20 +76,27 @@ static void read_scales(const Job *job, const Block *block, int side, uint32_t f
   }
 }
 
-/* Reads, decodes and scales B, and returns the depth. Each block of a pair holds half of B. */
-static uint32_t read_right(const Job *job, Floats *b) {
+/* Reads, decodes and scales B, and returns the depth. Each block of a pair holds half of the
+   columns. A sparse product's B has a second `half` along K. */
+static uint32_t read_right(const Job *job, uint32_t half, Floats *b) {
   _Alignas(64) uint32_t columns[MAX_COLUMNS + 8][8];
   Warp *warp = job->by->warp;
   uint32_t paired = job->how->is_paired, each = job->columns >> paired;
   for (uint32_t peer = 0; peer <= paired; peer++) {
     Operand right = side_of(job, block_of_rank(job->by, (warp->block->rank & ~paired) + peer), 1);
+    if (half) right = second_half_of(right);
     read_operand(warp, &right, 0, each, columns + peer * each);
   }
   uint32_t depth = decode_columns(b, columns, job->columns, job->formats[1]);
   for (uint32_t first = 0; job->how->blocks && first < job->columns; first += TILE_COLUMNS) {
     float scales[8][4];
     read_scales(job, warp->block, 1, first, scales);
-    scale_columns(b + first / TILE_COLUMNS * depth, depth, scales, job->how->blocks);
+    Floats *tile = b + first / TILE_COLUMNS * depth;
+    if (job->how->is_sparse) {
+      scale_half_of_columns(tile, depth, half, scales, job->how->blocks);
+    } else {
+      scale_columns(tile, depth, scales, job->how->blocks);
+    }
   }
   return depth;
 }
@@ -106,14 +122,44 @@ static void read_left(const Job *job, Block *block, uint32_t row, uint32_t lane,
   for (uint32_t at = 0; negates && at < 2 * depth * WARP; at++) ((float *)a)[at] *= -1;
 }
 
-static void add_into(const Job *job, uint32_t *accumulator, const Floats *a, const Floats *b,
+/* Reads the metadata of 16 rows, from `first` on. A lane has all of one row's if the numbers are
+   narrow. Otherwise lanes g and g + 8 each have half of the metadata of rows g and g + 8. */
+static void read_metadata(const Job *job, const Block *block, uint32_t first, SparseRows *a) {
+  uint32_t column = (operand(job->by, METADATA) & 0xFFFF) + (job->bits & 3), example;
+  bool is_wide = bits_in(a->format) > 8;
+  check_columns(job->by, block, column, is_wide ? 1 : 2);
+  for (uint32_t row = 0; row < TILE_ROWS; row++) {
+    a->metadata[row] = 0;
+    for (uint32_t half = 0; half < 2; half++) {
+      if (is_wide) {
+        uint32_t word = *tensor_cell(block, first + row % 8 + 8 * half, column);
+        a->metadata[row] |= (word >> row / 8 * 16 & 0xFFFF) << 16 * half;
+      } else {
+        a->metadata[row] |= (uint64_t)*tensor_cell(block, first + row, column + half) << 32 * half;
+      }
+    }
+  }
+  uint32_t invalid = rows_with_invalid_metadata(a, false, &example);
+  if (invalid)
+    FAIL(job->by, EXIT_TRAP, "has the sparsity metadata 0x%X in row %u, which PTX leaves undefined",
+         example, first + __builtin_ctz(invalid));
+}
+
+/* Adds the product of 16 rows to the accumulator, from `lane` on. */
+static void add_into(const Job *job, Block *block, uint32_t lane, const Floats *a, const Floats *b,
                      uint32_t depth, uint32_t tiles) {
-  uint32_t count = tiles * TILE_ROWS * TILE_COLUMNS;
+  uint32_t *accumulator = tensor_cell(block, lane, operand(job->by, ACCUMULATOR) & 0xFFFF);
+  uint32_t count = tiles * TILE_ROWS * TILE_COLUMNS, saturates = job->bits >> 3 & 1;
   if (!operand(job->by, ADDS)) memset(accumulator, 0, count * sizeof *accumulator);
   for (uint32_t at = 0; job->how->halvings && at < count; at++)
     ((float *)accumulator)[at] /= 1 << job->how->halvings;
+  if (job->how->is_sparse) {
+    SparseRows left = {.numbers = a, .depth = depth, .format = job->formats[0]};
+    read_metadata(job, block, lane, &left);
+    return multiply_sparse((Words *)accumulator, &left, b, tiles, saturates);
+  }
   if (job->how->kind != KIND_I8) return multiply((Floats *)accumulator, a, b, depth, tiles);
-  multiply_integers((Words *)accumulator, a, b, depth, tiles, job->bits >> 3 & 1);
+  multiply_integers((Words *)accumulator, a, b, depth, tiles, saturates);
 }
 
 /* Adds the product to one block's accumulator. An accumulator of 64 rows takes 16 of each 32 lanes.
@@ -132,19 +178,19 @@ static void multiply_for(const Job *job, Block *block, const Floats *b, uint32_t
     for (uint32_t fold = 0; fold <= folds; fold++) {
       if (job->reader && block == job->by->warp->block)
         on_tensor_memory_write(block, job->reader, lane + 64 * fold, first, tiles * TILE_COLUMNS);
-      add_into(job, tensor_cell(block, lane + 64 * fold, first), a, b + fold * tiles * depth, depth,
-               tiles);
+      add_into(job, block, lane + 64 * fold, a, b + fold * tiles * depth, depth, tiles);
     }
   }
 }
 
 EXPORTED void kg_tensor_product(Warp *warp, uint32_t mask, uint32_t number,
                                 const TensorProduct *how) {
-  _Alignas(64) Floats b[MAX_COLUMNS / TILE_COLUMNS * MAX_DEPTH];
+  _Alignas(64) Floats b[2 * MAX_COLUMNS / TILE_COLUMNS * MAX_DEPTH];
   EACH_ISSUER(by) {
-    if (operand(by, RIGHT_SCALES + 1)) give_up(warp, EXIT_LACKING);
+    if (operand(by, DISABLED)) give_up(warp, EXIT_LACKING);
     Job job = job_of(by, how);
-    uint32_t depth = read_right(&job, b);
+    uint32_t depth = read_right(&job, 0, b);
+    if (how->is_sparse) read_right(&job, 1, b + job.columns / TILE_COLUMNS * depth);
     for (uint32_t peer = 0; peer <= how->is_paired; peer++)
       multiply_for(&job, block_of_rank(by, warp->block->rank ^ peer), b, depth);
     warp->fuel -= job.rows * job.columns / 32;

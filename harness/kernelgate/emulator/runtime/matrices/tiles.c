@@ -28,6 +28,7 @@ enum { VECTORS = WARP / WIDTH };
 
 uint32_t bits_in(uint32_t format) {
   if (format == FORMAT_TF32) return 32;
+  if (format == FORMAT_B1) return 1;
   if (format == FORMAT_F16 || format == FORMAT_BF16) return 16;
   return format == FORMAT_E2M1 || format == FORMAT_S4 || format == FORMAT_U4 ? 4 : 8;
 }
@@ -144,11 +145,8 @@ void multiply_integers(Words *d, const Floats *a, const Floats *b, uint32_t dept
     _Alignas(64) Floats sums[4] = {{0}};
     multiply(sums, a, b, depth, 1);
     for (int at = 0; at < 4; at++) {
-      for (int lane = 0; lane < WARP; lane++) {
-        int64_t sum = (int64_t)(int32_t)d[at][lane] + (int32_t)sums[at][lane];
-        int64_t kept = sum > INT32_MAX ? INT32_MAX : sum < INT32_MIN ? INT32_MIN : sum;
-        d[at][lane] = saturates ? kept : sum;
-      }
+      for (int lane = 0; lane < WARP; lane++)
+        d[at][lane] = integer_sum(d[at][lane], sums[at][lane], saturates);
     }
   }
 }

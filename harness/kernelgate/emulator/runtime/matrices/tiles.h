@@ -24,6 +24,12 @@ float scale_of(uint8_t bits, bool is_a_power);
 /* Adds the product of `a` and `b` to the accumulator `d`. `a` has `depth` vectors for the upper 8
    rows, and then as many for the lower 8. `b` has `depth` vectors for each tile. */
 void multiply(Floats *d, const Floats *a, const Floats *b, uint32_t depth, uint32_t tiles);
+/* Adds a whole number, which a float holds, to one sum of an accumulator of integers. */
+static inline int32_t integer_sum(int32_t given, float addend, bool saturates) {
+  int64_t sum = (int64_t)given + (int32_t)addend;
+  int64_t kept = sum > INT32_MAX ? INT32_MAX : sum < INT32_MIN ? INT32_MIN : sum;
+  return saturates ? kept : sum;
+}
 /* Works as `multiply` does, for an accumulator of integers. */
 void multiply_integers(Words *d, const Floats *a, const Floats *b, uint32_t depth, uint32_t tiles,
                        bool saturates);
@@ -50,6 +56,8 @@ typedef struct {
 } Operand;
 
 Operand operand_of(Block *block, uint64_t descriptor, bool is_fifth_generation);
+/* Returns the second half of a sparse product's B, which starts 32 bytes further along K. */
+Operand second_half_of(Operand operand);
 /* Reads 32 bytes along K from each of `count` rows of A or columns of B, starting at `first`. */
 void read_operand(Warp *warp, const Operand *operand, uint32_t first, uint32_t count,
                   uint32_t (*out)[8]);

@@ -48,7 +48,12 @@ class TaintSources:
     def update(self, instruction: Instruction) -> bool:
         """Adds to the sources of an instruction's results, and returns whether any are new."""
         found = 0
-        if traits_of(instruction).taint is TaintRule.LOADED:
+        traits = traits_of(instruction)
+        if traits.taint is TaintRule.SPARSE_PRODUCT:
+            given = [each for at, each in enumerate(instruction.operands) if at in traits.tainting]
+            if self._plan.sanitizes:
+                found = self.of(given) | 1 << self.origin_of(instruction)
+        elif traits.taint is TaintRule.LOADED:
             if not self._plan.reads_the_launchs_constants(instruction):
                 found = 1 << self.origin_of(instruction)
             if self._plan.is_a_lookup_of_libdevice(instruction):

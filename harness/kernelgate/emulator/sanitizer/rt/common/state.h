@@ -20,6 +20,8 @@ typedef struct {
      `writers` then has the cell of each lane's writer. */
   bool is_race;
   Cell writers[WARP];
+  /* An origin with no `shadow` is a sparse product, and these are its invalid bits of metadata. */
+  uint32_t metadata;
 } Origin;
 
 /* The bits of a taint mark, which is one byte that holds the taint of one byte of data. */

@@ -3,6 +3,7 @@
    value. */
 #include "origins.h"
 #include "findings.h"
+#include "observer.h"
 #include "state.h"
 
 /* Returns whether the block has stored to this byte of shared memory. If so, the store put the
@@ -50,6 +51,11 @@ void note_bulk_origin(const Issuer *by, const Shadow *shadow, uint64_t offset) {
   new_origin(by->warp, &access, shadow, 1u << by->lane)->offsets[by->lane] = offset;
 }
 
+void on_invalid_metadata(const Issuer *by, uint32_t metadata) {
+  Access access = {.number = by->number, .origin = by->number % ORIGINS};
+  new_origin(by->warp, &access, NULL, 1u << by->lane)->metadata = metadata;
+}
+
 /* Returns the latest origin, preferring this block's loads and then those in `sources`. A value
    that came through shared or local memory has no origin among its `sources`. */
 static const Origin *origin_among(const Warp *warp, uint64_t sources) {
@@ -84,7 +90,7 @@ Fault trace_value(Warp *warp, uint32_t lanes, uint32_t number, uint64_t sources)
     fault.other = actor_in(run, origin->shadow, origin->writers[lane]);
   }
   Access access = {.size = origin->size, .roots = origin->roots};
-  locate_fault(&fault, run, &access, origin->shadow, origin->offsets[lane]);
+  if (origin->shadow) locate_fault(&fault, run, &access, origin->shadow, origin->offsets[lane]);
   return fault;
 }
 
@@ -99,6 +105,11 @@ EXPORTED void kg_undefined(Warp *warp, uint32_t lanes, uint32_t number, uint32_t
   if (origin->is_race) {
     snprintf(fault.description, sizeof fault.description,
              "reads {access}, which {other} writes with no order between them");
+  } else if (!origin->shadow) {
+    snprintf(fault.description, sizeof fault.description,
+             "multiplies with the sparsity metadata 0x%X, for which PTX leaves the sums undefined, "
+             "and a sum reaches %s{there}",
+             origin->metadata, USES[use]);
   } else {
     snprintf(fault.description, sizeof fault.description,
              "reads {access}, which nothing has written, and the value reaches %s{there}",
