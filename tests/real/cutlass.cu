@@ -83,9 +83,10 @@ float* room_for_sums() {
 }
 
 using Automatic = cutlass::gemm::collective::KernelScheduleAuto;
-template <class Arch, class Class, class Tile, class Cluster, class Ending>
+using AutomaticTile = cutlass::epilogue::collective::EpilogueTileAuto;
+template <class Arch, class Class, class Tile, class Cluster, class Ending, class EpilogueTile = AutomaticTile>
 using EpilogueOf = typename cutlass::epilogue::collective::CollectiveBuilder<
-    Arch, Class, Tile, Cluster, cutlass::epilogue::collective::EpilogueTileAuto, float, float, void, Rows, 4, float, Rows, 4, Ending>::CollectiveOp;
+    Arch, Class, Tile, Cluster, EpilogueTile, float, float, void, Rows, 4, float, Rows, 4, Ending>::CollectiveOp;
 template <class Epilogue> using StagesBeside = cutlass::gemm::collective::StageCountAutoCarveout<sizeof(typename Epilogue::SharedStorage)>;
 template <class Loop, class Epilogue>
 using GemmOf = cutlass::gemm::device::GemmUniversalAdapter<cutlass::gemm::kernel::GemmUniversal<Shape<int, int, int, int>, Loop, Epilogue>>;
@@ -144,10 +145,10 @@ template <class Arch, class Loop> void compress(typename Loop::Arguments& loop, 
   loop.ptr_E = (decltype(loop.ptr_E))metadata, loop.layout_e = Config::fill_layoutE(problem);
 }
 
-template <class Arch, class Element, class Tile, class Cluster, class Schedule, class Ending, int block = 0>
+template <class Arch, class Element, class Tile, class Cluster, class Schedule, class Ending, int block = 0, class EpilogueTile = AutomaticTile>
 void sparse(const char* name) {
   using Class = conditional_t<block != 0, cutlass::arch::OpClassBlockScaledSparseTensorOp, cutlass::arch::OpClassSparseTensorOp>;
-  using Epilogue = EpilogueOf<Arch, Class, Tile, Cluster, Ending>;
+  using Epilogue = EpilogueOf<Arch, Class, Tile, Cluster, Ending, EpilogueTile>;
   constexpr int alignment = block ? 128 : 16 / sizeof(Element);
   using Loop = typename cutlass::gemm::collective::CollectiveBuilder<
       Arch, Class, Element, Rows, 2 * alignment, Element, Columns, alignment, float, Tile, Cluster, StagesBeside<Epilogue>, Schedule>::CollectiveOp;
@@ -200,7 +201,8 @@ int main() {
   built<Sm120, WithSignedSize<cutlass::nv_float4_t<e2m1>>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 16>("nvfp4");
   built<Sm120, WithSignedSize<cutlass::mx_float6_t<cutlass::float_e3m2_t>>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 32>("mxfp6");
   using Cooperative = cutlass::epilogue::SparseTmaWarpSpecializedCooperativeSm120;
-  sparse<Sm120, WithSignedSize<cutlass::mx_float8_t<e4m3>>, Of<128, 128, 256>, Of<1, 1, 1>, KernelSparseTmaWarpSpecializedMxf8f6f4Acc2x4Sm120, Cooperative, 64>("sparse mxfp8");
+  // For floats, the builder's own epilogue tile has 16 columns, and this schedule's warps span 32.
+  sparse<Sm120, WithSignedSize<cutlass::mx_float8_t<e4m3>>, Of<128, 128, 256>, Of<1, 1, 1>, KernelSparseTmaWarpSpecializedMxf8f6f4Acc2x4Sm120, Cooperative, 64, Of<32, 32>>("sparse mxfp8");
   sparse<Sm120, WithSignedSize<cutlass::nv_float4_t<e2m1>>, Of<128, 128, 256>, Of<1, 1, 1>, KernelSparseTmaWarpSpecializedNvf4Sm120, Cooperative, 32>("sparse nvfp4");
 #endif
 }
