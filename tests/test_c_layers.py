@@ -20,8 +20,9 @@ LAYERS = {
     ],
     "virtual/native": [
         "cudart nvml",
+        "graphs",
         "driver cublas nccl compilers",
-        "exec",
+        "exec transfers",
         "memory",
         "streams tracer",
         "api",

@@ -54,10 +54,9 @@ def disagreements(shop, values):
     """The expressions that have another value in NVIDIA's headers, or none."""
     head = [f"#include <{name}>" for name in ("stddef.h", *THEIRS)]
     # In C, the runtime's structs are known by their tags alone.
-    head += [
-        f"typedef struct {name} {name};"
-        for name in ("cudaDeviceProp", "cudaFuncAttributes", "cudaPointerAttributes")
-    ]
+    tags = {"cudaDeviceProp", *re.findall(r"^\} (cuda\w+)[;,]", OURS, re.M)}
+    typedefs = {"cudaLaunchAttribute", "cudaLaunchAttributeValue"}
+    head += [f"typedef struct {n} {n};" for n in tags - typedefs if "_" not in n]
     asserts = [
         f'_Static_assert((long long)({each}) == {value}, "");' for each, value in values.items()
     ]

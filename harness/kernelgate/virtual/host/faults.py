@@ -150,10 +150,12 @@ def describe_race(scene_of: Callable[[int], Scene], event: Raced) -> KernelFault
     def where(each: Accessor) -> str:
         return f" ({each.site})" if str(each.site) else ""
 
+    place, order = "on another stream", "event or wait"
+    if event.is_between_nodes:
+        place, order = "in another node of the graph", "path of edges"
     description = (
         f"{does(own)} offset {event.offset:,} of {event.tensor or 'an allocation'}, which "
-        f"{name}{_at(other)} {does(rival)} on another stream{where(rival)}, with no event or wait "
-        "between them"
+        f"{name}{_at(other)} {does(rival)} {place}{where(rival)}, with no {order} between them"
     )
     return KernelFault(
         kernel=scene.function.name,

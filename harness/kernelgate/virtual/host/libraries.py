@@ -22,7 +22,8 @@ def virtual(more: Iterable[str] = ()) -> tuple[Path, list[Path]]:
     """
     exports = Exports(more)
     apis = "driver", "cudart", "nvml", "cublas", "nccl", "compilers"
-    sources = [PUBLIC_HEADER, *_sources("link", "api", "memory", "streams", "exec", *apis)]
+    parts = "link", "api", "memory", "streams", "exec", "transfers", "graphs"
+    sources = [PUBLIC_HEADER, *_sources(*parts, *apis)]
     core = _build("libkernelgate-virtual.so", sources, exports.of_virtual())
     return core, [
         _build(name, _sources(), exports.of_driver(name), core) for name in DRIVER_LIBRARIES

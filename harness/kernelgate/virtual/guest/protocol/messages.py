@@ -513,6 +513,8 @@ class Raced(NamedTuple):
     second: Accessor
     offset: int
     tensor: str
+    # Whether both accesses belong to one launch of a graph.
+    is_between_nodes: bool = False
 
 
 @_sent(FROM_C)

@@ -71,7 +71,7 @@ int make_call(WORDS, const Call *call) {
   const Call *outer = current;
   current = call;
   int code = admit(call);
-  if (!code) code = call->function(a, b, c, d, e, f, g, h, i, j, k, l);
+  if (!code) code = call->function(a, b, c, d, e, f, g, h, i, j, k, l, m);
   current = outer;
   return call->traits & OF_RUNTIME ? runtime_result(code) : code;
 }

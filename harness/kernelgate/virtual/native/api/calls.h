@@ -1,16 +1,17 @@
 /* The wrapper around each call of the runtime API and the driver API.
  *
  * `host/exports.py` writes an ENTRY for each exported name. Every parameter in those two APIs is an
- * integer, a pointer or a struct of them, so forwarding a dozen words forwards the arguments of any
- * call. */
+ * integer, a pointer or a struct of them, so forwarding 13 words forwards the arguments of any
+ * call. cudaMemset3D needs the most: seven on the stack, after the six registers of x86-64. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 typedef uint64_t Word;
-#define WORDS \
-  Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k, Word l
+#define WORDS                                                                                     \
+  Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k, Word l, \
+      Word m
 
 /* The traits of a Call. exports.toml explains UNSAFE_IN_CAPTURE and WORKS_AFTER_FORK. */
 enum { OF_RUNTIME = 1, PER_THREAD = 2, UNSAFE_IN_CAPTURE = 4, WORKS_AFTER_FORK = 8 };
@@ -27,13 +28,13 @@ int make_call(WORDS, const Call *call);
  * becomes the call's result. */
 void set_unsafe_call_check(int (*check)(void));
 
-#define ENTRY(symbol, name, function, traits)                    \
-  int symbol(WORDS) {                                            \
-    static const Call call = {name, function, traits};           \
-    return make_call(a, b, c, d, e, f, g, h, i, j, k, l, &call); \
+#define ENTRY(symbol, name, function, traits)                       \
+  int symbol(WORDS) {                                               \
+    static const Call call = {name, function, traits};              \
+    return make_call(a, b, c, d, e, f, g, h, i, j, k, l, m, &call); \
   }
 
-/* cuBLAS and NCCL functions take more than a dozen words, and have error codes of their own, so
+/* cuBLAS and NCCL functions take more words than that, and have error codes of their own, so
  * they have no ENTRY. Each one that may be refused starts with NAMED_CALL instead. Where such calls
  * nest, a finding names the outermost. */
 #define NAMED_CALL                              \

@@ -22,8 +22,8 @@ bool is_visible(int ordinal);
 int current_device(void);
 void set_current_device(int ordinal);
 
-/* Returns a handle for an object whose only state here is its device: a context, a memory pool or
- * an NVML device. */
+/* Returns a handle for an object whose only state here is its device: a context or an NVML
+ * device. */
 void *handle_of(int device);
 int device_of(const void *handle);
 

@@ -22,6 +22,7 @@ enum {
   CUDA_ERROR_FILE_NOT_FOUND = 301,
   CUDA_ERROR_INVALID_HANDLE = 400,
   CUDA_ERROR_ILLEGAL_STATE = 401,
+  CUDA_ERROR_LOSSY_QUERY = 402,
   CUDA_ERROR_NOT_FOUND = 500,
   CUDA_ERROR_ILLEGAL_ADDRESS = 700,
   CUDA_ERROR_LAUNCH_TIMEOUT = 702,
@@ -44,6 +45,8 @@ enum {
   CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906,
   CUDA_ERROR_CAPTURED_EVENT = 907,
   CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD = 908,
+  CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE = 910,
+  CUDA_ERROR_INVALID_CLUSTER_SIZE = 912,
 };
 
 enum {
@@ -64,7 +67,9 @@ enum {
 /* The device. */
 
 enum {
+  CU_DEVICE_ATTRIBUTE_WARP_SIZE = 10,
   CU_DEVICE_ATTRIBUTE_CLOCK_RATE = 13,
+  CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT = 14,
   CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
   CU_DEVICE_ATTRIBUTE_INTEGRATED = 18,
   CU_DEVICE_ATTRIBUTE_PCI_BUS_ID = 33,
@@ -103,6 +108,8 @@ enum {
 enum {
   CU_MEMORYTYPE_HOST = 1,
   CU_MEMORYTYPE_DEVICE = 2,
+  CU_MEMORYTYPE_ARRAY = 3,
+  CU_MEMORYTYPE_UNIFIED = 4,
 };
 
 enum {
@@ -124,8 +131,6 @@ enum {
   cudaMemcpyDefault = 4,
 };
 
-enum { cudaMemPoolAttrReleaseThreshold = 4 };
-
 /* In CUDA 12 this struct ends before `reserved`, so it is filled field by field. */
 typedef struct {
   int type;
@@ -145,6 +150,7 @@ typedef struct {
 
 enum {
   CU_MEM_LOCATION_TYPE_DEVICE = 1,
+  CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT = 4,
   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
   CU_MEM_HANDLE_TYPE_FABRIC = 8,
 };
@@ -166,6 +172,113 @@ typedef struct {
   CUmemLocation location;
   int flags;
 } CUmemAccessDesc;
+
+/* Memory pools. */
+
+enum {
+  cudaMemAllocationTypePinned = 1,
+  cudaMemAllocationTypeManaged = 2,
+};
+
+enum {
+  cudaMemAccessFlagsProtNone = 0,
+  cudaMemAccessFlagsProtRead = 1,
+  cudaMemAccessFlagsProtReadWrite = 3,
+};
+
+enum {
+  cudaMemPoolReuseFollowEventDependencies = 1,
+  cudaMemPoolReuseAllowOpportunistic = 2,
+  cudaMemPoolReuseAllowInternalDependencies = 3,
+  cudaMemPoolAttrReleaseThreshold = 4,
+  cudaMemPoolAttrReservedMemCurrent = 5,
+  cudaMemPoolAttrReservedMemHigh = 6,
+  cudaMemPoolAttrUsedMemCurrent = 7,
+  cudaMemPoolAttrUsedMemHigh = 8,
+};
+
+typedef struct {
+  int allocType;
+  int handleTypes;
+  CUmemLocation location;
+  void *win32SecurityAttributes;
+  size_t maxSize;
+  unsigned short usage;
+  unsigned char reserved[54];
+} cudaMemPoolProps;
+
+/* Pitched memory. */
+
+typedef struct {
+  char *ptr;
+  size_t pitch, xsize, ysize;
+} cudaPitchedPtr;
+
+typedef struct {
+  size_t width, height, depth;
+} cudaExtent;
+
+typedef struct {
+  size_t x, y, z;
+} cudaPos;
+
+typedef struct {
+  void *srcArray;
+  cudaPos srcPos;
+  cudaPitchedPtr srcPtr;
+  void *dstArray;
+  cudaPos dstPos;
+  cudaPitchedPtr dstPtr;
+  cudaExtent extent;
+  int kind;
+} cudaMemcpy3DParms;
+
+typedef struct {
+  void *srcArray;
+  cudaPos srcPos;
+  cudaPitchedPtr srcPtr;
+  int srcDevice;
+  void *dstArray;
+  cudaPos dstPos;
+  cudaPitchedPtr dstPtr;
+  int dstDevice;
+  cudaExtent extent;
+} cudaMemcpy3DPeerParms;
+
+typedef struct {
+  size_t srcXInBytes, srcY;
+  int srcMemoryType;
+  char *srcHost, *srcDevice;
+  void *srcArray;
+  size_t srcPitch;
+  size_t dstXInBytes, dstY;
+  int dstMemoryType;
+  char *dstHost, *dstDevice;
+  void *dstArray;
+  size_t dstPitch;
+  size_t WidthInBytes, Height;
+} CUDA_MEMCPY2D;
+
+typedef struct {
+  size_t srcXInBytes, srcY, srcZ, srcLOD;
+  int srcMemoryType;
+  char *srcHost, *srcDevice;
+  void *srcArray, *reserved0;
+  size_t srcPitch, srcHeight;
+  size_t dstXInBytes, dstY, dstZ, dstLOD;
+  int dstMemoryType;
+  char *dstHost, *dstDevice;
+  void *dstArray, *reserved1;
+  size_t dstPitch, dstHeight;
+  size_t WidthInBytes, Height, Depth;
+} CUDA_MEMCPY3D;
+
+typedef struct {
+  char *dst;
+  size_t pitch;
+  unsigned value, elementSize;
+  size_t width, height;
+} cudaMemsetParams, CUDA_MEMSET_NODE_PARAMS;
 
 /* Streams. */
 
@@ -264,9 +377,13 @@ typedef struct {
 } dim3;
 
 enum {
+  cudaLaunchAttributeIgnore = 0,
   cudaLaunchAttributeCooperative = 2,
+  cudaLaunchAttributeSynchronizationPolicy = 3,
   cudaLaunchAttributeClusterDimension = 4,
+  cudaLaunchAttributeProgrammaticStreamSerialization = 6,
   cudaLaunchAttributeProgrammaticEvent = 7,
+  cudaLaunchAttributePriority = 8,
   cudaLaunchAttributePreferredClusterDimension = 11,
   cudaLaunchAttributeLaunchCompletionEvent = 12,
   cudaLaunchAttributeNvlinkUtilCentricScheduling = 16,
@@ -275,6 +392,8 @@ enum {
 typedef union {
   char pad[64];
   int cooperative;
+  int priority;
+  int programmaticStreamSerializationAllowed;
   dim3 clusterDim;
   dim3 preferredClusterDim;
 } cudaLaunchAttributeValue;
@@ -308,6 +427,143 @@ typedef struct {
   const CUlaunchAttribute *attrs;
   unsigned numAttrs;
 } CUlaunchConfig;
+
+enum { CU_OCCUPANCY_DISABLE_CACHING_OVERRIDE = 1 };
+
+/* Graphs. */
+
+enum {
+  CU_GRAPH_NODE_TYPE_KERNEL = 0,
+  CU_GRAPH_NODE_TYPE_MEMCPY = 1,
+  CU_GRAPH_NODE_TYPE_MEMSET = 2,
+  CU_GRAPH_NODE_TYPE_HOST = 3,
+  CU_GRAPH_NODE_TYPE_GRAPH = 4,
+  CU_GRAPH_NODE_TYPE_EMPTY = 5,
+  CU_GRAPH_NODE_TYPE_WAIT_EVENT = 6,
+  CU_GRAPH_NODE_TYPE_EVENT_RECORD = 7,
+  CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL = 8,
+  CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT = 9,
+  CU_GRAPH_NODE_TYPE_MEM_ALLOC = 10,
+  CU_GRAPH_NODE_TYPE_MEM_FREE = 11,
+  CU_GRAPH_NODE_TYPE_BATCH_MEM_OP = 12,
+  CU_GRAPH_NODE_TYPE_CONDITIONAL = 13,
+};
+
+enum {
+  CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC = 1,
+  CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC = 1,
+  CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER = 2,
+  CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE = 1,
+  CU_STREAM_SET_CAPTURE_DEPENDENCIES = 1,
+  CU_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1,
+  CU_GRAPH_USER_OBJECT_MOVE = 1,
+};
+
+enum {
+  CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH = 1,
+  CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD = 2,
+  CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH = 4,
+  CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY = 8,
+};
+
+enum {
+  CUDA_GRAPH_INSTANTIATE_SUCCESS = 0,
+  CUDA_GRAPH_INSTANTIATE_ERROR = 1,
+  CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE = 2,
+};
+
+enum {
+  CU_GRAPH_EXEC_UPDATE_SUCCESS = 0,
+  CU_GRAPH_EXEC_UPDATE_ERROR = 1,
+  CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED = 2,
+  CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED = 3,
+  CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED = 5,
+  CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED = 8,
+};
+
+enum {
+  CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT = 0,
+  CU_GRAPH_MEM_ATTR_USED_MEM_HIGH = 1,
+  CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT = 2,
+  CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH = 3,
+};
+
+typedef struct {
+  unsigned char from_port, to_port, type;
+  unsigned char reserved[5];
+} CUgraphEdgeData;
+
+typedef struct {
+  const void *func;
+  dim3 gridDim;
+  dim3 blockDim;
+  unsigned sharedMemBytes;
+  void **kernelParams;
+  void **extra;
+} cudaKernelNodeParams;
+
+typedef struct {
+  const void *func;
+  unsigned gridDimX, gridDimY, gridDimZ;
+  unsigned blockDimX, blockDimY, blockDimZ;
+  unsigned sharedMemBytes;
+  void **kernelParams;
+  void **extra;
+  const void *kern;
+  void *ctx;
+} CUDA_KERNEL_NODE_PARAMS;
+
+typedef struct {
+  int flags;
+  int reserved[3];
+  cudaMemcpy3DParms copyParams;
+} cudaMemcpyNodeParams;
+
+typedef struct {
+  int flags;
+  int reserved;
+  void *copyCtx;
+  CUDA_MEMCPY3D copyParams;
+} CUDA_MEMCPY_NODE_PARAMS;
+
+typedef struct {
+  void (*fn)(void *);
+  void *userData;
+} CUDA_HOST_NODE_PARAMS;
+
+typedef struct {
+  void *graph;
+  int ownership;
+} CUDA_CHILD_GRAPH_NODE_PARAMS;
+
+typedef struct {
+  cudaMemPoolProps poolProps;
+  const CUmemAccessDesc *accessDescs;
+  size_t accessDescCount;
+  size_t bytesize;
+  char *dptr;
+} CUDA_MEM_ALLOC_NODE_PARAMS;
+
+/* `reserved1` stands for a union, which has the parameters of each type of node. */
+typedef struct {
+  int type;
+  int reserved0[3];
+  long long reserved1[29];
+  long long reserved2;
+} CUgraphNodeParams;
+
+typedef struct {
+  uint64_t flags;
+  void *hUploadStream;
+  void *hErrNode_out;
+  int result_out;
+} CUDA_GRAPH_INSTANTIATE_PARAMS;
+
+typedef struct {
+  int result;
+  void *errorNode;
+  void *errorFromNode;
+} CUgraphExecUpdateResultInfo;
 
 /* NVML. */
 
@@ -393,6 +649,9 @@ enum {
 enum {
   CUBLAS_OP_N = 0,
   CUBLAS_OP_C = 2,
+  CUBLAS_SIDE_RIGHT = 1,
+  CUBLAS_FILL_MODE_UPPER = 1,
+  CUBLAS_DIAG_UNIT = 1,
   CUBLAS_POINTER_MODE_HOST = 0,
   CUBLAS_POINTER_MODE_DEVICE = 1,
   CUBLASLT_ORDER_ROW = 1,

@@ -84,11 +84,11 @@ int check_product(const Product *p, int compute_type) {
   return fits ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
-static int64_t place(const Matrix *m, int64_t batch, int64_t row, int64_t column) {
+int64_t place(const Matrix *m, int64_t batch, int64_t row, int64_t column) {
   return batch * m->batch_step + row * m->row_step + column * m->column_step;
 }
 
-static double entry(const Matrix *m, int64_t batch, int64_t row, int64_t column) {
+double entry(const Matrix *m, int64_t batch, int64_t row, int64_t column) {
   return load_real(m->type, m->data, place(m, batch, row, column));
 }
 
@@ -98,7 +98,7 @@ static Region span(const Matrix *m, int64_t batches) {
   return region_at(m->data, (last + 1) * size_of_element(m->type));
 }
 
-static double value_of(Factor factor) {
+double value_of(Factor factor) {
   return factor.data ? load_real(factor.type, factor.data, 0) : factor.value;
 }
 
@@ -137,14 +137,8 @@ static bool reads_uncomputed(const Product *p) {
          kernelgate_is_uncomputed(span(&p->bias, 1));
 }
 
-static void run_product(const Work *work) {
-  const Product *p = work->owned;
+static void multiply(const Product *p) {
   int64_t depth = p->a.columns;
-  Region written = span(&p->d, p->batches);
-  bool uncomputed = reads_uncomputed(p);
-  bool dense = written.size == p->batches * p->d.rows * p->d.columns * size_of_element(p->d.type);
-  if (uncomputed || dense) kernelgate_mark(written, uncomputed);
-  note_touch(written, dense ? TOUCH_WRITES : TOUCH_WRITES | TOUCH_SPARSE, "cuBLAS");
   double *a = allocated(calloc(p->a.rows * depth + 1, sizeof *a));
   for (int64_t batch = 0; batch < p->batches; batch++) {
     for (int64_t i = 0; i < p->a.rows; i++) {
@@ -156,23 +150,104 @@ static void run_product(const Work *work) {
   free(a);
 }
 
-static int check_extent(const char *verb, Region region) {
-  AUTO_FREE char *reason =
-      region.size ? describe_bad_range(verb, (void *)region.start, region.size, true) : NULL;
-  return reason ? refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal-address", reason) : CUDA_SUCCESS;
+static void compute(const Product *p) {
+  Region written = span(&p->d, p->batches);
+  bool uncomputed = reads_uncomputed(p);
+  bool dense = written.size == p->batches * p->d.rows * p->d.columns * size_of_element(p->d.type);
+  if (uncomputed || dense) kernelgate_mark(written, uncomputed);
+  note_touch(written, dense ? TOUCH_WRITES : TOUCH_WRITES | TOUCH_SPARSE, "cuBLAS");
+  (p->solve ? p->solve : multiply)(p);
+}
+
+static void run_product(const Work *work) { compute(work->owned); }
+
+static char *describe_extent(const char *verb, Region region) {
+  return region.size ? describe_bad_range(verb, (void *)region.start, region.size, true) : NULL;
+}
+
+/* Returns why the product's memory is invalid, or NULL. The caller frees the string. */
+static char *describe_bad_memory(const Product *p) {
+  bool reads_c = p->beta.data || p->beta.value;
+  char *reason = describe_extent("writes", span(&p->d, p->batches));
+  if (!reason) reason = describe_extent("reads", span(&p->a, p->batches));
+  if (!reason) reason = describe_extent("reads", span(&p->b, p->batches));
+  if (!reason) reason = describe_extent("reads", span(&p->bias, 1));
+  if (!reason && reads_c) reason = describe_extent("reads", span(&p->c, p->batches));
+  return reason;
+}
+
+static Region array_of(const Matrix *m, int64_t batches) {
+  return region_at(m->data, batches * sizeof(void *));
+}
+
+static char *describe_bad_arrays(const Product *p) {
+  char *reason = describe_extent("reads", array_of(&p->a, p->batches));
+  if (!reason) reason = describe_extent("reads", array_of(&p->b, p->batches));
+  return reason ? reason : describe_extent("reads", array_of(&p->d, p->batches));
+}
+
+static bool has_uncomputed_arrays(const Product *p) {
+  return kernelgate_is_uncomputed(array_of(&p->a, p->batches)) ||
+         kernelgate_is_uncomputed(array_of(&p->b, p->batches)) ||
+         kernelgate_is_uncomputed(array_of(&p->d, p->batches));
+}
+
+/* Returns one batch of a product that has arrays of pointers. */
+static Product member_of(const Product *p, int64_t batch) {
+  Product one = *p;
+  Matrix *matrices[] = {&one.a, &one.b, &one.c, &one.d};
+  for (size_t at = 0; at < sizeof matrices / sizeof *matrices; at++)
+    matrices[at]->data = ((const void *const *)matrices[at]->data)[batch];
+  one.batches = 1;
+  one.has_pointer_arrays = false;
+  return one;
+}
+
+static int refuse_memory(const char *reason) {
+  return refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal-address", reason);
+}
+
+/* The pointers are read only now, since earlier work on the stream may have written them. During a
+ * capture they may mean nothing yet, so a bad one is a finding only at a replay. */
+static void run_each_batch(const Work *work) {
+  const Product *p = work->owned;
+  if (has_kernel_died()) return;
+  if (has_uncomputed_arrays(p)) {
+    /* The results could be anywhere. */
+    kernelgate_mark((Region){0, UINT64_MAX}, true);
+    return;
+  }
+  for (int64_t batch = 0; batch < p->batches; batch++) {
+    Product one = member_of(p, batch);
+    AUTO_FREE char *reason = describe_bad_memory(&one);
+    if (reason && working_stream()) note_trap_error(refuse_memory(reason));
+    if (reason) return;
+    compute(&one);
+  }
+}
+
+static void preserve_results(const Product *p, void *stream) {
+  for (int64_t batch = 0; p->has_pointer_arrays && batch < p->batches; batch++) {
+    Product one = member_of(p, batch);
+    AUTO_FREE char *reason = describe_bad_memory(&one);
+    if (!reason) preserve_results(&one, stream);
+  }
+  Region written = span(&p->d, p->batches);
+  if (!p->has_pointer_arrays) kernelgate_preserve(stream, (void *)written.start, written.size);
 }
 
 int submit_product(const Product *p, void *stream) {
-  Region written = span(&p->d, p->batches);
-  if (!written.size || !p->batches) return CUBLAS_STATUS_SUCCESS;
-  bool reads_c = p->beta.data || p->beta.value;
-  if (check_stream(stream) || check_extent("writes", written) ||
-      check_extent("reads", span(&p->a, p->batches)) ||
-      check_extent("reads", span(&p->b, p->batches)) || check_extent("reads", span(&p->bias, 1)) ||
-      (reads_c && check_extent("reads", span(&p->c, p->batches))))
+  if (!p->d.rows || !p->d.columns || !p->batches) return CUBLAS_STATUS_SUCCESS;
+  if (check_stream(stream)) return CUBLAS_STATUS_EXECUTION_FAILED;
+  AUTO_FREE char *reason = p->has_pointer_arrays ? describe_bad_arrays(p) : describe_bad_memory(p);
+  if (reason) {
+    refuse_memory(reason);
     return CUBLAS_STATUS_EXECUTION_FAILED;
-  Work work = {.run = run_product,
-               .owned = capture_of(stream) ? duplicate(p, sizeof *p) : (void *)p};
-  int code = submit_write(stream, work, (void *)written.start, written.size);
-  return code ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
+  }
+  Work work = {.run = p->has_pointer_arrays ? run_each_batch : run_product, .owned = (void *)p};
+  if (capture_of(stream)) {
+    preserve_results(p, stream);
+    work.owned = duplicate(p, sizeof *p);
+  }
+  return submit_write(stream, work) ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
 }

@@ -1,28 +1,22 @@
-/* The runtime: allocating, copying and filling. */
+/* The runtime: the calls about memory that differ from the driver's, but for copies and fills. */
 #include "allocations.h"
 #include "calls.h"
 #include "captures.h"
-#include "device.h"
 #include "driver.h"
 #include "nvidia.h"
 #include "real_runtime.h"
 #include "support.h"
 
-/* torch's cudaMallocAsync allocator needs this call. */
-int rtDeviceGetDefaultMemPool(void **out, int device) {
-  if (!is_visible(device)) return cudaErrorInvalidDevice;
-  *out = handle_of(device);
-  return cudaSuccess;
+int rtMallocPitch(void **out, size_t *pitch, size_t width, size_t height) {
+  return allocate_pitched(out, pitch, width, height);
 }
 
-/* The attributes before cudaMemPoolAttrReleaseThreshold are flags, and the rest are byte counts. */
-int rtMemPoolGetAttribute(void *pool, int attribute, void *out) {
-  if (attribute < cudaMemPoolAttrReleaseThreshold) {
-    *(int *)out = true;
-  } else {
-    *(uint64_t *)out = kernelgate_used_memory(number_of(device_of(pool)));
-  }
-  return cudaSuccess;
+int rtMalloc3D(cudaPitchedPtr *out, cudaExtent extent) {
+  size_t rows;
+  if (!out) return cudaErrorInvalidValue;
+  if (__builtin_mul_overflow(extent.height, extent.depth, &rows)) rows = SIZE_MAX;
+  *out = (cudaPitchedPtr){.xsize = extent.width, .ysize = extent.height};
+  return allocate_pitched((void **)&out->ptr, &out->pitch, extent.width, rows);
 }
 
 int rtPointerGetAttributes(cudaPointerAttributes *out, const void *address) {
@@ -44,18 +38,4 @@ int rtMemPrefetchAsync_v2(UNUSED void *start, UNUSED size_t size, UNUSED Word lo
 int rtMemPrefetchAsync(UNUSED void *start, UNUSED size_t size, UNUSED Word location,
                        void *before_13, void *stream) {
   return check_not_captured(runtime_version() < CUDA_13_0 ? before_13 : stream);
-}
-
-int rtMemcpy2DAsync(char *to, size_t to_pitch, const char *from, size_t from_pitch, size_t width,
-                    size_t height, int kind, void *stream) {
-  if (width > to_pitch || width > from_pitch) return cudaErrorInvalidPitchValue;
-  Rows rows = {.width = width, .count = height, .to_pitch = to_pitch, .from_pitch = from_pitch};
-  return copy_rows(to, from, rows, kind, stream);
-}
-
-int rtMemcpy2D(char *to, size_t to_pitch, const char *from, size_t from_pitch, size_t width,
-               size_t height, int kind) {
-  if (width > to_pitch || width > from_pitch) return cudaErrorInvalidPitchValue;
-  Rows rows = {.width = width, .count = height, .to_pitch = to_pitch, .from_pitch = from_pitch};
-  return copy_rows_and_wait(to, from, rows, kind);
 }

@@ -6,6 +6,7 @@
 #include "driver.h"
 #include "errors.h"
 #include "kernels.h"
+#include "runtime.h"
 #include "support.h"
 
 enum { MANAGED_ALIGNMENT = 256 };
@@ -93,14 +94,12 @@ int rtMemcpyFromSymbolAsync(void *to, const void *symbol, size_t size, size_t of
 
 int rtMemcpyToSymbol(const void *symbol, const void *from, size_t size, size_t offset) {
   const Variable *variable;
-  Rows row = {.width = size, .count = 1};
   int code = find_variable(symbol, offset + size, &variable);
-  return code ? code : copy_rows_and_wait(variable->address + offset, from, row, cudaMemcpyDefault);
+  return code ? code : copy_and_wait(variable->address + offset, from, size, cudaMemcpyDefault);
 }
 
 int rtMemcpyFromSymbol(void *to, const void *symbol, size_t size, size_t offset) {
   const Variable *variable;
-  Rows row = {.width = size, .count = 1};
   int code = find_variable(symbol, offset + size, &variable);
-  return code ? code : copy_rows_and_wait(to, variable->address + offset, row, cudaMemcpyDefault);
+  return code ? code : copy_and_wait(to, variable->address + offset, size, cudaMemcpyDefault);
 }

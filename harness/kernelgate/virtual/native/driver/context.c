@@ -6,6 +6,7 @@
 #include "driver.h"
 #include "errors.h"
 #include "nvidia.h"
+#include "pools.h"
 #include "support.h"
 
 /* An entry of a thread's context stack: the device that was current before one push. */
@@ -99,6 +100,8 @@ int cuDevicePrimaryCtxGetState(UNUSED int device, unsigned *flags, int *active) 
 
 int cuCtxSynchronize(void) {
   int code = check_device_wait();
-  if (!code) host_waits_for_all();
-  return code ? code : notice_fault();
+  if (code) return code;
+  host_waits_for_all();
+  shrink_pools();
+  return notice_fault();
 }

@@ -1,86 +1,17 @@
 /* The driver: copying and filling memory. */
-#include <string.h>
-
-#include "allocations.h"
 #include "calls.h"
-#include "captures.h"
 #include "driver.h"
-#include "errors.h"
-#include "hook.h"
-#include "nvidia.h"
-#include "storages.h"
 #include "support.h"
-#include "values.h"
-
-static int check_bytes(const char *verb, const void *start, size_t size, bool on_device) {
-  AUTO_FREE char *reason = describe_bad_range(verb, start, size, on_device);
-  return reason ? refuse(CUDA_ERROR_INVALID_VALUE, "bad-copy", reason) : CUDA_SUCCESS;
-}
-
-static bool shows_device_memory_to_host(void *to, const void *from) {
-  int source = allocation_at(from).type;
-  return (source == cudaMemoryTypeDevice || source == cudaMemoryTypeManaged) &&
-         allocation_at(to).type != cudaMemoryTypeDevice;
-}
-
-static void run_copy(const Work *work) {
-  bool uncomputed = kernelgate_is_uncomputed(region_at(work->copy.from, work->copy.size));
-  if (shows_device_memory_to_host(work->copy.to, work->copy.from)) {
-    kernelgate_note_host_read(uncomputed);
-    check_copy_to_host((uintptr_t)work->copy.from);
-  } else {
-    kernelgate_mark(region_at(work->copy.to, work->copy.size), uncomputed);
-  }
-  note_touch(region_at(work->copy.from, work->copy.size), TOUCH_READS, "a copy");
-  copy_written((uintptr_t)work->copy.to, (uintptr_t)work->copy.from, work->copy.size);
-  note_touch(region_at(work->copy.to, work->copy.size), TOUCH_WRITES | TOUCH_COPIES, "a copy");
-  memmove(work->copy.to, work->copy.from, work->copy.size);
-}
-
-static size_t span_of(Rows rows, size_t pitch) { return (rows.count - 1) * pitch + rows.width; }
-
-int copy_rows(char *to, const char *from, Rows rows, int kind, void *stream) {
-  if (kind < cudaMemcpyHostToHost || kind > cudaMemcpyDefault)
-    return cudaErrorInvalidMemcpyDirection;
-  if (!rows.width || !rows.count) return CUDA_SUCCESS;
-  bool both = kind == cudaMemcpyDeviceToDevice;
-  int code = check_stream(stream);
-  if (!code)
-    code = check_bytes("writes", to, span_of(rows, rows.to_pitch),
-                       both || kind == cudaMemcpyHostToDevice);
-  if (!code)
-    code = check_bytes("reads", from, span_of(rows, rows.from_pitch),
-                       both || kind == cudaMemcpyDeviceToHost);
-  for (size_t row = 0; row < rows.count && !code; row++) {
-    Work work = {.run = run_copy,
-                 .copy = {to + row * rows.to_pitch, from + row * rows.from_pitch, rows.width}};
-    code = submit_write(stream, work, work.copy.to, rows.width);
-  }
-  /* CUDA may wait for the stream when one side of the copy is pageable host memory. */
-  if (!code && !(allocation_at(to).size && allocation_at(from).size)) kernelgate_wait_for(stream);
-  return code;
-}
-
-static bool is_on_device(const void *address) {
-  return allocation_at(address).type == cudaMemoryTypeDevice;
-}
-
-/* Runs a copy without "Async" in its name. The rules for what it waits for are those of CUDA's "API
- * synchronization behavior", and an H200 keeps to them. */
-int copy_rows_and_wait(char *to, const char *from, Rows rows, int kind) {
-  notice_fault();
-  int code = copy_rows(to, from, rows, kind, NULL);
-  bool involves_host = rows.width && rows.count && !(is_on_device(to) && is_on_device(from));
-  if (!code && involves_host) kernelgate_wait_for(NULL);
-  return code;
-}
+#include "transfers.h"
 
 int copy_async(void *to, const void *from, size_t size, int kind, void *stream) {
-  return copy_rows(to, from, (Rows){.width = size, .count = 1}, kind, stream);
+  cudaMemcpy3DParms copy = linear_copy(to, from, size, kind);
+  return submit_copy(&copy, stream);
 }
 
 int copy_and_wait(void *to, const void *from, size_t size, int kind) {
-  return copy_rows_and_wait(to, from, (Rows){.width = size, .count = 1}, kind);
+  cudaMemcpy3DParms copy = linear_copy(to, from, size, kind);
+  return submit_copy_and_wait(&copy);
 }
 
 int cuMemcpy(void *to, const void *from, size_t size) {
@@ -112,52 +43,176 @@ int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *stream) 
   return copy_async(to, from, size, cudaMemcpyDeviceToDevice, stream);
 }
 
-int cuMemcpyPeerAsync(void *to, UNUSED Word to_device, const void *from, UNUSED Word from_device,
+int cuMemcpyPeerAsync(void *to, UNUSED Word to_context, const void *from, UNUSED Word from_context,
                       size_t size, void *stream) {
   return copy_async(to, from, size, cudaMemcpyDeviceToDevice, stream);
 }
 
-static void run_fill(const Work *work) {
-  char *to = work->fill.to;
-  size_t width = work->fill.width;
-  kernelgate_mark(region_at(to, work->fill.count * width), false);
-  note_touch(region_at(to, work->fill.count * width), TOUCH_WRITES, "a memset");
-  if (!work->fill.value) {
-    clear_memory(to, work->fill.count * width);
-    return;
-  }
-  if (width == 1) {
-    memset(to, work->fill.value, work->fill.count);
-    return;
-  }
-  for (size_t i = 0; i < work->fill.count; i++) memcpy(to + i * width, &work->fill.value, width);
+int cuMemcpyPeer(void *to, Word to_context, const void *from, Word from_context, size_t size) {
+  return cuMemcpyPeerAsync(to, to_context, from, from_context, size, NULL);
 }
 
-static int fill(void *to, unsigned value, size_t count, size_t width, void *stream) {
-  int code = count ? check_stream(stream) : CUDA_SUCCESS;
-  if (code || !count) return code;
-  if ((uintptr_t)to % width)
-    return refuse(CUDA_ERROR_INVALID_VALUE, "bad-copy", "writes a misaligned address");
-  AUTO_FREE char *reason =
-      describe_bad_range("writes", to, count > SIZE_MAX / width ? SIZE_MAX : count * width, true);
-  /* A real GPU captures an invalid fill with no error. Here the fill is a finding all the same, and
-   * writes nothing. */
-  if (reason)
-    return refuse(capture_of(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE, "bad-copy", reason);
-  Work work = {.run = run_fill, .fill = {.to = to, .count = count, .width = width, .value = value}};
-  return submit_write(stream, work, to, count * width);
+static int kind_of(int to, int from) {
+  if (to == CU_MEMORYTYPE_UNIFIED || from == CU_MEMORYTYPE_UNIFIED) return cudaMemcpyDefault;
+  if (from == CU_MEMORYTYPE_HOST)
+    return to == CU_MEMORYTYPE_HOST ? cudaMemcpyHostToHost : cudaMemcpyHostToDevice;
+  return to == CU_MEMORYTYPE_HOST ? cudaMemcpyDeviceToHost : cudaMemcpyDeviceToDevice;
+}
+
+static bool is_memory_type(int type) {
+  return type >= CU_MEMORYTYPE_HOST && type <= CU_MEMORYTYPE_UNIFIED;
+}
+
+int runtime_copy_of(cudaMemcpy3DParms *out, const CUDA_MEMCPY3D *copy) {
+  if (!copy) return CUDA_ERROR_INVALID_VALUE;
+  int to = copy->dstMemoryType, from = copy->srcMemoryType;
+  if (!is_memory_type(to) || !is_memory_type(from)) return CUDA_ERROR_INVALID_VALUE;
+  *out = (cudaMemcpy3DParms){
+      .srcArray = from == CU_MEMORYTYPE_ARRAY ? copy->srcArray : NULL,
+      .srcPos = {copy->srcXInBytes, copy->srcY, copy->srcZ},
+      .srcPtr = {.ptr = from == CU_MEMORYTYPE_HOST ? copy->srcHost : copy->srcDevice,
+                 .pitch = copy->srcPitch,
+                 .ysize = copy->srcHeight},
+      .dstArray = to == CU_MEMORYTYPE_ARRAY ? copy->dstArray : NULL,
+      .dstPos = {copy->dstXInBytes, copy->dstY, copy->dstZ},
+      .dstPtr = {.ptr = to == CU_MEMORYTYPE_HOST ? copy->dstHost : copy->dstDevice,
+                 .pitch = copy->dstPitch,
+                 .ysize = copy->dstHeight},
+      .extent = {copy->WidthInBytes, copy->Height, copy->Depth},
+      .kind = kind_of(to, from),
+  };
+  return CUDA_SUCCESS;
+}
+
+/* `on_host` is the kind that, besides cudaMemcpyHostToHost, puts this side on the host. */
+static int memory_type_of(int kind, int on_host) {
+  if (kind == cudaMemcpyDefault) return CU_MEMORYTYPE_UNIFIED;
+  return kind == on_host || kind == cudaMemcpyHostToHost ? CU_MEMORYTYPE_HOST
+                                                         : CU_MEMORYTYPE_DEVICE;
+}
+
+CUDA_MEMCPY3D driver_copy_of(const cudaMemcpy3DParms *copy) {
+  int from = memory_type_of(copy->kind, cudaMemcpyHostToDevice);
+  int to = memory_type_of(copy->kind, cudaMemcpyDeviceToHost);
+  return (CUDA_MEMCPY3D){
+      .srcXInBytes = copy->srcPos.x,
+      .srcY = copy->srcPos.y,
+      .srcZ = copy->srcPos.z,
+      .srcMemoryType = from,
+      .srcHost = from == CU_MEMORYTYPE_HOST ? copy->srcPtr.ptr : NULL,
+      .srcDevice = from == CU_MEMORYTYPE_HOST ? NULL : copy->srcPtr.ptr,
+      .srcPitch = copy->srcPtr.pitch,
+      .srcHeight = copy->srcPtr.ysize,
+      .dstXInBytes = copy->dstPos.x,
+      .dstY = copy->dstPos.y,
+      .dstZ = copy->dstPos.z,
+      .dstMemoryType = to,
+      .dstHost = to == CU_MEMORYTYPE_HOST ? copy->dstPtr.ptr : NULL,
+      .dstDevice = to == CU_MEMORYTYPE_HOST ? NULL : copy->dstPtr.ptr,
+      .dstPitch = copy->dstPtr.pitch,
+      .dstHeight = copy->dstPtr.ysize,
+      .WidthInBytes = copy->extent.width,
+      .Height = copy->extent.height,
+      .Depth = copy->extent.depth,
+  };
+}
+
+/* A CUDA_MEMCPY3D_PEER is a CUDA_MEMCPY3D with contexts in its reserved fields, so these two
+ * functions take both. */
+int cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *given, void *stream) {
+  cudaMemcpy3DParms copy;
+  int code = runtime_copy_of(&copy, given);
+  return code ? code : submit_copy(&copy, stream);
+}
+
+int cuMemcpy3D_v2(const CUDA_MEMCPY3D *given) {
+  cudaMemcpy3DParms copy;
+  int code = runtime_copy_of(&copy, given);
+  return code ? code : submit_copy_and_wait(&copy);
+}
+
+static CUDA_MEMCPY3D with_depth(const CUDA_MEMCPY2D *copy) {
+  return (CUDA_MEMCPY3D){
+      .srcXInBytes = copy->srcXInBytes,
+      .srcY = copy->srcY,
+      .srcMemoryType = copy->srcMemoryType,
+      .srcHost = copy->srcHost,
+      .srcDevice = copy->srcDevice,
+      .srcArray = copy->srcArray,
+      .srcPitch = copy->srcPitch,
+      .dstXInBytes = copy->dstXInBytes,
+      .dstY = copy->dstY,
+      .dstMemoryType = copy->dstMemoryType,
+      .dstHost = copy->dstHost,
+      .dstDevice = copy->dstDevice,
+      .dstArray = copy->dstArray,
+      .dstPitch = copy->dstPitch,
+      .WidthInBytes = copy->WidthInBytes,
+      .Height = copy->Height,
+      .Depth = 1,
+  };
+}
+
+int cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *given, void *stream) {
+  if (!given) return CUDA_ERROR_INVALID_VALUE;
+  CUDA_MEMCPY3D copy = with_depth(given);
+  return cuMemcpy3DAsync_v2(&copy, stream);
+}
+
+int cuMemcpy2D_v2(const CUDA_MEMCPY2D *given) {
+  if (!given) return CUDA_ERROR_INVALID_VALUE;
+  CUDA_MEMCPY3D copy = with_depth(given);
+  return cuMemcpy3D_v2(&copy);
+}
+
+int cuMemsetD2D8Async(void *to, size_t pitch, unsigned value, size_t width, size_t height,
+                      void *stream) {
+  cudaMemsetParams fill = {to, pitch, (uint8_t)value, sizeof(uint8_t), width, height};
+  return submit_fill(fill, stream);
+}
+
+int cuMemsetD2D8_v2(void *to, size_t pitch, unsigned value, size_t width, size_t height) {
+  return cuMemsetD2D8Async(to, pitch, value, width, height, NULL);
 }
 
 int cuMemsetD8Async(void *to, unsigned value, size_t count, void *stream) {
-  return fill(to, value, count, sizeof(uint8_t), stream);
-}
-
-int cuMemsetD32Async(void *to, unsigned value, size_t count, void *stream) {
-  return fill(to, value, count, sizeof(uint32_t), stream);
+  return cuMemsetD2D8Async(to, 0, value, count, 1, stream);
 }
 
 int cuMemsetD8_v2(void *to, unsigned value, size_t count) {
   return cuMemsetD8Async(to, value, count, NULL);
+}
+
+int cuMemsetD2D16Async(void *to, size_t pitch, unsigned value, size_t width, size_t height,
+                       void *stream) {
+  cudaMemsetParams fill = {to, pitch, (uint16_t)value, sizeof(uint16_t), width, height};
+  return submit_fill(fill, stream);
+}
+
+int cuMemsetD2D16_v2(void *to, size_t pitch, unsigned value, size_t width, size_t height) {
+  return cuMemsetD2D16Async(to, pitch, value, width, height, NULL);
+}
+
+int cuMemsetD16Async(void *to, unsigned value, size_t count, void *stream) {
+  return cuMemsetD2D16Async(to, 0, value, count, 1, stream);
+}
+
+int cuMemsetD16_v2(void *to, unsigned value, size_t count) {
+  return cuMemsetD16Async(to, value, count, NULL);
+}
+
+int cuMemsetD2D32Async(void *to, size_t pitch, unsigned value, size_t width, size_t height,
+                       void *stream) {
+  cudaMemsetParams fill = {to, pitch, value, sizeof(uint32_t), width, height};
+  return submit_fill(fill, stream);
+}
+
+int cuMemsetD2D32_v2(void *to, size_t pitch, unsigned value, size_t width, size_t height) {
+  return cuMemsetD2D32Async(to, pitch, value, width, height, NULL);
+}
+
+int cuMemsetD32Async(void *to, unsigned value, size_t count, void *stream) {
+  return cuMemsetD2D32Async(to, 0, value, count, 1, stream);
 }
 
 int cuMemsetD32_v2(void *to, unsigned value, size_t count) {

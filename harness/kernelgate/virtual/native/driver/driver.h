@@ -1,6 +1,6 @@
-/* The functions of driver/ that cudart/ and nvml/ are built on.
+/* The functions of driver/ that graphs/, cudart/ and nvml/ are built on.
  *
- * In all three folders, a function leaves out the trailing parameters that it does not read. Both
+ * In all four folders, a function leaves out the trailing parameters that it does not read. Both
  * supported calling conventions allow that, and it lets exports.toml give one function several
  * names. The runtime's `cudaName` is defined as `rtName`, since its ENTRY (see api/calls.h) has the
  * real name. */
@@ -21,17 +21,21 @@ int cuEventCreate(Event **out, unsigned flags);
 int cuEventRecord(Event *event, void *stream);
 unsigned flags_of(const Event *event);
 int enable_peer_access(int peer);
+/* Allocates `rows` rows of `width` bytes, each padded to the device's pitch. */
+int allocate_pitched(void **out, size_t *pitch, size_t width, size_t rows);
+
+/* Return the work of a graph's node. `type` says whether the node records the event or waits. */
+Work event_work(int type, Event *event);
+Work host_work(CUDA_HOST_NODE_PARAMS call);
 
 /* Calls `launch`, and records the events that the launch's attributes name. */
 int launch_with_events(const void *key, const cudaLaunchConfig_t *config, Arguments arguments,
                        int runtime);
 
-typedef struct {
-  size_t width, count, to_pitch, from_pitch;
-} Rows;
-
 /* `kind` is a cudaMemcpyKind. */
-int copy_rows(char *to, const char *from, Rows rows, int kind, void *stream);
-int copy_rows_and_wait(char *to, const char *from, Rows rows, int kind);
 int copy_async(void *to, const void *from, size_t size, int kind, void *stream);
 int copy_and_wait(void *to, const void *from, size_t size, int kind);
+
+/* Translate the driver's description of a copy to the runtime's, and back. */
+int runtime_copy_of(cudaMemcpy3DParms *out, const CUDA_MEMCPY3D *copy);
+CUDA_MEMCPY3D driver_copy_of(const cudaMemcpy3DParms *copy);

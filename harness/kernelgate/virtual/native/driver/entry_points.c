@@ -22,13 +22,32 @@ static void *own_function(const char *name, const char *version, uint64_t flags)
   return function;
 }
 
+/* Returns whether the function's `_v2` came with CUDA 12.3, and takes the data of edges. */
+static bool gained_edge_data(const char *name) {
+  static const char *const NAMES[] = {
+      "cuGraphAddDependencies",
+      "cuGraphAddNode",
+      "cuGraphGetEdges",
+      "cuGraphNodeGetDependencies",
+      "cuGraphNodeGetDependentNodes",
+      "cuGraphRemoveDependencies",
+      "cuStreamUpdateCaptureDependencies",
+  };
+  for (size_t at = 0; at < sizeof NAMES / sizeof *NAMES; at++) {
+    if (strcmp(name, NAMES[at]) == 0) return true;
+  }
+  return false;
+}
+
 /* Returns the suffix of the newest version of the function that the caller's CUDA version has. */
 static const char *newest_suffix(const char *name, int version) {
   if (strcmp(name, "cuStreamGetCaptureInfo") == 0 && version >= CUDA_12_3) return "_v3";
   if (strcmp(name, "cuCtxGetDevice") == 0 && version < CUDA_13_0) return "";
   if (strcmp(name, "cuCtxCreate") == 0) return version < CUDA_13_0 ? "_v2" : "_v4";
   if (strcmp(name, "cuGetProcAddress") == 0 && version < CUDA_12_0) return "";
-  return "_v2";
+  if (gained_edge_data(name) && version < CUDA_12_3) return "";
+  bool changed_in_12 = strstr(name, "KernelNode") || strcmp(name, "cuGraphExecUpdate") == 0;
+  return changed_in_12 && version < CUDA_12_0 ? "" : "_v2";
 }
 
 int cuGetProcAddress_v2(const char *name, void **out, int version, uint64_t flags, int *status) {

@@ -5,7 +5,9 @@
 #include "captures.h"
 #include "driver.h"
 #include "errors.h"
+#include "graphs.h"
 #include "nvidia.h"
+#include "pools.h"
 #include "support.h"
 
 struct Event {
@@ -14,8 +16,8 @@ struct Event {
   double milliseconds;
   /* The capture that the event was last recorded in, or NULL, and the captured work that happens
    * before the event. */
-  Graph *graph;
-  VectorClock point;
+  Capture *capture;
+  Dependencies point;
   /* The work outside captures that happens before the event. */
   VectorClock known;
   /* Whether a graph uses the event at each replay. Such an event is never freed. */
@@ -27,10 +29,10 @@ static void record_now(Event *event) {
   clock_gettime(CLOCK_MONOTONIC, &now);
   event->milliseconds = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
   event->recorded = true;
-  event->graph = NULL;
+  event->capture = NULL;
   LOCKED;
   clock_clear(&event->known);
-  if (working_stream()) clock_join(&event->known, working_stream()->known);
+  join_working_clock(&event->known);
 }
 
 int cuEventCreate(Event **out, unsigned flags) {
@@ -43,7 +45,7 @@ unsigned flags_of(const Event *event) { return event->flags; }
 
 int cuEventDestroy_v2(Event *event) {
   if (!event) return CUDA_ERROR_INVALID_HANDLE;
-  clock_clear(&event->point);
+  clear_dependencies(&event->point);
   if (event->in_a_graph) return CUDA_SUCCESS;
   clock_clear(&event->known);
   free(event);
@@ -51,6 +53,13 @@ int cuEventDestroy_v2(Event *event) {
 }
 
 static void run_record(const Work *work) { record_now(work->event); }
+static void run_wait(const Work *work) { stream_waits_for(&work->event->known); }
+
+Work event_work(int type, Event *event) {
+  event->in_a_graph = true;
+  bool records = type == CU_GRAPH_NODE_TYPE_EVENT_RECORD;
+  return (Work){.run = records ? run_record : run_wait, .type = type, .event = event};
+}
 
 int cuEventRecordWithFlags(Event *event, void *stream, unsigned flags) {
   int code = event ? check_stream(stream) : CUDA_ERROR_INVALID_HANDLE;
@@ -58,16 +67,15 @@ int cuEventRecordWithFlags(Event *event, void *stream, unsigned flags) {
   WORKING_ON(stream);
   LOCKED;
   if (flags & CU_EVENT_RECORD_EXTERNAL) {
-    if (!capture_work(stream, (Work){.run = run_record, .event = event}))
-      return CUDA_ERROR_ILLEGAL_STATE;
-    event->in_a_graph = true;
-    event->graph = NULL;
+    if (!capture_of(stream)) return CUDA_ERROR_ILLEGAL_STATE;
+    capture_work(stream, event_work(CU_GRAPH_NODE_TYPE_EVENT_RECORD, event));
+    event->capture = NULL;
     return CUDA_SUCCESS;
   }
   record_now(event);
-  event->graph = capture_of(stream);
-  clock_clear(&event->point);
-  if (event->graph) clock_join(&event->point, stream_of(stream)->clock);
+  event->capture = capture_of(stream);
+  clear_dependencies(&event->point);
+  if (event->capture) add_dependencies(&event->point, stream_of(stream)->dependencies);
   return CUDA_SUCCESS;
 }
 
@@ -77,8 +85,8 @@ int cuEventRecord(Event *event, void *stream) { return cuEventRecordWithFlags(ev
  * once the capture is over. */
 static int check_outside_capture(const Event *event) {
   if (!event) return CUDA_ERROR_INVALID_HANDLE;
-  if (!event->graph) return CUDA_SUCCESS;
-  bool alive = event->graph->capturing && !event->graph->invalidated;
+  if (!event->capture) return CUDA_SUCCESS;
+  bool alive = event->capture->is_under_way && !event->capture->invalidated;
   return alive ? CUDA_ERROR_CAPTURED_EVENT : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -98,30 +106,29 @@ int cuEventElapsedTime(float *out, const Event *start, const Event *end) {
 int cuEventSynchronize(Event *event) {
   int code = check_outside_capture(event);
   if (code == CUDA_ERROR_CAPTURED_EVENT) {
-    return invalidate(event->graph, code, "asks about an event that was recorded in a capture");
+    return invalidate(event->capture, code, "asks about an event that was recorded in a capture");
   }
   if (!code) code = check_unsafe_call();
-  if (!code) host_waits_for(&event->known);
-  return code ? code : notice_fault();
+  if (code) return code;
+  host_waits_for(&event->known);
+  shrink_pools();
+  return notice_fault();
 }
-
-static void run_wait(const Work *work) { stream_waits_for(&work->event->known); }
 
 int cuStreamWaitEvent(void *stream, Event *event, unsigned flags) {
   int code = event ? check_stream(stream) : CUDA_ERROR_INVALID_HANDLE;
   if (code) return code;
   if (flags & CU_EVENT_WAIT_EXTERNAL) {
-    if (!capture_work(stream, (Work){.run = run_wait, .event = event}))
-      return CUDA_ERROR_ILLEGAL_STATE;
-    event->in_a_graph = true;
+    if (!capture_of(stream)) return CUDA_ERROR_ILLEGAL_STATE;
+    capture_work(stream, event_work(CU_GRAPH_NODE_TYPE_WAIT_EVENT, event));
     return CUDA_SUCCESS;
   }
   WORKING_ON(stream);
   stream_waits_for(&event->known);
   code = check_outside_capture(event);
   if (code == CUDA_ERROR_CAPTURED_EVENT)
-    return wait_for_capture(stream, event->graph, event->point);
-  Graph *capture = capture_of(stream);
+    return wait_for_capture(stream, event->capture, event->point);
+  Capture *capture = capture_of(stream);
   if (!capture || !event->recorded) return code;
   return invalidate(capture, code ? code : CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
                     "makes a capture wait for an event that was recorded outside it");

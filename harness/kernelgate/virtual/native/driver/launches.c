@@ -1,6 +1,7 @@
 /* The driver: launches and occupancy queries. */
 #include <string.h>
 
+#include "device.h"
 #include "driver.h"
 #include "kernels.h"
 
@@ -75,6 +76,53 @@ int cuLaunchCooperativeKernel(const void *key, unsigned grid_x, unsigned grid_y,
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *out, const void *key, int threads,
                                                 size_t shared) {
   return query_occupancy(key, threads, shared, out);
+}
+
+typedef size_t SharedForBlock(int threads);
+
+/* Tries each number of warps from the largest down, and keeps the first block size that has the
+ * most resident threads. */
+int cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, const void *key,
+                                              SharedForBlock *shared_for, size_t shared, int limit,
+                                              unsigned flags) {
+  if (!grid || !block || limit < 0 || flags > CU_OCCUPANCY_DISABLE_CACHING_OVERRIDE)
+    return CUDA_ERROR_INVALID_VALUE;
+  FunctionAttributes kernel;
+  int code = query_attributes(key, &kernel);
+  if (code) return code;
+  if (!limit || limit > kernel.max_threads_per_block) limit = kernel.max_threads_per_block;
+  int warp = device_attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE), best_blocks = 0, best_threads = 0;
+  for (int threads = limit; threads > 0; threads = (threads - 1) / warp * warp) {
+    int blocks;
+    code = query_occupancy(key, threads, shared_for ? shared_for(threads) : shared, &blocks);
+    if (code) return code;
+    if (blocks * threads <= best_blocks * best_threads) continue;
+    best_blocks = blocks;
+    best_threads = threads;
+  }
+  *grid = best_blocks * device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  *block = best_threads;
+  return CUDA_SUCCESS;
+}
+
+int cuOccupancyMaxPotentialBlockSize(int *grid, int *block, const void *key,
+                                     SharedForBlock *shared_for, size_t shared, int limit) {
+  return cuOccupancyMaxPotentialBlockSizeWithFlags(grid, block, key, shared_for, shared, limit, 0);
+}
+
+/* Like a real GPU's, the answer does not allow for the shared memory that the driver reserves in
+ * each block. */
+int cuOccupancyAvailableDynamicSMemPerBlock(size_t *out, const void *key, int blocks, int threads) {
+  enum { SHARED_UNIT = 128 };
+  FunctionAttributes kernel;
+  int most, code = query_attributes(key, &kernel);
+  if (!code) code = query_occupancy(key, threads, 0, &most);
+  if (code) return code;
+  if (!out || blocks <= 0 || blocks > most) return CUDA_ERROR_INVALID_VALUE;
+  long all = device_attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
+  long room = all / blocks / SHARED_UNIT * SHARED_UNIT - kernel.shared_size_bytes;
+  *out = room < kernel.max_dynamic_shared_size_bytes ? room : kernel.max_dynamic_shared_size_bytes;
+  return CUDA_SUCCESS;
 }
 
 int cuOccupancyMaxActiveClusters(int *out, const void *key, const CUlaunchConfig *given) {

@@ -3,7 +3,9 @@
 #include "captures.h"
 #include "device.h"
 #include "driver.h"
+#include "errors.h"
 #include "nvidia.h"
+#include "pools.h"
 
 static int allocate_now(void **out, size_t size, size_t counted, int type) {
   int code = size ? check_unsafe_call() : CUDA_SUCCESS;
@@ -22,13 +24,41 @@ int cuMemHostAlloc(void **out, size_t size) {
   return allocate_now(out, size, UNCOUNTED, cudaMemoryTypeHost);
 }
 
-int cuMemAllocAsync(void **out, size_t size, void *stream) {
-  int code = check_stream(stream);
+int allocate_pitched(void **out, size_t *pitch, size_t width, size_t rows) {
+  if (!out || !pitch) return CUDA_ERROR_INVALID_VALUE;
+  size_t alignment = device_attribute(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT), size;
+  *pitch = rows ? (width + alignment - 1) / alignment * alignment : 0;
+  if (__builtin_mul_overflow(*pitch, rows, &size) || (rows && *pitch < width)) size = SIZE_MAX;
+  return cuMemAlloc_v2(out, size);
+}
+
+int cuMemAllocPitch_v2(void **out, size_t *pitch, size_t width, size_t rows, unsigned element) {
+  bool is_valid = width && rows && (element == 4 || element == 8 || element == 16);
+  return is_valid ? allocate_pitched(out, pitch, width, rows) : CUDA_ERROR_INVALID_VALUE;
+}
+
+int cuMemAllocFromPoolAsync(void **out, size_t size, MemoryPool *pool, void *stream) {
+  int code = out && is_usable(pool) ? check_stream(stream) : CUDA_ERROR_INVALID_VALUE;
   if (code) return code;
-  if (!capture_of(stream)) return cuMemAlloc_v2(out, size);
-  code = allocate(out, size, size, cudaMemoryTypeDevice);
-  if (!code) give_to_graph(*out);
+  *out = NULL;
+  if (!size) return current_fault();
+  if (!capture_of(stream)) {
+    code = check_unsafe_call();
+    return code ? code : allocate_from(pool, out, size);
+  }
+  Work work;
+  CUDA_MEM_ALLOC_NODE_PARAMS request = {.poolProps = pool->properties, .bytesize = size};
+  code = allocation_work(&work, &request, true);
+  if (!code) capture_work(stream, work);
+  *out = request.dptr;
   return code;
+}
+
+int cuMemAllocAsync(void **out, size_t size, void *stream) {
+  CUmemLocation location = {CU_MEM_LOCATION_TYPE_DEVICE, device_of_stream(stream)};
+  if (!is_visible(location.id)) return CUDA_ERROR_NO_DEVICE;
+  MemoryPool *pool = current_pool(location, cudaMemAllocationTypePinned);
+  return cuMemAllocFromPoolAsync(out, size, pool, stream);
 }
 
 static int free_now(void *start, bool of_host, bool waits) {
@@ -36,20 +66,27 @@ static int free_now(void *start, bool of_host, bool waits) {
   if (code || !start) return code;
   if (waits) host_waits_for_all();
   Allocation allocation = allocation_at(start);
+  GraphMemory *memory = allocation.ours ? NULL : graph_memory_at(start);
+  if (memory && !of_host) return free_graph_memory(memory, start);
   bool fits = allocation.ours && !allocation.is_reserved &&
-              (allocation.type == cudaMemoryTypeHost) == of_host;
-  return fits ? release_allocation(start) : CUDA_ERROR_INVALID_VALUE;
+              (allocation.source ? !of_host : (allocation.type == cudaMemoryTypeHost) == of_host);
+  code = fits ? release_allocation(start) : CUDA_ERROR_INVALID_VALUE;
+  if (waits) shrink_pools();
+  return code;
 }
 
 int cuMemFree_v2(void *start) { return free_now(start, false, true); }
 int cuMemFreeHost(void *start) { return free_now(start, true, true); }
 
-/* A free during a capture releases nothing, since the graph goes on using the memory. */
 int cuMemFreeAsync(void *start, void *stream) {
   int code = check_stream(stream);
   if (code) return code;
   if (!capture_of(stream)) return free_now(start, false, false);
-  return !start || allocation_at(start).of_a_graph ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  if (!start) return CUDA_SUCCESS;
+  Work work;
+  code = free_work(&work, start, capture_of(stream)->graph, true);
+  if (!code) capture_work(stream, work);
+  return code;
 }
 
 int cuMemHostRegister_v2(void *start, size_t size) {

@@ -4,6 +4,7 @@
 #include "driver.h"
 #include "errors.h"
 #include "nvidia.h"
+#include "pools.h"
 #include "support.h"
 
 enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
@@ -63,21 +64,26 @@ int cuStreamSynchronize(void *stream) {
   int code = check_not_captured(stream);
   if (!code) code = check_stream(stream);
   if (!code) code = check_unsafe_call();
-  if (!code) kernelgate_wait_for(stream);
-  return code ? code : notice_fault();
+  if (code) return code;
+  kernelgate_wait_for(stream);
+  shrink_pools();
+  return notice_fault();
 }
 
 /* A host function may tell the rest of the program that the stream has come this far, so it counts
  * as the host waiting for the stream. */
 static void run_host_function(const Work *work) {
   host_waits_for(&working_stream()->known);
-  work->host.function(work->host.data);
+  work->host.fn(work->host.userData);
+}
+
+Work host_work(CUDA_HOST_NODE_PARAMS call) {
+  return (Work){.run = run_host_function, .type = CU_GRAPH_NODE_TYPE_HOST, .host = call};
 }
 
 int cuLaunchHostFunc(void *stream, void (*function)(void *), void *data) {
   int code = check_stream(stream);
-  if (!code)
-    submit(stream, (Work){.run = run_host_function, .host = {.function = function, .data = data}});
+  if (!code) submit(stream, host_work((CUDA_HOST_NODE_PARAMS){function, data}));
   return code;
 }
 

@@ -22,6 +22,7 @@ void add_key(const void *key, Kernel *kernel) {
   Entry **bucket = bucket_of(key);
   Entry entry = {.next = *bucket, .key = key, .kernel = kernel};
   *bucket = duplicate(&entry, sizeof entry);
+  kernel->runtime_key = key;
 }
 
 /* Where several files instantiate one template, the first to register the key wins. */

@@ -27,6 +27,8 @@ struct Kernel {
   Kernel *next;
   Module *module;
   const char *name;
+  /* The key that the runtime knows the kernel by: its host function, or else its handle. */
+  const void *runtime_key;
   /* `state.id` is zero until the device server has been asked for the kernel's id. */
   KernelState state;
   struct KernelVariant *variants;

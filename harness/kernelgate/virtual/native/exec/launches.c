@@ -9,9 +9,6 @@
 #include "support.h"
 #include "trials.h"
 
-/* Each launch attribute up to this id either has a rule, or cannot get a launch refused. */
-enum { LAST_KNOWN_ATTRIBUTE = cudaLaunchAttributeNvlinkUtilCentricScheduling };
-
 static Extent extent_of(dim3 dim) { return (Extent){dim.x, dim.y, dim.z}; }
 
 static void report_if_switched_on(const cudaLaunchAttribute *attribute) {
@@ -90,12 +87,14 @@ static Launch *new_launch(Kernel *kernel, Shape shape, LaunchReply reply, Argume
   size_t word_size = sizeof(uint64_t) + (is_captured ? sizeof(CapturedStorage) : 0);
   size_t size = (sizeof(Launch) + words * word_size) / PARAMETER_ALIGNMENT + 1;
   Launch *launch = allocated(aligned_alloc(PARAMETER_ALIGNMENT, size * PARAMETER_ALIGNMENT));
+  launch->kernel = kernel;
   launch->variant = variant;
   launch->decision_id = reply.decision.decision_id;
   launch->trap_error = reply.trap_error;
   launch->has_arguments = copy_arguments(launch, arguments);
   launch->captured_storages = (CapturedStorage *)(launch->parameters + words * sizeof(uint64_t));
   launch->captured_count = 0;
+  launch->has_captured_arguments = is_captured;
   if (is_captured && launch->has_arguments) remember_captured_storages(launch);
   launch->grid = variant->grid;
   set_axes(launch->grid.grid, shape.grid);
@@ -105,6 +104,14 @@ static Launch *new_launch(Kernel *kernel, Shape shape, LaunchReply reply, Argume
   launch->grid.cooperative = shape.cooperative;
   launch->grid.parameters = launch->parameters;
   return launch;
+}
+
+static void keep_attributes(Launch *launch, const cudaLaunchConfig_t *config) {
+  memset(launch->attributes, 0, sizeof launch->attributes);
+  for (unsigned at = 0; at < config->numAttrs; at++) {
+    unsigned id = config->attrs[at].id;
+    if (id <= LAST_KNOWN_ATTRIBUTE) launch->attributes[id] = config->attrs[at];
+  }
 }
 
 static LaunchEvent event_of(const Launch *launch, LaunchStatus status) {
@@ -123,27 +130,78 @@ static void replay_launch(const Work *work) {
   if (event.status != LAUNCH_RAN) tell_launch_event(event, GO_ON);
 }
 
-static void start(Launch *launch, void *stream) {
-  Graph *capture = capture_of(stream);
-  launch->site = locate(HOOK_LAUNCHED, 0, &launch->buffer);
-  launch->fallback = launch->buffer.answer;
-  if (launch->grid.hooks) check_allocator_hook();
-  WORKING_ON(stream);
+/* Runs the launch and puts it on record. Returns whether the CPU fallback stands in for it. */
+static bool run_and_report(Launch *launch, Capture *capture) {
   LaunchStatus status = run_or_try_launch(launch, capture);
   bool cpu_stands_in = launch->fallback != FALLBACK_NONE && status != LAUNCH_RAN;
   if (cpu_stands_in) notify_python(HOOK_NOT_RUN, 0);
   tell_launch_event(event_of(launch, status), GO_ON);
+  return cpu_stands_in;
+}
+
+static void announce(Launch *launch) {
+  launch->site = locate(HOOK_LAUNCHED, 0, &launch->buffer);
+  launch->fallback = launch->buffer.answer;
+  if (launch->grid.hooks) check_allocator_hook();
+}
+
+static void start(Launch *launch, const cudaLaunchConfig_t *config) {
+  Capture *capture = capture_of(config->stream);
+  announce(launch);
+  WORKING_ON(config->stream);
+  bool cpu_stands_in = run_and_report(launch, capture);
+  if (!capture) {
+    free(launch);
+    return;
+  }
   /* If the CPU fallback stood in, the step that Python records replaces the launch in a graph.
    * Otherwise the graph keeps the launch, which has no fallback if it fails to run at a replay. */
   launch->fallback = FALLBACK_NONE;
-  Work work = cpu_stands_in ? (Work){.run = run_nothing} : (Work){.run = replay_launch};
-  work.owned = launch;
-  if (!capture_work(stream, work)) free(launch);
+  keep_attributes(launch, config);
+  const cudaLaunchAttribute *overlap =
+      &launch->attributes[cudaLaunchAttributeProgrammaticStreamSerialization];
+  if (overlap->val.programmaticStreamSerializationAllowed)
+    allow_programmatic_launch(config->stream);
+  Work work = {.run = cpu_stands_in ? run_nothing : replay_launch, .owned = launch};
+  if (!capture_work(config->stream, work)) free(launch);
+}
+
+static void run_kernel_node(const Work *work) {
+  Launch *launch = work->owned;
+  if (report_if_refused(launch->without_cluster)) return;
+  announce(launch);
+  run_and_report(launch, NULL);
+}
+
+const Launch *launch_in(const Work *work) {
+  return work->run == replay_launch || work->run == run_kernel_node ? work->owned : NULL;
+}
+
+int kernel_work(Work *out, Kernel *kernel, const cudaLaunchConfig_t *config, Arguments arguments,
+                int runtime, bool has_captured_arguments) {
+  TryLaunch question = {.kernel = state_of(kernel), .shape = shape_of(config, runtime)};
+  LaunchReply reply = ask_try_launch(question);
+  Decision as_given = reply.decision;
+  /* A kernel that needs a cluster size can get that attribute only once its node exists. */
+  if (as_given.error == CUDA_ERROR_INVALID_CLUSTER_SIZE && !question.shape.cluster.x) {
+    question.shape.cluster = (Extent){1, 1, 1};
+    reply = ask_try_launch(question);
+  }
+  if (reply.decision.error) return report_if_refused(as_given);
+  Launch *launch = new_launch(kernel, question.shape, reply, arguments, has_captured_arguments);
+  if (!launch->has_arguments) {
+    free(launch);
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  keep_attributes(launch, config);
+  launch->without_cluster = as_given;
+  *out = (Work){.run = run_kernel_node, .owned = launch};
+  return CUDA_SUCCESS;
 }
 
 int launch(const void *key, const cudaLaunchConfig_t *config, Arguments arguments, int runtime) {
   Kernel *kernel = kernel_of(key);
-  Graph *capture = capture_of(config->stream);
+  Capture *capture = capture_of(config->stream);
   if (current_fault()) return current_fault();
   if (!kernel) {
     report_unregistered();
@@ -161,6 +219,6 @@ int launch(const void *key, const cudaLaunchConfig_t *config, Arguments argument
     if (capture && code != cudaErrorInvalidConfiguration) capture->invalidated = true;
     return code;
   }
-  start(new_launch(kernel, question.shape, reply, arguments, capture), config->stream);
+  start(new_launch(kernel, question.shape, reply, arguments, capture), config);
   return CUDA_SUCCESS;
 }

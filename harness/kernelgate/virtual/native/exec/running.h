@@ -37,6 +37,9 @@ typedef struct KernelVariant {
 
 enum { PARAMETER_ALIGNMENT = 128 };
 
+/* Each launch attribute up to this id either has a rule, or cannot get a launch refused. */
+enum { LAST_KNOWN_ATTRIBUTE = cudaLaunchAttributeNvlinkUtilCentricScheduling };
+
 /* A storage that an argument pointed into when a graph was captured. */
 typedef struct {
   long id;
@@ -46,6 +49,7 @@ typedef struct {
 /* One accepted launch. A graph may keep a Launch, so the Launch holds its own copies of the
  * arguments and the call site. */
 typedef struct {
+  Kernel *kernel;
   KernelVariant *variant;
   long decision_id;
   Grid grid;
@@ -55,18 +59,33 @@ typedef struct {
   CpuFallback fallback;
   Site site;
   SiteBuffer buffer;
+  /* The attributes of a launch that a graph keeps, by id. One that is not set is all zeros. */
+  cudaLaunchAttribute attributes[LAST_KNOWN_ATTRIBUTE + 1];
+  /* The refusal that a kernel node gets if it runs before it is given a cluster size. */
+  Decision without_cluster;
+  /* Whether the arguments date from a capture, after which torch frees tensors that are in use. */
+  bool has_captured_arguments;
   /* The array lies after `parameters`, in the same allocation. */
   CapturedStorage *captured_storages;
   size_t captured_count;
   _Alignas(PARAMETER_ALIGNMENT) char parameters[];
 } Launch;
 
+/* exec/launches.c */
+
+/* Judges the launch of a kernel node that the program adds or changes, and makes the node's work.
+ * The launch goes on record each time that it runs. */
+int kernel_work(Work *out, Kernel *kernel, const cudaLaunchConfig_t *config, Arguments arguments,
+                int runtime, bool has_captured_arguments);
+/* Returns the launch of a kernel node, or NULL if the node stands for a library's work. */
+const Launch *launch_in(const Work *work);
+
 /* exec/variants.c */
 KernelVariant *variant_of(Kernel *kernel, long id);
 
 /* exec/runs.c. A launch runs during a capture too, for the host code that follows, and its writes
  * are undone when the capture ends. */
-LaunchStatus run_launch(const Launch *launch, Graph *capture, bool is_replay);
+LaunchStatus run_launch(const Launch *launch, Capture *capture, bool is_replay);
 
 /* exec/address_map.c */
 
@@ -78,7 +97,7 @@ typedef struct {
 /* The state of one run of a launch, with the memory that the run has accessed so far. */
 typedef struct {
   const Launch *launch;
-  Graph *capture;
+  Capture *capture;
   bool is_replay;
   /* The stream that the launch runs on, or NULL during a capture. */
   const Stream *stream;

@@ -108,7 +108,7 @@ static LaunchStatus status_after(const Launch *launch, const GridResult *result,
   return LAUNCH_RAN;
 }
 
-static LaunchStatus emulate(const Launch *launch, Graph *capture, bool is_replay) {
+static LaunchStatus emulate(const Launch *launch, Capture *capture, bool is_replay) {
   Grid grid = launch->grid;
   LaunchContext launch_context = {
       .launch = launch,
@@ -157,7 +157,7 @@ static void mark_outputs_uncomputed(const Launch *launch) {
   mark_variables_uncomputed(variant->module);
 }
 
-LaunchStatus run_launch(const Launch *launch, Graph *capture, bool is_replay) {
+LaunchStatus run_launch(const Launch *launch, Capture *capture, bool is_replay) {
   LaunchStatus status = status_before(launch);
   if (status == LAUNCH_RAN) status = emulate(launch, capture, is_replay);
   if (status == LAUNCH_RAN || status == LAUNCH_AFTER_FAULT) return status;

@@ -11,13 +11,18 @@ static bool is_within(Region region, uint64_t address) {
   return address - region.start < region.size;
 }
 
+static bool is_whole_allocation(const TensorStorage *tensor) {
+  Allocation allocation = allocation_at((const void *)tensor->block.start);
+  return !allocation.is_pool && allocation.size == tensor->block.size;
+}
+
 /* Returns the storage at `address`. A graph goes on using the tensors of its capture after torch
- * has freed them, so a replay gets only the storages that its arguments had then. If that storage
- * has been freed, the result is NULL and `gone` gets its bounds. */
+ * has freed them, so a replay gets only whole allocations, and the storages that its arguments had
+ * then. If that storage has been freed, the result is NULL and `gone` gets its bounds. */
 static TensorStorage *tensor_storage_for(const LaunchContext *launch_context, uint64_t address,
                                          Region *gone) {
   TensorStorage *tensor = storage_holding(address);
-  if (!launch_context->is_replay) return tensor;
+  if (!launch_context->is_replay || (tensor && is_whole_allocation(tensor))) return tensor;
   const Launch *launch = launch_context->launch;
   for (const CapturedStorage *captured = launch->captured_storages;
        captured < launch->captured_storages + launch->captured_count; captured++) {

@@ -145,15 +145,17 @@ static void note_end(Trial *trial, LaunchStatus status) {
   trial->is_incomplete |= status != LAUNCH_RAN || has_kernel_died();
 }
 
-LaunchStatus run_or_try_launch(Launch *launch, Graph *capture) {
-  if (!current || capture) return run_launch(launch, capture, false);
+LaunchStatus run_or_try_launch(Launch *launch, Capture *capture) {
+  bool is_replay = launch->has_captured_arguments && !capture;
+  if (!current || capture) return run_launch(launch, capture, is_replay);
   CpuFallback fallback = launch->fallback;
   /* A trial's launch is undone, so it must leave no uncomputed values if it is not run. Claiming a
    * CPU fallback keeps its outputs from being marked as uncomputed. */
   if (fallback == FALLBACK_NONE) launch->fallback = FALLBACK_READY;
   launch->grid.find = find_region_and_save;
   note_start(current, launch);
-  LaunchStatus status = run_launch(launch, NULL, false);
+  LaunchStatus status = run_launch(launch, NULL, is_replay);
+  launch->grid.find = find_region;
   note_end(current, status);
   launch->fallback = fallback;
   return status;

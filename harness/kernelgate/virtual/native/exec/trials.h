@@ -31,4 +31,4 @@ enum { TRIAL_CHANGED = 1, TRIAL_STORED = 2 };
 void kernelgate_trial_writes(uint64_t start, size_t count, size_t width, uint8_t *flags);
 
 /* Calls run_launch, as part of this thread's trial if there is one. */
-LaunchStatus run_or_try_launch(Launch *launch, Graph *capture);
+LaunchStatus run_or_try_launch(Launch *launch, Capture *capture);

@@ -1,12 +1,19 @@
-/* The driver: capturing and launching graphs. An instance (CUgraphExec) is the graph itself, with
- * one more reference. */
+/* The driver: capturing a stream's work into a graph. */
 #include "captures.h"
-#include "driver.h"
-#include "errors.h"
-#include "nvidia.h"
+#include "nodes.h"
 #include "support.h"
 
-int cuStreamBeginCapture_v2(void *stream, int mode) { return begin_capture(stream, mode); }
+int cuStreamBeginCapture_v2(void *stream, int mode) {
+  return begin_capture(stream, mode, NULL, (Dependencies){0});
+}
+
+int cuStreamBeginCaptureToGraph(void *stream, Graph *graph, Node **nodes, CUgraphEdgeData *data,
+                                size_t count, int mode) {
+  Dependencies after = {nodes, data, count};
+  int code = check_dependencies(graph, after);
+  return code ? code : begin_capture(stream, mode, graph, after);
+}
+
 int cuStreamEndCapture(void *stream, Graph **out) { return end_capture(stream, out); }
 
 int cuThreadExchangeStreamCaptureMode(int *mode) {
@@ -14,7 +21,7 @@ int cuThreadExchangeStreamCaptureMode(int *mode) {
   return CUDA_SUCCESS;
 }
 
-static int capture_status(const Graph *capture) {
+static int capture_status(const Capture *capture) {
   if (!capture) return CU_STREAM_CAPTURE_STATUS_NONE;
   return capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                               : CU_STREAM_CAPTURE_STATUS_ACTIVE;
@@ -26,52 +33,43 @@ int cuStreamIsCapturing(void *stream, int *status) {
   return blocked ? CUDA_ERROR_STREAM_CAPTURE_IMPLICIT : CUDA_SUCCESS;
 }
 
-int cuStreamGetCaptureInfo_v3(void *stream, int *status, uint64_t *id, Graph **graph,
-                              void **dependencies, void **edges, size_t *dependency_count) {
-  Graph *capture = capture_of(stream);
+int cuStreamGetCaptureInfo_v3(void *stream, int *status, uint64_t *id, Graph **graph, Node ***nodes,
+                              CUgraphEdgeData **data, size_t *count) {
+  LOCKED;
+  Capture *capture = capture_of(stream);
+  Dependencies after = capture ? stream_of(stream)->dependencies : (Dependencies){0};
   if (id && capture) *id = capture->id;
-  if (graph) *graph = capture;
-  if (dependencies) *dependencies = NULL;
-  if (edges) *edges = NULL;
-  if (dependency_count) *dependency_count = 0;
+  if (graph) *graph = capture ? capture->graph : NULL;
+  if (nodes) *nodes = after.nodes;
+  if (data) *data = after.data;
+  if (count) *count = after.count;
   return cuStreamIsCapturing(stream, status);
 }
 
-int cuStreamGetCaptureInfo_v2(void *stream, int *status, uint64_t *id, Graph **graph,
-                              void **dependencies, size_t *dependency_count) {
-  return cuStreamGetCaptureInfo_v3(stream, status, id, graph, dependencies, NULL, dependency_count);
+int cuStreamGetCaptureInfo_v2(void *stream, int *status, uint64_t *id, Graph **graph, Node ***nodes,
+                              size_t *count) {
+  return cuStreamGetCaptureInfo_v3(stream, status, id, graph, nodes, NULL, count);
 }
 
-int cuGraphInstantiateWithFlags(Graph **out, Graph *graph) {
-  LOCKED;
-  if (!graph) return CUDA_ERROR_INVALID_VALUE;
-  graph->users++;
-  *out = graph;
-  return CUDA_SUCCESS;
-}
-
-int cuGraphDestroy(Graph *graph) {
-  LOCKED;
-  if (!graph) return CUDA_ERROR_INVALID_VALUE;
-  release_graph(graph);
-  return CUDA_SUCCESS;
-}
-
-int cuGraphUpload(const Graph *graph, void *stream) {
-  int code = graph ? check_not_captured(stream) : CUDA_ERROR_INVALID_VALUE;
-  return code ? code : check_stream(stream);
-}
-
-int cuGraphLaunch(const Graph *graph, void *stream) {
-  int code = cuGraphUpload(graph, stream);
+int cuStreamUpdateCaptureDependencies_v2(void *stream, Node **nodes, CUgraphEdgeData *data,
+                                         size_t count, unsigned flags) {
+  int code =
+      flags > CU_STREAM_SET_CAPTURE_DEPENDENCIES ? CUDA_ERROR_INVALID_VALUE : check_stream(stream);
   if (code) return code;
-  WORKING_ON(stream);
-  replay(graph);
-  return current_fault();
+  LOCKED;
+  Capture *capture = capture_of(stream);
+  Dependencies given = {nodes, data, count}, *own = &stream_of(stream)->dependencies;
+  code = capture ? check_dependencies(capture->graph, given) : CUDA_ERROR_ILLEGAL_STATE;
+  if (code) return code;
+  /* The program may pass the very arrays that cuStreamGetCaptureInfo gave it. */
+  Dependencies next = {0};
+  if (flags != CU_STREAM_SET_CAPTURE_DEPENDENCIES) add_dependencies(&next, *own);
+  add_dependencies(&next, given);
+  clear_dependencies(own);
+  *own = next;
+  return CUDA_SUCCESS;
 }
 
-int cuGraphGetNodes(const Graph *graph, void **nodes, size_t *count) {
-  if (nodes) return unmodelled_in_driver("cudaGraphGetNodes, for more than their number");
-  *count = graph->node_count;
-  return CUDA_SUCCESS;
+int cuStreamUpdateCaptureDependencies(void *stream, Node **nodes, size_t count, unsigned flags) {
+  return cuStreamUpdateCaptureDependencies_v2(stream, nodes, NULL, count, flags);
 }

@@ -297,6 +297,7 @@ typedef struct {
   Accessor second;
   long long offset;
   const char *tensor;
+  long long is_between_nodes;
 } Raced;
 
 typedef struct {
@@ -480,7 +481,7 @@ static inline void tell_faulted(Faulted message, Delivery delivery) {
 }
 
 static inline void tell_raced(Raced message, Delivery delivery) {
-  tell((Message){"raced", "iiisiissssssiiisiissssssis", &message}, delivery);
+  tell((Message){"raced", "iiisiissssssiiisiissssssisi", &message}, delivery);
 }
 
 static inline void tell_not_loaded(NotLoaded message, Delivery delivery) {

@@ -11,6 +11,7 @@
 #include "hook.h"
 #include "messages.h"
 #include "nvidia.h"
+#include "pools.h"
 #include "storages.h"
 #include "support.h"
 #include "values.h"
@@ -61,18 +62,22 @@ Allocation allocation_at(const void *address) {
   return (Allocation){.type = cudaMemoryTypeUnregistered};
 }
 
-static void remember(Allocation allocation) {
+void add_allocation(Allocation allocation, bool is_written) {
   static long last_id;
   LOCKED;
   allocation.id = ++last_id;
-  allocation.device = current_device();
   Entry entry = {.next = entries, .allocation = allocation};
   entries = duplicate(&entry, sizeof entry);
   Region region = region_at(allocation.start, allocation.size);
   mark_computed(region);
+  if (!allocation.is_reserved) add_storage(region, is_written);
+}
+
+static void remember(Allocation allocation) {
+  allocation.device = current_device();
   /* Uncounted memory starts as written, since the host or another process writes to it with no call
    * that could be seen. */
-  if (!allocation.is_reserved) add_storage(region, !allocation.counted || kernelgate_captures);
+  add_allocation(allocation, !allocation.counted || kernelgate_captures);
 }
 
 void adopt_memory(void *start, size_t size, int type) {
@@ -126,7 +131,8 @@ void set_device_of(void *start, int device) {
 char *describe_bad_range(const char *verb, const void *start, size_t size, bool on_device) {
   Allocation allocation = allocation_at(start);
   if (allocation.type == cudaMemoryTypeUnregistered) {
-    bool fits = start && (!on_device || device_reads_any_memory());
+    bool fits =
+        start && !freed_at((uintptr_t)start).size && (!on_device || device_reads_any_memory());
     return fits ? NULL : format_text("%s an address that is not in device memory", verb);
   }
   size_t offset = (const char *)start - allocation.start;
@@ -154,11 +160,11 @@ void clear_memory(char *start, size_t size) {
 
 bool device_reads_any_memory(void) { return device_attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED); }
 
-void give_to_graph(void *start) {
+void set_source_of(void *start, MemoryPool *pool) {
   LOCKED;
-  for (Entry *entry = entries; entry; entry = entry->next) {
-    if (entry->allocation.start == start) entry->allocation.of_a_graph = true;
-  }
+  Entry *entry = entries;
+  while (entry->allocation.start != start) entry = entry->next;
+  entry->allocation.source = pool;
 }
 
 bool make_pool(const void *address) {
@@ -186,7 +192,9 @@ Region freed_at(uint64_t address) {
   for (const Region *each = freed; each < freed + QUARANTINED; each++) {
     if (address - each->start < each->size) return *each;
   }
-  return (Region){0};
+  const GraphMemory *memory = graph_memory_at((const void *)address);
+  if (!memory || memory->is_accessible) return (Region){0};
+  return region_at(memory->request.dptr, memory->request.bytesize);
 }
 
 int release_allocation(void *start) {
@@ -199,6 +207,7 @@ int release_allocation(void *start) {
     remove_storages(region_at(start, entry->allocation.size));
     mark_computed(region_at(start, entry->allocation.size));
     give_back_memory(entry->allocation.device, entry->allocation.counted);
+    if (entry->allocation.source) return_to_pool(entry->allocation.source, entry->allocation.size);
     *link = entry->next;
     free(entry);
     return CUDA_SUCCESS;

@@ -21,8 +21,8 @@ typedef struct {
   bool is_reserved;
   /* Whether this library mapped the memory, and so must unmap it. */
   bool ours;
-  /* Whether the memory was allocated during a capture. A capture may free only such memory. */
-  bool of_a_graph;
+  /* The CUDA memory pool that the allocation came from, or NULL. */
+  struct MemoryPool *source;
   /* Whether torch's allocator divides this allocation into tensor storages. */
   bool is_pool;
 } Allocation;
@@ -39,7 +39,11 @@ int reserve(void **out, size_t size, size_t alignment);
 void set_device_of(void *start, int device);
 /* Registers memory that someone else owns as an allocation. */
 void adopt_memory(void *start, size_t size, int type);
-void give_to_graph(void *start);
+/* Registers mapped memory, whose `counted` bytes the caller has taken, on the device that
+ * `allocation` names. */
+void add_allocation(Allocation allocation, bool is_written);
+/* Makes the allocation at `start` one of this pool's. */
+void set_source_of(void *start, struct MemoryPool *pool);
 /* Marks the allocation that contains `address` as a pool. Returns whether it is device memory. */
 bool make_pool(const void *address);
 int release_allocation(void *start);

@@ -1,8 +1,9 @@
-/* Detects races between streams: two accesses to the same bytes that no event orders, where at
- * least one writes and at least one is a kernel's. */
+/* Detects races between streams, or between the branches of a graph: two accesses to the same bytes
+ * that no event orders, where at least one writes and at least one is a kernel's. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "graphs.h"
 #include "storages.h"
 #include "support.h"
 
@@ -88,6 +89,7 @@ static Footprint *compare_and_keep(uint64_t address, long storage, Footprint *ne
   for (Footprint **link = &tensor->footprints, *old; (old = *link);) {
     if (!conflict && could_race(old, new)) {
       race->offset = first_in_both(tensor, old, new);
+      race->is_between_nodes = old->replay && old->replay == new->replay;
       if (race->offset >= 0) conflict = footprint_by(old->by);
     }
     if (host_has_seen(old->by.stream, old->time) ||
@@ -104,6 +106,7 @@ static Footprint *compare_and_keep(uint64_t address, long storage, Footprint *ne
 
 void add_footprint(uint64_t address, long storage, Footprint *footprint) {
   Raced race;
+  footprint->replay = current_replay();
   Footprint *own = footprint_by(footprint->by);
   Footprint *conflict = compare_and_keep(address, storage, footprint, &race);
   if (conflict) {

@@ -14,6 +14,8 @@ typedef struct Footprint {
   Region range;
   /* The accessing stream's own entry in its vector clock, at the time of the access. */
   size_t time;
+  /* The launch of a graph that the access was part of, or zero. */
+  long replay;
   /* Whether the kernel may poll flags in memory, and so can synchronise with no event. */
   bool polls;
   Accessor by;

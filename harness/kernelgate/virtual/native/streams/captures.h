@@ -6,7 +6,8 @@
 
 #include "streams.h"
 
-int begin_capture(void *stream, int mode);
+/* Begins to capture into `graph`, or into a new graph if that is NULL. */
+int begin_capture(void *stream, int mode, Graph *graph, Dependencies after);
 int end_capture(void *stream, Graph **out);
 /* Discards the capture that `stream` began, if any, when the stream is destroyed. */
 void abandon_capture(void *stream);
@@ -16,7 +17,7 @@ void exchange_capture_mode(int *mode);
 
 /* Invalidates the capture, and returns `error`. In the finding, `reason` follows the call's
  * name. */
-int invalidate(Graph *capture, int error, const char *reason);
+int invalidate(Capture *capture, int error, const char *reason);
 
 /* Checks a call that no graph could replay, such as cudaMalloc. The capture modes decide whether
  * the call is allowed. */
@@ -30,6 +31,10 @@ int check_not_captured(void *stream);
 /* Returns whether using the legacy stream would wait for a capture. Invalidates no capture. */
 bool legacy_stream_is_blocked(void);
 
+/* Makes the stream's next node, if the stream is being captured, a programmatic dependent of the
+ * kernels before it. */
+void allow_programmatic_launch(void *stream);
+
 /* Makes `stream` wait for this point of `capture`. A stream that is not yet being captured joins
  * the capture. */
-int wait_for_capture(void *stream, Graph *capture, VectorClock point);
+int wait_for_capture(void *stream, Capture *capture, Dependencies point);

@@ -24,13 +24,6 @@ void clock_join(VectorClock *clock, VectorClock to) {
   }
 }
 
-bool has_reached(VectorClock clock, VectorClock point) {
-  for (size_t i = 0; i < point.streams; i++) {
-    if (point.nodes[i] > (i < clock.streams ? clock.nodes[i] : 0)) return false;
-  }
-  return true;
-}
-
 void clock_clear(VectorClock *clock) {
   free(clock->nodes);
   *clock = (VectorClock){NULL, 0};
@@ -40,13 +33,17 @@ static bool includes(VectorClock clock, size_t slot, size_t time) {
   return slot < clock.streams && clock.nodes[slot] >= time;
 }
 
+static Stream *with_slot(Stream *stream) {
+  static size_t last_slot;
+  if (!stream->slot) stream->slot = ++last_slot;
+  clock_widen(&stream->known, stream->slot + 1);
+  return stream;
+}
+
 /* Joins into the stream's vector clock all the work that implicitly happens before its next
  * operation, and returns the stream. */
 static Stream *catch_up(void *handle) {
-  static size_t last_slot;
-  Stream *stream = stream_of(handle);
-  if (!stream->slot) stream->slot = ++last_slot;
-  clock_widen(&stream->known, stream->slot + 1);
+  Stream *stream = with_slot(stream_of(handle));
   clock_join(&stream->known, host);
   if (is_legacy_stream(handle)) {
     clock_join(&stream->known, blocking);
@@ -71,8 +68,41 @@ Stream *begin_work(void *handle) {
   return outer;
 }
 
+static Stream *branch_at(Stream **link) {
+  if (!*link) *link = with_slot(new_stream((Stream){.flags = CU_STREAM_NON_BLOCKING}));
+  return *link;
+}
+
+void expect_branches(Stream *stream) {
+  LOCKED;
+  branch_at(&stream->branches);
+}
+
+static bool is_over_by(VectorClock point, const Stream *stream) {
+  size_t time = stream->known.nodes[stream->slot];
+  return !time || includes(point, stream->slot, time);
+}
+
+/* The operation goes to the first stream whose work all happens before it, so that its place on
+ * that stream adds no order that the graph lacks. */
+Stream *begin_branch(Stream *stream, VectorClock after) {
+  LOCKED;
+  Stream *outer = working;
+  working = stream;
+  for (Stream **link = &stream->branches; !is_over_by(after, working); link = &working->next_branch)
+    working = branch_at(link);
+  clock_join(&working->known, after);
+  working->known.nodes[working->slot]++;
+  return outer;
+}
+
 void end_work(Stream **outer) { working = *outer; }
 Stream *working_stream(void) { return working; }
+
+void join_working_clock(VectorClock *clock) {
+  LOCKED;
+  if (working) clock_join(clock, working->known);
+}
 
 bool stream_has_seen(size_t slot, size_t time) { return includes(working->known, slot, time); }
 bool host_has_seen(size_t slot, size_t time) { return includes(host, slot, time); }

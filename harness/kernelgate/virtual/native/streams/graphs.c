@@ -1,93 +1,147 @@
-/* A graph is a list of work. The caller holds the lock, except for `replay` and `release_graph`. */
+/* Makes, copies and destroys graphs, their nodes and their edges. */
+#include "graphs.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "allocations.h"
-#include "hook.h"
-#include "nvidia.h"
-#include "streams.h"
 #include "support.h"
 
-typedef struct Node {
-  struct Node *next;
-  Work work;
-} Node;
-
-typedef struct Saved {
-  struct Saved *next;
-  void *start, *contents;
-  size_t size;
-  /* The id of the allocation that holds `start`, which may be freed before the capture ends. */
-  long allocation;
-} Saved;
-
-Graph *new_graph(void) {
-  static long last_id;
-  Graph graph = {.id = ++last_id, .users = 1, .capturing = true};
-  kernelgate_captures++;
-  return duplicate(&graph, sizeof graph);
+size_t find_dependency(const Dependencies *all, const Node *node) {
+  size_t at = 0;
+  while (at < all->count && all->nodes[at] != node) at++;
+  return at;
 }
 
-void add_stream(Graph *graph, Stream *stream) {
-  stream->graph = graph;
-  stream->number = graph->captured.streams;
-  clock_widen(&graph->captured, stream->number + 1);
-  clock_clear(&stream->clock);
-  clock_widen(&stream->clock, stream->number + 1);
-  if (!(stream->flags & CU_STREAM_NON_BLOCKING)) graph->has_blocking_stream = true;
+void add_dependency(Dependencies *all, Node *node, const CUgraphEdgeData *data) {
+  if (find_dependency(all, node) < all->count) return;
+  size_t at = all->count++;
+  all->nodes = allocated(realloc(all->nodes, all->count * sizeof *all->nodes));
+  all->data = allocated(realloc(all->data, all->count * sizeof *all->data));
+  all->nodes[at] = node;
+  all->data[at] = data ? *data : (CUgraphEdgeData){0};
 }
 
-void finish_graph(Graph *graph) {
-  clock_clear(&graph->captured);
-  while (graph->saved) {
-    Saved *saved = graph->saved;
-    graph->saved = saved->next;
-    if (allocation_at(saved->start).id == saved->allocation)
-      memcpy(saved->start, saved->contents, saved->size);
-    free(saved->contents);
-    free(saved);
-  }
-  free(graph->saved_regions.each);
-  graph->capturing = false;
-  kernelgate_captures--;
+void add_dependencies(Dependencies *all, Dependencies more) {
+  for (size_t at = 0; at < more.count; at++)
+    add_dependency(all, more.nodes[at], more.data ? &more.data[at] : NULL);
 }
 
-void add_node(Stream *stream, Work work) {
-  Graph *graph = stream->graph;
-  stream->clock.nodes[stream->number] = ++graph->captured.nodes[stream->number];
-  Node node = {.work = work};
-  Node **end = graph->last ? &graph->last->next : &graph->first;
-  graph->last = *end = duplicate(&node, sizeof node);
-  graph->node_count++;
+void remove_dependency(Dependencies *all, const Node *node) {
+  size_t at = find_dependency(all, node);
+  if (at == all->count) return;
+  size_t later = --all->count - at;
+  memmove(all->nodes + at, all->nodes + at + 1, later * sizeof *all->nodes);
+  memmove(all->data + at, all->data + at + 1, later * sizeof *all->data);
 }
 
-void save_until_end(Graph *graph, void *start, size_t size) {
-  const Regions *known = &graph->saved_regions;
-  size_t at = first_after(known, (uintptr_t)start);
-  Region first = at < known->count ? known->each[at] : (Region){0};
-  /* Bytes that are saved already need no second copy, since only the oldest copy counts. */
-  if (first.start <= (uintptr_t)start && (uintptr_t)start + size <= first.start + first.size)
-    return;
-  add_region(&graph->saved_regions, (Region){(uintptr_t)start, size});
-  Saved saved = {
-      .next = graph->saved, .start = start, .contents = duplicate(start, size), .size = size};
-  saved.allocation = allocation_at(start).id;
-  graph->saved = duplicate(&saved, sizeof saved);
+void clear_dependencies(Dependencies *all) {
+  free(all->nodes);
+  free(all->data);
+  *all = (Dependencies){0};
 }
 
-void replay(const Graph *graph) {
-  for (const Node *node = graph->first; node; node = node->next) node->work.run(&node->work);
+Graph *new_graph(void) { return allocated(calloc(1, sizeof(Graph))); }
+bool is_graph(const Graph *graph) { return graph && !graph->is_destroyed; }
+
+Graph *child_of(const Node *node) {
+  return node->work.type == CU_GRAPH_NODE_TYPE_GRAPH ? node->work.child : NULL;
 }
 
-/* The last user frees the nodes. The Graph itself stays, since streams and events may still point
- * at it. */
-void release_graph(Graph *graph) {
-  LOCKED;
-  if (--graph->users) return;
-  while (graph->first) {
-    Node *node = graph->first;
-    graph->first = node->next;
+static void release_work(Node *node) {
+  if (child_of(node)) destroy_graph(child_of(node));
+  if (node->sharers && !--*node->sharers) {
     free(node->work.owned);
-    free(node);
+    free(node->sharers);
   }
+  node->sharers = NULL;
+}
+
+void set_work(Node *node, Work work) {
+  release_work(node);
+  node->work = work;
+  if (child_of(node)) work.child->is_child = true;
+  if (!work.owned) return;
+  node->sharers = allocated(malloc(sizeof *node->sharers));
+  *node->sharers = 1;
+}
+
+void share_work(Node *node, const Node *other) {
+  if (other->sharers) ++*other->sharers;
+  release_work(node);
+  node->work = other->work;
+  node->sharers = other->sharers;
+}
+
+Node *add_node(Graph *graph, Work work, Dependencies after) {
+  static _Atomic long last_id;
+  if (graph->count == graph->room) {
+    graph->room = 2 * graph->room + 1;
+    graph->nodes = allocated(realloc(graph->nodes, graph->room * sizeof *graph->nodes));
+  }
+  Node node = {.graph = graph, .index = graph->count, .id = ++last_id};
+  set_work(&node, work);
+  add_dependencies(&node.dependencies, after);
+  return graph->nodes[graph->count++] = duplicate(&node, sizeof node);
+}
+
+static void copy_node(Graph *to, const Node *node) {
+  Node *copy = add_node(to, (Work){0}, (Dependencies){0});
+  copy->original = node->id;
+  if (child_of(node)) {
+    Work work = node->work;
+    work.child = copy_graph(work.child);
+    set_work(copy, work);
+  } else {
+    share_work(copy, node);
+  }
+}
+
+Graph *copy_graph(const Graph *graph) {
+  Graph *copy = new_graph();
+  for (size_t at = 0; at < graph->count; at++) copy_node(copy, graph->nodes[at]);
+  for (size_t at = 0; at < graph->count; at++) {
+    const Dependencies *after = &graph->nodes[at]->dependencies;
+    for (size_t edge = 0; edge < after->count; edge++) {
+      Node *from = copy->nodes[after->nodes[edge]->index];
+      add_dependency(&copy->nodes[at]->dependencies, from, &after->data[edge]);
+    }
+  }
+  replace_references(copy, graph);
+  return copy;
+}
+
+static void free_node(Node *node) {
+  release_work(node);
+  clear_dependencies(&node->dependencies);
+  free(node->shown);
+  free(node);
+}
+
+void destroy_node(Node *node) {
+  Graph *graph = node->graph;
+  graph->count--;
+  for (size_t at = node->index; at < graph->count; at++) {
+    graph->nodes[at] = graph->nodes[at + 1];
+    graph->nodes[at]->index = at;
+  }
+  for (size_t at = 0; at < graph->count; at++)
+    remove_dependency(&graph->nodes[at]->dependencies, node);
+  free_node(node);
+}
+
+void destroy_graph(Graph *graph) {
+  for (size_t at = 0; at < graph->count; at++) free_node(graph->nodes[at]);
+  free(graph->nodes);
+  replace_references(graph, NULL);
+  *graph = (Graph){.instances = graph->instances, .is_destroyed = true};
+}
+
+bool has_memory_nodes(const Graph *graph) {
+  for (size_t at = 0; at < graph->count; at++) {
+    const Node *node = graph->nodes[at];
+    int type = node->work.type;
+    if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || type == CU_GRAPH_NODE_TYPE_MEM_FREE) return true;
+    if (child_of(node) && has_memory_nodes(child_of(node))) return true;
+  }
+  return false;
 }

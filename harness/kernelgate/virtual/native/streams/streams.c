@@ -7,6 +7,7 @@
 #include "calls.h"
 #include "device.h"
 #include "errors.h"
+#include "graphs.h"
 #include "hook.h"
 #include "nvidia.h"
 #include "support.h"
@@ -41,24 +42,28 @@ int device_of_stream(void *stream) {
   return (uintptr_t)stream > CU_STREAM_PER_THREAD ? stream_of(stream)->device : current_device();
 }
 
-Graph *capture_of(void *stream) {
-  Graph *graph = stream_of(stream)->graph;
-  return graph && graph->capturing ? graph : NULL;
+Capture *capture_of(void *stream) {
+  Capture *capture = stream_of(stream)->capture;
+  return capture && capture->is_under_way ? capture : NULL;
 }
 
-bool capture_work(void *stream, Work work) {
+bool capture_work(void *handle, Work work) {
   LOCKED;
-  Graph *graph = capture_of(stream);
-  if (graph) add_node(stream_of(stream), work);
-  return graph != NULL;
+  Capture *capture = capture_of(handle);
+  if (!capture) return false;
+  Stream *stream = stream_of(handle);
+  Node *node = add_node(capture->graph, work, stream->dependencies);
+  node->capture = capture;
+  node->stream = stream;
+  stream->dependencies.count = 0;
+  add_dependency(&stream->dependencies, node, NULL);
+  return true;
 }
 
-/* Saves these bytes until the stream's capture, if any, ends. Python calls this too, before the CPU
- * computes into device memory. */
 void kernelgate_preserve(void *stream, void *start, size_t size) {
   LOCKED;
-  Graph *graph = capture_of(stream);
-  if (graph) save_until_end(graph, start, size);
+  Capture *capture = capture_of(stream);
+  if (capture) save_until_end(capture, start, size);
 }
 
 void run_nothing(UNUSED const Work *work) {}
@@ -75,10 +80,10 @@ void submit(void *stream, Work work) {
   if (!capture_work(stream, work)) work.run(&work);
 }
 
-int submit_write(void *stream, Work work, void *written, size_t size) {
+int submit_write(void *stream, Work work) {
   if (current_fault()) return current_fault();
   WORKING_ON(stream);
-  if (capture_work(stream, work)) kernelgate_preserve(stream, written, size);
+  capture_work(stream, work);
   work.run(&work);
   return CUDA_SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* Streams, the work that is put on them, and the graphs that capture that work.
+/* Streams, the work that is put on them, and the captures that record that work.
  *
  * All work runs synchronously, so nothing is ever waited for. Captured copies, fills and kernels
  * run immediately too, because later host code may need their values. Their writes are undone when
@@ -9,75 +9,77 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "nvidia.h"
 #include "regions.h"
 
-typedef struct Graph Graph;
+typedef struct Capture Capture;
 typedef struct Event Event;
+typedef struct Graph Graph;
+typedef struct Node Node;
 
-/* One operation on a stream. Each `run` function reads only its own member of the union. */
+/* One operation on a stream or in a graph. Each `run` function reads only its own member of the
+ * union. */
 typedef struct Work {
   void (*run)(const struct Work *);
+  /* A CUgraphNodeType. The work of cuBLAS, NCCL and aten has the type of the kernels that it stands
+   * for, which is zero. */
+  int type;
   union {
-    struct {
-      void *to;
-      const void *from;
-      size_t size;
-    } copy;
-    struct {
-      void *to;
-      size_t count, width;
-      unsigned value;
-    } fill;
-    struct {
-      void (*function)(void *);
-      void *data;
-    } host;
+    cudaMemcpy3DParms copy;
+    cudaMemsetParams fill;
+    CUDA_HOST_NODE_PARAMS host;
     long python_step;
     Event *event;
+    Graph *child;
+    struct GraphMemory *memory;
   };
-  /* Memory that the work owns, and that is freed with the graph. */
+  /* Memory that the work owns, and that is freed with the last node that has the work. */
   void *owned;
 } Work;
 
 void run_nothing(const Work *work);
 
-/* A point in time, or in a capture. `nodes` has an entry for each of `streams` streams: the number
- * of that stream's operations that happen before the point. */
+/* A point in time. `nodes` has an entry for each of `streams` streams: the number of that stream's
+ * operations that happen before the point. */
 typedef struct {
   size_t *nodes, streams;
 } VectorClock;
 
+/* The nodes that something depends on, each with the data of its edge. */
 typedef struct {
+  Node **nodes;
+  CUgraphEdgeData *data;
+  size_t count;
+} Dependencies;
+
+typedef struct Stream {
   unsigned flags;
   int priority, device;
-  /* The last graph that the stream was captured into, the stream's index in that graph's vector
-   * clocks, and the captured work that happens before the stream's next node. */
-  Graph *graph;
-  size_t number;
-  VectorClock clock;
-  /* The stream's index in the vector clocks outside captures, which it gets at its first use, and
-   * the work that happens before the stream's next operation. */
+  /* The last capture that the stream was part of, and the dependencies of its next node there. */
+  Capture *capture;
+  Dependencies dependencies;
+  /* The stream's index in the vector clocks, which it gets at its first use, and the work that
+   * happens before the stream's next operation. */
   size_t slot;
   VectorClock known;
+  /* The hidden streams on which the parallel branches of this stream's graphs run, and the next one
+   * in the list that this stream is in. */
+  struct Stream *branches, *next_branch;
 } Stream;
 
-struct Graph {
-  struct Node *first, *last;
-  size_t node_count;
+/* A Capture is never freed, since streams and events may still point at it. */
+struct Capture {
+  Graph *graph;
+  long id;
   /* The bytes that the captured work overwrote, newest first. */
   struct Saved *saved;
   Regions saved_regions;
-  long id;
-  /* The reference count: one for the graph itself, and one for each instance. */
-  int users;
-
-  /* The state of the graph's capture. `next` links the captures under way, newest first. */
-  bool capturing, invalidated, has_blocking_stream;
+  bool is_under_way, invalidated, has_blocking_stream, made_its_graph;
   int mode;
   pthread_t thread;
   Stream *origin;
-  VectorClock captured;
-  Graph *next;
+  /* `next` links the captures under way, newest first. */
+  Capture *next;
 };
 
 /* streams/streams.c. A `void *stream` is a stream handle, as the program passes it. */
@@ -85,8 +87,8 @@ struct Graph {
 bool is_legacy_stream(void *stream);
 Stream *stream_of(void *stream);
 int device_of_stream(void *stream);
-/* Returns the graph that `stream` is being captured into, or NULL. */
-Graph *capture_of(void *stream);
+/* Returns the capture that `stream` is part of, or NULL. */
+Capture *capture_of(void *stream);
 
 Stream *new_stream(Stream stream);
 /* Returns whether the program has created any stream other than `stream`. */
@@ -96,27 +98,23 @@ bool has_other_streams(const Stream *stream);
 bool capture_work(void *stream, Work work);
 /* Runs the work or, if the stream is being captured, adds it to the capture. */
 void submit(void *stream, Work work);
-/* Runs work that writes the `size` bytes at `written`. Captured work runs too, and its writes are
- * undone when the capture ends. */
-int submit_write(void *stream, Work work, void *written, size_t size);
+/* Runs work that writes to memory, also if it is captured. The caller passes the bytes that the
+ * work writes to kernelgate_preserve first. */
+int submit_write(void *stream, Work work);
+/* Saves these bytes until the stream's capture, if any, ends. Python calls this too, before the CPU
+ * computes into device memory. */
+void kernelgate_preserve(void *stream, void *start, size_t size);
 
-/* streams/graphs.c */
+/* streams/saved.c. The caller holds the lock. */
 
-/* Returns a new graph, which is being captured until finish_graph is called. */
-Graph *new_graph(void);
-void finish_graph(Graph *graph);
-void add_stream(Graph *graph, Stream *stream);
-void add_node(Stream *stream, Work work);
 /* Saves the current contents of these bytes, to be restored when the capture ends. */
-void save_until_end(Graph *graph, void *start, size_t size);
-void replay(const Graph *graph);
-void release_graph(Graph *graph);
+void save_until_end(Capture *capture, void *start, size_t size);
+void restore_saved(Capture *capture);
 
 /* streams/clocks.c */
 
 void clock_widen(VectorClock *clock, size_t streams);
 void clock_join(VectorClock *clock, VectorClock to);
-bool has_reached(VectorClock clock, VectorClock point);
 void clock_clear(VectorClock *clock);
 
 /* Makes `stream` this thread's working stream to the end of the scope. All that the thread does in
@@ -127,6 +125,13 @@ Stream *begin_work(void *stream);
 void end_work(Stream **outer);
 /* Returns this thread's working stream, or NULL if that stream is being captured. */
 Stream *working_stream(void);
+/* Joins the vector clock of the working stream, if there is one, into `clock`. */
+void join_working_clock(VectorClock *clock);
+/* Begins an operation of a graph that runs on `stream`. Only the work in `after` happens before the
+ * operation. Returns the thread's former working stream, for end_work. */
+Stream *begin_branch(Stream *stream, VectorClock after);
+/* Gives `stream` a hidden stream for a parallel branch, unless it has one. */
+void expect_branches(Stream *stream);
 
 /* Return whether operation number `time` of the stream in `slot` happens before the working
  * stream's current operation, or before what the host does next. */
