@@ -38,7 +38,7 @@ def launches_by_call(site, log, gpu):
 def build_probe(folder, name):
     program, lib = folder / name, toolkit() / "lib"
     flags = ["-arch=sm_90", "-cudart=shared", f"-Xlinker=-rpath={lib}", f"-L{lib}/stubs", "-lcuda"]
-    flags += LIBRARIES if name == "libraries" else ()
+    flags += LIBRARIES if name in ("libraries", "engines") else ()
     subprocess.run([toolkit() / "bin/nvcc", HERE / f"{name}.cu", *flags, "-o", program], check=True)
     return program
 
@@ -59,7 +59,7 @@ def differences(real, virtual):
 
 def main(folder):
     gpu = find_gpu(TARGET.capability, os.environ) or sys.exit("This needs an SM90 GPU.")
-    names = ("launches", "captures", "misuse", "libraries")
+    names = ("launches", "captures", "misuse", "libraries", "engines")
     launches, *others = (build_probe(folder, name) for name in names)
     commands = [[launches], [launches, "corners"], *others]
     rows = answers(commands, os.environ | {"CUDA_VISIBLE_DEVICES": gpu.selector})

@@ -39,6 +39,14 @@ def test_every_misuse_gets_the_real_answer(shop, name, codes):
     assert {finding.code for finding in run.findings("sm90", "launch")} == codes
 
 
+def test_graphs_pools_pitches_occupancy_and_batches_get_the_real_answers(shop):
+    source = (HARDWARE / "engines.cu").read_text()
+    run = shop.execute("sm90", shop.program(source, ["sm_90", "compute_90"], "-lcublas"))
+    assert run.stdout.splitlines() == (HARDWARE / "sm90/engines.tsv").read_text().splitlines()
+    codes = {finding.code for finding in run.findings("sm90", "launch")}
+    assert codes == {"bad-copy", "capture-broken", "launch-limit", "shared-memory"}
+
+
 def test_ptx_is_judged_as_its_cubin_is_but_for_registers(shop):
     program = shop.program((HARDWARE / "launches.cu").read_text(), ["compute_90"])
     rows = (HARDWARE / "sm90/launches.tsv").read_text().splitlines()
