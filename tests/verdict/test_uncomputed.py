@@ -14,6 +14,7 @@ from kernelgate.virtual.guest.protocol import messages
 from kernelgate.virtual.host.device_server import DeviceServer
 from kernelgate.virtual.host.jit import Emulation, Jit
 from kernelgate.virtual.host.reasons import REASONS
+from kernelgate.virtual.host.settings import read_settings
 
 KERNEL = ("lib.so", "fill")
 # Each class of error, whether it leaves a test unjudged, and whether it does so for a scenario.
@@ -32,7 +33,7 @@ ERRORS = [
 
 @pytest.fixture
 def server():
-    jit = Jit(Emulation(), Path())
+    jit = Jit(Emulation(), Path(), read_settings({}))
     return DeviceServer(Device(Target(90)), io.StringIO(), jit, lambda _: "")
 
 

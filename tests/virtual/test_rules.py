@@ -17,6 +17,7 @@ from kernelgate.virtual.host.device_server import DeviceServer
 from kernelgate.virtual.host.jit import Emulation, Jit
 from kernelgate.virtual.host.modules import Function
 from kernelgate.virtual.host.rules import Error, FuncAttribute, LaunchConfig, LoadedKernel
+from kernelgate.virtual.host.settings import read_settings
 
 ONE = (1, 1, 1)
 PTX = b""".version 8.0
@@ -77,7 +78,10 @@ class Process:
     def __init__(self, arch):
         self.log = io.StringIO()
         self.server = DeviceServer(
-            Device(Target(arch)), self.log, Jit(Emulation(False), Path()), lambda _: ""
+            Device(Target(arch)),
+            self.log,
+            Jit(Emulation(False), Path(), read_settings({})),
+            lambda _: "",
         )
         module = self.server.handle(messages.LoadModule(len(PTX), "lib.so"), payload=PTX).module
         found = self.server.handle(messages.FindKernel(module, "fill"))

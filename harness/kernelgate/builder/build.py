@@ -30,7 +30,7 @@ from kernelgate.builder.wrapper.shims import install_shims
 from kernelgate.config.matrix import Recipe
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import CannotCheckError
-from kernelgate.support import cache
+from kernelgate.support import activity, cache
 from kernelgate.support.files import cache_dir, digest, empty_dir, file_digest
 from kernelgate.support.parallel import cores, memory
 from kernelgate.support.process import kill_marked, run_logged
@@ -212,7 +212,7 @@ class Builder:
                 return run_logged(
                     command,
                     log,
-                    env=variables,
+                    env={**variables, activity.FOLDER_VARIABLE: str(records)},
                     cwd=project,
                     timeout=recipe.timeout,
                     tick=lambda: say(str(progress)),

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from pathlib import Path
 
+from kernelgate.support import activity
 from kernelgate.support.text import count
 
 # Matches ninja's step counter, or Make's percentage.
@@ -22,6 +23,9 @@ class Steps:
         self._seen: deque[tuple[int, float]] = deque(maxlen=_RECENT_STEPS)
 
     def __str__(self) -> str:
+        return "; ".join([self._position(), *activity.activities(self._records)])
+
+    def _position(self) -> str:
         with self._log.open("rb") as file:
             file.seek(max(self._start, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
             steps = _STEP.findall(file.read())

@@ -35,6 +35,7 @@ DoubtCause = Literal[
     "cpu-lacks",
     "rounding",
     "memory",
+    "too-large",
     "unmodelled-api",
     "missing-requirement",
     "could-not-check",

@@ -27,10 +27,11 @@ _ACCEPTED_WITHOUT_EMULATION: tuple[DoubtCause, ...] = (
     "cpu-lacks",
     "rounding",
     "memory",
+    "too-large",
 )
 # The causes of an unjudged test that no other finding reports. The cause `None` stands for a test
 # that passed in the baseline, and is now skipped.
-_UNEXPLAINED: tuple[DoubtCause | None, ...] = ("cpu-lacks", "rounding", "memory", None)
+_UNEXPLAINED: tuple[DoubtCause | None, ...] = ("cpu-lacks", "rounding", "memory", "too-large", None)
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,17 @@ from kernelgate.cuda.discovery import Gpu
 from kernelgate.cuda.targets import Target
 from kernelgate.emulator.sanitizer import Checks
 from kernelgate.report.evidence import EMULATED_TESTS, VIRTUAL_TESTS
+from kernelgate.support import activity
 from kernelgate.support.files import empty_dir, write_script
 from kernelgate.support.process import kill_marked
+from kernelgate.support.text import count
 from kernelgate.virtual.host import libraries
 from kernelgate.virtual.host.device_server import DeviceServer
 from kernelgate.virtual.host.jit import Emulation, Jit
 from kernelgate.virtual.host.listener import serving
 from kernelgate.virtual.host.outcomes import Accepts
 from kernelgate.virtual.host.record import Record
-from kernelgate.virtual.host.settings import CHECKS_VARIABLE
+from kernelgate.virtual.host.settings import CHECKS_VARIABLE, TEST_SECONDS_VARIABLE, read_settings
 
 _GUEST = Path(__file__).parent / "guest"
 _SOCKET = "KERNELGATE_SOCKET"
@@ -38,6 +40,12 @@ class Session:
     record: Record
     # The folder of the stand-ins for the driver's libraries and programs.
     folder: Path
+    _device_server: DeviceServer
+
+    def progress(self) -> str:
+        """Returns what the command is doing, for the line of live progress."""
+        doing = [*self._device_server.progress(), *activity.activities(self.folder)]
+        return "; ".join([*doing, count(self.record.total, "launch")])
 
 
 @contextlib.contextmanager
@@ -63,9 +71,10 @@ def open_session(
     with _plain_folder() as folder, log.open("w", buffering=1, errors="replace") as file:
         (folder / "kernelgate_guest").symlink_to(_GUEST)
         (folder / "sitecustomize.py").symlink_to(_GUEST / "startup.py")
-        jit = Jit(emulation, folder)
+        jit = Jit(emulation, folder, read_settings({**os.environ, **env}))
         own = {
             _SOCKET: str(folder / "socket"),
+            activity.FOLDER_VARIABLE: str(folder),
             "KERNELGATE_TARGET": str(target),
             "KERNELGATE_LIBRARY": str(library),
             "KERNELGATE_VIRTUAL": "" if gpu else str(device.memory),
@@ -82,6 +91,7 @@ def open_session(
             own |= {"TRITON_LIBCUDA_PATH": str(folder), "KERNELGATE_DEVICES": str(devices)}
             own["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(devices)))
             own[CHECKS_VARIABLE] = (jit.settings.checks if emulation.is_on else Checks.NONE).value
+            own[TEST_SECONDS_VARIABLE] = str(jit.settings.test_seconds)
             own["KERNELGATE_SHARES_MEMORY"] = "1" if target.host else ""
             ahead["PATH"] = str(_programs(folder))
             own["KERNELGATE_CAVEAT"] = EMULATED_TESTS if emulation.is_on else VIRTUAL_TESTS
@@ -96,7 +106,7 @@ def open_session(
             device_server.record.fewer_checks = f"{CHECKS_VARIABLE}={jit.settings.checks.value}"
         with serving(device_server, own[_SOCKET]):
             try:
-                yield Session({**env, **own}, device_server.record, folder)
+                yield Session({**env, **own}, device_server.record, folder, device_server)
             finally:
                 kill_marked(_SOCKET, own[_SOCKET])
         device_server.outcomes.finish()

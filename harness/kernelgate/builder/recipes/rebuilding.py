@@ -22,6 +22,7 @@ from kernelgate.builder.recipes.compiling import (
 )
 from kernelgate.builder.recipes.finding import Recipe, project_of, recipes_near
 from kernelgate.cuda.targets import Image
+from kernelgate.support import activity
 from kernelgate.support.cache import has_grown, recall, remember
 from kernelgate.support.files import cache_dir, digest, locked
 from kernelgate.virtual.host.modules import Module
@@ -47,7 +48,8 @@ def rebuild(module: Module, with_lines: bool) -> Rebuilt:
         for recipe in _candidates(module):
             since = time.time_ns()
             try:
-                text = _proven_ptx(recipe, module, with_lines)
+                with activity.compiling(recipe.source.name):
+                    text = _proven_ptx(recipe, module, with_lines)
             except CompileError as error:
                 problem = f"{recipe.source} does not compile as {recipe.listing} says ({error})"
             else:

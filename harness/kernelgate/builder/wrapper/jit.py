@@ -12,6 +12,7 @@ from pathlib import Path
 from kernelgate.builder.wrapper import objects, ptx
 from kernelgate.builder.wrapper.command import Command
 from kernelgate.builder.wrapper.intermediates import Kept
+from kernelgate.support import activity
 from kernelgate.support.files import cache_dir, load, scratch_dir
 
 
@@ -44,6 +45,7 @@ def main() -> int:
     if not command.makes_device_code or (command.is_probe and command.keep_folder):
         os.execv(words[0], words)
     statuses = []
+    activity.announce("compiling", command.sources[0] if command.sources else command.output)
 
     def run(step: Command) -> bool:
         statuses.append(subprocess.run(step.words).returncode)
@@ -58,5 +60,6 @@ def main() -> int:
         for fingerprint, taken in kept.device_links.items():
             objects.keep(_link_entry(fingerprint), " ".join(taken).encode())
     if command.runs and not statuses[-1]:
+        activity.announce("running", command.output)
         os.execv(words[0], words)
     return statuses[-1] if statuses[-1] >= 0 else 128 - statuses[-1]

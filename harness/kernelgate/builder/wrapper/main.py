@@ -4,6 +4,7 @@ The wrapper starts once for each source file, without site-packages, so it impor
 package.
 """
 
+import contextlib
 import json
 import logging
 import os
@@ -14,8 +15,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -27,6 +27,7 @@ from kernelgate.builder.wrapper.intermediates import Kept
 from kernelgate.builder.wrapper.manifests import Compiled, Manifest
 from kernelgate.builder.wrapper.slots import slot
 from kernelgate.cuda.targets import Target
+from kernelgate.support import activity
 from kernelgate.support.cache import changed_since
 from kernelgate.support.files import digest, locked, write_text
 
@@ -147,8 +148,15 @@ class _Compile:
         # The result that was stored in the cache, or fetched from it.
         self._compiled: Compiled | None = None
 
-    def _slot(self) -> AbstractContextManager[None]:
-        return slot(Path(self._settings["slots"]), self._settings["jobs"])
+    def _announce(self, doing: str) -> None:
+        activity.announce(doing, next(iter(self._invocation.sources), self._invocation.output))
+
+    @contextlib.contextmanager
+    def _slot(self) -> Iterator[None]:
+        self._announce("waiting for a slot for")
+        with slot(Path(self._settings["slots"]), self._settings["jobs"]):
+            self._announce("compiling" if self._invocation.sources else "linking")
+            yield
 
     def run(self, command: Command) -> None:
         invocation, target, way = self._invocation, self._settings["target"], self._settings["fast"]
@@ -300,6 +308,7 @@ class _Compile:
         compiled = Compiled(key, dependencies, bool(invocation.ptx))
         read, kept = self._note_inputs(command, dependencies), self._entries(command, compiled)
         entry = next(iter(kept))
+        self._announce("waiting for another build to compile")
         with locked(entry):
             invocation.cached = made = all(objects.fetch(*each) for each in kept.items())
             if not made:

@@ -20,7 +20,7 @@ from pathlib import Path
 from kernelgate.builder.wrapper import fast, objects
 from kernelgate.builder.wrapper.command import Command
 from kernelgate.errors import CannotCheckError
-from kernelgate.support import disk
+from kernelgate.support import activity, disk
 from kernelgate.support.files import cache_dir, digest, file_digest, locked
 
 _log = logging.getLogger(__name__)
@@ -104,9 +104,10 @@ def _read(archive: Path, with_lines: bool) -> list[bytes]:
             if not objects.fetch(entry, made):
                 packed.extractall(scratch)
                 start = time.monotonic()
-                _run_step(Path(scratch), is_deferred=not kept)
-                _restore_paths(Path(scratch).resolve(), packed.read(_FOLDER))
                 source = next(Path(scratch).glob("*.cpp1.ii"), archive).name.partition(".")[0]
+                with activity.compiling(f"{source}.cu"):
+                    _run_step(Path(scratch), is_deferred=not kept)
+                _restore_paths(Path(scratch).resolve(), packed.read(_FOLDER))
                 _log.info("nvcc made the PTX of %s in %.2f s", source, time.monotonic() - start)
                 pack(Path(scratch), made, None)
                 objects.keep(entry, made.read_bytes())

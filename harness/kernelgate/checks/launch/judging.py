@@ -36,7 +36,7 @@ def run_command(context: Context, settings: Launch, session: Session) -> Ending:
             env=session.env | {"PYTEST_ADDOPTS": options},
             cwd=context.matrix.project,
             timeout=settings.timeout,
-            tick=lambda: context.say(f"{session.record.total:,} launches"),
+            tick=lambda: context.say(session.progress()),
         )
     return Ending(status, last_line(output))
 

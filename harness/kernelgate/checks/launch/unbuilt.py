@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from kernelgate.builder.pyenv import venvs
+from kernelgate.builder.recipes.rebuilding import rebuild
 from kernelgate.builder.wrapper import jit
 from kernelgate.checks import launch
 from kernelgate.checks.framework.check import Check, Outcome
@@ -66,7 +67,7 @@ def _launch(
         env,
         judging.launch_log(context),
         gpu,
-        emulation=Emulation(context.matrix.emulate, settings.timeout, jit.ptx_of),
+        emulation=Emulation(context.matrix.emulate, settings.timeout, jit.ptx_of, rebuild),
         devices=settings.devices,
         accepts=partial(
             command_findings.why_accepted, context.environment.decide, str(target), relative

@@ -91,6 +91,8 @@ class Doubts:
     rounded = False
     # Whether a later comparison failed by no more than that rounding.
     differ_by_rounding = False
+    # Whether an op was refused because the test had spent its time. The test may catch that error.
+    is_too_large = False
 
 
 doubts = Doubts()

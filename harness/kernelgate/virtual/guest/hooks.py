@@ -228,6 +228,19 @@ def _after_tritons_jit(jit: Any) -> None:
     owner.cache_key = property(cache_key)
 
 
+@ours("hook into Triton's compiler", goes_on=True)
+def _after_tritons_compiler(compiler: Any) -> None:
+    """Announces each compile. Triton calls `make_ir` only for a kernel that its cache lacks."""
+    make_ir = compiler.ASTSource.make_ir
+
+    @ours("announce a compile of Triton's")
+    def announcing(self: Any, *args: Any, **kwargs: Any) -> Any:
+        link.tell(messages.Compiling(self.name))
+        return forward(make_ir, self, *args, **kwargs)
+
+    compiler.ASTSource.make_ir = announcing
+
+
 @ours("hook into psutil", goes_on=True)
 def _after_psutil(psutil: Any) -> None:
     """Makes psutil report the device's memory, for a GPU that shares the host's memory.
@@ -251,6 +264,7 @@ def _after_psutil(psutil: Any) -> None:
 
 _HOOKS = {"torch": _after_torch, torch_internals.DYNAMO: _after_dynamo, "triton": _after_triton}
 _HOOKS["triton.runtime.jit"] = _after_tritons_jit
+_HOOKS["triton.compiler.compiler"] = _after_tritons_compiler
 if link.IS_VIRTUAL:
     _HOOKS["triton.runtime.autotuner"] = tuners.install
     _HOOKS[torch_internals.INDUCTOR_AUTOTUNER] = tuners.install_in_inductor

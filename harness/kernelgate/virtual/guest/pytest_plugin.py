@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from . import thrown
+from . import thrown, time_limit
 from .calls import doubts
 from .errors import forward, ours
 from .protocol import link, messages
@@ -30,6 +30,7 @@ class _Inherited(NamedTuple):
     read_uncomputed: bool = False
     compared_uncomputed: bool = False
     stood_in: bool = False
+    is_too_large: bool = False
 
 
 _doubts_of: dict[object, _Inherited] = {}
@@ -37,8 +38,11 @@ _doubts_of: dict[object, _Inherited] = {}
 
 def _take_doubts() -> _Inherited:
     """Returns the doubts that host code has raised so far, and clears them."""
-    taken = _Inherited(uncomputed.has_read.value, doubts.compared_uncomputed, doubts.stood_in)
-    uncomputed.has_read.value = doubts.compared_uncomputed = doubts.stood_in = False
+    taken = _Inherited(
+        uncomputed.has_read.value, doubts.compared_uncomputed, doubts.stood_in, doubts.is_too_large
+    )
+    uncomputed.has_read.value = doubts.compared_uncomputed = False
+    doubts.stood_in = doubts.is_too_large = False
     return taken
 
 
@@ -47,6 +51,7 @@ def _add_doubts(*inherited: _Inherited) -> None:
         uncomputed.has_read.value |= each.read_uncomputed
         doubts.compared_uncomputed |= each.compared_uncomputed
         doubts.stood_in |= each.stood_in
+        doubts.is_too_large |= each.is_too_large
 
 
 def _keeping_doubts(key: object) -> Generator[None, Any, Any]:
@@ -132,6 +137,13 @@ def pytest_runtest_setup(item: Any) -> None:
         # Clear any sticky error, so that a kernel's fault in one test does not fail the later
         # tests.
         link.library.kernelgate_recover()
+        time_limit.start()
+
+
+@pytest.hookimpl(tryfirst=True)
+@ours("end a test's time limit")
+def pytest_runtest_teardown() -> None:
+    time_limit.lift()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -179,6 +191,8 @@ def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None
 def _review(item: Any, call: Any, report: Any) -> None:
     outcome = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
     has_error = report.failed and call.excinfo
+    # pytest raises a fixture's exception again in each test that uses the fixture.
+    is_stopped = bool(call.excinfo and call.excinfo.errisinstance(time_limit.TooLargeError))
     facts = messages.Review(
         test=item.nodeid,
         phase=report.when,
@@ -190,6 +204,7 @@ def _review(item: Any, call: Any, report: Any) -> None:
         compared_uncomputed=doubts.compared_uncomputed,
         stood_in=doubts.stood_in,
         differs_by_rounding=doubts.differ_by_rounding,
+        is_too_large=is_stopped or (doubts.is_too_large and report.when != "teardown"),
     )
     reply: messages.ReviewReply = link.ask(facts)
     if reply.faults:

@@ -18,6 +18,7 @@ from kernelgate.cuda.targets import Image
 from kernelgate.errors import KernelgateError
 from kernelgate.support import disk
 from kernelgate.support.cache import using_the_cache
+from kernelgate.support.text import listing
 from kernelgate.virtual.guest.protocol import messages, wire
 from kernelgate.virtual.guest.protocol.messages import (
     ErrorCode,
@@ -80,6 +81,8 @@ class DeviceServer:
         self.on_clusters = validator.clusters
         self.on_try_launch = validator.try_launch
         self.on_get_variable = validator.get_variable
+        # The kernel that Triton is compiling in each process.
+        self._compiling: dict[Hashable, str] = {}
         # Each process's last fault in a kernel.
         self._faults: dict[Hashable, KernelFault] = {}
         self._handlers: dict[type, Callable[[Any], Any]] = {
@@ -90,7 +93,13 @@ class DeviceServer:
     def handle(self, message: Any, process: Hashable = None, payload: bytes = b"") -> Any:
         """Handles a message and returns the reply. `process` is any key for the sender."""
         self._process, self._payload = process, payload
+        self._compiling.pop(process, None)
         return self._handlers[type(message)](message) or ErrorCode()
+
+    def progress(self) -> list[str]:
+        """Returns phrases that say what the command is doing. Any thread may call this."""
+        names = list(self._compiling.values())
+        return [*self.outcomes.progress(), *([f"compiling {listing(names, 2)}"] if names else [])]
 
     def failed(self, kind: str, error: Exception, process: Hashable) -> None:
         """Records an exception that a message of this kind caused in kernelgate's own process."""
@@ -324,6 +333,9 @@ class DeviceServer:
 
     def on_case_started(self, event: messages.CaseStarted) -> None:
         self.outcomes.started(self._process, event.test)
+
+    def on_compiling(self, event: messages.Compiling) -> None:
+        self._compiling[self._process] = event.kernel
 
     def on_review(self, question: messages.Review) -> messages.ReviewReply:
         return self.outcomes.review(self._process, question)

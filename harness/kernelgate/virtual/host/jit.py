@@ -22,7 +22,7 @@ from kernelgate.emulator.ptx.model import SourceLine, Variable
 from kernelgate.emulator.ptx.module import UnlinkedError
 from kernelgate.emulator.sanitizer import Checks
 from kernelgate.errors import CannotCheckError, CorruptError
-from kernelgate.support import diagnostics
+from kernelgate.support import activity, diagnostics
 from kernelgate.support.cache import using_the_cache
 from kernelgate.support.files import digest
 from kernelgate.virtual.guest.protocol.messages import LaunchStatus, VariableReply, VariantReply
@@ -32,7 +32,7 @@ from kernelgate.virtual.host.faults import Scene
 from kernelgate.virtual.host.modules import BuiltPtx, Function, Module
 from kernelgate.virtual.host.reasons import REASONS, Reason, how_to_get_ptx, no_ptx, other_arch
 from kernelgate.virtual.host.rules import Error, Refusal
-from kernelgate.virtual.host.settings import read_settings
+from kernelgate.virtual.host.settings import RunSettings
 from kernelgate.virtual.host.sources import PtxFinder, Rebuild, Rebuilt
 
 _log = logging.getLogger(__name__)
@@ -76,6 +76,7 @@ class Jit:
     emulation: Emulation
     # The folder for the files of coverage flags, which the command's processes set.
     folder: Path
+    settings: RunSettings
     _ids: dict[tuple[Module, str, Tiling], int] = field(default_factory=dict)
     _variants: list[tuple[Function, KernelVariant]] = field(default_factory=list)
     _located: dict[int, list[Located]] = field(default_factory=dict)
@@ -84,7 +85,6 @@ class Jit:
     _dumped: dict[PtxFile, Path] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.settings = read_settings()
         self.finder = PtxFinder(self.emulation.built_ptx, self.emulation.rebuild)
         self._find, self._ptx = functools.cache(self.finder.find), functools.cache(self._open_ptx)
         self._refuse_assembly = functools.cache(refuse_assembly)
@@ -94,7 +94,8 @@ class Jit:
         key = module, function.name, Tiling.of(block)
         if key not in self._ids:
             start = time.monotonic()
-            variant = self._make(module, function, block)
+            with activity.compiling(qualified_name(demangle(function.name))):
+                variant = self._make(module, function, block)
             self._seconds += time.monotonic() - start
             if variant.reason and _log.isEnabledFor(logging.INFO):
                 _log.info("%s is not emulated: %s", _readable(function), variant.reason.why)

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from kernelgate.binary.names import demangle, qualified_name
 from kernelgate.report.model import DoubtCause, FailureCause, Result, TestResult
+from kernelgate.support.text import listing
 from kernelgate.virtual.guest import uncomputed_errors
 from kernelgate.virtual.guest.protocol.messages import GapKind, Review, ReviewReply, Thrown
 from kernelgate.virtual.host.record import KernelFault, Problem, Record
+from kernelgate.virtual.host.settings import TEST_SECONDS_VARIABLE
 
 # Returns why the user has accepted a problem or a test's own failure, or "" if they have not.
 Accepts = Callable[[Problem | TestResult], str]
@@ -30,6 +32,10 @@ _NO_MEMORY = Doubt("memory", "it needs more memory than the virtual GPU has")
 _ROUNDING = Doubt(
     "rounding", "it compares last bits with aten's, which computes on the CPU and rounds otherwise"
 )
+_TOO_LARGE = Doubt(
+    "too-large",
+    f"it is too large: its kernels and aten's ops take longer than {TEST_SECONDS_VARIABLE} allows",
+)
 _NOT_REACHED = Doubt("not-reached", "pytest stopped before this test had run to its end")
 
 
@@ -46,7 +52,10 @@ class Outcomes:
         # The live processes, other than pytest, that have read uncomputed values.
         self._readers: set[Hashable] = set()
         # The tests that asked for more memory than the real GPU has.
-        self._too_large: set[str] = set()
+        self._beyond_real_memory: set[str] = set()
+        # The tests that have started, and the last one that was too large.
+        self._started: dict[str, None] = {}
+        self._last_too_large = ""
         self._stood_in: set[str] = set()
         self._launches: dict[str, Counter[bool]] = defaultdict(Counter)
         self._unrun: dict[str, dict[str, None]] = defaultdict(dict)
@@ -77,11 +86,11 @@ class Outcomes:
         torch frees its cache and asks again, so a test's last request is the one that counts.
         """
         if is_beyond_real_gpu:
-            self._too_large.add(test)
+            self._beyond_real_memory.add(test)
             self._record.short_of_memory.discard(test)
         else:
             self._record.short_of_memory.add(test)
-            self._too_large.discard(test)
+            self._beyond_real_memory.discard(test)
 
     def process_ended(self, process: Hashable) -> None:
         self._readers.discard(process)
@@ -103,6 +112,15 @@ class Outcomes:
         """
         self._results.pop((process, test), None)
         self._running[process] = test
+        self._started[test] = None
+
+    def progress(self) -> list[str]:
+        """Returns phrases that say which tests are running. Any thread may call this."""
+        running = [test.rpartition("/")[2] for test in list(self._running.values())]
+        total = max(len(self._collected), len(self._started))
+        phrases = [f"test {len(self._started):,} of {total:,}, {listing(running, 2)}"]
+        stopped = [f"too large: {self._last_too_large}"] if self._last_too_large else []
+        return [*phrases, *stopped] if running else stopped
 
     def running_in(self, process: Hashable) -> str:
         return self._running.get(process, "")
@@ -123,6 +141,8 @@ class Outcomes:
         if result and (result.own == "not judged" or not self._pytests.get(process)):
             key = process, facts.test
             self._results[key] = _graver(self._results.get(key), result)
+        if facts.is_too_large:
+            self._last_too_large = facts.test.rpartition("/")[2]
         if facts.phase == "teardown":
             self._running.pop(process, None)
         standing = [each for each in faults if not each.claimed and not self._accepts(each)]
@@ -142,6 +162,9 @@ class Outcomes:
         The result is None for a setup or teardown that passed, which says nothing about the test.
         """
         result = TestResult(facts.test, "passed", seconds=facts.milliseconds / 1000)
+        # An `xfail` mark, or the test's own `except`, may have taken the error that stopped it.
+        if facts.is_too_large:
+            return replace(result, own="not judged", cause=_TOO_LARGE.cause, message=_TOO_LARGE.why)
         if facts.outcome in ("skipped", "xfailed"):
             return replace(result, own="skipped", message=facts.reason)
         if facts.outcome == "passed" and facts.phase != "call":
@@ -164,7 +187,8 @@ class Outcomes:
             if gap.site.test in tests or (has_failed and gap.outlasts_its_test):
                 is_ours = gap.kind in (GapKind.INTERNAL, GapKind.MACHINE)
                 return Doubt("could-not-check" if is_ours else "unmodelled-api", str(gap))
-        by_name = error.is_out_of_memory and self._record.is_virtual and not tests & self._too_large
+        would_fit = not tests & self._beyond_real_memory
+        by_name = error.is_out_of_memory and self._record.is_virtual and would_fit
         if has_failed and (by_name or tests & self._record.short_of_memory):
             return _NO_MEMORY
         if error.cpu_lacks:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kernelgate.cuda.targets import Image
 from kernelgate.virtual.guest.protocol.messages import LaunchStatus
 from kernelgate.virtual.host.modules import Function, Module
-from kernelgate.virtual.host.settings import BUDGET_VARIABLE
+from kernelgate.virtual.host.settings import BUDGET_VARIABLE, TEST_SECONDS_VARIABLE
 
 _CAUSE = "See the finding on that kernel."
 
@@ -45,6 +45,9 @@ REASONS: dict[LaunchStatus | str, Reason] = {
     ),
     LaunchStatus.OUT_OF_TIME: Reason(
         "emulation has used its share of the timeout", "Raise the timeout, or use less data."
+    ),
+    LaunchStatus.TEST_TOO_LARGE: Reason(
+        "its test is too large", f"Give the test less data, or raise {TEST_SECONDS_VARIABLE}."
     ),
     LaunchStatus.NO_MEMORY: Reason(
         "this machine ran out of memory for it", "Launch fewer threads."

@@ -64,6 +64,8 @@ class LaunchStatus(IntEnum):
     LACKING = 11
     # The launch reads uncomputed values, and has exceeded the smaller budget of such launches.
     LARGE_AND_UNCOMPUTED = 12
+    # The running test has spent its time.
+    TEST_TOO_LARGE = 13
 
 
 class GapKind(IntEnum):
@@ -713,6 +715,13 @@ class CaseStarted(NamedTuple):
     test: str
 
 
+@_sent(FROM_GUEST)
+class Compiling(NamedTuple):
+    """Triton starts to compile a kernel, and has finished when the next message comes."""
+
+    kernel: str
+
+
 @_sent(FROM_GUEST, ReviewReply)
 class Review(NamedTuple):
     """The facts of one phase of a test: `collect`, `setup`, `call` or `teardown`."""
@@ -732,6 +741,8 @@ class Review(NamedTuple):
     stood_in: bool = False
     # A comparison failed by no more than the rounding of an aten op.
     differs_by_rounding: bool = False
+    # The test, or a fixture that it uses, was stopped because it had spent its time.
+    is_too_large: bool = False
 
 
 @_sent(FROM_GUEST)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import re
+import time
 import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -15,6 +16,7 @@ from typing import Any
 
 import torch
 
+from .. import time_limit
 from ..calls import CpuLacksError, doubts, tell_once
 from ..errors import for_the_caller, forward, ours
 from ..protocol.link import SEVERAL, library
@@ -166,6 +168,8 @@ class _Kernel:
 
     @ours("compute an op of aten's on the CPU")
     def run(self, *args: Any, **kwargs: Any) -> Any:
+        time_limit.require()
+        start = time.monotonic_ns()
         with Quietly():
             self._devices.refuse_a_mix(args, kwargs)
             waits = self._wait_as_a_gpu_would(args, kwargs)
@@ -191,6 +195,7 @@ class _Kernel:
                 explained = IndexError(f"{error}, in values that no kernel computed")
                 raise for_the_caller(explained) from None
             finally:
+                time_limit.charge(time.monotonic_ns() - start)
                 if waits:
                     touches.wait(device_of(args, kwargs))
 

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
+import time
 from typing import Any
 
 import torch
 
+from .. import time_limit
 from ..torch_internals import internals
 from . import capture, uncomputed
 
 NAMES = [f"{name}{end}" for name in ("mm", "bmm", "addmm", "baddbmm") for end in ("", ".out")]
 # From this many rows on, widening the operands costs less than it saves.
 _MANY_ROWS = 8
+# A product of this many terms may take minutes, so a part of it is timed first. That part has this
+# share of the rows, and the same share of the columns.
+_MANY_TERMS, _SHARE = 2**37, 16
 
 
 @functools.cache
@@ -26,6 +31,16 @@ def _is_slow(dtype: Any) -> bool:
     return dtype == torch.float16 and not internals.cpu_has_fp16()
 
 
+def _least_nanoseconds(a: Any, b: Any) -> int:
+    """Returns half the time that a product is expected to take, since a small part is slower."""
+    rows, columns = a[..., : a.shape[-2] // _SHARE, :], b[..., : b.shape[-1] // _SHARE]
+    dtype = torch.float32 if _is_slow(a.dtype) else a.dtype
+    rows, columns = rows.to(dtype).contiguous(), columns.to(dtype).contiguous()
+    start = time.monotonic_ns()
+    torch.matmul(rows, columns)
+    return (time.monotonic_ns() - start) * _SHARE**2 // 2
+
+
 def multiply(op: Any, *args: Any, **options: Any) -> Any:
     *added, a, b = args
     is_dense = a.layout == b.layout == torch.strided and not (a.is_nested or b.is_nested)
@@ -34,6 +49,8 @@ def multiply(op: Any, *args: Any, **options: Any) -> Any:
     # The product's values will mean nothing, and one term of each sum raises the same errors.
     if capture.stream() or uncomputed.is_in((a, b)):
         a, b = a[..., :1], b[..., :1, :]
+    if a.numel() * b.shape[-1] > _MANY_TERMS and a.dtype == b.dtype and a.dim() == b.dim():
+        time_limit.require(_least_nanoseconds(a, b))
     out = options.get("out")
     is_alike = all(each is None or each.dtype == a.dtype for each in (*args, out))
     if not _is_slow(a.dtype) or not is_alike or a.shape[-2] < _MANY_ROWS:

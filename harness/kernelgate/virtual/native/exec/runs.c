@@ -12,6 +12,8 @@ enum { MAX_ATTEMPTS = 3 };
 
 static const int64_t SECOND = 1000000000;
 static _Atomic int64_t time_spent;
+/* The time that the running test has left, which `guest/time_limit.py` sets. */
+_Atomic int64_t kernelgate_test_nanoseconds = INT64_MAX;
 
 static int64_t now(void) {
   struct timespec time;
@@ -77,6 +79,7 @@ static LaunchStatus status_before(const Launch *launch) {
     return variant->status;
   if (launch->fallback == FALLBACK_NEEDED) return LAUNCH_AFTER_UNRUN;
   if (!launch->has_arguments) return LAUNCH_NO_ARGUMENTS;
+  if (kernelgate_test_nanoseconds <= 0) return LAUNCH_TEST_TOO_LARGE;
   if (variant->too_large == launch->decision_id && variant->attempts >= MAX_ATTEMPTS)
     return LAUNCH_OVER_BUDGET;
   return variant->seconds && time_spent > variant->seconds * SECOND ? LAUNCH_OUT_OF_TIME
@@ -127,7 +130,9 @@ static LaunchStatus emulate(const Launch *launch, Capture *capture, bool is_repl
   count_running(+1);
   launch->variant->run(&grid, &result);
   count_running(-1);
-  time_spent += now() - start;
+  int64_t taken = now() - start;
+  time_spent += taken;
+  kernelgate_test_nanoseconds -= taken;
   LaunchStatus status = status_after(launch, &result, &launch_context);
   leave_footprints(&launch_context, is_sound(&launch_context) && !result.finding_count);
   /* A kernel that has stopped halfway is not to blame for what it has left uninitialised. */

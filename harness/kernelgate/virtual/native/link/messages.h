@@ -35,6 +35,7 @@ typedef enum {
   LAUNCH_AFTER_FAULT = 10,
   LAUNCH_LACKING = 11,
   LAUNCH_LARGE_AND_UNCOMPUTED = 12,
+  LAUNCH_TEST_TOO_LARGE = 13,
 } LaunchStatus;
 
 typedef enum {

@@ -1,0 +1,75 @@
+"""A test that is too large is stopped and named."""
+
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.compiles
+SPIN = 'extern "C" __global__ void spin(float* x) { for (int i = 0; i < 100000; i++) *x = *x / 3 + 1; }'
+TESTS = f"""\
+import time, pytest, torch
+spin = torch.cuda._compile_kernel({SPIN!r}, "spin")
+
+def for_ever():
+    x = torch.ones(2**20, device="cuda")
+    while True:
+        x = x.sin()
+
+@pytest.fixture(scope="module")
+def huge():
+    for_ever()
+
+def test_many_ops():
+    for_ever()
+
+def test_one_product():
+    x = torch.empty(2**15, 2**13, device="cuda", dtype=torch.float64)
+    x @ x.T[:, :2**13]
+
+def test_many_launches():
+    x = torch.zeros(1, device="cuda")
+    for _ in range(20000):
+        spin(args=[x])
+    assert x.item() == 1.5
+
+def test_that_catches_the_error():
+    with pytest.raises(Exception):
+        for_ever()
+
+@pytest.mark.xfail
+def test_expected_to_fail():
+    for_ever()
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_on_a_fixture(huge, number):
+    pass
+
+def test_slow_host_code():
+    time.sleep(1)
+    x = torch.zeros(1, device="cuda")
+    spin(args=[x])
+    assert x.item() == 1.5
+
+def test_wrong():
+    assert torch.ones(1, device="cuda").item() == 2
+"""
+
+
+def test_a_test_that_is_too_large_is_named_and_the_rest_go_on(shop):
+    file, limit = shop.write("test_it.py", TESTS), {"KERNELGATE_TEST_SECONDS": 0.5}
+    run = shop.execute("sm90", sys.executable, "-m", "pytest", file, env=limit)
+    cell = run.report.cell("sm90", "launch")
+    causes = {test.name.partition("::")[2]: (test.outcome, test.cause) for test in cell.tests}
+    assert causes.pop("test_slow_host_code") == ("passed", None)
+    assert causes.pop("test_wrong") == ("failed", "assertion")
+    assert list(causes.values()) == [("not judged", "too-large")] * 7
+    assert max(test.seconds for test in cell.tests) < 20
+    (finding,) = (each for each in cell.findings if each.code == "not-judged")
+    assert finding.unchecked
+    assert "test_it.py::test_many_ops" in finding.message
+    assert "KERNELGATE_TEST_SECONDS" in finding.message
+
+
+def test_a_bad_limit_is_refused(shop):
+    run = shop.execute("sm90", "true", env={"KERNELGATE_TEST_SECONDS": "1 min"})
+    run.assert_refused(2, "KERNELGATE_TEST_SECONDS", "seconds")
