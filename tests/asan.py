@@ -37,7 +37,7 @@ SELECTION = [
     "tests/sanitizer/test_twins.py",
     "tests/virtual/test_autotuning.py::test_each_configuration_is_tried_once_and_no_choice_is_stored",
     "tests/virtual/test_emulation.py::test_every_way_in_gives_real_values",
-    "tests/virtual/test_engines.py::test_each_fault_is_found",
+    "tests/virtual/test_engine_calls.py::test_each_fault_is_found",
     "tests/virtual/test_hardware.py::test_graphs_pools_pitches_occupancy_and_batches_get_the_real_answers",
     "tests/virtual/test_hardware.py::test_every_misuse_gets_the_real_answer",
     "tests/virtual/test_hardware.py::test_every_row_gets_the_real_answer",
