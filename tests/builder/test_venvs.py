@@ -121,3 +121,22 @@ def test_a_link_is_never_made_inside_a_package_of_the_parent(shop):
 def test_a_colon_in_the_caches_path_is_named(shop):
     with pytest.raises(CannotCheckError, match=r"colon.*KERNELGATE_CACHE"):
         activated(shop, name="a:b")
+
+
+@pytest.mark.parametrize("installer", ["python -m pip", "uv pip"])
+def test_an_installer_leaves_the_parents_packages_as_they_are(shop, installer):
+    venv.create(shop.folder / "parent", symlinks=True)
+    site = f"lib/python{sysconfig.get_python_version()}/site-packages"
+    own = {name: shop.write(f"parent/{site}/nvidia/{name}", "own") for name in ("both", "old")}
+    data = shop.write("parent/share/both", "own")
+    (shop.folder / "wheel").mkdir()
+    shop.write(f"parent/{site}/tools.pth", f"{sysconfig.get_path('purelib')}\n{ROOT / 'harness'}")
+    files = {"nvidia/both": "new", "tiny-1.0.data/data/share/both": "new"}
+    wheel = shop.wheel(files | {"tiny-1.0.dist-info/RECORD": ""})
+    script = f"{installer} install --no-index {wheel} && cat made/{site}/nvidia/* made/share/both"
+    command = [shop.folder / "parent/bin/python", "-c", MAKE, "sh", "-c", script]
+    env = os.environ | {"UV_NO_CACHE": "1", "UV_LINK_MODE": "copy"}
+    env["PATH"] = f"{sysconfig.get_path('scripts')}:{env['PATH']}"
+    shown = subprocess.check_output(command, cwd=shop.folder, env=env, text=True)
+    assert [each.read_text() for each in (*own.values(), data)] == ["own"] * 3
+    assert shown.endswith("newownnew")

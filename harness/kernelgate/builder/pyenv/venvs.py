@@ -16,11 +16,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.binary.layout import prefix_of
-from kernelgate.builder.pyenv import scripts, site_paths
+from kernelgate.builder.pyenv import parent_links, scripts, site_paths
 from kernelgate.errors import CannotCheckError
 from kernelgate.support.files import empty_dir
 
 _PYTEST = b"\nimport sys, pytest\nif __name__ == '__main__':\n    sys.exit(pytest.main())\n"
+_UV = """
+import subprocess, sys, _kernelgate_parent_links
+if {{"install", "sync", "add"}}.intersection(sys.argv[1:3]):
+    _kernelgate_parent_links.unlink_until_exit()
+sys.exit(subprocess.call([{!a}, *sys.argv[1:]]))
+"""
 _SHARED_FOLDERS = ("etc", "include", "lib", "libexec", "share", "targets")
 
 
@@ -58,22 +64,25 @@ class Venv:
         venv.create(empty_dir(self.folder), symlinks=True)
         own, parent = self.site_packages, _parent_sites()
         arguments = str(own), list(map(str, self.ahead)), list(self.pythonpath), parent
+        shown = _folders_to_show(self.folder, own, parent)
         shutil.copyfile(site_paths.__file__, own / "_kernelgate_site_paths.py")
-        line = f"import _kernelgate_site_paths; _kernelgate_site_paths.add{arguments!a}\n"
-        (own / "kernelgate.pth").write_text(line)
-        # Builds and loaders look for headers and libraries under sysconfig's site-packages.
-        for folder in map(Path, parent):
-            found = [*(each.parent for each in folder.glob("*/include")), *folder.glob("nvidia")]
-            self.link({own / package.name: package for package in found})
+        shutil.copyfile(parent_links.__file__, own / "_kernelgate_parent_links.py")
+        (own / "kernelgate.pth").write_text(
+            f"import _kernelgate_site_paths; _kernelgate_site_paths.add{arguments!a}\n"
+            f"import _kernelgate_parent_links; _kernelgate_parent_links.watch({shown!a})\n"
+        )
+        if uv := shutil.which(
+            "uv", path=os.pathsep.join([*map(str, self._bins), *os.get_exec_path()])
+        ):
+            scripts.write_python_script(self.python, "uv", _UV.format(uv).encode())
         user = [Path(site.getuserbase(), "bin")] if site.ENABLE_USER_SITE else []
         scripts.add_programs(self.python, [*self._bins, *user], [*self.ahead, *map(Path, parent)])
         # Without a `pytest` here, a shell script that calls one could get another Python's.
         if not self.python.with_name("pytest").exists():
             scripts.write_python_script(self.python, "pytest", _PYTEST)
         self.link(data or {})
-        # Under conda, a build looks for other packages' headers and libraries in `sys.prefix`.
-        for name in _SHARED_FOLDERS:
-            _link_what_is_missing(self.folder / name, Path(sys.prefix, name))
+        for place, parents in shown.items():
+            parent_links.link(place, parents)
 
     def link(self, targets: Mapping[Path, Path]) -> None:
         """Makes a link in the venv to each target, wherever the venv has nothing in its way."""
@@ -118,15 +127,16 @@ def in_venv(command: Sequence[str], program: Path, env: Mapping[str, str]) -> li
     return list(command)
 
 
-def _link_what_is_missing(own: Path, parents: Path) -> None:
-    """Makes all of `parents` appear at `own`, apart from Python's own folders."""
-    if not parents.exists() or re.fullmatch(r"python\d.*", own.name):
-        return
-    if not os.path.lexists(own):
-        own.symlink_to(parents)
-    elif own.is_dir() and not own.is_symlink() and parents.is_dir():
-        for entry in parents.iterdir():
-            _link_what_is_missing(own / entry.name, entry)
+def _folders_to_show(folder: Path, own_site: Path, parent: list[str]) -> dict[str, str]:
+    """Maps each place in a venv where a build or a loader looks to the parent's folder for it."""
+    # Under conda, a build looks for other packages' headers and libraries in `sys.prefix`.
+    places = {folder / name: Path(sys.prefix, name) for name in _SHARED_FOLDERS}
+    # Others look under sysconfig's site-packages.
+    for site_folder in map(Path, parent):
+        with_headers = [each.parent for each in site_folder.glob("*/include")]
+        for package in [*with_headers, *site_folder.glob("nvidia")]:
+            places.setdefault(own_site / package.name, package)
+    return {str(own): str(parents) for own, parents in places.items()}
 
 
 def _parent_sites() -> list[str]:
