@@ -67,6 +67,19 @@ def test_halves_that_only_a_gpu_takes_are_computed_in_float():
     assert_close(torch.fft.rfft(x.cuda()).cpu(), torch.fft.rfft(x.float()))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_halves_are_rounded_once_as_on_a_gpu(dtype):
+    x, labels = torch.randn(300, 500, device="cuda").to(dtype), torch.arange(300, device="cuda")
+    for compute in (
+        lambda x: x.log_softmax(1),
+        lambda x: torch.nn.functional.nll_loss(x.abs(), labels),
+        lambda x: x[:, :9].prod(1),
+        lambda x: x + 0.3,
+        lambda x: x.clone().sub_(x.flip(0), alpha=0.3),
+    ):
+        assert torch.equal(compute(x), compute(x.float()).to(dtype))
+
+
 def test_random_numbers_follow_the_cuda_seed_and_leave_the_cpus_alone():
     def draw():
         torch.cuda.manual_seed(5)

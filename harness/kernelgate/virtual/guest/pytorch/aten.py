@@ -22,12 +22,11 @@ from ..errors import for_the_caller, forward, ours
 from ..protocol.link import SEVERAL, library
 from ..protocol.messages import CpuLacks
 from ..torch_internals import disable_fused_backends, internals, schema_of
-from . import capture, products, rounding, touches, uncomputed
+from . import capture, halves, products, rounding, touches, uncomputed
 from .devices import DeviceRule
 from .on_cpu import OnCpu, Quietly, device_of, map_tensors, tensors_in
 
 _MUCH = 2**20
-_HALVES = (torch.float16, torch.bfloat16)
 # These ops keep their CUDA kernels: they allocate, or change what a tensor views, and launch
 # nothing.
 _KEPT = re.compile(
@@ -59,7 +58,7 @@ def _histc(op: Any, x: Any, *args: Any) -> Any:
 
 
 def _fft(op: Any, x: Any, *args: Any) -> Any:
-    return _in_float(op, (x, *args), {}) if x.dtype in _HALVES else op(x, *args)
+    return halves.in_float(op, (x, *args), {}) if x.dtype in halves.DTYPES else op(x, *args)
 
 
 def _lu(op: Any, *args: Any, pivot: bool = True, **options: Any) -> Any:
@@ -248,12 +247,14 @@ class _Kernel:
             else partial(forward, self._op)
         )
         args = self._numbers_as_tensors(args)
+        if halves.is_less_exact_on_cpu(self._name, args, kwargs):
+            return halves.in_float(op, args, kwargs)
         try:
             return op(*args, **kwargs)
         except NotImplementedError:
-            if all(t.dtype not in _HALVES for t in tensors_in([args, [*kwargs.values()]])):
+            if all(t.dtype not in halves.DTYPES for t in tensors_in([args, [*kwargs.values()]])):
                 raise
-        return _in_float(op, args, kwargs)
+        return halves.in_float(op, args, kwargs)
 
     def _numbers_as_tensors(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Returns the arguments with a tensor in place of each number that must be a tensor.
@@ -304,23 +305,3 @@ def _clear(tensor: Any) -> Any:
 def _filled(integer: int, like: Any) -> Any:
     value = 1 if like.is_floating_point() or like.is_complex() else integer
     return torch.full(like.shape, value, dtype=like.dtype, device="cpu")
-
-
-def _in_float(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Computes an op in float32 and narrows the results, for a CPU kernel with no 16-bit form."""
-    wide = {
-        id(t): (t, t.float()) for t in tensors_in([args, [*kwargs.values()]]) if t.dtype in _HALVES
-    }
-    narrow = {id(copy): tensor for tensor, copy in wide.values()}
-    dtype = next((tensor.dtype for tensor in narrow.values()), torch.float32)
-
-    def widen(tensor: Any) -> Any:
-        return wide[id(tensor)][1] if id(tensor) in wide else tensor
-
-    def restore(output: Any) -> Any:
-        if id(output) in narrow:
-            return narrow[id(output)].resize_(output.shape).copy_(output)
-        return output.to(dtype) if output.dtype == torch.float32 else output
-
-    options = {name: map_tensors(widen, value) for name, value in kwargs.items()}
-    return map_tensors(restore, op(*map_tensors(widen, args), **options))
