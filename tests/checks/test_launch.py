@@ -146,5 +146,9 @@ def test_a_hang_and_a_missing_program_or_module_could_not_be_checked(shop):
     shop.write("test_it.py", "import kg_absent")
     lacking = shop.check_wheel(files, "launch", matrix='[launch]\ncommand = "python -m pytest"')
     assert "kg_absent" in lacking.only("sm90", "launch", "missing-requirement", "warning").message
+    wrapped = "try: import kg_absent\nexcept ImportError: raise ImportError('Install the extra.')"
+    shop.write("test_it.py", wrapped)
+    lacking = shop.check_wheel(files, "launch", matrix='[launch]\ncommand = "python -m pytest"')
+    assert "kg_absent" in lacking.only("sm90", "launch", "missing-requirement", "warning").message
     absent = shop.check_wheel(files, "launch", matrix='[launch]\ncommand = "no-such-program"')
     assert "no-such-program" in absent.only("sm90", "launch", "could-not-check", "warning").message

@@ -6,7 +6,7 @@ import dis
 import traceback
 
 from .calls import is_plumbing, lack_behind
-from .errors import is_cuda_error, is_out_of_memory
+from .errors import first_line, is_cuda_error, is_out_of_memory
 from .protocol.messages import Thrown
 from .uncomputed_errors import is_assertion, is_mistake_in_source
 
@@ -17,7 +17,7 @@ _RAISE = dis.opmap["RAISE_VARARGS"]
 def describe(error: BaseException, test: str = "") -> Thrown:
     lack = lack_behind(error)
     return Thrown(
-        text=f"{type(error).__name__}: {error}".strip().partition("\n")[0][:300],
+        text=_text(error)[:300],
         is_assertion=is_assertion(error),
         is_mistake_in_source=is_mistake_in_source(error),
         is_out_of_memory=is_out_of_memory(error),
@@ -26,6 +26,15 @@ def describe(error: BaseException, test: str = "") -> Thrown:
         cpu_lacks=str(lack).partition("\n")[0] if lack else "",
         first_test=vars(error).setdefault(_FIRST_TEST, test),
     )
+
+
+def _text(error: BaseException) -> str:
+    """Returns the exception's first line. A missing module comes before the error that wraps it."""
+    own = first_line(error).strip()
+    inner = error.__cause__ or (error.__context__ if isinstance(error, ImportError) else None)
+    if isinstance(inner, ModuleNotFoundError) and "No module named" not in own:
+        return f"{first_line(inner)}, and so {own}"
+    return own
 
 
 def _native_call(error: BaseException) -> str:
