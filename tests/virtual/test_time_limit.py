@@ -7,7 +7,8 @@ import pytest
 pytestmark = pytest.mark.compiles
 SPIN = 'extern "C" __global__ void spin(float* x) { for (int i = 0; i < 100000; i++) *x = *x / 3 + 1; }'
 TESTS = f"""\
-import time, pytest, torch
+import gc, time, pytest, torch
+gc.disable()
 spin = torch.cuda._compile_kernel({SPIN!r}, "spin")
 
 def for_ever():
@@ -44,6 +45,14 @@ def test_expected_to_fail():
 def test_on_a_fixture(huge, number):
     pass
 
+def test_that_fills_the_gpu():
+    held = []
+    while True:
+        held.append(torch.empty(2**28, dtype=torch.uint8, device="cuda"))
+
+def test_after_that():
+    torch.empty(2**29, dtype=torch.uint8, device="cuda")
+
 def test_slow_host_code():
     time.sleep(1)
     x = torch.zeros(1, device="cuda")
@@ -61,10 +70,12 @@ def test_a_test_that_is_too_large_is_named_and_the_rest_go_on(shop):
     cell = run.report.cell("sm90", "launch")
     causes = {test.name.partition("::")[2]: (test.outcome, test.cause) for test in cell.tests}
     assert causes.pop("test_slow_host_code") == ("passed", None)
+    assert causes.pop("test_that_fills_the_gpu") == ("not judged", "memory")
+    assert causes.pop("test_after_that") == ("passed", None)
     assert causes.pop("test_wrong") == ("failed", "assertion")
     assert list(causes.values()) == [("not judged", "too-large")] * 7
     assert max(test.seconds for test in cell.tests) < 20
-    (finding,) = (each for each in cell.findings if each.code == "not-judged")
+    (finding,) = (each for each in cell.findings if "too large:" in each.message)
     assert finding.unchecked
     assert "test_it.py::test_many_ops" in finding.message
     assert "KERNELGATE_TEST_SECONDS" in finding.message

@@ -230,15 +230,18 @@ def _after_tritons_jit(jit: Any) -> None:
 
 @ours("hook into Triton's compiler", goes_on=True)
 def _after_tritons_compiler(compiler: Any) -> None:
-    """Announces each compile. Triton calls `make_ir` only for a kernel that its cache lacks."""
-    make_ir = compiler.ASTSource.make_ir
+    original = compiler.compile
 
+    @functools.wraps(original)
     @ours("announce a compile of Triton's")
-    def announcing(self: Any, *args: Any, **kwargs: Any) -> Any:
-        link.tell(messages.Compiling(self.name))
-        return forward(make_ir, self, *args, **kwargs)
+    def announcing(src: Any, *args: Any, **kwargs: Any) -> Any:
+        link.tell(messages.Compiling(str(getattr(src, "name", "a file"))))
+        try:
+            return forward(original, src, *args, **kwargs)
+        finally:
+            link.tell(messages.Compiling(""))
 
-    compiler.ASTSource.make_ir = announcing
+    compiler.compile = announcing
 
 
 @ours("hook into psutil", goes_on=True)

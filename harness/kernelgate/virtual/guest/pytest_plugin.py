@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import importlib
 import os
+import traceback
 from collections.abc import Generator
 from pathlib import Path
+from types import TracebackType
 from typing import Any, NamedTuple
 
 import pytest
@@ -34,6 +36,8 @@ class _Inherited(NamedTuple):
 
 
 _doubts_of: dict[object, _Inherited] = {}
+# The tracebacks of the exceptions that the last test ended with.
+_tracebacks: list[TracebackType] = []
 
 
 def _take_doubts() -> _Inherited:
@@ -138,6 +142,16 @@ def pytest_runtest_setup(item: Any) -> None:
         # tests.
         link.library.kernelgate_recover()
         time_limit.start()
+        while _tracebacks:
+            _release_locals(_tracebacks.pop())
+
+
+def _release_locals(of: TracebackType) -> None:
+    """Frees a failed test's tensors, which pytest keeps, and which may fill the virtual GPU."""
+    traceback.clear_frames(of)
+    # Before Python 3.13, `f_locals` is a copy that is renewed only when it is read.
+    for frame, _line in traceback.walk_tb(of):
+        _ = frame.f_locals
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -191,6 +205,8 @@ def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None
 def _review(item: Any, call: Any, report: Any) -> None:
     outcome = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
     has_error = report.failed and call.excinfo
+    if call.excinfo and link.IS_VIRTUAL:
+        _tracebacks.append(call.excinfo.tb)
     # pytest raises a fixture's exception again in each test that uses the fixture.
     is_stopped = bool(call.excinfo and call.excinfo.errisinstance(time_limit.TooLargeError))
     facts = messages.Review(

@@ -93,12 +93,11 @@ class DeviceServer:
     def handle(self, message: Any, process: Hashable = None, payload: bytes = b"") -> Any:
         """Handles a message and returns the reply. `process` is any key for the sender."""
         self._process, self._payload = process, payload
-        self._compiling.pop(process, None)
         return self._handlers[type(message)](message) or ErrorCode()
 
     def progress(self) -> list[str]:
         """Returns phrases that say what the command is doing. Any thread may call this."""
-        names = list(self._compiling.values())
+        names = list(filter(None, self._compiling.copy().values()))
         return [*self.outcomes.progress(), *([f"compiling {listing(names, 2)}"] if names else [])]
 
     def failed(self, kind: str, error: Exception, process: Hashable) -> None:

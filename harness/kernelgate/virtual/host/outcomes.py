@@ -17,6 +17,7 @@ from kernelgate.virtual.host.settings import TEST_SECONDS_VARIABLE
 Accepts = Callable[[Problem | TestResult], str]
 # Among the results of a test's phases, subtests and repeats, the latest in this order counts.
 _GRAVITY: tuple[Result, ...] = ("skipped", "passed", "not judged", "failed")
+_BRIEF_LENGTH = 80
 
 
 class Doubt(NamedTuple):
@@ -116,7 +117,7 @@ class Outcomes:
 
     def progress(self) -> list[str]:
         """Returns phrases that say which tests are running. Any thread may call this."""
-        running = [test.rpartition("/")[2] for test in list(self._running.values())]
+        running = list(map(_brief, self._running.copy().values()))
         total = max(len(self._collected), len(self._started))
         phrases = [f"test {len(self._started):,} of {total:,}, {listing(running, 2)}"]
         stopped = [f"too large: {self._last_too_large}"] if self._last_too_large else []
@@ -142,7 +143,7 @@ class Outcomes:
             key = process, facts.test
             self._results[key] = _graver(self._results.get(key), result)
         if facts.is_too_large:
-            self._last_too_large = facts.test.rpartition("/")[2]
+            self._last_too_large = _brief(facts.test)
         if facts.phase == "teardown":
             self._running.pop(process, None)
         standing = [each for each in faults if not each.claimed and not self._accepts(each)]
@@ -235,6 +236,13 @@ class Outcomes:
             launches_run=launches[True],
             unrun=tuple(dict.fromkeys(qualified_name(demangle(k)) for k in self._unrun[name])),
         )
+
+
+def _brief(test: str) -> str:
+    """Returns a test's name without its folders, cut to fit the line of progress."""
+    file, separator, name = test.partition("::")
+    whole = file.rpartition("/")[2] + separator + name
+    return whole if len(whole) <= _BRIEF_LENGTH else f"{whole[: _BRIEF_LENGTH - 1]}…"
 
 
 def _graver(first: TestResult | None, second: TestResult) -> TestResult:

@@ -717,7 +717,7 @@ class CaseStarted(NamedTuple):
 
 @_sent(FROM_GUEST)
 class Compiling(NamedTuple):
-    """Triton starts to compile a kernel, and has finished when the next message comes."""
+    """Triton starts to compile this kernel, or has finished if the name is empty."""
 
     kernel: str
 
