@@ -43,6 +43,16 @@ class Downloads:
             subprocess.run([*pip, f"{name}=={version}"], check=True)
         return folder
 
+    def python(self, name, *packages):
+        """A Python of its own, which has these packages."""
+        folder = self.folder / f"{name}-env"
+        if not (folder / "installed").exists():
+            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+            install = [folder / "bin" / "pip", "install", "--quiet", "--no-compile"]
+            subprocess.run([*install, *packages], check=True)
+            (folder / "installed").touch()
+        return folder.resolve() / "bin" / "python"
+
     def tool(self, name, version="13.5.76"):
         """A program of the toolkit, as NVIDIA publishes it."""
         wheel = self.wheel(f"nvidia-cuda-{name}", version, platform.machine())

@@ -6,8 +6,6 @@ import os
 import platform
 import re
 import shutil
-import subprocess
-import sys
 import zipfile
 
 from downloads import Downloads
@@ -35,14 +33,8 @@ NO_SOURCES = {
 @functools.cache
 def python():
     """One of its own, since vLLM pins its torch."""
-    folder = Downloads.folder / f"vllm-{VERSION}-env"
-    if not (folder / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        wanted = [f"vllm=={VERSION}", *requirements("build", "eval"), *TEST_TOOLS]
-        install = [folder / "bin" / "pip", "install", "--quiet", "--no-compile"]
-        subprocess.run([*install, *wanted], check=True)
-        (folder / "installed").touch()
-    return folder.resolve() / "bin" / "python"
+    wanted = [f"vllm=={VERSION}", *requirements("build", "eval"), *TEST_TOOLS]
+    return Downloads().python(f"vllm-{VERSION}", *wanted)
 
 
 def installed():

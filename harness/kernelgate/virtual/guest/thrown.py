@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dis
+import os
+import re
 import traceback
 
 from .calls import is_plumbing, lack_behind
@@ -11,6 +13,7 @@ from .protocol.messages import Thrown
 from .uncomputed_errors import is_assertion, is_mistake_in_source
 
 _FIRST_TEST = "_kernelgate_first_test"
+_COMPILER_ERROR = re.compile(r"^(?P<file>[^\s:(]+)(?P<rest>[:(][\d:)]+ (fatal )?error: .*)", re.M)
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
@@ -29,8 +32,11 @@ def describe(error: BaseException, test: str = "") -> Thrown:
 
 
 def _text(error: BaseException) -> str:
-    """Returns the exception's first line. A missing module comes before the error that wraps it."""
+    """Returns the exception in one line. A missing module comes before the error that wraps it."""
     own = first_line(error).strip()
+    # A JIT's error has only a heading on its first line, and then the compiler's output.
+    if diagnostic := _COMPILER_ERROR.search(str(error).partition("\n")[2]):
+        own = f"{own[:80]} {os.path.basename(diagnostic['file'])}{diagnostic['rest']}"
     inner = error.__cause__ or (error.__context__ if isinstance(error, ImportError) else None)
     if isinstance(inner, ModuleNotFoundError) and "No module named" not in own:
         return f"{first_line(inner)}, and so {own}"

@@ -1,0 +1,180 @@
+"""Public projects from PyPI, each with the lines that are added to the matrix file of `init`."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+CASES = Path(__file__).with_name("cases")
+# Each fault is for this target alone.
+FAULTY_TARGET = "sm121"
+# Some projects pass -std=c++17, which the headers of the tests' own torch refuse.
+FOR_CXX_17 = "2.11.0"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A line of a kernel, and a statement that goes before it on `FAULTY_TARGET`."""
+
+    file: str
+    line: str
+    statement: str
+    # A regular expression for the tests that run the kernel.
+    tests: str
+
+    def plant(self, project):
+        file = project / self.file
+        lines = file.read_text().splitlines(keepends=True)
+        at = next(at for at, line in enumerate(lines) if line.strip().startswith(self.line))
+        if file.suffix == ".py":
+            indent = lines[at].removesuffix(lines[at].lstrip())
+            condition = f"{indent}if tl.target_info.cuda_capability_geq(12, 0):"
+            lines.insert(at, f"{condition}\n{indent}    {self.statement}\n")
+        else:
+            lines.insert(at, f"#if __CUDA_ARCH__ >= 1200\n{self.statement}\n#endif\n")
+        file.write_text("".join(lines))
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    version: str
+    other_target: str
+    fault: Fault
+    # The torch to run on, if the project does not build with that of the tests.
+    torch: str = ""
+    # The lines that are added to the matrix file.
+    lines: tuple[str, ...] = ()
+    # The options of `seeded_sample` that say which tests the sample is drawn from.
+    population: tuple[str, ...] = ()
+    # The sample's size, which is larger where tests skip themselves as they run.
+    sample: int = 100
+    # For each finding that is the project's own fault, a part of its message and the explanation.
+    true_faults: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def targets(self):
+        return self.other_target, FAULTY_TARGET
+
+
+def running(cases):
+    """Returns the line that runs one of our files, for a project that ships no kernel tests."""
+    command = ["python", "-m", "pytest", "-q", str(CASES / cases)]
+    return f"launch.command = {json.dumps(command)}"
+
+
+PROJECTS = (
+    Project(
+        "liger-kernel",
+        "0.8.5",
+        "sm90",
+        Fault("src/liger_kernel/ops/geglu.py", "c_row = geglu_a", "geglu_a *= 1.5", "test_geglu"),
+    ),
+    # fla-core is the part of flash-linear-attention that has the kernels.
+    Project(
+        "fla-core",
+        "0.6.2",
+        "sm100",
+        Fault("fla/ops/hgrn/fused_recurrent.py", "b_h = exp(b_g)", "b_x *= 1.5", "hgrn.*recurrent"),
+        lines=(running("fla_cases.py"),),
+    ),
+    Project(
+        "gsplat",
+        "1.5.3",
+        "sm90",
+        Fault(
+            "gsplat/cuda/csrc/SphericalHarmonicsCUDA.cu",
+            "colors[c] = result;",
+            "result *= 1.5f;",
+            "test_sh",
+        ),
+        torch=FOR_CXX_17,
+        lines=('launch.requires = ["pytest", "nerfacc"]',),
+        population=("-pgsplat_scene",),
+    ),
+    Project(
+        "mamba-ssm",
+        "2.3.2.post1",
+        "sm90",
+        Fault(
+            "csrc/selective_scan/selective_scan_fwd_kernel.cuh",
+            "out_vals[r][i] += thread_data[i].y * C_val;",
+            "out_vals[r][i] += 1.f;",
+            "selective_scan.*forward.*float32",
+        ),
+        torch=FOR_CXX_17,
+        lines=(running("mamba_cases.py"),),
+    ),
+    Project(
+        "torch-scatter",
+        "2.1.2",
+        "sm100",
+        Fault("csrc/cuda/scatter_cuda.cu", "Reducer<scalar_t, REDUCE>::", "idx /= 2;", "_scatter"),
+        lines=(running("scatter_cases.py"),),
+    ),
+    Project(
+        "xformers",
+        "0.0.35",
+        "sm90",
+        Fault("xformers/ops/_triton/rmsnorm_kernels.py", "rstd = ", "_mean *= 2", "rmsnorm.*forw"),
+        # The other files test no kernel of xformers's, or need modules that the package lacks.
+        population=(
+            "--files=test_(sparsity24|rmsnorm|rope_padded|indexing|tiled_matmul|triton_varargs)",
+            # A quarter of the rotary tests take 12 GB or more.
+            "--without=18300-4098",
+            "--import-mode=importlib",
+            "-pxformers_utils",
+        ),
+    ),
+    Project(
+        "flash-attn",
+        "2.8.3.post2",
+        "sm90",
+        Fault(
+            "csrc/flash_attn/src/softmax.h",
+            "float scale = !Is_dropout",
+            "inv_sum *= 1.5f;",
+            "test_flash_attn_output.*dtype0",
+        ),
+        torch=FOR_CXX_17,
+        lines=('build.launchable = "*_hdim64_*"',),
+        population=("--files=test_flash_attn.py", "--where=d=64"),
+    ),
+    Project(
+        "flashinfer-python",
+        "0.7.8.post1",
+        "sm100",
+        Fault(
+            "include/flashinfer/activation.cuh",
+            "out_vec[i] = Activation",
+            "y_vec[i] *= 1.5f;",
+            "test_activation.*silu",
+        ),
+        lines=(running("flashinfer_cases.py"), 'launch.env.FLASHINFER_USE_CUDA_NORM = "1"'),
+    ),
+    Project(
+        "llama-cpp-python",
+        "0.3.36",
+        "sm90",
+        Fault(
+            "vendor/llama.cpp/ggml/src/ggml-cuda/binbcast.cu",
+            "dst_row[i0] = ggml_cuda_cast<dst_t>(result);",
+            "result *= 1.5f;",
+            r"test_op\[ADD\(type=f32",
+        ),
+        lines=(
+            running("llama_cases.py"),
+            'build.config-settings."cmake.define.LLAVA_BUILD" = "OFF"',
+        ),
+    ),
+    Project(
+        "causal-conv1d",
+        "1.7.0",
+        "sm100",
+        Fault(
+            "csrc/causal_conv1d_update.cu",
+            "float out_val = bias_val;",
+            "bias_val += 1.f;",
+            "test_causal_conv1d_update",
+        ),
+    ),
+)
