@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
 from kernelgate.binary.elf import Elf
 from kernelgate.binary.fatbin import count_images, read_containers
+from kernelgate.builder.wrapper import ptx
 from kernelgate.builder.wrapper.command import Command
 from kernelgate.builder.wrapper.headers import with_precompiled
 from kernelgate.builder.wrapper.main import read_invocations
@@ -19,22 +21,35 @@ from workshop import KERNEL, toolkit
 
 @pytest.fixture
 def wrapped(shop):
-    cache = shop.new_folder("cache")
+    cache, mark = shop.new_folder("cache"), shop.write("mark.h", "")
 
-    def run(command, **variables):
+    def run(command, fast="", **variables):
         records = shop.new_folder("records")
         settings = {"target": 121, "workspace": shop.folder, "records": records, "cache": cache}
-        settings |= {"slots": cache, "jobs": 2, "fast": "", "archs": []}
+        settings |= {"slots": cache, "jobs": 2, "fast": fast, "archs": [], "pid": os.getpid()}
+        settings |= {"mark": mark, "launchable": [], "project": shop.folder}
         env = os.environ | variables
         env |= install_shims(shop.folder / "shims", env) | {
             "PATH": f"{shop.folder}/shims:{toolkit()}/bin:{env['PATH']}",
             "KERNELGATE_BUILD": json.dumps(settings | {"tracer": ""}, default=str),
         }
-        subprocess.run(command, shell=True, check=True, cwd=shop.folder, env=env)
+        subprocess.run(
+            command, shell=True, check=True, cwd=shop.folder, env=env, start_new_session=True
+        )
         (invocation,) = read_invocations(records)
+        run.last = invocation
         return invocation.cached
 
     return run
+
+
+@pytest.mark.compiles
+def test_a_compile_as_cmake_writes_it_is_cached_and_has_source_lines_under_fast(shop, wrapped):
+    shop.write("a.cu", KERNEL)
+    command = "nvcc -arch=sm_121 -x cu -c a.cu -o a.o; true"
+    assert [wrapped(command, fast="deferred") for _ in range(2)] == [False, True]
+    (text,) = ptx.read(Path(wrapped.last.ptx))
+    assert (wrapped.last.host_only, b".loc" in text) == ("syntax", True)
 
 
 @pytest.mark.compiles

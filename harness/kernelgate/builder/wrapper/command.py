@@ -297,7 +297,7 @@ class Command:
         return self._has("-dc", "--device-c") or "true" in self._values(_RELOCATABLE)
 
     def plus(self, *flags: str) -> Self:
-        return replace(self, options=(*self.options, *((flag,) for flag in flags)))
+        return replace(self, options=(*self.options, *_options(list(flags), [])))
 
     @property
     def _pieces(self) -> list[str]:
