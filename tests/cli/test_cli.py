@@ -76,7 +76,8 @@ def test_no_torch_and_torch_without_cuda(shop):
 def test_interrupt_stops_every_targets_build_and_writes_no_report(shop):
     marker = shop.write("pids", "")
     child = f"subprocess.Popen('echo $$ >> {marker}; exec sleep 600', shell=True, process_group=0)"
-    shop.write("setup.py", f"import subprocess\n{child}.wait()")
+    # A project with no extension would be built once for all targets.
+    shop.write("setup.py", f"import subprocess\next_modules = []\n{child}.wait()")
     run = subprocess.Popen(
         [sys.executable, "-m", "kernelgate", "run"],
         cwd=shop.folder,

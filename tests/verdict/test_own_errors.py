@@ -46,7 +46,7 @@ def filled(out):
 def test_tuning():
     extension.nothing()
     hook = os.environ.get("FAIL_IN", "")
-    if hook.startswith("tuners."):
+    if hook.startswith(("tuners.", "hooks.announcing", "hooks.cache_key")):
         by_inductor = hook.endswith(("inductor", "tune_and_compare"))
         (torch.compile(filled) if by_inductor else filled)(torch.zeros(64, device="cuda"))
 """

@@ -155,7 +155,7 @@ def _release_locals(of: TracebackType) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
-@ours("end a test's time limit")
+@ours("end a test's time limit", goes_on=True)
 def pytest_runtest_teardown() -> None:
     time_limit.lift()
 
