@@ -13,7 +13,7 @@ from kernelgate.support.text import count, listing
 def run(context: Context) -> Outcome:
     ops = context.loaded_ops
     if not ops and not context.matrix.require:
-        raise NotRunError("the libraries register no op and export no Python function")
+        raise NotRunError("the package registers no op and exports no Python function")
     findings = []
     for op in ops:
         if op.kind == "op" and not op.schema:

@@ -48,7 +48,8 @@ class Project:
     population: tuple[str, ...] = ()
     # The sample's size, which is larger where tests skip themselves as they run.
     sample: int = 100
-    # For each finding that is the project's own fault, a part of its message and the explanation.
+    # The project's own faults. Each key is a regular expression for a finding's message, or for a
+    # failed test's name, and each value is the explanation.
     true_faults: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -68,6 +69,9 @@ PROJECTS = (
         "0.8.5",
         "sm90",
         Fault("src/liger_kernel/ops/geglu.py", "c_row = geglu_a", "geglu_a *= 1.5", "test_geglu"),
+        # The other folders train whole models, or need the CuTe DSL or cuTile.
+        population=("--files=/test/(transformers|chunked_loss|ops|triton)/",),
+        sample=110,
     ),
     # fla-core is the part of flash-linear-attention that has the kernels.
     Project(
@@ -110,6 +114,12 @@ PROJECTS = (
         "sm100",
         Fault("csrc/cuda/scatter_cuda.cu", "Reducer<scalar_t, REDUCE>::", "idx /= 2;", "_scatter"),
         lines=(running("scatter_cases.py"),),
+        true_faults={
+            r"_arg_(broadcast_)?kernel": "Where a minimum or maximum ties, each of the tied threads "
+            "writes its own index to one place, so the index differs from run to run.",
+            r"test_segment_coo\[mean-torch.int": "The mean of integers is rounded down on a GPU, "
+            "and towards zero on the CPU.",
+        },
     ),
     Project(
         "xformers",
@@ -165,6 +175,10 @@ PROJECTS = (
             running("llama_cases.py"),
             'build.config-settings."cmake.define.LLAVA_BUILD" = "OFF"',
         ),
+        true_faults={
+            r"flash_attn_ext_vec<64,.*`KQ`": "With a head size of 64, lanes 16 to 31 write zeros "
+            "where lanes 0 and 8 then write the query's scales, with no __syncwarp between.",
+        },
     ),
     Project(
         "causal-conv1d",
@@ -176,5 +190,6 @@ PROJECTS = (
             "bias_val += 1.f;",
             "test_causal_conv1d_update",
         ),
+        sample=130,
     ),
 )

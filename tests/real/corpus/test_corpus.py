@@ -1,6 +1,7 @@
 """`init` and then `run`, on unedited public projects. `-s` shows each one's row of the scoreboard."""
 
 import os
+import re
 import shutil
 import sys
 from collections import Counter
@@ -10,35 +11,28 @@ import pytest
 from public_projects import FAULTY_TARGET, PROJECTS
 
 from kernelgate.nox import requirements
-from workshop import ROOT, Workshop
+from workshop import ROOT
 
 pytestmark = [pytest.mark.real, pytest.mark.parametrize("project", PROJECTS, ids=lambda p: p.name)]
 PLUGINS = Path(__file__).with_name("plugins")
 MOST_LINES, JUDGED_SHARE = 5, 0.95
 
 
-def initialised(downloads, project):
-    """Returns a workshop with a fresh copy of the project, and that copy.
-
-    The copy always lies in one place, so that its build is reused.
-    """
-    shop = Workshop(downloads.folder / "corpus" / project.name, quick_start=False)
-    shutil.rmtree(shop.folder, ignore_errors=True)
+def initialised(downloads, shop, project):
+    """Returns the matrix file of a fresh copy of the project."""
     source = downloads.source(project.name, project.version)
     folder = shutil.copytree(source, shop.folder / "project", symlinks=True)
     assert shop.plain("init", folder).code == 0
     assert len(project.lines) <= MOST_LINES
-    shop.write("project/corpus.toml", "\n".join(['extends = "kernelgate.toml"', *project.lines]))
-    return shop, folder
+    lines = 'extends = "kernelgate.toml"', *project.lines
+    return shop.write("project/corpus.toml", "\n".join(lines))
 
 
-def run_sample(downloads, shop, folder, project, size, *options):
+def run_sample(downloads, shop, matrix, project, size, *options):
     targets = [f"--target={each}" for each in project.targets]
     checks = "--fast", "--check=symbols,ops,launch"
     sample = "-p", "seeded_sample", f"--sample={size}", *project.population, *options
-    # A variable that changes would start the build anew, and pytest's names the running test.
-    env = {"PYTHONPATH": f"{ROOT / 'harness'}{os.pathsep}{PLUGINS}", "PYTEST_CURRENT_TEST": ""}
-    matrix = folder / "corpus.toml"
+    env = {"PYTHONPATH": f"{ROOT / 'harness'}{os.pathsep}{PLUGINS}"}
     python = sys.executable
     if project.torch:
         wanted = f"torch=={project.torch}", *requirements("build")
@@ -47,19 +41,17 @@ def run_sample(downloads, shop, folder, project, size, *options):
     return shop.kernelgate(*words, env=env, program=[python, "-m", "kernelgate"])
 
 
-def errors_in(run, target):
-    cells = (cell for cell in run.report.cells if cell.target == target)
-    return [finding for cell in cells for finding in cell.findings if finding.severity == "error"]
-
-
 def unexplained(run, project, target):
-    messages = (finding.message for finding in errors_in(run, target))
-    return [text for text in messages if not any(part in text for part in project.true_faults)]
+    """Returns the target's errors and failed tests that are no known fault of the project's."""
+    cells = (cell for cell in run.report.cells if cell.target == target)
+    errors = (finding for cell in cells for finding in cell.findings if finding.severity == "error")
+    failures = [text for f in errors for text in (f.items if f.from_review else ()) or [f.message]]
+    return [text for text in failures if not any(re.search(e, text) for e in project.true_faults)]
 
 
-def test_the_sample_is_judged_with_no_false_alarm(downloads, project):
-    shop, folder = initialised(downloads, project)
-    run = run_sample(downloads, shop, folder, project, project.sample)
+def test_the_sample_is_judged_with_no_false_alarm(downloads, shop, project):
+    matrix = initialised(downloads, shop, project)
+    run = run_sample(downloads, shop, matrix, project, project.sample)
     for target in project.targets:
         cell = run.report.cell(target, "launch")
         counts = Counter(test.outcome for test in cell.tests)
@@ -71,10 +63,10 @@ def test_the_sample_is_judged_with_no_false_alarm(downloads, project):
         assert unexplained(run, project, target) == [], run.stdout
 
 
-def test_a_kernel_that_is_wrong_on_one_target_fails_that_target_alone(downloads, project):
-    shop, folder = initialised(downloads, project)
-    project.fault.plant(folder)
-    run = run_sample(downloads, shop, folder, project, 3, f"--among={project.fault.tests}")
+def test_a_kernel_that_is_wrong_on_one_target_fails_that_target_alone(downloads, shop, project):
+    matrix = initialised(downloads, shop, project)
+    project.fault.plant(matrix.parent)
+    run = run_sample(downloads, shop, matrix, project, 3, f"--among={project.fault.tests}")
     other = run.report.cell(project.other_target, "launch")
     assert "passed" in {test.own for test in other.tests}, run.stdout
     assert unexplained(run, project, project.other_target) == [], run.stdout

@@ -40,7 +40,7 @@ def supported_cases():
     return list(dict.fromkeys(f"{row['op_name']}({row['op_params']})" for row in listed))
 
 
-@pytest.mark.parametrize("case", supported_cases())
+@pytest.mark.parametrize("case", supported_cases(), ids=str)
 def test_op(case):
     status, results = rows("test", "-o", case)
     assert (status, {row["error_message"] for row in results}) == (0, {""})
