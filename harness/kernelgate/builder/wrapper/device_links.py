@@ -5,11 +5,11 @@ import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from kernelgate.binary import archive
 from kernelgate.binary.elf import MAGIC, Elf
 from kernelgate.binary.fatbin import RELOCATABLE, read_containers
 
-_ARCHIVE, _THIN_ARCHIVE = b"!<arch>\n", b"!<thin>\n"
-_MEMBER_HEADER, _MEMBER_SIZE = 60, slice(48, 58)
+_THIN_ARCHIVE = b"!<thin>\n"
 _REGISTERED = re.compile(rb"DEFINE_REGISTER_FUNC\((\w+)\)")
 
 
@@ -25,16 +25,8 @@ def _objects_in(file: Path) -> Iterator[Elf]:
         names = subprocess.run(["ar", "t", file], capture_output=True, text=True, check=True).stdout
         yield from (each for name in names.splitlines() for each in _objects_in(Path(name)))
     elif RELOCATABLE.encode() in data:
-        members = _members(data) if data.startswith(_ARCHIVE) else [data]
+        members = archive.members(data) if data.startswith(archive.MAGIC) else [data]
         yield from (Elf(each, str(file)) for each in members if each.startswith(MAGIC))
-
-
-def _members(archive: bytes) -> Iterator[bytes]:
-    start = len(_ARCHIVE) + _MEMBER_HEADER
-    while start <= len(archive):
-        size = int(archive[start - _MEMBER_HEADER : start][_MEMBER_SIZE])
-        yield archive[start : start + size]
-        start += size + size % 2 + _MEMBER_HEADER
 
 
 def taken(objects: Iterable[Elf], intermediates: Path) -> list[str]:

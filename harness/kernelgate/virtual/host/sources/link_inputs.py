@@ -3,20 +3,18 @@
 import struct
 from collections.abc import Iterator
 
+from kernelgate.binary import archive
 from kernelgate.binary.elf import HOST_MACHINES, MAGIC, Elf
-from kernelgate.errors import CorruptError
+from kernelgate.binary.fatbin import RELOCATABLE
 
-_ARCHIVE = b"!<arch>\n"
-# An archive member's header, of which only the size is read.
-_MEMBER = struct.Struct("48x10s2x")
 # A fatbin's header, with its own size and that of its entries.
 _FATBIN = struct.Struct("<6xHQ")
 
 
 def device_code_in(data: bytes) -> Iterator[bytes]:
     """Yields the relocatable fatbins of a host object or an archive, and any other input itself."""
-    if data.startswith(_ARCHIVE):
-        for member in _members(data):
+    if data.startswith(archive.MAGIC):
+        for member in archive.members(data):
             if member.startswith(MAGIC):
                 yield from device_code_in(member)
     elif data.startswith(MAGIC) and (elf := Elf(data)).machine in HOST_MACHINES:
@@ -27,7 +25,7 @@ def device_code_in(data: bytes) -> Iterator[bytes]:
 
 def relocatable_fatbins(elf: Elf) -> Iterator[bytes]:
     """Yields the fatbin of each file that was compiled with -rdc."""
-    data, at = elf.contents_of("__nv_relfatbin"), 0
+    data, at = elf.contents_of(RELOCATABLE), 0
     while at + _FATBIN.size <= len(data):
         if not data[at]:
             at += 1
@@ -35,14 +33,3 @@ def relocatable_fatbins(elf: Elf) -> Iterator[bytes]:
         size = max(sum(_FATBIN.unpack_from(data, at)), _FATBIN.size)
         yield data[at : at + size]
         at += size
-
-
-def _members(archive: bytes) -> Iterator[bytes]:
-    at = len(_ARCHIVE)
-    while at + _MEMBER.size <= len(archive):
-        (digits,) = _MEMBER.unpack_from(archive, at)
-        if not digits.strip().isdigit():
-            raise CorruptError("an archive", "a member has no size")
-        start, size = at + _MEMBER.size, int(digits)
-        yield archive[start : start + size]
-        at = start + size + size % 2
