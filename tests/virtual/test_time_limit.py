@@ -7,7 +7,7 @@ import pytest
 pytestmark = pytest.mark.compiles
 SPIN = 'extern "C" __global__ void spin(float* x) { for (int i = 0; i < 100000; i++) *x = *x / 3 + 1; }'
 TESTS = f"""\
-import gc, time, pytest, torch
+import gc, os, subprocess, time, pytest, torch
 gc.disable()
 spin = torch.cuda._compile_kernel({SPIN!r}, "spin")
 
@@ -59,6 +59,15 @@ def test_slow_host_code():
     spin(args=[x])
     assert x.item() == 1.5
 
+def test_on_a_busy_machine():
+    pid = os.getpid()
+    turns = f"for i in $(seq 10); do kill -STOP {{pid}}; sleep 0.2; kill -CONT {{pid}}; sleep 0.01; done"
+    x, y = torch.zeros(1, device="cuda"), torch.ones(2**14, device="cuda")
+    with subprocess.Popen(turns, shell=True) as other_job:
+        while other_job.poll() is None:
+            spin(args=[x])
+            y.erfinv()
+
 def test_wrong():
     assert torch.ones(1, device="cuda").item() == 2
 """
@@ -70,6 +79,7 @@ def test_a_test_that_is_too_large_is_named_and_the_rest_go_on(shop):
     cell = run.report.cell("sm90", "launch")
     causes = {test.name.partition("::")[2]: (test.outcome, test.cause) for test in cell.tests}
     assert causes.pop("test_slow_host_code") == ("passed", None)
+    assert causes.pop("test_on_a_busy_machine") == ("passed", None)
     assert causes.pop("test_that_fills_the_gpu") == ("not judged", "memory")
     assert causes.pop("test_after_that") == ("passed", None)
     assert causes.pop("test_wrong") == ("failed", "assertion")

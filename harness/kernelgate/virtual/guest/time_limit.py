@@ -3,12 +3,16 @@
 A test is charged only for what a GPU would do at once: its kernels, and aten's ops. Compiling and
 the test's own host code are free. Once its time is spent, `native/exec/runs.c` runs no further
 kernel, and the next op of aten's raises `TooLargeError`.
+
+The time is the CPU time of the calling thread, which takes part in all that work. It equals the
+clock's on an idle machine, and other jobs on a busy machine do not change a verdict.
 """
 
 from __future__ import annotations
 
 import ctypes
 import os
+import time
 
 from .calls import doubts
 from .errors import for_the_caller
@@ -20,6 +24,7 @@ _SECOND, _UNLIMITED = 10**9, 2**62
 _left = ctypes.c_int64(_UNLIMITED)
 if IS_VIRTUAL:
     _left = ctypes.c_int64.in_dll(library, "kernelgate_test_nanoseconds")
+now = time.thread_time_ns
 
 
 class TooLargeError(Exception):
@@ -34,8 +39,12 @@ def lift() -> None:
     _left.value = _UNLIMITED
 
 
-def charge(nanoseconds: int) -> None:
-    _left.value -= nanoseconds
+def is_set() -> bool:
+    return _left.value < _UNLIMITED // 2
+
+
+def charge_since(start: int) -> None:
+    _left.value -= now() - start
 
 
 def require(nanoseconds: int = 0) -> None:

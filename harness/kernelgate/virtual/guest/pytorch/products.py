@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import time
 from typing import Any
 
 import torch
@@ -36,9 +35,9 @@ def _least_nanoseconds(a: Any, b: Any) -> int:
     rows, columns = a[..., : a.shape[-2] // _SHARE, :], b[..., : b.shape[-1] // _SHARE]
     dtype = torch.float32 if _is_slow(a.dtype) else a.dtype
     rows, columns = rows.to(dtype).contiguous(), columns.to(dtype).contiguous()
-    start = time.monotonic_ns()
+    start = time_limit.now()
     torch.matmul(rows, columns)
-    return (time.monotonic_ns() - start) * _SHARE**2 // 2
+    return (time_limit.now() - start) * _SHARE**2 // 2
 
 
 def multiply(op: Any, *args: Any, **options: Any) -> Any:
@@ -49,7 +48,8 @@ def multiply(op: Any, *args: Any, **options: Any) -> Any:
     # The product's values will mean nothing, and one term of each sum raises the same errors.
     if capture.stream() or uncomputed.is_in((a, b)):
         a, b = a[..., :1], b[..., :1, :]
-    if a.numel() * b.shape[-1] > _MANY_TERMS and a.dtype == b.dtype and a.dim() == b.dim():
+    is_huge = a.numel() * b.shape[-1] > _MANY_TERMS
+    if is_huge and time_limit.is_set() and a.dtype == b.dtype and a.dim() == b.dim():
         time_limit.require(_least_nanoseconds(a, b))
     out = options.get("out")
     is_alike = all(each is None or each.dtype == a.dtype for each in (*args, out))

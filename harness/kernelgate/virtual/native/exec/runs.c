@@ -10,15 +10,26 @@
 /* A launch that has exceeded the budget this many times in a row is not tried again. */
 enum { MAX_ATTEMPTS = 3 };
 
-static const int64_t SECOND = 1000000000;
+static const int64_t SECOND = 1000000000, MILLISECOND = 1000000;
 static _Atomic int64_t time_spent;
 /* The time that the running test has left, which `guest/time_limit.py` sets. */
 _Atomic int64_t kernelgate_test_nanoseconds = INT64_MAX;
 
-static int64_t now(void) {
+static int64_t time_on(clockid_t clock) {
   struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
+  clock_gettime(clock, &time);
   return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+/* Returns this thread's CPU time. A reading takes a system call, so it is kept for a millisecond.
+ */
+static int64_t thread_time(int64_t now) {
+  static _Thread_local int64_t read_at, reading;
+  if (now - read_at > MILLISECOND) {
+    read_at = now;
+    reading = time_on(CLOCK_THREAD_CPUTIME_ID);
+  }
+  return reading;
 }
 
 static int error_of(ExitReason exit_reason) {
@@ -126,13 +137,13 @@ static LaunchStatus emulate(const Launch *launch, Capture *capture, bool is_repl
     grid.covered = NULL;
     grid.output = NULL;
   }
-  int64_t start = now();
+  int64_t start = time_on(CLOCK_MONOTONIC), used_before = thread_time(start);
   count_running(+1);
   launch->variant->run(&grid, &result);
   count_running(-1);
-  int64_t taken = now() - start;
-  time_spent += taken;
-  kernelgate_test_nanoseconds -= taken;
+  int64_t end = time_on(CLOCK_MONOTONIC);
+  time_spent += end - start;
+  kernelgate_test_nanoseconds -= thread_time(end) - used_before;
   LaunchStatus status = status_after(launch, &result, &launch_context);
   leave_footprints(&launch_context, is_sound(&launch_context) && !result.finding_count);
   /* A kernel that has stopped halfway is not to blame for what it has left uninitialised. */
