@@ -90,3 +90,10 @@ def test_compiled_ops_agree_with_eager(shop, downloads):
     results = {test: result for test, result in results.items() if test in launching}
     assert tell("OpInfo ops", results) == {}, run.stdout
     assert len(results) >= 100
+
+
+def test_ops_on_sparse_tensors_agree_with_the_cpu(shop, downloads):
+    run = run_suite(shop, downloads, "sm121", "sparse_ops.py", "expecttest")
+    results = pytest_outcomes(run.stdout)
+    assert tell("OpInfo ops on sparse tensors", results) == {}, run.stdout
+    assert Counter(results.values())["PASSED"] >= 300

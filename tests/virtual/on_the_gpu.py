@@ -60,6 +60,33 @@ def test_values_are_the_cpus(compute):
     assert_close(compute(x.cuda()), compute(x), check_device=False)
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x, s: s.coalesce(),
+        lambda x, s: (s + s, s * s, x + s, s.to_dense(), s @ x.T),
+        lambda x, s: (s.add_(x.to_sparse()), s),
+        lambda x, s: (s.mul_(2), s.sum(0), torch.sparse.softmax(s, 1)),
+        lambda x, s: (s.to_sparse_csr() @ x.T, s.to_sparse_csc().to_dense()),
+        lambda x, s: s.to_sparse_csr().add_(x.to_sparse_csr()),
+        lambda x, s: torch.autograd.grad(
+            torch.nn.functional.embedding(s._indices(), x.requires_grad_(), sparse=True).sum(), x
+        ),
+    ],
+)
+def test_sparse_values_are_the_cpus(compute):
+    x = torch.randn(3, 4)
+    sparse = torch.sparse_coo_tensor([[2, 0, 2], [1, 2, 1]], torch.randn(3), x.shape)
+    assert_close(compute(x.cuda(), sparse.cuda()), compute(x, sparse), check_device=False)
+
+
+def test_a_sparse_tensor_shares_its_values_with_the_dense_one_that_it_was_made_of():
+    values, indices = torch.ones(2, device="cuda"), torch.tensor([[0, 3]], device="cuda")
+    torch.sparse_coo_tensor(indices, values, is_coalesced=True, check_invariants=False).neg_()
+    assert values.tolist() == [-1, -1]
+
+
 def test_halves_that_only_a_gpu_takes_are_computed_in_float():
     x = torch.rand(1, 1, 4, 4, 4).half()
     pooled = torch.nn.functional.avg_pool3d(x.cuda(), 2)

@@ -27,6 +27,7 @@ class Feature(Enum):
     PLUGGABLE = "code that uses a pluggable allocator"
     HALF_PRODUCTS = "code that multiplies 16-bit matrices with torch"
     RMS_NORM = "the backward pass of torch's rms_norm"
+    SPARSE = "code that uses sparse tensors"
     TESTS = "pytest's tests"
     PRINTING = "a test that prints uncomputed values"
     AUTOTUNING = "autotuned Triton kernels"
@@ -105,6 +106,8 @@ class _Internals:
     storage_at_pointer = PrivateName("torch._C:_construct_storage_from_data_pointer")
     set_conj = PrivateName("torch._C:_set_conj")
     set_neg = PrivateName("torch._C:_set_neg")
+    coo_indices = PrivateName("torch:Tensor._indices", Feature.SPARSE)
+    coo_values = PrivateName("torch:Tensor._values", Feature.SPARSE)
     has_storage = PrivateName("torch._C:_has_storage", Feature.AUTOTUNING)
 
     # Devices and streams. The public forms of these start CUDA, or make objects at each call.

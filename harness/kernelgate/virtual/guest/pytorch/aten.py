@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import re
-import time
 import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -22,7 +21,7 @@ from ..errors import for_the_caller, forward, ours
 from ..protocol.link import SEVERAL, library
 from ..protocol.messages import CpuLacks
 from ..torch_internals import disable_fused_backends, internals, schema_of
-from . import capture, halves, products, rounding, touches, uncomputed
+from . import capture, halves, products, rounding, sparse, touches, uncomputed
 from .devices import DeviceRule
 from .on_cpu import OnCpu, Quietly, device_of, map_tensors, tensors_in
 
@@ -34,11 +33,19 @@ _KEPT = re.compile(
     r"|is_set_to|record_stream|is_pinned|_pin_memory|_efficientzerotensor|_fused_sdp_choice"
     r"|_nested_view_from_buffer|_make_per_(tensor|channel)_quantized_tensor"
 )
+# These ops keep their kernels for sparse tensors, which only make, copy or view the parts.
+_KEPT_FOR_SPARSE = re.compile(
+    r"_?(indices|values)|c?(row|col)_indices|_nnz|_dim[IV]|(sparse|dense)_dim|is_coalesced"
+    r"|_coalesced_|_sparse_coo_tensor\w+|empty(_like)?|zeros|zero_|fill_|clone|copy_\w*"
+    r"|\w*resize_\w*|permute|select|unsqueeze|view_as_\w+"
+)
 # These ops have no CUDA kernel of their own, and choose by the device further down.
 _COMPOSITE = ("copy_", "convolution", "ldexp.Tensor", "ldexp.out", "ldexp_")
 _ON_CPU_KEYS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
-_SIZED_BY_VALUES = re.compile(r"nonzero|masked_select|_?unique(2|_\w+)?|bincount|repeat_interleave")
-_library = internals.new_library("IMPL", "aten", "CUDA", "kernelgate", 0)
+_SIZED_BY_VALUES = re.compile(
+    r"nonzero|masked_select|_?unique(2|_\w+)?|bincount|repeat_interleave|_coalesce|_to_sparse\w*"
+)
+_library = internals.new_library("IMPL", "aten", "", "kernelgate", 0)
 
 
 def _softmax(op: Any, x: Any, dim: int, to_float: bool, **out: Any) -> Any:
@@ -112,6 +119,11 @@ def install() -> None:
         for name in dict.fromkeys([*chosen, *adapted, *composite]):
             if not _KEPT.fullmatch(name.partition(".")[0]):
                 _library.impl(name, "CUDA", _Kernel(name).run)
+        for key, cpu_key in sparse.CPU_KEYS.items():
+            for name in set(registered(key)).intersection(registered(cpu_key)):
+                space, _, short = name.partition("::")
+                if space == "aten" and not _KEPT_FOR_SPARSE.fullmatch(short.partition(".")[0]):
+                    _library.impl(short, key, _SparseKernel(short).run_on_parts)
     # cuDNN and fused attention would lead to kernels that have no CPU counterpart.
     disable_fused_backends()
 
@@ -168,7 +180,7 @@ class _Kernel:
     @ours("compute an op of aten's on the CPU")
     def run(self, *args: Any, **kwargs: Any) -> Any:
         time_limit.require()
-        start = time.monotonic_ns()
+        start = time_limit.now()
         with Quietly():
             self._devices.refuse_a_mix(args, kwargs)
             waits = self._wait_as_a_gpu_would(args, kwargs)
@@ -194,7 +206,7 @@ class _Kernel:
                 explained = IndexError(f"{error}, in values that no kernel computed")
                 raise for_the_caller(explained) from None
             finally:
-                time_limit.charge(time.monotonic_ns() - start)
+                time_limit.charge_since(start)
                 if waits:
                     touches.wait(device_of(args, kwargs))
 
@@ -288,6 +300,18 @@ class _Kernel:
             return self._compute(*args, **kwargs)
         finally:
             cpu.set_state(saved)
+
+
+class _SparseKernel(_Kernel):
+    """The replacement for one aten op's kernel for sparse CUDA tensors."""
+
+    @ours("compute an op of aten's on sparse tensors")
+    def run_on_parts(self, *args: Any, **kwargs: Any) -> Any:
+        with Quietly():
+            return sparse.call_on_parts(self.run, args, kwargs)
+
+    def _compute(self, *args: Any, **kwargs: Any) -> Any:
+        return sparse.call_on_wholes(super()._compute, args, kwargs)
 
 
 def _clear(tensor: Any) -> Any:
