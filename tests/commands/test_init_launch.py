@@ -142,6 +142,13 @@ def test_an_extra_in_setup_py_is_taken_if_a_test_cannot_do_without_it(shop):
     assert launch.requires == ("pytest", "datasets>=2")
 
 
+@pytest.mark.parametrize("declared", ["wide-linear-kernels", "wlk-core", "py-wlk", "wlk-cu13"])
+def test_a_declared_distribution_is_known_by_a_module_with_a_shorter_name(shop, declared):
+    setup = f'setup(extras_require={{"test": ["{declared}", "wide-other-kernels"]}})'
+    launch, _ = init(shop, {"setup.py": setup, "test_a.py": f"import wlk\n{TEST}"})
+    assert launch.requires == ("pytest", declared)
+
+
 def test_a_folder_with_no_build_files_gets_its_codes_requirements_and_no_build_flags(shop):
     shop.write("loose/kernels.py", "import lion")
     shop.write("loose/requirements.txt", "lion\nruff")

@@ -27,10 +27,8 @@ _DISTRIBUTIONS = {
     "cpuinfo": "py-cpuinfo",
     "cutlass": "nvidia-cutlass-dsl",
     "cv2": "opencv-python opencv-python-headless opencv-contrib-python",
-    "fla": "flash-linear-attention fla-core",
     "git": "gitpython",
     "google": "protobuf",
-    "hydra": "hydra-core",
     "mpl-toolkits": "matplotlib",
     "pil": "pillow",
     "pynvml": "nvidia-ml-py",
@@ -81,7 +79,8 @@ class Needs:
 def find_needs(suite: Suite, settings: PytestSettings, groups: Groups) -> Needs:
     used = {name for tree in suite.trees for name in _modules_used(tree)}
     at_once = {name for tree in suite.trees for name in _imported_at_once(tree)}
-    installed = {_name(each) for name, group in groups if name == RUNTIME for each in group}
+    required = (_name(each) for name, group in groups if name == RUNTIME for each in group)
+    installed = {spelling for name in required for spelling in _spellings(name)}
     installed |= {"pytest", *_WITH_TORCH}
     optional = [(name.lower(), group) for name, group in groups if name != RUNTIME]
     optional = sorted((each for each in optional if not _FOR_OTHERS.search(each[0])), key=_rank)
@@ -115,7 +114,7 @@ def _rank(group: tuple[str, object]) -> int:
 def _first_declared(names: set[str], groups: Groups) -> list[str]:
     """Returns the requirements for any of `names` in the first group that has some."""
     for _, group in groups:
-        if found := [each for each in group if _bare(_name(each)) in names or _name(each) in names]:
+        if found := [each for each in group if names & _spellings(_name(each))]:
             return list(map(_as_needed, found))
     return []
 
@@ -126,9 +125,12 @@ def _as_needed(requirement: Requirement) -> str:
     return name if name in _TIED_TO_TORCH or name.startswith("pytest-") else str(requirement)
 
 
-def _bare(distribution: str) -> str:
-    """Returns a distribution's name without the words that its module's name usually lacks."""
-    return re.sub(r"^(python-|py(?!test)-?|nvidia-)|-(python|py|cuda\d+x|cu\d+)$", "", distribution)
+def _spellings(distribution: str) -> set[str]:
+    """Returns the names that a distribution's module may have, with `-` in place of `_`."""
+    extra = r"^(python-|py(?!test)-?|nvidia-)|-(python|py|core|cuda\d+x|cu\d+)$"
+    words = distribution.split("-")
+    initials = ["".join(word[0] for word in words)] if len(words) > 2 else []
+    return {distribution, re.sub(extra, "", distribution), *initials}
 
 
 def _distributions(module: str) -> list[str]:
