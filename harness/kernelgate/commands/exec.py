@@ -70,9 +70,7 @@ def run_command(
     if not command:
         raise InputError("There is no command. Put it last: kernelgate exec --target T -- COMMAND")
     settings = load_matrix(Path(matrix)) if matrix else Matrix(Path.cwd())
-    earlier = Baseline.open(baseline)
-    if earlier and not earlier.report:
-        raise InputError(f"{earlier.path} is no report. Name the report.json of an earlier run.")
+    earlier = Baseline.open(baseline, may_be_wheel=False)
     decide = early_verdict(settings.allow, earlier.report if earlier else None)
     origin = Origin(
         subject=shlex.join(command).partition("\n")[0][:80],

@@ -10,6 +10,7 @@ from kernelgate.binary.fatbin import count_images
 from kernelgate.builder.sources import Sources
 from kernelgate.checks.framework.context import Context
 from kernelgate.checks.framework.runner import Column
+from kernelgate.errors import InputError
 from kernelgate.render.output import write_report
 from kernelgate.report.model import Inventory, Library, Origin, Policy, Report
 from kernelgate.report.storage import is_report, read_report
@@ -24,14 +25,18 @@ class Baseline:
     report: Report | None
 
     @classmethod
-    def open(cls, path: str | Path | None) -> "Baseline | None":
+    def open(cls, path: str | Path | None, may_be_wheel: bool = True) -> "Baseline | None":
         """Opens the baseline at `path`, which is a report or a wheel.
 
         A stored report is read at once, so that a bad one is refused before any work.
         """
         if not path:
             return None
-        return cls(Path(path), read_report(path) if is_report(Path(path)) else None)
+        if is_report(Path(path)):
+            return cls(Path(path), read_report(path))
+        if not may_be_wheel:
+            raise InputError(f"{path} is no report. Name the report.json of an earlier run.")
+        return cls(Path(path), None)
 
     def checked(self, check_wheel: Callable[[Path], Report]) -> "Baseline":
         return replace(self, report=self.report or check_wheel(self.path))

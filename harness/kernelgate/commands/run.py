@@ -87,9 +87,7 @@ def run(
     system = (
         None if given or in_place else read_build_system(matrix.project, bool(matrix.build.command))
     )
-    earlier = Baseline.open(baseline)
-    if in_place and earlier and not earlier.report:
-        raise InputError(f"{earlier.path} is no report. Name the report.json of an earlier run.")
+    earlier = Baseline.open(baseline, may_be_wheel=not in_place)
     torch, overlays = cuda_torch(), Overlays()
     name = identify(matrix.environments, environment, torch.version, torch.cuda)
     name = release_of(name) if release else name

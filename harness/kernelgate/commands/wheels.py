@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.binary.package import install_wheel
-from kernelgate.builder.project import read_build_system
+from kernelgate.builder.project import is_packaged, read_build_system
 from kernelgate.builder.sources import list_sources
 from kernelgate.checks.framework.context import Context, Facts
 from kernelgate.checks.subject.build_files import BuildFiles
@@ -66,7 +66,7 @@ def check_wheels(plan: Plan, wheels: dict[Target | None, Path]) -> Report:
 def _build_files_of(installation: Installation, plan: Plan) -> BuildFiles | None:
     """Returns the build files of the matrix's project, if the wheel was built from that project."""
     project, command = plan.matrix.project, plan.matrix.build.command
-    if not any((project / name).is_file() for name in ("pyproject.toml", "setup.py")):
+    if not is_packaged(project):
         return None
     sources = list_sources(project, exclude=[plan.out])
     own = tuple(installation.own_packages)

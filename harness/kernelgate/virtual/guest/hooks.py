@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from . import bindings, calls, names, relinked, thrown, torch_internals
+from . import bindings, calls, names, relinked, thrown, torch_internals, wheel_only
 from .autotuning import tuners
 from .calls import Call, doubts
 from .errors import forward, ours
@@ -22,7 +22,6 @@ from .protocol import link, messages, wire
 from .protocol.messages import CpuFallback, HookEvent
 from .pytorch import capture
 from .torch_internals import internals
-from .wheel_only import OnlyTheWheel
 
 _TRITONS = ("__triton_launcher", "cuda_utils")
 _dlopen = functools.partial(forward, ctypes._dlopen)  # type: ignore[attr-defined]
@@ -33,9 +32,8 @@ def install() -> None:
     link.library.kernelgate_hook(_callback)
     atexit.register(link.library.kernelgate_hook, None)
     finders: list[Any] = [_AfterImport()]
-    if wheel := os.environ.get("KERNELGATE_WHEEL"):
-        names, _, site = wheel.partition(":")
-        finders.append(OnlyTheWheel(site, names.split(",")))
+    if wheel_only.NAMES:
+        finders.append(wheel_only.OnlyTheWheel(wheel_only.SITE, wheel_only.NAMES))
     sys.meta_path[:0] = finders
     loader: Any = importlib.machinery.ExtensionFileLoader
     loader.exec_module = _then(loader.exec_module, _intercept_functions)
@@ -217,12 +215,11 @@ def _after_tritons_jit(jit: Any) -> None:
 
     owner = next(each for each in jit.JITFunction.__mro__ if "cache_key" in vars(each))
     original = owner.cache_key.fget
-    # The wheel under test may be installed in another folder in each run.
-    wheel = os.environ.get("KERNELGATE_WHEEL", "").partition(":")[2]
 
     @ours("give a Triton kernel its key")
     def cache_key(self: Any) -> str:
-        file = os.path.abspath(self.fn.__code__.co_filename).removeprefix(wheel)
+        # The wheel under test may be installed in another folder in each run.
+        file = os.path.abspath(self.fn.__code__.co_filename).removeprefix(wheel_only.SITE)
         return hashlib.sha256(os.fsencode(forward(original, self) + file)).hexdigest()
 
     owner.cache_key = property(cache_key)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from . import thrown, time_limit
+from . import thrown, time_limit, wheel_only
 from .calls import doubts
 from .errors import forward, ours
 from .protocol import link, messages
@@ -76,8 +76,7 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
     if options.importmode == "importlib":
         paths = options.file_or_dir or early_config.getini("testpaths")
         parts = {part for path in paths for part in Path(os.path.relpath(path)).parts}
-        names = os.environ.get("KERNELGATE_WHEEL", "").partition(":")[0].split(",")
-        for name in parts.intersection(names):
+        for name in parts.intersection(wheel_only.NAMES):
             forward(importlib.import_module, name)
 
 

@@ -10,6 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 _TESTS = re.compile(r"\.(tests?|conftest|test_\w+|\w+_test)(\.|$)")
+# The top-level names of the wheel under test, if there is one, and the folder that it lies in.
+_names, _, SITE = os.environ.get("KERNELGATE_WHEEL", "").partition(":")
+NAMES = _names.split(",") if _names else []
 
 
 class OnlyTheWheel:

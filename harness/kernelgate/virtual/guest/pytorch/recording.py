@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .. import wheel_only
 from ..calls import RECORDS
 from ..protocol import link
 from . import capture
@@ -46,9 +47,8 @@ def _keep(key: str, call: dict[str, Any]) -> None:
 
 def _modules() -> Iterator[str]:
     """Yields the names of the wheel's imported modules, one of which has defined the op."""
-    site = os.environ["KERNELGATE_WHEEL"].partition(":")[2]
     for name, module in list(sys.modules.items()):
-        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(site):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(wheel_only.SITE):
             yield name
 
 

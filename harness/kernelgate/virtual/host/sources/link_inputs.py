@@ -1,14 +1,10 @@
 """Finds the device code in the inputs of a device link: host objects, archives and libraries."""
 
-import struct
 from collections.abc import Iterator
 
 from kernelgate.binary import archive
 from kernelgate.binary.elf import HOST_MACHINES, MAGIC, Elf
-from kernelgate.binary.fatbin import RELOCATABLE
-
-# A fatbin's header, with its own size and that of its entries.
-_FATBIN = struct.Struct("<6xHQ")
+from kernelgate.binary.fatbin import RELOCATABLE, read_containers
 
 
 def device_code_in(data: bytes) -> Iterator[bytes]:
@@ -25,11 +21,5 @@ def device_code_in(data: bytes) -> Iterator[bytes]:
 
 def relocatable_fatbins(elf: Elf) -> Iterator[bytes]:
     """Yields the fatbin of each file that was compiled with -rdc."""
-    data, at = elf.contents_of(RELOCATABLE), 0
-    while at + _FATBIN.size <= len(data):
-        if not data[at]:
-            at += 1
-            continue
-        size = max(sum(_FATBIN.unpack_from(data, at)), _FATBIN.size)
-        yield data[at : at + size]
-        at += size
+    for container in read_containers(elf, RELOCATABLE):
+        yield elf.read(container.offset, container.size)
