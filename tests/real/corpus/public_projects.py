@@ -92,7 +92,8 @@ PROJECTS = (
             "test_sh",
         ),
         torch=FOR_CXX_17,
-        lines=('launch.requires = ["pytest", "nerfacc"]',),
+        # pytest 9 refuses a fixture of its tests that has a mark.
+        lines=('launch.requires = ["pytest<9", "nerfacc"]',),
         population=("-pgsplat_scene",),
     ),
     Project(
@@ -146,8 +147,21 @@ PROJECTS = (
             "test_flash_attn_output.*dtype0",
         ),
         torch=FOR_CXX_17,
-        lines=('build.launchable = "*_hdim64_*"',),
-        population=("--files=test_flash_attn.py", "--where=d=64"),
+        # The project's own switches leave out three features, which would multiply its kernels.
+        lines=(
+            'build.launchable = "*_hdim64_fp16_*"',
+            'build.env.NVCC_APPEND_FLAGS = "-DFLASHATTENTION_DISABLE_ALIBI '
+            '-DFLASHATTENTION_DISABLE_LOCAL -DFLASHATTENTION_DISABLE_SOFTCAP"',
+        ),
+        population=(
+            "--files=test_flash_attn.py",
+            *("--where=d=64", "--where=dtype=torch.float16"),
+            *("--where=alibi=False", "--where=local=False", "--where=softcap=0.0"),
+            *("--most=seqlen=256", "--most=seqlen_q=256", "--most=seqlen_k=256"),
+            # Each of these repeats a large batch hundreds of times.
+            "--without=race_condition",
+        ),
+        sample=190,
     ),
     Project(
         "flashinfer-python",

@@ -15,7 +15,12 @@ from workshop import ROOT
 
 pytestmark = [pytest.mark.real, pytest.mark.parametrize("project", PROJECTS, ids=lambda p: p.name)]
 PLUGINS = Path(__file__).with_name("plugins")
-MOST_LINES, JUDGED_SHARE = 5, 0.95
+MOST_LINES, LEAST_CASES, JUDGED_SHARE = 5, 100, 0.95
+
+
+def cpu_minutes():
+    times = os.times()
+    return (times.children_user + times.children_system) / 60
 
 
 def initialised(downloads, shop, project):
@@ -51,15 +56,15 @@ def unexplained(run, project, target):
 
 def test_the_sample_is_judged_with_no_false_alarm(downloads, shop, project):
     matrix = initialised(downloads, shop, project)
+    before = cpu_minutes()
     run = run_sample(downloads, shop, matrix, project, project.sample)
-    for target in project.targets:
-        cell = run.report.cell(target, "launch")
-        counts = Counter(test.outcome for test in cell.tests)
-        shown = (counts[each] for each in ("passed", "failed", "not judged", "skipped"))
-        row = project.name, target, *shown, f"{cell.seconds:.0f} s"
-        print(f"\n| {' | '.join(map(str, row))} |")
+    tests = {target: run.report.cell(target, "launch").tests for target in project.targets}
+    outcomes = {target: Counter(test.outcome for test in tests[target]) for target in tests}
+    print(f"\n{project.name}: {outcomes}, in {cpu_minutes() - before:.0f} minutes of CPU time")
+    for target, counts in outcomes.items():
         judged = counts["passed"] + counts["failed"]
-        assert judged >= JUDGED_SHARE * max(1, judged + counts["not judged"]), run.stdout
+        assert judged + counts["not judged"] >= LEAST_CASES, run.stdout
+        assert judged >= JUDGED_SHARE * (judged + counts["not judged"]), run.stdout
         assert unexplained(run, project, target) == [], run.stdout
 
 

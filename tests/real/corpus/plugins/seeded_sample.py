@@ -18,7 +18,8 @@ def pytest_addoption(parser):
     parser.addoption("--files", default="", help="a regular expression for the test files")
     parser.addoption("--among", default="", help="a regular expression for the tests' names")
     parser.addoption("--without", default="^$", help="the same, for the tests to leave out")
-    parser.addoption("--where", action="append", default=[], help="a parameter, as NAME=VALUE")
+    parser.addoption("--where", action="append", default=[], help="NAME=VALUE, for a parameter")
+    parser.addoption("--most", action="append", default=[], help="the same, for an upper limit")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -32,11 +33,12 @@ def name_of(item):
 
 def is_wanted(item, options):
     given = item.callspec.params if hasattr(item, "callspec") else {}
-    conditions = (each.split("=") for each in options.where)
+    values, limits = ([each.split("=") for each in of] for of in (options.where, options.most))
     return (
         re.search(options.among, name_of(item))
         and not re.search(options.without, name_of(item))
-        and all(str(given.get(name)) == value for name, value in conditions)
+        and all(str(given.get(name, value)) == value for name, value in values)
+        and all(given.get(name, 0) <= int(limit) for name, limit in limits)
         and not evaluate_skip_marks(item)
     )
 
