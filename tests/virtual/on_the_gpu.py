@@ -107,6 +107,36 @@ def test_halves_are_rounded_once_as_on_a_gpu(dtype):
         assert torch.equal(compute(x), compute(x.float()).to(dtype))
 
 
+def gradient(function):
+    def compute(x):
+        y = function(x.requires_grad_())
+        weights = torch.full_like(y, 0.1 / y.numel())
+        weights.view(-1)[::1000] = 0.9
+        return torch.autograd.grad(y, x, weights)[0]
+
+    return compute
+
+
+@pytest.mark.parametrize(
+    ("compute", "error"),
+    [
+        (lambda x: x.norm(), 1),
+        (lambda x: x.norm(1, dim=1), 1),
+        (lambda x: x @ x[0], 1),
+        (lambda x: torch.cdist(x, x * 0, 1), 1),
+        (lambda x: x.T.contiguous().softmax(0), 2),
+        (gradient(lambda x: x.log_softmax(1)), 18),
+        (gradient(lambda x: torch.nn.functional.layer_norm(x, x.shape[1:])), 57),
+    ],
+)
+def test_long_sums_are_as_exact_as_on_a_gpu(compute, error):
+    """`error` is an H200's mean error on such sums, rounded up, in units of 2**-24."""
+    x = torch.rand(8, 32000, generator=torch.Generator().manual_seed(0)) + 0.1
+    got, exact = compute(x.cuda()).cpu(), compute(x.double())
+    assert got.dtype == torch.float32
+    assert (got - exact).abs().mean() <= error * 2**-24 * exact.abs().mean()
+
+
 def test_random_numbers_follow_the_cuda_seed_and_leave_the_cpus_alone():
     def draw():
         torch.cuda.manual_seed(5)

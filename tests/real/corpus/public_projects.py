@@ -71,7 +71,12 @@ PROJECTS = (
         Fault("src/liger_kernel/ops/geglu.py", "c_row = geglu_a", "geglu_a *= 1.5", "test_geglu"),
         # The other folders train whole models, or need the CuTe DSL or cuTile.
         population=("--files=/test/(transformers|chunked_loss|ops|triton)/",),
-        sample=110,
+        sample=120,
+        true_faults={
+            r"_moe_router_histogram_kernel": "The kernel zeroes its counters and then adds to them "
+            "from other threads, with no barrier between.",
+            r"instance_for_glm4v_moe": "It imports a class that transformers no longer has.",
+        },
     ),
     # fla-core is the part of flash-linear-attention that has the kernels.
     Project(

@@ -21,7 +21,7 @@ from ..errors import for_the_caller, forward, ours
 from ..protocol.link import SEVERAL, library
 from ..protocol.messages import CpuLacks
 from ..torch_internals import disable_fused_backends, internals, schema_of
-from . import capture, halves, products, rounding, sparse, touches, uncomputed
+from . import capture, products, rounding, sparse, touches, uncomputed, widening
 from .devices import DeviceRule
 from .on_cpu import OnCpu, Quietly, device_of, map_tensors, tensors_in
 
@@ -65,7 +65,9 @@ def _histc(op: Any, x: Any, *args: Any) -> Any:
 
 
 def _fft(op: Any, x: Any, *args: Any) -> Any:
-    return halves.in_float(op, (x, *args), {}) if x.dtype in halves.DTYPES else op(x, *args)
+    if x.dtype in widening.HALVES:
+        return widening.compute_in(torch.float32, op, (x, *args), {})
+    return op(x, *args)
 
 
 def _lu(op: Any, *args: Any, pivot: bool = True, **options: Any) -> Any:
@@ -259,14 +261,14 @@ class _Kernel:
             else partial(forward, self._op)
         )
         args = self._numbers_as_tensors(args)
-        if halves.is_less_exact_on_cpu(self._name, args, kwargs):
-            return halves.in_float(op, args, kwargs)
+        if wider := widening.wider_dtype(self._name, args, kwargs):
+            return widening.compute_in(wider, op, args, kwargs)
         try:
             return op(*args, **kwargs)
         except NotImplementedError:
-            if all(t.dtype not in halves.DTYPES for t in tensors_in([args, [*kwargs.values()]])):
+            if all(t.dtype not in widening.HALVES for t in tensors_in([args, [*kwargs.values()]])):
                 raise
-        return halves.in_float(op, args, kwargs)
+        return widening.compute_in(torch.float32, op, args, kwargs)
 
     def _numbers_as_tensors(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Returns the arguments with a tensor in place of each number that must be a tensor.
