@@ -1,5 +1,7 @@
 """A project whose kernels are compiled at run time gets the whole matrix."""
 
+import sys
+
 import pytest
 
 from workshop import KERNEL, toolkit, wheel_of
@@ -132,3 +134,20 @@ def test_a_package_that_launches_nothing_is_no_pass(shop):
     run = shop.check_wheel({}, "launch", matrix='[launch]\ncommand = "python -c pass"')
     assert run.code == 3
     assert run.only("sm90", "launch", "nothing-launched", "warning").unchecked
+
+
+FAILING_JIT = """
+import subprocess
+def test_it():
+    done = subprocess.run(["nvcc", "--ptx", "csrc/k.cu"], capture_output=True, text=True)
+    raise RuntimeError(f"Error building extension 'k': [1/2] nvcc\\n{done.stderr}")
+"""
+
+
+def test_a_jits_failure_is_told_by_the_compilers_error(shop):
+    shop.write("csrc/k.cu", "\n__global__ void k() { unknown(); }")
+    run = shop.execute(
+        "sm90", sys.executable, "-m", "pytest", shop.write("test_it.py", FAILING_JIT)
+    )
+    failure = run.only("sm90", "launch", "command-failed")
+    assert 'k.cu(2): error: identifier "unknown" is undefined' in failure.message
