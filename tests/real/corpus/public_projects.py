@@ -100,6 +100,12 @@ PROJECTS = (
         # pytest 9 refuses a fixture of its tests that has a mark.
         lines=('launch.requires = ["pytest<9", "nerfacc"]',),
         population=("-pgsplat_scene",),
+        true_faults={
+            r"rasterize_to_pixels_2dgs_bwd_kernel.*no order": "`v_densify` is stored with no atomic, "
+            "from a sum that other threads are still adding to.",
+            r"test_projection_2dgs": "The test's points are not seeded, and some lie near the "
+            "camera's plane. On an H200 it fails for 16 of 200 seeds.",
+        },
     ),
     Project(
         "mamba-ssm",
@@ -167,6 +173,10 @@ PROJECTS = (
             "--without=race_condition",
         ),
         sample=190,
+        true_faults={
+            r"splitkv_combine_kernel.*past its end": "Each block stores eight log-sum-exps with no "
+            "check of bounds, so the last block overruns unless the rows are a multiple of eight.",
+        },
     ),
     Project(
         "flashinfer-python",
@@ -197,6 +207,9 @@ PROJECTS = (
         true_faults={
             r"flash_attn_ext_vec<64,.*`KQ`": "With a head size of 64, lanes 16 to 31 write zeros "
             "where lanes 0 and 8 then write the query's scales, with no __syncwarp between.",
+            r"flash_attn_ext_f16<.*`tile_Q`|hsk=192,hsv=128.*nb=75": "Where each warp has columns "
+            "of its own, no barrier parts one tile's last read of shared memory from the next "
+            "tile's first write. The values are then wrong if one warp runs far ahead.",
         },
     ),
     Project(
