@@ -46,4 +46,4 @@ def test_progress_names_a_file_that_waits_for_a_slot(shop):
     with lines.held:
         lines.held.enter_context(slot(cache_dir("slots"), 1))
         kernelgate.run(matrix, targets="sm90", out=shop.folder / "out", progress=lines)
-    assert "configuring; waiting for a slot for slow.c" in lines.said
+    assert "waiting for a slot for slow.c" in lines.said

@@ -136,18 +136,27 @@ def test_a_package_that_launches_nothing_is_no_pass(shop):
     assert run.only("sm90", "launch", "nothing-launched", "warning").unchecked
 
 
-FAILING_JIT = """
+FAILING_JITS = {
+    "test_quiet.py": """
 import subprocess
 def test_it():
     done = subprocess.run(["nvcc", "--ptx", "csrc/k.cu"], capture_output=True, text=True)
     raise RuntimeError(f"Error building extension 'k': [1/2] nvcc\\n{done.stderr}")
-"""
+""",
+    "test_verbose_at_import.py": """
+import subprocess
+try:
+    subprocess.run(["nvcc", "--ptx", "csrc/k.cu"], check=True)
+except subprocess.CalledProcessError as error:
+    raise RuntimeError("Error building extension 'k'") from error
+""",
+}
 
 
-def test_a_jits_failure_is_told_by_the_compilers_error(shop):
+@pytest.mark.parametrize("name", FAILING_JITS)
+def test_a_jits_failure_is_told_by_the_compilers_error(shop, name):
     shop.write("csrc/k.cu", "\n__global__ void k() { unknown(); }")
-    run = shop.execute(
-        "sm90", sys.executable, "-m", "pytest", shop.write("test_it.py", FAILING_JIT)
-    )
-    failure = run.only("sm90", "launch", "command-failed")
-    assert 'k.cu(2): error: identifier "unknown" is undefined' in failure.message
+    run = shop.execute("sm90", sys.executable, "-m", "pytest", shop.write(name, FAILING_JITS[name]))
+    message = run.only("sm90", "launch", "command-failed").message
+    assert "RuntimeError: Error building extension 'k'" in message
+    assert 'k.cu(2): error: identifier "unknown" is undefined' in message

@@ -23,7 +23,8 @@ class Steps:
         self._seen: deque[tuple[int, float]] = deque(maxlen=_RECENT_STEPS)
 
     def __str__(self) -> str:
-        return "; ".join([self._position(), *activity.activities(self._records)])
+        parts = [self._position(), *activity.activities(self._records)]
+        return "; ".join(filter(None, parts)) or "configuring"
 
     def _position(self) -> str:
         with self._log.open("rb") as file:
@@ -31,7 +32,7 @@ class Steps:
             steps = _STEP.findall(file.read())
         if not steps:
             compiled = len(list(self._records.glob("*.o")))
-            return f"{count(compiled, 'file')} compiled" if compiled else "configuring"
+            return f"{count(compiled, 'file')} compiled" if compiled else ""
         step, total, percent = steps[-1]
         where = f"{int(percent)}%" if percent else f"step {int(step)} of {int(total)}"
         return where + self._estimate(int(percent or step), int(total or 100), time.monotonic())

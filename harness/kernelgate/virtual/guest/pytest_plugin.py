@@ -89,7 +89,8 @@ def pytest_report_header() -> str:
     return f"kernelgate: {'virtual' if link.IS_VIRTUAL else 'real'} {link.TARGET}"
 
 
-@pytest.hookimpl(hookwrapper=True)
+# This hook is the outermost wrapper, so that the report already has the captured output.
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
     outcome = yield from _keeping_doubts(collector)
     if not outcome.excinfo:
@@ -101,9 +102,11 @@ def _review_collection(report: Any, inherited: _Inherited) -> None:
     if report.passed:
         return
     raised = getattr(getattr(report, "call", None), "excinfo", None) if report.failed else None
-    # pytest wraps an error of the import in one of its own.
-    cause = raised and (raised.value.__cause__ or raised.value)
-    error = thrown.describe(cause) if cause else messages.Thrown()
+    cause = raised and raised.value
+    # pytest wraps an ImportError or a SyntaxError in an error of its own.
+    if isinstance(cause, pytest.Collector.CollectError):
+        cause = cause.__cause__ or cause
+    error = thrown.describe(cause, _printed(report)) if cause else messages.Thrown()
     facts = messages.Review(
         test=report.nodeid,
         phase="collect",
@@ -203,7 +206,9 @@ def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None
 @ours("judge a test", goes_on=True)
 def _review(item: Any, call: Any, report: Any) -> None:
     outcome = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
-    has_error = report.failed and call.excinfo
+    error = messages.Thrown()
+    if report.failed and call.excinfo:
+        error = thrown.describe(call.excinfo.value, _printed(report), item.nodeid)
     if call.excinfo and link.IS_VIRTUAL:
         _tracebacks.append(call.excinfo.tb)
     # pytest raises a fixture's exception again in each test that uses the fixture.
@@ -214,7 +219,7 @@ def _review(item: Any, call: Any, report: Any) -> None:
         outcome=outcome,
         reason=_reason(report),
         milliseconds=round(1000 * report.duration),
-        error=thrown.describe(call.excinfo.value, item.nodeid) if has_error else messages.Thrown(),
+        error=error,
         read_uncomputed=uncomputed.has_read.value,
         compared_uncomputed=doubts.compared_uncomputed,
         stood_in=doubts.stood_in,
@@ -235,6 +240,10 @@ def _review(item: Any, call: Any, report: Any) -> None:
         report.longrepr = str(item.path), line, f"{NOT_JUDGED}: {reply.doubt}"
     elif reply.known:
         report.outcome, report.wasxfail = "skipped", f"kernelgate, {reply.known}"
+
+
+def _printed(report: Any) -> str:
+    return f"{report.capstdout}\n{report.capstderr}"
 
 
 def _reason(report: Any) -> str:

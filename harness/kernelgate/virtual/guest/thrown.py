@@ -17,10 +17,11 @@ _COMPILER_ERROR = re.compile(r"^(?P<file>[^\s:(]+)(?P<rest>[:(][\d:)]+ (fatal )?
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
-def describe(error: BaseException, test: str = "") -> Thrown:
+def describe(error: BaseException, printed: str = "", test: str = "") -> Thrown:
+    """`printed` is the output of the test that has raised the error."""
     lack = lack_behind(error)
     return Thrown(
-        text=_text(error)[:300],
+        text=_text(error, printed)[:300],
         is_assertion=is_assertion(error),
         is_mistake_in_source=is_mistake_in_source(error),
         is_out_of_memory=is_out_of_memory(error),
@@ -31,11 +32,15 @@ def describe(error: BaseException, test: str = "") -> Thrown:
     )
 
 
-def _text(error: BaseException) -> str:
+def _text(error: BaseException, printed: str) -> str:
     """Returns the exception in one line. A missing module comes before the error that wraps it."""
     own = first_line(error).strip()
-    # A JIT's error has only a heading on its first line, and then the compiler's output.
-    if diagnostic := _COMPILER_ERROR.search(str(error).partition("\n")[2]):
+    # A JIT's error has only a heading on its first line. The compiler's output follows that, or
+    # has been printed.
+    output = str(error).partition("\n")[2]
+    if any(type(each).__name__ == "CalledProcessError" for each in (error, error.__cause__)):
+        output += f"\n{printed}"
+    if diagnostic := _COMPILER_ERROR.search(output):
         own = f"{own[:80]} {os.path.basename(diagnostic['file'])}{diagnostic['rest']}"
     inner = error.__cause__ or (error.__context__ if isinstance(error, ImportError) else None)
     if isinstance(inner, ModuleNotFoundError) and "No module named" not in own:
