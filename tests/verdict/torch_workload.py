@@ -32,6 +32,7 @@ def test_everything():
     assert torch.zeros(2**20, device="cuda").copy_(1.0)[torch.tensor([3])].item() == 1
     torch.add(x, 1, out=torch.empty(0, device="cuda"))
     assert (x[None].half() @ x[:, None].half()).item() == 140
+    assert x.to_sparse().mul_(2).to_dense()[1] == 2
     with contextlib.suppress(RuntimeError):
         x + x.cpu()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
