@@ -222,6 +222,6 @@ PROJECTS = (
             "bias_val += 1.f;",
             "test_causal_conv1d_update",
         ),
-        sample=130,
+        sample=140,
     ),
 )
