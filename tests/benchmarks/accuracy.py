@@ -10,7 +10,8 @@ the campaign starts at question 200.
 - `repeats` runs the unchanged build on further sets of 8 questions, each with its own reference.
 - `cost` times one verdict in fp32, with `answers = 0`. The peer is lm-eval's own command on the
   unpatched model, at 5 shots and 256 tokens in batches of 8. Its time is scaled to 250 answers.
-- `answers` counts a fault as caught when it scores more than 0.08 below the unchanged build.
+- `answers` counts a fault as caught when it scores more than 0.08 below the unchanged build. On 32
+  questions with CPU code, that catches one of four faults. The other faults have not been scored.
 """
 
 import argparse

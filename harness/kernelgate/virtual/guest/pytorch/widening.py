@@ -25,7 +25,7 @@ _ROUND_ON_THE_WAY = {
 # The CPU kernels of these ops round a number among their arguments to 16 bits.
 _ROUND_A_NUMBER = {"add", "add_", "sub", "sub_", "rsub"}
 # The CPU kernels of these ops add term by term, where a GPU adds in a tree. Over 32,000 terms in
-# fp32, they have 3 to 120 times the error that an H200 has.
+# fp32, they have up to 120 times the error that an H200 has.
 _ADD_IN_TURN = {
     *("_cdist_forward", "_foreach_norm", "linalg_vector_norm", "addmv", "addmv_"),
     *("_log_softmax_backward_data", "_softmax_backward_data", "embedding_dense_backward"),
