@@ -124,7 +124,12 @@ PROJECTS = (
         "torch-scatter",
         "2.1.2",
         "sm100",
-        Fault("csrc/cuda/scatter_cuda.cu", "Reducer<scalar_t, REDUCE>::", "idx /= 2;", "_scatter"),
+        Fault(
+            "csrc/cuda/segment_csr_cuda.cu",
+            "scalar_t val = Reducer",
+            "row_start += 1;",
+            r"segment_csr\[sum.*,\)",
+        ),
         lines=(running("scatter_cases.py"),),
         true_faults={
             r"_arg_(broadcast_)?kernel": "Where a minimum or maximum ties, each of the tied threads "

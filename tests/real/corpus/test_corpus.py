@@ -73,8 +73,7 @@ def test_a_kernel_that_is_wrong_on_one_target_fails_that_target_alone(downloads,
     project.fault.plant(matrix.parent)
     run = run_sample(downloads, shop, matrix, project, 3, f"--among={project.fault.tests}")
     other = run.report.cell(project.other_target, "launch")
-    assert "passed" in {test.own for test in other.tests}, run.stdout
-    assert unexplained(run, project, project.other_target) == [], run.stdout
+    assert other.status == "pass", run.stdout
     faulty = run.report.cell(FAULTY_TARGET, "launch")
     assert (faulty.status, run.code) == ("fail", 1), run.stdout
     assert "assertion" in {test.cause for test in faulty.tests}, run.stdout
