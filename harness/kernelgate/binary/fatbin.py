@@ -60,9 +60,12 @@ class Container:
         image = target.choose(self.images)
         return next((entry for entry in self.entries if image and entry.image == image), None)
 
+    def contents(self, elf: Elf) -> bytes:
+        return elf.read(self.offset, self.size)
+
     def fingerprint(self, elf: Elf) -> str:
         """Returns the container's SHA-256, which is the same before and after linking."""
-        return hashlib.sha256(elf.read(self.offset, self.size)).hexdigest()
+        return hashlib.sha256(self.contents(elf)).hexdigest()
 
 
 def count_images(containers: Iterable[Container]) -> dict[str, int]:

@@ -92,7 +92,7 @@ class Module:
         alike = (each for each in read_containers(elf) if each.size == len(self.data))
         if all(each.fingerprint(elf) != self.fingerprint for each in alike):
             return []
-        fatbins = (elf.read(each.offset, each.size) for each in objects)
+        fatbins = (each.contents(elf) for each in objects)
         return [Module(each, self.library, self.target, self._built_ptx) for each in fatbins]
 
     def unpack(self, image: Image) -> bytes:

@@ -33,7 +33,8 @@ _ADD_IN_TURN = {
 }
 # These ops do the same, except along the last dimension.
 _ADD_IN_TURN_IF_STRIDED = {"_softmax", "_log_softmax"}
-_ALL = _ROUND_ON_THE_WAY | _ROUND_A_NUMBER | _ADD_IN_TURN | _ADD_IN_TURN_IF_STRIDED
+_INEXACT_IN_HALVES = _ROUND_ON_THE_WAY | _ROUND_A_NUMBER
+_ALL = _INEXACT_IN_HALVES | _ADD_IN_TURN | _ADD_IN_TURN_IF_STRIDED
 
 
 def wider_dtype(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -49,7 +50,7 @@ def wider_dtype(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         is_strided = op in _ADD_IN_TURN_IF_STRIDED and args[1] not in (-1, args[0].dim() - 1)
         return torch.float64 if is_strided or op in _ADD_IN_TURN else None
     is_half = len(dtypes) == 1 and dtypes.issubset(HALVES)
-    return torch.float32 if is_half and op in _ROUND_ON_THE_WAY | _ROUND_A_NUMBER else None
+    return torch.float32 if is_half and op in _INEXACT_IN_HALVES else None
 
 
 def _sets_the_results_dtype(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -73,9 +74,9 @@ def compute_in(wide: Any, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         if id(output) not in narrow:
             return output.to(dtype) if output.dtype == wide else output
         tensor = narrow[id(output)]
-        return (tensor if tensor.shape == output.shape else tensor.resize_(output.shape)).copy_(
-            output
-        )
+        if tensor.shape != output.shape:
+            tensor.resize_(output.shape)
+        return tensor.copy_(output)
 
     options = {name: map_tensors(widen, value) for name, value in kwargs.items()}
     return map_tensors(restore, op(*map_tensors(widen, args), **options))

@@ -22,4 +22,4 @@ def device_code_in(data: bytes) -> Iterator[bytes]:
 def relocatable_fatbins(elf: Elf) -> Iterator[bytes]:
     """Yields the fatbin of each file that was compiled with -rdc."""
     for container in read_containers(elf, RELOCATABLE):
-        yield elf.read(container.offset, container.size)
+        yield container.contents(elf)
