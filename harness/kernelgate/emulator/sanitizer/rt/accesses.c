@@ -145,18 +145,13 @@ void on_async_copy_read(ACCESS) {
 
 void on_shared_result(Place place, uint32_t size) { mark_shared(place, size); }
 
-INLINE char *address_of(const WarpAccess *warp_access, uint32_t lane) {
-  if (warp_access->addresses) return (char *)warp_access->addresses[lane];
-  return (char *)(warp_access->shadow->base + offset_of(warp_access, lane));
-}
-
 INLINE void put_sized(const WarpAccess *warp_access, uint32_t lanes, const uint8_t *rows,
                       size_t size) {
   const WarpAccess copy = *warp_access;
   if (copy.mask && copy.is_dense) {
-    memcpy(address_of(&copy, 0), rows, WARP * size);
+    memcpy((char *)address_of(&copy, 0), rows, WARP * size);
   } else {
-    EACH_LANE(lane, lanes) memcpy(address_of(&copy, lane), rows + lane * size, size);
+    EACH_LANE(lane, lanes) memcpy((char *)address_of(&copy, lane), rows + lane * size, size);
   }
 }
 
@@ -164,7 +159,7 @@ static void put(const WarpAccess *warp_access, uint32_t lanes, const uint8_t *ro
   Run *run = warp_access->warp->worker->run;
   size_t size = warp_access->access->size;
   EACH_LANE(lane, suspects_hang(run) ? lanes : 0) {
-    if (memcmp(address_of(warp_access, lane), rows + lane * size, size)) note_change(run);
+    if (memcmp((char *)address_of(warp_access, lane), rows + lane * size, size)) note_change(run);
   }
   switch (size) {
     case 1:

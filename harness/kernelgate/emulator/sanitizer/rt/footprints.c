@@ -74,13 +74,6 @@ bool prepare_block_footprints(Block *block) {
   return own || !launch.is_phased;
 }
 
-/* Returns whether what warp `index` of the block did at `time` happens before this warp's next
-   access. */
-static bool follows(const Warp *warp, uint32_t index, uint32_t time) {
-  Event event = {.block = warp->block->number, .time = time, .warp = index};
-  return index == warp->index || precedes_warp(warp, &event);
-}
-
 static bool has_passed(const Warp *warp, Point *point) {
   uint32_t own = 1u << warp->index;
   EACH_LANE(index, point->passed & own ? 0 : point->reached) {

@@ -99,6 +99,11 @@ INLINE uint64_t offset_of(const WarpAccess *warp_access, uint32_t lane) {
   return warp_access->start + warp_access->access->offsets[lane] * warp_access->access->scale;
 }
 
+INLINE uint64_t address_of(const WarpAccess *warp_access, uint32_t lane) {
+  if (warp_access->addresses) return warp_access->addresses[lane];
+  return warp_access->shadow->base + offset_of(warp_access, lane);
+}
+
 /* Returns the Shadow for an address, or NULL if the memory is not sanitized. */
 Shadow *shadow_at(Warp *warp, uint64_t address, bool writes);
 /* Starts the history of global memory for a launch. Returns false if out of memory. */

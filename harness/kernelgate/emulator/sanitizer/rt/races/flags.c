@@ -68,11 +68,6 @@ void note_fence(const Block *block, uint32_t number) {
   known->fences[block->number % BLOCK_CLASSES] = number;
 }
 
-INLINE uint64_t address_of(const WarpAccess *warp_access, uint32_t lane) {
-  if (warp_access->addresses) return warp_access->addresses[lane];
-  return warp_access->shadow->base + offset_of(warp_access, lane);
-}
-
 static void publish_range(Key key, uint64_t start, uint64_t size, const GridClock *known) {
   uint64_t unit = key == BY_LINE ? LINE : WORD;
   for (uint64_t place = start / unit; place <= (start + size - 1) / unit; place++)

@@ -28,10 +28,9 @@ Step take_step(const Issuer *by) {
   return (Step){++by->warp->block->sanitizer->now, by->warp->index * WARP + by->lane, by->number};
 }
 
-bool follows_step(const Warp *warp, Step step) {
-  uint32_t index = step.thread / WARP;
+bool follows(const Warp *warp, uint32_t index, uint32_t time) {
   return index == warp->index ||
-         step.time < later(warp->block->sanitizer->settled, state_of(warp)->clock.of[index]);
+         time < later(warp->block->sanitizer->settled, state_of(warp)->clock.of[index]);
 }
 
 void release_to_barrier(Warp *warp, uint32_t id) {
@@ -95,15 +94,14 @@ EXPORTED void kg_warp_synced(Warp *warp, uint32_t lanes, uint32_t strays, uint32
   own->has_rows = true;
 }
 
-static uint32_t *released_by(Run *run, uint64_t block) {
-  RunState *sanitizer = run->sanitizer;
-  if (!sanitizer->released) {
-    pthread_mutex_lock(&sanitizer->lock);
-    if (!sanitizer->released)
-      sanitizer->released = calloc(run->blocks * run->warps, sizeof(uint32_t));
-    pthread_mutex_unlock(&sanitizer->lock);
+uint32_t *times_of_block(const Warp *warp, uint32_t *_Atomic *table) {
+  Run *run = warp->worker->run;
+  if (!*table) {
+    pthread_mutex_lock(&run->sanitizer->lock);
+    if (!*table) *table = calloc(run->blocks * run->warps, sizeof(uint32_t));
+    pthread_mutex_unlock(&run->sanitizer->lock);
   }
-  return sanitizer->released ? sanitizer->released + block * run->warps : NULL;
+  return *table ? *table + warp->block->number * run->warps : NULL;
 }
 
 EXPORTED void kg_release(Warp *warp, uint32_t to_the_grid) {
@@ -111,7 +109,7 @@ EXPORTED void kg_release(Warp *warp, uint32_t to_the_grid) {
   BlockState *sanitizer = warp->block->sanitizer;
   release_into(warp, &sanitizer->fenced);
   if (!to_the_grid) return;
-  uint32_t *released = released_by(run, warp->block->number);
+  uint32_t *released = times_of_block(warp, &run->sanitizer->released);
   if (!released) {
     stop(run, EXIT_NO_MEMORY);
     return;

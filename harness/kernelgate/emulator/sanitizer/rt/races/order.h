@@ -11,8 +11,15 @@ void release_into(Warp *warp, Clock *into);
 void release_to_barrier(Warp *warp, uint32_t id);
 /* Returns the thread's instruction with a new timestamp. */
 Step take_step(const Issuer *by);
-/* Returns whether a step of the warp's own block happens before the warp's next instruction. */
-bool follows_step(const Warp *warp, Step step);
+/* Returns whether what warp `index` of the same block did at `time` happens before this warp's next
+   instruction. */
+bool follows(const Warp *warp, uint32_t index, uint32_t time);
+INLINE bool follows_step(const Warp *warp, Step step) {
+  return follows(warp, step.thread / WARP, step.time);
+}
+/* Returns the block's row of a table with a timestamp for each warp of the grid. The table is
+   allocated on first use, and the result is NULL if memory has run out. */
+uint32_t *times_of_block(const Warp *warp, uint32_t *_Atomic *table);
 /* Runs a fence, which releases the warp's vector clock to its block or to the whole grid. */
 void kg_release(Warp *warp, uint32_t to_the_grid);
 /* Orders the warps that a barrier has released. */

@@ -95,23 +95,13 @@ static bool is_fenced_in_shared_memory(const Warp *warp, const Event *write, con
   return fence;
 }
 
-static uint32_t *times_of(Warp *warp, GridFences *fences) {
-  Run *run = warp->worker->run;
-  if (!fences->times) {
-    pthread_mutex_lock(&run->sanitizer->lock);
-    if (!fences->times) fences->times = calloc(run->blocks * run->warps, sizeof(uint32_t));
-    pthread_mutex_unlock(&run->sanitizer->lock);
-  }
-  if (!fences->times) give_up(warp, EXIT_NO_MEMORY);
-  return fences->times + warp->block->number * run->warps;
-}
-
 void fence_global_memory(Warp *warp, FenceKind kind, bool to_the_grid) {
   const Run *run = warp->worker->run;
   const Clock *clock = &add_fence(warp, &proxies_of(warp)->fences[kind])->clock;
   if (!to_the_grid) return;
   GridFences *fences = &run->sanitizer->grid_fences[kind];
-  uint32_t *times = times_of(warp, fences), acquired = fences->acquired;
+  uint32_t *times = times_of_block(warp, &fences->times), acquired = fences->acquired;
+  if (!times) give_up(warp, EXIT_NO_MEMORY);
   for (uint32_t index = 0; index < run->warps; index++) {
     if (times[index] < clock->of[index]) times[index] = clock->of[index];
   }
