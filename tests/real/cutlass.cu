@@ -1,4 +1,5 @@
-// CUTLASS's GEMMs for one TARGET, as its builders choose them, each beside a plain loop.
+// One of CUTLASS's GEMMs, as its builders choose it, beside a plain loop. TARGET and NUMBER say which.
+// Each is a program of its own, since nvcc needs over 2 GB for each GEMM in a file.
 #include <cstdio>
 #include <cutlass/cutlass.h>
 #include <cute/tensor.hpp>
@@ -177,32 +178,47 @@ struct cutlass::gemm::collective::detail::blockscaled::blockscaled_type<Tag, Wit
 
 template <int... sizes> using Of = Shape<Int<sizes>...>;
 using Usual = cutlass::epilogue::collective::EpilogueScheduleAuto;
+using Cooperative = cutlass::epilogue::SparseTmaWarpSpecializedCooperativeSm120;
 using namespace cutlass::arch;
 using namespace cutlass::gemm;
 
 int main() {
-#if TARGET == 90
+#if TARGET == 90 && NUMBER == 0
   built<Sm90, bf16, Of<128, 128, 64>, Of<2, 1, 1>, KernelTmaWarpSpecializedCooperative, Rows, cutlass::epilogue::TmaWarpSpecializedCooperative>("bf16, multicast");
+#elif TARGET == 90 && NUMBER == 1
   built<Sm90, e4m3, Of<64, 128, 128>, Of<1, 2, 1>, KernelTmaWarpSpecializedPingpongFP8FastAccum, Columns, cutlass::epilogue::TmaWarpSpecialized>("fp8, ping-pong");
+#elif TARGET == 90 && NUMBER == 2
   sparse<Sm90, bf16, Of<128, 128, 128>, Of<1, 1, 1>, KernelTmaWarpSpecializedCooperative, cutlass::epilogue::TmaWarpSpecializedCooperative>("sparse bf16");
-#elif TARGET == 100
+#elif TARGET == 100 && NUMBER == 0
   built<Sm100, bf16, Of<256, 128, 64>, Of<2, 2, 1>, Automatic, Rows>("bf16, in pairs");
+#elif TARGET == 100 && NUMBER == 1
   built<Sm100, bf16, Of<128, 128, 64>, Of<2, 1, 1>, KernelTmaWarpSpecialized2SmSm100>("bf16, in pairs of 64 rows");
+#elif TARGET == 100 && NUMBER == 2
   built<Sm100, e4m3, Of<64, 128, 128>, Of<1, 1, 1>>("fp8");
+#elif TARGET == 100 && NUMBER == 3
   built<Sm100, cutlass::nv_float4_t<e2m1>, Of<256, 256, 256>, Of<2, 1, 1>, Automatic, Columns, Usual, 16>("nvfp4, in pairs");
+#elif TARGET == 100 && NUMBER == 4
   built<Sm100, cutlass::mx_float8_t<e4m3>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 32>("mxfp8");
+#elif TARGET == 100 && NUMBER == 5
   sparse<Sm100, bf16, Of<256, 128, 64>, Of<2, 1, 1>, KernelSparseTmaWarpSpecialized2SmSm100, cutlass::epilogue::TmaWarpSpecialized2Sm>("sparse bf16, in pairs");
+#elif TARGET == 100 && NUMBER == 6
   sparse<Sm100, float, Of<128, 128, 32>, Of<1, 1, 1>, KernelSparseTmaWarpSpecialized1SmSm100, cutlass::epilogue::TmaWarpSpecialized1Sm>("sparse tf32");
+#elif TARGET == 100 && NUMBER == 7
   sparse<Sm100, cutlass::mx_float8_t<e4m3>, Of<128, 128, 256>, Of<1, 1, 1>, KernelSparseTmaWarpSpecialized1SmMxf8f6f4Sm100, cutlass::epilogue::TmaWarpSpecialized1SmMxf8f6f4, 64>("sparse mxfp8");
+#elif TARGET == 100 && NUMBER == 8
   sparse<Sm100, cutlass::nv_float4_t<e2m1>, Of<256, 128, 256>, Of<2, 1, 1>, KernelSparseTmaWarpSpecialized2SmNvf4Sm100, cutlass::epilogue::TmaWarpSpecialized2SmNvf4, 32>("sparse nvfp4, in pairs");
-#else
+#elif TARGET == 121 && NUMBER == 0
   with_mma_sync<bf16>("bf16");
+#elif TARGET == 121 && NUMBER == 1
   built<Sm120, e4m3, Of<128, 64, 128>, Of<1, 1, 1>>("fp8");
+#elif TARGET == 121 && NUMBER == 2
   built<Sm120, WithSignedSize<cutlass::nv_float4_t<e2m1>>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 16>("nvfp4");
+#elif TARGET == 121 && NUMBER == 3
   built<Sm120, WithSignedSize<cutlass::mx_float6_t<cutlass::float_e3m2_t>>, Of<128, 128, 128>, Of<1, 1, 1>, Automatic, Columns, Usual, 32>("mxfp6");
-  using Cooperative = cutlass::epilogue::SparseTmaWarpSpecializedCooperativeSm120;
+#elif TARGET == 121 && NUMBER == 4
   // For floats, the builder's own epilogue tile has 16 columns, and this schedule's warps span 32.
   sparse<Sm120, WithSignedSize<cutlass::mx_float8_t<e4m3>>, Of<128, 128, 256>, Of<1, 1, 1>, KernelSparseTmaWarpSpecializedMxf8f6f4Acc2x4Sm120, Cooperative, 64, Of<32, 32>>("sparse mxfp8");
+#elif TARGET == 121 && NUMBER == 5
   sparse<Sm120, WithSignedSize<cutlass::nv_float4_t<e2m1>>, Of<128, 128, 256>, Of<1, 1, 1>, KernelSparseTmaWarpSpecializedNvf4Sm120, Cooperative, 32>("sparse nvfp4");
 #endif
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from other_kernels import cutlass_program
+from other_kernels import CUTLASS_GEMMS, cutlass_command
 from workshop import ROOT, pytest_outcomes
 
 pytestmark = pytest.mark.real
@@ -38,9 +38,9 @@ def test_tritons_products_and_attention(shop, downloads, version, target, passed
     assert_ran_on_tensor_cores(run, "mma.sync" if lacks_scales else OWN[target])
 
 
-@pytest.mark.parametrize(("target", "passed"), [("sm90", 3), ("sm100", 9), ("sm121", 6)])
+@pytest.mark.parametrize(("target", "passed"), CUTLASS_GEMMS.items())
 def test_cutlass_gemms(shop, downloads, target, passed):
-    run = shop.execute(target, cutlass_program(shop, downloads, target))
+    run = shop.execute(target, *cutlass_command(shop, downloads, target))
     print(f"\nCUTLASS on {target}:\n{run.stdout}")
     assert [line[:6] for line in run.stdout.splitlines()] == ["PASSED"] * passed, run.stderr
     assert_ran_on_tensor_cores(run, OWN[target])

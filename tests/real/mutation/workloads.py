@@ -10,7 +10,7 @@ import caches
 import vllm_inputs
 from kernelgate.emulator.runtime import PUBLIC_HEADER
 from kernelgate.support.files import file_digest
-from other_kernels import cub_program, cutlass_program
+from other_kernels import cub_program, cutlass_command
 from workshop import ROOT
 
 HERE = Path(__file__).parent
@@ -22,7 +22,7 @@ def command_of(shop, downloads, suite, target):
         tests = shop.write("products.py", (HERE.parent / "triton_products.py").read_text())
         return sys.executable, "-m", "pytest", "-q", tests
     if suite == "cutlass":
-        return (cutlass_program(shop, downloads, target),)
+        return cutlass_command(shop, downloads, target)
     if suite == "cub":
         return (cub_program(shop, target),)
     return vllm_inputs.python(), HERE / "vllm_kernels.py", suite
