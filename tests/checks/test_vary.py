@@ -66,6 +66,7 @@ def test_each_faulty_triton_function_gets_its_warning_and_no_healthy_one_any(tri
         "no_mask": "illegal-address",
         "rows_in_y": "launch-limit",
         "ignores_step": "layout-dependent",
+        "ignores_step_beside_a_wrapper": "layout-dependent",
         "ignores_strides_in_place": "layout-dependent",
         "IgnoresGradientStrides": "layout-dependent",
     }, triton_run.stdout
@@ -77,6 +78,9 @@ def test_a_finding_says_what_was_varied_and_what_came_of_it(triton_run):
     assert "overflows 32 bits, and lands before its start" in found["signed_overflow"].message
     assert "overflows 32 bits, and lands elsewhere inside it" in found["unsigned_overflow"].message
     assert "start + at" in found["OverflowingLayer"].excerpts[0].text
+    assert (
+        "(OverflowingLayer(weight=float32[200], …), float32[" in found["OverflowingLayer"].message
+    )
     assert "no_mask(float32[1])" in found["no_mask"].message
     rows = int(re.search(r"float32\[(\d+), 24\]", found["rows_in_y"].message)[1])
     assert 65535 < rows < 65600
@@ -119,6 +123,16 @@ def test_exec_varies_a_scripts_function_and_does_not_run_the_script_again(shop):
     finding = run.only("sm90", "launch", "illegal-address", "warning")
     assert finding.message.startswith("With other sizes, my_script.double(float32[2")
     assert log.read_text() == "ran\n"
+
+
+def test_a_function_that_hides_its_own_module_is_varied(shop):
+    shop.write("ops/double.py", SCRIPT.partition("with open")[0])
+    shop.write("ops/__init__.py", "from .double import double\n")
+    script = shop.write("calls.py", "import ops, torch\nops.double(torch.ones(50).cuda())\n")
+    run = shop.kernelgate("exec", "--target=sm90", "--vary", "--", sys.executable, script)
+    finding = run.only("sm90", "launch", "illegal-address", "warning")
+    assert finding.message.startswith("With other sizes, ops.double.double(float32[2")
+    assert "sys.modules['ops.double'].double(" in (run.out / finding.reproducer).read_text()
 
 
 def test_each_faulty_op_of_a_wheel_gets_its_warning_and_no_healthy_one_any(shop):

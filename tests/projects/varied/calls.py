@@ -12,6 +12,7 @@ for name in ("healthy_copy", "signed_overflow", "healthy_refusal", "rows_in_y", 
     getattr(row_ops, name)(made(6, 24))
 row_ops.unsigned_overflow(made(6, 24, dtype=torch.uint8))
 row_ops.ignores_strides_in_place(made(6, 24))
+row_ops.ignores_step_beside_a_wrapper(made(6, 24))
 row_ops.healthy_decorated(made(2, 3, 24))
 row_ops.healthy_output(made(6, 24), made(6, 24))
 row_ops.IgnoresGradientStrides.apply(made(6, 24, requires_grad=True)).backward(made(6, 24))

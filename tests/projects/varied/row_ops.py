@@ -175,6 +175,14 @@ def no_mask(x):
     unmasked_kernel[(triton.cdiv(len(x), 32),)](x, num_warps=1)
 
 
+class Wrapped(torch.Tensor):
+    __torch_dispatch__ = classmethod(lambda *_: NotImplemented)
+
+
+def ignores_step_beside_a_wrapper(x):
+    return Wrapped._make_wrapper_subclass(Wrapped, x.shape, device=x.device), ignores_step(x)
+
+
 def takes_a_stream(x, stream):
     with torch.cuda.stream(stream):
         return _copy(x)

@@ -142,14 +142,21 @@ def _run(
         trials.keep_new(trial)
     if trial.error:
         return None
-    results = made[0].results()
+    results = [each if _has_elements(each) else None for each in made[0].results()]
     if uncomputed.has_read.value or uncomputed.is_in(e for e in results if e is not None):
         return None
     return _Outcome(trial, before, list(map(_on_cpu, results)))
 
 
-def _on_cpu(tensor: Any) -> Any:
+def _has_elements(tensor: Any) -> bool:
+    """Returns False for None, a sparse tensor, and a subclass that only wraps other tensors."""
     if tensor is None or tensor.layout != torch.strided:
+        return False
+    return type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
+def _on_cpu(tensor: Any) -> Any:
+    if tensor is None:
         return None
     return at_home(tensor.detach()).clone(memory_format=torch.contiguous_format)
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 # A larger number is taken for an address, which means nothing in another process.
 _LARGEST_INDEX = 2**40
-_MAX_LISTED = 64
+_MAX_LISTED, _MAX_SHOWN_FIELDS = 64, 2
 _INDEX_TYPES = ("int32", "int64")
 
 # What is varied, in the order in which it is tried.
@@ -118,7 +118,9 @@ def _are_outside_objects(arguments: Iterable[Argument], is_outside: bool = True)
 
 
 def _spelled(given: Argument, as_source: bool) -> str:
-    if isinstance(given, ListGiven):
+    if isinstance(given, ListGiven) and given.maker == "instance" and not as_source:
+        text = _outlined(given)
+    elif isinstance(given, ListGiven):
         items = ", ".join(_spelled(each, as_source) for each in given.items)
         text = f"{given.maker}({items})" if given.maker else f"[{items}]"
         if given.is_tuple and as_source:
@@ -128,6 +130,14 @@ def _spelled(given: Argument, as_source: bool) -> str:
     else:
         text = str(given.value) if isinstance(given, NumberGiven) else given.source
     return f"{given.keyword}={text}" if given.keyword else text
+
+
+def _outlined(instance: ListGiven) -> str:
+    """Returns an object's class, and its first tensors. A reproducer has the rest."""
+    kind, *fields = instance.items
+    tensors = [_spelled(each, False) for each in fields if isinstance(each, TensorGiven)]
+    shown = [*tensors[:_MAX_SHOWN_FIELDS], "…"][: len(fields)]
+    return f"{_spelled(kind, False).rpartition('.')[2]}({', '.join(shown)})"
 
 
 class Home(Struct, frozen=True):
@@ -157,6 +167,8 @@ class OpCall(Struct, frozen=True):
     # An op's name, an extension function's, or a Python function's.
     op: str
     arguments: tuple[Argument, ...]
+    # The source text that gives a Python function, which is not always its name.
+    path: str = ""
     modules: tuple[str, ...] = ()
     home: Home = Home()
     kinds: tuple[Kind, ...] = KINDS
@@ -196,14 +208,15 @@ class OpCall(Struct, frozen=True):
 
     @property
     def function(self) -> str:
-        return f"torch.ops.{self.op.replace('::', '.')}" if "::" in self.op else self.op
+        is_op = "::" in self.op
+        return f"torch.ops.{self.op.replace('::', '.')}" if is_op else self.path or self.op
 
     @property
     def obstacle(self) -> str:
         """Returns why the call cannot be repeated, or an empty string if it can."""
         if self.known_obstacle:
             return self.known_obstacle
-        names = [*self.function.split("."), *filter(None, (a.keyword for a in self.arguments))]
+        names = [*re.split(r"::|\.", self.op), *filter(None, (a.keyword for a in self.arguments))]
         texts = (each.source for each in self.leaves if isinstance(each, TextGiven))
         if not all(map(str.isidentifier, names)) or not all(texts):
             return "it takes an object that cannot be written out"

@@ -32,7 +32,7 @@ def layout_test(call: OpCall, reference: OpCall, result: int, imports: Sequence[
 
 
 def _file(call: OpCall, imports: Sequence[str], body: str) -> str:
-    name = call.function.removeprefix("torch.ops.").replace(".", "_").strip("_")
+    name = re.sub(r"::|\.", "_", call.op).strip("_")
     own = f"{call.preamble(imports)}\n\ndef test_{name}():\n{textwrap.indent(body, '    ')}\n"
     return f"{_helpers_for(own)}\n\n\n{own}"
 

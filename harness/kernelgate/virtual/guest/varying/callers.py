@@ -105,6 +105,12 @@ def name_of(value: Any) -> str:
     return name if name and _looked_up(module, name) is value else ""
 
 
+def is_shadowed(module: str) -> bool:
+    """Returns whether a module's dotted name leads elsewhere, as after `from .norm import norm`."""
+    top, _, rest = module.partition(".")
+    return bool(rest) and _looked_up(sys.modules.get(top), rest) is not sys.modules.get(module)
+
+
 def _looked_up(holder: Any, name: str) -> Any:
     return functools.reduce(lambda at, key: getattr(at, key, None), name.split("."), holder)
 

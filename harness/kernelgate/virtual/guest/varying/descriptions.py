@@ -15,7 +15,7 @@ import torch
 from ..protocol import link
 from ..pytorch.on_cpu import view_on_cpu
 from ..torch_internals import internals
-from .callers import name_of
+from .callers import is_shadowed, name_of
 
 # At most this many values of an index tensor are kept, evenly spread. No longer list is kept.
 _MAX_VALUES = 4096
@@ -30,6 +30,10 @@ def script_name() -> str:
     """Returns the name under which `vary` loads the definitions of the running script."""
     file = os.path.basename(getattr(sys.modules["__main__"], "__file__", ""))
     return re.sub(r"\W|^(?=\d)", "_", file.removesuffix(".py"))
+
+
+def dotted(module: str, name: str) -> str:
+    return f"{script_name() if module == '__main__' else module}.{name}"
 
 
 class Describer:
@@ -52,7 +56,7 @@ class Describer:
     def path(self, module: str, name: str) -> str:
         """Returns the source text for a name in a module, and notes that it needs the module."""
         self.modules[module] = None
-        return f"{script_name() if module == '__main__' else module}.{name}"
+        return f"sys.modules[{module!r}].{name}" if is_shadowed(module) else dotted(module, name)
 
     def _described(self, value: Any, depth: int) -> dict[str, Any]:
         if isinstance(value, torch.Tensor):

@@ -20,7 +20,7 @@ from ..pytorch.on_cpu import Quietly
 from ..torch_internals import internals
 from . import callers
 from .callers import Caller
-from .descriptions import Describer, script_name
+from .descriptions import Describer, dotted, script_name
 
 # A function's later calls are not recorded, which bounds the cost for a long command.
 _MAX_CALLS = 256
@@ -79,7 +79,7 @@ def note_triton_launch(kernel: Any) -> None:
 def _note_function(function: Caller, kinds: list[str]) -> bool:
     """Saves a function's call, or else why it cannot be made again. Returns whether it can."""
     describer = Describer(with_values=False, with_gradients=True)
-    name = describer.path(function.module, function.name)
+    name = dotted(function.module, function.name)
     if _counts[name] >= _MAX_CALLS:
         return True
     key = repr((name, describer.arguments(function.args, function.kwargs)))
@@ -96,12 +96,12 @@ def _note_function(function: Caller, kinds: list[str]) -> bool:
 
 def _function_call(function: Caller, kinds: list[str]) -> dict[str, Any] | None:
     describer = Describer(with_values=True, with_gradients=True)
-    name = describer.path(function.module, function.name)
+    name, path = (each(function.module, function.name) for each in (dotted, describer.path))
     arguments = describer.arguments(function.args, function.kwargs)
     if not function.name or not describer.is_complete:
         return None
     kinds = [each for each in kinds if each != _STRIDES or not _is_tied_to_layout(function.given)]
-    call = {"op": name, "arguments": arguments, "is_function": True, "kinds": kinds}
+    call = {"op": name, "path": path, "arguments": arguments, "is_function": True, "kinds": kinds}
     return call | _whereabouts(describer.modules)
 
 
