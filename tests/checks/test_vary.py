@@ -26,6 +26,25 @@ with open(sys.argv[1], "a") as log:
     print("ran", file=log)
 double(torch.ones(50, device="cuda"))
 """
+CLEARS = """
+template <class Index> __global__ void clear(float* x, Index width) { x[(Index)blockIdx.x * width] = 0; }
+extern "C" void narrow(float* x, long rows, long width) { clear<int><<<rows, 1>>>(x, width); }
+extern "C" void wide(float* x, long rows, long width) { clear<long><<<rows, 1>>>(x, width); }
+"""
+THROUGH_CTYPES = """import ctypes, os, torch
+library = ctypes.CDLL(os.environ["LIBRARY"])
+
+def narrow(x):
+    assert x.is_contiguous() and 0 < len(x) < 2**31 and 0 < x.shape[1] < 2**31
+    library.narrow(*map(ctypes.c_long, (x.data_ptr(), *x.shape)))
+
+def wide(x):
+    assert x.is_contiguous() and 0 < len(x) < 2**31 and x.shape[1]
+    library.wide(*map(ctypes.c_long, (x.data_ptr(), *x.shape)))
+
+for function in (narrow, wide):
+    function(torch.ones(6, 24, device="cuda"))
+"""
 WRAPPER = """
 def wrapper(x):
     copy = x.contiguous()
@@ -133,6 +152,15 @@ def test_a_function_that_hides_its_own_module_is_varied(shop):
     finding = run.only("sm90", "launch", "illegal-address", "warning")
     assert finding.message.startswith("With other sizes, ops.double.double(float32[2")
     assert "sys.modules['ops.double'].double(" in (run.out / finding.reproducer).read_text()
+
+
+def test_a_function_that_launches_through_ctypes_is_varied(shop):
+    command = sys.executable, shop.write("rows.py", THROUGH_CTYPES)
+    env = {"LIBRARY": shop.nvcc(CLEARS, ["compute_90"])}
+    run = shop.kernelgate("exec", "--target=sm90", "--vary", "--", *command, env=env)
+    finding = run.only("sm90", "launch", "illegal-address", "warning")
+    assert finding.message.startswith("With other sizes, rows.narrow(float32[")
+    assert "of 2 functions" in run.report.cells[0].summary
 
 
 def test_each_faulty_op_of_a_wheel_gets_its_warning_and_no_healthy_one_any(shop):

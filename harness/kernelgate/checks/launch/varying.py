@@ -156,7 +156,9 @@ def _findings(
         if varied.crash is not None and varied.last:
             message = f"The process {describe_exit(varied.crash)} in its host code."
             finding = make_finding("host-crash", message, call.subject)
-            yield _with_case(setting, finding, varied.last, kind, varied)
+            if (call.subject, message) not in seen:
+                seen.add((call.subject, message))
+                yield _with_case(setting, finding, varied.last, kind, varied)
 
 
 def _with_case(

@@ -63,6 +63,8 @@ def on_event(event: int, argument: int, out: int, room: int) -> int:
         said = names.of_tensor(argument) if naming else wire.encode(calls.site(with_test=False))
         text = said.encode(errors="replace")[: room - 1] + b"\0"
         ctypes.memmove(out, text, len(text))
+    if event == HookEvent.LAUNCHED and calls.RECORDS and "torch" in sys.modules:
+        importlib.import_module(f"{__package__}.varying.recording").note_launch()
     if event != HookEvent.LAUNCHED or not fallback:
         return CpuFallback.NONE
     fallback.launches += 1
@@ -235,7 +237,7 @@ def _recording_its_caller(run: Callable[..., Any]) -> Callable[..., Any]:
 
     @ours("record the call that launches a Triton kernel", goes_on=True)
     def record(kernel: Any) -> None:
-        importlib.import_module(f"{__package__}.varying.recording").note_triton_launch(kernel.fn)
+        importlib.import_module(f"{__package__}.varying.recording").note_launch(kernel.fn)
 
     @functools.wraps(run)
     @ours("launch a Triton kernel")

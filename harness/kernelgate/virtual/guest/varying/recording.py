@@ -1,6 +1,6 @@
 """Records the calls that `vary` makes again, in the format of `probes/vary/op_calls.py`.
 
-Those are the calls of each op, and of the Python function that led to a launch of Triton's.
+Those are the calls of each op, and of the Python function that led to a launch outside any op.
 """
 
 from __future__ import annotations
@@ -57,11 +57,16 @@ def prepare(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[
     return partial(_keep, key, call, *([wrapper | {"reaches": op}] if wrapper else []))
 
 
-def note_triton_launch(kernel: Any) -> None:
-    """Saves the call that has led to a launch of this Python function, unless it is an op's."""
+def note_launch(kernel: Any = None) -> None:
+    """Saves the call that has led to a launch, unless it is an op's.
+
+    `kernel` is the Python function of a Triton kernel. Other kernels are reached through ctypes,
+    TVM FFI or the like.
+    """
     if calls.current.call or capture.stream():
         return
-    is_foreign = bool(wheel_only.SITE) and not callers.is_in_wheel(kernel.__code__.co_filename)
+    file = kernel.__code__.co_filename if kernel else ""
+    is_foreign = bool(wheel_only.SITE) and not callers.is_in_wheel(file)
     with Quietly():
         functions, is_torchs_call, are_internal = callers.find(within_wheel=is_foreign)
         if is_torchs_call or (is_foreign and not functions):
@@ -71,7 +76,7 @@ def note_triton_launch(kernel: Any) -> None:
             kinds = [_HUGE_SIZES] if depth or are_internal else [_SIZES, _HUGE_SIZES, _STRIDES]
             if _note_function(function, kinds):
                 return
-    if not functions:
+    if kernel and not functions:
         why = "no function that takes tensors leads to its launch"
         _keep(kernel.__name__, _obstacle(kernel.__name__, why))
 
