@@ -196,3 +196,15 @@ KERNEL(cluster_sums_atomically_with_no_fence) {
     *memory = 0;
   }
 }
+// As in CUB's BlockStore: one thread shares a count, which decides the other threads' stores. A
+// flag that has a value already may be set and tested at any time.
+KERNEL(shares_a_volatile_count_with_no_barrier) {
+  volatile int *count = tile, *gives_up = tile + 1;
+  if (!T) *gives_up = 0;
+  __syncthreads();
+  if (!T) *count = 100 + in[0];  // other
+  if (!bad) __syncthreads();
+  if (T < *count) out[T] = 1;  // data-race
+  if (T == 40) *gives_up = 1;
+  if (*gives_up) out[128 + T] = 1;
+}

@@ -56,6 +56,20 @@ KERNEL(leaves_the_values_of_masked_keys_unwritten) {
   MMA(*(int*)&weights, 0, 0, 0, value, 0);
   out[T] = sums[0];  // other
 }
+// As in attention with dropout: a part of each padding row of weights becomes zeros, and the
+// padding rows are stored beside the real ones.
+KERNEL(drops_some_weights_of_padding_rows) {
+  float sums[4] = {};
+  if (ROW < 6) tile[T] = ONES;
+  int query = tile[T];
+  MMA(query, ONES, query, ONES, ONES, ONES);
+  __half2 weights = __floats2half2_rn(sums[0], sums[1]);
+  int kept = LANE % 4 == in[0] ? 0 : *(int*)&weights;
+  if (LANE % 4 < 3 || !bad) tile[128 + T] = ONES;
+  int value = tile[128 + T];  // uninitialised-read
+  MMA(kept, 0, 0, 0, value, 0);
+  out[T] = sums[0];  // other
+}
 // As in Marlin: whole tiles of sums go through a workspace, and only the real rows go on.
 KERNEL(keeps_a_padding_row_of_a_workspace) {
   float sums[4] = {};

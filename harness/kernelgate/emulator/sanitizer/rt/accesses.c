@@ -69,6 +69,7 @@ static uint32_t take_lanes(WarpAccess *warp_access, uint32_t left, bool writes) 
 INLINE uint32_t begin_warp_access(WarpAccess *warp_access, ACCESS, const char *start, bool writes) {
   warp_access->warp = warp;
   warp_access->access = access;
+  warp_access->initialises = false;
   warp_access->site_cache = &warp->worker->sanitizer->site_caches[access->slot];
   uint64_t low = (uintptr_t)start + access->low;
   Shadow *shadow = start ? shadow_for(warp_access, low, writes) : NULL;
@@ -112,6 +113,8 @@ static __attribute__((noinline)) const Taints *check_load(ACCESS, const char *st
       if (warp_access.shadow->writers && access->strength != STRENGTH_SIGNAL)
         is_tainted =
             add_taints(&warp_access, check_read(&warp_access, writers), writers, is_tainted);
+      if (access->strength == STRENGTH_SIGNAL && warp_access.shadow->is_shared)
+        check_shared_flag(&warp_access);
     } else {
       is_tainted = load_stack_taints(warp, access, mask & ~left, is_tainted);
     }
@@ -191,6 +194,9 @@ void on_store(ACCESS, char *start, const uint8_t *rows) {
     bool has_cells = warp_access.mask && warp_access.shadow->writers;
     atomic_bool *lock = has_cells ? lock_store(&warp_access) : NULL;
     uint32_t agreeing = has_cells ? check_write(&warp_access, rows) : 0;
+    if (access->strength == STRENGTH_VOLATILE)
+      warp_access.initialises = has_cells && warp_access.shadow->is_shared &&
+                                uninitialised_lanes(&warp_access) == warp_access.mask;
     if (warp_access.mask) {
       store_taints(&warp_access);
     } else {

@@ -4,8 +4,9 @@ An access's strength says what it can race with:
 
 - PLAIN races with every other but a SIGNAL.
 - VOLATILE and ATOMIC race with PLAIN. In shared memory, a VOLATILE load races with such a store.
-- SIGNAL races with nothing. It is how threads wait for one another: a load of a flag that a branch
-  depends on, a compare-and-swap, and the load that prepares one.
+- SIGNAL is how threads wait for one another: a load of a flag that a branch depends on, a
+  compare-and-swap, and the load that prepares one. It races only with the VOLATILE store that gives
+  a flag in shared memory its first value.
 """
 
 from __future__ import annotations

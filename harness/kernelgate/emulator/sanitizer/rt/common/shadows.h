@@ -20,7 +20,9 @@ typedef struct {
   uint32_t block, lanes;
   /* `time` is the timestamp on the block's clock. `fences` counts the grid's fences until then. */
   uint32_t time, fences;
-  uint32_t instruction : 23, warp : 5, strength : 2, writes : 1;
+  uint32_t instruction : 22, warp : 5, strength : 2, writes : 1;
+  /* Whether this is a volatile store to shared memory that nothing had written before. */
+  uint32_t initialises : 1;
   /* Whether a copy engine or a tensor core makes the access, outside any thread's program order. */
   uint32_t is_of_no_thread : 1;
 } Event;
@@ -92,6 +94,8 @@ typedef struct {
   /* The active lanes, less those known to share their address with a lower lane (`first_lanes`) or
      with a higher lane (`last_lanes`). */
   uint32_t first_lanes, last_lanes;
+  /* The access's Event gets this flag. */
+  bool initialises;
 } WarpAccess;
 
 INLINE uint64_t offset_of(const WarpAccess *warp_access, uint32_t lane) {

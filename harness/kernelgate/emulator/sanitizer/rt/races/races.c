@@ -103,6 +103,7 @@ INLINE bool may_have_conflicts(const WarpAccess *warp_access, const Cell *cells,
    so a volatile read and write race there. */
 static bool can_race(const WarpAccess *warp_access, const Event *event, bool both_write) {
   uint32_t own = warp_access->access->strength, other = event->strength;
+  if (own == STRENGTH_SIGNAL) return event->initialises;
   if (own == STRENGTH_PLAIN || other == STRENGTH_PLAIN) return true;
   return warp_access->shadow->is_shared && !both_write && own == STRENGTH_VOLATILE && own == other;
 }
@@ -285,7 +286,8 @@ static Cell event_of(const WarpAccess *warp_access, bool writes) {
     const Event *last = &past->events[number - past->oldest];
     if (last->warp == warp->index && last->time == block->now && last->lanes == warp_access->mask &&
         last->block == (uint32_t)warp->block->number &&
-        last->instruction == warp_access->access->number)
+        last->instruction == warp_access->access->number &&
+        last->initialises == warp_access->initialises)
       return warp_access->site_cache->cell;
   }
   number = is_shared ? next_shared(warp, owner_of(warp_access->shadow)) : next_global(warp);
@@ -298,6 +300,7 @@ static Cell event_of(const WarpAccess *warp_access, bool writes) {
       .warp = warp->index,
       .strength = warp_access->access->strength,
       .writes = writes,
+      .initialises = warp_access->initialises,
   };
   const Event *event = &past->events[number - past->oldest];
   if (is_shared && warp_access->shadow != &block->shadow)
@@ -307,6 +310,11 @@ static Cell event_of(const WarpAccess *warp_access, bool writes) {
   atomic_thread_fence(memory_order_release);
   warp_access->site_cache->cell = number << EVENT_SHIFT;
   return warp_access->site_cache->cell;
+}
+
+void check_shared_flag(const WarpAccess *warp_access) {
+  if (may_have_conflicts(warp_access, warp_access->shadow->writers, 0))
+    find_conflicts(warp_access, warp_access->shadow->writers, false, read_after_write, NULL);
 }
 
 uint32_t check_read(const WarpAccess *warp_access, Cell writers[WARP]) {

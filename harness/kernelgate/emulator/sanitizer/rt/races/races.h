@@ -7,6 +7,8 @@
 /* Checks and records a read. Returns the lanes whose values are a race only if they are used, and
    puts the conflicting write of each such lane in `writers`. */
 uint32_t check_read(const WarpAccess *warp_access, Cell writers[WARP]);
+/* Checks a read of a flag in shared memory. It may come before any write but the flag's first. */
+void check_shared_flag(const WarpAccess *warp_access);
 /* Checks a write. Returns the lanes that store the value that another thread has stored there. */
 uint32_t check_write(const WarpAccess *warp_access, const uint8_t *rows);
 void record_write(const WarpAccess *warp_access, const uint8_t *rows, uint32_t agreeing);

@@ -183,6 +183,8 @@ static void taint_sums(Warp *warp, Sums sums, const Lines *lines, uint32_t tiles
   typedef uint64_t OfColumns __attribute__((vector_size(8 * TILE_COLUMNS)));
   typedef int8_t Flags __attribute__((vector_size(TILE_COLUMNS)));
   OfColumns any = {0}, along_k = {0};
+  /* A row may be a padding row of an earlier product, of which dropout has replaced a part. */
+  uint64_t rows_are_inputs = warp->block->sanitizer->shadow.has_tainted_sums ? 0 : UINT64_MAX;
   for (uint32_t tile = 0; tile < tiles; tile++) {
     /* The even columns come first, since they lie in other registers than the odd ones. */
     OfColumns nans = {0}, unknown = {0}, zeros = {0}, padding = {0};
@@ -199,7 +201,7 @@ static void taint_sums(Warp *warp, Sums sums, const Lines *lines, uint32_t tiles
       OfColumns uncancelled = (unknown | unknown_bytes(row)) & ~(zeros | row->zeros);
       OfColumns spoilt = (nans | row->may_be_nans | uncancelled) & row->present;
       any |= spoilt;
-      along_k |= spoilt & (padding | padding_along_k(row));
+      along_k |= spoilt & (padding | (padding_along_k(row) & rows_are_inputs));
       uint64_t is_undefined = undefined_rows >> at & 1;
       Flags flags = __builtin_convertvector((spoilt | is_undefined) != 0, Flags);
       for (uint32_t odd = 0; odd < 2; odd++)
