@@ -24,7 +24,7 @@ ACTIONLINT_SHA256 = "1fff5ee0d83045ef90104ca83f52b4c44feb4ab2036fc7903fe9733f507
 class Downloads:
     """Fetches files from package registries, and keeps them between runs."""
 
-    folder = Path(__file__).parents[1] / ".nox" / "downloads"
+    folder = (Path(__file__).parents[1] / ".nox" / "downloads").resolve()
 
     def wheel(self, name, version, machine="x86_64"):
         folder = self.folder / f"{name}-{version}-{machine}"

@@ -61,8 +61,10 @@ void compare(const char* name, int count) {
   CHECK(DeviceMergeSort::SortKeys, in.starts_with(values), in.device, count, Less())
 }
 
-int main() {
+// An argument limits the number of items.
+int main(int argc, char** argv) {
   for (int count : {1, 33, 1000, 70001, 2000003}) {
+    if (argc > 1 && count > atoi(argv[1])) break;
     compare<int>("int", count);
     compare<float>("float", count);
     compare<unsigned long>("u64", count);

@@ -1,14 +1,14 @@
 """Draws mutants from recorded launches, and says what the sanitizer makes of each."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from footprints import UnknownInstructionError
 from redundancy import Trace, is_redundant
-from sites import sites_of, without
+from sites import sites_of, stored_loads_of, without
 from tracing import register_groups, traces_of
 
-KERNELS, MUTANTS = 8, 24
+KERNELS, MUTANTS = 8, 28
 # A mutant that only ends at the budget has not been found.
 NOT_FAULTS = ("done", "over-budget", "too-large", "lacking", "no-memory")
 
@@ -21,6 +21,13 @@ class Mutant:
     place: str
     is_found: bool
     is_redundant: bool
+    ptx: str = field(repr=False)
+
+    @property
+    def outcome(self):
+        if self.is_found:
+            return "found"
+        return "redundant" if self.is_redundant else "missed"
 
 
 class Original:
@@ -30,6 +37,7 @@ class Original:
         self.recording, self.ptx = recording, recording.ptx
         sites = sites_of(self.ptx)
         self.events, self.groups = traces_of(recording, sites), register_groups(sites)
+        self.stored_loads = stored_loads_of(sites)
         executed = {event.site.number for events in self.events for event in events}
         self.sites = [each for each in sites if each.orders and each.number in executed]
 
@@ -41,17 +49,18 @@ class Original:
     def mutants(self, sites):
         unchanged = self.faults(self.ptx)
         try:
-            traces = [Trace(events, self.groups) for events in self.events]
+            traces = [Trace(events, self.groups, self.stored_loads) for events in self.events]
         except UnknownInstructionError:
             traces = None
         for site in sites:
-            line = self.ptx.count("\n", 0, site.start) + 1
+            line, ptx = self.ptx.count("\n", 0, site.start) + 1, without(self.ptx, site)
             yield Mutant(
                 self.recording.name,
                 site.instruction.mnemonic,
                 f"{self.recording.folder.with_name('kernel.ptx')}:{line}",
-                self.faults(without(self.ptx, site)) > unchanged,
+                self.faults(ptx) > unchanged,
                 traces is not None and is_redundant(traces, site),
+                ptx,
             )
 
 

@@ -1,7 +1,8 @@
 """Records the launches of a command, and runs them again on the emulator alone.
 
-`python recordings.py FOLDER exec ...` is kernelgate's command line, with `recorder.c` in front of
-each kernel. A replay maps the recorded memory at its old addresses, since the parameters hold those.
+`python recordings.py record FOLDER exec ...` is kernelgate's command line, with `recorder.c` in front
+of each kernel. A replay maps the recorded memory at its old addresses, since the parameters hold
+those. With `substitute FILE`, the one kernel in that PTX file runs in place of its namesake.
 """
 
 import contextlib
@@ -62,6 +63,15 @@ def record_into(recordings):
         return replace(compiled, library=str(library))
 
     PtxFile.compile = compile_behind_recorder
+
+
+def substitute(path):
+    compile_kernel, other = PtxFile.compile, PtxFile(path.read_bytes())
+
+    def compile_other(file, kernel, *options):
+        return compile_kernel(other if kernel in other.module.kernels else file, kernel, *options)
+
+    PtxFile.compile = compile_other
 
 
 @contextlib.contextmanager
@@ -125,5 +135,6 @@ def recordings_in(folder):
 
 
 if __name__ == "__main__":
-    record_into(Path(sys.argv.pop(1)))
+    action = {"record": record_into, "substitute": substitute}[sys.argv.pop(1)]
+    action(Path(sys.argv.pop(1)))
     raise SystemExit(cli.main())

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from kernelgate.emulator.analysis.opcodes import inputs_of, outputs_of
 from kernelgate.emulator.ptx.model import Instruction
 from kernelgate.emulator.ptx.module import PtxModule
 from kernelgate.emulator.ptx.routines import _STATEMENT, HEADER
@@ -46,6 +47,28 @@ def sites_of(ptx):
         Site(number, instruction, text.start("text"), text.end())
         for number, (instruction, text) in enumerate(pairs)
     ]
+
+
+def stored_loads_of(sites):
+    """Returns, by a store's number, the `tcgen05.ld`s whose values have all been stored by then.
+
+    A value counts as stored once any result of it has been. Only straight code is followed.
+    """
+    sources, unstored, found = {}, {}, {}
+    for site in sites:
+        instruction = site.instruction
+        used = set().union(*(sources.get(each.name, ()) for each in inputs_of(instruction)))
+        results = [each.name for each in outputs_of(instruction)]
+        sources |= dict.fromkeys(results, () if instruction.guard else used)
+        if instruction.opcode in ("bra", "brx"):
+            sources, unstored = {}, {}
+        elif instruction.mnemonic.startswith("tcgen05.ld"):
+            sources |= {each: {(site.number, each)} for each in results}
+            unstored[site.number] = {(site.number, each) for each in results}
+        elif re.match(r"st\.|stmatrix|tcgen05\.st", instruction.mnemonic):
+            found[site.number] = {load for load, left in unstored.items() if left <= used}
+            unstored = {load: left - used for load, left in unstored.items() if left - used}
+    return found
 
 
 def spelled(name):

@@ -3,39 +3,47 @@
 import multiprocessing
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import pytest
 from mutants import sample
-from workloads import SUITES, recorded
+from workloads import SOURCES, Workload
 
 pytestmark = pytest.mark.real
 TARGETS = ("sm90", "sm100", "sm121")
 LEAST_MUTANTS, LEAST_SHARE = 300, 0.95
 
 
-def outcome(mutant):
-    if mutant.is_found:
-        return "found"
-    return "redundant" if mutant.is_redundant else "missed"
+def without_repeats(workloads):
+    """Yields each workload's launches, but for those whose PTX an earlier target has run too."""
+    seen = set()
+    for workload in workloads:
+        launches = workload.recorded()
+        assert launches, workload
+        yield [each for each in launches if each.ptx not in seen]
+        seen.update(each.ptx for each in launches)
+
+
+def judged_in_full(workload, mutant):
+    """A wait for the kernel before can only be missed where that kernel runs too."""
+    if mutant.mnemonic != "griddepcontrol.wait":
+        return mutant
+    return replace(mutant, is_found=workload.races_with(mutant.ptx))
 
 
 def test_nearly_every_mutant_that_is_not_redundant_is_found(shop, downloads):
-    launches = {
-        (suite, target): recorded(shop, downloads, suite, target)
-        for suite in SUITES
-        for target in TARGETS
-    }
+    workloads = [Workload(shop, downloads, suite, each) for suite in SOURCES for each in TARGETS]
+    launches, mutants = list(without_repeats(workloads)), []
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
-        samples = dict(zip(launches, pool.map(sample, launches.values()), strict=True))
-    for (suite, target), mutants in samples.items():
-        print(f"\n{suite} on {target}: {dict(Counter(map(outcome, mutants)))}")
-        for each in mutants:
-            if outcome(each) == "missed":
-                print(f"    missed: {each.mnemonic} in {each.kernel}, at {each.place}")
-    mutants = [mutant for each in samples.values() for mutant in each]
-    counts = Counter(map(outcome, mutants))
-    print(f"\nin all: {dict(counts)}")
-    assert all(samples.values())
+        for workload, drawn in zip(workloads, pool.map(sample, launches), strict=True):
+            own = [judged_in_full(workload, each) for each in drawn]
+            print(f"\n{workload.suite} on {workload.target}: {Counter(m.outcome for m in own)}")
+            for each in own:
+                if each.outcome == "missed":
+                    print(f"    missed: {each.mnemonic} in {each.kernel}, at {each.place}")
+            mutants += own
+    counts = Counter(each.outcome for each in mutants)
+    print(f"\nin all: {counts}")
     assert len(mutants) >= LEAST_MUTANTS
     # A redundant mutant that is found is a false alarm, or else shows the proof to be unsound.
     assert [each for each in mutants if each.is_found and each.is_redundant] == []
