@@ -37,10 +37,16 @@ def changed(original, size, new):
         ([(3, 16), [9, 9, -1], (100, 16)], 100, 3, [(3, 16), [2, 2, -1], (3, 16)]),
         ([(10, 16), [0, 4, 10], (2, 16)], 10, 7, [(7, 16), [0, 3, 7], (2, 16)]),
         ([(10, 16), [0, 4, 10], (2, 16)], 2, 1, [(10, 16), [0, 10], (1, 16)]),
+        ([(11, 16), [0, 4, 11], 7, 1], 11, 33, [(33, 16), [0, 16, 33], 17, 1]),
+        ([(2, 50, 8), (2, 7, 8), [40, 5]], 7, 31, [(2, 50, 8), (2, 31, 8), [0, 1]]),
     ],
 )
 def test_what_agreed_stays_in_agreement(before, size, new, after):
     assert changed(call(*before), size, new) == call(*after)
+
+
+def test_no_more_is_appended_to_a_cache_than_it_holds():
+    assert changed(call((2, 50, 8), (2, 7, 8), [40, 5]), 7, 127) is None
 
 
 @pytest.mark.parametrize("rows", [0, 1])

@@ -3,11 +3,14 @@
 Equal sizes stay equal. A size that is the product of some of a tensor's dimensions stays that
 product. A size that is a multiple of the size in the same place of another tensor stays that
 multiple. An index tensor of n + 1 items keeps its extra item. The remaining sizes are free.
+
+Two relations are common where sequences are batched. A number that is the longest step between
+offsets stays that step, and lengths in a cache leave room for the items that are appended.
 """
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -119,13 +122,24 @@ class Sizes:
             for at, (old, shape) in enumerate(zip(self._call.tensors, shapes, strict=True))
         ]
         tensors = filter(None, changed)
+        numbers = self._longest_steps(changed, new) | new
 
         def change(leaf: Leaf) -> Leaf:
             if isinstance(leaf, NumberGiven):
-                return replace(leaf, value=new.get(leaf.value, leaf.value))
+                return replace(leaf, value=numbers.get(leaf.value, leaf.value))
             return next(tensors) if isinstance(leaf, TensorGiven) else leaf
 
         return self._call.mapped(change) if all(changed) else None
+
+    def _longest_steps(
+        self, changed: Sequence[TensorGiven | None], new: Mapping[int, int]
+    ) -> dict[int, int]:
+        """Returns the new longest step between offsets, by the recorded one."""
+        steps: dict[int, int] = {}
+        for old, made in zip(self._call.tensors, changed, strict=True):
+            if made and _are_offsets(old, new) and (before := _longest_step(old)) > 1:
+                steps[before] = max(steps.get(before, 0), _longest_step(made))
+        return steps
 
     def _resized(
         self, old: TensorGiven, shape: tuple[int, ...], new: Mapping[int, int], unaligned: bool
@@ -137,8 +151,7 @@ class Sizes:
         if room < 1:
             return None
         top, values = max(old.values), old.values
-        if top in new and values[0] == 0 and list(values) == sorted(values) and count > 1:
-            # The values are the bounds of sequences, so they must end at the total number of items.
+        if _are_offsets(old, new) and count > 1:
             return replace(made, values=tuple(at * new[top] // (count - 1) for at in range(count)))
         picked = [values[at * len(values) // count] for at in range(min(count, 4096))]
         if len(set(values)) == len(values) > 1 and (room <= top or count > len(values)):
@@ -158,4 +171,27 @@ class Sizes:
             for start, end in itertools.combinations(range(len(shape) + 1), 2):
                 if math.prod(shape[start:end]) > top:
                     rooms.append(math.prod(new.get(size, size) for size in shape[start:end]))
+        for cached, appended in self._appended(index):
+            rooms.append(new.get(cached, cached) - new.get(appended, appended) + 1)
         return min(rooms, default=top + 1)
+
+    def _appended(self, lengths: TensorGiven) -> Iterator[tuple[int, int]]:
+        """Yields each pair of sizes that could be a cache's capacity and a count of new items.
+
+        Their tensors differ in that size alone, and have one of the `lengths` for each row.
+        """
+        shapes = {each for each in self._shapes if len(each) > 2 and each[:1] == lengths.shape}
+        for cache, items in itertools.permutations(shapes, 2):
+            differing = [(a, b) for a, b in zip(cache, items, strict=False) if a != b]
+            if len(cache) == len(items) and len(differing) == 1:
+                yield from ((a, b) for a, b in differing if max(lengths.values) + b <= a)
+
+
+def _are_offsets(tensor: TensorGiven, sizes: Container[int]) -> bool:
+    """Returns whether the values are the bounds of sequences, which rise from 0 to a size."""
+    values = list(tensor.values)
+    return values[:1] == [0] and values[-1] in sizes and values == sorted(values)
+
+
+def _longest_step(offsets: TensorGiven) -> int:
+    return max((b - a for a, b in itertools.pairwise(offsets.values)), default=0)
