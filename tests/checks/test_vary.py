@@ -50,6 +50,13 @@ def wrapper(x):
     copy = x.contiguous()
     torch.ops.tiny.healthy_behind_a_wrapper(copy)
     return copy
+
+def of_any_width(x):
+    torch.ops.tiny.any_width_behind_a_wrapper(x.clone(memory_format=torch.contiguous_format))
+
+def of_checked_width(x):
+    assert x.shape[1] >= 24
+    torch.ops.tiny.healthy_width_behind_a_wrapper(x.clone(memory_format=torch.contiguous_format))
 """
 
 
@@ -168,8 +175,9 @@ def test_each_faulty_op_of_a_wheel_gets_its_warning_and_no_healthy_one_any(shop)
     shop.write("project/csrc/fill.cu", source)
     ops = re.findall(r"^OP\((\w+),", source, re.M)
     shop.write("project/tiny/row_ops.py", (VARIED / "row_ops.py").read_text() + WRAPPER)
-    names = [f"torch.ops.tiny.{op}" for op in ops if op != "healthy_behind_a_wrapper"]
+    names = [f"torch.ops.tiny.{op}" for op in ops if not op.endswith("behind_a_wrapper")]
     names += ["row_ops.wrapper", "row_ops.signed_overflow"]
+    names += ["row_ops.of_any_width", "row_ops.of_checked_width"]
     calls = (f"{name}(torch.zeros(6, 24, device='cuda'))\n" for name in names)
     shop.write("project/calls.py", "".join(["import torch\nfrom tiny import row_ops\n", *calls]))
     shop.write("project/kernelgate.toml", '[launch]\ncommand = "python calls.py"\n')
@@ -178,6 +186,7 @@ def test_each_faulty_op_of_a_wheel_gets_its_warning_and_no_healthy_one_any(shop)
     assert {name: each.code for name, each in found.items()} == {
         **{op: "illegal-address" for op in ops if op.endswith("32_bits")},
         "rows_in_y": "launch-limit",
+        "any_width_behind_a_wrapper": "illegal-address",
         "ignores_strides": "layout-dependent",
         "signed_overflow": "illegal-address",
     }, run.stdout

@@ -52,6 +52,11 @@ __global__ void modular(float *x, unsigned width, unsigned slots, unsigned facto
 
 __global__ void one_per_row(float *x, int64_t width) { x[blockIdx.y * width] = 1; }
 
+template <typename Value>
+__global__ void column_23(float *x, int64_t width) {
+  x[blockIdx.x * width + 23] = Value(1);
+}
+
 __global__ void double_rows(float *x, int64_t width) {
   for (int at = threadIdx.x; at < width; at += 32) x[blockIdx.x * width + at] *= 2;
 }
@@ -96,5 +101,8 @@ OP(rows_in_y, one_per_row<<<dim3(1, t.rows), 1>>>(t.x, t.width));
 OP(ignores_strides, double_rows<<<t.rows, 32>>>(t.x, t.width));
 OP(healthy_behind_a_wrapper, double_rows<<<t.rows, 32>>>(t.x, t.width));
 OP(healthy_strides, require(t.is_contiguous); double_rows<<<t.rows, 32>>>(t.x, t.width));
+
+OP(any_width_behind_a_wrapper, column_23<float><<<t.rows, 1>>>(t.x, t.width));
+OP(healthy_width_behind_a_wrapper, column_23<int><<<t.rows, 1>>>(t.x, t.width));
 
 void fill(StableIValue *, uint64_t, uint64_t) {}

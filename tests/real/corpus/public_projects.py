@@ -103,6 +103,8 @@ PROJECTS = (
         true_faults={
             r"rasterize_to_pixels_2dgs_bwd_kernel.*no order": "`v_densify` is stored with no atomic, "
             "from a sum that other threads are still adding to.",
+            r"rasterize_to_pixels_.dgs_bwd_kernel.*shuffles from a lane": "With tiles of 4 by 4 pixels, "
+            "a block has 16 threads, and its sums over a warp read 16 lanes that do not exist.",
             r"test_projection_2dgs": "The test's points are not seeded, and some lie near the "
             "camera's plane. On an H200 it fails for 16 of 200 seeds.",
         },

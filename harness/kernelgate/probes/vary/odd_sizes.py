@@ -2,6 +2,7 @@
 
 from kernelgate.probes.vary.sizes import Sizes
 from kernelgate.probes.vary.trials import Trial, Trials
+from kernelgate.probes.vary.wrappers import Wrapper
 
 # Shrinking tries every size up to this, from the smallest, and then those around the powers of two.
 _ALL_UP_TO = 66
@@ -23,6 +24,7 @@ class _Explorer:
     def __init__(self, trials: Trials, first: Trial) -> None:
         self._trials, self.sizes = trials, Sizes(first.call)
         self._recorded = first.call
+        self._wrapper = Wrapper(trials, first.call.wrapper) if first.call.wrapper else None
         self._smaller = _FEW_SMALLER if first.call.is_function else _SMALLER
         # The faults that are still to be shrunk: each one's index in `shown`, and its free sizes.
         self._unshrunk: list[tuple[int, dict[int, int]]] = []
@@ -39,6 +41,8 @@ class _Explorer:
         # An op must check its arguments against each other. A Python function seldom does.
         trials = self._trials
         trial = trials.run_resized(call, self._recorded) if call.is_function else trials.run(call)
+        if trial.faults and self._wrapper and self._wrapper.refuses(self.sizes.all_with(free)):
+            return None
         self._unshrunk += ((at, free) for at in self._trials.keep_new(trial))
         return trial
 

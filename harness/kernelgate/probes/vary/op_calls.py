@@ -175,6 +175,8 @@ class OpCall(Struct, frozen=True):
     # Whether `op` is a Python function, and the op that it is a wrapper of, if any.
     is_function: bool = False
     reaches: str = ""
+    # For an op, the call of the project's function that has led to it, or to its forward pass.
+    wrapper: OpCall | None = None
     # Why the guest could not describe the call.
     known_obstacle: str = ""
     # The layout of the gradient for the backward pass, or None if the call has no such pass.

@@ -94,14 +94,15 @@ class Sizes:
             for new in sorted({*(_FEW if few else _TRIED), old - 1, old + 1} - {old}):
                 yield self.original | {size: new}
 
-    def _all_with(self, free: Mapping[int, int]) -> dict[int, int]:
+    def all_with(self, free: Mapping[int, int]) -> dict[int, int]:
+        """Returns the new value of each recorded size, free or not."""
         new = {size: count * self._units[size] for size, count in free.items()}
         for size, (parents, factor, more) in self._formulas.items():
             new[size] = factor * math.prod(new[each] for each in parents) + more
         return new
 
     def shapes_with(self, free: Mapping[int, int]) -> list[tuple[int, ...]]:
-        new = self._all_with(free)
+        new = self.all_with(free)
         return [tuple(new.get(size, size) for size in shape) for shape in self._shapes]
 
     def call_with(
@@ -112,7 +113,7 @@ class Sizes:
         `unaligned` is the index, among the call's tensors, of one to offset by an element. A
         sparse call may have any size, since its large tensors are all zeros.
         """
-        new, shapes = self._all_with(free), self.shapes_with(free)
+        new, shapes = self.all_with(free), self.shapes_with(free)
         if not is_sparse and sum(map(math.prod, shapes)) > max(MAX_ELEMENTS, self._call.elements):
             return None
         changed = [
@@ -130,6 +131,10 @@ class Sizes:
             return next(tensors) if isinstance(leaf, TensorGiven) else leaf
 
         return self._call.mapped(change) if all(changed) else None
+
+    def call_like(self, new: Mapping[int, int]) -> OpCall | None:
+        """Returns the call with the sizes that another call's `all_with` has given."""
+        return self.call_with({s: new.get(s, s) // unit for s, unit in self._units.items()})
 
     def _longest_steps(
         self, changed: Sequence[TensorGiven | None], new: Mapping[int, int]

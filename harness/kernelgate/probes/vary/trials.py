@@ -66,7 +66,7 @@ class Trials:
 
         The call includes a backward pass, if it has one that works.
         """
-        self._import(call)
+        self.import_modules(call)
         trial = self.run(call.with_backward())
         if trial.call.gradient and (trial.error or trial.faults - self._known):
             trial = self.run(call.without_backward())
@@ -78,7 +78,7 @@ class Trials:
         self.varied.has_repeated = not cause
         return None if cause else trial
 
-    def _import(self, call: OpCall) -> None:
+    def import_modules(self, call: OpCall) -> None:
         """Imports a function's modules, or an op's, outermost first, until the op is defined."""
         _enter(call.home)
         for name in sorted(call.modules, key=lambda each: each.count(".")):

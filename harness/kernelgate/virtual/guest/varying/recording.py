@@ -30,6 +30,8 @@ _TIED_TO_LAYOUT = re.compile(r"seed|rng|philox|stride|pitch|^ld[a-d]$", re.I)
 _SIZES, _HUGE_SIZES, _STRIDES = "sizes", "huge sizes", "strides"
 _seen: set[str] = set()
 _counts: Counter[str] = Counter()
+# The last function that has led to an op. It also limits the sizes of the backward pass.
+_latest_wrapper: list[dict[str, Any]] = []
 
 
 def prepare(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], None] | None:
@@ -54,6 +56,9 @@ def prepare(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[
         call["kinds"] = [_SIZES, _HUGE_SIZES, *([_STRIDES] if has_any_strides else [])]
         is_wrapped = wrappers and not are_internal
         wrapper = _function_call(wrappers[0], [_STRIDES]) if is_wrapped else None
+    if wrapper:
+        _latest_wrapper[:] = [wrapper]
+    call["wrapper"] = next(iter(_latest_wrapper), None) if is_torchs_call else wrapper
     return partial(_keep, key, call, *([wrapper | {"reaches": op}] if wrapper else []))
 
 
