@@ -45,6 +45,9 @@ class Order:
         self.follows_init_fences = deleted and "mbarrier_init" in deleted.instruction.modifiers
         self.inits_fenced = np.full(self.threads, -1)
         self.issues = product_issues(trace.events)
+        # The instructions that have arrived in each barrier's current phase, and all those that
+        # have ever shared a phase with another.
+        self.arriving, self.paired_sites = defaultdict(set), set()
         self.arrived, self.pending = {}, defaultdict(list)
         self.commits = defaultdict(lambda: np.zeros(self.threads, int))
         # Each row's access ends at the time `end` of the clocks' column `column`.
@@ -124,10 +127,13 @@ class Order:
             # The first thread that leaves a barrier shows that its phase is complete.
             released = self.arrived.pop((key, threads[0]), self.clocks[0])
             if self.gathered.get(key) is released:
-                del self.gathered[key]
+                del self.gathered[key], self.arriving[key]
             self._acquire(threads, released)
         elif "wait" not in instruction.modifiers:
             gathered = self.gathered[key]
+            self.arriving[key].add(event.site.number)
+            if len(self.arriving[key]) > 1:
+                self.paired_sites |= self.arriving[key]
             if self.follows_init_fences and "relaxed" in instruction.modifiers:
                 gathered[0, threads] = self.inits_fenced[threads]
             else:

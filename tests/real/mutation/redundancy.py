@@ -70,8 +70,12 @@ class Trace:
         self.pairs = np.divmod(np.unique(first * count + second), max(count, 1))
 
     @cached_property
+    def order(self):
+        return Order(self)
+
+    @cached_property
     def own_order(self):
-        return Order(self).ordered()
+        return self.order.ordered()
 
     @cached_property
     def needs_no_fence_within_blocks(self):
@@ -160,6 +164,9 @@ def register_hazards(trace, deleted):
 
 
 def loses_order(trace, site):
+    # Without its partner, another instruction would meet the wrong phase of their barrier.
+    if site.number in trace.order.paired_sites:
+        return True
     if register_hazards(trace, site) != trace.own_hazards:
         return True
     return (trace.own_order & ~Order(trace, site).ordered()).any()

@@ -1,4 +1,9 @@
-"""Deletes one barrier, fence or wait at a time from other people's kernels. `-s` shows the survivors."""
+"""Deletes one barrier, fence or wait at a time from other people's kernels. `-s` shows the survivors.
+
+Each suite's launches are recorded on each target. A seeded sample of the instructions that they
+execute is deleted, and the launch runs again with every check on. `redundancy.py` says which of
+those instructions were not needed.
+"""
 
 import multiprocessing
 from collections import Counter
@@ -46,5 +51,5 @@ def test_nearly_every_mutant_that_is_not_redundant_is_found(shop, downloads):
     print(f"\nin all: {counts}")
     assert len(mutants) >= LEAST_MUTANTS
     # A redundant mutant that is found is a false alarm, or else shows the proof to be unsound.
-    assert [each for each in mutants if each.is_found and each.is_redundant] == []
+    assert [each.place for each in mutants if each.is_found and each.is_redundant] == []
     assert counts["found"] >= LEAST_SHARE * (counts["found"] + counts["missed"])
