@@ -131,7 +131,8 @@ def main(arguments):
             return f"{library} was built without ASan."
     if missed := unreported_faults():
         return f"The sanitizers do not work here. They missed a planted {missed[0]}."
-    command = [sys.executable, "-m", "pytest", "-p", "asan", *(arguments or SELECTION)]
+    options = "-p", "asan", "-n", "auto", "--dist", "loadgroup"
+    command = [sys.executable, "-m", "pytest", *options, *(arguments or SELECTION)]
     code, reports = run(command, map(library_path, ("libasan.so", "libstdc++.so")))
     if reports:
         return f"{reports}\nASan or UBSan has reported the faults above."
