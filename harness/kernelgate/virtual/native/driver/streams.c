@@ -1,5 +1,6 @@
 /* The driver: streams, and host functions on them. */
 #include "captures.h"
+#include "dependents.h"
 #include "device.h"
 #include "driver.h"
 #include "errors.h"
@@ -22,7 +23,10 @@ int cuStreamCreate(void **out, unsigned flags) {
 
 /* The Stream is never freed, since events and graphs may still point at it. */
 int cuStreamDestroy_v2(void *stream) {
+  if ((uintptr_t)stream <= CU_STREAM_PER_THREAD) return CUDA_ERROR_INVALID_HANDLE;
   abandon_capture(stream);
+  clear_prerequisites(&stream_of(stream)->next);
+  retire_stream(stream_of(stream));
   return CUDA_SUCCESS;
 }
 

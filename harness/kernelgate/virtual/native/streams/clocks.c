@@ -10,6 +10,9 @@
  * work of the blocking streams, which synchronise implicitly with the legacy stream. */
 static VectorClock host, all, blocking;
 static __thread Stream *working;
+/* The last operation of each destroyed stream whose slot is still unused. */
+static Timestamp *retired;
+static size_t retired_count;
 
 void clock_widen(VectorClock *clock, size_t streams) {
   if (streams <= clock->streams) return;
@@ -50,10 +53,33 @@ Timestamp latest_on(const Stream *stream) {
   return (Timestamp){stream->slot, stream->slot ? stream->known.nodes[stream->slot] : 0};
 }
 
-static Stream *with_slot(Stream *stream) {
+void retire_stream(Stream *stream) {
+  LOCKED;
+  for (Stream *each = stream; each; each = each == stream ? stream->branches : each->next_branch) {
+    if (!each->slot) continue;
+    retired = allocated(realloc(retired, (retired_count + 1) * sizeof *retired));
+    retired[retired_count++] = latest_on(each);
+    clock_clear(&each->known);
+    each->slot = each->next_time = 0;
+  }
+  stream->branches = NULL;
+}
+
+/* A stream takes over a destroyed stream's slot once the host has waited for all the work there.
+ * That work happens before all of the new stream's, so the two count as one stream. */
+static void take_slot(Stream *stream) {
   static size_t last_slot;
-  if (!stream->slot) stream->slot = ++last_slot;
-  clock_widen(&stream->known, stream->slot + 1);
+  size_t at = retired_count;
+  while (at && retired[at - 1].time && !clock_includes(host, retired[at - 1])) at--;
+  Timestamp first = at ? retired[at - 1] : (Timestamp){++last_slot, 0};
+  if (at) retired[at - 1] = retired[--retired_count];
+  stream->slot = first.slot;
+  clock_widen(&stream->known, first.slot + 1);
+  stream->known.nodes[first.slot] = first.time;
+}
+
+static Stream *with_slot(Stream *stream) {
+  if (!stream->slot) take_slot(stream);
   return stream;
 }
 

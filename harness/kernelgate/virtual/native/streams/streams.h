@@ -148,6 +148,9 @@ void clock_clear(VectorClock *clock);
 bool clock_includes(VectorClock clock, Timestamp when);
 /* Returns the stream's current operation, or else its last one. */
 Timestamp latest_on(const Stream *stream);
+/* Frees the vector clocks of a destroyed stream and its branches, and lets others have their slots.
+ */
+void retire_stream(Stream *stream);
 
 /* Makes `stream` this thread's working stream to the end of the scope. All that the thread does in
  * that scope counts as one operation on the stream. */
