@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelgate.binary.launch_bounds import Bounds
+from kernelgate.cuda.attributes import Attribute
 from kernelgate.cuda.device import Device
 from kernelgate.cuda.targets import Image, Target
 from kernelgate.virtual.guest.protocol import messages, wire
@@ -164,3 +165,9 @@ def test_a_message_is_one_line_and_keeps_its_fields_apart(text, number, flag):
     assert wire.decode(messages.Saw, fields) == sent._replace(
         kernel=plain, site=Site(op=plain, line="9")
     )
+
+
+def test_a_dgx_spark_reaches_pageable_memory_and_has_no_gpudirect_rdma():
+    asked = Attribute.PAGEABLE_MEMORY_ACCESS, Attribute.GPU_DIRECT_RDMA_SUPPORTED
+    values = {arch: [Device(Target(arch)).attributes[each] for each in asked] for arch in (90, 121)}
+    assert values == {90: [0, 1], 121: [1, 0]}

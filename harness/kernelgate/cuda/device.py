@@ -81,6 +81,16 @@ _HOPPER_FEATURES = (
     A.TENSOR_MAP_ACCESS_SUPPORTED,
     A.UNIFIED_FUNCTION_POINTERS,
 )
+# Where NVIDIA has published that a GPU differs from those, by its arch.
+_PUBLISHED = {
+    121: {
+        A.GPU_DIRECT_RDMA_SUPPORTED: 0,
+        A.GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS: 0,
+        A.GPU_DIRECT_RDMA_WRITES_ORDERING: 0,
+        A.PAGEABLE_MEMORY_ACCESS: 1,
+        A.PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES: 1,
+    }
+}
 
 
 @dataclass(frozen=True)
@@ -133,6 +143,7 @@ class Device:
             A.MEM_SYNC_DOMAIN_COUNT: 4 if target.has_clusters else 1,
             # A GPU that ships with only one kind of CPU shares that CPU's memory.
             A.INTEGRATED: int(bool(target.host)),
+            **_PUBLISHED.get(target.arch, {}),
         }
         zeros = dict.fromkeys(range(1, _LAST_ATTRIBUTE + 1), 0)
         return zeros | {int(key): value for key, value in given.items()}
