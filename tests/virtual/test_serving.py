@@ -74,12 +74,15 @@ def test_nccl_gives_what_the_cpu_gives(shop):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("mistake", "words"), [("other_counts", "ranks differ"), ("one_device", "Duplicate GPU")]
+    ("mistake", "code", "words"),
+    [
+        ("other_counts", "kernel-hang", "ranks differ"),
+        ("one_device", "command-failed", "Duplicate GPU"),
+    ],
 )
-def test_ranks_that_do_not_fit_fail_and_do_not_hang(shop, mistake, words):
+def test_ranks_that_do_not_fit_fail_and_do_not_hang(shop, mistake, code, words):
     run = on_two(shop, sys.executable, RANKS, mistake)
-    run.only(run.report.targets[0], "launch", "command-failed")
-    assert (run.code, words in run.stderr) == (1, True)
+    assert (run.code, code in codes(run), words in run.stderr) == (1, True, True)
 
 
 @pytest.mark.slow

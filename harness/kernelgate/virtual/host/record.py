@@ -93,7 +93,8 @@ class BadCall(Problem):
 
     def __str__(self) -> str:
         error = self.refusal.error
-        what = f"Refused with {error_name(error)}" if error else "Captured"
+        accepted = "Called" if self.refusal.code == "kernel-hang" else "Captured"
+        what = f"Refused with {error_name(error)}" if error else accepted
         where = ", ".join(filter(None, [what, str(self.site)]))
         return f"{self.kernel} {self.refusal.reason}. {where}."
 

@@ -30,6 +30,8 @@ typedef struct {
   size_t count;
   int type, reduction, traits, to, from;
   void *stream;
+  /* A number that the operations of one group share. */
+  long group;
 } Operation;
 
 static __thread Operation *grouped;
@@ -55,8 +57,10 @@ static Element type_of(const Operation *op) {
 
 /* Ranks may describe the same bytes with different types, unless the operation is a reduction. */
 static Signature signature_of(const Operation *op) {
+  size_t size = op->count * size_of_element(type_of(op));
   int type = op->traits & REDUCES ? op->type : 0;
-  return (Signature){op->count * size_of_element(type_of(op)), op->traits, type};
+  return (Signature){
+      .size = size, .operation = op->traits, .type = type, .reduction = op->reduction};
 }
 
 static Channel channel_of(const Operation *op) {
@@ -71,6 +75,8 @@ static void run_sends(const Work *work) {
   const Operation *op = work->owned;
   Signature signature = signature_of(op);
   note_touch(region_at(op->input, size_of_side(op, op->to, SCATTERS)), TOUCH_READS, "NCCL");
+  if (op->traits & IS_POINT_TO_POINT && op->to != NOBODY)
+    note_blocking_send(op->own, op->to, op->group);
   for (int to = 0; to < op->own->size; to++) {
     const char *part = op->input + (op->traits & SCATTERS ? to * signature.size : 0);
     if (op->to == EVERY || op->to == to) send_message(op->own, channel_of(op), to, signature, part);
@@ -81,17 +87,29 @@ static void run_sends(const Work *work) {
   (op->reduction == ncclProd  ? (a) * (b)               \
    : op->reduction == ncclMax ? ((a) > (b) ? (a) : (b)) \
    : op->reduction == ncclMin ? ((a) < (b) ? (a) : (b)) \
-                              : ((a) + (b)) / divisor)
+                              : (a) + (b))
 
-static void reduce(const Operation *op, const void *more, int divisor) {
+static double rounded_to(Element type, double value) {
+  double room;
+  store_real(type, &room, 0, value);
+  return load_real(type, &room, 0);
+}
+
+/* Combines the output with the input of rank `from`. For an average, NCCL divides the sum of
+ * integers, but scales each float before it adds them. */
+static void reduce(const Operation *op, const void *more, int from) {
   Element type = type_of(op);
+  int size = op->own->size, divisor = op->reduction == ncclAvg && from == size - 1 ? size : 1;
+  bool scales = op->reduction == ncclAvg && !is_integer(type);
+  double scale = scales ? rounded_to(type, 1.0 / size) : 1;
   for (size_t at = 0; at < op->count; at++) {
     if (is_integer(type)) {
       __int128_t a = load_integer(type, op->output, at), b = load_integer(type, more, at);
-      store_integer(type, op->output, at, COMBINED(a, b));
+      store_integer(type, op->output, at, from ? COMBINED(a, b) / divisor : b);
     } else {
       double a = load_real(type, op->output, at), b = load_real(type, more, at);
-      store_real(type, op->output, at, COMBINED(a, b));
+      if (scales) b = rounded_to(type, b * scale);
+      store_real(type, op->output, at, from ? COMBINED(a, b) : b);
     }
   }
 }
@@ -116,16 +134,18 @@ static void run_receives(const Work *work) {
   Signature signature = signature_of(op);
   int size = op->own->size;
   bool uncomputed = false;
+  if (op->traits & IS_POINT_TO_POINT && op->from != NOBODY)
+    check_for_deadlock(op->own, op->from, op->group);
   for (int from = 0; from < size; from++) {
     if (op->from != EVERY && op->from != from) continue;
     const RankMessage *message = receive_message(op->own, channel_of(op), from, signature);
     if (!message) return;
     uncomputed |= message->is_uncomputed;
-    if (!(op->traits & REDUCES) || from == 0) {
+    if (!(op->traits & REDUCES) || (from == 0 && op->reduction != ncclAvg)) {
       char *part = op->output + (op->traits & GATHERS ? from * signature.size : 0);
       memcpy(part, message->contents, signature.size);
     } else if (!uncomputed) {
-      reduce(op, message->contents, op->reduction == ncclAvg && from == size - 1 ? size : 1);
+      reduce(op, message->contents, from);
     }
     discard_message(message);
   }
@@ -155,7 +175,10 @@ int ncclGroupEnd(void) {
   NAMED_CALL;
   if (!group_depth) return nccl_failure(ncclInvalidUsage, "No group was started");
   if (--group_depth) return ncclSuccess;
+  static _Atomic long groups;
+  long group = ++groups;
   int result = ncclSuccess;
+  for (size_t i = 0; i < grouped_count; i++) grouped[i].group = group;
   for (size_t i = 0; i < grouped_count; i++) put_on_stream(grouped + i, run_sends);
   for (size_t i = 0; i < grouped_count; i++) {
     put_on_stream(grouped + i, run_receives);
@@ -204,7 +227,7 @@ static int others_of(const Communicator *own, int root) {
 }
 
 #define BUFFERS const void *input, void *output, size_t count, int type
-#define OPERATION(...) ((Operation){own, input, output, count, type, __VA_ARGS__, stream})
+#define OPERATION(...) ((Operation){own, input, output, count, type, __VA_ARGS__, stream, 0})
 
 int ncclAllReduce(BUFFERS, int reduction, Communicator *own, void *stream) {
   NAMED_CALL;

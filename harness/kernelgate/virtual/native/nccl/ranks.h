@@ -19,6 +19,10 @@ typedef struct {
   int rank, size, device;
   /* The descriptor of the file that this rank keeps locked for as long as it takes part. */
   int presence;
+  /* The path of the last message that ncclSend has sent, and its group. `earlier_send` is the last
+   * one of the groups before that. */
+  char *last_send, *earlier_send;
+  long last_group;
   unsigned splits, sent[CHANNELS][MAX_RANKS], received[CHANNELS][MAX_RANKS];
   /* The communicator's first ncclResult_t other than ncclSuccess. */
   _Atomic int error;
@@ -28,7 +32,7 @@ typedef struct {
 /* The properties of a message that its sender and its receiver must agree on. */
 typedef struct {
   uint64_t size;
-  int operation, type;
+  int64_t operation, type, reduction;
 } Signature;
 
 typedef struct {
@@ -45,6 +49,10 @@ void join(Communicator *own);
 void leave(Communicator *own);
 void send_message(Communicator *own, Channel channel, int to, Signature signature,
                   const void *contents);
+/* ncclSend holds up its stream until the peer receives. These functions follow that rule, though
+ * sending does not wait here. Call each just before the message is sent or received. */
+void note_blocking_send(Communicator *own, int to, long group);
+void check_for_deadlock(Communicator *own, int from, long group);
 /* Waits for the next message from rank `from` and returns it, or NULL after a failure. */
 const RankMessage *receive_message(Communicator *own, Channel channel, int from,
                                    Signature signature);

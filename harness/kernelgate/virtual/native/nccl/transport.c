@@ -1,12 +1,15 @@
 /* The files through which ranks hand each other their data. */
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "calls.h"
 #include "device.h"
 #include "errors.h"
 #include "nvidia.h"
@@ -64,6 +67,41 @@ void send_message(Communicator *own, Channel channel, int to, Signature signatur
   if (!file || fclose(file) || !written || rename(draft, path)) fail_to_write(own);
 }
 
+void note_blocking_send(Communicator *own, int to, long group) {
+  if (group == own->last_group) {
+    free(own->last_send);
+  } else {
+    free(own->earlier_send);
+    own->earlier_send = own->last_send;
+  }
+  own->last_send = path_of(own, POINT_TO_POINT, own->rank, to, own->sent[POINT_TO_POINT][to]);
+  own->last_group = group;
+}
+
+/* A receive starts only after the receives of the rank's earlier sends have started. A link beside
+ * the message's file leads to that of the last such send, so a cycle of links is a deadlock. The
+ * rank that closes the cycle finds it. A shortest cycle has each rank at most once. */
+void check_for_deadlock(Communicator *own, int from, long group) {
+  const char *send = group == own->last_group ? own->earlier_send : own->last_send;
+  if (!send) return;
+  unsigned number = own->received[POINT_TO_POINT][from];
+  AUTO_FREE char *path = path_of(own, POINT_TO_POINT, from, own->rank, number);
+  AUTO_FREE char *first = format_text("%s.after", path), *next = format_text("%s.after", send);
+  if (symlink(next, first)) return fail_to_write(own);
+  char link[PATH_MAX];
+  snprintf(link, sizeof link, "%s", next);
+  for (int step = 0; step < own->size && strcmp(link, first); step++) {
+    char target[PATH_MAX] = "";
+    if (readlink(link, target, sizeof target - 1) < 0) return;
+    strcpy(link, target);
+  }
+  if (strcmp(link, first)) return;
+  refuse(CUDA_SUCCESS, "kernel-hang",
+         "never starts: every rank of a cycle calls ncclSend first, outside a group, and a send "
+         "holds up its stream until the peer receives");
+  fail(own, ncclInvalidUsage, "The ranks wait for each other's receives");
+}
+
 static int wait_for(Communicator *own, const char *path, int from) {
   for (int pause = 1; !own->error; pause += pause < LONGEST_PAUSE ? pause : 0) {
     /* A peer may send and then leave, so check whether it has left before looking for the file. */
@@ -93,8 +131,12 @@ const RankMessage *receive_message(Communicator *own, Channel channel, int from,
   }
   if (from != own->rank && message->device == number_of(own->device))
     fail(own, ncclInvalidUsage, "Duplicate GPU detected: two ranks are on one device");
-  if (memcmp(&message->signature, &signature, sizeof signature))
+  if (memcmp(&message->signature, &signature, sizeof signature)) {
+    refuse(CUDA_SUCCESS, "kernel-hang",
+           "differs from another rank's call in the operation, its type, its reduction or its "
+           "count, so GPUs hang or give wrong values");
     fail(own, ncclInvalidUsage, "The ranks differ in the operation, its type or its count");
+  }
   if (own->error) discard_message(message);
   return own->error ? NULL : message;
 }
