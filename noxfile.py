@@ -87,7 +87,8 @@ def hardware(session: nox.Session) -> None:
     """The virtual sm90 beside this machine's SM90 GPU, whose recordings it makes anew."""
     session.env["PYTHONPATH"] = str(ROOT / "tests")
     shared_python(session, [*requirements("build"), "torchvision", "expecttest"])
-    for module in ("hardware.compare", "hardware.mixing", "hardware.sanitizer", "isa.record"):
+    modules = ("hardware.compare", "hardware.mixing", "hardware.sanitizer", "isa.record")
+    for module in (*modules, "host.record", "host.compare"):
         python_module(session, module)
     with (ROOT / "tests/hardware/sm90/isa-asynchronous.tsv").open("w") as table:
         python = development_python(session)

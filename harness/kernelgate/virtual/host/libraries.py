@@ -12,7 +12,7 @@ from kernelgate.virtual.host.exports import NATIVE, VERSION_SCRIPT, Exports
 COMPILE_FLAGS = (*STRICT_C, "-O1", "-fno-optimize-sibling-calls")
 # -Bsymbolic binds the library's calls of its own functions to its own definitions.
 _LINK_FLAGS = ("-shared", "-Wl,-Bsymbolic", "-Wl,-z,defs", f"-Wl,--version-script={VERSION_SCRIPT}")
-_SYSTEM_LIBRARIES = ("-pthread", "-ldl")
+_SYSTEM_LIBRARIES = ("-pthread", "-ldl", "-lm")
 
 
 def virtual(more: Iterable[str] = ()) -> tuple[Path, list[Path]]:

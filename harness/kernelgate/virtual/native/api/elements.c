@@ -16,6 +16,7 @@ static const Format FORMATS[] = {
     [UINT32] = {.size = 4},       [INT64] = {.size = 8},        [UINT64] = {.size = 8},
     [FLOAT8_E4M3] = {1, 3, 0x7e}, [FLOAT8_E5M2] = {1, 2, 0x7b}, [FLOAT16] = {2, 10, 0x7bff},
     [BFLOAT16] = {2, 7, 0x7f7f},  [FLOAT32] = {.size = 4},      [FLOAT64] = {.size = 8},
+    [FLOAT4_PAIR] = {.size = 1},
 };
 
 enum { DOUBLE_FRACTION = 52, DOUBLE_BIAS = 1023 };
@@ -87,6 +88,11 @@ double load_real(Element type, const void *data, size_t at) {
   Format format = FORMATS[type];
   return decode(format,
                 format.size > 1 ? ((const uint16_t *)data)[at] : ((const uint8_t *)data)[at]);
+}
+
+double load_float4(const void *data, size_t at) {
+  static const double VALUES[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+  return VALUES[((const uint8_t *)data)[at / 2] >> at % 2 * 4 & 0xf];
 }
 
 void store_real(Element type, void *data, size_t at, double value) {

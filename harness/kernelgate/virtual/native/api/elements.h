@@ -13,6 +13,8 @@ typedef enum {
   UINT32,
   INT64,
   UINT64,
+  /* A byte with two e2m1 floats, the first in its low bits. */
+  FLOAT4_PAIR,
   FLOAT8_E4M3,
   FLOAT8_E5M2,
   FLOAT16,
@@ -28,6 +30,8 @@ bool is_integer(Element type);
  * saturates if the float has 8 bits. */
 double load_real(Element type, const void *data, size_t at);
 void store_real(Element type, void *data, size_t at, double value);
+/* Returns the e2m1 float with index `at`, where each byte holds two. */
+double load_float4(const void *data, size_t at);
 
 /* Load and store an element of an integer type. A store wraps. */
 __int128_t load_integer(Element type, const void *data, size_t at);

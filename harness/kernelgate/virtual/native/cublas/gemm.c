@@ -6,6 +6,7 @@
 #include "handle.h"
 #include "nvidia.h"
 #include "products.h"
+#include "rules.h"
 #include "support.h"
 
 int cublasCreate_v2(Handle **out) {
@@ -40,24 +41,6 @@ PROPERTY(cublasSetStream_v2, cublasGetStream_v2, void *, stream)
 PROPERTY(cublasSetPointerMode_v2, cublasGetPointerMode_v2, int, pointer_mode)
 PROPERTY(cublasSetMathMode, cublasGetMathMode, int, math_mode)
 
-/* Returns the type of alpha and beta. C++ callers may give a cudaDataType as the compute type, but
- * cuBLAS's header turns that into a cublasComputeType_t. */
-static Element scale_type_of(int compute_type) {
-  switch (compute_type) {
-    case CUBLAS_COMPUTE_16F:
-    case CUBLAS_COMPUTE_16F_PEDANTIC:
-      return FLOAT16;
-    case CUBLAS_COMPUTE_32I:
-    case CUBLAS_COMPUTE_32I_PEDANTIC:
-      return INT32;
-    case CUBLAS_COMPUTE_64F:
-    case CUBLAS_COMPUTE_64F_PEDANTIC:
-      return FLOAT64;
-    default:
-      return FLOAT32;
-  }
-}
-
 /* Sets `out` to the operand, transposed if `operation` says so. Returns false if the operation or
  * the leading dimension is not allowed. */
 static bool operand(Matrix *out, Matrix stored, int operation, long long stride) {
@@ -78,25 +61,21 @@ static int gemm(SHAPE, const void *a, int a_type, int lda, long long a_stride, c
                 int b_type, int ldb, long long b_stride, const void *beta, void *c, int c_type,
                 int ldc, long long c_stride, int batches, int compute_type,
                 bool has_pointer_arrays) {
-  enum { INT8_ALIGNMENT = 4 };
   if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
+  if (a_type != b_type) return CUBLAS_STATUS_NOT_SUPPORTED;
   Product p = {
       .alpha = factor_at(scale_type_of(compute_type), alpha, handle->pointer_mode),
       .beta = factor_at(scale_type_of(compute_type), beta, handle->pointer_mode),
-      .a_scale.value = 1,
-      .b_scale.value = 1,
       .batches = batches,
       .has_pointer_arrays = has_pointer_arrays,
   };
   if (!operand(&p.a, column_major(element_of(a_type), a, m, k, lda), a_operation, a_stride) ||
       !operand(&p.b, column_major(element_of(b_type), b, k, n, ldb), b_operation, b_stride) ||
       !operand(&p.c, column_major(element_of(c_type), c, m, n, ldc), CUBLAS_OP_N, c_stride) ||
-      !alpha || !beta)
+      !alpha || !beta || (m | n | k | batches) < 0)
     return CUBLAS_STATUS_INVALID_VALUE;
   p.d = p.c;
-  int status = check_product(&p, compute_type);
-  if (!status && p.d.type == INT32 && (lda | ldb) % INT8_ALIGNMENT)
-    return CUBLAS_STATUS_NOT_SUPPORTED;
+  int status = check_gemm(&p, compute_type);
   return status ? status : submit_product(&p, handle->stream);
 }
 

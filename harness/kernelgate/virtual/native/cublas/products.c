@@ -1,7 +1,5 @@
-/* Checks and computes a matrix product. */
+/* Puts a product on its stream, and checks and records its accesses to memory. */
 #include "products.h"
-
-#include <stdlib.h>
 
 #include "allocations.h"
 #include "calls.h"
@@ -16,83 +14,20 @@
 #include "support.h"
 #include "values.h"
 
-/* PANEL is the number of columns of b that are multiplied at once. */
-enum { LANES = 2, VECTORS = 8, PANEL = LANES * VECTORS };
-typedef double Lanes __attribute__((vector_size(LANES * sizeof(double))));
-
-Element element_of(int type) {
-  static const Element ELEMENTS[] = {
-      [CUDA_R_32F] = FLOAT32,   [CUDA_R_64F] = FLOAT64,         [CUDA_R_16F] = FLOAT16,
-      [CUDA_R_16BF] = BFLOAT16, [CUDA_R_8F_E4M3] = FLOAT8_E4M3, [CUDA_R_8F_E5M2] = FLOAT8_E5M2,
-      [CUDA_R_8I] = INT8,       [CUDA_R_32I] = INT32,
-  };
-  return (size_t)type < sizeof ELEMENTS / sizeof *ELEMENTS ? ELEMENTS[type] : NO_ELEMENT;
-}
-
-Matrix column_major(Element type, const void *data, int64_t rows, int64_t columns,
-                    int64_t leading) {
-  return (Matrix){type, data, rows, columns, .row_step = 1, .column_step = leading};
-}
-
-Matrix transposed(Matrix m) {
-  return (Matrix){m.type, m.data, m.columns, m.rows, m.column_step, m.row_step, m.batch_step};
+/* Makes the device fail, as a kernel does that accesses memory wrongly. */
+static void trap(int error, const char *reason) {
+  bool is_misaligned = error == CUDA_ERROR_MISALIGNED_ADDRESS;
+  note_trap_error(refuse(error, is_misaligned ? "misaligned-address" : "illegal-address", reason));
 }
 
 Factor factor_at(Element type, const void *data, int pointer_mode) {
   if (!data || !type) return (Factor){.value = 1};
-  if (pointer_mode == CUBLAS_POINTER_MODE_HOST) return (Factor){.value = load_real(type, data, 0)};
-  return (Factor){.type = type, .data = data};
-}
-
-static bool is_float8(Element type) { return type == FLOAT8_E4M3 || type == FLOAT8_E5M2; }
-
-static bool fits_compute_type(Element in, Element out, int compute_type) {
-  switch (compute_type) {
-    case CUBLAS_COMPUTE_16F:
-    case CUBLAS_COMPUTE_16F_PEDANTIC:
-      return in == FLOAT16 && out == FLOAT16;
-    case CUBLAS_COMPUTE_32I:
-    case CUBLAS_COMPUTE_32I_PEDANTIC:
-      return in == INT8 && out == INT32;
-    case CUBLAS_COMPUTE_64F:
-    case CUBLAS_COMPUTE_64F_PEDANTIC:
-      return in == FLOAT64 && out == FLOAT64;
-    default:
-      if (is_float8(in)) return !is_integer(out) && out != FLOAT64;
-      return in != FLOAT64 && in != INT32 && (out == FLOAT32 || (out == in && in != INT8));
-  }
-}
-
-/* Returns whether the GPU supports this FP8 product. Only GPUs with tensor memory accept FP8
- * operands that are not K-major (contiguous along the summed dimension). */
-static bool fits_float8(const Product *p) {
-  enum { ALIGNMENT = 16, FIRST_ARCH = 89 };
-  int major = device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
-  int minor = device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  bool is_k_major = p->a.column_step == 1 && p->b.row_step == 1;
-  int64_t steps = p->a.row_step * p->a.column_step | p->b.row_step * p->b.column_step;
-  return 10 * major + minor >= FIRST_ARCH && (is_k_major || major == 10 || major == 11) &&
-         steps % ALIGNMENT == 0 && (p->a.type == FLOAT8_E4M3 || p->b.type == FLOAT8_E4M3);
-}
-
-int check_product(const Product *p, int compute_type) {
-  if (!p->a.type || !p->b.type || !p->d.type || !p->c.type || (p->bias.data && !p->bias.type))
-    return unmodelled_in_cublas("a cuBLAS product of complex or 4-bit numbers");
-  if (p->a.columns != p->b.rows || p->a.rows != p->d.rows || p->b.columns != p->d.columns ||
-      (p->a.rows | p->a.columns | p->b.columns | p->batches) < 0)
-    return CUBLAS_STATUS_INVALID_VALUE;
-  bool pair =
-      is_float8(p->a.type) ? is_float8(p->b.type) && fits_float8(p) : p->a.type == p->b.type;
-  bool fits = pair && fits_compute_type(p->a.type, p->d.type, compute_type);
-  return fits ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
-}
-
-int64_t place(const Matrix *m, int64_t batch, int64_t row, int64_t column) {
-  return batch * m->batch_step + row * m->row_step + column * m->column_step;
-}
-
-double entry(const Matrix *m, int64_t batch, int64_t row, int64_t column) {
-  return load_real(m->type, m->data, place(m, batch, row, column));
+  if (pointer_mode != CUBLAS_POINTER_MODE_HOST) return (Factor){.type = type, .data = data};
+  if (allocation_at(data).type != cudaMemoryTypeDevice)
+    return (Factor){.value = load_real(type, data, 0)};
+  trap(CUDA_ERROR_ILLEGAL_ADDRESS,
+       "reads alpha or beta on the host, as its pointer mode says, from the device's memory");
+  return (Factor){.value = 0};
 }
 
 static Region span(const Matrix *m, int64_t batches) {
@@ -101,56 +36,29 @@ static Region span(const Matrix *m, int64_t batches) {
   return region_at(m->data, (last + 1) * size_of_element(m->type));
 }
 
-double value_of(Factor factor) {
-  return factor.data ? load_real(factor.type, factor.data, 0) : factor.value;
+enum { FACTORS = 6 };
+
+/* Lists the memory of the product's scalars and scales. The regions that it lacks are empty. */
+static void list_factors(const Product *p, Region out[FACTORS]) {
+  out[0] = region_at(p->alpha.data, size_of_element(p->alpha.type));
+  out[1] = region_at(p->beta.data, size_of_element(p->beta.type));
+  out[2] = region_at(p->a_scales.data, size_of_scales(p->a_scales, p->d.rows, depth_of(p)));
+  out[3] = region_at(p->b_scales.data, size_of_scales(p->b_scales, p->d.columns, depth_of(p)));
+  out[4] = region_at(p->c_scale.data, size_of_scales(p->c_scale, 1, 1));
+  out[5] = region_at(p->d_scale.data, size_of_scales(p->d_scale, 1, 1));
 }
 
-static void multiply_panel(const Product *p, int64_t batch, const double *a, int64_t first) {
-  int64_t depth = p->a.columns, width = p->d.columns - first < PANEL ? p->d.columns - first : PANEL;
-  double scale = value_of(p->alpha) * value_of(p->a_scale) * value_of(p->b_scale);
-  double beta = value_of(p->beta);
-  Lanes(*b)[VECTORS] = allocated(calloc(depth + 1, sizeof *b));
-  for (int64_t j = 0; j < width; j++) {
-    for (int64_t k = 0; k < depth; k++)
-      b[k][j / LANES][j % LANES] = entry(&p->b, batch, k, first + j);
-  }
-  for (int64_t i = 0; i < p->d.rows; i++) {
-    Lanes sums[VECTORS] = {{0}};
-    for (int64_t k = 0; k < depth; k++) {
-#pragma GCC unroll 8
-      for (int v = 0; v < VECTORS; v++) sums[v] += a[i * depth + k] * b[k][v];
-    }
-    for (int64_t j = 0; j < width; j++) {
-      double value = scale * sums[j / LANES][j % LANES];
-      if (beta) value += beta * entry(&p->c, batch, i, first + j);
-      if (p->bias.data) value += entry(&p->bias, batch, i, 0);
-      store_real(p->d.type, (void *)p->d.data, place(&p->d, batch, i, first + j), value);
-    }
-  }
-  free(b);
-}
+static Region amax_of(const Product *p) { return region_at(p->amax, p->amax ? sizeof(float) : 0); }
 
 static bool reads_uncomputed(const Product *p) {
-  const Factor *factors[] = {&p->alpha, &p->beta, &p->a_scale, &p->b_scale};
+  Region factors[FACTORS];
+  list_factors(p, factors);
   bool uncomputed = value_of(p->beta) && kernelgate_is_uncomputed(span(&p->c, p->batches));
-  for (size_t i = 0; i < sizeof factors / sizeof *factors; i++)
-    uncomputed |= factors[i]->data && kernelgate_is_uncomputed(region_at(factors[i]->data, 1));
+  for (int i = 0; i < FACTORS; i++)
+    uncomputed |= factors[i].size && kernelgate_is_uncomputed(factors[i]);
   return uncomputed || kernelgate_is_uncomputed(span(&p->a, p->batches)) ||
          kernelgate_is_uncomputed(span(&p->b, p->batches)) ||
-         kernelgate_is_uncomputed(span(&p->bias, 1));
-}
-
-static void multiply(const Product *p) {
-  int64_t depth = p->a.columns;
-  double *a = allocated(calloc(p->a.rows * depth + 1, sizeof *a));
-  for (int64_t batch = 0; batch < p->batches; batch++) {
-    for (int64_t i = 0; i < p->a.rows; i++) {
-      for (int64_t k = 0; k < depth; k++) a[i * depth + k] = entry(&p->a, batch, i, k);
-    }
-    for (int64_t first = 0; first < p->d.columns; first += PANEL)
-      multiply_panel(p, batch, a, first);
-  }
-  free(a);
+         kernelgate_is_uncomputed(span(&p->bias, p->batches));
 }
 
 /* Records the access to a matrix, in runs of contiguous elements. Streams may share a matrix by
@@ -186,9 +94,11 @@ static void touch_triangle(const Product *p) {
 }
 
 static void touch_inputs(const Product *p) {
-  const Factor *factors[] = {&p->alpha, &p->beta, &p->a_scale, &p->b_scale};
-  for (size_t i = 0; i < sizeof factors / sizeof *factors; i++)
-    touch_matrix(column_major(factors[i]->type, factors[i]->data, 1, 1, 1), 1, TOUCH_READS);
+  Region factors[FACTORS];
+  list_factors(p, factors);
+  for (int i = 0; i < FACTORS; i++) {
+    if (factors[i].size) note_touch(factors[i], TOUCH_READS, "cuBLAS");
+  }
   if (p->solve) {
     touch_triangle(p);
   } else {
@@ -206,6 +116,10 @@ static void compute(const Product *p) {
   if (uncomputed || dense) kernelgate_mark(written, uncomputed);
   touch_inputs(p);
   touch_matrix(p->d, p->batches, TOUCH_WRITES);
+  if (p->amax) {
+    kernelgate_mark(amax_of(p), uncomputed);
+    note_touch(amax_of(p), TOUCH_WRITES, "cuBLAS");
+  }
   end_library_kernel();
   (p->solve ? p->solve : multiply)(p);
 }
@@ -222,9 +136,26 @@ static char *describe_bad_memory(const Product *p) {
   char *reason = describe_extent("writes", span(&p->d, p->batches));
   if (!reason) reason = describe_extent("reads", span(&p->a, p->batches));
   if (!reason) reason = describe_extent("reads", span(&p->b, p->batches));
-  if (!reason) reason = describe_extent("reads", span(&p->bias, 1));
+  if (!reason) reason = describe_extent("reads", span(&p->bias, p->batches));
   if (!reason && reads_c) reason = describe_extent("reads", span(&p->c, p->batches));
+  if (!reason) reason = describe_extent("writes", amax_of(p));
+  Region factors[FACTORS];
+  list_factors(p, factors);
+  for (int i = 0; i < FACTORS && !reason; i++)
+    reason = describe_extent("reads, for alpha, beta or a scale,", factors[i]);
   return reason;
+}
+
+static char *describe_misalignment(const Product *p) {
+  const Matrix *matrices[] = {&p->a, &p->b, &p->d};
+  for (size_t at = 0; at < sizeof matrices / sizeof *matrices; at++) {
+    const Matrix *m = matrices[at];
+    size_t needed = (m == &p->d ? p->output_alignment : p->input_alignment);
+    if (needed < size_of_element(m->type)) needed = size_of_element(m->type);
+    if (m->rows && m->columns && (uintptr_t)m->data % needed)
+      return format_text("is given a matrix whose address is no multiple of %zu bytes", needed);
+  }
+  return NULL;
 }
 
 static char *describe_foreign_memory(const Product *p) {
@@ -260,10 +191,6 @@ static Product member_of(const Product *p, int64_t batch) {
   return one;
 }
 
-static int refuse_memory(const char *reason) {
-  return refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal-address", reason);
-}
-
 /* The pointers are read only now, since earlier work on the stream may have written them. During a
  * capture they may mean nothing yet, so a bad one is a finding only at a replay. */
 static void run_each_batch(const Work *work) {
@@ -281,7 +208,9 @@ static void run_each_batch(const Work *work) {
   for (int64_t batch = 0; batch < p->batches; batch++) {
     Product one = member_of(p, batch);
     AUTO_FREE char *reason = describe_bad_memory(&one);
-    if (reason && working_stream()) note_trap_error(refuse_memory(reason));
+    int error = reason ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_ERROR_MISALIGNED_ADDRESS;
+    if (!reason) reason = describe_misalignment(&one);
+    if (reason && working_stream()) trap(error, reason);
     if (reason) return;
     compute(&one);
   }
@@ -295,6 +224,7 @@ static void preserve_results(const Product *p, void *stream) {
   }
   Region written = span(&p->d, p->batches);
   if (!p->has_pointer_arrays) kernelgate_preserve(stream, (void *)written.start, written.size);
+  if (p->amax) kernelgate_preserve(stream, p->amax, sizeof *p->amax);
 }
 
 int submit_product(const Product *p, void *stream) {
@@ -304,9 +234,12 @@ int submit_product(const Product *p, void *stream) {
     return CUBLAS_STATUS_EXECUTION_FAILED;
   AUTO_FREE char *reason = p->has_pointer_arrays ? describe_bad_arrays(p) : describe_bad_memory(p);
   if (!reason) reason = describe_foreign_memory(p);
+  int error = reason ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_ERROR_MISALIGNED_ADDRESS;
+  if (!reason && !p->has_pointer_arrays) reason = describe_misalignment(p);
   if (reason) {
-    refuse_memory(reason);
-    return CUBLAS_STATUS_EXECUTION_FAILED;
+    /* The call succeeds, and the program sees its kernel's fault at the next wait. */
+    trap(error, reason);
+    return CUBLAS_STATUS_SUCCESS;
   }
   Work work = {.run = p->has_pointer_arrays ? run_each_batch : run_product, .owned = (void *)p};
   if (capture_of(stream)) {
