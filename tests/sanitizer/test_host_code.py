@@ -27,7 +27,7 @@ ON_TWO_DEVICES = {
     "uses_another_devices_mapping": (ILLEGAL, "illegal-address", "has given device 1 no access"),
     "writes_a_read_only_mapping": (ILLEGAL, "illegal-address", "device 0 only read access"),
     "shares_what_all_devices_reach": (ILLEGAL, "illegal-address", NO_PEER),
-    "multiplies_another_devices_matrix": ("cudaSuccess", "illegal-address", NO_PEER),
+    "multiplies_another_devices_matrix": ("cudaErrorIllegalAddress", "illegal-address", NO_PEER),
     "launches_on_another_devices_stream": (INVALID, "launch-limit", "a stream of device 0, while"),
     "launches_another_devices_function": ("cudaSuccess", "launch-limit", "loaded on device 1"),
     "records_another_devices_event": (INVALID, "launch-limit", "an event of device 1 on a stream"),
