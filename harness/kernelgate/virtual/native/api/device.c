@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "messages.h"
+#include "nvidia.h"
 #include "support.h"
 
 enum { DECIMAL = 10, HEXADECIMAL = 16 };
@@ -83,6 +84,15 @@ int device_of(const void *handle) {
 
 int device_attribute(int attribute) {
   return ask_device_attribute((DeviceAttribute){.attribute = attribute}).value;
+}
+
+int device_capability(void) {
+  static int known;
+  if (!known) {
+    known = 10 * device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+            device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  }
+  return known;
 }
 
 size_t total_memory(void) { return ask_device_memory().value; }

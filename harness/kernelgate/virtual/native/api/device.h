@@ -34,6 +34,8 @@ int device_of(const void *handle);
 
 /* Returns the attribute's value, or zero for an attribute that the driver does not know. */
 int device_attribute(int attribute);
+/* Returns the compute capability as one number, such as 90. */
+int device_capability(void);
 size_t total_memory(void);
 
 void copy_device_uuid(void *out, int number);

@@ -67,15 +67,11 @@ static int conclude(const LinkState *state, int result) {
   return result == NVJITLINK_ERROR_PTX_COMPILE ? CUDA_ERROR_INVALID_PTX : CUDA_ERROR_INVALID_IMAGE;
 }
 
-static int device_arch(void) {
-  return 10 * device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-         device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-}
-
 /* Returns the option for a CUjit_target, or for the device if that is zero. The device's own arch
  * gets the suffix `a`, since the driver accepts arch-specific inputs. */
 static char *arch_option(unsigned target) {
-  unsigned arch = target ? target % CU_COMPUTE_ACCELERATED_TARGET_BASE : (unsigned)device_arch();
+  unsigned arch =
+      target ? target % CU_COMPUTE_ACCELERATED_TARGET_BASE : (unsigned)device_capability();
   bool is_specific =
       target ? target & CU_COMPUTE_ACCELERATED_TARGET_BASE : arch >= FIRST_SPECIFIC_ARCH;
   return format_text("-arch=sm_%u%s", arch, is_specific ? "a" : "");

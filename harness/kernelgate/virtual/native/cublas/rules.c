@@ -12,16 +12,7 @@ enum {
 };
 enum { VECTOR_BYTES = 16, WORD_BYTES = 4 };
 
-static int capability(void) {
-  static int known;
-  if (!known) {
-    known = 10 * device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-            device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  }
-  return known;
-}
-
-bool is_hopper(void) { return capability() == HOPPER; }
+bool is_hopper(void) { return device_capability() == HOPPER; }
 
 static int supported_if(bool holds) {
   return holds ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
@@ -121,8 +112,8 @@ int check_gemm(Product *p, int compute_type) {
 static bool fits_narrow_types(const Product *p) {
   Element a = p->a.type, b = p->b.type, c = p->c.type, d = p->d.type;
   bool is_plain = c == d && (is_half(d) || d == FLOAT32);
-  if (a == FLOAT4_PAIR) return b == a && is_plain && capability() >= FIRST_WITH_FLOAT4;
-  if (!is_float8(b) || (a == FLOAT8_E5M2 && b == a) || capability() < FIRST_WITH_FLOAT8)
+  if (a == FLOAT4_PAIR) return b == a && is_plain && device_capability() >= FIRST_WITH_FLOAT4;
+  if (!is_float8(b) || (a == FLOAT8_E5M2 && b == a) || device_capability() < FIRST_WITH_FLOAT8)
     return false;
   return is_plain || (is_half(c) && (d == FLOAT8_E4M3 || (d == FLOAT8_E5M2 && a != b)));
 }
@@ -180,7 +171,7 @@ static int check_scale_modes(const Product *p, Options options) {
   if (has_8_bit_scales(p->a_scales)) {
     bool fits = p->a.type == FLOAT4_PAIR ? mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3
                                          : mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
-    if (capability() < FIRST_WITH_FLOAT4) return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (device_capability() < FIRST_WITH_FLOAT4) return CUBLAS_STATUS_NOT_SUPPORTED;
     if (p->batches > 1) return unmodelled_in_cublas("a batch of products with block scales");
     return supported_if(fits);
   }
@@ -204,7 +195,7 @@ static bool is_aligned_or_vector(Matrix m) {
 /* Only GPUs with tensor memory accept FP8 operands that are not K-major. */
 static bool fits_narrow_layouts(const Product *p) {
   bool has_tensor_memory =
-      capability() >= FIRST_WITH_FLOAT4 && capability() < FIRST_DESKTOP_BLACKWELL;
+      device_capability() >= FIRST_WITH_FLOAT4 && device_capability() < FIRST_DESKTOP_BLACKWELL;
   bool takes_any = has_tensor_memory && is_float8(p->a.type);
   if (!takes_any && !(is_a_k_major(p) && is_b_k_major(p))) return false;
   if (is_a_k_major(p) && p->a.columns % VECTOR_BYTES) return false;
