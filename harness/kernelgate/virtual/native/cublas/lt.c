@@ -168,6 +168,9 @@ static int check_modelled(const Description *how, const Layout *const layouts[OP
   }
   if (how->epilogue & ~(EPILOGUES | CUBLASLT_EPILOGUE_DEFAULT))
     return unmodelled_value("cuBLASLt's epilogue", how->epilogue);
+  bool has_bias_type = how->epilogue & CUBLASLT_EPILOGUE_BIAS && how->bias_type != NOT_SET;
+  if (has_bias_type && !element_of(how->bias_type))
+    return unmodelled_value("cuBLASLt's bias type", how->bias_type);
   return CUBLAS_STATUS_SUCCESS;
 }
 
