@@ -20,6 +20,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 MOST_FLOATS, MOST_INTEGERS = 50, 400
 UNIFORM = np.random.RandomState(0).random_sample(2**20)
 WEIGHTS = np.cos(np.arange(2**20) * 1.7)
+# Whether each failed capture has left cuSOLVER's handle unusable.
+spoiled = []
 NAMED = (torch.dtype, torch.layout, torch.memory_format)
 
 
@@ -190,8 +192,9 @@ def can_be_captured(call):
         try:
             call()
             has_raised = False
-        except RuntimeError:
+        except RuntimeError as error:
             has_raised = True
+            spoiled.append("cusolver" in str(error))
         is_broken = runtime().cudaStreamEndCapture(stream, ctypes.byref(graph))
     if graph:
         runtime().cudaGraphDestroy(graph)
@@ -221,7 +224,8 @@ def answer(case):
         result = perform(case)
         torch.cuda.synchronize()
         with np.errstate(all="ignore"):
-            return {"gives": [summary(each) for each in leaves(result)]}
+            gives = {"gives": [summary(each) for each in leaves(result)]}
+        return gives | {"is_fatal": True} if any(spoiled) else gives
     except Exception as error:
         refusal = {"raises": type(error).__name__, "says": str(error).partition("\n")[0][:70]}
     try:

@@ -69,7 +69,10 @@ def result_difference(case, real, virtual):
 def aten_difference(case, real, virtual):
     if "raises" in real or "raises" in virtual:
         # A failed assertion in a kernel loses the device, and is an ordinary exception here.
-        is_alike = real.get("raises") == virtual.get("raises") or real.get("is_fatal")
+        kinds = real.get("raises"), virtual.get("raises")
+        # Code that catches cuDNN's RuntimeError also catches this subclass from torch's own kernel.
+        is_subclass = kinds == ("RuntimeError", "NotImplementedError")
+        is_alike = kinds[0] == kinds[1] or is_subclass or real.get("is_fatal")
         found = refusal_difference("raises" in real, "raises" in virtual)
         return found or (None if is_alike else "another exception")
     if case.get("captured"):
@@ -86,12 +89,12 @@ SETS = {
 }
 
 
-def differences(name, recording, chosen=None, workers=1):
+def differences(name, recording, chosen=None, workers=1, capability=90):
     """Returns how, the case and both answers, for each chosen case that differs."""
     module, difference = SETS[name]
     chosen = range(len(recording["cases"])) if chosen is None else chosen
     cases, real = ([recording[key][at] for at in chosen] for key in ("cases", "answers"))
-    with open_session(Target(90), os.environ) as session:
+    with open_session(Target(capability), os.environ) as session:
         virtual = recordings.answers_of(module, cases, session.env, workers)
     rows = ((difference(*row), *row) for row in zip(cases, real, virtual, strict=True))
     return [row for row in rows if row[0]]

@@ -87,11 +87,12 @@ def test_a_sparse_tensor_shares_its_values_with_the_dense_one_that_it_was_made_o
     assert values.tolist() == [-1, -1]
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
 def test_halves_that_only_a_gpu_takes_are_computed_in_float():
     x = torch.rand(1, 1, 4, 4, 4).half()
     pooled = torch.nn.functional.avg_pool3d(x.cuda(), 2)
     assert_close(pooled.cpu(), torch.nn.functional.avg_pool3d(x.float(), 2).half())
-    assert_close(torch.fft.rfft(x.cuda()).cpu(), torch.fft.rfft(x.float()))
+    assert_close(torch.fft.rfft(x.cuda()).cpu(), torch.fft.rfft(x.float()).chalf())
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -165,7 +166,7 @@ def test_a_graph_computes_when_it_is_replayed_and_not_before():
     assert doubled.tolist() == [4, 4]
 
 
-@pytest.mark.parametrize("wait", [torch.Tensor.item, lambda x: x.copy_(torch.ones(1))])
+@pytest.mark.parametrize("wait", [torch.Tensor.item, lambda x: x.copy_(torch.ones(1).pin_memory())])
 def test_waiting_for_a_value_breaks_a_capture(wait):
     x = torch.zeros(1, device="cuda")
     with torch.cuda.stream(torch.cuda.Stream()):

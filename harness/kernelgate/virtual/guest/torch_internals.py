@@ -25,6 +25,7 @@ class Feature(Enum):
     VIRTUAL_GPU = "code that uses torch on the virtual GPU"
     BOUNDS = "a kernel's accesses to tensors"
     PLUGGABLE = "code that uses a pluggable allocator"
+    HOST_CODE = "the refusals and strides of aten's CUDA kernels"
     HALF_PRODUCTS = "code that multiplies 16-bit matrices with torch"
     RMS_NORM = "the backward pass of torch's rms_norm"
     SPARSE = "code that uses sparse tensors"
@@ -87,6 +88,9 @@ class _Internals:
     has_kernel_for_key = PrivateName("torch._C:_dispatch_has_kernel_for_dispatch_key")
     find_op = PrivateName("torch._C:_dispatch_find_schema_or_throw")
     new_library = PrivateName("torch._C:_dispatch_library")
+    kernel_for_key = PrivateName(
+        "torch._C:_dispatch_get_computed_kernel_for_dispatch_key", Feature.HOST_CODE
+    )
 
     # Calling an op.
     call_boxed = PrivateName("torch._C:_dispatch_call_boxed")
@@ -98,6 +102,7 @@ class _Internals:
     DisableTorchFunction = PrivateName("torch._C:DisableTorchFunction")
     OpOverloadPacket = PrivateName("torch._ops:OpOverloadPacket")
     OpOverload = PrivateName("torch._ops:OpOverload", Feature.ACCURACY)
+    suggested_format = PrivateName("torch._prims_common:suggest_memory_format", Feature.HOST_CODE)
     decompositions = PrivateName("torch._decomp:decomposition_table", Feature.RMS_NORM)
     cpu_has_bf16 = PrivateName("torch:ops.mkldnn._is_mkldnn_bf16_supported", Feature.HALF_PRODUCTS)
     cpu_has_fp16 = PrivateName("torch:ops.mkldnn._is_mkldnn_fp16_supported", Feature.HALF_PRODUCTS)
@@ -167,18 +172,18 @@ def on_each_new_op(callback: Callable[[str, list[str]], None]) -> None:
 
 # The backends of attention and convolution.
 
-_BACKEND_SETTERS = {
+_CUDNN = {PrivateName("torch._C:_set_cudnn_enabled"): False}
+_ONLY_MATH_ATTENTION = {
     PrivateName("torch._C:_set_sdp_use_math"): True,
     PrivateName("torch._C:_set_sdp_use_flash"): False,
     PrivateName("torch._C:_set_sdp_use_mem_efficient"): False,
     PrivateName("torch._C:_set_sdp_use_cudnn"): False,
-    PrivateName("torch._C:_set_cudnn_enabled"): False,
 }
 
 
-def disable_fused_backends() -> None:
-    """Turns cuDNN and fused attention off, and makes any later change of them do nothing."""
-    for setter, is_on in _BACKEND_SETTERS.items():
+def disable_backends(fused_attention: bool) -> None:
+    """Turns cuDNN off, and fused attention if asked. A later change of them does nothing."""
+    for setter, is_on in (_CUDNN | (_ONLY_MATH_ATTENTION if fused_attention else {})).items():
         setter.resolve()(is_on)
         module, _, attribute = setter.path.partition(":")
         setattr(sys.modules[module], attribute, lambda _: None)

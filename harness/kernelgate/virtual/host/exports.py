@@ -23,7 +23,8 @@ _TRAITS = ("unsafe_in_capture", "works_after_fork")
 _CUDAS = {"cuda": "runtime", "__cuda": "runtime", "cu": "driver"}
 _OTHERS = {"cublas": "cublas", "nccl": "nccl", "nvml": "nvml"}
 # The functions that `native/compilers/lookup.c` wraps, as patterns for the linker.
-_WRAPPED = ("dlsym", "nvrtc*", "nvJitLink*", "__nvJitLink*")
+_WRAPPED: tuple[str, ...] = ("dlsym", "nvrtc*", "nvJitLink*", "__nvJitLink*")
+_WRAPPED += ("cudnnCreate", "cufft*", "cusolverDnCreate", "cusparseCreate")
 VERSION_SCRIPT, ALIASES = "exports.map", "aliases.ld"
 
 
@@ -40,6 +41,7 @@ class Exports:
             **{own: own for own in table["modelled"] if re.match("cu|nvml|nccl|__cuda", own)},
             **{name: own for own, names in table["modelled"].items() for name in names},
         }
+        self._in_dry_run = {n: own for own, names in table["in_dry_run"].items() for n in names}
         known = (NATIVE.parents[1] / "data" / "api_names.txt").read_text().split()
         newer = {re.sub("_pt(sz|ds)$", "", name) for name in more if name.isidentifier()}
         self._names = sorted({*known, *newer, *self.functions})
@@ -62,7 +64,8 @@ class Exports:
                 ]
                 aliases |= {plain: plain} | dict.fromkeys(per_thread, per_thread[0])
         listed = (name for key in ("link", "virtual", "wrapped") for name in self._table[key])
-        declared = (f"int {own}(WORDS);" for own in sorted(set(self.functions.values())))
+        called = {*self.functions.values(), *self._in_dry_run.values()}
+        declared = (f"int {own}(WORDS);" for own in sorted(called))
         return {
             "unmodelled.c": _lines('#include "errors.h"', *stubs),
             "entries.c": _lines('#include "calls.h"', *declared, *entries),
@@ -74,7 +77,8 @@ class Exports:
         listed = [key.upper() for key in _TRAITS if name in self._table[key]]
         every = [*traits, *listed, "0" if driver_library(name) else "OF_RUNTIME"]
         shown = re.sub(r"^_+|_v\d$", "", name)
-        return f'ENTRY({symbol}, "{shown}", {self.functions[name]}, {" | ".join(every)})'
+        function, dry = self.functions[name], self._in_dry_run.get(name, "0")
+        return f'ENTRY({symbol}, "{shown}", {function}, {" | ".join(every)}, {dry})'
 
     def of_driver(self, library: str) -> dict[str, str]:
         names = [name for name in self._names if driver_library(name) == library]

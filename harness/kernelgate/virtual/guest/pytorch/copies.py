@@ -20,6 +20,11 @@ library.kernelgate_forget_copies.argtypes = [_word, _word]
 _in_use: weakref.WeakKeyDictionary[Any, tuple[int, Any]] = weakref.WeakKeyDictionary()
 
 
+def crosses(target: Any, source: Any, _non_blocking: bool = False) -> bool:
+    """Returns whether a call of `copy_` has tensors on two devices."""
+    return not isinstance(source, torch.Tensor) or target.device != source.device
+
+
 def note(target: Any, source: Any, non_blocking: bool = False) -> None:
     """Notes a call of `copy_`, after the CPU has copied the values."""
     if not isinstance(source, torch.Tensor) or not target.numel():

@@ -78,6 +78,29 @@ def _copy_to_gpu(tensor: Any, device: Any) -> Any:
     return _over(storage, tensor)
 
 
+def _is_dense(value: Any) -> bool:
+    return torch.is_tensor(value) and value.layout == torch.strided and not value.is_nested
+
+
+def _pair_up(result: Any, planned: Any) -> Iterator[tuple[Any, Any]]:
+    """Yields each dense tensor of the CPU's result with the dry run's, if they have one shape."""
+    if isinstance(result, (list, tuple)) and isinstance(planned, (list, tuple)):
+        for pair in zip(result, planned):
+            yield from _pair_up(*pair)
+    elif _is_dense(result) and _is_dense(planned) and result.shape == planned.shape:
+        yield result, planned
+
+
+def _fill(planned: Any, output: Any) -> Any:
+    """Gives a tensor that a dry run has made the values of the CPU's result."""
+    if not planned.is_cuda:
+        return planned.copy_(output)
+    view_on_cpu(planned).copy_(output)
+    if IS_SANITIZED:
+        touches.fill(planned.untyped_storage())
+    return planned
+
+
 def device_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Returns the GPU that an op with these arguments runs on."""
     for value in (kwargs.get("device"), *args, *kwargs.values()):
@@ -135,23 +158,29 @@ class OnCpu:
         positional = args[1:] if self._only_writes_first else args
         return [t for t in tensors_in([positional, named]) if t.is_cuda]
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], planned: Any = None) -> Any:
+        """`planned` is the result of the op's dry run, whose new tensors get the values."""
         written = self.written(args, kwargs)
         if capture.stream():
             for tensor in written:
                 capture.preserve(tensor)
         empty = [tensor for tensor in written if not tensor.numel()]
         try:
-            return self._run(args, kwargs, written, empty)
+            return self._run(args, kwargs, planned, written, empty)
         except RuntimeError:
             if len(empty) == len(written):
                 raise
         # A view of device memory cannot grow, so retry with copies. Any other error is raised
         # again.
-        return self._run(args, kwargs, written, written)
+        return self._run(args, kwargs, planned, written, written)
 
     def _run(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Any], copied: list[Any]
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        planned: Any,
+        written: list[Any],
+        copied: list[Any],
     ) -> Any:
         """Runs the op once. The tensors in `copied` get CPU memory that the op can resize."""
         pairs = {id(tensor): (tensor, _resizable(tensor)) for tensor in copied}
@@ -184,6 +213,8 @@ class OnCpu:
                     tensor.set_(_copy_to_gpu(source, tensor.device))
             forward(view_on_cpu(tensor).copy_, source)
 
+        plans = {id(output): plan for output, plan in _pair_up(result, planned)}
+
         def restore(output: Any) -> Any:
             for tensor, stand_in in pairs.values():
                 if output is stand_in:
@@ -194,6 +225,9 @@ class OnCpu:
             for tensor, _ in pairs.values() if start else ():
                 if tensor.untyped_storage().data_ptr() == start:
                     return _over(tensor.untyped_storage(), output)
+            plan = plans.get(id(output))
+            if plan is not None and not any(plan is tensor for tensor, _ in pairs.values()):
+                return _fill(plan, output)
             return _copy_to_gpu(output, device_of(args, kwargs))
 
         restored = map_tensors(restore, result)

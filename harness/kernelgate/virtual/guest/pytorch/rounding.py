@@ -17,7 +17,7 @@ INEXACT = re.compile(
     r"_?(exp(2|m1)?|log(2|10|1p|it)?|a?(sin|cos|tan)h?|atan2|erf(c|inv)?|pow|rsqrt|div"
     r"|sigmoid|log_sigmoid_forward|silu|gelu|glu|elu|mish|softplus|(log_)?softmax|\w+_norm"
     r"|(cum)?(sum|prod)|mean|var|std|dot|(add|baddb|b)?m[mv]|convolution"
-    r"|addc(mul|div)|lerp)(_|_backward\w*)?"
+    r"|addc(mul|div)|lerp|\w+_attention_(forward|backward))(_|_backward\w*)?"
 )
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _LAST_BITS, _FEW = 4, 0.01

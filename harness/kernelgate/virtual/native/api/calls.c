@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "callers.h"
+#include "dry_runs.h"
 #include "errors.h"
 #include "hook.h"
 #include "nvidia.h"
@@ -98,6 +99,8 @@ static int admit(const Call *call) {
 }
 
 int make_call(WORDS, const Call *call, const void *caller) {
+  if (call->in_dry_run && is_dry_run())
+    return call->in_dry_run(a, b, c, d, e, f, g, h, i, j, k, l, m);
   /* Calls can nest: a call may run Python or a callback, which may make another call. */
   const Call *outer = current;
   current = call;

@@ -22,6 +22,8 @@ typedef struct {
   const char *name;
   int (*function)(WORDS);
   int traits;
+  /* The function that replaces `function` in a dry run, or NULL. */
+  int (*in_dry_run)(WORDS);
 } Call;
 
 int make_call(WORDS, const Call *call, const void *caller);
@@ -34,9 +36,9 @@ void set_unsafe_call_check(int (*check)(void));
  * that the call returns to, or else the same for all calls of one function. */
 void set_call_brackets(void (*begin)(void), void (*end)(const void *caller));
 
-#define ENTRY(symbol, name, function, traits)                                                    \
+#define ENTRY(symbol, name, function, traits, in_dry_run)                                        \
   int symbol(WORDS) {                                                                            \
-    static const Call call = {name, function, traits};                                           \
+    static const Call call = {name, function, traits, in_dry_run};                               \
     return make_call(a, b, c, d, e, f, g, h, i, j, k, l, m, &call, __builtin_return_address(0)); \
   }
 

@@ -1,5 +1,6 @@
 /* Reports gaps, and stands in for the functions that exports.toml does not list as modelled. */
 #include "callers.h"
+#include "dry_runs.h"
 #include "errors.h"
 #include "hook.h"
 #include "nvidia.h"
@@ -28,6 +29,7 @@ void report_unregistered(void) {
 }
 
 static int unmodelled(const char *name, int code) {
+  if (is_dry_run()) return kernelgate_stop_dry_run(0);
   if (!is_inside_real_runtime()) report_gap(name);
   return code;
 }

@@ -7,11 +7,18 @@
 
 #include <stddef.h>
 
+#include "calls.h"
+
 /* A function of a real library, which each wrapper gets ahead of the call's own arguments. */
 typedef struct {
   void *function;
   const char *name;
 } Original;
+
+/* cufftXtMakePlanMany has the most parameters of the wrapped functions. */
+#define ARGUMENTS WORDS, Word n
+#define SAME_ARGUMENTS a, b, c, d, e, f, g, h, i, j, k, l, m, n
+typedef int Wrapper(const Original *original, ARGUMENTS);
 
 /* One input of a compile or a link. `type` is an nvJitLinkInputType. */
 typedef struct {
@@ -33,6 +40,10 @@ void *beside(const Original *original, const char *name);
  * room for one more option. The caller frees it. */
 const char **with_line_info(const char *const *options, int *count);
 void report_cubin(const void *cubin, const Input *inputs, size_t count);
+
+/* compilers/libraries.c */
+
+Wrapper stop_if_dry, skip_if_dry, create_sparse_handle, create_plan, make_plan, destroy_plan;
 
 /* compilers/nvrtc.c */
 

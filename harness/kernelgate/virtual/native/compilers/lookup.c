@@ -16,11 +16,9 @@
 #include "errors.h"
 #include "support.h"
 
-#define ARGUMENTS Word a, Word b, Word c, Word d, Word e
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 typedef void *Lookup(void *library, const char *name);
-typedef int Wrapper(const Original *original, ARGUMENTS);
 
 /* RTLD_NEXT and RTLD_DEFAULT depend on dlsym's return address, so our dlsym jumps to the function
  * that `choose_lookup` returns. C has no portable way to demand such a tail call. */
@@ -77,6 +75,17 @@ static void *meant_by(const void *caller, const char *name) {
 #define NVRTC_CALLS(EACH)                    \
   EACH(nvrtcCompileProgram, compile_program) \
   EACH(nvrtcGetCUBIN, get_program_cubin)
+#define LIBRARY_CALLS(EACH)                  \
+  EACH(cudnnCreate, stop_if_dry)             \
+  EACH(cusolverDnCreate, stop_if_dry)        \
+  EACH(cusparseCreate, create_sparse_handle) \
+  EACH(cufftCreate, create_plan)             \
+  EACH(cufftXtMakePlanMany, make_plan)       \
+  EACH(cufftDestroy, destroy_plan)           \
+  EACH(cufftSetAutoAllocation, skip_if_dry)  \
+  EACH(cufftSetStream, skip_if_dry)          \
+  EACH(cufftSetWorkArea, skip_if_dry)        \
+  EACH(cufftXtExec, skip_if_dry)
 #define LINK_CALLS(EACH, start, end)                          \
   EACH(start##nvJitLinkCreate##end, create_link)              \
   EACH(start##nvJitLinkAddData##end, add_link_data)           \
@@ -89,20 +98,21 @@ static Wrapper *wrapper_of(const char *name) {
 #define MATCH(own, wrapper) \
   if (!strcmp(name, #own) || !fnmatch("__" #own "_*", name, 0)) return (Wrapper *)(void *)wrapper;
   NVRTC_CALLS(MATCH)
+  LIBRARY_CALLS(MATCH)
   LINK_CALLS(MATCH, , )
   return NULL;
 }
 
 static int call_for(const void *caller, const char *name, ARGUMENTS) {
   Original original = {meant_by(caller, name), name};
-  if (original.function) return wrapper_of(name)(&original, a, b, c, d, e);
+  if (original.function) return wrapper_of(name)(&original, SAME_ARGUMENTS);
   AUTO_FREE char *what = format_text("%s from a library that is not linked to it", name);
   report_gap(what);
   _Exit(EXIT_COULD_NOT_CHECK);
 }
 
 #define EXPORT(name, wrapper) \
-  int name(ARGUMENTS) { return call_for(__builtin_return_address(0), #name, a, b, c, d, e); }
+  int name(ARGUMENTS) { return call_for(__builtin_return_address(0), #name, SAME_ARGUMENTS); }
 #define EXPORT_RELEASE(major, minor) LINK_CALLS(EXPORT, __, _##major##_##minor)
 /* clang-format off */
 #define TEN(EACH, first) \
@@ -111,6 +121,7 @@ static int call_for(const void *caller, const char *name, ARGUMENTS) {
 /* clang-format on */
 
 NVRTC_CALLS(EXPORT)
+LIBRARY_CALLS(EXPORT)
 LINK_CALLS(EXPORT, , )
 TEN(EXPORT_RELEASE, 12)
 TEN(EXPORT_RELEASE, 13)
@@ -119,10 +130,10 @@ TEN(EXPORT_RELEASE, 13)
 #define EACH_THUNK(EACH) TEN(EACH, 0) TEN(EACH, 1) TEN(EACH, 2) TEN(EACH, 3) TEN(EACH, 4)
 #define DECLARE_THUNK(tens, ones) static int thunk_##tens##ones(ARGUMENTS);
 #define LIST_THUNK(tens, ones) thunk_##tens##ones,
-#define DEFINE_THUNK(tens, ones)                                \
-  static int thunk_##tens##ones(ARGUMENTS) {                    \
-    const Original *original = &originals[10 * tens + ones];    \
-    return wrapper_of(original->name)(original, a, b, c, d, e); \
+#define DEFINE_THUNK(tens, ones)                                 \
+  static int thunk_##tens##ones(ARGUMENTS) {                     \
+    const Original *original = &originals[10 * tens + ones];     \
+    return wrapper_of(original->name)(original, SAME_ARGUMENTS); \
   }
 
 EACH_THUNK(DECLARE_THUNK)
@@ -142,7 +153,7 @@ static void *thunk_of(void *function, const char *name) {
   return function;
 }
 
-static void *look_up_compiler(void *library, const char *name) {
+static void *look_up_wrapped(void *library, const char *name) {
   void *found = real_symbol(library, name);
   if (found && is_ours(found)) found = meant_by(__builtin_return_address(0), name);
   return found ? thunk_of(found, name) : NULL;
@@ -163,6 +174,6 @@ UNSANITIZED __attribute__((used)) static Lookup *choose_lookup(void *library, co
   if (library == RTLD_NEXT) return real_lookup();
   if (library != RTLD_DEFAULT && (begins(name, "cublas") || begins(name, "nccl")))
     return look_up_modelled;
-  bool is_compilers = begins(name, "nv") || begins(name, "__nvJitLink");
-  return is_compilers && wrapper_of(name) ? look_up_compiler : real_lookup();
+  bool is_nvidias = begins(name, "nv") || begins(name, "__nvJitLink") || begins(name, "cu");
+  return is_nvidias && wrapper_of(name) ? look_up_wrapped : real_lookup();
 }

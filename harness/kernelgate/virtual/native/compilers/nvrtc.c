@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "compilers.h"
+#include "dry_runs.h"
 #include "nvidia.h"
 #include "support.h"
 
@@ -12,6 +13,7 @@ typedef int Get(void *program, char *out);
 int compile_program(const Original *original, void *program, int count,
                     const char *const *options) {
   Compile *compile = original->function;
+  if (is_dry_run()) return kernelgate_stop_dry_run(DRY_RUN_ACCEPTED);
   if (count < 0 || (count && !options)) return compile(program, count, options);
   const char **all = with_line_info(options, &count);
   int code = compile(program, count, all);

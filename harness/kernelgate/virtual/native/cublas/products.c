@@ -6,6 +6,7 @@
 #include "captures.h"
 #include "dependents.h"
 #include "device.h"
+#include "dry_runs.h"
 #include "errors.h"
 #include "graph_checks.h"
 #include "nvidia.h"
@@ -228,7 +229,7 @@ static void preserve_results(const Product *p, void *stream) {
 }
 
 int submit_product(const Product *p, void *stream) {
-  if (!p->d.rows || !p->d.columns || !p->batches) return CUBLAS_STATUS_SUCCESS;
+  if (!p->d.rows || !p->d.columns || !p->batches || is_dry_run()) return CUBLAS_STATUS_SUCCESS;
   if (check_stream(stream) ||
       check_same_device(MISUSE_FOREIGN_STREAM, current_device(), device_of_stream(stream)))
     return CUBLAS_STATUS_EXECUTION_FAILED;

@@ -80,9 +80,10 @@ static int check_integers(const Product *p) {
   int64_t m = p->d.rows, n = p->d.columns;
   bool is_small = is_a_k_major(p) ? m < SMALL || n < SMALL : n > ONE_TILE && n < SMALL;
   bool is_uncertain = p->d.type == INT8 || (m > ONE_TILE && is_small);
-  if (is_a_k_major(p) != is_b_k_major(p) && is_uncertain)
-    return unmodelled_in_cublas("this int8 product, whose operands are not both K-major");
-  return CUBLAS_STATUS_SUCCESS;
+  if (is_a_k_major(p) == is_b_k_major(p) || !is_uncertain) return CUBLAS_STATUS_SUCCESS;
+  /* This is a gap in a dry run too, since the product may fail on a GPU. */
+  report_gap("this int8 product, whose operands are not both K-major");
+  return CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 /* cuBLAS cannot see the pointers in an array, so it chooses a kernel for tensor cores by the

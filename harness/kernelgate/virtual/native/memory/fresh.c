@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "allocations.h"
+#include "dry_runs.h"
 #include "errors.h"
 #include "storages.h"
 #include "support.h"
@@ -77,7 +78,8 @@ static bool is_resident(const char *start, size_t size) {
 }
 
 void fill_fresh(char *start, size_t size) {
-  if (is_suspended) return;
+  /* What a dry run allocates is freed at once, or else gets the op's result. */
+  if (is_suspended || is_dry_run()) return;
   LOCKED;
   if (size < WORTH_MAPPING || is_resident(start, size)) {
     memset(start, PATTERN, size);

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from .. import time_limit
-from ..torch_internals import internals
-from . import capture, uncomputed
+from ... import time_limit
+from ...torch_internals import internals
+from .. import capture, uncomputed
 
 NAMES = [f"{name}{end}" for name in ("mm", "bmm", "addmm", "baddbmm") for end in ("", ".out")]
 # From this many rows on, widening the operands costs less than it saves.
@@ -17,6 +17,7 @@ _MANY_ROWS = 8
 # A product of this many terms may take minutes, so a part of it is timed first. That part has this
 # share of the rows, and the same share of the columns.
 _MANY_TERMS, _SHARE = 2**37, 16
+_LEAST_FOR_TF32, _TF32_STEP = 16, 2**13
 
 
 @functools.cache
@@ -40,6 +41,20 @@ def _least_nanoseconds(a: Any, b: Any) -> int:
     return (time_limit.now() - start) * _SHARE**2 // 2
 
 
+def _takes_tf32(a: Any, b: Any) -> bool:
+    """Returns whether cuBLAS uses its tensor cores, which it does not for the smallest products."""
+    if getattr(torch.backends.cuda.matmul, "fp32_precision", None) != "tf32":
+        return False
+    is_large = min(*a.shape[-2:], b.shape[-1]) >= _LEAST_FOR_TF32 * (a.dim() - 1)
+    return bool(is_large and torch.cuda.is_tf32_supported())
+
+
+def _as_tf32(matrix: Any) -> Any:
+    """Rounds each element to the nearest number with ten bits of mantissa."""
+    bits = (matrix.view(torch.int32) + _TF32_STEP // 2) & -_TF32_STEP
+    return torch.where(matrix.isnan(), matrix, bits.view(torch.float32))
+
+
 def multiply(op: Any, *args: Any, **options: Any) -> Any:
     *added, a, b = args
     is_dense = a.layout == b.layout == torch.strided and not (a.is_nested or b.is_nested)
@@ -51,6 +66,8 @@ def multiply(op: Any, *args: Any, **options: Any) -> Any:
     is_huge = a.numel() * b.shape[-1] > _MANY_TERMS
     if is_huge and time_limit.is_set() and a.dtype == b.dtype and a.dim() == b.dim():
         time_limit.require(_least_nanoseconds(a, b))
+    if a.dtype == b.dtype == torch.float32 and _takes_tf32(a, b):
+        a, b = _as_tf32(a), _as_tf32(b)
     out = options.get("out")
     is_alike = all(each is None or each.dtype == a.dtype for each in (*args, out))
     if not _is_slow(a.dtype) or not is_alike or a.shape[-2] < _MANY_ROWS:

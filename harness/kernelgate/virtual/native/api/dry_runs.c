@@ -1,0 +1,65 @@
+/* The state of a dry run, and the functions that replace CUDA's during one. */
+#include "dry_runs.h"
+
+#include "errors.h"
+#include "nvidia.h"
+#include "support.h"
+
+typedef struct {
+  bool is_on;
+  /* Whether a skipped copy was to bring values to the host. */
+  bool expects_values;
+  int flags, arch;
+} DryRun;
+
+static __thread DryRun state;
+
+bool is_dry_run(void) { return state.is_on; }
+
+int kernelgate_stop_dry_run(int flags) {
+  state.flags |= DRY_RUN_STOPPED | flags;
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+void kernelgate_begin_dry_run(int arch) { state = (DryRun){.is_on = true, .arch = arch}; }
+
+int kernelgate_end_dry_run(void) {
+  state.is_on = false;
+  if (state.flags & DRY_RUN_STOPPED) clear_last_runtime_error();
+  return state.flags;
+}
+
+int dry_wait(void) {
+  state.flags |= DRY_RUN_WAITED;
+  return state.expects_values ? kernelgate_stop_dry_run(0) : cudaSuccess;
+}
+
+int dry_copy_async(UNUSED void *to, UNUSED const void *from, UNUSED size_t size, int kind) {
+  state.expects_values |= kind != cudaMemcpyHostToDevice && kind != cudaMemcpyDeviceToDevice;
+  return cudaSuccess;
+}
+
+int dry_copy(void *to, const void *from, size_t size, int kind) {
+  dry_copy_async(to, from, size, kind);
+  return kind == cudaMemcpyDeviceToDevice ? cudaSuccess : dry_wait();
+}
+
+/* Reading torch's device code would take seconds, so each of its kernels is said to be a small one.
+ * The host code chooses only a launch's shape by these answers. */
+int dry_attributes(cudaFuncAttributes *out) {
+  enum { THREADS = 1024, REGISTERS = 32, SHARED_BYTES = 48 << 10 };
+  out->sharedSizeBytes = out->constSizeBytes = out->localSizeBytes = 0;
+  out->maxThreadsPerBlock = THREADS;
+  out->numRegs = REGISTERS;
+  out->maxDynamicSharedSizeBytes = SHARED_BYTES;
+  out->ptxVersion = out->binaryVersion = state.arch;
+  return cudaSuccess;
+}
+
+/* torch loads the kernels that it has compiled earlier from a cache. */
+int dry_load(void) { return kernelgate_stop_dry_run(DRY_RUN_ACCEPTED); }
+
+int dry_occupancy(int *out) {
+  *out = 1;
+  return cudaSuccess;
+}
