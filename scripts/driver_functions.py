@@ -11,9 +11,6 @@ from pathlib import Path
 import kernelgate
 
 FILE = Path(kernelgate.__file__).parent / "data" / "driver_functions.json"
-# No wheel that kernelgate reads can run on a driver older than CUDA 11.0's, so older functions are
-# listed under that.
-OLDEST = 11000
 
 
 def first_releases(header: str) -> dict[str, list[str]]:
@@ -27,7 +24,7 @@ def first_releases(header: str) -> dict[str, list[str]]:
         distinct = sorted(numbers - {7000} or numbers)
         for position, number in enumerate(distinct, 1):
             symbol = f"{name}_v{position}" if position > 1 else name
-            releases.setdefault(max(number, OLDEST), []).append(symbol)
+            releases.setdefault(number, []).append(symbol)
     return {f"{n // 1000}.{n % 1000 // 10}": releases[n] for n in sorted(releases)}
 
 

@@ -52,7 +52,7 @@ class Grid(ctypes.Structure):
         ("budget", c_int64),
         ("hooks", c_void_p),
         *((name, c_uint32) for name in ("is_seeded", "seed", "resident_blocks")),
-        ("sampling", c_void_p),
+        *((name, c_void_p) for name in ("sampling", "heap")),
     )
 
 

@@ -83,9 +83,23 @@ def aten_difference(case, real, virtual):
     return next(filter(None, (result_difference(case, *pair) for pair in pairs)), None)
 
 
+def runtime_difference(_call, real, virtual):
+    if real == virtual:
+        return None
+    if virtual is None:
+        return "a crash"
+    return refusal_difference(bool(real[0]), bool(virtual[0])) or "another answer"
+
+
+def calls_of(case, real, virtual):
+    """Splits a case of the runtime into its calls, as far as the real process has lived."""
+    return zip(case, real["calls"], [*virtual["calls"], *[None] * len(case)], strict=False)
+
+
 SETS = {
     "aten": ("host.aten_calls", aten_difference),
     "blas": ("host.blas_calls", blas_difference),
+    "runtime": ("host.runtime_calls", runtime_difference),
 }
 
 
@@ -96,18 +110,21 @@ def differences(name, recording, chosen=None, workers=1, capability=90):
     cases, real = ([recording[key][at] for at in chosen] for key in ("cases", "answers"))
     with open_session(Target(capability), os.environ) as session:
         virtual = recordings.answers_of(module, cases, session.env, workers)
-    rows = ((difference(*row), *row) for row in zip(cases, real, virtual, strict=True))
-    return [row for row in rows if row[0]]
+    rows = zip(cases, real, virtual, strict=True)
+    if name == "runtime":
+        rows = (call for row in rows for call in calls_of(*row))
+    return [(how, *row) for row in rows if (how := difference(*row))]
 
 
 def main(names):
     for name in names:
         recording = recordings.load(name)
-        found, count = differences(name, recording, None, os.cpu_count()), len(recording["cases"])
+        found = differences(name, recording, None, os.cpu_count())
+        count = sum(len(answer.get("calls", [answer])) for answer in recording["answers"])
         for how, case, real, virtual in found:
             print(f"{how}: {case}\n  real:    {real}\n  virtual: {virtual}")
         kinds = dict(Counter(row[0] for row in found))
-        print(f"{name}: {1 - len(found) / count:.2%} of {count} cases agree. The rest: {kinds}")
+        print(f"{name}: {1 - len(found) / count:.2%} of {count} calls agree. The rest: {kinds}")
 
 
 if __name__ == "__main__":

@@ -5,15 +5,17 @@ import json
 import multiprocessing
 import os
 import random
+import subprocess
 import sys
 import time
+from pathlib import Path
 
 import torch
 
-from host import aten_corners, aten_opinfo, blas_cases, recordings
+from host import aten_corners, aten_opinfo, blas_cases, recordings, runtime_calls, runtime_cases
 
 WORKERS = min(14, os.cpu_count())
-BLAS_CASES = 4000
+BLAS_CASES, RUNTIME_CASES = 4000, 380
 
 
 def aten_cases(seed):
@@ -26,9 +28,20 @@ def aten_cases(seed):
     return sorted(distinct.values(), key=lambda case: "captured" in case)
 
 
+def compile_kernels():
+    from workshop import toolkit
+
+    source, nvcc = Path(__file__).with_name("kernels.cu"), toolkit() / "bin/nvcc"
+    subprocess.run([nvcc, "-fatbin", "-arch=sm_90", source, "-o", runtime_calls.IMAGE], check=True)
+
+
 SETS = {
     "aten": (aten_cases, "host.aten_calls"),
     "blas": (lambda seed: blas_cases.cases(random.Random(seed), BLAS_CASES), "host.blas_calls"),
+    "runtime": (
+        lambda seed: runtime_cases.cases(random.Random(seed), RUNTIME_CASES),
+        "host.runtime_calls",
+    ),
 }
 
 
@@ -45,4 +58,6 @@ def main(seed, names):
 
 
 if __name__ == "__main__":
+    if not sys.argv[2:]:
+        compile_kernels()
     main(int(sys.argv[1]) if sys.argv[1:] else random.randrange(10**6), sys.argv[2:] or SETS)

@@ -46,7 +46,7 @@ def answers_of(module, cases, env, workers=1):
     """Returns what `module.answer` gives for each case, in processes with this environment."""
     env = {**env, "OMP_NUM_THREADS": "1"}
     env["PYTHONPATH"] = os.pathsep.join([env.get("PYTHONPATH", ""), str(Path(__file__).parents[1])])
-    run = 40
+    run = min(40, max(1, len(cases) // 100))
     shares = [[at for at in range(len(cases)) if at // run % workers == n] for n in range(workers)]
     with ThreadPoolExecutor(workers) as pool:
         parts = pool.map(

@@ -108,6 +108,18 @@ def without_record_stream():
     assert address in [each.data_ptr() for each in reused]
 
 
+def drops_a_copy_to_the_host():
+    """An engine's warm-up does not wait for its outputs, and frees them with their sources."""
+    x = ones()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        on_host = x.to("cpu", non_blocking=True)
+    if not bad:
+        del on_host
+    x.abs_()
+    side.synchronize()
+
+
 def between_captured_ops():
     x = ones()
     graph = torch.cuda.CUDAGraph()
@@ -160,7 +172,7 @@ def shares_a_tensor_by_rows():
 for case in (
     *(after_a_triton_kernel, after_an_op, after_a_product, in_a_graph),
     *(with_fresh_weights, after_a_copy),
-    *(between_ops, without_record_stream, between_captured_ops),
+    *(between_ops, without_record_stream, drops_a_copy_to_the_host, between_captured_ops),
     *(warms_up_and_replays_random_numbers, prefetches_batches, shares_a_tensor_by_rows),
 ):
     case()

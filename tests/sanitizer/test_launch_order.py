@@ -169,6 +169,7 @@ UNDER_TORCH = {
     "scales_by_a_product": ("of `weight`", "which aten::mm writes", EARLY),
     "aten::neg": ("which aten::fill_ writes on another stream (at",),
     "doubles": ("reads offset 0", "which aten::fill_ writes", "freed with no `record_stream`"),
+    "aten::abs": ("which aten::copy_ reads on another stream (at",),
     "aten::sqrt": ("which aten::add writes in another node of the graph (at",),
     "scales_in_a_graph": ("which doubles at", EARLY),
 }

@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from kernelgate.binary.cubin import TRAP, KernelCode, attribute, called_by
@@ -13,6 +14,7 @@ Dim = tuple[int, ...]
 
 _MAX_THREADS, _REQUIRED_BLOCK, _BLOCKS_ARE_CLUSTERS = 0x05, 0x10, 0x5B
 _REQUIRED_CLUSTER, _NEEDS_CLUSTER, _MAX_CLUSTER = 0x3D, 0x3E, 0x3F
+_BARRIERS, _FRAME_SIZE = 0x4C, 0x11
 _PARAMETER, _LARGE_PARAMETER = 0x17, 0x45
 _SHARED = re.compile(
     rb"^\s*\.shared\s+(?:\.align\s+\d+\s+)?\.[a-z]+(\d+)\s+[\w$]+(?:\[(\d+)\])?;", re.M
@@ -30,8 +32,19 @@ class Bounds:
     # With `__block_size__`, the kernel sets its block size and the launch's grid counts clusters.
     blocks_are_clusters: bool = False
     shared_memory: int = 0
+    # The block's named barriers, and a thread's bytes of local memory. Only a cubin has these.
+    barriers: int = 0
+    local_memory: int = 0
     # How a hollow kernel ends, or empty if it simply returns or is not hollow.
     dies_by: Literal["", "trap", "assert"] = ""
+
+
+@lru_cache(maxsize=1)
+def _frame_sizes(elf: Elf) -> dict[str, int]:
+    records = (struct.unpack("<II", data) for data in attribute(elf, ".nv.info", _FRAME_SIZE))
+    sizes = {index: size for index, size in records if size}
+    symbols = enumerate(elf.symbols() if sizes else ())
+    return {symbol.name: sizes[index] for index, symbol in symbols if index in sizes}
 
 
 def cubin_bounds(elf: Elf, kernel: KernelCode) -> Bounds:
@@ -53,6 +66,8 @@ def cubin_bounds(elf: Elf, kernel: KernelCode) -> Bounds:
         max_cluster=sum(numbers(_MAX_CLUSTER)),
         blocks_are_clusters=bool(values(_BLOCKS_ARE_CLUSTERS)),
         shared_memory=kernel.shared_memory or 0,
+        barriers=sum(data[0] for data in values(_BARRIERS)),
+        local_memory=_frame_sizes(elf).get(kernel.name, 0),
         dies_by="assert" if asserts else "trap" if traps else "",
     )
 

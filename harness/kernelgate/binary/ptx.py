@@ -25,7 +25,9 @@ _CALL = re.compile(rb"call\S*\s+(?:\([^)]*\)\s*,\s*)?([\w$%]+)")
 
 
 def image_of_ptx(text: bytes) -> Image | None:
-    found = re.search(rb"^\s*\.target\s+sm_(\d{1,4})([af]?)", text[:65536], re.M)
+    found = re.search(
+        rb"^\s*(?:\.version\s+\S+\s+)?\.target\s+sm_(\d{1,4})([af]?)", text[:65536], re.M
+    )
     return Image(int(found[1]), found[2].decode(), ptx=True) if found else None
 
 

@@ -43,7 +43,8 @@ def cuda_for_compression(codec: str) -> Version:
 
 
 @cache
-def _driver_functions() -> dict[str, Version]:
+def driver_functions() -> dict[str, Version]:
+    """Returns the CUDA release that added each symbol of the driver, in the order of releases."""
     table = json.loads((_DATA / "driver_functions.json").read_text())
     return {name: parse(release) for release, names in table.items() for name in names}
 
@@ -51,7 +52,8 @@ def _driver_functions() -> dict[str, Version]:
 def cuda_for_function(symbol: str) -> Version | None:
     """Returns the CUDA release that added a driver function, or `OLDEST_CUDA` for an older one."""
     name = symbol.removesuffix("_ptsz").removesuffix("_ptds")
-    return _driver_functions().get(name) or _driver_functions().get(re.sub(r"_v\d$", "", name))
+    release = driver_functions().get(name) or driver_functions().get(re.sub(r"_v\d$", "", name))
+    return release and max(release, OLDEST_CUDA)
 
 
 def glibcxx_for_cxxabi(version: Version) -> Version | None:

@@ -12,7 +12,8 @@ from kernelgate.emulator.ptx.syntax import NAME
 ALIAS = re.compile(rf"\.alias\s+({NAME})\s*,\s*({NAME})")
 _COMMENT = re.compile(r'("[^"\n]*+")|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.S)
 _TOP = re.compile(
-    r"\s*+(?:\.pragma[^;]*+;\s*+)*+(?:(?P<line>\.(?:version|target|address_size|file)\s[^\n]*+)"
+    r"\s*+(?:\.pragma[^;]*+;\s*+)*+(?:(?P<line>\.file\s[^\n]*+"
+    r"|\.(?:version|target|address_size)\s(?:(?!\s\.)[^\n])*+)"
     r"|(?P<head>(?:\.pragma[^;]*+;|[^;{=])*+)(?P<end>[;{=]|\Z))"
 )
 _BRACE = re.compile(r'"[^"\n]*+"|[{}]')

@@ -189,6 +189,13 @@ typedef struct {
 } Sampling;
 
 typedef struct {
+  /* The most bytes that may be allocated at once. A real heap holds somewhat fewer. */
+  size_t size;
+  /* Whether a kernel has called `malloc`. */
+  bool is_used;
+} Heap;
+
+typedef struct {
   const Program *program;
   /* `cluster` is all zeros if the launch gives no cluster dimensions. */
   uint32_t grid[3], block[3], cluster[3];
@@ -215,6 +222,8 @@ typedef struct {
   uint32_t resident_blocks;
   /* The launch's sample of blocks, or NULL if all blocks run. */
   Sampling *sampling;
+  /* The heap that `malloc` takes from. NULL stands for a heap of a gigabyte. */
+  Heap *heap;
 } Grid;
 
 typedef enum {

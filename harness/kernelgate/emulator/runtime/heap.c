@@ -7,7 +7,8 @@
 
 #include "library.h"
 
-enum { HEAP_BYTES = 1 << 30, ALIGNMENT = 16 };
+/* A launch may allocate and free this many bytes besides those that the heap holds. */
+enum { MOST_FREED = 1 << 30, ALIGNMENT = 16 };
 
 /* The header of one allocation, which lies directly before the memory that it describes. */
 typedef struct Piece {
@@ -20,7 +21,8 @@ static void *pieces;
 /* The allocations that device code has freed. They go back to the host only when the launch ends,
    since an instruction's KnownRange may still refer to them. */
 static Piece *freed;
-static uint64_t taken;
+/* The bytes that are allocated, and those in `freed`. */
+static uint64_t taken, in_freed;
 
 static int compare(const void *left, const void *right) {
   const Region *a = left, *b = right;
@@ -44,13 +46,16 @@ void collect_heap(void) {
   while (freed) {
     Piece *piece = freed;
     freed = piece->next_freed;
-    taken -= piece->region.size;
     free(piece);
   }
+  in_freed = 0;
 }
 
-static uint64_t allocate(uint64_t size) {
-  Piece *piece = size && size <= HEAP_BYTES - taken ? malloc(sizeof *piece + size) : NULL;
+static uint64_t allocate(Heap *heap, uint64_t size) {
+  uint64_t most = heap ? heap->size : MOST_FREED;
+  if (heap) heap->is_used = true;
+  bool fits = size && size <= most - taken && in_freed <= MOST_FREED;
+  Piece *piece = fits ? malloc(sizeof *piece + size) : NULL;
   if (!piece) return 0;
   piece->region = (Region){(uintptr_t)(piece + 1), size};
   if (!tsearch(piece, &pieces, compare)) {
@@ -67,6 +72,8 @@ static bool release(uint64_t address) {
   tdelete(piece, &pieces, compare);
   piece->next_freed = freed;
   freed = piece;
+  taken -= piece->region.size;
+  in_freed += piece->region.size;
   return true;
 }
 
@@ -75,7 +82,7 @@ EXPORTED void kg_malloc(Warp *warp, uint32_t mask, uint32_t frame, uint32_t numb
   pthread_mutex_lock(&lock);
   EACH_LANE(lane, mask) {
     FrameSlot *slots = frame_of(warp, lane, frame);
-    slots[0].value = allocate(slots[1].value);
+    slots[0].value = allocate(warp->worker->run->grid->heap, slots[1].value);
   }
   pthread_mutex_unlock(&lock);
 }

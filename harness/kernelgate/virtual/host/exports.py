@@ -5,19 +5,24 @@ prefix. Their real names lead into it from a `libcuda` and a `libnvidia-ml` of t
 they stay undefined for what does not link those, as they do on a real machine.
 """
 
+import fnmatch
 import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 
 from kernelgate.binary.families import driver_library
+from kernelgate.cuda.versions import driver_functions
 
 NATIVE = Path(__file__).parents[1] / "native"
 # Builds with `--default-stream per-thread` call the functions that end in `_ptsz` or `_ptds`. In
 # those functions, stream 0 is the calling thread's own stream.
 _ENDINGS = ("", "_ptsz", "_ptds")
 _PREFIX = "kernelgate_"
-_TRAITS = ("unsafe_in_capture", "works_after_fork")
+_TRAITS = (
+    *("starts_driver", "needs_context", "makes_no_context", "clears_last_error"),
+    *("works_after_fault", "works_after_fork", "unsafe_in_capture"),
+)
 # The API that a function belongs to, by the start of its name. The APIs in `_OTHERS` have error
 # codes of their own, and their functions get no ENTRY wrapper.
 _CUDAS = {"cuda": "runtime", "__cuda": "runtime", "cu": "driver"}
@@ -25,6 +30,7 @@ _OTHERS = {"cublas": "cublas", "nccl": "nccl", "nvml": "nvml"}
 # The functions that `native/compilers/lookup.c` wraps, as patterns for the linker.
 _WRAPPED: tuple[str, ...] = ("dlsym", "nvrtc*", "nvJitLink*", "__nvJitLink*")
 _WRAPPED += ("cudnnCreate", "cufft*", "cusolverDnCreate", "cusparseCreate")
+_SUFFIX = re.compile(r"_v\d$")
 VERSION_SCRIPT, ALIASES = "exports.map", "aliases.ld"
 
 
@@ -42,6 +48,9 @@ class Exports:
             **{name: own for own, names in table["modelled"].items() for name in names},
         }
         self._in_dry_run = {n: own for own, names in table["in_dry_run"].items() for n in names}
+        self._patterns = {
+            key: re.compile("|".join(map(fnmatch.translate, table[key]))) for key in _TRAITS
+        }
         known = (NATIVE.parents[1] / "data" / "api_names.txt").read_text().split()
         newer = {re.sub("_pt(sz|ds)$", "", name) for name in more if name.isidentifier()}
         self._names = sorted({*known, *newer, *self.functions})
@@ -68,13 +77,13 @@ class Exports:
         declared = (f"int {own}(WORDS);" for own in sorted(called))
         return {
             "unmodelled.c": _lines('#include "errors.h"', *stubs),
-            "entries.c": _lines('#include "calls.h"', *declared, *entries),
+            "entries.c": _lines('#include "calls.h"', *declared, *entries, *_entry_points()),
             ALIASES: _lines(*(f"{a} = {own};" for a, own in aliases.items() if a != own)),
             **_only(*listed, *_WRAPPED, *aliases),
         }
 
     def _entry(self, symbol: str, name: str, *traits: str) -> str:
-        listed = [key.upper() for key in _TRAITS if name in self._table[key]]
+        listed = [key.upper() for key in _TRAITS if self._patterns[key].match(name)]
         every = [*traits, *listed, "0" if driver_library(name) else "OF_RUNTIME"]
         shown = re.sub(r"^_+|_v\d$", "", name)
         function, dry = self.functions[name], self._in_dry_run.get(name, "0")
@@ -99,6 +108,15 @@ class Exports:
 
     def of_tracer(self) -> dict[str, str]:
         return _only(*self._table["link"], *self._table["tracer"])
+
+
+def _entry_points() -> list[str]:
+    """Returns the lines of C that define the table of cuGetProcAddress."""
+    rows = (
+        f'{{"{_SUFFIX.sub("", symbol)}", "{symbol}", {1000 * major + 10 * minor}}},'
+        for symbol, (major, minor) in driver_functions().items()
+    )
+    return ["const EntryPoint ENTRY_POINTS[] = {", *rows, "{0}};"]
 
 
 def _forms(name: str) -> list[str]:

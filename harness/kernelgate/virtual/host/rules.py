@@ -19,12 +19,11 @@ from kernelgate.cuda.device import (
 )
 from kernelgate.cuda.targets import Target
 from kernelgate.virtual.guest.protocol.messages import FunctionAttributes
+from kernelgate.virtual.host import occupancy
 from kernelgate.virtual.host.modules import Function
 
 _PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16
-# A multiprocessor has four partitions, and hands out registers and shared memory in these units.
-_PARTITIONS, _REGISTER_UNIT, _SHARED_UNIT = 4, 256, 128
-_DEFAULT_CARVEOUT = -1
+_DEFAULT_CARVEOUT, _ALL_SHARED = -1, 100
 
 
 class FuncAttribute(IntEnum):
@@ -32,6 +31,7 @@ class FuncAttribute(IntEnum):
 
     MaxDynamicSharedMemorySize = 8
     PreferredSharedMemoryCarveout = 9
+    RequiredClusterWidth = 11
 
 
 class Error(IntEnum):
@@ -43,6 +43,7 @@ class Error(IntEnum):
     InvalidKernelImage = 200
     NoKernelImageForDevice = 209
     InvalidPtx = 218
+    UnsupportedPtxVersion = 222
     InvalidResourceHandle = 400
     SymbolNotFound = 500
     LaunchOutOfResources = 701
@@ -91,10 +92,6 @@ def explain(target: Target, error: int, launch: LaunchConfig) -> Refusal:
     return Refusal(error, "launch-limit", f"asks for {shape} and {shared}")
 
 
-def _round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit
-
-
 @dataclass(frozen=True)
 class LoadedKernel:
     """A kernel on a target, with the attributes that host code has set on it."""
@@ -104,6 +101,9 @@ class LoadedKernel:
     opted_in: int | None = None
     set_cluster: Dim = ()
     large_clusters: bool = False
+    carveout: int = _DEFAULT_CARVEOUT
+    cache_config: int = 0
+    cluster_policy: int = 0
 
     @property
     def absence(self) -> Refusal | None:
@@ -128,8 +128,7 @@ class LoadedKernel:
 
     @property
     def _warps_by_registers(self) -> int:
-        each = _round_up(max(self.function.registers, 1) * WARP, _REGISTER_UNIT)
-        return REGISTERS // _PARTITIONS // each * _PARTITIONS
+        return occupancy.warps_by_registers(self.function.registers)
 
     @property
     def max_cluster(self) -> int:
@@ -145,25 +144,48 @@ class LoadedKernel:
         return FunctionAttributes(
             max_threads_per_block=min(MAX_THREADS, declared, self._warps_by_registers * WARP),
             shared_size_bytes=self._static,
+            local_size_bytes=bounds.local_memory,
             num_regs=self.function.registers,
             ptx_version=built,
             binary_version=self.target.arch if image and image.ptx else built,
             max_dynamic_shared_size_bytes=self._max_dynamic,
-            preferred_shared_memory_carveout=_DEFAULT_CARVEOUT,
+            preferred_shared_memory_carveout=self.carveout,
             cluster_size_must_be_set=int(bounds.needs_cluster),
             required_cluster_width=width,
             required_cluster_height=height,
             required_cluster_depth=depth,
             non_portable_cluster_size_allowed=int(self.large_clusters),
+            cluster_scheduling_policy_preference=self.cluster_policy,
         )
 
-    def blocks_per_sm(self, threads: int, shared: int) -> int:
-        chip, reserved = self.target.chip, self.target.reserved_shared
-        if not 0 < threads <= MAX_THREADS or shared > self._max_dynamic:
+    def blocks_per_sm(self, threads: int, shared: int, carveout: int = _ALL_SHARED) -> int:
+        """Returns the most that fit. A launch may get more shared memory than it prefers."""
+        if shared > max(self._max_dynamic, DEFAULT_SHARED - self._static):
             return 0
-        warps = min(chip.threads // WARP, self._warps_by_registers) // -(-threads // WARP)
-        each = _round_up(self._static + shared + reserved, _SHARED_UNIT)
-        return min(chip.blocks, warps, (chip.shared + reserved) // max(each, 1))
+        registers, barriers = self.function.registers, self.function.bounds.barriers
+        total = self._static + shared
+        return occupancy.blocks_per_sm(self.target, threads, registers, barriers, total, carveout)
+
+    @property
+    def preferred_carveout(self) -> int:
+        by_config = occupancy.CARVEOUT_OF_CACHE_CONFIG[self.cache_config]
+        return by_config if self.carveout == _DEFAULT_CARVEOUT else self.carveout
+
+    def shared_on_sm(self, carveout: int) -> int:
+        least = self._static + self.target.reserved_shared
+        return occupancy.shared_on_sm(self.target, carveout, least)
+
+    def error_of_cluster_query(self, launch: LaunchConfig) -> int:
+        if launch.cluster and not all(launch.cluster):
+            return Error.InvalidClusterSize
+        if not all((*launch.grid, *launch.block)):
+            return Error.InvalidValue
+        is_given = launch.cluster or self.cluster
+        return Error.InvalidClusterSize if is_given and self._cluster_fault(launch) else 0
+
+    def largest_cluster(self, launch: LaunchConfig) -> int:
+        fits = self.blocks_per_sm(math.prod(launch.block), launch.shared)
+        return self.max_cluster if fits else 0
 
     def active_clusters(self, launch: LaunchConfig) -> int:
         """Returns an upper bound on the number of clusters that can be resident at once.
@@ -198,6 +220,10 @@ class LoadedKernel:
             return Refusal(Error.InvalidValue, "shared-memory", reason)
         if attribute == FuncAttribute.PreferredSharedMemoryCarveout and not -1 <= value <= 100:
             return Refusal(Error.InvalidValue, "launch-limit", f"asks for a carveout of {value}%")
+        axis, built = attribute - FuncAttribute.RequiredClusterWidth, self.function.bounds.cluster
+        if 0 <= axis < len(built) and value != built[axis]:
+            reason = f"sets its cluster's size, and was built for {_show(built)}"
+            return Refusal(Error.InvalidValue, "launch-limit", reason)
         return None
 
     def refuse_launch(self, launch: LaunchConfig) -> Refusal | None:
@@ -222,6 +248,8 @@ class LoadedKernel:
         if block != (bounds.block or block):
             reason = f"asks for a block of {_show(block)}, and was built for {_show(bounds.block)}"
             yield Refusal(Error.InvalidValue, "launch-limit", reason)
+        if reason := self._cluster_fault(launch) or self._preferred_cluster_fault(launch):
+            yield Refusal(Error.InvalidClusterSize, "launch-limit", reason)
         if launch.shared > self._max_dynamic:
             allowed = self._max_dynamic + self._static
             limit = "without opting in" if self.opted_in is None else "as it opted in to"
@@ -238,8 +266,6 @@ class LoadedKernel:
                 f"registers of {target} hold {fit:,} such threads"
             )
             yield Refusal(Error.LaunchOutOfResources, "launch-limit", reason)
-        if reason := self._cluster_fault(launch) or self._preferred_cluster_fault(launch):
-            yield Refusal(Error.InvalidClusterSize, "launch-limit", reason)
         resident = target.chip.sms * self.blocks_per_sm(threads, launch.shared)
         if launch.cooperative and blocks > resident:
             reason = f"asks for {blocks:,} cooperative blocks, and {target} holds {resident:,}"
@@ -250,7 +276,7 @@ class LoadedKernel:
         if not cluster:
             return "needs a cluster size, and is given none" if bounds.needs_cluster else ""
         asks, size = f"asks for a cluster of {_show(cluster)}", math.prod(cluster)
-        if cluster != (self.cluster or cluster):
+        if any(own and own != given for own, given in zip(self.cluster, cluster, strict=False)):
             return f"{asks}, and was built for {_show(self.cluster)}"
         if size > 1 and not self.target.has_clusters:
             return f"{asks}, and {self.target} has no clusters"

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from kernelgate.binary.names import demangle
 from kernelgate.cuda.error_names import error_name
 from kernelgate.cuda.targets import Target
-from kernelgate.errors import CorruptError
+from kernelgate.errors import CannotCheckError, CorruptError
 from kernelgate.support.cache import using_the_cache
 from kernelgate.virtual.guest.protocol import messages
 from kernelgate.virtual.guest.protocol.messages import Decision, KernelState, Shape
+from kernelgate.virtual.host.assembly import refuse_load
 from kernelgate.virtual.host.jit import Jit
 from kernelgate.virtual.host.modules import Function, Module
 from kernelgate.virtual.host.rules import Error, LaunchConfig, LoadedKernel, Refusal
@@ -76,7 +77,12 @@ class LaunchValidator:
         module = self._modules[number]
         known = (module.library, module.image, module.built) if module else ("", None, ())
         whole = LoadedKernel(self._target, Function("", *known))
-        return messages.ModuleReply(self._decide(whole), number), gap
+        try:
+            refusal = refuse_load(module) if module else None
+        except CannotCheckError:
+            unknown = Decision(Error.UnsupportedPtxVersion, decision_id=0)
+            return messages.ModuleReply(unknown, number), "PTX that is newer than any known driver"
+        return messages.ModuleReply(self._decide(whole, refusal), number), gap
 
     def _read(self, question: messages.LoadModule, data: bytes) -> tuple[Module | None, str]:
         built = self._jit.emulation.built_ptx
@@ -123,13 +129,20 @@ class LaunchValidator:
 
     def occupancy(self, question: messages.Occupancy) -> messages.OccupancyReply:
         kernel = self._kernel(question.kernel)
-        blocks = kernel.blocks_per_sm(question.threads, question.dynamic_shared)
-        return messages.OccupancyReply(self._decide(kernel), blocks)
+        asked, carveout = (question.threads, question.dynamic_shared), kernel.preferred_carveout
+        return messages.OccupancyReply(
+            self._decide(kernel),
+            blocks=kernel.blocks_per_sm(*asked, carveout),
+            shared_on_sm=kernel.shared_on_sm(carveout),
+            most_blocks=kernel.blocks_per_sm(*asked),
+        )
 
     def clusters(self, question: messages.Clusters) -> messages.ClustersReply:
-        kernel = self._kernel(question.kernel)
-        active = kernel.active_clusters(_config(question.shape))
-        return messages.ClustersReply(self._decide(kernel), active, kernel.max_cluster)
+        kernel, config = self._kernel(question.kernel), _config(question.shape)
+        if error := kernel.error_of_cluster_query(config):
+            return messages.ClustersReply(self._decide(kernel), 0, 0, error)
+        active, largest = kernel.active_clusters(config), kernel.largest_cluster(config)
+        return messages.ClustersReply(self._decide(kernel), active, largest)
 
     def try_launch(self, question: messages.TryLaunch) -> messages.LaunchReply:
         kernel, config = self._kernel(question.kernel), _config(question.shape)
@@ -156,8 +169,11 @@ class LaunchValidator:
             self._target,
             self._functions[state.id - 1][0],
             opted_in=None if state.dynamic_shared < 0 else state.dynamic_shared,
-            set_cluster=tuple(state.cluster) if min(state.cluster) > 0 else (),
+            set_cluster=tuple(max(n, 0) for n in state.cluster) if max(state.cluster) > 0 else (),
             large_clusters=state.large_clusters > 0,
+            carveout=state.carveout,
+            cache_config=state.cache_config,
+            cluster_policy=state.cluster_policy,
         )
 
     def _decide(
@@ -169,10 +185,11 @@ class LaunchValidator:
     ) -> Decision:
         """Stores a decision, and returns it as a reply with its id.
 
-        A kernel with no image is refused for that, whatever else is wrong.
+        A kernel with no image is refused for that, whatever else is wrong but its PTX.
         """
         if kernel.function.built:
-            refusal = kernel.absence or refusal
+            if not refusal or refusal.error != Error.InvalidPtx:
+                refusal = kernel.absence or refusal
             self._decisions.append(StoredDecision(kernel.function, refusal, line, variant_id))
             return Decision(refusal.error if refusal else 0, len(self._decisions))
         # The kernel's module could not be read, which is on record as a gap.

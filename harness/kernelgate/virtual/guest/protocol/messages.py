@@ -231,6 +231,10 @@ class KernelState(NamedTuple):
     dynamic_shared: int
     cluster: Extent
     large_clusters: int
+    carveout: int = -1
+    # These two are CUDA's enumerators, whose default is zero.
+    cache_config: int = 0
+    cluster_policy: int = 0
 
 
 class Shape(NamedTuple):
@@ -303,13 +307,19 @@ class AttributesReply(NamedTuple):
 
 class OccupancyReply(NamedTuple):
     decision: Decision
+    # The blocks and the bytes of shared memory that a multiprocessor has at the kernel's preferred
+    # carveout, and the blocks at the largest carveout.
     blocks: int
+    shared_on_sm: int
+    most_blocks: int
 
 
 class ClustersReply(NamedTuple):
     decision: Decision
     active: int
     largest: int
+    # The error of a question about a shape that cannot be launched. Asking is no finding.
+    shape_error: int = 0
 
 
 class LaunchReply(NamedTuple):

@@ -149,6 +149,7 @@ class _Kernel:
                 raise dry_runs.stop()
             return self._host_code.call_inside(args, kwargs)
         time_limit.require()
+        library.kernelgate_use_runtime()
         start = time_limit.now()
         with Quietly():
             outcome = self._dry_run(args, kwargs)

@@ -15,9 +15,12 @@ from . import touches
 _word = ctypes.c_uint64
 library.kernelgate_watch_copy.argtypes = [_word, _word, _word, _word, ctypes.c_int]
 library.kernelgate_forget_copies.argtypes = [_word, _word]
+library.kernelgate_last_operation.argtypes = [_word, ctypes.c_int, ctypes.c_void_p]
+library.kernelgate_discard_copy.argtypes = [_word, _word, ctypes.c_void_p]
 # The host's storages that a copy may still be using, each with the address that it had then and
 # the finalizer that ends the watch.
 _in_use: weakref.WeakKeyDictionary[Any, tuple[int, Any]] = weakref.WeakKeyDictionary()
+_discards: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def crosses(target: Any, source: Any, _non_blocking: bool = False) -> bool:
@@ -46,9 +49,24 @@ def _watch(target: Any, source: Any) -> None:
     _watch_until_freed(on_host.untyped_storage())
     device = on_device.get_device()
     stream = internals.current_raw_stream(device)
+    if source.is_cuda:
+        _discard_when_freed(target.untyped_storage(), source, stream)
     library.kernelgate_watch_copy(
         target.data_ptr(), source.data_ptr(), target.nbytes, stream, device
     )
+
+
+def _discard_when_freed(storage: Any, source: Any, stream: int) -> None:
+    """Makes the copy that was just made race with nothing, if its destination is freed unread.
+
+    An engine's warm-up drops its outputs so. Only a storage's last copy is kept in mind.
+    """
+    when = (_word * 2)()
+    library.kernelgate_last_operation(stream, source.get_device(), when)
+    if earlier := _discards.get(storage):
+        earlier.detach()
+    discard = library.kernelgate_discard_copy
+    _discards[storage] = weakref.finalize(storage, discard, source.data_ptr(), source.nbytes, when)
 
 
 def _watch_until_freed(storage: Any) -> None:

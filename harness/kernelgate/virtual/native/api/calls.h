@@ -15,8 +15,18 @@ typedef uint64_t Word;
   Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k, Word l, \
       Word m
 
-/* The traits of a Call. exports.toml explains UNSAFE_IN_CAPTURE and WORKS_AFTER_FORK. */
-enum { OF_RUNTIME = 1, PER_THREAD = 2, UNSAFE_IN_CAPTURE = 4, WORKS_AFTER_FORK = 8 };
+/* The traits of a Call. exports.toml explains all but the first two. */
+enum {
+  OF_RUNTIME = 1,
+  PER_THREAD = 2,
+  UNSAFE_IN_CAPTURE = 4,
+  WORKS_AFTER_FORK = 8,
+  STARTS_DRIVER = 16,
+  NEEDS_CONTEXT = 32,
+  MAKES_NO_CONTEXT = 64,
+  WORKS_AFTER_FAULT = 128,
+  CLEARS_LAST_ERROR = 256,
+};
 
 typedef struct {
   const char *name;
@@ -25,6 +35,14 @@ typedef struct {
   /* The function that replaces `function` in a dry run, or NULL. */
   int (*in_dry_run)(WORDS);
 } Call;
+
+/* A version of a driver function, as cuGetProcAddress knows it. `host/exports.py` writes the table,
+ * in which the versions of a name ascend. Its last row has no name. */
+typedef struct {
+  const char *name, *symbol;
+  int version;
+} EntryPoint;
+extern const EntryPoint ENTRY_POINTS[];
 
 int make_call(WORDS, const Call *call, const void *caller);
 
@@ -55,6 +73,7 @@ void leave_call(const Call **outer);
 bool is_in_call(void);
 const char *current_call(void);
 bool null_stream_is_per_thread(void);
+bool is_runtime_call(void);
 
 /* Returns the place of the current API call, with its name and its native stack. Outside any call,
  * as in aten's ops, the place has `name` and only Python's line. */
@@ -64,9 +83,16 @@ CodePlace *place_of_call(const char *name);
  * device. This function calls Python, so the lock must not be held. */
 int check_same_device(Misuse kind, int own, int other);
 
+void start_driver(void);
+/* Does what the traits of most calls do, for a call that checks its arguments first: gets or needs
+ * a context, and returns a noticed fault. */
+int require_context(void);
 /* Starts the driver, as the runtime does at its first call, and returns a cudaError_t. Starting
  * fails in a child that was forked after the driver had started. */
 int start_runtime(void);
+
+/* Does what any library does that calls the runtime: starts the driver, and gets a context. */
+void kernelgate_use_runtime(void);
 
 /* Reports the current call as refused, in a finding with this `code`, and returns `error`. This
  * function calls Python, so the lock must not be held. */

@@ -11,7 +11,6 @@
 
 enum { DECIMAL = 10, HEXADECIMAL = 16 };
 
-static const char handles[MAX_DEVICES];
 static int visible[MAX_DEVICES], visible_count = -1;
 static __thread int current;
 
@@ -74,13 +73,6 @@ int enter_device(int ordinal) {
 }
 
 void leave_device(const int *outer) { current = *outer; }
-
-void *handle_of(int device) { return (void *)&handles[device]; }
-
-int device_of(const void *handle) {
-  size_t device = (uintptr_t)handle - (uintptr_t)handles;
-  return device < MAX_DEVICES ? (int)device : NO_DEVICE;
-}
 
 int device_attribute(int attribute) {
   return ask_device_attribute((DeviceAttribute){.attribute = attribute}).value;

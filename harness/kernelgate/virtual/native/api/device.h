@@ -27,11 +27,6 @@ void set_current_device(int ordinal);
 int enter_device(int ordinal);
 void leave_device(const int *outer);
 
-/* Returns a handle for an object whose only state here is its device: a context or an NVML
- * device. */
-void *handle_of(int device);
-int device_of(const void *handle);
-
 /* Returns the attribute's value, or zero for an attribute that the driver does not know. */
 int device_attribute(int attribute);
 /* Returns the compute capability as one number, such as 90. */

@@ -12,7 +12,7 @@ int runtime_result(int code) {
   return code;
 }
 
-int last_runtime_error(void) { return fault ? fault : last_error; }
+int last_runtime_error(void) { return last_error; }
 void clear_last_runtime_error(void) { last_error = cudaSuccess; }
 
 void note_trap_error(int code) {

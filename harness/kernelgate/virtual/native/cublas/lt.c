@@ -32,6 +32,7 @@ typedef struct {
 } Preference;
 
 int cublasLtCreate(void **out) {
+  NAMED_CALL;
   *out = allocated(malloc(1));
   return CUBLAS_STATUS_SUCCESS;
 }

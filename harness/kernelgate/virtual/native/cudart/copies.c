@@ -72,7 +72,7 @@ int rtMemcpy3DPeer(const cudaMemcpy3DPeerParms *peers) { return rtMemcpy3DPeerAs
 
 int rtMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device, size_t size,
                       void *stream) {
-  if (!is_visible(to_device) || !is_visible(from_device)) return cudaErrorInvalidDevice;
+  if (size && (!is_visible(to_device) || !is_visible(from_device))) return cudaErrorInvalidDevice;
   return copy_async(to, from, size, cudaMemcpyDeviceToDevice, stream);
 }
 

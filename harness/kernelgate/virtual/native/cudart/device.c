@@ -16,18 +16,47 @@ int rtGetDeviceCount(int *count) {
   return *count ? cudaSuccess : cudaErrorNoDevice;
 }
 
-int rtInitDevice(int device) { return is_visible(device) ? cudaSuccess : cudaErrorInvalidDevice; }
-
-int rtSetDevice(int device) {
-  if (is_visible(device)) set_current_device(device);
-  return rtInitDevice(device);
+int rtGetDevice(int *out) {
+  *out = current_device();
+  return cudaSuccess;
 }
 
-int rtDeviceEnablePeerAccess(int peer) { return enable_peer_access(peer); }
-int rtDeviceDisablePeerAccess(int peer) { return disable_peer_access(peer); }
+/* The runtime always maps the host's memory, and keeps that flag from the driver. */
+static int set_flags(Context *context, unsigned flags) {
+  if (!are_context_flags(flags)) return cudaErrorInvalidValue;
+  context->flags = flags & ~cudaDeviceMapHost;
+  return cudaSuccess;
+}
+
+static int check_primary(void) {
+  ensure_context();
+  return current_context()->is_primary ? cudaSuccess : cudaErrorIncompatibleDriverContext;
+}
+
+int rtInitDevice(int device, unsigned device_flags, unsigned flags) {
+  if (!is_visible(device)) return cudaErrorInvalidDevice;
+  Context *context = runtime_context(device);
+  return flags & cudaInitDeviceFlagsAreValid ? set_flags(context, device_flags) : cudaSuccess;
+}
+
+int rtSetDevice(int device) {
+  if (is_visible(device)) choose_device(device);
+  return is_visible(device) ? cudaSuccess : cudaErrorInvalidDevice;
+}
+
+int rtSetDeviceFlags(unsigned flags) {
+  int code = are_context_flags(flags) ? check_primary() : cudaErrorInvalidValue;
+  return code ? code : set_flags(current_context(), flags);
+}
+
+int rtDeviceEnablePeerAccess(int peer, unsigned flags) {
+  return check_primary() ?: enable_peer_access(peer, flags);
+}
+int rtDeviceDisablePeerAccess(int peer) { return check_primary() ?: disable_peer_access(peer); }
 
 int rtGetDeviceFlags(unsigned *flags) {
-  *flags = 0;
+  const Context *context = current_context() ?: primary_context(current_device());
+  *flags = context->flags | (context->is_primary ? cudaDeviceMapHost : 0);
   return cudaSuccess;
 }
 
@@ -56,5 +85,5 @@ int rtDeviceReset(void) {
 }
 
 int rtGetDriverEntryPoint(const char *name, void **out, uint64_t flags, int *status) {
-  return cuGetProcAddress_v2(name, out, CUDA_12_0, flags, status);
+  return cuGetProcAddress_v2(name, out, runtime_version(), flags, status);
 }

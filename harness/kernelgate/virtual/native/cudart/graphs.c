@@ -48,6 +48,7 @@ int rtGraphMemcpyNodeGetParams(const Node *node, cudaMemcpy3DParms *out) {
 }
 
 static int put_linear(Place place, void *to, const void *from, size_t size, int kind) {
+  if (size && (unsigned)kind > cudaMemcpyDefault) return cudaErrorInvalidMemcpyDirection;
   cudaMemcpy3DParms copy = linear_copy(to, from, size, kind);
   return put_copy(place, &copy);
 }

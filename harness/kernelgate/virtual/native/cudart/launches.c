@@ -54,11 +54,6 @@ void kernelgate_left_out(void) {
   report_unregistered();
 }
 
-int rtOccupancyMaxActiveBlocksPerMultiprocessor(int *out, const void *key, int threads,
-                                                size_t shared) {
-  return query_occupancy(key, threads, shared, out);
-}
-
 int rtOccupancyMaxActiveClusters(int *out, const void *key, const cudaLaunchConfig_t *config) {
   return query_active_clusters(key, config, out);
 }

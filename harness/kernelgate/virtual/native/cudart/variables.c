@@ -76,30 +76,42 @@ int rtGetSymbolSize(size_t *out, const void *symbol) {
   return code;
 }
 
+/* Finds the bytes that a copy names in a variable. `of_host` is the one kind of copy with the host
+ * that has the variable on the device's side. */
+static int find_bytes(char **out, const void *symbol, size_t size, size_t offset, int kind,
+                      int of_host) {
+  const Variable *variable;
+  *out = NULL;
+  if (size) ensure_context();
+  int code = size ? find_variable(symbol, offset + size, &variable) : cudaSuccess;
+  if (code || !size) return code;
+  *out = variable->address + offset;
+  bool fits = kind == of_host || kind == cudaMemcpyDeviceToDevice || kind == cudaMemcpyDefault;
+  return fits ? cudaSuccess : cudaErrorInvalidMemcpyDirection;
+}
+
 int rtMemcpyToSymbolAsync(const void *symbol, const void *from, size_t size, size_t offset,
-                          UNUSED int kind, void *stream) {
-  const Variable *variable;
-  int code = find_variable(symbol, offset + size, &variable);
-  if (!code) code = copy_async(variable->address + offset, from, size, cudaMemcpyDefault, stream);
-  return code;
+                          int kind, void *stream) {
+  char *to;
+  int code = find_bytes(&to, symbol, size, offset, kind, cudaMemcpyHostToDevice);
+  return code || !size ? code : copy_async(to, from, size, kind, stream);
 }
 
-int rtMemcpyFromSymbolAsync(void *to, const void *symbol, size_t size, size_t offset,
-                            UNUSED int kind, void *stream) {
-  const Variable *variable;
-  int code = find_variable(symbol, offset + size, &variable);
-  if (!code) code = copy_async(to, variable->address + offset, size, cudaMemcpyDefault, stream);
-  return code;
+int rtMemcpyFromSymbolAsync(void *to, const void *symbol, size_t size, size_t offset, int kind,
+                            void *stream) {
+  char *from;
+  int code = find_bytes(&from, symbol, size, offset, kind, cudaMemcpyDeviceToHost);
+  return code || !size ? code : copy_async(to, from, size, kind, stream);
 }
 
-int rtMemcpyToSymbol(const void *symbol, const void *from, size_t size, size_t offset) {
-  const Variable *variable;
-  int code = find_variable(symbol, offset + size, &variable);
-  return code ? code : copy_and_wait(variable->address + offset, from, size, cudaMemcpyDefault);
+int rtMemcpyToSymbol(const void *symbol, const void *from, size_t size, size_t offset, int kind) {
+  char *to;
+  int code = find_bytes(&to, symbol, size, offset, kind, cudaMemcpyHostToDevice);
+  return code || !size ? code : copy_and_wait(to, from, size, kind);
 }
 
-int rtMemcpyFromSymbol(void *to, const void *symbol, size_t size, size_t offset) {
-  const Variable *variable;
-  int code = find_variable(symbol, offset + size, &variable);
-  return code ? code : copy_and_wait(to, variable->address + offset, size, cudaMemcpyDefault);
+int rtMemcpyFromSymbol(void *to, const void *symbol, size_t size, size_t offset, int kind) {
+  char *from;
+  int code = find_bytes(&from, symbol, size, offset, kind, cudaMemcpyDeviceToHost);
+  return code || !size ? code : copy_and_wait(to, from, size, kind);
 }

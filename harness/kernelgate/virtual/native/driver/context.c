@@ -1,7 +1,6 @@
-/* The driver: contexts. Each device has one context, and some context is always current. */
-#include <stdlib.h>
-
+/* The driver: making contexts current, and their flags. */
 #include "captures.h"
+#include "contexts.h"
 #include "device.h"
 #include "driver.h"
 #include "errors.h"
@@ -9,94 +8,89 @@
 #include "pools.h"
 #include "support.h"
 
-/* An entry of a thread's context stack: the device that was current before one push. */
-typedef struct Pushed {
-  struct Pushed *below;
-  int device;
-} Pushed;
-
-static __thread Pushed *context_stack;
-
-static size_t limits[CU_LIMIT_MAX] = {
-    [CU_LIMIT_STACK_SIZE] = 1024,
-    [CU_LIMIT_PRINTF_FIFO_SIZE] = 8650752,
-    [CU_LIMIT_MALLOC_HEAP_SIZE] = 8388608,
-};
-
-int cuCtxGetLimit(size_t *out, unsigned limit) {
-  if (limit >= CU_LIMIT_MAX) return CUDA_ERROR_INVALID_VALUE;
-  *out = limits[limit];
-  return CUDA_SUCCESS;
+/* At most one way of scheduling may be asked for. */
+bool are_context_flags(unsigned flags) {
+  unsigned scheduling = flags & CU_CTX_SCHED_MASK;
+  return flags <= CU_CTX_FLAGS_MASK && !(scheduling & (scheduling - 1));
 }
 
-int cuCtxSetLimit(unsigned limit, size_t value) {
-  if (limit >= CU_LIMIT_MAX) return CUDA_ERROR_INVALID_VALUE;
-  /* A real device must be idle to reallocate its stacks, so a new size waits for all work. */
-  if (limit == CU_LIMIT_STACK_SIZE && value != limits[limit]) host_waits_for_all();
-  limits[limit] = value;
-  return CUDA_SUCCESS;
-}
-
-int cuDevicePrimaryCtxRetain(void **out, int device) {
+int cuDevicePrimaryCtxRetain(Context **out, int device) {
   if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
-  *out = handle_of(device);
+  LOCKED;
+  *out = primary_context(device);
+  (*out)->references++;
   return CUDA_SUCCESS;
 }
 
-int cuCtxGetCurrent(void **out) {
-  *out = handle_of(current_device());
+int cuDevicePrimaryCtxRelease_v2(int device) {
+  if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
+  LOCKED;
+  Context *context = primary_context(device);
+  if (!context->references) return CUDA_ERROR_INVALID_CONTEXT;
+  context->references--;
   return CUDA_SUCCESS;
 }
 
-int cuCtxSetCurrent(void *context) {
-  if (device_of(context) != NO_DEVICE) set_current_device(device_of(context));
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active) {
+  if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
+  *flags = primary_context(device)->flags;
+  *is_active = primary_context(device)->references > 0;
   return CUDA_SUCCESS;
 }
 
-int cuCtxPushCurrent_v2(void *context) {
-  Pushed pushed = {.below = context_stack, .device = current_device()};
-  context_stack = duplicate(&pushed, sizeof pushed);
-  return cuCtxSetCurrent(context);
-}
-
-/* Popping an empty stack makes the first device current. */
-int cuCtxPopCurrent_v2(void **out) {
-  if (out) cuCtxGetCurrent(out);
-  Pushed *top = context_stack;
-  set_current_device(top ? top->device : 0);
-  if (top) context_stack = top->below;
-  free(top);
+int cuCtxGetCurrent(Context **out) {
+  *out = current_context();
   return CUDA_SUCCESS;
 }
 
-int cuCtxCreate_v2(void **out, UNUSED unsigned flags, int device) {
-  int code = cuDevicePrimaryCtxRetain(out, device);
-  return code ? code : cuCtxPushCurrent_v2(*out);
+int cuCtxSetCurrent(Context *context) {
+  set_context(context);
+  return CUDA_SUCCESS;
 }
 
-int cuCtxCreate_v3(void **out, UNUSED void *options, UNUSED int count, unsigned flags, int device) {
+int cuCtxPushCurrent_v2(Context *context) {
+  if (context) push_context(context);
+  return context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+int cuCtxPopCurrent_v2(Context **out) {
+  Context *popped = pop_context();
+  if (out) *out = popped;
+  return popped ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+int cuCtxCreate_v2(Context **out, unsigned flags, int device) {
+  if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
+  if (!are_context_flags(flags)) return CUDA_ERROR_INVALID_VALUE;
+  Context context = {.device = device, .flags = flags};
+  *out = duplicate(&context, sizeof context);
+  return cuCtxPushCurrent_v2(*out);
+}
+
+int cuCtxCreate_v3(Context **out, UNUSED void *affinities, int count, unsigned flags, int device) {
+  if (count) return unmodelled_in_driver("a context with an execution affinity");
   return cuCtxCreate_v2(out, flags, device);
 }
 
-int cuCtxCreate_v4(void **out, UNUSED void *options, unsigned flags, int device) {
-  return cuCtxCreate_v2(out, flags, device);
+int cuCtxCreate_v4(Context **out, const CUctxCreateParams *options, unsigned flags, int device) {
+  if (options && options->cigParams) return unmodelled_in_driver("a context for graphics");
+  return cuCtxCreate_v3(out, NULL, options ? options->numExecAffinityParams : 0, flags, device);
 }
 
-int cuCtxGetDevice(int *out) {
-  *out = current_device();
+int cuCtxDestroy_v2(Context *context) {
+  if (!context) return CUDA_ERROR_INVALID_VALUE;
+  if (context->is_primary || context->is_destroyed) return CUDA_ERROR_INVALID_CONTEXT;
+  context->is_destroyed = true;
+  if (context == current_context()) pop_context();
   return CUDA_SUCCESS;
 }
 
-int cuCtxGetDevice_v2(int *out, void *context) {
-  *out = device_of(context) == NO_DEVICE ? current_device() : device_of(context);
-  return CUDA_SUCCESS;
+int cuCtxGetDevice_v2(int *out, const Context *context) {
+  *out = context ? context->device : current_device();
+  return context ? CUDA_SUCCESS : check_context();
 }
 
-int cuDevicePrimaryCtxGetState(UNUSED int device, unsigned *flags, int *active) {
-  *flags = 0;
-  *active = true;
-  return CUDA_SUCCESS;
-}
+int cuCtxGetDevice(int *out) { return cuCtxGetDevice_v2(out, NULL); }
 
 int cuCtxSynchronize(void) {
   int code = check_device_wait();
@@ -104,4 +98,13 @@ int cuCtxSynchronize(void) {
   host_waits_for_all();
   shrink_pools();
   return notice_fault();
+}
+
+int cuCtxSynchronize_v2(const Context *context) {
+  int code = context ? CUDA_SUCCESS : check_context();
+  return code ? code : cuCtxSynchronize();
+}
+
+int set_device_cache_config(unsigned config) {
+  return config > CU_FUNC_CACHE_PREFER_EQUAL ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "calls.h"
 #include "driver.h"
 #include "messages.h"
 #include "nvidia.h"
@@ -20,8 +21,10 @@ int cuDeviceGetCount(int *count) {
   return CUDA_SUCCESS;
 }
 
-int cuInit(void) {
+int cuInit(unsigned flags) {
+  if (flags) return CUDA_ERROR_INVALID_VALUE;
   int count = 0;
+  if (!is_inside_real_runtime()) start_driver();
   if (!is_inside_real_runtime()) cuDeviceGetCount(&count);
   return count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
@@ -39,7 +42,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
   return reply.error;
 }
 
-int cuDeviceGetName(char *out, int room) {
+int cuDeviceGetName(char *out, int room, int device) {
+  if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
   snprintf(out, room, "%s", ask_device_name().value);
   return CUDA_SUCCESS;
 }
@@ -52,17 +56,19 @@ int cuDeviceGetUuid(void *out, int device) {
 
 int cuDeviceGetPCIBusId(char *out, int room, int device) {
   if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
-  snprintf(out, room, PCI_BUS_ID, number_of(device));
-  return CUDA_SUCCESS;
+  bool fits = snprintf(out, room, PCI_BUS_ID, number_of(device)) < room;
+  return fits ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-int cuDeviceComputeCapability(int *major, int *minor) {
+int cuDeviceComputeCapability(int *major, int *minor, int device) {
+  if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
   *major = device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
   *minor = device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   return CUDA_SUCCESS;
 }
 
-int cuDeviceTotalMem_v2(size_t *out) {
+int cuDeviceTotalMem_v2(size_t *out, int device) {
+  if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
   *out = total_memory();
   return CUDA_SUCCESS;
 }
@@ -72,8 +78,9 @@ int cuDeviceCanAccessPeer(int *out, int device, int peer) {
   return is_visible(device) && is_visible(peer) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
-int enable_peer_access(int peer) {
+int enable_peer_access(int peer, unsigned flags) {
   if (!is_visible(peer)) return CUDA_ERROR_INVALID_DEVICE;
+  if (flags) return CUDA_ERROR_INVALID_VALUE;
   if (peer == current_device()) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
   bool before = exchange_peer_access(current_device(), peer, true);
   return before ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED : CUDA_SUCCESS;
@@ -85,5 +92,10 @@ int disable_peer_access(int peer) {
   return before ? CUDA_SUCCESS : CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
 }
 
-int cuCtxEnablePeerAccess(void *peer) { return enable_peer_access(device_of(peer)); }
-int cuCtxDisablePeerAccess(void *peer) { return disable_peer_access(device_of(peer)); }
+int cuCtxEnablePeerAccess(const Context *peer, unsigned flags) {
+  return peer ? enable_peer_access(peer->device, flags) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+int cuCtxDisablePeerAccess(const Context *peer) {
+  return peer ? disable_peer_access(peer->device) : CUDA_ERROR_INVALID_CONTEXT;
+}

@@ -9,12 +9,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "allocations.h"
 #include "kernels.h"
 #include "streams.h"
 
 int cuDeviceGetCount(int *count);
-int cuDeviceGetName(char *out, int room);
-int cuDeviceComputeCapability(int *major, int *minor);
+bool are_context_flags(unsigned flags);
 int cuGetProcAddress_v2(const char *name, void **out, int version, uint64_t flags, int *status);
 int cuKernelSetAttribute(int attribute, int value, const void *key, int device);
 int cuStreamCreate(void **out, unsigned flags);
@@ -23,8 +23,12 @@ int cuEventRecord(Event *event, void *stream);
 /* Records an event that a launch's attribute names. A graph would have `edge` for the event. */
 void record_launch_event(Event *event, void *stream, CUgraphEdgeData edge);
 unsigned flags_of(const Event *event);
-int enable_peer_access(int peer);
+int enable_peer_access(int peer, unsigned flags);
 int disable_peer_access(int peer);
+/* Returns the allocation at `address`, where a reserved range counts only if it is mapped there. */
+Allocation mapped_allocation_at(const void *address);
+/* Returns false for a reserved address to which no device has been given access. */
+bool is_reachable(const void *address);
 /* Allocates `rows` rows of `width` bytes, each padded to the device's pitch. */
 int allocate_pitched(void **out, size_t *pitch, size_t width, size_t rows);
 

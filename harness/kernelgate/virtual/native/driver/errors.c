@@ -4,8 +4,9 @@
 #include "real_runtime.h"
 
 int cuGetErrorString(int code, const char **out) {
-  *out = runtime_error_string(code);
-  return CUDA_SUCCESS;
+  int error = ask_driver_error_name((DriverErrorName){.code = code}).error;
+  *out = error ? NULL : runtime_error_string(code);
+  return error;
 }
 
 int cuGetErrorName(int code, const char **out) {

@@ -43,6 +43,8 @@ static void record_now(Event *event) {
 }
 
 int cuEventCreate(Event **out, unsigned flags) {
+  bool is_shared_with_time = flags & CU_EVENT_INTERPROCESS && !(flags & CU_EVENT_DISABLE_TIMING);
+  if (flags >= 2 * CU_EVENT_INTERPROCESS || is_shared_with_time) return CUDA_ERROR_INVALID_VALUE;
   Event event = {.flags = flags, .device = current_device()};
   *out = duplicate(&event, sizeof event);
   return CUDA_SUCCESS;
@@ -70,6 +72,7 @@ Work event_work(int type, Event *event) {
 }
 
 int cuEventRecordWithFlags(Event *event, void *stream, unsigned flags) {
+  if (flags > CU_EVENT_RECORD_EXTERNAL) return CUDA_ERROR_INVALID_VALUE;
   int code = event ? check_stream(stream) : CUDA_ERROR_INVALID_HANDLE;
   if (!code)
     code = check_same_device(MISUSE_FOREIGN_EVENT, event->device, device_of_stream(stream));
@@ -140,6 +143,7 @@ int cuEventSynchronize(Event *event) {
 }
 
 int cuStreamWaitEvent(void *stream, Event *event, unsigned flags) {
+  if (flags > CU_EVENT_WAIT_EXTERNAL) return CUDA_ERROR_INVALID_VALUE;
   int code = event ? check_stream(stream) : CUDA_ERROR_INVALID_HANDLE;
   if (code) return code;
   if (flags & CU_EVENT_WAIT_EXTERNAL) {

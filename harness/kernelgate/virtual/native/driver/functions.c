@@ -1,6 +1,7 @@
 /* The driver: a kernel's name and attributes. A CUkernel is its CUfunction. */
 #include <stdlib.h>
 
+#include "calls.h"
 #include "device.h"
 #include "driver.h"
 #include "kernels.h"
@@ -51,7 +52,12 @@ int cuFuncGetAttribute(int *out, unsigned attribute, const void *key) {
 }
 
 int cuFuncSetAttribute(const void *key, int attribute, int value) {
+  bool is_policy = attribute == CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE;
   if (attribute < FIRST_SETTABLE || attribute > LAST_ATTRIBUTE) return CUDA_ERROR_INVALID_VALUE;
+  if (is_runtime_call()) ensure_context();
+  if (attribute == CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET ||
+      (is_policy && (unsigned)value > cudaClusterSchedulingPolicyLoadBalancing))
+    return CUDA_ERROR_INVALID_VALUE;
   /* Libraries opt in to shared memory as they load, and a --fast build has no kernel to check the
    * request against. */
   const char *fast = getenv("KERNELGATE_NO_DEVICE_CODE");

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "allocations.h"
+#include "calls.h"
 #include "driver.h"
 #include "nvidia.h"
 #include "support.h"
@@ -45,9 +46,11 @@ static PhysicalAllocation *move_to_physical(Allocation allocation) {
 }
 
 int cuIpcGetMemHandle(CUipcMemHandle *out, void *address) {
+  int code = address ? require_context() : CUDA_ERROR_INVALID_VALUE;
+  if (code) return code;
   LOCKED;
   Allocation allocation = allocation_at(address);
-  if (allocation.type != cudaMemoryTypeDevice || !allocation.counted)
+  if (allocation.type != cudaMemoryTypeDevice || !allocation.counted || allocation.source)
     return CUDA_ERROR_INVALID_VALUE;
   const Mapping *known = mapping_in(region_at(allocation.start, 1));
   PhysicalAllocation *physical = known ? known->physical : move_to_physical(allocation);
@@ -83,7 +86,8 @@ int cuIpcCloseMemHandle(void *start) {
  * stands for is over when the handle is opened. */
 
 int cuIpcGetEventHandle(CUipcMemHandle *out, Event *event) {
-  if (!event || !(flags_of(event) & CU_EVENT_INTERPROCESS)) return CUDA_ERROR_INVALID_HANDLE;
+  if (!event) return CUDA_ERROR_INVALID_VALUE;
+  if (!(flags_of(event) & CU_EVENT_INTERPROCESS)) return CUDA_ERROR_INVALID_HANDLE;
   write_handle(out, (Address){.pid = getpid()});
   return CUDA_SUCCESS;
 }

@@ -85,7 +85,16 @@ int cuLaunchCooperativeKernel(const void *key, unsigned grid_x, unsigned grid_y,
 
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *out, const void *key, int threads,
                                                 size_t shared) {
-  return query_occupancy(key, threads, shared, out);
+  OccupancyReply reply;
+  int code = query_occupancy(key, threads, shared, &reply);
+  *out = reply.blocks;
+  return code;
+}
+
+int cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *out, const void *key, int threads,
+                                                         size_t shared, unsigned flags) {
+  if (flags > CU_OCCUPANCY_DISABLE_CACHING_OVERRIDE) return CUDA_ERROR_INVALID_VALUE;
+  return cuOccupancyMaxActiveBlocksPerMultiprocessor(out, key, threads, shared);
 }
 
 typedef size_t SharedForBlock(int threads);
@@ -103,9 +112,10 @@ int cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, const void 
   if (!limit || limit > kernel.max_threads_per_block) limit = kernel.max_threads_per_block;
   int warp = device_attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE), best_blocks = 0, best_threads = 0;
   for (int threads = limit; threads > 0; threads = (threads - 1) / warp * warp) {
-    int blocks;
-    code = query_occupancy(key, threads, shared_for ? shared_for(threads) : shared, &blocks);
+    OccupancyReply reply;
+    code = query_occupancy(key, threads, shared_for ? shared_for(threads) : shared, &reply);
     if (code) return code;
+    int blocks = reply.most_blocks;
     if (blocks * threads <= best_blocks * best_threads) continue;
     best_blocks = blocks;
     best_threads = threads;
@@ -125,12 +135,12 @@ int cuOccupancyMaxPotentialBlockSize(int *grid, int *block, const void *key,
 int cuOccupancyAvailableDynamicSMemPerBlock(size_t *out, const void *key, int blocks, int threads) {
   enum { SHARED_UNIT = 128 };
   FunctionAttributes kernel;
-  int most, code = query_attributes(key, &kernel);
-  if (!code) code = query_occupancy(key, threads, 0, &most);
+  OccupancyReply reply;
+  int code = query_attributes(key, &kernel);
+  if (!code) code = query_occupancy(key, threads, 0, &reply);
   if (code) return code;
-  if (!out || blocks <= 0 || blocks > most) return CUDA_ERROR_INVALID_VALUE;
-  long all = device_attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
-  long room = all / blocks / SHARED_UNIT * SHARED_UNIT - kernel.shared_size_bytes;
+  if (!out || blocks <= 0 || blocks > reply.blocks) return CUDA_ERROR_INVALID_VALUE;
+  long room = reply.shared_on_sm / blocks / SHARED_UNIT * SHARED_UNIT - kernel.shared_size_bytes;
   *out = room < kernel.max_dynamic_shared_size_bytes ? room : kernel.max_dynamic_shared_size_bytes;
   return CUDA_SUCCESS;
 }

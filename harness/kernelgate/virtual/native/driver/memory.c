@@ -1,5 +1,6 @@
 /* The driver: allocating and freeing. */
 #include "allocations.h"
+#include "calls.h"
 #include "captures.h"
 #include "device.h"
 #include "driver.h"
@@ -15,15 +16,23 @@ static int allocate_now(void **out, size_t size, size_t counted, int type) {
 }
 
 int cuMemAlloc_v2(void **out, size_t size) {
+  if (!size && !is_runtime_call()) return CUDA_ERROR_INVALID_VALUE;
   return allocate_now(out, size, size, cudaMemoryTypeDevice);
 }
 
-int cuMemAllocManaged(void **out, size_t size) {
+int cuMemAllocManaged(void **out, size_t size, unsigned flags) {
+  if (size && flags != CU_MEM_ATTACH_GLOBAL && flags != CU_MEM_ATTACH_HOST)
+    return CUDA_ERROR_INVALID_VALUE;
   return allocate_now(out, size, UNCOUNTED, cudaMemoryTypeManaged);
 }
 
-int cuMemHostAlloc(void **out, size_t size) {
+int cuMemAllocHost_v2(void **out, size_t size) {
   return allocate_now(out, size, UNCOUNTED, cudaMemoryTypeHost);
+}
+
+int cuMemHostAlloc(void **out, size_t size, unsigned flags) {
+  bool is_invalid = flags >= 2 * CU_MEMHOSTALLOC_WRITECOMBINED && (size || !is_runtime_call());
+  return is_invalid ? CUDA_ERROR_INVALID_VALUE : cuMemAllocHost_v2(out, size);
 }
 
 int allocate_pitched(void **out, size_t *pitch, size_t width, size_t rows) {
@@ -40,7 +49,8 @@ int cuMemAllocPitch_v2(void **out, size_t *pitch, size_t width, size_t rows, uns
 }
 
 int cuMemAllocFromPoolAsync(void **out, size_t size, MemoryPool *pool, void *stream) {
-  int code = out && is_usable(pool) ? check_stream(stream) : CUDA_ERROR_INVALID_VALUE;
+  int code = check_stream(stream);
+  if (!code && (!out || !is_usable(pool))) code = CUDA_ERROR_INVALID_VALUE;
   if (code) return code;
   *out = NULL;
   if (!size) return current_fault();
@@ -103,7 +113,8 @@ int cuMemFreeAsync(void *start, void *stream) {
 }
 
 int cuMemHostRegister_v2(void *start, size_t size, unsigned flags) {
-  if (!start || !size) return CUDA_ERROR_INVALID_VALUE;
+  bool is_known = flags < 2 * CU_MEMHOSTREGISTER_READ_ONLY;
+  if (!start || !size || !is_known || allocation_at(start).ours) return CUDA_ERROR_INVALID_VALUE;
   if (overlaps_an_allocation(region_at(start, size)))
     return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
   adopt_memory(start, size, cudaMemoryTypeHost);
@@ -115,14 +126,17 @@ int cuMemHostRegister_v2(void *start, size_t size, unsigned flags) {
 int cuMemHostUnregister(void *start) {
   Allocation allocation = allocation_at(start);
   bool registered = allocation.type == cudaMemoryTypeHost && !allocation.ours;
+  if (!start || allocation.ours) return CUDA_ERROR_INVALID_VALUE;
   if (!registered) return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
   host_waits_for_all();
   return release_allocation(start);
 }
 
-int cuMemHostGetDevicePointer_v2(void **out, void *host) {
-  bool known = allocation_at(host).type != cudaMemoryTypeUnregistered;
-  if (!known && !device_reads_any_memory()) return CUDA_ERROR_INVALID_VALUE;
+int cuMemHostGetDevicePointer_v2(void **out, void *host, unsigned flags) {
+  int type = allocation_at(host).type;
+  bool is_hosts =
+      type == cudaMemoryTypeUnregistered ? device_reads_any_memory() : type != cudaMemoryTypeDevice;
+  if (flags || !is_hosts) return CUDA_ERROR_INVALID_VALUE;
   *out = host;
   return CUDA_SUCCESS;
 }

@@ -49,6 +49,8 @@ int cuModuleLoad(Module **out, const char *path) {
 }
 
 int cuModuleUnload(Module *module) {
+  if (!module) return CUDA_ERROR_INVALID_HANDLE;
+  if (module->is_bound && current_fault()) return current_fault();
   host_waits_for_all();
   module->unloaded = true;
   return CUDA_SUCCESS;
@@ -61,7 +63,7 @@ int cuModuleGetLoadingMode(int *out) {
 
 int cuLibraryGetModule(Module **out, Module *library) {
   *out = library;
-  return CUDA_SUCCESS;
+  return library ? check_context() : CUDA_ERROR_INVALID_HANDLE;
 }
 
 int cuFuncGetModule(Module **out, const void *key) {
@@ -72,6 +74,7 @@ int cuFuncGetModule(Module **out, const void *key) {
 }
 
 int cuModuleGetFunction(Kernel **out, Module *module, const char *name) {
+  if (!module) return CUDA_ERROR_INVALID_HANDLE;
   if (ask_find_kernel((FindKernel){.module = id_of(module), .name = name}).error)
     return CUDA_ERROR_NOT_FOUND;
   LOCKED;
@@ -122,6 +125,7 @@ int cuFuncGetParamInfo(const void *key, size_t index, size_t *offset, size_t *si
 static int get_variable(void **out, size_t *size, Module *module, const char *name,
                         bool must_be_managed) {
   if (!module) return CUDA_ERROR_INVALID_HANDLE;
+  if (!module->is_bound && check_context()) return check_context();
   if (!name || (!out && !size)) return CUDA_ERROR_INVALID_VALUE;
   VariableReply reply = ask_get_variable((GetVariable){.module = id_of(module), .name = name});
   if (reply.error == CUDA_ERROR_NOT_SUPPORTED && !reply.size)

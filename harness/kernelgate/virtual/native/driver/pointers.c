@@ -5,10 +5,24 @@
 #include "callers.h"
 #include "calls.h"
 #include "device.h"
+#include "driver.h"
 #include "errors.h"
 #include "nvidia.h"
 #include "rights.h"
 #include "support.h"
+#include "values.h"
+#include "vmm.h"
+
+Allocation mapped_allocation_at(const void *address) {
+  LOCKED;
+  Allocation allocation = allocation_at(address);
+  bool is_unmapped = allocation.is_reserved && !mapping_in(region_at(address, 1));
+  return is_unmapped ? (Allocation){.type = cudaMemoryTypeUnregistered} : allocation;
+}
+
+bool is_reachable(const void *address) {
+  return reachable_part(region_at(address, 1), (uintptr_t)address).size;
+}
 
 /* Asking is no fault. But Triton's launcher asks about each argument, and then refuses the launch
  * with an error that blames a CPU tensor. */
@@ -25,18 +39,21 @@ static bool is_accessible(const Allocation *allocation, const void *address) {
 }
 
 int cuPointerGetAttribute(void *out, int attribute, const void *address) {
-  Allocation allocation = allocation_at(address);
-  if (allocation.type == cudaMemoryTypeUnregistered) return CUDA_ERROR_INVALID_VALUE;
+  Allocation allocation = mapped_allocation_at(address);
+  bool is_known = attribute > 0 && attribute <= CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE;
+  if (!is_known || allocation.type == cudaMemoryTypeUnregistered) return CUDA_ERROR_INVALID_VALUE;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      *(void **)out = handle_of(allocation.device);
+      *(void **)out = primary_context(allocation.device);
       return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
       *(int *)out =
           allocation.type == cudaMemoryTypeHost ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
       return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-      if (!is_accessible(&allocation, address)) return CUDA_ERROR_INVALID_VALUE;
+      if (check_context()) return check_context();
+      if (!is_reachable(address) || !is_accessible(&allocation, address))
+        return CUDA_ERROR_INVALID_VALUE;
       *(const void **)out = address;
       return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
@@ -83,8 +100,12 @@ int cuPointerGetAttributes(unsigned count, const int *attributes, void **outs,
 }
 
 int cuMemGetAddressRange_v2(void **start, size_t *size, const void *address) {
+  LOCKED;
+  if (!is_reachable(address)) return CUDA_ERROR_NOT_FOUND;
   Allocation allocation = allocation_at(address);
-  if (start) *start = allocation.start;
-  if (size) *size = allocation.size;
+  Region range = allocation.is_reserved ? mapping_in(region_at(address, 1))->region
+                                        : region_at(allocation.start, allocation.size);
+  if (start) *start = (void *)range.start;
+  if (size) *size = range.size;
   return allocation.type == cudaMemoryTypeUnregistered ? CUDA_ERROR_NOT_FOUND : CUDA_SUCCESS;
 }

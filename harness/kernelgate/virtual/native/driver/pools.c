@@ -5,7 +5,8 @@
 #include "support.h"
 
 int cuMemPoolCreate(MemoryPool **out, const cudaMemPoolProps *properties) {
-  if (!out || !properties || !can_hold_pool(properties->location, properties->allocType))
+  if (!out || !properties || !can_hold_pool(properties->location, properties->allocType) ||
+      properties->handleTypes >= 2 * CU_MEM_HANDLE_TYPE_FABRIC)
     return CUDA_ERROR_INVALID_VALUE;
   *out = new_pool(*properties);
   return CUDA_SUCCESS;
@@ -96,7 +97,7 @@ int cuMemPoolTrimTo(MemoryPool *pool, size_t kept) {
 }
 
 static int check_access(const MemoryPool *pool, CUmemAccessDesc access) {
-  if (access.location.type != CU_MEM_LOCATION_TYPE_DEVICE) return CUDA_ERROR_INVALID_VALUE;
+  if (access.location.type != CU_MEM_LOCATION_TYPE_DEVICE) return CUDA_ERROR_NOT_SUPPORTED;
   if (!is_visible(access.location.id)) return CUDA_ERROR_INVALID_DEVICE;
   if (access.flags == cudaMemAccessFlagsProtReadWrite) return CUDA_SUCCESS;
   if (access.flags == cudaMemAccessFlagsProtRead) return CUDA_ERROR_NOT_SUPPORTED;

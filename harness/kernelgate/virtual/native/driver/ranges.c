@@ -5,6 +5,7 @@
 #include "allocations.h"
 #include "device.h"
 #include "nvidia.h"
+#include "pools.h"
 #include "support.h"
 #include "values.h"
 #include "vmm.h"
@@ -15,14 +16,14 @@ static bool is_whole(uintptr_t start, size_t size) {
   return size && (start | size) % GRANULARITY == 0;
 }
 
-int cuMemGetAllocationGranularity(size_t *out) {
+int cuMemGetAllocationGranularity(size_t *out, UNUSED const void *properties, unsigned option) {
   *out = GRANULARITY;
-  return CUDA_SUCCESS;
+  return option > CU_MEM_ALLOC_GRANULARITY_RECOMMENDED ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
-int cuMemAddressReserve(void **out, size_t size, size_t alignment) {
-  if (!is_whole(0, size) || alignment & (alignment - 1)) return CUDA_ERROR_INVALID_VALUE;
-  int code = reserve(out, size, alignment > GRANULARITY ? alignment : GRANULARITY);
+int cuMemAddressReserve(void **out, size_t size, size_t alignment, void *wanted, uint64_t flags) {
+  if (!is_whole(0, size) || alignment & (alignment - 1) || flags) return CUDA_ERROR_INVALID_VALUE;
+  int code = reserve(out, size, alignment > GRANULARITY ? alignment : GRANULARITY, wanted);
   if (!code) set_reachable(region_at(*out, size), false);
   return code;
 }
@@ -37,11 +38,15 @@ int cuMemAddressFree(void *start, size_t size) {
   return release_allocation(start);
 }
 
-int cuMemCreate(PhysicalAllocation **out, size_t size, const CUmemAllocationProp *properties) {
+int cuMemCreate(PhysicalAllocation **out, size_t size, const CUmemAllocationProp *properties,
+                uint64_t flags) {
   bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
   int device = on_device ? properties->location.id : current_device();
-  if (!is_whole(0, size)) return CUDA_ERROR_INVALID_VALUE;
+  if (!is_whole(0, size) || flags) return CUDA_ERROR_INVALID_VALUE;
   if (!is_visible(device)) return CUDA_ERROR_INVALID_DEVICE;
+  if (properties->type != cudaMemAllocationTypePinned ||
+      !can_hold_pool(properties->location, properties->type))
+    return CUDA_ERROR_INVALID_VALUE;
   if (properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC) return CUDA_ERROR_NOT_PERMITTED;
   size_t counted = on_device ? size : UNCOUNTED;
   int code = take_memory(device, counted);
@@ -52,6 +57,7 @@ int cuMemCreate(PhysicalAllocation **out, size_t size, const CUmemAllocationProp
   }
   (*out)->counted = counted;
   (*out)->device = device;
+  (*out)->handle_types = properties->requestedHandleTypes;
   (*out)->header->is_on_host = !on_device;
   return CUDA_SUCCESS;
 }
@@ -61,14 +67,16 @@ int cuMemRelease(PhysicalAllocation *physical) {
   return physical ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-int cuMemMap(char *start, size_t size, size_t offset, PhysicalAllocation *physical) {
+int cuMemMap(char *start, size_t size, size_t offset, PhysicalAllocation *physical,
+             uint64_t flags) {
+  if (!physical || flags || !start || !size) return CUDA_ERROR_INVALID_VALUE;
+  if (offset || size != physical->header->size) return CUDA_ERROR_NOT_SUPPORTED;
   LOCKED;
   Allocation range = allocation_at(start);
   Region region = region_at(start, size);
-  if (!physical || !is_whole(region.start, size) || !range.is_reserved ||
+  if (!is_whole(region.start, size) || !range.is_reserved ||
       size > range.size - (start - range.start) || mapping_in(region))
     return CUDA_ERROR_INVALID_VALUE;
-  if (offset || size != physical->header->size) return CUDA_ERROR_NOT_SUPPORTED;
   set_device_of(range.start, physical->device);
   return map_physical(physical, region) ? CUDA_SUCCESS : out_of_memory();
 }
@@ -83,22 +91,34 @@ static bool is_mapped(Region region) {
   return region.size && at == end;
 }
 
+static bool is_access(int flags) {
+  return flags == cudaMemAccessFlagsProtNone || flags == cudaMemAccessFlagsProtRead ||
+         flags == cudaMemAccessFlagsProtReadWrite;
+}
+
 int cuMemSetAccess(void *start, size_t size, const CUmemAccessDesc *grants, size_t count) {
   LOCKED;
-  if (!is_mapped(region_at(start, size))) return CUDA_ERROR_INVALID_VALUE;
+  if (!count || !is_mapped(region_at(start, size))) return CUDA_ERROR_INVALID_VALUE;
   for (const CUmemAccessDesc *each = grants; each < grants + count; each++) {
     bool is_for_device = each->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    if (is_for_device && !is_visible(each->location.id)) return CUDA_ERROR_INVALID_VALUE;
+    if (!can_hold_pool(each->location, cudaMemAllocationTypePinned) || !is_access(each->flags))
+      return CUDA_ERROR_INVALID_VALUE;
     if (is_for_device) set_access(region_at(start, size), each->location.id, each->flags);
     if (each->flags) set_reachable(region_at(start, size), true);
   }
   return CUDA_SUCCESS;
 }
 
+static bool splits_a_mapping(uint64_t address) {
+  const Mapping *mapping = mapping_in((Region){address, 1});
+  return mapping && mapping->region.start != address;
+}
+
 int cuMemUnmap(void *start, size_t size) {
   LOCKED;
   Region region = region_at(start, size);
-  if (!allocation_at(start).is_reserved || (mapping_in(region) && !is_mapped(region)))
+  if (!size || !allocation_at(start).is_reserved || splits_a_mapping(region.start) ||
+      splits_a_mapping(region.start + size))
     return CUDA_ERROR_INVALID_VALUE;
   unmap_physical(region);
   set_reachable(region, false);
@@ -106,8 +126,9 @@ int cuMemUnmap(void *start, size_t size) {
 }
 
 /* The descriptor's file position tells which physical allocation in the file it stands for. */
-int cuMemExportToShareableHandle(int *out, PhysicalAllocation *physical, int type) {
-  if (!physical || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+int cuMemExportToShareableHandle(int *out, PhysicalAllocation *physical, int type, uint64_t flags) {
+  if (!physical || flags || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
+      !(physical->handle_types & type))
     return CUDA_ERROR_INVALID_VALUE;
   if ((*out = reopen_file(getpid(), physical->file)) < 0) return CUDA_ERROR_OUT_OF_MEMORY;
   lseek(*out, physical->offset, SEEK_SET);
@@ -119,6 +140,8 @@ int cuMemExportToShareableHandle(int *out, PhysicalAllocation *physical, int typ
 int cuMemImportFromShareableHandle(PhysicalAllocation **out, intptr_t file, int type) {
   if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) return CUDA_ERROR_INVALID_VALUE;
   *out = open_physical(fcntl(file, F_DUPFD_CLOEXEC, 0), lseek(file, 0, SEEK_CUR));
-  if (*out) (*out)->device = current_device();
-  return *out ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  if (!*out) return CUDA_ERROR_INVALID_VALUE;
+  (*out)->device = current_device();
+  (*out)->handle_types = type;
+  return CUDA_SUCCESS;
 }

@@ -1,4 +1,5 @@
 /* The driver: streams, and host functions on them. */
+#include "calls.h"
 #include "captures.h"
 #include "dependents.h"
 #include "device.h"
@@ -11,8 +12,19 @@
 
 enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
 
+static int clamped(int priority) {
+  if (priority > LEAST_PRIORITY) return LEAST_PRIORITY;
+  return priority < GREATEST_PRIORITY ? GREATEST_PRIORITY : priority;
+}
+
 int cuStreamCreateWithPriority(void **out, unsigned flags, int priority) {
-  Stream stream = {.flags = flags, .priority = priority, .device = current_device()};
+  if (flags > CU_STREAM_NON_BLOCKING) return CUDA_ERROR_INVALID_VALUE;
+  int code = require_context();
+  if (code) return code;
+  Stream stream = {.flags = flags,
+                   .priority = clamped(priority),
+                   .device = current_device(),
+                   .context = current_context()};
   *out = new_stream(stream);
   return CUDA_SUCCESS;
 }
@@ -31,7 +43,7 @@ int cuStreamDestroy_v2(void *stream) {
 }
 
 static int check_still_valid(void *stream) {
-  return capture_of(stream) ? check_stream(stream) : CUDA_SUCCESS;
+  return capture_of(stream) ? check_stream(stream) : check_stream_context(stream);
 }
 
 int cuStreamGetPriority(void *stream, int *out) {
@@ -39,9 +51,23 @@ int cuStreamGetPriority(void *stream, int *out) {
   return check_still_valid(stream);
 }
 
-int cuStreamGetCtx(void *stream, void **out) {
-  *out = handle_of(device_of_stream(stream));
+int cuStreamGetCtx(void *stream, Context **out) {
+  *out = stream_of(stream)->context ?: current_context();
   return check_still_valid(stream);
+}
+
+int cuStreamGetCtx_v2(void *stream, Context **out, void **green_context) {
+  if (green_context) *green_context = NULL;
+  return cuStreamGetCtx(stream, out);
+}
+
+/* Only the priority can be seen again. The other attributes change no result. */
+int cuStreamSetAttribute(void *stream, int id, const cudaLaunchAttributeValue *value) {
+  if (!is_for_streams(id)) return CUDA_ERROR_INVALID_VALUE;
+  int code = is_runtime_call() ? require_context() : check_stream_context(stream);
+  if (code || !is_valid_attribute(id, value)) return code ? code : CUDA_ERROR_INVALID_VALUE;
+  if (id == cudaLaunchAttributePriority) stream_of(stream)->priority = clamped(value->priority);
+  return CUDA_SUCCESS;
 }
 
 int cuStreamGetFlags(void *stream, unsigned *out) {
@@ -94,8 +120,9 @@ int cuLaunchHostFunc(void *stream, void (*function)(void *), void *data) {
   return code;
 }
 
-int cuStreamAddCallback(void *stream, void (*callback)(void *, int, void *), void *data) {
-  int code = check_not_captured(stream);
+int cuStreamAddCallback(void *stream, void (*callback)(void *, int, void *), void *data,
+                        unsigned flags) {
+  int code = flags ? CUDA_ERROR_INVALID_VALUE : check_not_captured(stream);
   if (!code) code = check_stream(stream);
   if (code) return code;
   kernelgate_wait_for(stream);

@@ -61,6 +61,7 @@ KernelState state_of(Kernel *kernel) {
         .dynamic_shared = NEVER_SET,
         .cluster = {NEVER_SET, NEVER_SET, NEVER_SET},
         .large_clusters = NEVER_SET,
+        .carveout = NEVER_SET,
     };
     kernel->states = allocated(malloc(MAX_DEVICES * sizeof untouched));
     for (int device = 0; device < MAX_DEVICES; device++) kernel->states[device] = untouched;

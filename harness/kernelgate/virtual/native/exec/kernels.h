@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "emulator.h"
 #include "messages.h"
 #include "nvidia.h"
 
@@ -86,12 +87,23 @@ KernelState state_of(Kernel *kernel);
 /* Checks that the kernel may be launched on `stream`, which may belong to another device. */
 int check_launch_device(const Kernel *kernel, void *stream, int runtime);
 
+/* exec/attributes.c */
+
+bool is_for_streams(int id);
+bool is_valid_attribute(int id, const cudaLaunchAttributeValue *value);
+/* Returns the first attribute that a launch may not have, or NULL. */
+const cudaLaunchAttribute *invalid_attribute(const cudaLaunchConfig_t *config);
+
+/* exec/variants.c. The heap that kernels allocate from. All devices share it. */
+extern Heap device_heap;
+
 /* exec/queries.c. Each function returns an error code, and reports a call that is refused. */
 
 int report_if_refused(Decision decision);
 int query_attributes(const void *key, FunctionAttributes *out);
 int set_attribute(const void *key, int attribute, int value);
-int query_occupancy(const void *key, int threads, size_t dynamic_shared, int *blocks);
+int set_cache_config(const void *key, unsigned config);
+int query_occupancy(const void *key, int threads, size_t dynamic_shared, OccupancyReply *out);
 int query_active_clusters(const void *key, const cudaLaunchConfig_t *config, int *out);
 int query_largest_cluster(const void *key, const cudaLaunchConfig_t *config, int *out);
 

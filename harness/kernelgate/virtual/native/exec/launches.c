@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "calls.h"
 #include "captures.h"
 #include "dependents.h"
 #include "device.h"
@@ -212,17 +213,24 @@ int kernel_work(Work *out, Kernel *kernel, const cudaLaunchConfig_t *config, Arg
   return CUDA_SUCCESS;
 }
 
+static int check_attributes(const cudaLaunchConfig_t *config) {
+  const cudaLaunchAttribute *invalid = invalid_attribute(config);
+  if (!invalid) return CUDA_SUCCESS;
+  AUTO_FREE char *reason = format_text("gives launch attribute %d an invalid value", invalid->id);
+  return refuse(CUDA_ERROR_INVALID_VALUE, "launch-limit", reason);
+}
+
 int launch(const void *key, const cudaLaunchConfig_t *config, Arguments arguments, int runtime) {
   note_grid(config->gridDim);
   Kernel *kernel = kernel_of(key);
   Capture *capture = capture_of(config->stream);
-  if (current_fault()) return current_fault();
   if (!kernel) {
     report_unregistered();
     return CUDA_ERROR_INVALID_HANDLE;
   }
   int code = check_stream(config->stream);
   if (!code) code = check_launch_device(kernel, config->stream, runtime);
+  if (!code) code = check_attributes(config);
   if (code) return code;
   ON_DEVICE(device_of_stream(config->stream));
 
@@ -235,6 +243,8 @@ int launch(const void *key, const cudaLaunchConfig_t *config, Arguments argument
     if (capture && code != cudaErrorInvalidConfiguration) capture->invalidated = true;
     return code;
   }
+  if (!arguments.each && !arguments.extra && variant_of(kernel, reply.variant_id)->parameter_count)
+    return refuse(CUDA_ERROR_INVALID_VALUE, "launch-limit", "gives a kernel none of its arguments");
   start(new_launch(kernel, question.shape, reply, arguments, capture), config);
   return CUDA_SUCCESS;
 }

@@ -27,7 +27,6 @@ int query_attributes(const void *key, FunctionAttributes *out) {
   return report_if_refused(reply.decision);
 }
 
-/* Keeps the attributes that a launch rule depends on, and ignores the others. */
 static void keep_attribute(KernelState *state, int attribute, int value) {
   if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) state->dynamic_shared = value;
   if (attribute == CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH) state->cluster.x = value;
@@ -35,6 +34,9 @@ static void keep_attribute(KernelState *state, int attribute, int value) {
   if (attribute == CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH) state->cluster.z = value;
   if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED)
     state->large_clusters = value;
+  if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) state->carveout = value;
+  if (attribute == CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
+    state->cluster_policy = value;
 }
 
 int set_attribute(const void *key, int attribute, int value) {
@@ -46,15 +48,25 @@ int set_attribute(const void *key, int attribute, int value) {
   return code;
 }
 
-int query_occupancy(const void *key, int threads, size_t dynamic_shared, int *blocks) {
+int set_cache_config(const void *key, unsigned config) {
   Kernel *kernel = kernel_of(key);
-  *blocks = 0;
+  if (config > CU_FUNC_CACHE_PREFER_EQUAL) return CUDA_ERROR_INVALID_VALUE;
+  /* The call changes no result of a kernel, so one that --fast has left out is no gap. */
+  if (!kernel) return CUDA_SUCCESS;
+  state_of(kernel);
+  kernel->states[device_for(kernel)].cache_config = config;
+  return CUDA_SUCCESS;
+}
+
+int query_occupancy(const void *key, int threads, size_t dynamic_shared, OccupancyReply *out) {
+  Kernel *kernel = kernel_of(key);
+  *out = (OccupancyReply){0};
   if (!kernel) return unregistered();
+  if (threads <= 0) return CUDA_ERROR_INVALID_VALUE;
   Occupancy question = {
       .kernel = state_of(kernel), .threads = threads, .dynamic_shared = dynamic_shared};
-  OccupancyReply reply = ask_occupancy(question);
-  *blocks = reply.blocks;
-  return report_if_refused(reply.decision);
+  *out = ask_occupancy(question);
+  return report_if_refused(out->decision);
 }
 
 static ClustersReply query_clusters(const void *key, const cudaLaunchConfig_t *config) {
@@ -67,11 +79,11 @@ static ClustersReply query_clusters(const void *key, const cudaLaunchConfig_t *c
 int query_active_clusters(const void *key, const cudaLaunchConfig_t *config, int *out) {
   ClustersReply reply = query_clusters(key, config);
   *out = reply.active;
-  return report_if_refused(reply.decision);
+  return report_if_refused(reply.decision) ?: reply.shape_error;
 }
 
 int query_largest_cluster(const void *key, const cudaLaunchConfig_t *config, int *out) {
   ClustersReply reply = query_clusters(key, config);
   *out = reply.largest;
-  return report_if_refused(reply.decision);
+  return report_if_refused(reply.decision) ?: reply.shape_error;
 }

@@ -13,6 +13,8 @@
 #include "sampling.h"
 #include "support.h"
 
+Heap device_heap = {.size = 8 << 20};
+
 static void read_parameters(KernelVariant *variant, const char *text) {
   Parameter each;
   int may_write, length;
@@ -53,6 +55,7 @@ static bool open_library(KernelVariant *variant, VariantReply reply) {
   variant->run = (RunGrid *)dlsym(library, "kg_run");
   variant->grid = (Grid){
       .program = program,
+      .heap = &device_heap,
       .sms = device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
       .variables = variables,
       .covered = covered,

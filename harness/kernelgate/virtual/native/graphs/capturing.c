@@ -28,6 +28,8 @@ static int capture_status(const Capture *capture) {
 }
 
 int cuStreamIsCapturing(void *stream, int *status) {
+  int code = check_stream_context(stream);
+  if (code) return code;
   *status = capture_status(capture_of(stream));
   bool blocked = is_legacy_stream(stream) && legacy_stream_is_blocked();
   return blocked ? CUDA_ERROR_STREAM_CAPTURE_IMPLICIT : CUDA_SUCCESS;

@@ -59,8 +59,9 @@ int cuGraphExecDestroy(Instance *instance) {
 }
 
 int cuGraphUpload(const Instance *instance, void *stream) {
-  int code = instance ? check_not_captured(stream) : CUDA_ERROR_INVALID_VALUE;
-  return code ? code : check_stream(stream);
+  int code = check_not_captured(stream);
+  if (!code) code = check_stream(stream);
+  return code || instance ? code : CUDA_ERROR_INVALID_VALUE;
 }
 
 int cuGraphLaunch(Instance *instance, void *stream) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "contexts.h"
 #include "device.h"
 #include "errors.h"
 #include "nodes.h"
@@ -134,7 +135,7 @@ int cuGraphKernelNodeGetParams_v2(Node *node, CUDA_KERNEL_NODE_PARAMS *out) {
   cudaKernelNodeParams first;
   int code = out ? cuGraphKernelNodeGetParams(node, &first) : CUDA_ERROR_INVALID_VALUE;
   if (code) return code;
-  *out = (CUDA_KERNEL_NODE_PARAMS){.kern = first.func, .ctx = handle_of(current_device())};
+  *out = (CUDA_KERNEL_NODE_PARAMS){.kern = first.func, .ctx = current_context()};
   memcpy(out, &first, sizeof first);
   return CUDA_SUCCESS;
 }

@@ -157,6 +157,9 @@ typedef struct {
   long long dynamic_shared;
   Extent cluster;
   long long large_clusters;
+  long long carveout;
+  long long cache_config;
+  long long cluster_policy;
 } KernelState;
 
 typedef struct {
@@ -202,6 +205,8 @@ typedef struct {
 typedef struct {
   Decision decision;
   long long blocks;
+  long long shared_on_sm;
+  long long most_blocks;
 } OccupancyReply;
 
 typedef struct {
@@ -223,6 +228,7 @@ typedef struct {
   Decision decision;
   long long active;
   long long largest;
+  long long shape_error;
 } ClustersReply;
 
 typedef struct {
@@ -479,31 +485,31 @@ static inline ErrorCode ask_made_cubin(MadeCubin message, const void *payload) {
 
 static inline AttributesReply ask_get_attributes(GetAttributes message) {
   AttributesReply reply;
-  ask_once((Message){"get_attributes", "iiiiii", &message}, "iiiiiiiiiiiiiiiiii", &reply);
+  ask_once((Message){"get_attributes", "iiiiiiiii", &message}, "iiiiiiiiiiiiiiiiii", &reply);
   return reply;
 }
 
 static inline Decision ask_set_attribute(SetAttribute message) {
   Decision reply;
-  ask_once((Message){"set_attribute", "iiiiiiii", &message}, "ii", &reply);
+  ask_once((Message){"set_attribute", "iiiiiiiiiii", &message}, "ii", &reply);
   return reply;
 }
 
 static inline OccupancyReply ask_occupancy(Occupancy message) {
   OccupancyReply reply;
-  ask_once((Message){"occupancy", "iiiiiiiu", &message}, "iii", &reply);
+  ask_once((Message){"occupancy", "iiiiiiiiiiu", &message}, "iiiii", &reply);
   return reply;
 }
 
 static inline ClustersReply ask_clusters(Clusters message) {
   ClustersReply reply;
-  ask_once((Message){"clusters", "iiiiiiiiiiiiuiiiiiiii", &message}, "iiii", &reply);
+  ask_once((Message){"clusters", "iiiiiiiiiiiiiiiuiiiiiiii", &message}, "iiiii", &reply);
   return reply;
 }
 
 static inline LaunchReply ask_try_launch(TryLaunch message) {
   LaunchReply reply;
-  ask_once((Message){"try_launch", "iiiiiiiiiiiiuiiiiiiii", &message}, "iiiiiiii", &reply);
+  ask_once((Message){"try_launch", "iiiiiiiiiiiiiiiuiiiiiiii", &message}, "iiiiiiii", &reply);
   return reply;
 }
 

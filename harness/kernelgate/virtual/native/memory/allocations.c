@@ -117,7 +117,8 @@ static char *map_zeros(size_t size) {
 int allocate(void **out, size_t size, size_t counted, int type) {
   if (!out) return CUDA_ERROR_INVALID_VALUE;
   *out = NULL;
-  if (current_fault() || !size) return current_fault();
+  if (!size) return CUDA_SUCCESS;
+  if (current_fault()) return current_fault();
   int code = take_memory(current_device(), counted);
   if (code) return code;
   char *start = map_zeros(size);
@@ -131,13 +132,34 @@ int allocate(void **out, size_t size, size_t counted, int type) {
   return CUDA_SUCCESS;
 }
 
-int reserve(void **out, size_t size, size_t alignment) {
+static char *map_aligned(size_t size, size_t alignment) {
   char *wider = map_zeros(size + alignment);
-  if (wider == MAP_FAILED) return out_of_memory();
+  if (wider == MAP_FAILED) return MAP_FAILED;
   size_t before = -(uintptr_t)wider % alignment;
   if (before) munmap(wider, before);
   munmap(wider + before + size, alignment - before);
-  *out = wider + before;
+  return wider + before;
+}
+
+/* Ends the quarantine of these addresses, since the program asks for them. */
+static char *map_exactly(char *start, size_t size) {
+  LOCKED;
+  Region wanted = region_at(start, size);
+  for (Region *each = freed; each < freed + QUARANTINED; each++) {
+    if (!each->size || compare_regions(each, &wanted)) continue;
+    munmap((void *)each->start, each->size);
+    *each = (Region){0};
+  }
+  return mmap(start, size, PROT_READ | PROT_WRITE,
+              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+}
+
+int reserve(void **out, size_t size, size_t alignment, void *wanted) {
+  char *start =
+      wanted && (uintptr_t)wanted % alignment == 0 ? map_exactly(wanted, size) : MAP_FAILED;
+  if (start == MAP_FAILED) start = map_aligned(size, alignment);
+  if (start == MAP_FAILED) return out_of_memory();
+  *out = start;
   remember((Allocation){.start = *out,
                         .size = size,
                         .type = cudaMemoryTypeDevice,

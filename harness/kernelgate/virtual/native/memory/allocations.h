@@ -41,7 +41,8 @@ enum { UNCOUNTED = 0 };
 
 /* Maps new memory, of which `counted` bytes count towards the cap. */
 int allocate(void **out, size_t size, size_t counted, int type);
-int reserve(void **out, size_t size, size_t alignment);
+/* Reserves the addresses from `wanted` on if they are free, and otherwise any. */
+int reserve(void **out, size_t size, size_t alignment, void *wanted);
 void set_device_of(void *start, int device);
 /* Registers memory that someone else owns as an allocation. */
 void adopt_memory(void *start, size_t size, int type);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "nvidia.h"
 #include "protection.h"
 #include "storages.h"
 #include "support.h"
@@ -30,6 +31,17 @@ void set_access(Region region, int device, int flags) {
   for (Mapping *each = mappings; each; each = each->next) {
     if (meet(each->region, region)) each->access[device] = flags;
   }
+}
+
+bool has_read_only_mapping(Region region) {
+  LOCKED;
+  for (const Mapping *each = mappings; each; each = each->next) {
+    int rights = cudaMemAccessFlagsProtNone;
+    for (int device = 0; meet(each->region, region) && device < MAX_DEVICES; device++)
+      rights |= each->access[device];
+    if (rights == cudaMemAccessFlagsProtRead) return true;
+  }
+  return false;
 }
 
 void share_physical(PhysicalAllocation *physical) {

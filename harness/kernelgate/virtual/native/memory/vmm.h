@@ -30,6 +30,8 @@ typedef struct {
   /* The bytes that count towards the memory cap of the device with the ordinal `device`. */
   size_t counted;
   int device;
+  /* The CUmemAllocationHandleType bits that the allocation may be exported as. */
+  int handle_types;
   /* Whether another process may go on using the allocation after this process has released it. */
   bool outlives;
 } PhysicalAllocation;
@@ -61,6 +63,8 @@ void unmap_physical(Region region);
 const Mapping *mapping_in(Region region);
 /* Sets the rights of `device` to each mapping in `region`. */
 void set_access(Region region, int device, int flags);
+/* Returns whether a mapping in `region` may be read by some device, and written by none. */
+bool has_read_only_mapping(Region region);
 void share_physical(PhysicalAllocation *physical);
 
 /* Returns whether any mapping has been shared, and so may be written unseen by this process. */

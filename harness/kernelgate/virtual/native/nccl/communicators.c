@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "calls.h"
 #include "connection.h"
 #include "device.h"
 #include "errors.h"
@@ -27,6 +28,7 @@ int ncclGetUniqueId(ncclUniqueId *out) {
 }
 
 static int start(Communicator **out, Communicator made) {
+  kernelgate_use_runtime();
   if (made.size < 1 || made.rank < 0 || made.rank >= made.size || !is_visible(made.device))
     return nccl_failure(ncclInvalidArgument, "The rank, their number or the device is invalid");
   if (made.size > MAX_RANKS) return unmodelled_in_nccl("more than 64 ranks");

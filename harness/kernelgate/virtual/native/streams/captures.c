@@ -65,6 +65,8 @@ static bool blocks_legacy_stream(const Capture *capture) { return capture->has_b
 bool legacy_stream_is_blocked(void) { return first_that(blocks_legacy_stream, true) != NULL; }
 
 int check_stream(void *stream) {
+  int code = check_stream_context(stream);
+  if (code) return code;
   if (is_legacy_stream(stream)) {
     return invalidate_all(blocks_legacy_stream, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
                           "uses the default stream while a blocking stream is being captured");
@@ -75,7 +77,7 @@ int check_stream(void *stream) {
 
 int check_not_captured(void *stream) {
   Capture *capture = capture_of(stream);
-  if (!capture) return CUDA_SUCCESS;
+  if (!capture) return check_stream_context(stream);
   return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                     "is not allowed on a stream that is being captured into a CUDA graph");
 }
@@ -148,12 +150,12 @@ static bool is_joined(const Capture *capture) {
 }
 
 static int check_end(Capture *capture) {
+  if (capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
       !pthread_equal(capture->thread, pthread_self())) {
     return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
                       "ends a capture that another thread began");
   }
-  if (capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   if (is_joined(capture)) return CUDA_SUCCESS;
   return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNJOINED,
                     "ends a capture with work on a side stream that the first has not waited for");

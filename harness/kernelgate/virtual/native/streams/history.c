@@ -45,6 +45,8 @@ typedef struct {
   uint64_t base;
   /* `record` is NULL in a pass that only removes marks. */
   AccessRecord *record;
+  /* The operation whose marks such a pass removes, or NULL for all. */
+  const Timestamp *only;
   Races *races;
   Conflict conflict;
 } Pass;
@@ -159,8 +161,9 @@ static void compare(Pass *pass, AccessRecord *old, uint64_t start) {
   *conflict = (Conflict){old, start};
 }
 
-static bool supersedes(const AccessRecord *new, const AccessRecord *old) {
-  return !new || (old->traits == new->traits && stream_has_seen(old->when.slot, old->when.time));
+static bool supersedes(const Pass *pass, const AccessRecord *old) {
+  if (!pass->record) return !pass->only || is_same_time(*pass->only, old->when);
+  return old->traits == pass->record->traits && stream_has_seen(old->when.slot, old->when.time);
 }
 
 /* Returns whether nothing can race with the access any more. A graph's host node counts as a wait
@@ -178,7 +181,7 @@ static void visit_marks(Pass *pass, HistoryNode *node, int level, uint64_t start
     uint64_t shared = mark->parts & (coverage.whole | coverage.partial);
     if (shared && pass->record)
       compare(pass, old, start + ((uint64_t)__builtin_ctzl(shared) << level * PART_BITS));
-    if (shared && supersedes(pass->record, old)) mark->parts &= ~coverage.whole;
+    if (shared && supersedes(pass, old)) mark->parts &= ~coverage.whole;
     if (mark->parts) {
       link = &mark->next;
       continue;
@@ -252,4 +255,8 @@ Conflict add_to_history(const Footprint *footprint, Races *races) {
 
 void forget_accesses(Region region) {
   visit_range(&(Pass){0}, region.start, region.start + region.size);
+}
+
+void forget_operation(Region region, Timestamp when) {
+  visit_range(&(Pass){.only = &when}, region.start, region.start + region.size);
 }

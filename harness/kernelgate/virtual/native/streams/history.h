@@ -62,3 +62,5 @@ void release_record(AccessRecord *record);
 Conflict add_to_history(const Footprint *footprint, Races *races);
 /* Forgets the accesses to memory that goes back to the system. */
 void forget_accesses(Region region);
+/* Forgets the accesses that one operation has made to these bytes. */
+void forget_operation(Region region, Timestamp when);

@@ -41,6 +41,10 @@ int device_of_stream(void *stream) {
   return (uintptr_t)stream > CU_STREAM_PER_THREAD ? stream_of(stream)->device : current_device();
 }
 
+int check_stream_context(void *stream) {
+  return (uintptr_t)stream > CU_STREAM_PER_THREAD ? current_fault() : require_context();
+}
+
 Capture *capture_of(void *stream) {
   Capture *capture = stream_of(stream)->capture;
   return capture && capture->is_under_way ? capture : NULL;

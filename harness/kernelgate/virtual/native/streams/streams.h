@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "contexts.h"
 #include "nvidia.h"
 #include "regions.h"
 
@@ -77,6 +78,7 @@ typedef struct {
 typedef struct Stream {
   unsigned flags;
   int priority, device;
+  Context *context;
   /* The last capture that the stream was part of, and the dependencies of its next node there. */
   Capture *capture;
   Dependencies dependencies;
@@ -114,6 +116,8 @@ struct Capture {
 bool is_legacy_stream(void *stream);
 Stream *stream_of(void *stream);
 int device_of_stream(void *stream);
+/* Returns a noticed fault, or the error of naming a default stream in a thread with no context. */
+int check_stream_context(void *stream);
 /* Returns the capture that `stream` is part of, or NULL. */
 Capture *capture_of(void *stream);
 

@@ -40,13 +40,13 @@ static size_t size_of_side(Side side, cudaExtent extent) {
 static Range written_by(const cudaMemcpy3DParms *copy) {
   Side side = destination_of(copy);
   bool on_device = copy->kind == cudaMemcpyDeviceToDevice || copy->kind == cudaMemcpyHostToDevice;
-  return (Range){"writes", side.start, size_of_side(side, copy->extent), on_device};
+  return (Range){side.start, size_of_side(side, copy->extent), on_device, true};
 }
 
 static Range read_by(const cudaMemcpy3DParms *copy) {
   Side side = source_of(copy);
   bool on_device = copy->kind == cudaMemcpyDeviceToDevice || copy->kind == cudaMemcpyDeviceToHost;
-  return (Range){"reads", side.start, size_of_side(side, copy->extent), on_device};
+  return (Range){side.start, size_of_side(side, copy->extent), on_device, false};
 }
 
 /* `row` counts through the rows of all the slices. */
@@ -121,9 +121,8 @@ static int check_sides(const cudaMemcpy3DParms *copy, bool is_for_node) {
 
 int copy_work(Work *out, const cudaMemcpy3DParms *copy) {
   *out = (Work){.run = run_copy_node, .type = CU_GRAPH_NODE_TYPE_MEMCPY, .copy = *copy};
-  int code = check_form(copy);
-  if (code) return code;
-  return is_empty(copy->extent) ? CUDA_ERROR_INVALID_VALUE : check_sides(copy, true);
+  int code = is_empty(copy->extent) ? CUDA_ERROR_INVALID_VALUE : check_form(copy);
+  return code ? code : check_sides(copy, true);
 }
 
 static void preserve_destination(const cudaMemcpy3DParms *copy, void *stream) {
@@ -134,8 +133,9 @@ static void preserve_destination(const cudaMemcpy3DParms *copy, void *stream) {
 }
 
 int submit_copy(const cudaMemcpy3DParms *copy, void *stream) {
+  if (is_empty(copy->extent)) return check_empty_transfer(stream);
   int code = check_form(copy);
-  if (code || is_empty(copy->extent)) return code;
+  if (code) return code;
   bool is_captured = capture_of(stream);
   code = check_stream(stream);
   if (!code) code = check_sides(copy, is_captured);

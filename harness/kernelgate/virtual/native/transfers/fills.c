@@ -14,7 +14,7 @@ static size_t size_of_row(const cudaMemsetParams *fill) {
 
 static Range written_by(const cudaMemsetParams *fill) {
   size_t size = span_of(fill->height - 1, fill->pitch, size_of_row(fill));
-  return (Range){"writes", fill->dst, size, true};
+  return (Range){fill->dst, size, .is_on_device = true, .is_written = true};
 }
 
 static void fill_row(char *to, const cudaMemsetParams *fill) {
@@ -65,7 +65,7 @@ static void preserve_rows(const cudaMemsetParams *fill, void *stream) {
 }
 
 int submit_fill(cudaMemsetParams fill, void *stream) {
-  if (!fill.width || !fill.height) return CUDA_SUCCESS;
+  if (!fill.width || !fill.height) return check_empty_transfer(stream);
   int code = check_stream(stream);
   if (!code) code = check_shape(&fill);
   if (code) return code;

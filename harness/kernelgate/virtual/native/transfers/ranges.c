@@ -5,6 +5,8 @@
 #include "pools.h"
 #include "support.h"
 #include "transfers.h"
+#include "values.h"
+#include "vmm.h"
 
 size_t span_of(size_t steps, size_t step, size_t rest) {
   size_t span;
@@ -14,7 +16,11 @@ size_t span_of(size_t steps, size_t step, size_t rest) {
 }
 
 static char *describe(Range range) {
-  return describe_bad_range(range.verb, range.start, range.size, range.is_on_device);
+  const char *verb = range.is_written ? "writes" : "reads";
+  char *reason = describe_bad_range(verb, range.start, range.size, range.is_on_device);
+  if (reason || !range.is_written || !has_read_only_mapping(region_at(range.start, range.size)))
+    return reason;
+  return duplicate_text("writes mapped memory to which cuMemSetAccess has given only read access");
 }
 
 static bool is_in_graph_memory(Range range) {
@@ -22,6 +28,10 @@ static bool is_in_graph_memory(Range range) {
   if (!memory) return false;
   size_t offset = (const char *)range.start - memory->request.dptr;
   return range.size <= memory->request.bytesize - offset;
+}
+
+int check_empty_transfer(void *stream) {
+  return is_runtime_call() ? CUDA_SUCCESS : check_stream_context(stream);
 }
 
 int check_range(Range range, bool is_for_node) {

@@ -10,10 +10,9 @@
 
 /* A range of memory that a transfer reads or writes. */
 typedef struct {
-  const char *verb;
   const void *start;
   size_t size;
-  bool is_on_device;
+  bool is_on_device, is_written;
 } Range;
 
 /* Returns `steps * step + rest`, or SIZE_MAX if that overflows. */
@@ -21,6 +20,8 @@ size_t span_of(size_t steps, size_t step, size_t rest);
 /* Report rows that do not fit their pitch, or their slice, and return `error`. */
 int refuse_pitch(int error, size_t width, size_t pitch);
 int refuse_height(int error, size_t height, size_t rows);
+/* The runtime does not pass a transfer of no bytes on to the driver. */
+int check_empty_transfer(void *stream);
 /* Refuses an invalid range. A node may name graph memory that is not allocated at present. */
 int check_range(Range range, bool is_for_node);
 /* Returns whether a node's range can be accessed now. A replay that meets freed memory gets a
