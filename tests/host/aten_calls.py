@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import functools
 import math
+import re
 import warnings
 import zlib
 
@@ -22,6 +23,8 @@ UNIFORM = np.random.RandomState(0).random_sample(2**20)
 WEIGHTS = np.cos(np.arange(2**20) * 1.7)
 # Whether each failed capture has left cuSOLVER's handle unusable.
 spoiled = []
+# These ops are undefined on a matrix that is not Hermitian, so their inputs get no imaginary part.
+NEED_HERMITIAN = re.compile("cholesky|eigh|eigvalsh|ldl")
 NAMED = (torch.dtype, torch.layout, torch.memory_format)
 
 
@@ -78,12 +81,12 @@ def values_of(spec, size):
     return draws * (high - low) + low
 
 
-def cast(values, dtype):
-    if dtype.is_complex:
-        return torch.complex(values.double(), values.double().roll(1) / 2).to(dtype)
+def cast(values, dtype, is_real):
+    if dtype.is_complex and not is_real:
+        return torch.complex(values.double(), values.double().roll(1).nan_to_num(0) / 2).to(dtype)
     if dtype == torch.float4_e2m1fn_x2:
-        return cast(values, torch.uint8).view(dtype)
-    if dtype.is_floating_point:
+        return cast(values, torch.uint8, is_real).view(dtype)
+    if dtype.is_floating_point or dtype.is_complex:
         return values.to(dtype)
     if dtype == torch.bool:
         return values > 0
@@ -91,9 +94,9 @@ def cast(values, dtype):
     return (whole if dtype.is_signed else whole.abs()).to(dtype)
 
 
-def decode(value, dtype):
+def decode(value, dtype, is_real):
     if isinstance(value, list):
-        return [decode(each, dtype) for each in value]
+        return [decode(each, dtype, is_real) for each in value]
     if not isinstance(value, dict):
         return value
     if "complex" in value:
@@ -105,7 +108,7 @@ def decode(value, dtype):
     if "torch" in value:
         return named
     offset = value.get("offset", 0)
-    flat = cast(values_of(value, offset + extent(value["shape"], value["strides"])), named)
+    flat = cast(values_of(value, offset + extent(value["shape"], value["strides"])), named, is_real)
     there = flat.view(torch.uint8).cuda().view(named)
     return there.as_strided(value["shape"], value["strides"], offset)
 
@@ -205,8 +208,9 @@ def can_be_captured(call):
 def perform(case):
     name, _, overload = case["op"].partition(".")
     op = getattr(getattr(torch.ops.aten, name), overload or "default")
-    args = decode(case["args"], case["dtype"])
-    kwargs = {key: decode(each, case["dtype"]) for key, each in case["kwargs"].items()}
+    form = case["dtype"], bool(NEED_HERMITIAN.search(name))
+    args = decode(case["args"], *form)
+    kwargs = {key: decode(each, *form) for key, each in case["kwargs"].items()}
     call = functools.partial(op, *args, **kwargs)
     with settings(case):
         if case.get("captured"):

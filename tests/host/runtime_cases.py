@@ -58,6 +58,8 @@ KINDS = (
     (START, lines(steps.MODULES), "00001"),
     ([*START, steps.FAULT], EVERYTHING, "0001"),
 )
+# One more kind looks up entry points, and two more use a new thread for each step.
+KIND_COUNT = len(KINDS) + 3
 
 
 def from_new_threads(choices):
@@ -73,7 +75,7 @@ def from_new_threads(choices):
 
 
 def one_case(at, choices):
-    kind = at % (len(KINDS) + 3)
+    kind = at % KIND_COUNT
     if kind == len(KINDS):
         return [call for step in entry_points(choices) for call in expand(step, "0", choices)]
     if kind > len(KINDS):

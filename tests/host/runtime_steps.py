@@ -346,7 +346,7 @@ nvmlSystemGetCudaDriverVersion_v2 ?
 {nvmlDeviceGetName|nvmlDeviceGetUUID} device ? {96|96|4}
 nvmlDeviceGetIndex device ?I
 nvmlDeviceGetCudaComputeCapability device ?i ?i
-{nvmlDeviceGetMemoryInfo|nvmlDeviceGetPciInfo_v3|nvmlDeviceGetUtilizationRates} device ?
+{nvmlDeviceGetMemoryInfo|nvmlDeviceGetPciInfo_v3} device ?
 nvmlDeviceGetMemoryInfo_v2 device [I {33554472|33554472|0} ]
-{nvmlDeviceGetClockInfo|nvmlDeviceGetMaxClockInfo} device {0|1|2|9} ?
+nvmlInit_v2; nvmlDeviceGetHandleByIndex_v2 0 >device; {nvmlDeviceGetClockInfo device {0|1|2}|nvmlDeviceGetMaxClockInfo device {0|2|9}|nvmlDeviceGetUtilizationRates device} ?
 """

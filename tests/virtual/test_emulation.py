@@ -137,8 +137,9 @@ def test_a_barrier_that_some_threads_never_reach_fails_the_cell(shop, program):
     assert "bar.sync 1" in SOURCE.splitlines()[found.line - 1]
 
 
-def test_a_launch_with_no_arguments_is_not_run(shop, program):
-    assert "lacks arguments" in unrun(shop.execute("sm90", program, "unargued")).message
+def test_a_launch_with_no_arguments_is_refused(shop, program):
+    run = shop.execute("sm90", program, "unargued")
+    assert "none of its arguments" in run.only("sm90", "launch", "launch-limit").message
 
 
 def test_kernels_get_only_their_share_of_a_timeout(program):

@@ -105,8 +105,9 @@ def test_stream_0_is_the_threads_own_in_a_build_for_that(shop):
 def test_nvml_has_no_memory_to_report_where_the_gpu_shares_the_hosts(shop):
     script = """
         import ctypes
-        nvml, memory = ctypes.CDLL("libnvidia-ml.so.1"), (ctypes.c_uint64 * 5)()
-        print(nvml.nvmlDeviceGetMemoryInfo(0, memory), nvml.nvmlDeviceGetMemoryInfo_v2(0, memory))
+        nvml, memory = ctypes.CDLL("libnvidia-ml.so.1"), (ctypes.c_uint64 * 5)(0x2000028)
+        assert not nvml.nvmlInit_v2() + nvml.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(gpu := ctypes.c_void_p()))
+        print(nvml.nvmlDeviceGetMemoryInfo_v2(gpu, memory), nvml.nvmlDeviceGetMemoryInfo(gpu, memory))
     """
     assert [shop.python(target, script).stdout for target in ("sm100", "sm121")] == [
         "0 0\n",
@@ -122,10 +123,11 @@ def test_the_driver_api(shop, kind, image, on_sm100):
     module = shop.folder / "module"
     command = [toolkit() / "bin/nvcc", f"-{kind}", *gencodes([image]), "-o", module]
     subprocess.run([*command, shop.write("k.cu", KERNEL)], check=True)
-    body = """CUmodule m; CUfunction f; cuInit(0); int code = cuModuleLoad(&m, arguments[1]);
+    body = """CUmodule m; CUfunction f; cudaFree(0); int code = cuModuleLoad(&m, arguments[1]);
         printf("%d", code); if (code) return 0;
         printf(" %d", cuModuleGetFunction(&f, m, "other")); cuModuleGetFunction(&f, m, "_Z6kernelPi");
-        printf(" %d", cuLaunchKernel(f, 4, 1, 1, 64, 1, 1, 0, nullptr, nullptr, nullptr))"""
+        int* none = nullptr; void* given[] = {&none};
+        printf(" %d", cuLaunchKernel(f, 4, 1, 1, 64, 1, 1, 0, nullptr, given, nullptr))"""
     program = shop.program(main(body))
     run = shop.execute("sm90", program, module, emulate=False)
     run.assert_clean()

@@ -72,7 +72,7 @@ def test_the_libraries_export_cudas_names_and_nothing_of_their_insides():
     core, drivers = libraries.virtual(["cuFromTheFuture_ptsz"])
     own, cuda, nvml = (set(Elf(file).exports) for file in (core, *drivers))
     assert {"cudaMalloc", "cudaLaunchKernel_ptsz", "cudaMallocArray", "kernelgate_cuInit"} <= own
-    prefixes = "cuda|__cuda|cublas|nccl|nvrtc|(__)?nvJitLink|kernelgate_"
+    prefixes = "cuda|__cuda|cublas|cufft|cu(dnn|solverDn|sparse)Create$|nccl|nvrtc|(__)?nvJitLink|kernelgate_"
     assert {name for name in own if not re.match(prefixes, name)} == {
         "dlsym",
         *tomllib.loads((NATIVE / "exports.toml").read_text())["wrapped"],
@@ -105,6 +105,7 @@ def test_a_deep_stack_of_contexts_loses_none(shop):
     script = """
 from ctypes import CDLL, byref, c_int, c_void_p
 driver, context, device = CDLL("libcuda.so.1"), c_void_p(), c_int()
+assert not driver.cuInit(0)
 for number in [1, 1, 0] * 20:
     assert not driver.cuDevicePrimaryCtxRetain(byref(context), number)
     assert not driver.cuCtxPushCurrent_v2(context)
@@ -124,6 +125,7 @@ def test_a_capture_with_no_memory_to_save_what_it_overwrites_could_not_check(sho
         import psutil, resource
         from ctypes import CDLL, byref, c_size_t, c_void_p
         driver, memory, stream, size = CDLL("libcuda.so.1"), c_void_p(), c_void_p(), c_size_t(1 << 30)
+        assert not driver.cuInit(0) + driver.cuCtxCreate_v2(byref(c_void_p()), 0, 0)
         assert not driver.cuMemAlloc_v2(byref(memory), size)
         assert not driver.cuStreamCreate(byref(stream), 0)
         assert not driver.cuStreamBeginCapture_v2(stream, 0)

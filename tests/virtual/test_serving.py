@@ -55,7 +55,7 @@ def test_each_device_has_its_own_tensors_memory_and_name(shop):
         with pytest.raises(RuntimeError, match="cuda:1 and cuda:0"):
             x + x.to(0)
         uuids = [str(torch.cuda.get_device_properties(n).uuid) for n in (0, 1)]
-        ask = "ctypes.CDLL('libcuda.so.1').cuDeviceGetUuid(b := ctypes.create_string_buffer(16), 0)"
+        ask = "d = ctypes.CDLL('libcuda.so.1'); d.cuInit(0); d.cuDeviceGetUuid(b := ctypes.create_string_buffer(16), 0)"
         child = f"CUDA_VISIBLE_DEVICES=1 {os.sys.executable} -c \\"import ctypes; {ask}; print(b.raw.hex())\\""
         assert uuids[0] != uuids[1] and os.popen(child).read().strip() == uuids[1].replace("-", "")
         print(uuids[1], os.popen("nvidia-smi -L").read())

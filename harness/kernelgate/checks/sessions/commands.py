@@ -6,6 +6,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import psutil
+
 from kernelgate.binary.package import parse_requirements
 from kernelgate.builder.pyenv import scripts, venvs
 from kernelgate.checks.framework.context import Context
@@ -42,7 +44,19 @@ def with_compilers(context: Context, env: Mapping[str, str]) -> dict[str, str]:
     usual = os.path.expanduser(f"{env.get('XDG_CACHE_HOME') or '~/.cache'}/torch_extensions")
     own = f"kernelgate-{context.target}-{digest(sys.prefix, context.environment.torch)[:8]}"
     folder = Path(env.get("TORCH_EXTENSIONS_DIR") or usual, own)
+    remove_stale_locks(folder)
     return venvs.first_on_path(with_toolkit(env)) | {"TORCH_EXTENSIONS_DIR": str(folder)}
+
+
+def remove_stale_locks(folder: Path) -> None:
+    """Removes the lock files that no process has open, from a folder of JIT extensions.
+
+    A build that was killed leaves its lock file, and torch 2.11 then waits for it forever.
+    """
+    if locks := {each.resolve() for each in folder.glob("*/lock")}:
+        files = (each.info["open_files"] or () for each in psutil.process_iter(["open_files"]))
+        for lock in locks - {Path(file.path) for each in files for file in each}:
+            lock.unlink(missing_ok=True)
 
 
 def tools_folder(context: Context, requires: Sequence[str]) -> Path | None:

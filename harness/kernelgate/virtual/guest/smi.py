@@ -13,6 +13,7 @@ from .protocol import link, messages
 
 _CLOCK_SM, _CLOCK_MEMORY, _BAD_DEVICE = 1, 2, 6
 _nvml = ctypes.CDLL("libnvidia-ml.so.1")
+_nvml.nvmlInit_v2()
 
 
 def _text(function: str, *device: Any) -> str:

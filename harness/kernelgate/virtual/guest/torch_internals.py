@@ -102,6 +102,9 @@ class _Internals:
     DisableTorchFunction = PrivateName("torch._C:DisableTorchFunction")
     OpOverloadPacket = PrivateName("torch._ops:OpOverloadPacket")
     OpOverload = PrivateName("torch._ops:OpOverload", Feature.ACCURACY)
+    layout_of_convolution = PrivateName(
+        "torch._C:_conv_determine_backend_memory_format", Feature.HOST_CODE
+    )
     suggested_format = PrivateName("torch._prims_common:suggest_memory_format", Feature.HOST_CODE)
     decompositions = PrivateName("torch._decomp:decomposition_table", Feature.RMS_NORM)
     cpu_has_bf16 = PrivateName("torch:ops.mkldnn._is_mkldnn_bf16_supported", Feature.HALF_PRODUCTS)
@@ -187,6 +190,11 @@ def disable_backends(fused_attention: bool) -> None:
         setter.resolve()(is_on)
         module, _, attribute = setter.path.partition(":")
         setattr(sys.modules[module], attribute, lambda _: None)
+
+
+def set_layout_of_convolution(function: Callable[..., Any]) -> None:
+    """Replaces the function from which a fake tensor gets a convolution's memory format."""
+    vars(sys.modules["torch._C"])["_conv_determine_backend_memory_format"] = function
 
 
 # Printing and comparing tensors.

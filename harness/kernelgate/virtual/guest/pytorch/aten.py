@@ -56,7 +56,10 @@ _KEPT_FOR_SPARSE = re.compile(
     r"|\w*resize_\w*|permute|select|unsqueeze|view_as_\w+"
 )
 # These ops have no CUDA kernel of their own, and choose by the device further down.
-_COMPOSITE = ("copy_", "convolution", "ldexp.Tensor", "ldexp.out", "ldexp_", "mode.values")
+_COMPOSITE = ("copy_", "convolution", "ldexp.Tensor", "ldexp.out", "ldexp_", "mode.values", "addr_")
+# `item` would only stop its dry run, and an exception takes longer than the op. `addr_` compares
+# the addresses of two C++ arguments, which a call through Python makes differ.
+_WITHOUT_DRY_RUN = ("_local_scalar_dense", "addr_")
 _ON_CPU_KEYS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _SIZED_BY_VALUES = re.compile(
     r"nonzero|masked_select|_?unique(2|_\w+)?|bincount|repeat_interleave|_coalesce|_to_sparse\w*"
@@ -85,6 +88,8 @@ def install() -> None:
                     _library.impl(short, key, _SparseKernel(short, False).run_on_parts)
     # cuDNN would lead to kernels that have no CPU counterpart.
     disable_backends(fused_attention=not dry_runs.ARE_POSSIBLE)
+    if dry_runs.ARE_POSSIBLE:
+        library_ops.install()
 
 
 class _Kernel:
@@ -176,8 +181,7 @@ class _Kernel:
         # `copies.py` has the effects of a copy that leaves its device. torch's own code would make
         # them real, by recording events and waiting for them.
         is_left_out = self._name == "copy_" and copies.crosses(*args) and not capture.stream()
-        # `item` would only stop its dry run, and an exception takes longer than the op.
-        if self._name == "_local_scalar_dense":
+        if self._name in _WITHOUT_DRY_RUN:
             return Outcome(is_undecided=True)
         if not self._host_code or is_left_out or sampling.state.is_on:
             return Outcome()

@@ -23,6 +23,11 @@ from .on_cpu import tensors_in
 _STOPPED, _WAITED, _ACCEPTED = 1, 2, 4
 _CUDA = internals.DispatchKeySet(internals.DispatchKey.CUDA)
 _PYTHON_BINDING = "pybind_utils.cpp"
+# A second dry run would double the cost of an op, and is spared these dtypes.
+_COMMON = (
+    *(torch.float32, torch.float64, torch.float16, torch.bfloat16),
+    *(torch.int64, torch.int32, torch.uint8, torch.bool),
+)
 _NUMBERS = (int, float, complex)
 # torch hands out a kernel from version 2.9 on.
 ARE_POSSIBLE = hasattr(torch.library, "get_kernel")
@@ -96,10 +101,29 @@ class HostCode:
             raise
 
     def dry_run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
-        """Raises what the call raises on a GPU before it needs any values."""
+        """Raises what the call raises on a GPU, as far as that does not depend on values."""
+        outcome = self._run(args, kwargs, guesses=False)
+        if not (outcome.is_undecided and outcome.waits and self._may_lack_a_kernel(args)):
+            return outcome
+        # The choice of a kernel comes after a read, but does not depend on the values.
+        try:
+            return outcome._replace(is_undecided=self._run(args, kwargs, guesses=True).is_undecided)
+        except NotImplementedError:
+            raise
+        except (IndexError, RuntimeError, ValueError):
+            return outcome
+
+    def _may_lack_a_kernel(self, args: tuple[Any, ...]) -> bool:
+        """A wrong guess must not change an `out` argument or the host's memory."""
+        tensors = list(tensors_in(args))
+        has_outs = any(each.is_out for each in self._kernel.op_handle.schema().arguments)
+        is_safe = not has_outs and all(each.is_cuda for each in tensors)
+        return is_safe and any(each.dtype not in _COMMON for each in tensors)
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], guesses: bool) -> Outcome:
         arch = _arch()
         state.is_on, state.has_ended_inside = True, False
-        library.kernelgate_begin_dry_run(arch)
+        library.kernelgate_begin_dry_run(arch, guesses)
         try:
             result = self._call(args, kwargs)
         except Exception as error:

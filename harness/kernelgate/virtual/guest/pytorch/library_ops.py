@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import for_the_caller, forward
-from ..torch_internals import internals
+from ..torch_internals import internals, set_layout_of_convolution
 from .dry_runs import Outcome
 from .on_cpu import map_tensors
 
@@ -23,16 +23,36 @@ def _empty_on(device: Any, like: Any) -> Any:
     return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=device)
 
 
+def _cudnns_layout(x: Any, weight: Any) -> Any:
+    layout = _CHANNELS_LAST.get(x.dim())
+    is_suggested = layout in (internals.suggested_format(each) for each in (x, weight))
+    return layout if is_suggested and x.dtype != torch.float64 else torch.contiguous_format
+
+
 def _in_cudnns_layout(result: Any, x: Any, weight: Any) -> Any:
     """The dry run of a convolution takes torch's own kernels, since cuDNN is off."""
-    layout = _CHANNELS_LAST.get(x.dim())
-    suggested = (internals.suggested_format(each) for each in (x, weight))
-    if not layout or x.dtype == torch.float64 or layout not in suggested:
+    if x.dim() == 3:
+        # A convolution over one axis runs as one over two, on a contiguous input.
+        x, weight = x.new_empty(1, 1, 1, 1), weight.unsqueeze(2)
+    if (layout := _cudnns_layout(x, weight)) == torch.contiguous_format:
         return result
-    return map_tensors(
-        lambda each: torch.empty_like(each, memory_format=layout) if each.dim() > 1 else each,
-        result,
-    )
+
+    def rearranged(tensor: Any) -> Any:
+        if tensor.dim() == 3:
+            return rearranged(tensor.unsqueeze(2)).squeeze(2)
+        return torch.empty_like(tensor, memory_format=layout) if tensor.dim() > 1 else tensor
+
+    return map_tensors(rearranged, result)
+
+
+def install() -> None:
+    """Makes torch.compile expect cuDNN's layout too, though cuDNN is off."""
+    usual = internals.layout_of_convolution
+
+    def layout_of_convolution(x: Any, weight: Any, backend: Any) -> Any:
+        return _cudnns_layout(x, weight) if x.is_cuda else usual(x, weight, backend)
+
+    set_layout_of_convolution(layout_of_convolution)
 
 
 def _check_for_cudnn(x: Any, *parameters: Any) -> None:

@@ -104,6 +104,10 @@ static int use_context(void) {
   return check_context() ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
 }
 
+void ensure_runtime_context(void) {
+  if (is_runtime_call()) ensure_context();
+}
+
 int require_context(void) { return use_context() ?: current_fault(); }
 
 static int check_state(int traits) {

@@ -87,6 +87,8 @@ void start_driver(void);
 /* Does what the traits of most calls do, for a call that checks its arguments first: gets or needs
  * a context, and returns a noticed fault. */
 int require_context(void);
+/* Gives the thread a context if the current call is the runtime's. */
+void ensure_runtime_context(void);
 /* Starts the driver, as the runtime does at its first call, and returns a cudaError_t. Starting
  * fails in a child that was forked after the driver had started. */
 int start_runtime(void);

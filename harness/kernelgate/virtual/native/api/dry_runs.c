@@ -1,12 +1,14 @@
 /* The state of a dry run, and the functions that replace CUDA's during one. */
 #include "dry_runs.h"
 
+#include <string.h>
+
 #include "errors.h"
 #include "nvidia.h"
 #include "support.h"
 
 typedef struct {
-  bool is_on;
+  bool is_on, guesses;
   /* Whether a skipped copy was to bring values to the host. */
   bool expects_values;
   int flags, arch;
@@ -21,7 +23,9 @@ int kernelgate_stop_dry_run(int flags) {
   return CUDA_ERROR_INVALID_VALUE;
 }
 
-void kernelgate_begin_dry_run(int arch) { state = (DryRun){.is_on = true, .arch = arch}; }
+void kernelgate_begin_dry_run(int arch, bool guesses) {
+  state = (DryRun){.is_on = true, .guesses = guesses, .arch = arch};
+}
 
 int kernelgate_end_dry_run(void) {
   state.is_on = false;
@@ -34,8 +38,12 @@ int dry_wait(void) {
   return state.expects_values ? kernelgate_stop_dry_run(0) : cudaSuccess;
 }
 
-int dry_copy_async(UNUSED void *to, UNUSED const void *from, UNUSED size_t size, int kind) {
-  state.expects_values |= kind != cudaMemcpyHostToDevice && kind != cudaMemcpyDeviceToDevice;
+int dry_copy_async(void *to, UNUSED const void *from, size_t size, int kind) {
+  if (state.guesses && kind == cudaMemcpyDeviceToHost && size) {
+    *(char *)memset(to, 0, size) = 1;
+  } else if (kind != cudaMemcpyHostToDevice && kind != cudaMemcpyDeviceToDevice) {
+    state.expects_values = true;
+  }
   return cudaSuccess;
 }
 

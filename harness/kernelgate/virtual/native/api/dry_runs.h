@@ -17,7 +17,8 @@ bool is_dry_run(void);
  * NVIDIA's APIs. */
 int kernelgate_stop_dry_run(int flags);
 
-/* `arch` is that of the device code which torch would run, such as 120 on an SM121. */
-void kernelgate_begin_dry_run(int arch);
+/* `arch` is that of the device code which torch would run, such as 120 on an SM121. With
+ * `guesses`, whatever the host reads from the device is the number one, and the run goes on. */
+void kernelgate_begin_dry_run(int arch, bool guesses);
 /* Returns the dry run's DRY_RUN_* flags. */
 int kernelgate_end_dry_run(void);

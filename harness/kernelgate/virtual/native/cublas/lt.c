@@ -152,10 +152,13 @@ static Matrix matrix_of(const Layout *l, const void *data, int operation) {
   return is_row_major(l) == (operation == CUBLAS_OP_N) ? transposed(matrix) : matrix;
 }
 
+static bool has_room(const Layout *l) {
+  return l->leading >= (is_row_major(l) ? l->columns : l->rows);
+}
+
 static bool is_valid(const Layout *l) {
-  int64_t inner = is_row_major(l) ? l->columns : l->rows;
   int64_t outer = is_row_major(l) ? l->rows : l->columns;
-  return (l->rows | l->columns | l->batches) >= 0 && (l->leading >= inner || outer == 1);
+  return (l->rows | l->columns | l->batches) >= 0 && (has_room(l) || outer == 1);
 }
 
 static int check_modelled(const Description *how, const Layout *const layouts[OPERANDS]) {
@@ -214,6 +217,9 @@ static int describe(Product *out, const Description *how, const Layout *const la
     if (!is_valid(layouts[i]) || layouts[i]->batches != out->batches)
       status = CUBLAS_STATUS_INVALID_VALUE;
   }
+  /* A vector's leading dimension may be too small, except in an fp8 B. */
+  if (!status && is_float8(out->b.type) && !has_room(layouts[B]))
+    status = CUBLAS_STATUS_NOT_SUPPORTED;
   return status ? status : check_matmul(out, options);
 }
 

@@ -18,7 +18,7 @@ static int supported_if(bool holds) {
   return holds ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
-static bool is_float8(Element type) { return type == FLOAT8_E4M3 || type == FLOAT8_E5M2; }
+bool is_float8(Element type) { return type == FLOAT8_E4M3 || type == FLOAT8_E5M2; }
 static bool is_narrow(Element type) { return is_float8(type) || type == FLOAT4_PAIR; }
 static bool is_half(Element type) { return type == FLOAT16 || type == BFLOAT16; }
 

@@ -26,3 +26,5 @@ int check_matmul_types(const Product *p, Options options, bool has_row_major_res
 int check_matmul(const Product *p, Options options);
 /* Returns whether the GPU is an SM90, on which cuBLAS's undocumented refusals have been seen. */
 bool is_hopper(void);
+
+bool is_float8(Element type);

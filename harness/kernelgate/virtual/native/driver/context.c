@@ -105,6 +105,7 @@ int cuCtxSynchronize_v2(const Context *context) {
   return code ? code : cuCtxSynchronize();
 }
 
-int set_device_cache_config(unsigned config) {
+/* The preference changes no result, and only a kernel's own counts towards its occupancy. */
+int cuCtxSetCacheConfig(unsigned config) {
   return config > CU_FUNC_CACHE_PREFER_EQUAL ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }

@@ -54,7 +54,7 @@ int cuFuncGetAttribute(int *out, unsigned attribute, const void *key) {
 int cuFuncSetAttribute(const void *key, int attribute, int value) {
   bool is_policy = attribute == CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE;
   if (attribute < FIRST_SETTABLE || attribute > LAST_ATTRIBUTE) return CUDA_ERROR_INVALID_VALUE;
-  if (is_runtime_call()) ensure_context();
+  ensure_runtime_context();
   if (attribute == CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET ||
       (is_policy && (unsigned)value > cudaClusterSchedulingPolicyLoadBalancing))
     return CUDA_ERROR_INVALID_VALUE;

@@ -133,6 +133,7 @@ int cuMemHostUnregister(void *start) {
 }
 
 int cuMemHostGetDevicePointer_v2(void **out, void *host, unsigned flags) {
+  if (!flags) ensure_runtime_context();
   int type = allocation_at(host).type;
   bool is_hosts =
       type == cudaMemoryTypeUnregistered ? device_reads_any_memory() : type != cudaMemoryTypeDevice;

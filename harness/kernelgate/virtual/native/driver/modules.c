@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "callers.h"
+#include "calls.h"
 #include "device.h"
 #include "errors.h"
 #include "kernels.h"
@@ -125,7 +126,8 @@ int cuFuncGetParamInfo(const void *key, size_t index, size_t *offset, size_t *si
 static int get_variable(void **out, size_t *size, Module *module, const char *name,
                         bool must_be_managed) {
   if (!module) return CUDA_ERROR_INVALID_HANDLE;
-  if (!module->is_bound && check_context()) return check_context();
+  int code = module->is_bound ? current_fault() : require_context();
+  if (code) return code;
   if (!name || (!out && !size)) return CUDA_ERROR_INVALID_VALUE;
   VariableReply reply = ask_get_variable((GetVariable){.module = id_of(module), .name = name});
   if (reply.error == CUDA_ERROR_NOT_SUPPORTED && !reply.size)

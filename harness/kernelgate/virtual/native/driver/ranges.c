@@ -96,6 +96,14 @@ static bool is_access(int flags) {
          flags == cudaMemAccessFlagsProtReadWrite;
 }
 
+static bool has_rights(const void *address) {
+  const int *rights = mapping_in(region_at(address, 1))->access;
+  for (int device = 0; device < MAX_DEVICES; device++) {
+    if (rights[device]) return true;
+  }
+  return false;
+}
+
 int cuMemSetAccess(void *start, size_t size, const CUmemAccessDesc *grants, size_t count) {
   LOCKED;
   if (!count || !is_mapped(region_at(start, size))) return CUDA_ERROR_INVALID_VALUE;
@@ -104,7 +112,7 @@ int cuMemSetAccess(void *start, size_t size, const CUmemAccessDesc *grants, size
     if (!can_hold_pool(each->location, cudaMemAllocationTypePinned) || !is_access(each->flags))
       return CUDA_ERROR_INVALID_VALUE;
     if (is_for_device) set_access(region_at(start, size), each->location.id, each->flags);
-    if (each->flags) set_reachable(region_at(start, size), true);
+    set_reachable(region_at(start, size), each->flags || has_rights(start));
   }
   return CUDA_SUCCESS;
 }

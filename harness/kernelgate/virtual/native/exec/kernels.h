@@ -87,13 +87,6 @@ KernelState state_of(Kernel *kernel);
 /* Checks that the kernel may be launched on `stream`, which may belong to another device. */
 int check_launch_device(const Kernel *kernel, void *stream, int runtime);
 
-/* exec/attributes.c */
-
-bool is_for_streams(int id);
-bool is_valid_attribute(int id, const cudaLaunchAttributeValue *value);
-/* Returns the first attribute that a launch may not have, or NULL. */
-const cudaLaunchAttribute *invalid_attribute(const cudaLaunchConfig_t *config);
-
 /* exec/variants.c. The heap that kernels allocate from. All devices share it. */
 extern Heap device_heap;
 
@@ -102,7 +95,6 @@ extern Heap device_heap;
 int report_if_refused(Decision decision);
 int query_attributes(const void *key, FunctionAttributes *out);
 int set_attribute(const void *key, int attribute, int value);
-int set_cache_config(const void *key, unsigned config);
 int query_occupancy(const void *key, int threads, size_t dynamic_shared, OccupancyReply *out);
 int query_active_clusters(const void *key, const cudaLaunchConfig_t *config, int *out);
 int query_largest_cluster(const void *key, const cudaLaunchConfig_t *config, int *out);

@@ -48,7 +48,7 @@ int set_attribute(const void *key, int attribute, int value) {
   return code;
 }
 
-int set_cache_config(const void *key, unsigned config) {
+int cuFuncSetCacheConfig(const void *key, unsigned config) {
   Kernel *kernel = kernel_of(key);
   if (config > CU_FUNC_CACHE_PREFER_EQUAL) return CUDA_ERROR_INVALID_VALUE;
   /* The call changes no result of a kernel, so one that --fast has left out is no gap. */

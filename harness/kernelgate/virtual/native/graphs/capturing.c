@@ -4,7 +4,10 @@
 #include "support.h"
 
 int cuStreamBeginCapture_v2(void *stream, int mode) {
-  return begin_capture(stream, mode, NULL, (Dependencies){0});
+  int code = is_legacy_stream(stream) && (unsigned)mode <= CU_STREAM_CAPTURE_MODE_RELAXED
+                 ? check_stream(stream)
+                 : CUDA_SUCCESS;
+  return code ? code : begin_capture(stream, mode, NULL, (Dependencies){0});
 }
 
 int cuStreamBeginCaptureToGraph(void *stream, Graph *graph, Node **nodes, CUgraphEdgeData *data,

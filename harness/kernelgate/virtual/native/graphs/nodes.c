@@ -1,6 +1,7 @@
 /* The driver: every kind of node but the kernel's, and the calls that take a node of any kind. */
 #include "nodes.h"
 
+#include "calls.h"
 #include "driver.h"
 #include "errors.h"
 #include "pools.h"
@@ -128,6 +129,7 @@ static int put_event(Place place, int type, Event *event) {
 }
 
 int cuGraphAddEventRecordNode(NEW_NODE, Event *event) {
+  if (event) ensure_runtime_context();
   return put_event(ADDED, CU_GRAPH_NODE_TYPE_EVENT_RECORD, event);
 }
 

@@ -153,7 +153,7 @@ Outcome update_graph(Graph *own, const Graph *graph, uint64_t flags) {
 int cuGraphExecUpdate_v2(Instance *instance, const Graph *graph, Outcome *out) {
   if (out) *out = (Outcome){.result = CU_GRAPH_EXEC_UPDATE_ERROR};
   if (!instance || !is_graph(graph)) return CUDA_ERROR_INVALID_VALUE;
-  if (is_runtime_call()) ensure_context();
+  ensure_runtime_context();
   Outcome outcome = update_graph(instance->graph, graph, instance->flags);
   if (out) *out = outcome;
   return outcome.result ? CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE : CUDA_SUCCESS;

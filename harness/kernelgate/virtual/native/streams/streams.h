@@ -136,6 +136,13 @@ int submit_write(void *stream, Work work);
  * computes into device memory. */
 void kernelgate_preserve(void *stream, void *start, size_t size);
 
+/* streams/attributes.c */
+
+bool is_for_streams(int id);
+bool is_valid_attribute(int id, const cudaLaunchAttributeValue *value);
+/* Returns the first attribute that a launch may not have, or NULL. */
+const cudaLaunchAttribute *invalid_attribute(const cudaLaunchConfig_t *config);
+
 /* streams/saved.c. The caller holds the lock. */
 
 /* Saves the current contents of these bytes, to be restored when the capture ends. */

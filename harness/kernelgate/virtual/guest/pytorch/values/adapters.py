@@ -70,10 +70,10 @@ def _layer_norm(op: Any, x: Any, *args: Any) -> Any:
 
 def _batch_norm(op: Any, *args: Any, **outs: Any) -> Any:
     """Outside training, a GPU returns the running statistics where the CPU returns none."""
-    y, *saved = op(*args, **outs)
     mean, variance, is_training, _, epsilon = args[3:]
     if is_training:
-        return y, *saved
+        return op(*args, **outs)
+    y = into_out(op.overloadpacket.default(*args)[0], outs.get("out"))
     dtype = torch.promote_types(mean.dtype, torch.float32)
     statistics = mean.to(dtype, copy=True), (variance.to(dtype) + epsilon).rsqrt()
     return y, *map(into_out, statistics, (outs.get("save_mean"), outs.get("save_invstd")))

@@ -55,8 +55,6 @@ def for_exactness(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> W
     op = name.partition(".")[0]
     if op not in _ALL or _sets_the_results_dtype(op, args, kwargs):
         return None
-    if op == "linalg_vector_norm" and args[0].dtype == torch.complex32:
-        return FLOATS
     if op in _ROUND_A_NUMBER and not any(isinstance(x, float) for x in (*args, *kwargs.values())):
         return None
     # With several dtypes among the tensors, the result's dtype is not known here.

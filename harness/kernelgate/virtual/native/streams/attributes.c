@@ -1,6 +1,6 @@
 /* The values that an attribute of a launch or of a stream may have. */
 #include "device.h"
-#include "kernels.h"
+#include "streams.h"
 
 static bool is_valid_window(cudaAccessPolicyWindow window) {
   size_t most = device_attribute(CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE);
