@@ -149,7 +149,7 @@ def test_no_folder_is_large_but_that_of_the_instruction_families():
 
 def test_the_top_level_is_small_and_the_manual_describes_each_folder():
     assert len(list(PACKAGE.glob("*.py"))) <= 8
-    described = re.findall(r"^\| `([\w/]+)/` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+    described = re.findall(r"^- `([\w/]+)/` ", (ROOT / "docs/architecture.md").read_text(), re.M)
     folders = {each.name for each in PACKAGE.iterdir() if each.is_dir()} - {"__pycache__"}
     assert {name for name in described if "/" not in name} == folders
     assert all((PACKAGE / name).is_dir() for name in described)
