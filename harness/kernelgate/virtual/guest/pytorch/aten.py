@@ -178,11 +178,11 @@ class _Kernel:
                     touches.wait(device_of(args, kwargs))
 
     def _dry_run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
+        if self._name in _WITHOUT_DRY_RUN:
+            return Outcome(is_undecided=True)
         # `copies.py` has the effects of a copy that leaves its device. torch's own code would make
         # them real, by recording events and waiting for them.
         is_left_out = self._name == "copy_" and copies.crosses(*args) and not capture.stream()
-        if self._name in _WITHOUT_DRY_RUN:
-            return Outcome(is_undecided=True)
         if not self._host_code or is_left_out or sampling.state.is_on:
             return Outcome()
         outcome = self._host_code.dry_run(args, kwargs)

@@ -17,6 +17,7 @@ import torch
 from ..errors import for_the_caller
 from ..protocol.link import library
 from ..torch_internals import internals
+from . import capture
 from .on_cpu import tensors_in
 
 # The `DRY_RUN_*` flags of `native/api/dry_runs.h`.
@@ -123,7 +124,7 @@ class HostCode:
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], guesses: bool) -> Outcome:
         arch = _arch()
         state.is_on, state.has_ended_inside = True, False
-        library.kernelgate_begin_dry_run(arch, guesses)
+        library.kernelgate_begin_dry_run(arch, guesses, capture.stream())
         try:
             result = self._call(args, kwargs)
         except Exception as error:

@@ -12,6 +12,7 @@ typedef struct {
   /* Whether a skipped copy was to bring values to the host. */
   bool expects_values;
   int flags, arch;
+  const void *captured;
 } DryRun;
 
 static __thread DryRun state;
@@ -23,8 +24,8 @@ int kernelgate_stop_dry_run(int flags) {
   return CUDA_ERROR_INVALID_VALUE;
 }
 
-void kernelgate_begin_dry_run(int arch, bool guesses) {
-  state = (DryRun){.is_on = true, .guesses = guesses, .arch = arch};
+void kernelgate_begin_dry_run(int arch, bool guesses, const void *captured) {
+  state = (DryRun){.is_on = true, .guesses = guesses, .arch = arch, .captured = captured};
 }
 
 int kernelgate_end_dry_run(void) {
@@ -33,9 +34,15 @@ int kernelgate_end_dry_run(void) {
   return state.flags;
 }
 
-int dry_wait(void) {
+static int dry_wait(void) {
   state.flags |= DRY_RUN_WAITED;
   return state.expects_values ? kernelgate_stop_dry_run(0) : cudaSuccess;
+}
+
+/* At the first random op of a capture, torch's generator waits for the default stream. It does so
+ * in the relaxed mode, which leaves the capture valid. */
+int dry_wait_for(const void *stream) {
+  return state.captured && stream != state.captured ? cudaSuccess : dry_wait();
 }
 
 int dry_copy_async(void *to, UNUSED const void *from, size_t size, int kind) {

@@ -18,7 +18,8 @@ bool is_dry_run(void);
 int kernelgate_stop_dry_run(int flags);
 
 /* `arch` is that of the device code which torch would run, such as 120 on an SM121. With
- * `guesses`, whatever the host reads from the device is the number one, and the run goes on. */
-void kernelgate_begin_dry_run(int arch, bool guesses);
+ * `guesses`, whatever the host reads from the device is the number one, and the run goes on.
+ * `captured` is the op's stream if that is being captured, and otherwise NULL. */
+void kernelgate_begin_dry_run(int arch, bool guesses, const void *captured);
 /* Returns the dry run's DRY_RUN_* flags. */
 int kernelgate_end_dry_run(void);
