@@ -47,6 +47,11 @@ def scales_in_a_graph(out, x, weight, WAITS: tl.constexpr):
     scales(out, x, weight, WAITS)
 
 
+@triton.jit
+def counts(out):
+    tl.atomic_add(out, 1)
+
+
 def after_a_triton_kernel():
     x, weight, middle, out = ones(), ones(), ones(), ones()
     doubles[(1,)](middle, x)
@@ -93,6 +98,14 @@ def between_ops():
         side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         x.neg()
+
+
+def adds_beside_a_fill():
+    total = ones()
+    if not bad:
+        side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        counts[(1,)](total)
 
 
 def without_record_stream():
@@ -171,7 +184,7 @@ def shares_a_tensor_by_rows():
 
 for case in (
     *(after_a_triton_kernel, after_an_op, after_a_product, in_a_graph),
-    *(with_fresh_weights, after_a_copy),
+    *(with_fresh_weights, after_a_copy, adds_beside_a_fill),
     *(between_ops, without_record_stream, drops_a_copy_to_the_host, between_captured_ops),
     *(warms_up_and_replays_random_numbers, prefetches_batches, shares_a_tensor_by_rows),
 ):

@@ -167,6 +167,7 @@ UNDER_TORCH = {
     "scales": ("of `x` (float32[128]), which doubles at", EARLY),
     "scales_an_op": ("which aten::add writes just before it (at", EARLY),
     "scales_by_a_product": ("of `weight`", "which aten::mm writes", EARLY),
+    "counts": ("which aten::fill_ writes on another stream (at",),
     "aten::neg": ("which aten::fill_ writes on another stream (at",),
     "doubles": ("reads offset 0", "which aten::fill_ writes", "freed with no `record_stream`"),
     "aten::abs": ("which aten::copy_ reads on another stream (at",),

@@ -109,6 +109,22 @@ def shuffles_past_its_mask(out, BAD: tl.constexpr):
     at = tl.arange(0, 128)
     tl.store(out + at, run_ptx(text % (16 if BAD else 8), at))
 
+@triton.jit
+def arrives_twice_at_a_named_barrier(out, BAD: tl.constexpr):
+    arrives: tl.constexpr = "{ .reg .pred p; setp.lt.u32 p, $1, 64; @p bar.arrive 2, 128; @!p bar.sync 2, 128; mov.b32 $0, 0; }"
+    at = tl.arange(0, 128)
+    run_ptx(arrives, at)
+    if not BAD:
+        tl.debug_barrier()
+    run_ptx(arrives, at)
+
+@triton.jit
+def trusts_a_vote(out, BAD: tl.constexpr):
+    at = tl.arange(0, 128)
+    tl.store(out + at, at)
+    run_ptx("bar.warp.sync -1; mov.b32 $0, $1;" if not BAD else "{ .reg .pred p; setp.ne.u32 p, $1, 0; vote.sync.ballot.b32 $0, p, -1; }", at)
+    tl.store(out + 128 + at, tl.load(out + (at ^ 1)))
+
 @gluon.jit
 def takes_over_tiles(out, BAD: gl.constexpr):
     layout: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [0])
@@ -133,8 +149,9 @@ def waits_for_all_blocks(out):
         pass
 
 bad = int(sys.argv[1])
-for kernel, blocks in (shares_a_named_barrier, 1), (shuffles_past_its_mask, 1), (takes_over_tiles, 9):
-    kernel[(blocks,)](out := torch.zeros(128, dtype=torch.int32, device="cuda"), bad)
+for kernel in shares_a_named_barrier, shuffles_past_its_mask, arrives_twice_at_a_named_barrier, trusts_a_vote:
+    kernel[(1,)](out := torch.zeros(256, dtype=torch.int32, device="cuda"), bad)
+takes_over_tiles[(9,)](out.zero_(), bad)
 print(out[:10].tolist())
 waits_for_all_blocks[(48 + bad,)](out.zero_(), num_warps=32)
 """
@@ -147,6 +164,8 @@ def test_tritons_kernels_are_checked_alike(shop):
     assert {each.subject: each.code for each in faulty.findings("sm121", "launch")} == {
         "shares_a_named_barrier": "barrier-divergence",
         "shuffles_past_its_mask": "barrier-divergence",
+        "arrives_twice_at_a_named_barrier": "barrier-divergence",
+        "trusts_a_vote": "data-race",
         "takes_over_tiles": "uninitialised-read",
         "waits_for_all_blocks": "kernel-hang",
     }, faulty.stderr

@@ -50,4 +50,9 @@ def test_each_fault_in_gluon_is_found_and_its_twin_is_clean(shop):
     assert [(each.subject, each.code) for each in faulty.findings("sm100", "launch")] == [
         ("loads_before_the_wait", "data-race"),
         ("adds_to_fresh_columns", "uninitialised-read"),
+        ("stores_over_the_a_of_a_running_product", "data-race"),
+        ("frees_while_a_product_runs", "data-race"),
+        ("loads_before_a_copy_ends", "data-race"),
+        ("multiplies_an_unwritten_a", "uninitialised-read"),
+        ("multiplies_with_unwritten_scales", "uninitialised-read"),
     ], faulty.stderr
