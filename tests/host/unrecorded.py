@@ -1,4 +1,4 @@
-"""aten's ops where no recording can speak: dropout, packed sequences, and Blackwell's scales.
+"""aten's ops where no recording can speak: random numbers, packed sequences, and Blackwell's scales.
 
 `test_aten_cases.py` runs these on the virtual sm100. Each is compared with plain arithmetic.
 """
@@ -52,6 +52,27 @@ def test_attention_without_dropout_leaves_the_generator_alone():
         with sdpa_kernel(backend):
             attend(x, x, x)
     assert state.equal(torch.cuda.get_rng_state())
+
+
+DRAWS = {
+    "rand": torch.rand_like,
+    "randint": lambda x: torch.randint_like(x, 1000),
+    "exponential": lambda x: x.clone().exponential_(),
+    "dropout": lambda x: torch.nn.functional.dropout(x, 0.5),
+    "multinomial": lambda x: torch.multinomial(x.view(16, 16), 1),
+    "attention": lambda x: attend(x, x, x, dropout_p=0.5),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_a_graph_may_begin_with_a_random_op_which_draws_anew_at_each_replay(name):
+    x, graph = torch.ones(1, 1, 16, 16, device="cuda").half(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        drawn = DRAWS[name](x)
+    graph.replay()
+    first = drawn.clone()
+    graph.replay()
+    assert not first.equal(drawn)
 
 
 def tiled(scales):
