@@ -19,7 +19,7 @@ from kernelgate.virtual.session import open_session
 # errors, the rules for choosing a backend of attention, and the conversion to fp8, which saturates.
 CHANGED = re.compile(
     r"^(cholesky|qr|i?stft|polar|angle|signbit|combinations|_fused_sdp_choice|scaled_dot|_to_copy)"
-    r"|^fft_\S+ (bfloat|complex)|^where\S* (uint[136]|float4)|^group_norm bool"
+    r"|^fft_\S+ (bfloat|complex)|^(where|median)\S* (uint[136]|float4)|^group_norm bool"
 )
 CONVOLUTION = """
 import torch

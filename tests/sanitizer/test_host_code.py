@@ -106,6 +106,8 @@ def test_a_segmentation_fault_of_the_programs_own_reaches_its_handler_and_ends_i
     script = """
         import ctypes, faulthandler, subprocess
         driver, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        assert not driver.cuInit(0)
+        assert not driver.cuCtxCreate_v2(ctypes.byref(ctypes.c_void_p()), 0, 0)
         assert not driver.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(64))
         faulthandler.enable()
         subprocess.run(["true"])
@@ -115,8 +117,8 @@ def test_a_segmentation_fault_of_the_programs_own_reaches_its_handler_and_ends_i
     """
     run = shop.python("sm90", script)
     found = {each.code: each for each in run.report.cells[0].findings}
-    assert (found["illegal-address"].line, run.stdout.startswith("b'")) == (6, True)
+    assert (found["illegal-address"].line, run.stdout.startswith("b'")) == (8, True)
     assert found["command-failed"].subject == f"signal {signal.SIGSEGV:d}"
     assert re.search(
-        r'Fatal Python error: Segmentation fault.*script.py", line 8', run.stderr, re.S
+        r'Fatal Python error: Segmentation fault.*script.py", line 10', run.stderr, re.S
     )

@@ -85,7 +85,7 @@ def test_one_instruction_costs_a_file_all_its_kernels_and_is_named_by_its_line(s
     ptx = shop.ptx(NEIGHBOUR, "compute_100a", "-lineinfo").decode()
     launch_ptx(shop, 100, ptx).assert_clean()
     message = refusal(launch_ptx(shop, 121, ptx.replace("sm_100a", "sm_121a")))
-    assert message.startswith("kernel is in a file that ptxas refuses for sm_121a.")
+    assert message.startswith("A kernel is in a file that ptxas refuses for sm_121a.")
     assert "in largest(float), at " in message
     assert "code.cu:3." in message
 
@@ -116,14 +116,17 @@ def test_a_ptxas_that_is_absent_or_killed_could_not_check(shop):
     launch(shop, "90", "mov.b32 r, 1", KERNELGATE_PTXAS=ptxas).assert_clean()
 
 
-@pytest.mark.parametrize(
-    ("arch", "version", "words"),
-    [("90", "9.9", "Unsupported .version 9.9"), ("70", "8.8", "'compute_70' is not defined")],
-)
-def test_a_ptxas_that_lacks_the_version_or_the_gpu_could_not_check(shop, arch, version, words):
-    ptxas = toolkit() / "bin/ptxas"
-    message = could_not_check(launch(shop, arch, "exit", version=version, KERNELGATE_PTXAS=ptxas))
-    assert words in message
+def test_a_ptxas_that_lacks_the_gpu_could_not_check(shop):
+    message = could_not_check(launch(shop, "70", "exit", KERNELGATE_PTXAS=toolkit() / "bin/ptxas"))
+    assert "'compute_70' is not defined" in message
+    assert "KERNELGATE_PTXAS" in message
+
+
+def test_a_version_that_no_driver_and_no_ptxas_knows_is_not_loaded_and_is_no_fault(shop):
+    run = launch(shop, "90", "exit", version="9.9", KERNELGATE_PTXAS=toolkit() / "bin/ptxas")
+    (message,) = (each.message for each in run.report.cells[0].findings if each.severity != "note")
+    assert run.code == 3
+    assert "Unsupported .version 9.9" in message
     assert "KERNELGATE_PTXAS" in message
 
 

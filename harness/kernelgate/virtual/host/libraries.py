@@ -23,8 +23,7 @@ def virtual(more: Iterable[str] = ()) -> tuple[Path, list[Path]]:
     exports = Exports(more)
     apis = "driver", "cudart", "nvml", "cublas", "nccl", "compilers"
     parts = "link", "api", "streams", "protection", "memory", "peers", "exec", "transfers", "graphs"
-    sources = [PUBLIC_HEADER, *_sources(*parts, *apis)]
-    core = _build("libkernelgate-virtual.so", sources, exports.of_virtual())
+    core = _build("libkernelgate-virtual.so", _sources(*parts, *apis), exports.of_virtual())
     return core, [
         _build(name, _sources(), exports.of_driver(name), core) for name in DRIVER_LIBRARIES
     ]
@@ -37,7 +36,7 @@ def tracer() -> Path:
 def _sources(*folders: str) -> list[Path]:
     """Returns the C files of these folders, and all headers, since a C file may include any."""
     own = [file for name in folders for file in sorted(NATIVE.glob(f"{name}/*.c"))]
-    return [*sorted(NATIVE.glob("*/*.h")), *own]
+    return [PUBLIC_HEADER, *sorted(NATIVE.glob("*/*.h")), *own]
 
 
 def _build(soname: str, sources: Sequence[Path], made: Mapping[str, str], *linked: Path) -> Path:

@@ -79,9 +79,10 @@ class LaunchValidator:
         whole = LoadedKernel(self._target, Function("", *known))
         try:
             refusal = refuse_load(module) if module else None
-        except CannotCheckError:
+        except CannotCheckError as error:
             unknown = Decision(Error.UnsupportedPtxVersion, decision_id=0)
-            return messages.ModuleReply(unknown, number), "PTX that is newer than any known driver"
+            gap = f"PTX that is newer than any known driver. {str(error).rstrip('.')}"
+            return messages.ModuleReply(unknown, number), gap
         return messages.ModuleReply(self._decide(whole, refusal), number), gap
 
     def _read(self, question: messages.LoadModule, data: bytes) -> tuple[Module | None, str]:
