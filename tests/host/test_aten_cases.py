@@ -66,7 +66,9 @@ def assert_agreement(recording, chosen, share):
 
 
 @pytest.mark.emulates
-def test_a_sample_of_the_recording_gets_its_answers():
+def test_a_sample_of_the_recording_gets_its_answers(monkeypatch):
+    # torch has a few ops in Triton, which needs GCC. The whole recording's test runs those.
+    monkeypatch.setenv("TORCH_DISABLE_NATIVE_JIT", "1")
     recording = recordings.load("aten")
     chosen = sorted(random.Random(0).sample(unchanged_since(recording), 1500))
     # A share of 0.5% has more than twice as many cases in one such sample of a hundred.
