@@ -2,6 +2,7 @@
 
 from kernelgate.cuda.device import MAX_THREADS, REGISTERS, WARP
 from kernelgate.cuda.targets import Target
+from kernelgate.emulator.codegen.structs import round_up
 
 # A multiprocessor has four partitions, and hands out registers and shared memory in these units.
 _PARTITIONS, _REGISTER_UNIT, _SHARED_UNIT = 4, 256, 128
@@ -15,12 +16,8 @@ _WITH_FEW_BARRIERS = (86, 87, 88, 89, 110, 120, 121)
 CARVEOUT_OF_CACHE_CONFIG = (100, 100, 0, 50)
 
 
-def _round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit
-
-
 def warps_by_registers(registers: int) -> int:
-    each = _round_up(max(registers, 1) * WARP, _REGISTER_UNIT)
+    each = round_up(max(registers, 1) * WARP, _REGISTER_UNIT)
     return REGISTERS // _PARTITIONS // each * _PARTITIONS
 
 
@@ -41,7 +38,7 @@ def blocks_per_sm(
         return 0
     chip = target.chip
     warps = min(chip.threads // WARP, warps_by_registers(registers))
-    each = _round_up(shared + target.reserved_shared, _SHARED_UNIT)
+    each = round_up(shared + target.reserved_shared, _SHARED_UNIT)
     all_barriers = chip.blocks * (1 if target.arch in _WITH_FEW_BARRIERS else 2)
     return min(
         chip.blocks,

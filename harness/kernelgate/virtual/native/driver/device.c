@@ -23,9 +23,10 @@ int cuDeviceGetCount(int *count) {
 
 int cuInit(unsigned flags) {
   if (flags) return CUDA_ERROR_INVALID_VALUE;
+  if (is_inside_real_runtime()) return CUDA_ERROR_NO_DEVICE;
+  start_driver();
   int count = 0;
-  if (!is_inside_real_runtime()) start_driver();
-  if (!is_inside_real_runtime()) cuDeviceGetCount(&count);
+  cuDeviceGetCount(&count);
   return count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 

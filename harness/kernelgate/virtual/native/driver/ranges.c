@@ -97,11 +97,7 @@ static bool is_access(int flags) {
 }
 
 static bool has_rights(const void *address) {
-  const int *rights = mapping_in(region_at(address, 1))->access;
-  for (int device = 0; device < MAX_DEVICES; device++) {
-    if (rights[device]) return true;
-  }
-  return false;
+  return rights_of_any_device(mapping_in(region_at(address, 1)));
 }
 
 int cuMemSetAccess(void *start, size_t size, const CUmemAccessDesc *grants, size_t count) {

@@ -33,13 +33,17 @@ void set_access(Region region, int device, int flags) {
   }
 }
 
+int rights_of_any_device(const Mapping *mapping) {
+  int rights = cudaMemAccessFlagsProtNone;
+  for (int device = 0; device < MAX_DEVICES; device++) rights |= mapping->access[device];
+  return rights;
+}
+
 bool has_read_only_mapping(Region region) {
   LOCKED;
   for (const Mapping *each = mappings; each; each = each->next) {
-    int rights = cudaMemAccessFlagsProtNone;
-    for (int device = 0; meet(each->region, region) && device < MAX_DEVICES; device++)
-      rights |= each->access[device];
-    if (rights == cudaMemAccessFlagsProtRead) return true;
+    if (meet(each->region, region) && rights_of_any_device(each) == cudaMemAccessFlagsProtRead)
+      return true;
   }
   return false;
 }

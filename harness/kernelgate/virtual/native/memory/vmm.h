@@ -63,6 +63,8 @@ void unmap_physical(Region region);
 const Mapping *mapping_in(Region region);
 /* Sets the rights of `device` to each mapping in `region`. */
 void set_access(Region region, int device, int flags);
+/* Returns the union of all devices' cudaMemAccessFlags for a mapping. */
+int rights_of_any_device(const Mapping *mapping);
 /* Returns whether a mapping in `region` may be read by some device, and written by none. */
 bool has_read_only_mapping(Region region);
 void share_physical(PhysicalAllocation *physical);

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from ..uncomputed import extent
 from .arguments import by_name, into_out
 from .widening import FP4
 
@@ -40,8 +41,7 @@ class _Scales:
     """Hands out an operand's scales, group after group."""
 
     def __init__(self, tensor: Any, recipe: int) -> None:
-        length = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
-        self._rest = tensor.as_strided((length if tensor.numel() else 0,), (1,)).float()
+        self._rest = tensor.as_strided((extent(tensor) // tensor.element_size(),), (1,)).float()
         self._recipe = recipe
 
     def _take(self, *shape: int) -> Any:
