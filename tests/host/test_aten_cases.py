@@ -108,4 +108,4 @@ def test_what_no_recording_has_agrees_with_plain_arithmetic():
     with open_session(Target(100), os.environ) as session:
         file = Path(__file__).with_name("unrecorded.py")
         done = subprocess.run([*command, file], env=session.env, capture_output=True, text=True)
-    assert "15 passed" in done.stdout, done.stdout + done.stderr
+    assert "16 passed" in done.stdout, done.stdout + done.stderr

@@ -3,6 +3,8 @@
 `test_aten_cases.py` runs these on the virtual sm100. Each is compared with plain arithmetic.
 """
 
+import gc
+
 import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -73,6 +75,22 @@ def test_a_graph_may_begin_with_a_random_op_which_draws_anew_at_each_replay(name
     first = drawn.clone()
     graph.replay()
     assert not first.equal(drawn)
+
+
+def test_the_guests_own_objects_set_off_no_collection_of_an_old_graph_during_a_capture():
+    x, graphs = torch.ones(4, device="cuda"), [torch.cuda.CUDAGraph()]
+    with torch.cuda.graph(graphs[0]):
+        x += 1
+    thresholds, graph = gc.get_threshold(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        gc.collect(0)
+        cycle = [graphs.pop()]
+        cycle.append(cycle)
+        del cycle
+        for _ in range(thresholds[0]):
+            x += 1
+    graph.replay()
+    assert (x[0], gc.get_threshold()) == (1 + thresholds[0], thresholds)
 
 
 def tiled(scales):

@@ -40,6 +40,8 @@ class HookEvent(IntEnum):
     IS_STATIC_INPUT = 8
     # The host has accessed the pinned memory of a copy, which may have left its tensor since.
     PINNED_ACCESS = 9
+    # A capture may have begun or ended.
+    CAPTURES_CHANGED = 10
 
 
 class CpuFallback(IntEnum):

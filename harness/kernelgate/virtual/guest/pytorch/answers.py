@@ -52,4 +52,5 @@ ANSWERS: dict[int, Callable[[int], int]] = {
     HookEvent.POOL_OWNER: _owner_of_pool,
     HookEvent.IS_STATIC_INPUT: _is_static_input,
     HookEvent.PINNED_ACCESS: _forget_moved_storages,
+    HookEvent.CAPTURES_CHANGED: capture.pause_garbage_collection,
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,8 @@ from . import uncomputed
 steps: list[Callable[[], object]] = []
 
 _captures = ctypes.c_int.in_dll(library, "kernelgate_captures")
+# The garbage collector's first threshold while a capture has set it to zero, and otherwise zero.
+_paused_threshold = 0
 
 
 def stream() -> ctypes.c_void_p | None:
@@ -22,6 +25,23 @@ def stream() -> ctypes.c_void_p | None:
     if not _captures.value or "torch" not in sys.modules or not internals.is_capturing():
         return None
     return ctypes.c_void_p(internals.current_raw_stream(internals.current_device()))
+
+
+def pause_garbage_collection(_: int) -> int:
+    """Keeps Python from collecting garbage by itself for as long as any capture is under way.
+
+    A collection that destroys an old graph breaks the capture. The guest's own allocations would
+    set off collections that a run on a GPU does not have.
+    """
+    global _paused_threshold
+    threshold = gc.get_threshold()[0]
+    if _captures.value and threshold:
+        _paused_threshold = threshold
+        gc.set_threshold(0)
+    elif not _captures.value and _paused_threshold:
+        gc.set_threshold(threshold or _paused_threshold)
+        _paused_threshold = 0
+    return 0
 
 
 def record(step: Callable[[], object]) -> None:

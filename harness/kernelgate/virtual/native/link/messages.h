@@ -17,6 +17,7 @@ typedef enum {
   HOOK_POOL_OWNER = 7,
   HOOK_IS_STATIC_INPUT = 8,
   HOOK_PINNED_ACCESS = 9,
+  HOOK_CAPTURES_CHANGED = 10,
 } HookEvent;
 
 typedef enum {

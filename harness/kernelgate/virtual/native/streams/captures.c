@@ -88,7 +88,7 @@ static void add_stream(Capture *capture, Stream *stream) {
   if (!(stream->flags & CU_STREAM_NON_BLOCKING)) capture->has_blocking_stream = true;
 }
 
-int begin_capture(void *stream, int mode, Graph *graph, Dependencies after) {
+static int start(void *stream, int mode, Graph *graph, Dependencies after) {
   static long last_id;
   LOCKED;
   if (mode < 0 || mode > CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_INVALID_VALUE;
@@ -114,6 +114,12 @@ int begin_capture(void *stream, int mode, Graph *graph, Dependencies after) {
   return CUDA_SUCCESS;
 }
 
+int begin_capture(void *stream, int mode, Graph *graph, Dependencies after) {
+  int code = start(stream, mode, graph, after);
+  notify_python(HOOK_CAPTURES_CHANGED, 0);
+  return code;
+}
+
 static void stop(Capture *capture) {
   LOCKED;
   Capture **link = &under_way;
@@ -129,6 +135,7 @@ void abandon_capture(void *stream) {
   if (!capture || capture->origin != stream_of(stream)) return;
   stop(capture);
   cancel_escape_check(capture);
+  notify_python(HOOK_CAPTURES_CHANGED, 0);
   if (capture->made_its_graph) destroy_graph(capture->graph);
 }
 
@@ -175,6 +182,7 @@ int end_capture(void *stream, Graph **out) {
   int code = check_end(capture);
   stop(capture);
   (code ? cancel_escape_check : finish_escape_check)(capture);
+  notify_python(HOOK_CAPTURES_CHANGED, 0);
   if (!code && out) *out = capture->graph;
   if (capture->made_its_graph && (code || !out)) destroy_graph(capture->graph);
   return code;
