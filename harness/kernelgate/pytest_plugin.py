@@ -17,6 +17,7 @@ _OPTION = "--kernelgate-target"
 _SWITCHES = {
     "--kernelgate-no-emulate": "judge the launches, and run no kernel",
     "--kernelgate-vary": "call each op again with odd sizes, huge sizes and other strides",
+    "--kernelgate-affected": "run only the tests that the change since the baseline can affect",
     "--kernelgate-verbose": "say why, on stderr: which PTX was chosen, and why a cache missed",
 }
 _PATHS = {
@@ -25,6 +26,7 @@ _PATHS = {
     "--kernelgate-out": "write the report into this folder",
     "--kernelgate-dump-kernels": "write each launched kernel's PTX and LLVM IR into this folder",
 }
+_SHARD = "--kernelgate-shard"
 _RUNNING_NO_TEST = ("help", "collectonly", "version", "showfixtures", "markers", "setupplan")
 # With these exit codes pytest did not get as far as a verdict, so its own exit code is kept.
 _NO_VERDICT = (
@@ -41,6 +43,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(flag, action="store_true", help=meaning)
     for flag, meaning in _PATHS.items():
         group.addoption(flag, metavar="PATH", help=meaning)
+    group.addoption(_SHARD, metavar="K/N", help="run the Kth of N parts of the tests")
 
 
 def _wanted(name: str | None) -> Target | None:
@@ -65,7 +68,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     if target := _wanted(options.kernelgate_target):
         options.noconftest = True
         args[:] = [f"{_OPTION}={target}", "--noconftest"]
-        for flag in (*_SWITCHES, *_PATHS):
+        for flag in (*_SWITCHES, *_PATHS, _SHARD):
             if value := getattr(options, flag.removeprefix("--").replace("-", "_")):
                 args.append(flag if flag in _SWITCHES else f"{flag}={value}")
 
@@ -105,6 +108,8 @@ def _run_on(target: Target, config: pytest.Config) -> int:
             devices=1,
             baseline=options.kernelgate_baseline,
             vary=options.kernelgate_vary,
+            shard=options.kernelgate_shard,
+            affected=options.kernelgate_affected,
         )
     if any(getattr(config.known_args_namespace, name, None) for name in _RUNNING_NO_TEST):
         return status if status >= 0 else 1

@@ -87,6 +87,10 @@ class Build:
             for container in read_containers(elf)
         }
 
+    def compile_of(self, fingerprint: str) -> Invocation | None:
+        """Returns the nvcc command that made the device code with this fingerprint."""
+        return self._by_fingerprint.get(fingerprint)
+
     @cached_property
     def _archives(self) -> dict[str, str]:
         """The PTX archive of each compiled file, by the fingerprint of its device code."""

@@ -74,6 +74,8 @@ def _run(options: argparse.Namespace) -> int:
         reuse=not options.no_reuse,
         emulate=not options.no_emulate,
         vary=options.vary,
+        shard=options.shard,
+        affected=options.affected,
     )
 
 
@@ -98,6 +100,8 @@ def _exec(options: argparse.Namespace) -> int:
         devices=options.devices,
         baseline=options.baseline,
         vary=options.vary,
+        shard=options.shard,
+        affected=options.affected,
     )
     from kernelgate.render.terminal import print_report
 

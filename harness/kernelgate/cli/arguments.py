@@ -129,6 +129,12 @@ def _dump_kernels(to: argparse.ArgumentParser) -> None:
     to.add_argument("--dump-kernels", type=Path, metavar="DIR", help=meaning)
 
 
+def _selecting(to: argparse.ArgumentParser) -> None:
+    meaning = "run only the tests that the change since --baseline can affect"
+    to.add_argument("--affected", action="store_true", help=meaning)
+    to.add_argument("--shard", metavar="K/N", help="run the Kth of N parts of the tests")
+
+
 def _run(to: argparse.ArgumentParser) -> None:
     subject = f"{_PROJECT} | FILE.cu | FILE.py"
     meaning = "default: this folder; what follows `--` goes to the file, or to [launch] command"
@@ -149,6 +155,7 @@ def _run(to: argparse.ArgumentParser) -> None:
     _repeatable(to, "--scenario", "NAME", "only this one; repeatable")
     to.add_argument("--environment", metavar="NAME", help="the matrix file's that this is")
     _dump_kernels(to)
+    _selecting(to)
     _gates(to)
 
 
@@ -172,6 +179,7 @@ def _exec(to: argparse.ArgumentParser) -> None:
         to.add_argument(flag, action="store_true", help=meaning)
     to.add_argument("--devices", type=int, default=1, metavar="N", help="how many GPUs; default: 1")
     _dump_kernels(to)
+    _selecting(to)
     to.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
 
 

@@ -3,28 +3,34 @@
 import contextlib
 import os
 import platform
+import re
 import shlex
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import kernelgate
 from kernelgate.builder.recipes.rebuilding import rebuild
 from kernelgate.builder.wrapper import jit
+from kernelgate.checks.framework.check import Outcome
 from kernelgate.checks.launch import recorded, varying
+from kernelgate.checks.selection import Selection
+from kernelgate.checks.selection.dependencies import Subject
+from kernelgate.checks.selection.files import Files
 from kernelgate.checks.sessions import command_findings, emulated, launch_findings, ownership
 from kernelgate.checks.sessions.toolkit import with_toolkit
-from kernelgate.commands.reporting import Baseline, as_flags, judged
+from kernelgate.commands.reporting import Baseline, as_flags, judged, wanted_tests
 from kernelgate.config.matrix import Launch, Matrix, load_matrix
 from kernelgate.cuda.device import Device
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import InputError
 from kernelgate.render.output import prepare_output, remove_report, write_report
-from kernelgate.report.model import Cell, Origin, Policy, Report, status_of
+from kernelgate.report.model import Cell, Origin, Policy, Report
 from kernelgate.support import pruning
 from kernelgate.support.files import empty_dir, holding, replacing, scratch_dir
 from kernelgate.support.process import run_attached
@@ -50,15 +56,19 @@ def execute(
     devices: int = 1,
     baseline: str | Path | None = None,
     vary: bool = False,
+    shard: str | None = None,
+    affected: bool = False,
 ) -> Report:
     """Runs `command` with this process's streams, and writes the report into `out`, if any.
 
     With several targets, the command runs on each in turn. `matrix` names a file whose allowances
     apply, and `baseline` an earlier report. Without `emulate`, no kernel runs. `vary` makes the
-    command's calls again, as that key of [launch] does.
+    command's calls again, as that key of [launch] does. `shard` and `affected` are as for `run`.
     """
     targets = Target.parse_all([target] if isinstance(target, str | int) else target)
-    return run_command(command, targets, matrix, out, emulate, devices, baseline, vary)[0]
+    return run_command(
+        command, targets, matrix, out, emulate, devices, baseline, vary, shard, affected
+    )[0]
 
 
 @pruning.afterwards()
@@ -71,6 +81,8 @@ def run_command(
     devices: int,
     baseline: str | Path | None,
     vary: bool = False,
+    shard: str | None = None,
+    affected: bool = False,
 ) -> tuple[Report, int]:
     """Does what `execute` does, and also returns the command's first exit status that is not 0."""
     gpus = [Device(target, devices) for target in targets]
@@ -82,6 +94,7 @@ def run_command(
     settings = load_matrix(Path(matrix)) if matrix else Matrix(Path.cwd())
     earlier = Baseline.open(baseline, may_be_wheel=False)
     decide = early_verdict(settings.allow, earlier.report if earlier else None)
+    tests = wanted_tests(shard, affected, earlier)
     origin = Origin(
         subject=shlex.join(command).partition("\n")[0][:80],
         mode="exec",
@@ -94,13 +107,20 @@ def run_command(
         no_emulate=not emulate,
         devices=devices > 1 and devices,
         vary=vary,
+        affected=affected,
+        shard=shard,
     )
     folder = None if out is None else prepare_output(out)
     varied = _Varying((settings.launch or Launch(())).timeout, folder) if vary else None
 
     def run_on(device: Device, log: Path) -> tuple[Cell, int]:
         emulates = emulate and settings.emulate
-        cell, status = _launch_cell(command, device, log, emulates, decide, varied)
+        known = {"the command": (_without_our_options(command), devices, vary, emulates)}
+        subject = Subject(
+            device.target, Files(Path.cwd(), None, folder, os.environ), os.environ, known
+        )
+        selection = Selection(subject, tests, device.target)
+        cell, status = _launch_cell(command, device, log, emulates, decide, varied, selection)
         again = ["kernelgate", "exec", f"--target={device.target}", *flags, "--", *command]
         return replace(cell, command=shlex.join(again)), status
 
@@ -125,6 +145,13 @@ def run_command(
     return report, status
 
 
+def _without_our_options(command: Sequence[str]) -> list[str]:
+    """Returns a command without the options of kernelgate's pytest plugin, or their values."""
+    valued = re.compile(r"--kernelgate-(target|matrix|baseline|out|dump-kernels|shard)")
+    pairs = pairwise(["", *command])
+    return [b for a, b in pairs if not b.startswith("--kernelgate-") and not valued.fullmatch(a)]
+
+
 def _in_turn(
     run_on: Callable[[Device, Path], tuple[Cell, int]], gpus: Sequence[Device], log: Path
 ) -> list[tuple[Cell, int]]:
@@ -147,6 +174,7 @@ def _launch_cell(
     emulate: bool,
     decide: Callable[[Cell], Cell],
     varied: _Varying | None,
+    selection: Selection,
 ) -> tuple[Cell, int]:
     start, target = time.monotonic(), device.target
     short = partial(launch_findings.shortened, folders=[Path.cwd()])
@@ -157,27 +185,30 @@ def _launch_cell(
     with scratch_dir() as scratch:
         calls = empty_dir(scratch / "calls")
         recording = {recorded.CALLS_VARIABLE: str(calls)} if varied else {}
-        with opening(env | recording, log, devices=device.count, accepts=accepts) as session:
+        with opening(
+            env | recording, log, devices=device.count, accepts=accepts, selector=selection
+        ) as session:
             status = run_attached(command, session.env)
         record = session.record
         launched = ownership.all_but_torchs(record)
         findings = command_findings.of_command(record, status, "", launched)
         summary = launch_findings.summary(record, launched.total())
+        subjects = frozenset[str]()
         if varied:
             setting = varying.Setting(target, opening, env, *varied, scratch / "vary.log")
             variations = varying.vary(setting, calls, record)
             summary += f"; {variations.summary}"
-            findings += variations.findings
-    cell = Cell(
-        target=str(target),
-        check="launch",
-        status=status_of(findings),
-        evidence=emulated.evidence_of([record]),
-        seconds=round(time.monotonic() - start, 2),
-        summary=summary,
-        findings=tuple(relative(findings)),
+            findings, subjects = [*findings, *variations.findings], variations.subjects
+    outcome = Outcome(
+        emulated.evidence_of([record]),
+        summary,
+        relative(findings),
         coverage=emulated.coverage_of([record], short),
-        tests=tuple(record.tests),
+        tests=record.tests,
         emulation_off=not emulate,
     )
-    return cell, status
+    outcome = selection.completed(outcome, record, launched, subjects)
+    seconds = round(time.monotonic() - start, 2)
+    return outcome.filling(
+        Cell(target=str(target), check="launch", status="pass", seconds=seconds)
+    ), status

@@ -1,17 +1,28 @@
 """`report`: merges the reports of the parts of a matrix that ran separately."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kernelgate.checks.selection import shards
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import InputError
 from kernelgate.report.codes import make_finding
 from kernelgate.report.evidence import on_real_gpu
-from kernelgate.report.model import Cell, Comparison, Origin, Policy, Report, status_of
+from kernelgate.report.model import (
+    Cell,
+    Comparison,
+    Inventory,
+    Origin,
+    Policy,
+    Reached,
+    Report,
+    status_of,
+)
 from kernelgate.report.storage import read_report
+from kernelgate.verdict.cells import as_found
 from kernelgate.verdict.gate import apply_policy
 
 # Where parts share a cell, a failure is never hidden, and a cell that ran beats one that did not.
@@ -21,7 +32,7 @@ _STATUS_ORDER = ("skipped", "blocked", "error", "pass", "fail")
 def merge(folders: Sequence[Path], out: Path, expected: Sequence[Target] = ()) -> Report:
     """Merges the reports in `folders` into one, and gives it its verdict.
 
-    A folder with no report is a shard that died, and fails as a missing cell does.
+    A folder with no report is a part that died, and fails as a missing cell does.
     """
     parts, dead = dict[Path, Report](), []
     for folder in folders:
@@ -40,7 +51,7 @@ def merge(folders: Sequence[Path], out: Path, expected: Sequence[Target] = ()) -
     policy = _policy(reports, expected)
 
     chosen: dict[tuple[str, str, str], Cell] = {}
-    for cell in (cell for report in reports for cell in report.cells):
+    for cell in _with_shards_joined([cell for report in reports for cell in report.cells]):
         key = cell.environment, cell.target, cell.check
         chosen[key] = max(cell, chosen.get(key, cell), key=_rank)
     names = dict.fromkeys([*policy.environments, *(key[0] for key in chosen)]) or ["default"]
@@ -64,10 +75,37 @@ def merge(folders: Sequence[Path], out: Path, expected: Sequence[Target] = ()) -
             policy=policy,
             cells=tuple(cells),
             comparison=_comparison(reports),
-            inventories=tuple({(i.environment, i.target): i for i in inventories}.values()),
+            inventories=_reaching_all(inventories),
             libraries=tuple(libraries.values()),
         )
     )
+
+
+def _with_shards_joined(cells: Sequence[Cell]) -> Iterator[Cell]:
+    groups: dict[object, dict[int, Cell]] = {}
+    for cell in cells:
+        if not cell.shard:
+            yield cell
+            continue
+        key = cell.environment, cell.target, cell.check, cell.shard.count
+        own = groups.setdefault(key, {})
+        own[cell.shard.number] = max(cell, own.get(cell.shard.number, cell), key=_rank)
+    for own in groups.values():
+        yield shards.join([as_found(own[number]) for number in sorted(own)])
+
+
+def _reaching_all(inventories: Sequence[Inventory]) -> tuple[Inventory, ...]:
+    """Returns the last inventory of each target, with all that any part has reached."""
+    found: dict[tuple[str, str], Inventory] = {}
+    for each in inventories:
+        before = found.get(key := (each.environment, each.target), each)
+        parts = [one.reached for one in (before, each) if one.reached]
+        ops = tuple(sorted({name for part in parts for name in part.ops}))
+        kernels = tuple(sorted({name for part in parts for name in part.kernels}))
+        known = {name: value for name, value in vars(each).items() if value is not None}
+        reached = Reached(ops, kernels) if parts else None
+        found[key] = replace(replace(before, **known), reached=reached)
+    return tuple(found.values())
 
 
 def _rank(cell: Cell) -> tuple[bool, int, bool, bool]:

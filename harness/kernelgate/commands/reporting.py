@@ -8,13 +8,16 @@ from pathlib import Path
 import kernelgate
 from kernelgate.binary.fatbin import count_images
 from kernelgate.builder.sources import Sources
+from kernelgate.checks import launch
 from kernelgate.checks.framework.context import Context
 from kernelgate.checks.framework.runner import Column
+from kernelgate.checks.selection.shards import parse_shard
+from kernelgate.checks.subject.installation import WantedTests
 from kernelgate.errors import InputError
 from kernelgate.render.output import write_report
 from kernelgate.report.model import Inventory, Library, Origin, Policy, Report
 from kernelgate.report.storage import is_report, read_report
-from kernelgate.verdict.baseline import compare
+from kernelgate.verdict.baseline import cells_of, compare
 from kernelgate.verdict.gate import apply_policy
 
 
@@ -40,6 +43,17 @@ class Baseline:
 
     def checked(self, check_wheel: Callable[[Path], Report]) -> "Baseline":
         return replace(self, report=self.report or check_wheel(self.path))
+
+
+def wanted_tests(
+    shard: str | None, affected: bool, baseline: Baseline | None, environment: str = "default"
+) -> WantedTests:
+    """Reads `--shard` and `--affected`."""
+    report = baseline and baseline.report
+    if affected and not report:
+        raise InputError("--affected needs an earlier run. Add --baseline with its report.json.")
+    earlier = cells_of(report, launch.CHECK.name, environment) if report else {}
+    return WantedTests(None if shard is None else parse_shard(shard), affected, earlier)
 
 
 def conclude(

@@ -20,7 +20,7 @@ from kernelgate.checks.subject.installation import Environment, Limits
 from kernelgate.commands import unbuilt
 from kernelgate.commands.plan import Plan
 from kernelgate.commands.projects import check_project, toolchain_for
-from kernelgate.commands.reporting import Baseline, as_flags, conclude
+from kernelgate.commands.reporting import Baseline, as_flags, conclude, wanted_tests
 from kernelgate.commands.wheels import check_wheels, wheels_by_target
 from kernelgate.config.environments import identify, release_of
 from kernelgate.config.matrix import Matrix, load_matrix
@@ -57,6 +57,8 @@ def run(
     progress: Progress | None = None,
     emulate: bool = True,
     vary: bool = False,
+    shard: str | None = None,
+    affected: bool = False,
 ) -> Report:
     """Checks a project's folder, a matrix file, or one .cu or .py file, and reports into `out`.
 
@@ -65,6 +67,8 @@ def run(
     an earlier report or wheel. `fast` builds no device code, and `release` builds one wheel for all
     targets and audits it. `environment` says which of the matrix file's environments this run is
     in. Without `emulate`, no kernel runs on the virtual GPU. `vary` is as that key of [launch].
+    `shard`, such as "2/8", runs one part of its tests, and `affected` only those that the change
+    since `baseline` can affect.
     """
     subject, arguments = Path(path).expanduser(), tuple(map(str, listed(arguments)))
     is_file = unbuilt.is_one_file(subject)
@@ -100,8 +104,9 @@ def run(
         require_gpu=require_gpu,
         no_emulate=not emulate,
         vary=vary,
+        affected=affected,
     )
-    flags = as_flags(wheel=named, baseline=baseline, glibc=glibc, driver=driver)
+    flags = as_flags(wheel=named, baseline=baseline, glibc=glibc, driver=driver, shard=shard)
     command = ("kernelgate", "run", str(path), *switches, *flags)
     configured = [CHECKS[name] for name in wanted if CHECKS[name].is_configured(matrix)]
     defers = fast and bool(checks) and any(check.runs_kernels for check in configured)
@@ -111,12 +116,15 @@ def run(
     matrix = _with_arguments(matrix, arguments, running)
     if vary:
         matrix = _with_vary(matrix, running)
+    tests = wanted_tests(shard, affected, earlier, name)
+    _require_tests(as_flags(shard=bool(shard), affected=affected), matrix, running)
     setting = Environment(
         torch,
         None if no_deps else overlays,
         limits,
         command=command,
         arguments=arguments,
+        tests=tests,
         runs_matrix_code=any(c.runs_matrix_code and c.is_configured(matrix) for c in running),
     )
     plan = Plan(matrix, chosen, wanted, setting, prepare_output(out), progress or Progress())
@@ -179,6 +187,18 @@ def _with_vary(matrix: Matrix, running: Sequence[Check]) -> Matrix:
             "--vary is for the launch check, which this run leaves out. Add --check launch."
         )
     return replace(matrix, launch=replace(matrix.launch, vary=True))
+
+
+def _require_tests(flags: Sequence[str], matrix: Matrix, running: Sequence[Check]) -> None:
+    if flags and matrix.launch is None:
+        raise InputError(
+            f"{flags[0]} chooses among the tests of a command, and there is none. Give the matrix "
+            "file a [launch] command, as `kernelgate init` does, or name a test file."
+        )
+    if flags and not any(check.takes_arguments for check in running):
+        raise InputError(
+            f"{flags[0]} is for the launch check, which this run leaves out. Add --check launch."
+        )
 
 
 def _check_baseline(plan: Plan, environment: str, wheel: Path) -> Report:

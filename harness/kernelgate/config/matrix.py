@@ -20,6 +20,7 @@ from kernelgate.report.codes import NOT_RUN_CODES, REGISTRY
 from kernelgate.report.model import Allowance
 
 FILE_NAME = "kernelgate.toml"
+MAX_SHARDS = 256
 _KEYS = (
     *("extends", "project", "targets", "environment", "build", "target", "import", "ops"),
     *("launch", "scenario", "platforms", "accuracy", "allow", "emulate"),
@@ -64,6 +65,8 @@ class Launch:
     timeout: int = 3600
     devices: int = 1
     vary: bool = False
+    # Among how many jobs a CI splits the tests.
+    shards: int = 1
 
 
 @dataclass(frozen=True)
@@ -234,13 +237,15 @@ def _on_gpu(top: Table) -> tuple[Target, ...]:
 
 
 def _launch(top: Table) -> Launch:
-    table = top.table("launch", ("command", "requires", "env", "timeout", "devices", "vary"))
+    keys = "command", "requires", "env", "timeout", "devices", "vary", "shards"
+    table = top.table("launch", keys)
     if not (command := table.command("command")):
         table.fail("command", 'is missing. Add what calls your ops, such as "pytest tests".')
     timeout = table.number("timeout", Launch.timeout)
     devices = table.number("devices", 1, most=MAX_DEVICES)
     requires, env = table.texts("requires"), table.variables("env")
-    return Launch(command, requires, env, timeout, devices, table.flag("vary", False))
+    shards = table.number("shards", 1, most=MAX_SHARDS)
+    return Launch(command, requires, env, timeout, devices, table.flag("vary", False), shards)
 
 
 def _allowance(table: Table) -> Allowance:

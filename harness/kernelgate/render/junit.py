@@ -66,6 +66,7 @@ def _test_cases(suite: ElementTree.Element, cell: Cell) -> None:
             tag, message = _test_outcome(test, own)
             ElementTree.SubElement(case, tag, message=_plain(message))
         ran = f"{test.outcome}; {test.launches_run:,} of {count(test.launches, 'launch')} ran"
+        ran += ", in the baseline, from which this result is carried over" if test.carried else ""
         ElementTree.SubElement(case, "system-out").text = "\n".join([ran, *map(_describe, own)])
 
 

@@ -87,7 +87,9 @@ def count_line(cell: Cell) -> str:
     if not (counts := cell.test_counts):
         return ""
     each = (f"{number:,} {name.replace('_', ' ')}" for name, number in vars(counts).items())
-    return f"{count(len(cell.tests), 'test')}: {', '.join(each)}"
+    carried = sum(test.carried for test in cell.tests)
+    earlier = f"; {carried:,} carried over, and not run" if carried else ""
+    return f"{count(len(cell.tests), 'test')}: {', '.join(each)}{earlier}"
 
 
 def named_tests(finding: Finding, most: int = 3) -> str:

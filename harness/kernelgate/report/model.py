@@ -93,6 +93,8 @@ class Finding:
     may_follow: bool = False
     # The traceback of an exception in kernelgate's own code.
     traceback: str = ""
+    # For a finding of `vary`, the op or the function that was varied.
+    varied: str = ""
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,34 @@ class TestResult:
     # reason why that result is accepted.
     outcome: Result = "not judged"
     known: str = ""
+    # Whether the test was not run, and this result is the baseline's.
+    carried: bool = False
+    # The numbers of the test's sets in its cell's `dependencies`. Empty if they are not known.
+    depends_on: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    """What a cell's tests depend on, such as kernels and functions. `--affected` reads this."""
+
+    # The digest of each thing, by its kind and name.
+    digests: dict[str, str]
+    # Each set lists positions in `digests`, with spaces between them.
+    sets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Which part of the tests a cell has, and what is needed to join it with the other parts."""
+
+    number: int
+    count: int
+    # A digest of the names of all shards' tests, and the baseline's tests that are not among them.
+    collected: str = ""
+    gone: tuple[str, ...] = ()
+    # The launches of the project's kernels, with those of carried tests.
+    launches: int = 0
+    launches_in_tests: int = 0
 
 
 @dataclass(frozen=True)
@@ -241,6 +271,8 @@ class Cell:
     test_counts: TestCounts | None = None
     # Whether the user has turned emulation off, and so accepts that values are not judged.
     emulation_off: bool = False
+    shard: Shard | None = None
+    dependencies: Dependencies | None = None
 
 
 @dataclass(frozen=True)

@@ -64,9 +64,9 @@ def _stale_allowances(report: Report) -> Iterator[Finding]:
     """Yields a finding for each allowance that has no subject, or matches nothing.
 
     An allowance is said to match nothing only once every cell that it could match has run, and
-    never for one command or file, or for the tests that arguments have chosen.
+    never for one command or file, or for the tests that arguments or a shard have chosen.
     """
-    whole = (cell for cell in report.cells if not cell.arguments)
+    whole = (cell for cell in report.cells if not cell.arguments and not cell.shard)
     ran = {(cell.target, cell.check) for cell in whole if cell.status in ("pass", "fail")}
     for allowance in report.policy.allow:
         if not allowance.subject:

@@ -25,6 +25,7 @@ from kernelgate.virtual.host.jit import Emulation, Jit
 from kernelgate.virtual.host.listener import serving
 from kernelgate.virtual.host.outcomes import Accepts
 from kernelgate.virtual.host.record import Record
+from kernelgate.virtual.host.selection import Selector
 from kernelgate.virtual.host.settings import CHECKS_VARIABLE, TEST_SECONDS_VARIABLE, read_settings
 
 _GUEST = Path(__file__).parent / "guest"
@@ -58,6 +59,7 @@ def open_session(
     emulation: Emulation | None = None,
     devices: int = 1,
     accepts: Accepts = lambda _: "",
+    selector: Selector | None = None,
 ) -> Iterator[Session]:
     """Opens a session on a virtual GPU, or on the real `gpu` if one is given.
 
@@ -78,6 +80,7 @@ def open_session(
             "KERNELGATE_TARGET": str(target),
             "KERNELGATE_LIBRARY": str(library),
             "KERNELGATE_VIRTUAL": "" if gpu else str(device.memory),
+            "KERNELGATE_NOTES_USES": "1" if selector and selector.notes_uses else "",
         }
         ahead = {"PYTHONPATH": str(folder)}
         if gpu:
@@ -100,7 +103,7 @@ def open_session(
         own |= {name: ":".join(filter(None, [new, known.get(name)])) for name, new in ahead.items()}
         plugins = [env.get("PYTEST_PLUGINS"), "kernelgate_guest.pytest_plugin"]
         own["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
-        device_server = DeviceServer(device, file, jit, accepts)
+        device_server = DeviceServer(device, file, jit, accepts, selector)
         device_server.record.is_virtual = not gpu
         if jit.settings.checks is not Checks.ALL:
             device_server.record.fewer_checks = f"{CHECKS_VARIABLE}={jit.settings.checks.value}"
@@ -109,8 +112,7 @@ def open_session(
                 yield Session({**env, **own}, device_server.record, folder, device_server)
             finally:
                 kill_marked(_SOCKET, own[_SOCKET])
-        device_server.outcomes.finish()
-        device_server.record.lines = jit.coverage()
+        device_server.finish()
 
 
 def _programs(folder: Path) -> Path:

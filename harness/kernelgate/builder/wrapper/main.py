@@ -8,6 +8,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -60,6 +61,10 @@ class Invocation:
     # What has been kept of a command that the object cache does not take: see `Kept`.
     archives: dict[str, str] = field(default_factory=dict)
     device_links: dict[str, list[str]] = field(default_factory=dict)
+    # A digest of the command line, which is the same on every machine. `key` is the object's key
+    # in the cache, if it has one.
+    flags: str = ""
+    key: str = ""
     seconds: float = 0
     # What the wrapper has logged, which says why the object cache missed.
     log: list[str] = field(default_factory=list)
@@ -162,6 +167,7 @@ class _Compile:
         invocation, target, way = self._invocation, self._settings["target"], self._settings["fast"]
         trimmed = command.trimmed(Target(target), self._settings["archs"]) if target else command
         invocation.outside = self._outside(command.named_paths)
+        invocation.flags = self._digest_of_flags(trimmed)
         if not command.cacheable:
             _log.info("the object cache does not take such a command")
             self._whole(trimmed)
@@ -182,6 +188,13 @@ class _Compile:
                 replace(self._compiled, host_only=invocation.host_only), self._started
             )
 
+    def _digest_of_flags(self, command: Command) -> str:
+        """Returns a digest of a command, without the folders that differ from build to build."""
+        words = "\0".join([*command.without_outputs().words[1:], os.getcwd()])
+        places = (self._workspace, os.path.dirname(self._settings["cache"]), sys.base_prefix)
+        folders = "|".join(map(re.escape, places))
+        return digest(re.sub(rf"({folders})(/tmp/[^/\0]+)?|/[^\0]*/site-packages", "", words))
+
     def _is_launchable(self, command: Command) -> bool:
         source, globs = os.path.abspath(command.sources[0]), self._settings["launchable"]
         name = os.path.relpath(source, self._settings["project"])
@@ -193,6 +206,7 @@ class _Compile:
             _log.info("its object is no longer in the cache")
             return False
         invocation.cached, invocation.host_only = True, known.host_only
+        invocation.key = known.key
         invocation.ptx = str(self._archive) if known.has_ptx else ""
         self._note_inputs(command, known.dependencies)
         if command.depfile:
@@ -320,5 +334,5 @@ class _Compile:
                         objects.keep(place, file.read_bytes())
             elif command.depfile:
                 objects.write_depfile(command, dependencies)
-        self._compiled = compiled if made else None
+        self._compiled, invocation.key = (compiled, key) if made else (None, "")
         return made

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kernelgate.checks.framework.context import Context, Facts
 from kernelgate.config.matrix import Matrix
@@ -12,9 +12,11 @@ from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import (
     Cell,
     Coverage,
+    Dependencies,
     Finding,
     Policy,
     Report,
+    Shard,
     Status,
     TestResult,
     Variant,
@@ -44,6 +46,8 @@ class Outcome:
     coverage: Coverage | None = None
     tests: Sequence[TestResult] = ()
     emulation_off: bool = False
+    shard: Shard | None = None
+    dependencies: Dependencies | None = None
 
     @classmethod
     def could_not_check(cls, why: str, facts: Facts | None = None) -> "Outcome":
@@ -56,6 +60,22 @@ class Outcome:
         The verdict later settles the status of a check that ran.
         """
         return status_of(self.findings) if self.evidence or self.findings else "skipped"
+
+    def filling(self, cell: Cell) -> Cell:
+        """Returns `cell` with all that this outcome says."""
+        return replace(
+            cell,
+            status=self.status,
+            evidence=self.evidence,
+            summary=self.summary,
+            findings=tuple(self.findings),
+            variants=tuple(self.variants),
+            coverage=self.coverage,
+            tests=tuple(self.tests),
+            emulation_off=self.emulation_off,
+            shard=self.shard or cell.shard,
+            dependencies=self.dependencies,
+        )
 
 
 @dataclass(frozen=True)
@@ -87,7 +107,7 @@ class Check:
     # Whether `host` evidence means that the project's code asked for no GPU. A real GPU is then not
     # demanded.
     may_use_no_gpu: bool = False
-    # Whether the arguments after `--` reach the check's command.
+    # Whether the arguments after `--` reach the check's command, whose tests can also be sharded.
     takes_arguments: bool = False
     # Says whether a matrix gives the check anything to do.
     is_configured: Callable[[Matrix], bool] = lambda _: True

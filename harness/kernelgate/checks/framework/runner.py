@@ -89,20 +89,14 @@ def _run_cell(context: Context, check: Check, cell: Cell, progress: Progress) ->
     if outcome.status in ("fail", "error") and _lacked_room(context):
         outcome = Outcome.could_not_check(f"The disk ran full. {disk.REMEDY}", outcome.facts)
     arguments = context.environment.arguments if check.takes_arguments else ()
+    shard = context.environment.tests.shard if check.takes_arguments else None
     cell = replace(
-        cell,
+        outcome.filling(replace(cell, shard=shard)),
         status="blocked" if is_blocked else outcome.status,
-        evidence=outcome.evidence,
         seconds=round(time.monotonic() - start, 2),
-        summary=outcome.summary,
-        findings=tuple(outcome.findings),
-        variants=tuple(outcome.variants),
         log=str(log) if context.log.exists() else "",
         command=context.command(cell.check, *(["--", *arguments] if arguments else [])),
         arguments=arguments,
-        coverage=outcome.coverage,
-        tests=tuple(outcome.tests),
-        emulation_off=outcome.emulation_off,
     )
     _log.info("%s %s: %s in %.2f s", cell.target, cell.check, cell.status, cell.seconds)
     return cell, outcome.facts

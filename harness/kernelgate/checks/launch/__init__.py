@@ -44,7 +44,10 @@ def run(context: Context) -> Outcome:
         env = _variables(context, settings)
         recording = {recorded.CALLS_VARIABLE: str(calls)} if settings.vary else {}
         log, limit = judging.launch_log(context), settings.timeout
-        with devices.session(context, env | recording, limit, log, settings.devices) as session:
+        selection = judging.selection_for(context, settings, env, not gpu)
+        with devices.session(
+            context, env | recording, limit, log, settings.devices, selector=selection
+        ) as session:
             ending = judging.run_command(context, settings, session)
         record = session.record
         variations = None
@@ -52,7 +55,9 @@ def run(context: Context) -> Outcome:
             variations = varying.vary(_setting_of_vary(context, settings, env), calls, record)
 
     root = f"{os.path.realpath(context.installed.package.root)}/"
-    launched, reached = ownership.own_launches(context, record), set()
+    launched, carried = ownership.own_launches(context, record), selection.carried_kernels()
+    reached = {key for key in kernels if key[1] in carried}
+    record.ops |= selection.carried_ops()
     for (library, name), site in record.sites.items():
         key = library.removeprefix(root), stable_name(name)
         if placement := kernels.get(key):
@@ -83,7 +88,7 @@ def run(context: Context) -> Outcome:
     findings = devices.relative(context, findings)
     evidence = "gpu" if gpu else emulated.evidence_of([record])
     coverage = devices.coverage(context, [record])
-    return Outcome(
+    outcome = Outcome(
         evidence,
         summary,
         findings,
@@ -92,6 +97,7 @@ def run(context: Context) -> Outcome:
         tests=tests,
         emulation_off=not record.emulates,
     )
+    return selection.completed(outcome, record, launched, variations.subjects if variations else ())
 
 
 def _setting_of_vary(context: Context, settings: Launch, env: dict[str, str]) -> varying.Setting:

@@ -1,11 +1,16 @@
 """Runs the command of the launch check, and judges how it ended."""
 
+import os
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from kernelgate.checks.framework.context import Context
+from kernelgate.checks.selection import Selection
+from kernelgate.checks.selection.dependencies import Subject
+from kernelgate.checks.selection.files import Files
 from kernelgate.checks.sessions import command_findings, commands, infra_errors, launch_findings
 from kernelgate.config.matrix import Launch
 from kernelgate.report.codes import unchecked
@@ -24,6 +29,30 @@ class Ending(NamedTuple):
 
 def launch_log(context: Context) -> Path:
     return context.log.with_name(f"{context.target}-launches.jsonl")
+
+
+def selection_for(
+    context: Context, settings: Launch, env: Mapping[str, str], is_virtual: bool
+) -> Selection:
+    """Returns what chooses the command's tests. On a real GPU, their uses are not noted."""
+    subject, matrix = None, context.matrix
+    if is_virtual:
+        package = context.installed.package if context.facts.installation else None
+        files = Files(
+            matrix.project,
+            package.root if package else None,
+            context.out,
+            os.environ | settings.env,
+        )
+        command = [word.replace(str(matrix.project), "{project}") for word in settings.command]
+        known = {
+            "the command": (command, settings.devices, settings.vary, matrix.emulate),
+            "the matrix file's variables": (settings.env, matrix.recipe(context.target).env),
+            "the build": context.builder
+            and (context.builder.toolchain.description, context.is_fast),
+        }
+        subject = Subject(context.target, files, env, known, package, context.facts.build)
+    return Selection(subject, context.environment.tests, context.target)
 
 
 def run_command(context: Context, settings: Launch, session: Session) -> Ending:

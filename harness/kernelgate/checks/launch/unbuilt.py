@@ -68,6 +68,7 @@ def _launch(
     target, gpu = context.target, devices.real_gpu(context, settings.devices)
     relative = partial(launch_findings.relative, short=short, project=context.matrix.project)
     emulation = Emulation(context.matrix.emulate, settings.timeout, jit.ptx_of, rebuild)
+    selection, varied = judging.selection_for(context, settings, env, not gpu), frozenset[str]()
     with open_session(
         target,
         env | ({recorded.CALLS_VARIABLE: str(calls)} if settings.vary else {}),
@@ -78,6 +79,7 @@ def _launch(
         accepts=partial(
             command_findings.why_accepted, context.environment.decide, str(target), relative
         ),
+        selector=selection,
     ) as session:
         ending = judging.run_command(context, settings, session)
     record = session.record
@@ -91,7 +93,8 @@ def _launch(
         )
         variations = varying.vary(setting, calls, record)
         summary, findings = f"{summary}; {variations.summary}", [*findings, *variations.findings]
-    return Outcome(
+        varied = variations.subjects
+    outcome = Outcome(
         "gpu" if gpu else emulated.evidence_of([record]),
         summary,
         relative(findings),
@@ -100,3 +103,4 @@ def _launch(
         tests=tests,
         emulation_off=not record.emulates,
     )
+    return selection.completed(outcome, record, launched, varied)

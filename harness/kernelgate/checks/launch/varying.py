@@ -58,6 +58,8 @@ class Setting:
 class Variations(NamedTuple):
     summary: str
     findings: list[Finding]
+    # The ops and the functions whose calls were recorded.
+    subjects: frozenset[str] = frozenset()
 
 
 def vary(setting: Setting, folder: Path, first: Record) -> Variations:
@@ -79,9 +81,10 @@ def vary(setting: Setting, folder: Path, first: Record) -> Variations:
     for name, why in sorted(obstacles.items()):
         hint = "Vary fewer tests, or raise [launch] timeout." if why == TIME_RAN_OUT else ""
         message = f"{name} was not varied in full: {why}."
-        findings.append(make_finding("not-varied", message, name, hint=hint))
+        findings.append(make_finding("not-varied", message, name, hint=hint, varied=name))
     summary = f"{count(sum(each.tried for each in done), 'varied call')} of {_subjects(jobs)}"
-    return Variations(summary, list({(f.code, f.message): f for f in findings}.values()))
+    subjects = frozenset([*obstacles, *(job.call.subject for job in jobs)])
+    return Variations(summary, list({(f.code, f.message): f for f in findings}.values()), subjects)
 
 
 def _probe(
@@ -173,6 +176,7 @@ def _with_case(
 
 
 def _with_test(setting: Setting, finding: Finding, call: OpCall, test: str) -> Finding:
+    finding = replace(finding, varied=call.subject)
     if setting.out is None:
         return finding
     name = re.sub(

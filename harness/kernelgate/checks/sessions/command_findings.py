@@ -10,10 +10,11 @@ from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.model import Cell, Finding, TestResult
 from kernelgate.support.process import describe_exit
 from kernelgate.virtual.guest import uncomputed_errors
+from kernelgate.virtual.host.outcomes import NO_TESTS
 from kernelgate.virtual.host.record import Problem, Record
 
-# pytest's statuses for a failed test, for a file that it could not collect, and for no test.
-_TESTS_FAILED, _INTERRUPTED, _NO_TESTS = 1, 2, 5
+# pytest's statuses for a failed test, and for a file that it could not collect.
+_TESTS_FAILED, _INTERRUPTED = 1, 2
 _COMMAND = "command"
 _ACCEPT = f'Or accept it with an [[allow]] for not-judged whose subject is "{_COMMAND}".'
 
@@ -39,8 +40,9 @@ def of_command(
             "not-judged", message, _COMMAND, hint=hint.strip(), level="note" if is_note else None
         )
         findings.append(finding)
-    if why := _why_nothing_is_shown(record, status, launched):
-        findings.append(make_finding("nothing-launched", why, may_follow=True))
+    has_no_test = status == NO_TESTS and status in record.pytest_statuses
+    in_tests = (launched - record.launches_between_tests).total()
+    findings += nothing_launched(record.tests, launched.total(), in_tests, has_no_test)
     if record.unfit_torch:
         message = (
             f"torch {record.unfit_torch} has no image for this GPU, so its own ops fail there."
@@ -57,7 +59,7 @@ def _tests_explain(record: Record, status: int) -> bool:
     has_failure = record.died_in_a_test or any(test.own == "failed" for test in record.tests)
     has_fault = any(p.claimed for p in record.problems.values())
     is_failure = status in (_TESTS_FAILED, _INTERRUPTED) and (has_failure or has_fault)
-    return status in record.pytest_statuses and (is_failure or status == _NO_TESTS)
+    return status in record.pytest_statuses and (is_failure or status == NO_TESTS)
 
 
 def _failure(record: Record, status: int, said: str) -> Iterator[Finding]:
@@ -89,16 +91,20 @@ def _failure(record: Record, status: int, said: str) -> Iterator[Finding]:
         yield make_finding("command-failed", ended + cause.rstrip("."), how, may_follow=has_cause)
 
 
-def _why_nothing_is_shown(record: Record, status: int, launched: Counter[tuple[str, str]]) -> str:
-    """Returns why the command proves nothing about the kernels, or an empty text."""
-    results = {test.own for test in record.tests}
-    if results == {"skipped"} or (status == _NO_TESTS and status in record.pytest_statuses):
-        return "Every test was skipped, or there is none, so the command proves nothing."
-    if not launched:
-        return "The command launched none of the project's kernels, so it proves nothing."
-    if "skipped" in results and not launched - record.launches_between_tests:
-        return "Tests were skipped, and no other launched any of the project's kernels."
-    return ""
+def nothing_launched(
+    tests: Sequence[TestResult], launches: int, in_tests: int, has_no_test: bool = False
+) -> list[Finding]:
+    """Returns a finding if a command proves nothing. The counts are of the project's kernels."""
+    results = {test.own for test in tests}
+    if results == {"skipped"} or has_no_test:
+        why = "Every test was skipped, or there is none, so the command proves nothing."
+    elif not launches:
+        why = "The command launched none of the project's kernels, so it proves nothing."
+    elif "skipped" in results and not in_tests:
+        why = "Tests were skipped, and no other launched any of the project's kernels."
+    else:
+        return []
+    return [make_finding("nothing-launched", why, may_follow=True)]
 
 
 def after_timeout(test: TestResult) -> TestResult:

@@ -20,6 +20,7 @@ from kernelgate.emulator.ptx.module import PtxModule
 from kernelgate.report.model import Coverage, Finding
 from kernelgate.virtual.host.jit import Emulation
 from kernelgate.virtual.host.record import Record
+from kernelgate.virtual.host.selection import Selector
 from kernelgate.virtual.session import Session, open_session
 
 _log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ def session(
     devices: int = 1,
     must_be_virtual: bool = False,
     relinked: bool = True,
+    selector: Selector | None = None,
 ) -> Iterator[Session]:
     """Opens a session for a command that uses the wheel.
 
@@ -53,7 +55,9 @@ def session(
     env = _with_toolkit_libraries(context, env)
     with (
         _relinked_binaries(context) if relinked and not gpu else contextlib.nullcontext(),
-        open_session(context.target, env, log, gpu, more, emulation, devices, accepts) as opened,
+        open_session(
+            context.target, env, log, gpu, more, emulation, devices, accepts, selector
+        ) as opened,
     ):
         opened.record.wheel_root = os.path.realpath(context.installed.package.root)
         yield opened

@@ -28,7 +28,7 @@ from kernelgate.cuda.targets import Target
 from kernelgate.drift import Drift
 from kernelgate.errors import InputError
 from kernelgate.probes.ipc.messages import Failure, Loaded
-from kernelgate.report.model import Cell, Finding, Kernel
+from kernelgate.report.model import Cell, Finding, Kernel, Shard
 from kernelgate.support.files import digest
 
 _STRAY = ("test", "tests", "benchmarks", "examples", "docs", "setup", "scripts", "tools")
@@ -59,6 +59,16 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class WantedTests:
+    """Which of the launch check's tests are to run."""
+
+    shard: Shard | None = None
+    affected: bool = False
+    # The baseline's cells of that check, by target.
+    earlier: Mapping[str, Cell] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Environment:
     torch: Torch | None
     # The overlays for runtime requirements, or None if those are not to be installed.
@@ -74,6 +84,7 @@ class Environment:
     command: tuple[str, ...] = ()
     # The arguments that the command line has appended to the command of the launch check.
     arguments: tuple[str, ...] = ()
+    tests: WantedTests = field(default_factory=WantedTests)
     # Whether the run has a check that runs a command or a function of the matrix file.
     runs_matrix_code: bool = False
     # Gives a cell the status that it will have in the report, after allowances and baseline.

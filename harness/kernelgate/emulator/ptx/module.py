@@ -56,6 +56,17 @@ class PtxModule:
     def kernels(self) -> list[str]:
         return [name for name, (head, *_) in self._routines.items() if head["kind"] == "entry"]
 
+    @property
+    def target(self) -> str:
+        return self._heads["target"]
+
+    def text_of(self, name: str) -> str:
+        """Returns the definition of a routine or a variable, without comments."""
+        if name in self._declarations:
+            return self._declarations[name]
+        header, start, end = self._find(name)
+        return header.string + self._text[start:end]
+
     def source_lines(self) -> set[SourceLine]:
         """Returns the source lines that have code other than a jump."""
         places = {(int(file), int(line)) for file, line in set(_CODE_LINE.findall(self._text))}

@@ -78,6 +78,11 @@ def early_verdict(
     return decided
 
 
+def cells_of(baseline: Report, check: str, environment: str = "default") -> dict[str, Cell]:
+    """Returns the baseline's cells of one check, by target."""
+    return {c.target: c for c in _like(baseline, environment).cells if c.check == check}
+
+
 def _like(baseline: Report, environment: str) -> Report:
     """Returns the part of the baseline that is for `environment`.
 

@@ -44,12 +44,16 @@ def beside(cell: Cell, old: Cell) -> Cell:
 
 
 def cell_changes(cell: Cell, old: Cell) -> Iterator[Change]:
-    if cell.evidence and old.evidence and cell.evidence != old.evidence:
+    is_idle_shard = cell.shard and not cell.shard.launches
+    if cell.evidence and old.evidence and cell.evidence != old.evidence and not is_idle_shard:
         yield Change(
             cell.target, "evidence", detail=f"{cell.check} from {old.evidence} to {cell.evidence}"
         )
     if old.tests and cell.evidence:
         was, now = ({t.name for t in each.tests if t.own in _JUDGED} for each in (old, cell))
+        if cell.shard:
+            # The other shards compare their own tests.
+            was &= {*(test.name for test in cell.tests), *cell.shard.gone}
         if cell.arguments and (left_out := was - {test.name for test in cell.tests}):
             was -= left_out
             detail = f"{len(left_out):,} not compared, as the arguments left them out"
@@ -57,4 +61,5 @@ def cell_changes(cell: Cell, old: Cell) -> Iterator[Change]:
         if was != now:
             lost, gained = tuple(sorted(was - now)), tuple(sorted(now - was))
             detail = f"from {len(was):,} to {len(now):,}"
+            detail += f", in shard {cell.shard.number}" if cell.shard else ""
             yield Change(cell.target, "judged tests", lost, gained, detail)

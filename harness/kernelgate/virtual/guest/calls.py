@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+from . import uses
 from .protocol import link
-from .protocol.messages import Called, Site
+from .protocol.messages import Called, Site, Use
 from .torch_internals import OPS_FILE, PRINTING_FILE, name_of_op
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -72,6 +73,7 @@ class Call:
 
     def __enter__(self) -> Call:
         tell_once(Called(self.op))
+        uses.note(Use.OP + self.op)
         if RECORDS and self.given and not self.setup and not self._outer:
             recording = importlib.import_module(f"{__package__}.varying.recording")
             self._keep = recording.prepare(self.op, *self.given)

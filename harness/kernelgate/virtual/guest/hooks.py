@@ -13,13 +13,13 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from . import bindings, calls, names, relinked, thrown, torch_internals, wheel_only
+from . import bindings, calls, names, relinked, thrown, torch_internals, uses, wheel_only
 from .autotuning import tuners
 from .calls import Call, doubts
 from .errors import forward, ours
 from .functions import native_functions
 from .protocol import link, messages, wire
-from .protocol.messages import CpuFallback, HookEvent
+from .protocol.messages import CpuFallback, HookEvent, Use
 from .pytorch import answers, capture
 from .torch_internals import internals
 
@@ -63,6 +63,8 @@ def on_event(event: int, argument: int, out: int, room: int) -> int:
         said = names.of_tensor(argument) if naming else wire.encode(calls.site(with_test=False))
         text = said.encode(errors="replace")[: room - 1] + b"\0"
         ctypes.memmove(out, text, len(text))
+    if event == HookEvent.LAUNCHED and uses.state.is_on:
+        uses.note(f"{Use.LAUNCH}{argument}")
     if event == HookEvent.LAUNCHED and calls.RECORDS and "torch" in sys.modules:
         importlib.import_module(f"{__package__}.varying.recording").note_launch()
     if event != HookEvent.LAUNCHED or not fallback:
@@ -163,6 +165,8 @@ def _after_torch(torch: Any) -> None:
     from .pytorch import extensions
 
     extensions.install()
+    if uses.IS_WANTED:
+        torch_internals.wrap_backward(_on_a_traced_thread)
     if link.IS_VIRTUAL:
         from .pytorch import aten
 
@@ -170,6 +174,16 @@ def _after_torch(torch: Any) -> None:
         link.library.kernelgate_hook_allocator()
         # Asking for the arch flags any earlier would keep a forked child from using CUDA.
         internals.call_once_cuda_starts(functools.partial(_after_cuda_start, torch))
+
+
+def _on_a_traced_thread(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    @ours("follow a backward pass")
+    def traced(*args: Any) -> Any:
+        uses.follow_this_thread()
+        return forward(function, *args)
+
+    return traced
 
 
 @ours("ask torch for its architectures", goes_on=True)
@@ -182,6 +196,7 @@ def _after_dynamo(_module: Any) -> None:
     """Makes torch.compile skip our hooks, which it must not trace as the user's code."""
     # Every hook starts in the same code object: that of the wrapper which `ours` makes.
     torch_internals.hide_from_dynamo(on_event.__code__)
+    uses.hide_from_dynamo()
 
 
 @ours("hook into Triton", goes_on=True)
@@ -225,15 +240,17 @@ def _after_tritons_jit(jit: Any) -> None:
     def cache_key(self: Any) -> str:
         # The wheel under test may be installed in another folder in each run.
         file = os.path.abspath(self.fn.__code__.co_filename).removeprefix(wheel_only.SITE)
-        return hashlib.sha256(os.fsencode(forward(original, self) + file)).hexdigest()
+        # Triton asks for the key of each function that a kernel calls, while it makes the kernel's.
+        with uses.compiling(self.fn.__code__):
+            return hashlib.sha256(os.fsencode(forward(original, self) + file)).hexdigest()
 
     owner.cache_key = property(cache_key)
-    if calls.RECORDS:
-        jit.JITFunction.run = _recording_its_caller(jit.JITFunction.run)
+    if calls.RECORDS or uses.IS_WANTED:
+        jit.JITFunction.run = _noting_the_launch(jit.JITFunction.run)
 
 
-def _recording_its_caller(run: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps the method that launches a Triton kernel, so that `vary` learns what led to it."""
+def _noting_the_launch(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps the method that launches a Triton kernel, for `vary` and for the test's uses."""
 
     @ours("record the call that launches a Triton kernel", goes_on=True)
     def record(kernel: Any) -> None:
@@ -242,7 +259,8 @@ def _recording_its_caller(run: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run)
     @ours("launch a Triton kernel")
     def record_and_run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if "torch" in sys.modules:
+        uses.note_function(self.fn.__code__)
+        if calls.RECORDS and "torch" in sys.modules:
             record(self)
         return forward(run, self, *args, **kwargs)
 

@@ -6,8 +6,10 @@ back.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
+import sys
 import traceback
 from collections.abc import Generator
 from pathlib import Path
@@ -16,14 +18,18 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from . import thrown, time_limit, wheel_only
+from . import thrown, time_limit, uses, wheel_only
 from .calls import calls_in_test, doubts
 from .errors import forward, ours
-from .protocol import link, messages
+from .protocol import link, messages, wire
+from .protocol.messages import Use
 from .pytorch import uncomputed
 from .torch_internals import Comparison, wrap_comparison
 
 NOT_JUDGED = "not judged"
+# pytest imports this plugin before any conftest.py, whose code the tests depend on.
+if uses.IS_WANTED and not os.environ.get("PYTEST_CURRENT_TEST"):
+    uses.start()
 
 
 class _Inherited(NamedTuple):
@@ -35,6 +41,7 @@ class _Inherited(NamedTuple):
     is_too_large: bool = False
 
 
+_IS_NESTED = pytest.StashKey[bool]()
 _doubts_of: dict[object, _Inherited] = {}
 # The tracebacks of the exceptions that the last test ended with.
 _tracebacks: list[TracebackType] = []
@@ -87,8 +94,9 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
 
 
 @ours("follow pytest's start")
-def pytest_configure() -> None:
-    link.tell(messages.PytestStarted(is_nested=bool(os.environ.get("PYTEST_CURRENT_TEST"))))
+def pytest_configure(config: Any) -> None:
+    is_nested = config.stash[_IS_NESTED] = bool(os.environ.get("PYTEST_CURRENT_TEST"))
+    link.tell(messages.PytestStarted(is_nested))
 
 
 def pytest_report_header() -> str:
@@ -98,7 +106,11 @@ def pytest_report_header() -> str:
 # This hook is the outermost wrapper, so that the report already has the captured output.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
-    outcome = yield from _keeping_doubts(collector)
+    is_file = isinstance(collector, pytest.File)
+    uses.state.collecting = os.path.realpath(collector.path) if is_file else ""
+    with uses.based_on(Use.SCOPE + collector.nodeid):
+        outcome = yield from _keeping_doubts(collector)
+    uses.state.collecting = ""
     if not outcome.excinfo:
         _review_collection(outcome.get_result(), _doubts_of[collector])
 
@@ -128,6 +140,24 @@ def _review_collection(report: Any, inherited: _Inherited) -> None:
         report.outcome, report.longrepr = "skipped", (report.nodeid, 1, why)
 
 
+# This hook is the outermost wrapper, so that `-k` and the like have already been applied.
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(config: Any, items: list[Any]) -> Generator[None, Any, None]:
+    yield
+    if not config.stash[_IS_NESTED] and not config.option.collectonly:
+        _select(config, items)
+
+
+@ours("choose the tests to run")
+def _select(config: Any, items: list[Any]) -> None:
+    names = tuple(wire.encode(item.nodeid) for item in items)
+    path, settings = os.pathsep.join(map(str, sys.path)), str(config.inipath or "")
+    left_out = set(link.ask(messages.Select(sys.version, path, settings, names)).left_out)
+    if left_out:
+        config.hook.pytest_deselected(items=[i for i, n in zip(items, names) if n in left_out])
+        items[:] = [item for item, name in zip(items, names) if name not in left_out]
+
+
 @ours("list pytest's tests")
 def pytest_collection_finish(session: Any) -> None:
     if not session.config.option.collectonly:
@@ -136,7 +166,27 @@ def pytest_collection_finish(session: Any) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_fixture_setup(fixturedef: Any) -> Generator[None, Any, None]:
-    yield from _keeping_doubts(fixturedef)
+    is_shared = fixturedef.scope != "function"
+    with uses.based_on(_scope_of(fixturedef)) if is_shared else contextlib.nullcontext():
+        yield from _keeping_doubts(fixturedef)
+
+
+def _scope_of(fixture: Any) -> str:
+    return f"{Use.FIXTURE}{fixture.baseid} {fixture.argname}"
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item: Any) -> Generator[None, Any, None]:
+    if item.config.stash[_IS_NESTED] or not uses.state.is_on:
+        yield
+        return
+    with uses.based_on(Use.TEST + item.nodeid):
+        for each in item.listchain():
+            uses.note(Use.SCOPE + each.nodeid)
+        # Another kind of test, such as a doctest, may be any text of its file.
+        if not isinstance(item, pytest.Function):
+            uses.note(f"{Use.FILE}{item.path}")
+        yield
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -166,8 +216,12 @@ def _release_locals(of: TracebackType) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 @ours("end a test's time limit", goes_on=True)
-def pytest_runtest_teardown() -> None:
+def pytest_runtest_teardown(item: Any) -> None:
     time_limit.lift()
+    # The request also knows the fixtures that the test has asked for as it ran.
+    for fixture in getattr(getattr(item, "_request", None), "_fixture_defs", {}).values():
+        if getattr(fixture, "scope", "function") != "function":
+            uses.note(_scope_of(fixture))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -276,7 +330,11 @@ def pytest_report_teststatus(report: Any) -> tuple[str, str, Any] | None:
 @pytest.hookimpl(trylast=True)
 @ours("follow pytest's end")
 def pytest_sessionfinish(session: Any) -> None:
-    link.ask(messages.PytestEnded(int(session.exitstatus)))
+    if not session.config.stash[_IS_NESTED]:
+        uses.finish()
+    status = link.ask(messages.PytestEnded(int(session.exitstatus))).value
+    if status != session.exitstatus:
+        session.exitstatus = status
 
 
 @ours("sum up the tests", goes_on=True)

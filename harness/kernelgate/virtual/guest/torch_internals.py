@@ -228,9 +228,24 @@ TEST_HELPERS = PrivateName("torch.testing._internal", Feature.TESTS).path
 TEST_HELPERS_NEED = "expecttest"
 
 
+# The backward pass.
+
+_BACKWARD = PrivateName("torch.autograd.function:BackwardCFunction", Feature.TESTS)
+
+
+def wrap_backward(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """Wraps the methods through which autograd's thread calls a `backward` written in Python."""
+    owner = _BACKWARD.resolve()
+    for name in {"apply", "apply_boxed"}.intersection(vars(owner)):
+        setattr(owner, name, wrap(getattr(owner, name)))
+
+
 # torch.compile.
 
 DYNAMO = PrivateName("torch._dynamo", Feature.COMPILE).path
+# One of these functions, in one of these files, runs whenever compiled code is called or traced.
+DYNAMO_FILES = ("/torch/_dynamo/eval_frame.py", "/torch/_dynamo/convert_frame.py")
+DYNAMO_FUNCTIONS = ("compile_wrapper", "_compile")
 _FRAMES = "torch._C:_dynamo.eval_frame"
 _SET_STRATEGY = PrivateName(f"{_FRAMES}.set_code_exec_strategy", Feature.COMPILE)
 _STRATEGY = PrivateName(f"{_FRAMES}._FrameExecStrategy", Feature.COMPILE)

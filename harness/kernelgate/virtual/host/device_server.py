@@ -27,16 +27,18 @@ from kernelgate.virtual.guest.protocol.messages import (
     Number,
     Site,
     Text,
+    Use,
 )
 from kernelgate.virtual.host.faults import describe_fault, describe_race
 from kernelgate.virtual.host.gaps import Gap
 from kernelgate.virtual.host.jit import Jit
 from kernelgate.virtual.host.misuses import describe_misuse
 from kernelgate.virtual.host.modules import Function
-from kernelgate.virtual.host.outcomes import Accepts, Outcomes
+from kernelgate.virtual.host.outcomes import NO_TESTS, Accepts, Outcomes
 from kernelgate.virtual.host.reasons import REASONS, Reason
 from kernelgate.virtual.host.record import BadCall, KernelFault, Problem, Record
 from kernelgate.virtual.host.rules import Error, LaunchConfig, Refusal, explain
+from kernelgate.virtual.host.selection import Selector
 from kernelgate.virtual.host.sources.made_cubins import find_nvjitlink
 from kernelgate.virtual.host.validator import LaunchValidator, log_line
 
@@ -63,7 +65,15 @@ def _without_phase(site: Site) -> Site:
 class DeviceServer:
     """Handles each kind of message in its method `on_KIND`. The class is not thread-safe."""
 
-    def __init__(self, device: Device, log: TextIO, jit: Jit, accepts: Accepts) -> None:
+    def __init__(
+        self,
+        device: Device,
+        log: TextIO,
+        jit: Jit,
+        accepts: Accepts,
+        selector: Selector | None = None,
+    ) -> None:
+        self._selector, self._has_left_out = selector, False
         self.record, self._jit = Record(emulates=jit.emulation.is_on), jit
         self.outcomes = Outcomes(self.record, accepts)
         self._device, self._target, self._launch_log = device, device.target, log
@@ -95,6 +105,12 @@ class DeviceServer:
         """Handles a message and returns the reply. `process` is any key for the sender."""
         self._process, self._payload = process, payload
         return self._handlers[type(message)](message) or ErrorCode()
+
+    def finish(self) -> None:
+        """Fills in the record, once every process has ended."""
+        self.outcomes.finish()
+        self.record.lines = self._jit.coverage()
+        self.record.uses.name_kernels(self._validator.kernels_decided_on())
 
     def progress(self) -> list[str]:
         """Returns phrases that say what the command is doing. Any thread may call this."""
@@ -169,6 +185,12 @@ class DeviceServer:
         self.record.asked |= self.record.is_virtual
         function, refusal, line, variant_id = self._validator[event.decision_id]
         name, library, site = function.name, function.library, _without_phase(event.site)
+        if site.test:
+            self.record.uses.graph[Use.TEST + site.test].add(f"{Use.LAUNCH}{event.decision_id}")
+        for test in self.outcomes.tests_behind(self._process):
+            self.record.uses.graph[Use.TEST + test].add(Use.UNKNOWN)
+        if event.is_replay and event.status == LaunchStatus.RAN:
+            return
         reason = REASONS["refused"] if refusal else self._note_status(event, function, variant_id)
         if event.is_replay:
             return
@@ -336,6 +358,17 @@ class DeviceServer:
     def on_pytest_started(self, event: messages.PytestStarted) -> None:
         self.outcomes.pytest_started(self._process, event.is_nested)
 
+    def on_describe_file(self, question: messages.DescribeFile) -> messages.FileReply:
+        return self._selector.describe(question.path) if self._selector else messages.FileReply(0)
+
+    def on_used(self, event: messages.Used) -> None:
+        self.record.uses.add(event)
+
+    def on_select(self, question: messages.Select) -> messages.SelectReply:
+        left_out = self._selector.left_out(question) if self._selector else ()
+        self._has_left_out |= bool(left_out)
+        return messages.SelectReply(0, tuple(left_out))
+
     def on_collected(self, event: messages.Collected) -> None:
         self.outcomes.collected(self._process, event.tests)
 
@@ -348,8 +381,11 @@ class DeviceServer:
     def on_review(self, question: messages.Review) -> messages.ReviewReply:
         return self.outcomes.review(self._process, question)
 
-    def on_pytest_ended(self, event: messages.PytestEnded) -> None:
-        self.outcomes.pytest_ended(self._process, event.status)
+    def on_pytest_ended(self, event: messages.PytestEnded) -> Number:
+        # A shard or a change may rightly have no test to run.
+        status = 0 if event.status == NO_TESTS and self._has_left_out else event.status
+        self.outcomes.pytest_ended(self._process, status)
+        return Number(0, status)
 
     def on_faults_of(self, question: messages.FaultsOf) -> messages.FaultsReply:
         errors = (p for p in self.record.of_test(question.test) if p.severity == "error")

@@ -129,6 +129,11 @@ class Module:
         return Elf(self.code, f"the {self.image} image in {self.library}") if is_cubin else None
 
     @property
+    def is_from_triton(self) -> bool:
+        """Whether Triton's loader or that of torch.compile has loaded the module."""
+        return Path(self.library).name.startswith(("cuda_utils.", "libtorch_python."))
+
+    @property
     def may_be_linked(self) -> bool:
         """Whether a linker may have made the cubin. An older cubin does not list its tools."""
         if not self.cubin or self.cubin.type != _EXECUTABLE:

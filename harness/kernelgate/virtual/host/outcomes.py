@@ -18,6 +18,8 @@ Accepts = Callable[[Problem | TestResult], str]
 # Among the results of a test's phases, subtests and repeats, the latest in this order counts.
 _GRAVITY: tuple[Result, ...] = ("skipped", "passed", "not judged", "failed")
 _BRIEF_LENGTH = 80
+# pytest's exit status when it has no test to run.
+NO_TESTS = 5
 
 
 class Doubt(NamedTuple):
@@ -122,6 +124,10 @@ class Outcomes:
         phrases = [f"test {len(self._started):,} of {total:,}, {listing(running, 2)}"]
         stopped = [f"too large: {self._last_too_large}"] if self._last_too_large else []
         return [*phrases, *stopped] if running else stopped
+
+    def tests_behind(self, process: Hashable) -> list[str]:
+        """Returns the running tests, if `process` is one that they may have started."""
+        return [] if process in self._pytests else list(self._running.values())
 
     def running_in(self, process: Hashable) -> str:
         return self._running.get(process, "")

@@ -15,6 +15,7 @@ from kernelgate.virtual.guest.protocol.messages import GapKind, Site, Thrown
 from kernelgate.virtual.host.gaps import Gap
 from kernelgate.virtual.host.reasons import Reason
 from kernelgate.virtual.host.rules import Refusal
+from kernelgate.virtual.host.selection import Uses
 
 _IDLE_CALL = re.compile("Get|Init|Free|Destroy|Release|Reset|Unload|Unregister")
 
@@ -212,6 +213,7 @@ class Record:
     exception: Thrown = field(default_factory=Thrown)
     # A real GPU was used by a process whose launches could not be seen.
     untraced: bool = False
+    uses: Uses = field(default_factory=Uses)
     # How many problems there were when a scenario had loaded.
     loaded_at: int | None = None
     _waiting: dict[Hashable, list[Problem]] = field(default_factory=dict)

@@ -61,6 +61,12 @@ class LaunchValidator:
         self._functions: list[tuple[Function, Module | None]] = []
         self._decisions: list[StoredDecision] = []
 
+    def kernels_decided_on(self) -> dict[int, tuple[Module | None, str]]:
+        """Returns the module and the name of each decision's kernel, by the decision's id."""
+        modules = {id(function): module for function, module in self._functions}
+        decided = enumerate((each.function for each in self._decisions), 1)
+        return {n: (modules[id(each)], each.name) for n, each in decided if id(each) in modules}
+
     def __getitem__(self, number: int) -> StoredDecision:
         return self._decisions[number - 1]
 

@@ -21,7 +21,8 @@ class HookEvent(IntEnum):
 
     # C wants the Site of the running call, as it does for LAUNCHED too.
     LOCATE = 0
-    # A launch was accepted, and is about to run. The answer is a CpuFallback.
+    # A launch was accepted, and is about to run. The argument is its decision's id, and the answer
+    # is a CpuFallback.
     LAUNCHED = 1
     # Host code reads device memory. If the argument is set, the answer is whether torch reads it
     # only to print a tensor.
@@ -394,6 +395,24 @@ class ReviewReply(NamedTuple):
     known: str = ""
     # The test's findings, which fail it.
     faults: tuple[str, ...] = ()
+
+
+class FileReply(NamedTuple):
+    """A Python file of the project's. All fields are empty for any other file."""
+
+    error: int
+    # The name under which the code outside the file's functions is noted.
+    module: str = ""
+    # The first lines of the functions that may keep a result, and of those that are cached.
+    stateful: str = ""
+    cached: str = ""
+    # Each function's first line, its last line and its name, with spaces between them.
+    functions: tuple[str, ...] = ()
+
+
+class SelectReply(NamedTuple):
+    error: int
+    left_out: tuple[str, ...]
 
 
 class FaultsReply(NamedTuple):
@@ -786,6 +805,47 @@ class PytestStarted(NamedTuple):
     is_nested: bool
 
 
+class Use:
+    """The names in the graph of `guest/uses.py`. One that ends in a colon is a prefix."""
+
+    SHARED = "scope:shared"
+    SCOPE = "scope:"
+    TEST = "test:"
+    FIXTURE = "fixture:"
+    # The id of a launch's decision follows.
+    LAUNCH = "launch:"
+    OP = "op:"
+    FILE = "file:"
+    FOLDER = "folder:"
+    LIBRARY = "library:"
+    VARIABLE = "variable:"
+    ALL_PYTHON = "scope:all Python"
+    # What has run cannot be known, so the test always runs.
+    UNKNOWN = "unknown:another process, or another trace function"
+
+
+@_sent(FROM_GUEST, FileReply)
+class DescribeFile(NamedTuple):
+    path: str
+
+
+@_sent(FROM_GUEST)
+class Used(NamedTuple):
+    scope: str
+    uses: tuple[str, ...]
+
+
+@_sent(FROM_GUEST, SelectReply)
+class Select(NamedTuple):
+    """pytest asks which of the tests that it has collected are not to run."""
+
+    # Python's version, `sys.path`, and the file of pytest's settings.
+    python: str
+    path: str
+    settings: str
+    tests: tuple[str, ...]
+
+
 @_sent(FROM_GUEST)
 class Collected(NamedTuple):
     tests: tuple[str, ...]
@@ -826,8 +886,10 @@ class Review(NamedTuple):
     is_too_large: bool = False
 
 
-@_sent(FROM_GUEST)
+@_sent(FROM_GUEST, Number)
 class PytestEnded(NamedTuple):
+    """pytest is about to exit with this status. The reply is the status to exit with."""
+
     status: int
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from .. import time_limit
+from .. import time_limit, uses
 from ..calls import CpuLacksError, doubts, tell_once
 from ..errors import for_the_caller, ours
 from ..protocol.link import SEVERAL, library
@@ -154,6 +154,7 @@ class _Kernel:
                 raise dry_runs.stop()
             return self._host_code.call_inside(args, kwargs)
         time_limit.require()
+        uses.follow_this_thread()
         library.kernelgate_use_runtime()
         start = time_limit.now()
         with Quietly():

@@ -133,7 +133,7 @@ static void replay_launch(const Work *work) {
   launch->site.test = getenv("PYTEST_CURRENT_TEST");
   LaunchEvent event = event_of(launch, run_launch(launch, NULL, true));
   event.is_replay = true;
-  if (event.status != LAUNCH_RAN) tell_launch_event(event, GO_ON);
+  if (event.status != LAUNCH_RAN || launch->site.test) tell_launch_event(event, GO_ON);
 }
 
 /* Runs the launch and puts it on record. Returns whether the CPU fallback stands in for it. */
@@ -146,7 +146,7 @@ static bool run_and_report(Launch *launch, Capture *capture) {
 }
 
 static void announce(Launch *launch) {
-  launch->site = locate(HOOK_LAUNCHED, 0, &launch->buffer);
+  launch->site = locate(HOOK_LAUNCHED, launch->decision_id, &launch->buffer);
   launch->fallback = launch->buffer.answer;
   if (launch->grid.hooks) check_allocator_hook();
 }
