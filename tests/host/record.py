@@ -12,7 +12,15 @@ from pathlib import Path
 
 import torch
 
-from host import aten_corners, aten_opinfo, blas_cases, recordings, runtime_calls, runtime_cases
+from host import (
+    aten_corners,
+    aten_opinfo,
+    blas_cases,
+    draws,
+    recordings,
+    runtime_calls,
+    runtime_cases,
+)
 
 WORKERS = min(14, os.cpu_count())
 BLAS_CASES, RUNTIME_CASES = 4000, 380
@@ -38,6 +46,7 @@ def compile_kernels():
 SETS = {
     "aten": (aten_cases, "host.aten_calls"),
     "blas": (lambda seed: blas_cases.cases(random.Random(seed), BLAS_CASES), "host.blas_calls"),
+    "draws": (lambda seed: draws.cases(random.Random(seed)), "host.draws"),
     "runtime": (
         lambda seed: runtime_cases.cases(random.Random(seed), RUNTIME_CASES),
         "host.runtime_calls",

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from host import compare, recordings
+from host import compare, draws, recordings
 from kernelgate.cuda.targets import Target
 from kernelgate.virtual.session import open_session
 
@@ -100,6 +100,16 @@ def test_torch_compiles_assertions_of_strides_hold():
 def test_a_compiled_convolution_has_cudnns_layout(shop):
     run = shop.execute("sm90", sys.executable, "-c", CONVOLUTION)
     assert (run.code, run.stdout) == (0, "(576, 1, 96, 16)\n"), run.stderr
+
+
+@pytest.mark.emulates
+def test_a_seed_gives_the_numbers_that_it_gives_on_a_gpu():
+    recording = recordings.load("draws")
+    with open_session(Target(90), os.environ) as session:
+        answers = recordings.answers_of("host.draws", recording["cases"], session.env)
+    for case, ours, real in zip(recording["cases"], answers, recording["answers"], strict=True):
+        assert ours["offset"] == real["offset"], case
+        assert ours["values"] == pytest.approx(real["values"], **draws.tolerance(case)), case
 
 
 @pytest.mark.emulates

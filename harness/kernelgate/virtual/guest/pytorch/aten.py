@@ -138,7 +138,7 @@ class _Kernel:
 
     def _function(self, is_accepted: bool) -> Callable[..., Any]:
         compute = Computation(self._name, self._op, is_accepted)
-        return partial(draws.draw, compute) if self._is_random else compute
+        return partial(draws.draw_op, self._name, compute) if self._is_random else compute
 
     @cached_property
     def _always_waits(self) -> bool:
@@ -198,7 +198,7 @@ class _Kernel:
                 if SEVERAL:
                     scopes.enter_context(torch.cuda.device(device_of(args, kwargs)))
                 if outcome.is_complete:
-                    scopes.enter_context(draws.keeping_offset(args, kwargs))
+                    scopes.enter_context(draws.after_a_dry_run())
                 return on_cpu(args, kwargs, outcome.result)
         except NotImplementedError as error:
             lack = CpuLacksError(str(error))
