@@ -26,11 +26,17 @@ inputs:
   cache-key:
     description: Keeps one job's compiled objects and kernels apart from another's
     default: kernelgate
+  objects-key:
+    description: The cache-key of an earlier job, whose objects this one takes in place of its own
+    default: ""
 
 outputs:
   jobs:
     description: For the command jobs, the matrix as JSON
     value: ${{ steps.kernelgate.outputs.jobs }}
+  builds:
+    description: For the command jobs, the matrix of the jobs that build for the shards
+    value: ${{ steps.kernelgate.outputs.builds }}
 
 runs:
   using: composite
@@ -65,8 +71,8 @@ runs:
       uses: actions/cache/restore@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
       with:
         path: ${{ runner.temp }}/kernelgate-cache/objects
-        key: ${{ inputs.cache-key }}/${{ runner.arch }}/${{ github.sha }}
-        restore-keys: ${{ inputs.cache-key }}/${{ runner.arch }}/
+        key: ${{ inputs.objects-key || inputs.cache-key }}/${{ runner.arch }}/${{ github.sha }}
+        restore-keys: ${{ inputs.objects-key || inputs.cache-key }}/${{ runner.arch }}/
 
     # The kernels that Triton and the emulator have compiled. Triton removes nothing from its
     # cache, so this one starts anew each month.
@@ -97,7 +103,8 @@ runs:
         kernelgate=("$RUNNER_TEMP/kernelgate/bin/python" -P -m kernelgate "$COMMAND" ${SUBJECT:+"$SUBJECT"})
         if [ "$COMMAND" = jobs ]; then
           jobs="$("${kernelgate[@]}" "${arguments[@]}")"
-          echo "jobs=$jobs" >> "$GITHUB_OUTPUT"
+          builds="$("${kernelgate[@]}" "${arguments[@]}" --builds)"
+          printf 'jobs=%s\nbuilds=%s\n' "$jobs" "$builds" >> "$GITHUB_OUTPUT"
           exit
         fi
         if [ -n "$BASELINE" ]; then
@@ -107,11 +114,14 @@ runs:
             arguments+=(--baseline "$RUNNER_TEMP/baseline.json")
           else
             echo "::notice::The base branch has no baseline yet, so every finding counts as new."
+            for at in "${!arguments[@]}"; do
+              if [ "${arguments[at]}" = --affected ]; then unset "arguments[at]"; fi
+            done
           fi
         fi
         "${kernelgate[@]}" "${arguments[@]}" --out "$OUT" --github
 
-    - if: always() && inputs.command == 'run'
+    - if: always() && inputs.command == 'run' && !inputs.objects-key
       uses: actions/cache/save@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
       with:
         path: ${{ runner.temp }}/kernelgate-cache/objects

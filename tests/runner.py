@@ -112,13 +112,16 @@ class _Job:
                 each[join[2]] for each in json.loads(self.context[join[1]])["include"]
             )
         name, _, default = expression.partition(" || ")
-        return self.context[name] or default.strip("'")
+        return self.context[name] or self.context.get(default, default.strip("'"))
 
     def fill(self, value):
         return re.sub(r"\$\{\{ (.*?) \}\}", lambda match: self._value(match[1]), str(value))
 
     def _holds(self, condition):
         terms = condition.split(" && ")
+        if any(self.context[each[1:]] for each in terms if each.startswith("!")):
+            return False
+        terms = [each for each in terms if not each.startswith("!")]
         tests = [
             re.fullmatch(r"(\S+) == '(.*)'", each) for each in terms if each not in ("", "always()")
         ]
@@ -163,7 +166,8 @@ class _Job:
         action = yaml.safe_load((ROOT / "action.yml").read_text())
         inputs = {name: each["default"] for name, each in action["inputs"].items()} | given
         self.context |= {f"inputs.{name}": value for name, value in inputs.items()}
-        self.context |= {"steps.kernelgate.outputs.jobs": "", "steps.install.outputs.month": ""}
+        self.context |= {f"steps.kernelgate.outputs.{name}": "" for name in action["outputs"]}
+        self.context |= {"steps.install.outputs.month": ""}
         self.steps(action["runs"]["steps"])
         self.ran.outputs = {
             name: self.fill(each["value"]) for name, each in action["outputs"].items()

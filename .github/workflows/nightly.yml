@@ -17,6 +17,7 @@ jobs:
     runs-on: ubuntu-24.04
     outputs:
       jobs: ${{ steps.plan.outputs.jobs }}
+      builds: ${{ steps.plan.outputs.builds }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
@@ -29,9 +30,31 @@ jobs:
           path: matrices/nightly.toml
           arguments: --gpu-runner=${{ vars.KERNELGATE_GPU_RUNNERS }}
 
-  part:
+  # With [launch] shards, each target is built once, and its shards take the objects from the cache.
+  build:
     name: ${{ matrix.name }}
     needs: plan
+    if: ${{ contains(needs.plan.outputs.builds, 'name') }}
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.builds) }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: ./
+        with:
+          path: matrices/nightly.toml
+          arguments: ${{ matrix.arguments }}
+          python: ${{ matrix.python }}
+          cache-key: ${{ matrix.name }}
+
+  part:
+    name: ${{ matrix.name }}
+    needs: [plan, build]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.jobs) }}
@@ -49,6 +72,7 @@ jobs:
           # The artifact holds this folder, since a lone artifact is downloaded without its name.
           out: reports/parts/part-${{ matrix.name }}
           cache-key: ${{ matrix.name }}
+          objects-key: ${{ matrix.build }}
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7
         with:

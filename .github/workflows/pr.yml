@@ -28,7 +28,7 @@ jobs:
       - uses: ./
         with:
           path: matrices/default.toml
-          arguments: --fast --check symbols,ops,launch
+          arguments: --fast --check symbols,ops,launch --affected
           baseline: reports/baseline.json
           cache-key: fast
       - if: always()

@@ -4,7 +4,8 @@ This module needs only the standard library.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from kernelgate.config.environments import Wanted, release_of
 from kernelgate.config.matrix import Matrix
@@ -23,7 +24,16 @@ class Job:
     arguments: tuple[str, ...]
     # The job's target. It is empty for a release wheel, which is for all targets.
     target: str
-    runner: tuple[str, ...]
+    # The runner's labels, if the user has given any, and the CPU that the job needs.
+    labels: tuple[str, ...]
+    host: str = "x86_64"
+    # For a shard, the name of the job that builds for all the target's shards.
+    build: str = ""
+
+    @property
+    def runner(self) -> tuple[str, ...]:
+        """The labels of the job's runner on GitHub."""
+        return self.labels or (_HOSTED[self.host],)
 
     def to_json(self) -> dict[str, object]:
         wanted = self.environment
@@ -34,14 +44,15 @@ class Job:
             **{key: getattr(wanted, key) for key in ("python", "torch", "cuda")},
             "runner": list(self.runner),
             "arguments": " ".join(self.arguments),
+            "build": self.build,
         }
 
 
 def list_jobs(matrix: Matrix, gpu_runners: Mapping[Target, str] | None = None) -> list[Job]:
     """Returns a job for each environment and target, and a release job for each environment.
 
-    A target with a GPU runner gets a second job, which must find its GPU. A project of which no
-    wheel is made has no release job.
+    With `[launch] shards`, a target has a job for each shard. A target with a GPU runner gets one
+    more job, which must find its GPU. A project of which no wheel is made has no release job.
     """
     targets, gpus, jobs = matrix.targets or DEFAULT_TARGETS, gpu_runners or {}, []
     if unknown := [str(target) for target in gpus if target not in targets]:
@@ -51,17 +62,49 @@ def list_jobs(matrix: Matrix, gpu_runners: Mapping[Target, str] | None = None) -
         prefix = f"{wanted.name}-" if matrix.environments else ""
         for target in targets:
             recipe, own = matrix.recipe(target), (*chosen, f"--target={target}")
-            runner = recipe.runner or (_HOSTED[recipe.host or target.host or "x86_64"],)
-            jobs.append(Job(f"{prefix}{target}", wanted, own, str(target), runner))
+            host = recipe.host or target.host or "x86_64"
+            jobs += _in_shards(
+                Job(f"{prefix}{target}", wanted, own, str(target), recipe.runner, host), matrix
+            )
             if target in gpus:
                 demanding, labels = (*own, "--require-gpu"), ("self-hosted", gpus[target])
                 jobs.append(Job(f"{prefix}{target}-gpu", wanted, demanding, str(target), labels))
         if matrix.is_run_in_place:
             continue
         hosts = {matrix.recipe(target).host for target in targets}
-        runner = (_HOSTED["aarch64" if hosts == {"aarch64"} else "x86_64"],)
-        jobs.append(Job(release_of(wanted.name), wanted, (*chosen, "--release"), "", runner))
+        host = "aarch64" if hosts == {"aarch64"} else "x86_64"
+        jobs.append(Job(release_of(wanted.name), wanted, (*chosen, "--release"), "", (), host))
     return jobs
+
+
+def _in_shards(job: Job, matrix: Matrix) -> list[Job]:
+    """Splits a target's job. The first shard also runs the checks other than `launch`."""
+    total = matrix.launch.shards if matrix.launch else 1
+    if total == 1:
+        return [job]
+    return [
+        replace(
+            job,
+            name=f"{job.name}-{number}of{total}",
+            arguments=(
+                *job.arguments,
+                f"--shard={number}/{total}",
+                *["--check=launch"][: number - 1],
+            ),
+            build="" if matrix.is_run_in_place else f"{job.name}-build",
+        )
+        for number in range(1, total + 1)
+    ]
+
+
+def list_builds(jobs: Iterable[Job]) -> list[Job]:
+    """Returns the jobs that run before the shards, and fill the object cache for them."""
+
+    def build_of(shard: Job) -> Job:
+        own = takewhile(lambda word: not word.startswith("--shard"), shard.arguments)
+        return replace(shard, name=shard.build, arguments=(*own, "--check=build"), build="")
+
+    return list({job.build: build_of(job) for job in jobs if job.build}.values())
 
 
 def parse_runners(texts: Iterable[str]) -> dict[Target, str]:

@@ -122,11 +122,23 @@ def _report(options: argparse.Namespace) -> int:
 def _jobs(options: argparse.Namespace) -> int:
     import json
 
-    from kernelgate.ci.jobs import list_jobs, parse_runners
+    from kernelgate.ci.jobs import list_builds, list_jobs, parse_runners
+    from kernelgate.ci.origin import choose_action, requirement_of
+    from kernelgate.ci.pipelines import PIPELINES, Commands
     from kernelgate.config.matrix import load_matrix
 
     jobs = list_jobs(load_matrix(Path(options.path)), parse_runners(options.gpu_runner))
-    print(json.dumps({"include": [job.to_json() for job in jobs]}))
+    if options.ci in PIPELINES:
+        source = requirement_of(choose_action(options.workflow_action))
+        print(
+            json.dumps(
+                PIPELINES[options.ci](jobs, Commands(options.path, source, options.baseline)),
+                indent=1,
+            )
+        )
+    else:
+        listed = list_builds(jobs) if options.builds else jobs
+        print(json.dumps({"include": [job.to_json() for job in listed]}))
     return 0
 
 
@@ -135,7 +147,7 @@ def _init(options: argparse.Namespace) -> int:
 
     from kernelgate.commands.init import initialise
 
-    for line in initialise(Path(options.path).expanduser(), options.workflow_action):
+    for line in initialise(Path(options.path).expanduser(), options.workflow_action, options.ci):
         print(line)
     print(f"Next: {shlex.join(['kernelgate', 'run', options.path])}")
     return 0

@@ -46,12 +46,14 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
     "jobs": (
         "print the nightly run's jobs as JSON, for a CI to fan out",
         (". --gpu-runner sm90=h100", "with one more job on a real GPU"),
+        (". --ci buildkite", "as a pipeline, also for gitlab"),
     ),
 }
 _EXIT_CODES = "exit codes: 0 nothing failed, 1 a cell failed, 2 bad input, 3 could not check"
 _NO_EMULATE = "--no-emulate", "judge the launches, and run no kernel on the CPU"
 _VARY = "--vary", "call each op again with odd sizes, huge sizes and other strides"
 _VERBOSE = "say why, on stderr: which PTX was chosen, why a cache missed, what was compiled"
+_CIS = ("github", "buildkite", "gitlab")
 _PROJECT = "PROJECT_DIR | MATRIX.toml"
 
 
@@ -188,19 +190,32 @@ def _report(to: argparse.ArgumentParser) -> None:
     _reporting(to, "a target that must be there")
 
 
-def _init(to: argparse.ArgumentParser) -> None:
-    to.add_argument("path", nargs="?", default=".", metavar="PROJECT_DIR")
+def _action(to: argparse.ArgumentParser) -> None:
     to.add_argument(
         "--action",
         dest="workflow_action",
         metavar="OWNER/REPO@REF",
-        help="where the workflows get kernelgate; default: where this one came from",
+        help="where the CI gets kernelgate; default: where this one came from",
     )
+
+
+def _init(to: argparse.ArgumentParser) -> None:
+    to.add_argument("path", nargs="?", default=".", metavar="PROJECT_DIR")
+    meaning = "the CI to write for; repeatable; default: GitHub, and any that the repository uses"
+    to.add_argument("--ci", action="append", default=[], choices=_CIS, help=meaning)
+    _action(to)
 
 
 def _jobs(to: argparse.ArgumentParser) -> None:
     to.add_argument("path", nargs="?", default=".", metavar=_PROJECT)
     _repeatable(to, "--gpu-runner", "T=LABEL", "add a job on a GPU")
+    meaning = "default: github, which is a matrix; for the others, a whole pipeline"
+    to.add_argument("--ci", default="github", choices=_CIS, help=meaning)
+    meaning = "for GitHub, list the jobs that build for the shards instead"
+    to.add_argument("--builds", action="store_true", help=meaning)
+    meaning = "in a pipeline, give each job this report, whose times balance the shards"
+    to.add_argument("--baseline", metavar="REPORT", help=meaning)
+    _action(to)
 
 
 _ARGUMENTS = {

@@ -2,11 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import jinja2
 from packaging.requirements import Requirement
@@ -20,6 +19,7 @@ from kernelgate.builder.project import (
 )
 from kernelgate.builder.sources import Sources, git, list_sources
 from kernelgate.builder.switches.settings import as_lines
+from kernelgate.ci.origin import NO_ACTION, choose_action, requirement_of
 from kernelgate.commands.survey.declared import RUNTIME, declared_groups
 from kernelgate.commands.survey.needs import Needs, find_needs
 from kernelgate.commands.survey.settings import read_settings
@@ -31,8 +31,19 @@ from kernelgate.errors import InputError
 from kernelgate.support.text import listing
 
 _BASELINE = "kernelgate-baseline.json"
-_NO_ACTION = "OWNER/kernelgate@COMMIT"
 _NOX_LINES = f'from kernelgate.nox import register\n\nregister(baseline="{_BASELINE}")\n'
+# Each CI's files, by their templates.
+_PIPELINES = {
+    "github": {name: f".github/workflows/kernelgate-{name}" for name in ("pr.yml", "nightly.yml")},
+    "buildkite": {"buildkite.yml": ".buildkite/kernelgate.yml"},
+    "gitlab": {"gitlab.yml": ".gitlab/kernelgate.yml"},
+}
+# A repository that has this file or folder uses that CI.
+_SIGNS = {"buildkite": ".buildkite", "gitlab": ".gitlab-ci.yml"}
+_NEXT_STEPS = {
+    "buildkite": "In Buildkite, run: buildkite-agent pipeline upload .buildkite/kernelgate.yml",
+    "gitlab": "In .gitlab-ci.yml, add: include: .gitlab/kernelgate.yml",
+}
 # The templates mark variables with << >>, since GitHub's own expressions use Jinja's braces.
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -68,13 +79,20 @@ class _Tests:
             yield f"The command leaves out the tests in {listing(folders, 3)}."
 
 
-def initialise(project: Path, action: str | None = None) -> Iterator[str]:
-    """Writes the files that are not there yet, and says what it did and what comes next."""
-    if action and not re.fullmatch(r"[\w.-]+/[\w./-]+@[\w./-]+", action):
-        raise InputError(f"--action is {action!r}. Write it as {_NO_ACTION}.")
-    sources = _look_at(project)
-    action, written, tests = action or _own_action(), [], _find_tests(sources)
-    for file, text in _files(sources, tests, action).items():
+def initialise(
+    project: Path, action: str | None = None, services: Sequence[str] = ()
+) -> Iterator[str]:
+    """Writes the files that are not there yet, and says what it did and what comes next.
+
+    `services` are the CIs to write for. By default they are GitHub, and any that is in use.
+    """
+    action, sources = choose_action(action), _look_at(project)
+    written, tests = [], _find_tests(sources)
+    services = services or [
+        "github",
+        *(s for s, sign in _SIGNS.items() if (sources.root / sign).exists()),
+    ]
+    for file, text in _files(sources, tests, action, services).items():
         shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
         if _create(file, text):
             written.append(file.suffix)
@@ -95,8 +113,10 @@ def initialise(project: Path, action: str | None = None) -> Iterator[str]:
         yield f"Found no tests, so no kernel will run. In {FILE_NAME}, name what calls the kernels:"
         yield "    [launch]"
         yield '    command = ["python", "{project}/your_script.py"]'
-    if action == _NO_ACTION and ".yml" in written:
-        yield f"In the workflows, put the repository that kernelgate came from for {_NO_ACTION}."
+    if ".yml" in written:
+        yield from (_NEXT_STEPS[each] for each in services if each in _NEXT_STEPS)
+    if action == NO_ACTION and ".yml" in written:
+        yield f"In the workflows, put the repository that kernelgate came from for {NO_ACTION}."
 
 
 def _look_at(project: Path) -> Sources:
@@ -122,7 +142,9 @@ def _find_tests(sources: Sources) -> _Tests | None:
     return _Tests(suite, find_needs(suite, settings, groups)) if suite else None
 
 
-def _files(sources: Sources, tests: _Tests | None, action: str) -> dict[Path, str]:
+def _files(
+    sources: Sources, tests: _Tests | None, action: str, services: Sequence[str]
+) -> dict[Path, str]:
     project, root = sources.project, sources.root
     switches = [each for each in cuda_switches(project) if not each.is_automatic]
     matrix = _TEMPLATES.get_template(FILE_NAME).render(
@@ -142,13 +164,23 @@ def _files(sources: Sources, tests: _Tests | None, action: str) -> dict[Path, st
         project / FILE_NAME: matrix,
         project / "noxfile.py": _NOX_LINES,
         **{
-            root / ".github/workflows" / f"kernelgate-{name}": workflow(name, is_built, **values)
-            for name in ("pr.yml", "nightly.yml")
+            root / file: workflow(name, is_built, **values)
+            for service in services
+            for name, file in _PIPELINES[service].items()
         },
     }
 
 
 def workflow(name: str, is_built: bool = True, **values: object) -> str:
+    if name not in _PIPELINES["github"]:
+        # These files hold the values in shell commands. Buildkite expands a lone `$` itself.
+        words = {k: shlex.quote(str(v)) for k, v in values.items()}
+        words["source"] = shlex.quote(requirement_of(str(values["action"])))
+        dollar = "$$" if name == "buildkite.yml" else "$"
+        texts = {k: v.replace("$", dollar).replace("\n", " ") for k, v in words.items()}
+        return _TEMPLATES.get_template(name).render(
+            texts, is_built=is_built, submodules=values["submodules"]
+        )
     quoted = {k: _scalar(v) if isinstance(v, str) else v for k, v in values.items()}
     return _TEMPLATES.get_template(name).render(quoted, is_built=is_built)
 
@@ -158,25 +190,6 @@ def _scalar(text: str) -> str:
     if text in ("main", "master") or re.fullmatch(r"(?=.*(/|\.toml|\.json))\w[\w./@-]*|\./", text):
         return text
     return json.dumps(text.replace("${{", "${{ '${{' }}"), ensure_ascii=False)
-
-
-def _own_action() -> str:
-    """Returns the GitHub repository and commit that this kernelgate was installed from.
-
-    The result is a placeholder if kernelgate did not come from GitHub.
-    """
-    try:
-        origin = json.loads(
-            metadata.distribution("kernelgate").read_text("direct_url.json") or "{}"
-        )
-    except metadata.PackageNotFoundError:
-        return _NO_ACTION
-    url, commit = origin.get("url", ""), origin.get("vcs_info", {}).get("commit_id")
-    if url.startswith("file:") and "dir_info" in origin:
-        clone = Path(unquote(urlsplit(url).path))
-        url, commit = git(clone, "remote", "get-url", "origin"), git(clone, "rev-parse", "HEAD")
-    name = re.search(r"github\.com[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", url or "")
-    return f"{name[1]}@{commit}" if name and commit else _NO_ACTION
 
 
 def _create(file: Path, text: str) -> bool:

@@ -117,7 +117,8 @@ def run(
     if vary:
         matrix = _with_vary(matrix, running)
     tests = wanted_tests(shard, affected, earlier, name)
-    _require_tests(as_flags(shard=bool(shard), affected=affected), matrix, running)
+    if tests.shard:
+        _require_tests(matrix, running)
     setting = Environment(
         torch,
         None if no_deps else overlays,
@@ -189,15 +190,15 @@ def _with_vary(matrix: Matrix, running: Sequence[Check]) -> Matrix:
     return replace(matrix, launch=replace(matrix.launch, vary=True))
 
 
-def _require_tests(flags: Sequence[str], matrix: Matrix, running: Sequence[Check]) -> None:
-    if flags and matrix.launch is None:
+def _require_tests(matrix: Matrix, running: Sequence[Check]) -> None:
+    if matrix.launch is None:
         raise InputError(
-            f"{flags[0]} chooses among the tests of a command, and there is none. Give the matrix "
+            "--shard splits the tests of a command, and there is none. Give the matrix "
             "file a [launch] command, as `kernelgate init` does, or name a test file."
         )
-    if flags and not any(check.takes_arguments for check in running):
+    if not any(check.takes_arguments for check in running):
         raise InputError(
-            f"{flags[0]} is for the launch check, which this run leaves out. Add --check launch."
+            "--shard is for the launch check, which this run leaves out. Add --check launch."
         )
 
 

@@ -32,7 +32,9 @@ jobs:
         with:
           path: << matrix >>
 {% if is_built %}
-          arguments: --fast --check symbols,ops,launch
+          arguments: --fast --check symbols,ops,launch --affected
+{% else %}
+          arguments: --affected
 {% endif %}
           baseline: << baseline >>
           cache-key: fast
