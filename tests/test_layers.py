@@ -35,6 +35,7 @@ LAYERS = [
 # The same rule holds inside these two parts. The longest prefix of a module's name gives its row.
 INNER_LAYERS = {
     "emulator": [
+        "compilers",
         "compiled",
         "runtime",
         "codegen.kernel codegen.passes codegen.function",

@@ -29,7 +29,7 @@ from kernelgate.emulator.ptx.module import MAX_PTX_BYTES, PtxModule, undefined
 from kernelgate.emulator.runtime import runtime_library
 from kernelgate.emulator.sanitizer import Checks
 from kernelgate.support.c_library import run_compiler
-from kernelgate.support.cache import kept_folder
+from kernelgate.support.cache import Inputs, kept_folder
 from kernelgate.support.files import cache_dir, digest, file_digest
 
 _LIBRARY, _TABLES = "kernel.so", "tables.msgpack"
@@ -93,15 +93,22 @@ class PtxFile:
             )
             (folder / _TABLES).write_bytes(msgspec.msgpack.encode(made))
 
-        inputs = {
+        what = f"the kernel {kernel} ({self.image}, {tiling.name.lower()})"
+        folder = kept_folder(
+            self.folder_of(kernel, block, checks), fill, what, self._inputs(checks)
+        )
+        return msgspec.msgpack.decode((folder / _TABLES).read_bytes(), type=CompiledKernel)
+
+    def _inputs(self, checks: Checks) -> Inputs:
+        return {
             "its file's PTX": self.digest,
             "the choice of checks": checks.value,
-            "the emulator": (runtime, _translator()),
+            "the emulator": (runtime_library(), _translator()),
         }
-        what = f"the kernel {kernel} ({self.image}, {tiling.name.lower()})"
-        folder = cache_dir("kernels") / digest(kernel, tiling, inputs)
-        kept_folder(folder, fill, what, inputs)
-        return msgspec.msgpack.decode((folder / _TABLES).read_bytes(), type=CompiledKernel)
+
+    def folder_of(self, kernel: str, block: tuple[int, ...], checks: Checks) -> Path:
+        """Returns the folder of the cache that `compile` fills."""
+        return cache_dir("kernels") / digest(kernel, Tiling.of(block), self._inputs(checks))
 
     def llvm_ir(self, kernel: str, block: tuple[int, ...], checks: Checks) -> str:
         """Returns the LLVM IR that `compile` hands to LLVM, before any optimisation."""

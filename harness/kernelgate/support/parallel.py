@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +17,15 @@ _PR_SET_PDEATHSIG = 1
 
 def cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def sharing_cores(env: Mapping[str, str]) -> dict[str, str]:
+    """Returns `env` with torch's OpenMP threads told to sleep soon, unless the user has chosen.
+
+    By default they spin for milliseconds after each op, on the cores that a kernel or another
+    worker needs next.
+    """
+    return {**({} if "OMP_WAIT_POLICY" in env else {"GOMP_SPINCOUNT": "3000"}), **env}
 
 
 def memory() -> int:

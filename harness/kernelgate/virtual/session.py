@@ -17,6 +17,7 @@ from kernelgate.emulator.sanitizer import Checks
 from kernelgate.report.evidence import EMULATED_TESTS, VIRTUAL_TESTS
 from kernelgate.support import activity
 from kernelgate.support.files import empty_dir, write_script
+from kernelgate.support.parallel import sharing_cores
 from kernelgate.support.process import kill_marked
 from kernelgate.support.text import count
 from kernelgate.virtual.host import libraries
@@ -107,9 +108,11 @@ def open_session(
         device_server.record.is_virtual = not gpu
         if jit.settings.checks is not Checks.ALL:
             device_server.record.fewer_checks = f"{CHECKS_VARIABLE}={jit.settings.checks.value}"
-        with serving(device_server, own[_SOCKET]):
+        with contextlib.closing(jit.compilers), serving(device_server, own[_SOCKET]):
             try:
-                yield Session({**env, **own}, device_server.record, folder, device_server)
+                yield Session(
+                    sharing_cores({**env, **own}), device_server.record, folder, device_server
+                )
             finally:
                 kill_marked(_SOCKET, own[_SOCKET])
         device_server.finish()

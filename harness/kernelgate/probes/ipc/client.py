@@ -19,6 +19,7 @@ from kernelgate.probes.ipc.messages import (
     encode,
 )
 from kernelgate.support.files import scratch_dir
+from kernelgate.support.parallel import sharing_cores
 from kernelgate.support.process import run_logged
 
 _START = (
@@ -64,7 +65,7 @@ def run_probe(
         code, output = run_logged(
             [program, "-P", "-c", _START, os.pathsep.join(borrowed), probe.name],
             log,
-            env=env,
+            env=sharing_cores(env),
             cwd=scratch,
             timeout=timeout,
             tick=lambda: say(read().stage or "starting"),

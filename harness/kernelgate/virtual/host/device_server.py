@@ -3,11 +3,13 @@
 `guest/protocol/messages.py` defines the questions and the reports.
 """
 
+import contextlib
 import io
 import json
 import logging
+import threading
 import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -63,7 +65,7 @@ def _without_phase(site: Site) -> Site:
 
 
 class DeviceServer:
-    """Handles each kind of message in its method `on_KIND`. The class is not thread-safe."""
+    """Handles each kind of message in its method `on_KIND`, one at a time but for compiles."""
 
     def __init__(
         self,
@@ -78,6 +80,7 @@ class DeviceServer:
         self.outcomes = Outcomes(self.record, accepts)
         self._device, self._target, self._launch_log = device, device.target, log
         self._validator = validator = LaunchValidator(device.target, jit)
+        self._lock, self._connected, jit.unlocked = threading.Lock(), 0, self._unlocked
         self._ends: dict[tuple[str, ...], str] = {}
         # The sender of the message that is being handled, and the bytes that came with that
         # message.
@@ -103,8 +106,33 @@ class DeviceServer:
 
     def handle(self, message: Any, process: Hashable = None, payload: bytes = b"") -> Any:
         """Handles a message and returns the reply. `process` is any key for the sender."""
-        self._process, self._payload = process, payload
-        return self._handlers[type(message)](message) or ErrorCode()
+        with self._lock:
+            self._process, self._payload = process, payload
+            return self._handlers[type(message)](message) or ErrorCode()
+
+    @contextlib.contextmanager
+    def _unlocked(self) -> Iterator[None]:
+        own = self._process, self._payload
+        self._lock.release()
+        try:
+            yield
+        finally:
+            self._lock.acquire()
+            self._process, self._payload = own
+
+    @contextlib.contextmanager
+    def connected(self, process: Hashable) -> Iterator[None]:
+        """Notes that a process is connected during the block."""
+        with self._lock:
+            self._connected += 1
+            self._jit.is_shared = self._connected > 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._connected -= 1
+                self._jit.is_shared = self._connected > 1
+                self.outcomes.process_ended(process)
 
     def finish(self) -> None:
         """Fills in the record, once every process has ended."""
@@ -132,7 +160,8 @@ class DeviceServer:
             what = f"handle the message `{kind}` ({type(error).__name__}: {error})"
             lines = "".join(traceback.format_exception(error))
             gap = Gap(what, site=site, kind=GapKind.INTERNAL, is_lasting=True, traceback=lines)
-        self.record.add_gap(gap)
+        with self._lock:
+            self.record.add_gap(gap)
 
     # Questions about the device and about device code.
 

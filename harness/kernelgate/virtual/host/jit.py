@@ -6,7 +6,8 @@ import logging
 import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from kernelgate.binary.names import demangle, parameter_types, qualified_name, s
 from kernelgate.emulator.codegen.program import Located
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.compiled import CompiledKernel, PtxFile
+from kernelgate.emulator.compilers import Compilers
 from kernelgate.emulator.errors import NotEmulatedError
 from kernelgate.emulator.ptx.model import SourceLine, Variable
 from kernelgate.emulator.ptx.module import UnlinkedError
@@ -83,7 +85,12 @@ class Jit:
     _blocks: list[tuple[int, ...]] = field(default_factory=list)
     _variants: list[tuple[Function, KernelVariant]] = field(default_factory=list)
     _located: dict[int, list[Located]] = field(default_factory=dict)
+    # The seconds during which any kernel was being compiled, up to `_since`.
     _seconds: float = 0
+    _since: float = 0
+    _under_way: int = 0
+    # Whether several processes are connected, so that a compile in this process would slow them.
+    is_shared: bool = False
     # The file into which each PTX text was first dumped.
     _dumped: dict[PtxFile, Path] = field(default_factory=dict)
 
@@ -91,6 +98,9 @@ class Jit:
         self.finder = PtxFinder(self.emulation.built_ptx, self.emulation.rebuild)
         self._find, self._ptx = functools.cache(self.finder.find), functools.cache(self._open_ptx)
         self._refuse_assembly = functools.cache(refuse_assembly)
+        self.compilers = Compilers()
+        # Lets other processes' messages be handled during a block. The device server sets this.
+        self.unlocked: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext
 
     def id_of(self, module: Module, function: Function, block: tuple[int, ...]) -> int:
         return self._id_with(module, function, block, self.settings.checks)
@@ -108,11 +118,13 @@ class Jit:
         self, module: Module, function: Function, block: tuple[int, ...], checks: Checks
     ) -> int:
         key = module, function.name, Tiling.of(block), checks
+        if key in self._ids:
+            return self._ids[key]
+        name = qualified_name(demangle(function.name))
+        with self._timed(), activity.compiling(name), self.unlocked():
+            variant = self._make(module, function, block, checks)
+        # Another process may have launched the same kernel meanwhile.
         if key not in self._ids:
-            start = time.monotonic()
-            with activity.compiling(qualified_name(demangle(function.name))):
-                variant = self._make(module, function, block, checks)
-            self._seconds += time.monotonic() - start
             if variant.reason and _log.isEnabledFor(logging.INFO):
                 _log.info("%s is not emulated: %s", _readable(function), variant.reason.why)
             self._variants.append((function, variant))
@@ -122,6 +134,19 @@ class Jit:
                 flags = bytes(len(variant.compiled.block_lines) + 1)
                 self._flags(self._ids[key]).write_bytes(flags)
         return self._ids[key]
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        self._count_compiles(+1)
+        try:
+            yield
+        finally:
+            self._count_compiles(-1)
+
+    def _count_compiles(self, change: int) -> None:
+        now = time.monotonic()
+        self._seconds += now - self._since if self._under_way else 0
+        self._since, self._under_way = now, self._under_way + change
 
     def _open_ptx(self, module: Module) -> tuple[PtxFile | None, Reason | None]:
         if (found := self._find(module)) is None:
@@ -185,6 +210,10 @@ class Jit:
             # A fault in another arch's PTX is no finding, but the memory that it writes counts as
             # written.
             self._dump_ir(function, ptx, block)
+            # With --verbose, the log is to say why the kernel was compiled.
+            is_for_a_child = self.is_shared and not _log.isEnabledFor(logging.INFO)
+            if is_for_a_child and not ptx.folder_of(name, block, checks).exists():
+                self.compilers.compile(ptx, name, block, checks)
             compiled = ptx.compile(name, block, checks)
             return KernelVariant(ptx.parameters(name), compiled, other)
         except UnlinkedError as error:

@@ -22,7 +22,7 @@ class _Server(socketserver.ThreadingUnixStreamServer):
     request_queue_size = socket.SOMAXCONN
 
     def __init__(self, path: str, device_server: DeviceServer) -> None:
-        self.device_server, self.lock = device_server, threading.Lock()
+        self.device_server = device_server
         self._connections: list[socket.socket] = []
         super().__init__(path, _Process)
 
@@ -69,13 +69,11 @@ class _Process(socketserver.StreamRequestHandler):
 
     def handle(self) -> None:
         # A process can be killed at any point.
-        with contextlib.suppress(ConnectionError):
+        with self.server.device_server.connected(self), contextlib.suppress(ConnectionError):
             self.wfile.write(b"\n")
             for line in self.rfile:
                 if line.endswith(b"\n"):
                     self._answer(os.fsdecode(line[:-1]))
-        with self.server.lock:
-            self.server.device_server.outcomes.process_ended(self)
 
     def _answer(self, line: str) -> None:
         self._incoming.unawaited = 0 if line[0] == wire.WAITS else self._incoming.unawaited + 1
@@ -83,14 +81,12 @@ class _Process(socketserver.StreamRequestHandler):
         try:
             message = wire.decode(_MESSAGES[kind], fields)
             payload = self.rfile.read(getattr(message, "payload_size", 0))
-            with self.server.lock:
-                reply = self.server.device_server.handle(message, self, payload)
+            reply = self.server.device_server.handle(message, self, payload)
             answer = wire.encode(reply) if line[0] == wire.WAITS else ""
         except ConnectionError:
             raise
         except Exception as error:  # The sender must not hang, nor the matrix cell pass.
-            with self.server.lock:
-                self.server.device_server.failed(kind, error, self)
+            self.server.device_server.failed(kind, error, self)
             answer = wire.encode(messages.ErrorCode(Error.NotSupported))
         if line[0] == wire.WAITS:
             self.wfile.write(os.fsencode(answer) + b"\n")

@@ -71,6 +71,7 @@ class Module:
         container = read_fatbin(source)
         self._entries = container.entries if container else ()
         self.is_bare = not container
+        self._kept: Sequence[bytes] | None = None
         # The objects that the driver links from their PTX, for a device link with no cubin to run.
         self._objects: list[Module] = []
         if container:
@@ -98,9 +99,12 @@ class Module:
     def unpack(self, image: Image) -> bytes:
         return unpack(self._source, next(each for each in self._entries if each.image == image))
 
-    @cached_property
+    @property
     def built_ptx(self) -> Sequence[bytes]:
-        return self._built_ptx(self.fingerprint, False)
+        # Before Python 3.12, a `cached_property` would have all modules wait for this compile.
+        if self._kept is None:
+            self._kept = self._built_ptx(self.fingerprint, False)
+        return self._kept
 
     def kept_ptx(self, image: Image, with_lines: bool = False) -> list[bytes]:
         """Returns the texts of one PTX image that the build has kept: several after a device link.

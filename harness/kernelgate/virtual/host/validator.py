@@ -79,7 +79,10 @@ class LaunchValidator:
         key = fingerprint, question.library
         number = self._module_ids.setdefault(key, len(self._module_ids) + 1)
         if number not in self._modules:
-            self._modules[number], gap = self._read(question, data)
+            # Under --fast, reading a module compiles its PTX.
+            with self._jit.unlocked():
+                module, gap = self._read(question, data)
+            self._modules.setdefault(number, module)
         module = self._modules[number]
         known = (module.library, module.image, module.built) if module else ("", None, ())
         whole = LoadedKernel(self._target, Function("", *known))
