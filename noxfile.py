@@ -75,6 +75,8 @@ def bench(session: nox.Session) -> None:
         "fast",
         "vllm_source",
         "vllm_tokens",
+        "vllm_affected",
+        "selection",
         "accuracy",
     )
     options = [word for word in session.posargs if word not in known]

@@ -28,6 +28,18 @@ NO_SOURCES = {
     "tml_fa4": ["tml_fa4"],
     "vllm_flash_attn": ["_vllm_fa2_C", "_vllm_fa3_C", "_vllm_fa4_cutedsl_C"],
 }
+# Each test function runs this many cases, evenly spread over those whose sizes are under 2,048.
+SAMPLE = """
+import collections
+def pytest_collection_modifyitems(items):
+    groups = collections.defaultdict(list)
+    for item in items:
+        values = getattr(item, "callspec", None) and item.callspec.params.values() or ()
+        if not any(isinstance(value, int) and value >= 2048 for value in values):
+            groups[item.function].append(item)
+    items[:] = [each[at * len(each) // 4 + at % max(1, len(each) // 4)] for each in groups.values() for at in range(4) if len(each) >= 4]
+    items += [item for each in groups.values() if len(each) < 4 for item in each]
+"""
 
 
 @functools.cache
@@ -109,6 +121,16 @@ def set_command(source, *words):
     """In place of the matrix file's own, for `launch`."""
     file, command = source / "kernelgate.toml", f"command = {json.dumps(list(map(str, words)))}"
     file.write_text(re.sub(r"(?ms)^command = .*?^]", lambda _: command, file.read_text()))
+
+
+def sample_tests(source, only=""):
+    """A file of ours in vLLM's folder chooses the sample of tests."""
+    (source / "sample.py").write_text(SAMPLE)
+    edit(
+        source / "kernelgate.toml",
+        '    "pytest",\n',
+        f'    "python", "-m", "pytest", "-v", "-p", "sample", "-k", {json.dumps(only)},\n',
+    )
 
 
 def spoil_silu_on_sm121(source):

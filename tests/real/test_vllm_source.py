@@ -3,7 +3,6 @@
 The cases share one copy and one cache, so the first takes some 20 minutes and the others a few.
 """
 
-import json
 from collections import Counter
 
 import pytest
@@ -14,18 +13,6 @@ from workshop import edit
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("vllm")]
 CHECKS = ("build", "symbols", "import", "ops")
-# Each test function runs this many cases, evenly spread over those whose sizes are under 2,048.
-SAMPLE = """
-import collections
-def pytest_collection_modifyitems(items):
-    groups = collections.defaultdict(list)
-    for item in items:
-        values = getattr(item, "callspec", None) and item.callspec.params.values() or ()
-        if not any(isinstance(value, int) and value >= 2048 for value in values):
-            groups[item.function].append(item)
-    items[:] = [each[at * len(each) // 4 + at % max(1, len(each) // 4)] for each in groups.values() for at in range(4) if len(each) >= 4]
-    items += [item for each in groups.values() if len(each) < 4 for item in each]
-"""
 
 
 def errors(run, target):
@@ -99,13 +86,7 @@ def test_an_op_with_no_tensor_that_is_registered_under_cuda(shop, source):
 
 
 def kernel_tests(shop, source, *options, only=""):
-    """A file of ours in vLLM's folder chooses the sample of tests."""
-    (source / "sample.py").write_text(SAMPLE)
-    edit(
-        source / "kernelgate.toml",
-        '    "pytest",\n',
-        f'    "python", "-m", "pytest", "-v", "-p", "sample", "-k", {json.dumps(only)},\n',
-    )
+    vllm_inputs.sample_tests(source, only)
     return gate(shop, source, "--check=launch", *options)
 
 
