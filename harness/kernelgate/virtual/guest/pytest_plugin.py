@@ -6,7 +6,6 @@ back.
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import os
 import sys
@@ -43,6 +42,8 @@ class _Inherited(NamedTuple):
 
 _IS_NESTED = pytest.StashKey[bool]()
 _doubts_of: dict[object, _Inherited] = {}
+# The scope in `uses` of each fixture that is set up, and that outlives a test.
+_live_fixtures: dict[Any, str] = {}
 # The tracebacks of the exceptions that the last test ended with.
 _tracebacks: list[TracebackType] = []
 
@@ -166,13 +167,16 @@ def pytest_collection_finish(session: Any) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_fixture_setup(fixturedef: Any) -> Generator[None, Any, None]:
-    is_shared = fixturedef.scope != "function"
-    with uses.based_on(_scope_of(fixturedef)) if is_shared else contextlib.nullcontext():
+    if fixturedef.scope == "function":
+        yield from _keeping_doubts(fixturedef)
+        return
+    scope = _live_fixtures[fixturedef] = Use.FIXTURE + os.urandom(8).hex()
+    with uses.based_on(scope):
         yield from _keeping_doubts(fixturedef)
 
 
-def _scope_of(fixture: Any) -> str:
-    return f"{Use.FIXTURE}{fixture.baseid} {fixture.argname}"
+def pytest_fixture_post_finalizer(fixturedef: Any) -> None:
+    _live_fixtures.pop(fixturedef, None)
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -219,9 +223,11 @@ def _release_locals(of: TracebackType) -> None:
 def pytest_runtest_teardown(item: Any) -> None:
     time_limit.lift()
     # The request also knows the fixtures that the test has asked for as it ran.
-    for fixture in getattr(getattr(item, "_request", None), "_fixture_defs", {}).values():
-        if getattr(fixture, "scope", "function") != "function":
-            uses.note(_scope_of(fixture))
+    request = (getattr(item, "funcargs", None) or {}).get("request", item)
+    names = set(getattr(request, "fixturenames", ()))
+    for fixture, scope in _live_fixtures.items():
+        if fixture.argname in names:
+            uses.note(scope)
 
 
 @pytest.hookimpl(tryfirst=True)

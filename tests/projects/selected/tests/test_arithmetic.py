@@ -20,8 +20,8 @@ def test_tuned(turn):
 
 
 @pytest.mark.parametrize("turn", [1, 2])
-def test_square(square, turn):
-    assert square == 9
+def test_square(request, turn):
+    assert request.getfixturevalue("square") == 9
 
 
 def test_mode():
