@@ -167,3 +167,68 @@ def test_an_edit_to_a_triton_kernel_runs_that_kernels_tests_whatever_else_is_in_
         tests = run.report.cell("sm90", "launch").tests
         assert ran(run, "sm90") == expected | always
         assert sum(test.outcome == "failed" for test in tests) == 2 + ("add[1]" in expected)
+
+
+USES = """
+import concurrent.futures, ctypes, functools, glob, inspect, multiprocessing, os, pathlib, subprocess, sys
+import pytest
+import helpers
+
+def test_launch(): ctypes.CDLL(os.environ["LIBRARY"]).go()
+def test_listing(): assert len(glob.glob("cases/*")) < 9
+def test_source_as_data(): assert pathlib.Path("script.py").read_text()
+def test_thread():
+    with concurrent.futures.ThreadPoolExecutor() as pool: pool.submit(helpers.threaded).result()
+def test_generator(): assert list(helpers.generated())
+@pytest.mark.parametrize("turn", [1, 2])
+def test_lazy(turn): assert helpers.one.get()
+def test_query(): subprocess.run(["uname"])
+def test_shell(): os.system("true")
+def test_process():
+    child = multiprocessing.get_context("spawn").Process(target=int)
+    child.start(), child.join()
+def test_traced(): sys.settrace(None)
+def test_removed_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path), tmp_path.rmdir()
+    assert not os.path.exists("a")
+    with pytest.raises(FileNotFoundError): open("a")
+def test_after_those(): assert helpers.untouched()
+"""
+HELPERS = """
+def threaded(): return 1
+def inner(): return 1
+def generated(): yield inner()
+def built(): return 1
+def untouched(): return 7
+class Lazy:
+    value = None
+    def get(self):
+        self.value = self.value or built()
+        return self.value
+one = Lazy()
+"""
+
+
+def test_each_way_in_which_a_test_can_use_something_is_noticed(shop):
+    files = {"test_it.py": USES, "helpers.py": HELPERS, "script.py": "1", "cases/a": ""}
+    for name, text in files.items():
+        shop.write(name, text)
+    kernel = (
+        '__global__ void k(int* p) { if (p) *p = 1; }\nextern "C" void go() { k<<<1, 1>>>(0); }'
+    )
+    env = {"LIBRARY": shop.nvcc(kernel, ["compute_90"])}
+    command = "--target=sm90", "--", sys.executable, "-B", "-m", "pytest", "test_it.py"
+    baseline = shop.kernelgate("exec", *command, env=env)
+    baseline.assert_clean()
+    since = "exec", "--affected", f"--baseline={baseline.out}", *command
+    always = {"shell", "process", "traced"}
+    shop.write("README.md", "")
+    assert ran(shop.kernelgate(*since, env=env), "sm90") == always
+    shop.write("helpers.py", HELPERS.replace("return 1", "return 2"))
+    shop.write("script.py", "2")
+    shop.write("cases/b", "")
+    changed = {"listing", "source_as_data", "thread", "generator", "lazy[1]", "lazy[2]"}
+    assert ran(shop.kernelgate(*since, env=env), "sm90") == always | changed
+    # The library was built outside kernelgate, and is known by its bytes.
+    env["LIBRARY"].write_bytes(env["LIBRARY"].read_bytes() + b"\0")
+    assert "launch" in ran(shop.kernelgate(*since, env=env), "sm90")

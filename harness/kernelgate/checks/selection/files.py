@@ -21,7 +21,7 @@ from kernelgate.support.files import cache_dir, digest, file_digest, load, store
 T = TypeVar("T")
 WHEEL, MISSING = "{wheel}/", "missing"
 _OURS = Path(kernelgate.__file__).resolve().parent
-_INSTALLED = re.compile(r"/lib(64)?/python\d[.\d]*t?/|/(site|dist)-packages/")
+_INSTALLED = re.compile(r"/lib(64)?/python\d[.\d]*t?/|/(site|dist)-packages/|\.egg-info/")
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", "/lib64", "/run", "/var", "/tmp")
 # A larger file, such as a model's weights, is known by its size and its date.
 _LARGEST_READ = 2**28

@@ -29,8 +29,8 @@ IS_WANTED = bool(os.environ.get("KERNELGATE_NOTES_USES"))
 Tracer = Callable[[FrameType, str, Any], Any]
 Handler = Callable[[FrameType], Any]
 _SPAWNS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty")
-# A frame of one of these modules starts a process for its caller.
-_SPAWNERS = ("subprocess", "os", "asyncio", "pty")
+# A frame of one of these modules starts a process, or looks at files, for its caller.
+_INTERMEDIARIES = ("subprocess", "os", "asyncio", "pty", "pathlib", "glob", "shutil", "pkgutil")
 # These programs and arguments only ask about the machine, and run none of the project's code.
 _QUERIES = ("nvidia-smi", "uname", "lscpu", "ldconfig", "which", "git", "--version", "-dumpversion")
 _LOOKUPS = ("get", "getenv", "__contains__")
@@ -217,26 +217,34 @@ def _on_call(frame: FrameType, _event: str, _arg: object) -> Any:
 def _on_file(event: str, arguments: tuple[Any, ...]) -> None:
     if not isinstance(arguments[0], (str, bytes, os.PathLike)):
         return
-    path, caller = os.path.abspath(os.fsdecode(arguments[0])), sys._getframe(2)
-    if event != "open":
-        # Python lists folders to import from them, and pytest to find its tests.
-        is_in_test = state.base.startswith((Use.TEST, Use.FIXTURE)) or _thread.scopes
-        if is_in_test and not caller.f_code.co_filename.startswith("<frozen importlib"):
-            note(f"{Use.FOLDER}{path}")
-    elif arguments[2] & os.O_ACCMODE == os.O_RDONLY:
-        while caller.f_back and caller.f_globals.get("__name__", "").startswith("pathlib"):
-            caller = caller.f_back
-        if not path.endswith((".py", ".pyc")) or _is_own(caller):
-            note(f"{Use.FILE}{path}")
+    if event == "open" and arguments[2] & os.O_ACCMODE != os.O_RDONLY:
+        return
+    try:
+        path = os.path.abspath(os.fsdecode(arguments[0]))
+    except FileNotFoundError:
+        # The current folder has been removed, so the call is about to fail too.
+        return
+    # Python and pytest list folders and read sources for reasons of their own.
+    is_data = event == "open" and not path.endswith((".py", ".pyc"))
+    if is_data or _is_for_own_code():
+        note((Use.FILE if event == "open" else Use.FOLDER) + path)
+
+
+def _is_for_own_code() -> bool:
+    """Returns whether the project's code has caused the audit event that is being handled."""
+    caller: FrameType | None = sys._getframe()
+    while caller and caller.f_code is not _on_audit.__code__:
+        caller = caller.f_back
+    caller = caller and caller.f_back
+    while caller and str(caller.f_globals.get("__name__")).partition(".")[0] in _INTERMEDIARIES:
+        caller = caller.f_back
+    return _is_own(caller)
 
 
 def _on_spawn(event: str, arguments: tuple[Any, ...]) -> None:
-    caller: FrameType | None = sys._getframe(2)
-    while caller and caller.f_globals.get("__name__", "").partition(".")[0] in _SPAWNERS:
-        caller = caller.f_back
-    words = list(map(str, arguments[1])) if event == "subprocess.Popen" else [""]
-    is_query = os.path.basename(words[0]) in _QUERIES or (words[1:] and words[1] in _QUERIES)
-    if _is_own(caller) and not is_query:
+    words = [*map(str, arguments[1]), ""] if event == "subprocess.Popen" else ["", ""]
+    is_query = os.path.basename(words[0]) in _QUERIES or words[1] in _QUERIES
+    if not is_query and _is_for_own_code():
         note(Use.UNKNOWN)
 
 
@@ -246,9 +254,14 @@ _AUDITED = {
 }
 
 
+@ours("note what a test uses", goes_on=True)
+def _on_audited(event: str, arguments: tuple[Any, ...]) -> None:
+    _AUDITED[event](event, arguments)
+
+
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _AUDITED and state.is_on:
-        _AUDITED[event](event, arguments)
+        _on_audited(event, arguments)
 
 
 def follow_this_thread() -> None:
