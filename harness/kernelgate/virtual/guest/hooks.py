@@ -108,6 +108,11 @@ def _then(execute: Callable[..., None], hook: Callable[[Any], None]) -> Callable
     return both
 
 
+def _importing(package: str, execute: Callable[..., None], module: ModuleType) -> None:
+    with uses.importing(package):
+        execute(module)
+
+
 class _AfterImport:
     @ours("intercept an import")
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
@@ -121,7 +126,8 @@ class _AfterImport:
             if "." not in name:
                 calls.plumbing += (os.path.dirname(spec.origin) + "/",)
             loader: Any = spec.loader
-            loader.exec_module = _then(loader.exec_module, _HOOKS[name])
+            whole = _then(loader.exec_module, _HOOKS[name])
+            loader.exec_module = functools.partial(_importing, name.partition(".")[0], whole)
         return spec
 
 

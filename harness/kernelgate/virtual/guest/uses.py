@@ -39,6 +39,7 @@ _LOOKUPS = ("get", "getenv", "__contains__")
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.scopes: list[str] = []
+        self.is_paused = False
 
 
 class _State:
@@ -266,7 +267,7 @@ def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 def follow_this_thread() -> None:
     """Traces a thread that Python has not started, such as the one of torch's backward pass."""
-    if state.is_on and sys.gettrace() is None:
+    if state.is_on and sys.gettrace() is None and not _thread.is_paused:
         sys.settrace(_on_call)
 
 
@@ -279,10 +280,7 @@ def start() -> None:
     """Starts to take notes, unless a coverage tool or a debugger has the trace function."""
     if sys.gettrace() is not None:
         return
-    files = [vars(each).get("__file__") for each in list(sys.modules.values()) if _is_module(each)]
-    own = [each for each in files if isinstance(_handlers[each], _OwnFile)]
-    # What these modules have run so far is not known.
-    note_under(Use.SHARED, *(f"{Use.FILE}{os.path.abspath(str(each))}" for each in own))
+    _note_untraced(set(sys.modules))
     state.is_on = True
     os.register_at_fork(after_in_child=_stop)
     sys.addaudithook(_on_audit)
@@ -290,9 +288,32 @@ def start() -> None:
     sys.settrace(_on_call)
 
 
-def _is_module(value: object) -> bool:
-    # `vars` of a lazy module would import it.
-    return type(value) is type(sys)
+def _note_untraced(names: set[str]) -> None:
+    """Notes the whole files of the project's modules among these, which were imported untraced."""
+    # `vars` of a lazy module, which has a class of its own, would import it.
+    modules = (each for each in map(sys.modules.get, names) if type(each) is type(sys))
+    files = (vars(each).get("__file__") for each in modules)
+    own = [each for each in files if isinstance(_handlers[each], _OwnFile)]
+    note_under(Use.SHARED, *(f"{Use.FILE}{os.path.abspath(str(each))}" for each in own))
+
+
+@contextlib.contextmanager
+def importing(package: str) -> Iterator[None]:
+    """Pauses the trace function, which would slow the import of a large library by a third."""
+    library = sys.modules.get(package)
+    if sys.gettrace() is not _on_call or _handlers[getattr(library, "__file__", None)]:
+        yield
+        return
+    before = set(sys.modules)
+    _thread.is_paused = True
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        # The library may have loaded a plugin of the project's.
+        _note_untraced({n for n in set(sys.modules) - before if n.partition(".")[0] != package})
+        _thread.is_paused = False
+        sys.settrace(_on_call)
 
 
 def _stop() -> None:
