@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from kernelgate.checks.selection import shards
-from kernelgate.report.model import Shard
 
 LAUNCHING = """
 import ctypes, os, pytest
@@ -31,10 +30,8 @@ def test_each_test_is_in_one_shard_and_the_shards_take_equally_long(seed, known)
     chance = random.Random(seed)
     names = [f"t.py::test[{number}]" for number in range(800)]
     seconds = {name: chance.lognormvariate(0, 1.2) for name in names if chance.random() < known}
-    parts = [
-        shards.tests_of(Shard(number, 8), chance.sample(names, len(names)), seconds)
-        for number in range(1, 9)
-    ]
+    splits = [shards.split(chance.sample(names, len(names)), 8, seconds) for _ in range(8)]
+    parts = [[name for name in names if own[name] == at] for at, own in enumerate(splits, 1)]
     assert sorted(name for part in parts for name in part) == sorted(names)
     usual = sum(seconds.values()) / len(seconds) if seconds else 1
     loads = [sum(seconds.get(name, usual) for name in part) for part in parts]
@@ -89,4 +86,4 @@ def test_joined_shards_that_launched_nothing_or_collected_other_tests_do_not_pas
     assert (joined.code, joined.findings("sm90", "launch")[0].code) == (3, "nothing-launched")
     mixed = shop.kernelgate("report", idle[0].out, shard("2/2", names="abcdef").out)
     assert mixed.code == 1
-    assert "have not run all the tests" in mixed.stdout
+    assert "split the tests differently" in mixed.stdout

@@ -144,8 +144,8 @@ class Shard:
 
     number: int
     count: int
-    # A digest of the names of all shards' tests, and the baseline's tests that are not among them.
-    collected: str = ""
+    # A digest of which test went to which shard, and the baseline's tests that went to none.
+    split: str = ""
     gone: tuple[str, ...] = ()
     # The launches of the project's kernels, with those of carried tests.
     launches: int = 0

@@ -16,6 +16,7 @@ from kernelgate.checks.sessions.command_findings import nothing_launched
 from kernelgate.checks.subject.installation import WantedTests
 from kernelgate.cuda.targets import Target
 from kernelgate.report.model import Finding, TestResult
+from kernelgate.support.files import digest
 from kernelgate.support.text import count, listing
 from kernelgate.virtual.guest.protocol.messages import FileReply, Select, Use
 from kernelgate.virtual.host.record import Record
@@ -34,6 +35,8 @@ class Selection:
         self._unaffected = set(self._find_unaffected()) if wanted.affected else set[str]()
         self._collected: dict[str, None] = {}
         self._carried: dict[str, TestResult] = {}
+        # A command may run pytest several times.
+        self._splits: set[str] = set()
 
     @property
     def notes_uses(self) -> bool:
@@ -64,13 +67,16 @@ class Selection:
         return self._subject.describe(path) if self._subject else FileReply(0)
 
     def left_out(self, question: Select) -> set[str]:
-        tests = set(question.tests)
+        tests = own = set(question.tests)
         self._collected |= dict.fromkeys(question.tests)
         if self._subject:
             self._subject.note_packages(question)
             self._compare_pytest(self._subject)
-        seconds = {name: test.seconds for name, test in self._old_tests.items()}
-        own = shards.tests_of(self._shard, tests, seconds) if self._shard else tests
+        if self._shard:
+            seconds = {name: test.seconds for name, test in self._old_tests.items()}
+            numbers = shards.split(tests, self._shard.count, seconds)
+            self._splits.add(digest(numbers))
+            own = {name for name, number in numbers.items() if number == self._shard.number}
         self._carried |= {name: self._old_tests[name] for name in own & self._unaffected}
         return (tests - own) | (own & self._unaffected)
 
@@ -128,7 +134,7 @@ class Selection:
             gone = self._old_tests.keys() - self._collected.keys() if self._collected else ()
             shard = replace(
                 self._shard,
-                collected=shards.names_digest(self._collected) if self._collected else "",
+                split=digest(sorted(self._splits)) if self._splits else "",
                 gone=tuple(sorted(name for name in gone if "::" in name)),
                 launches=total,
                 launches_in_tests=in_tests,

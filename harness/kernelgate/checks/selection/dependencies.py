@@ -144,6 +144,9 @@ class Subject:
         return self._native_sources() if name == _NATIVE else ""
 
     def _native_sources(self) -> str:
+        # Outside git, a command's folder may be any folder, such as the user's home.
+        if not self._files.is_in_git and not self._package:
+            return ""
         sources = list_sources(self._files.project)
         files = [sources.root / name for name in sources.files]
         files += [self._files.path_of(WHEEL + name) for name in self._wheel_files()]
@@ -220,10 +223,12 @@ class Subject:
         if not module.is_bare and name.startswith(WHEEL):
             # The kernel may have been linked from several files, and its library may lack its code.
             return [_NATIVE, Use.FILE + name]
-        # The guest notes the Python from which Triton makes a kernel.
-        is_tritons = module.is_bare and module.is_from_triton
-        is_installed = not module.is_bare and is_someone_elses(library, "")
-        return [] if is_tritons or is_installed else [_NATIVE]
+        if module.is_bare:
+            # The guest notes the Python from which Triton makes a kernel.
+            return [] if module.is_from_triton else [_NATIVE]
+        if is_someone_elses(library, ""):
+            return []
+        return self._of_library(module.library) or [Use.FILE + module.library]
 
 
 def _is_set(name: str) -> bool:

@@ -33,6 +33,7 @@ class Files:
     def __init__(self, project: Path, wheel: Path | None, out: Path | None, env: Mapping[str, str]):
         self.project, self._wheel = project.resolve(), wheel and wheel.resolve()
         top = git(project, "rev-parse", "--show-toplevel")
+        self.is_in_git = top is not None
         on_path = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
         self._roots = [(self.project / each).resolve() for each in (".", top or ".", *on_path)]
         ours = [_OURS, cache_dir(), *([out.resolve()] if out else [])]
@@ -53,8 +54,8 @@ class Files:
         if _INSTALLED.search(f"{file}/") or any(map(file.is_relative_to, self._ours)):
             return ""
         root = next(filter(file.is_relative_to, self._roots), None)
-        parts = file.relative_to(root).parts if root else file.parts
-        is_hidden = any(part.startswith((".", "__pycache__")) for part in parts[:-1])
+        parts = file.relative_to(root).parts[:-1] if root else file.parts
+        is_hidden = any(part.startswith((".", "__pycache__")) for part in parts)
         if is_hidden and not (is_code and root):
             return ""
         if not root:

@@ -32,26 +32,21 @@ def parse_shard(text: str) -> Shard:
     return Shard(int(found[1]), int(found[2]))
 
 
-def tests_of(shard: Shard, tests: Collection[str], seconds: Mapping[str, float]) -> set[str]:
-    """Returns a shard's tests. Each test, longest first, goes to the shard with the least to do.
+def split(tests: Collection[str], total: int, seconds: Mapping[str, float]) -> dict[str, int]:
+    """Returns each test's shard. Each test, longest first, goes to the shard with the least to do.
 
     The split depends only on the names and their times, and not on their order.
     """
     known = [seconds[name] for name in tests if name in seconds]
     usual = statistics.fmean(known) if known else 1
     weights = {name: max(seconds.get(name, usual), _LEAST_SECONDS) for name in tests}
-    loads, own = [(0.0, number) for number in range(1, shard.count + 1)], set()
+    loads, numbers = [(0.0, number) for number in range(1, total + 1)], {}
     # Ties go by a hash, since neighbours in a list of parameters tend to repeat with some period.
     for name in sorted(weights, key=lambda name: (-weights[name], digest(name))):
         load, number = loads[0]
         heapq.heapreplace(loads, (load + weights[name], number))
-        if number == shard.number:
-            own.add(name)
-    return own
-
-
-def names_digest(tests: Iterable[str]) -> str:
-    return digest(sorted(set(tests)))
+        numbers[name] = number
+    return numbers
 
 
 def join(parts: Sequence[Cell]) -> Cell:
@@ -63,7 +58,7 @@ def join(parts: Sequence[Cell]) -> Cell:
     readers = [tables.Reader(part.dependencies) for part in ran]
     found = {t.name: (t, r.sets_of(t)) for p, r in zip(ran, readers, strict=True) for t in p.tests}
     tests, dependencies = tables.tabulate(found.values(), _digests(readers))
-    findings = [*_merged(ran), *_missing(ran, shards, [each.name for each in tests])]
+    findings = [*_merged(ran), *_missing(ran[0].target, shards)]
     launches = sum(each.launches for each in shards)
     if all(part.evidence for part in ran):
         in_tests = sum(each.launches_in_tests for each in shards)
@@ -99,18 +94,17 @@ def _digests(readers: Iterable[tables.Reader]) -> dict[str, str]:
     return found
 
 
-def _missing(parts: Sequence[Cell], shards: Sequence[Shard], tests: list[str]) -> Iterator[Finding]:
-    total, target = shards[0].count, parts[0].target
+def _missing(target: str, shards: Sequence[Shard]) -> Iterator[Finding]:
+    total = shards[0].count
     absent = sorted({*range(1, total + 1)} - {each.number for each in shards})
-    collected = {each.collected for each in shards if each.collected}
-    # pytest also reports on the files that it could not collect.
-    ran = names_digest(name for name in tests if "::" in name)
     if absent:
         names = listing([f"{number}/{total}" for number in absent], 8)
         message = f"No part has shard {names} of {target}: its run died, or never started."
         yield make_finding("missing-cell", message, hint="Run that shard, and merge again.")
-    elif collected - {ran} and all(part.status == "pass" for part in parts):
-        message = f"The shards of {target} have not run all the tests that they collected."
+    elif len({each.split for each in shards if each.split}) > 1:
+        message = (
+            f"The shards of {target} have split the tests differently, and may have missed some."
+        )
         hint = "Give all shards the same command and baseline, and the tests names that never vary."
         yield make_finding("missing-cell", message, hint=hint)
 
