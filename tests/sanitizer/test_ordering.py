@@ -1,6 +1,7 @@
 """Barriers, warp collectives, flags, residency and cluster launch control, with faults and without."""
 
 import re
+import sys
 
 import pytest
 
@@ -169,3 +170,27 @@ def test_tritons_kernels_are_checked_alike(shop):
         "takes_over_tiles": "uninitialised-read",
         "waits_for_all_blocks": "kernel-hang",
     }, faulty.stderr
+
+
+WAITING = """
+import pytest, torch, triton, triton.language as tl
+
+@triton.jit(do_not_specialize=["count"])
+def waits(out, count):
+    tl.atomic_add(out, 1)
+    while tl.atomic_add(out, 0) < count:
+        pass
+
+@pytest.mark.parametrize("blocks", range(20, 49, 2))
+@pytest.mark.parametrize("absent", [0, 1])
+def test_it(blocks, absent):
+    waits[(blocks,)](torch.zeros(1, dtype=torch.int32, device="cuda"), blocks + absent, num_warps=32)
+"""
+
+
+def test_a_hang_is_found_however_many_blocks_one_worker_has(shop):
+    """The number of blocks decides which warps refuel, and where in their loop."""
+    command = sys.executable, "-m", "pytest", shop.write("test_it.py", WAITING)
+    run = shop.execute("sm121", *command, env={"KERNELGATE_SEED": 0, "KERNELGATE_BUDGET": 0.02})
+    hung = run.only("sm121", "launch", "kernel-hang").tests
+    assert hung == tuple(f"test_it.py::test_it[1-{blocks}]" for blocks in range(20, 49, 2))

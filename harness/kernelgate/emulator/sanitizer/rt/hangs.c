@@ -24,6 +24,8 @@ enum {
 typedef struct {
   uint64_t anchor, anchored_at, closed_at;
   uint32_t window, samples;
+  /* The turns since the split was last in the state `anchor`. */
+  uint32_t turns_away;
   /* The consecutive iterations of the spin wait `spin_wait` within the window `spin_window`. */
   uint32_t spins, spin_wait, spin_window;
 } Cycle;
@@ -105,7 +107,12 @@ static __attribute__((noinline)) void sample(Worker *worker, WarpSplit *split) {
   Cycle *cycle = cycle_of(split);
   uint32_t window = worker->run->sanitizer->window;
   uint64_t state = state_of_split(worker, split, window);
-  if (cycle->window != window) {
+  /* A rare call, such as a refuel, leaves other bytes in the dead slots of the split's stack. Its
+     cycle then has new states, and must be found again. A cycle has at most `samples` states. */
+  cycle->turns_away = state == cycle->anchor ? 0 : cycle->turns_away + 1;
+  bool has_left_cycle = cycle->closed_at && cycle->closed_at != sanitizer->strides &&
+                        cycle->turns_away > 2 * cycle->samples;
+  if (cycle->window != window || has_left_cycle) {
     cycle->window = window;
     cycle->anchor = ~state;
     cycle->anchored_at = cycle->closed_at = cycle->samples = 0;

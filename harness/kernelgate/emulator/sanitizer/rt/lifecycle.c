@@ -57,8 +57,8 @@ bool on_worker_start(Worker *worker) {
 void on_worker_end(Worker *worker) {
   RunState *all = worker->run->sanitizer;
   free(worker->sanitizer->site_caches);
-  note_change(worker->run);
   pthread_mutex_lock(&all->lock);
+  note_change(worker->run);
   all->working--;
   pthread_mutex_unlock(&all->lock);
 }
