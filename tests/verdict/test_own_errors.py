@@ -49,6 +49,13 @@ def test_tuning():
     if hook.startswith(("tuners.", "hooks.announcing", "hooks.cache_key", "hooks.record")):
         by_inductor = hook.endswith(("inductor", "tune_and_compare"))
         (torch.compile(filled) if by_inductor else filled)(torch.zeros(64, device="cuda"))
+
+class Same(torch.autograd.Function):
+    forward = backward = staticmethod(lambda _, x: x.clone())
+
+def test_backward():
+    if os.environ.get("FAIL_IN") == "hooks.traced":
+        Same.apply(torch.zeros((), device="cuda", requires_grad=True)).backward()
 """
 FAILS = """
 import os
