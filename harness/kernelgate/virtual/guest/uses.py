@@ -193,17 +193,21 @@ _LIBRARY_HANDLERS: dict[str, Handler] = {
 }
 
 
+@ours("ask about a Python file", goes_on=True)
+def _handler_of(path: str) -> Handler | None:
+    reply: FileReply = link.ask(DescribeFile(os.path.abspath(path)))
+    known = (each for end, each in _LIBRARY_HANDLERS.items() if path.endswith(end))
+    return _OwnFile(path, reply) if reply.module else next(known, None)
+
+
 class _Handlers(dict[object, "Handler | None"]):
     """Maps a module's `__file__` to what handles the calls of its functions, if anything does."""
 
-    @ours("ask about a Python file", goes_on=True)
     def __missing__(self, path: object) -> Handler | None:
         # The question itself calls functions, which a trace function may be shown.
         self[path] = None
         if isinstance(path, str):
-            reply: FileReply = link.ask(DescribeFile(os.path.abspath(path)))
-            known = (each for end, each in _LIBRARY_HANDLERS.items() if path.endswith(end))
-            self[path] = _OwnFile(path, reply) if reply.module else next(known, None)
+            self[path] = _handler_of(path) or None
         return self[path]
 
 
