@@ -39,7 +39,7 @@ _LOOKUPS = ("get", "getenv", "__contains__")
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.scopes: list[str] = []
-        self.is_paused = False
+        self.is_paused = self.is_auditing = False
 
 
 class _State:
@@ -265,8 +265,13 @@ def _on_audited(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _AUDITED and state.is_on:
-        _on_audited(event, arguments)
+    # The report of a failure in the handler opens files too.
+    if event in _AUDITED and state.is_on and not _thread.is_auditing:
+        _thread.is_auditing = True
+        try:
+            _on_audited(event, arguments)
+        finally:
+            _thread.is_auditing = False
 
 
 def follow_this_thread() -> None:
