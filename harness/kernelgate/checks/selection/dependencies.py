@@ -61,14 +61,10 @@ class Subject:
     ) -> None:
         self._files, self._env, self._package = files, env, package
         self._code = package and CompiledCode(package, build, target)
-        variables = [
-            (k, v) for k, v in env.items() if _VARIABLES.match(k) and not _PLACES.search(k)
-        ]
+        variables = sorted(each for each in env.items() if _is_setting(each[0]))
         known = {
             "kernelgate": our_digest(),
-            "the variables of CUDA, torch and Triton": sorted(
-                v for v in variables if _is_set(v[0])
-            ),
+            "the variables of CUDA, torch and Triton": variables,
             "the wheel's list of files": sorted(self._wheel_files()),
             **settings,
         }
@@ -122,7 +118,7 @@ class Subject:
         return self._digests[name]
 
     def _compute(self, name: str, before: str) -> str:
-        kind, which = re.split("(?<=:)", name, maxsplit=1)
+        kind, which = _kind_and_rest(name)
         file, _, inside = which.partition("::")
         if kind == PYTHON:
             source = self._python(file)
@@ -193,8 +189,7 @@ class Subject:
         }
 
     def _names(self, use: str, uses: Uses) -> Iterator[str]:
-        kind, _, which = use.partition(":")
-        kind += ":"
+        kind, which = _kind_and_rest(use)
         if kind in (PYTHON, Use.VARIABLE, Use.OP) or use == Use.UNKNOWN:
             yield use
         elif use == Use.ALL_PYTHON:
@@ -231,9 +226,15 @@ class Subject:
         return self._of_library(module.library) or [Use.FILE + module.library]
 
 
-def _is_set(name: str) -> bool:
-    """Returns whether a variable is the user's, and not one that says where the wheel lies."""
-    return name not in ("KERNELGATE_WHEEL", "KERNELGATE_CALLS")
+def _is_setting(variable: str) -> bool:
+    """Returns whether a library may read this variable, and it does not only name a place."""
+    is_place = _PLACES.search(variable) or variable in ("KERNELGATE_WHEEL", "KERNELGATE_CALLS")
+    return bool(_VARIABLES.match(variable)) and not is_place
+
+
+def _kind_and_rest(name: str) -> tuple[str, str]:
+    kind, colon, rest = name.partition(":")
+    return kind + colon, rest
 
 
 def _short(*values: object) -> str:

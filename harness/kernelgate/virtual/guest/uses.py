@@ -81,11 +81,9 @@ def based_on(scope: str) -> Iterator[None]:
 @contextlib.contextmanager
 def compiling(code: CodeType) -> Iterator[None]:
     """Notes a function that a compiler reads, and under it all that is used meanwhile."""
-    file = _handlers[code.co_filename] if state.is_on else None
-    if not isinstance(file, _OwnFile):
+    if not (name := note_function(code)):
         yield
         return
-    note(name := file.function_at(code.co_firstlineno))
     _thread.scopes.append(name)
     try:
         yield
@@ -93,10 +91,13 @@ def compiling(code: CodeType) -> Iterator[None]:
         _thread.scopes.pop()
 
 
-def note_function(code: CodeType) -> None:
+def note_function(code: CodeType) -> str:
+    """Notes a function of the project's and returns its name, which is empty for any other."""
     file = _handlers[code.co_filename] if state.is_on else None
-    if isinstance(file, _OwnFile):
-        note(file.function_at(code.co_firstlineno))
+    if not isinstance(file, _OwnFile):
+        return ""
+    note(name := file.function_at(code.co_firstlineno))
+    return name
 
 
 def _open_scope(scope: str, frame: FrameType) -> Tracer:
