@@ -2,10 +2,10 @@
 
 import itertools
 import posixpath
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from kernelgate.binary.names import shorten
+from kernelgate.report.coverage import join_coverage
 from kernelgate.report.model import Coverage, Report, SourceCoverage
 
 Rows = list[tuple[str, ...]]
@@ -19,20 +19,7 @@ def by_target(report: Report) -> dict[str, Coverage]:
         t: [c.coverage for c in report.cells if c.target == t and c.coverage]
         for t in report.targets
     }
-    return {target: _merged(parts) for target, parts in own.items() if parts}
-
-
-def _merged(parts: Sequence[Coverage]) -> Coverage:
-    ran, missed = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
-    for each in (each for part in parts for each in part.files):
-        ran[each.file].update(each.ran)
-        missed[each.file].update(each.missed)
-    files = (
-        SourceCoverage(f, (*sorted(ran[f]),), (*sorted(missed[f] - ran[f]),)) for f in sorted(ran)
-    )
-    kernels = sum((Counter(part.kernels) for part in parts), Counter[str]())
-    families = dict(each for part in parts for each in part.instructions.items())
-    return Coverage(kernels, tuple(files), families)
+    return {target: join_coverage(parts) for target, parts in own.items() if parts}
 
 
 def _runs(lines: Sequence[int]) -> str:

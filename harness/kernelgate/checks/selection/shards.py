@@ -13,8 +13,9 @@ from kernelgate.checks.sessions.command_findings import nothing_launched
 from kernelgate.config.matrix import MAX_SHARDS
 from kernelgate.errors import InputError
 from kernelgate.report.codes import make_finding
+from kernelgate.report.coverage import join_coverage
 from kernelgate.report.evidence import weakest
-from kernelgate.report.model import Cell, Coverage, Finding, Shard, SourceCoverage, status_of
+from kernelgate.report.model import Cell, Coverage, Finding, Shard, status_of
 from kernelgate.support.files import digest
 from kernelgate.support.text import count, listing
 
@@ -75,15 +76,11 @@ def join(parts: Sequence[Cell]) -> Cell:
         summary=f"{count(launches, 'launch')} in {count(len(ran), 'shard')}",
         findings=tuple(findings),
         command=re.sub(r" --shard=\d+/\d+", "", shown.command, count=1),
-        coverage=_coverage([part.coverage for part in ran if part.coverage], tests_carried(ran)),
+        coverage=_coverage(ran),
         tests=tests,
         dependencies=dependencies,
         shard=None,
     )
-
-
-def tests_carried(parts: Iterable[Cell]) -> bool:
-    return any(test.carried for part in parts for test in part.tests)
 
 
 def _digests(readers: Iterable[tables.Reader]) -> dict[str, str]:
@@ -132,16 +129,11 @@ def _merged(parts: Sequence[Cell]) -> Iterator[Finding]:
         yield replace(first, items=tuple(items), tests=tests, outside_tests=outside)
 
 
-def _coverage(parts: Sequence[Coverage], lacks_lines: bool) -> Coverage | None:
-    kernels = sum((Counter(each.kernels) for each in parts), Counter[str]())
-    lines: dict[str, tuple[set[int], set[int]]] = {}
-    for source in (file for each in parts for file in each.files if not lacks_lines):
-        ran, missed = lines.setdefault(source.file, (set(), set()))
-        ran.update(source.ran)
-        missed.update(source.missed)
-    files = (
-        SourceCoverage(name, tuple(sorted(ran)), tuple(sorted(missed - ran)))
-        for name, (ran, missed) in sorted(lines.items())
-    )
-    families = dict(sorted(pair for each in parts for pair in each.instructions.items()))
-    return Coverage(dict(sorted(kernels.items())), tuple(files), families) if parts else None
+def _coverage(cells: Sequence[Cell]) -> Coverage | None:
+    if not (parts := [cell.coverage for cell in cells if cell.coverage]):
+        return None
+    whole = join_coverage(parts)
+    # The lines that only the carried tests run would seem to be missed.
+    lacks_lines = any(test.carried for cell in cells for test in cell.tests)
+    kernels, families = sorted(whole.kernels.items()), sorted(whole.instructions.items())
+    return Coverage(dict(kernels), () if lacks_lines else whole.files, dict(families))
