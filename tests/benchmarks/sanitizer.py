@@ -1,9 +1,9 @@
-"""What the checks inside kernels cost, beside the emulator without them. Prints Markdown tables.
+"""What the checks inside kernels cost, beside the emulator without them and torch's CPU ops.
 
 The kernels and sizes are those of `emulator.py`. Each figure is the median of three processes,
 which take turns. Use a quiet machine: when a shared host slows the run with no checks by half, the
-ratio for all checks rises by about a quarter. The two products cost most, since nearly all their
-work is reads of shared memory.
+ratios for all checks rise by about a quarter. The two products cost most, since nearly all their
+work is reads of shared memory. Prints Markdown tables.
 """
 
 import ctypes
@@ -30,7 +30,7 @@ def measure(library, names):
     for name in names or TORCH:
         first = seconds(Case(name, 32, 32).cuda(library))
         case = Case(name, *((MATMUL, MATMUL) if "matmul" in name else (ROWS, WIDTH)))
-        found[name] = first, *medians(case.cuda(library))
+        found[name] = first, *medians(case.cuda(library), case.peer())
         case.check()
     return found
 
@@ -74,14 +74,15 @@ def main(folder):
         name: [statistics.median(turn[at][name][1] for turn in turns) for at in range(len(LEVELS))]
         for name in turns[0][0]
     }
-    print(
-        "| kernel | no checks | addresses, times as long | all checks, times as long |\n|---|---|---|---|"
-    )
-    for name, (bare, *others) in times.items():
-        print(f"| `{name}` | {bare * 1e3:.1f} ms |", *(f"{each / bare:.1f} |" for each in others))
-    bare, *others = map(statistics.geometric_mean, zip(*times.values(), strict=True))
-    print("| geometric mean | |", *(f"{each / bare:.2f} |" for each in others))
-    firsts = (statistics.median(first for first, _ in level.values()) for level in turns[0])
+    for name, own in times.items():
+        own.append(statistics.median(level[name][2] for turn in turns for level in turn))
+    means = list(map(statistics.geometric_mean, zip(*times.values(), strict=True)))
+    print("| kernel | no checks | torch | addresses / none | all / none | all / torch |")
+    print("|---|---|---|---|---|---|")
+    for name, (bare, bounds, every, peer) in (times | {"geometric mean": means}).items():
+        ratios = (f"{each:.2f} |" for each in (bounds / bare, every / bare, every / peer))
+        print(f"| {name} | {bare * 1e3:.1f} ms | {peer * 1e3:.1f} ms |", *ratios)
+    firsts = (statistics.median(first for first, *_ in level.values()) for level in turns[0])
     print("\nThe median first launch takes {:.2f}, {:.2f} and {:.2f} s.\n".format(*firsts))
 
     print("| reserved | touched | shadow memory |\n|---|---|---|")

@@ -310,6 +310,10 @@ class Warp(Struct):
     block = Field(pointer("struct Block"))
     # The split that ran last, in the ring of the warp's splits. NULL unless the warp is under way.
     turn = Field(pointer("struct WarpSplit"))
+    # The sanitizer's state of the warp, of its block, and of its worker's instructions.
+    sanitizer = Field(pointer("struct WarpState"))
+    block_sanitizer = Field(pointer("struct BlockState"))
+    site_caches = Field(pointer("struct SiteCache"))
 
 
 class Root(Struct):
@@ -368,8 +372,6 @@ class Access(Struct):
     # The masks of the lowest lane, and of the highest lane, that accesses each distinct address.
     first_lanes = Field(U32)
     last_lanes = Field(U32)
-    # The number of lanes, 8 or 16, after which evenly spaced offsets repeat. It is otherwise zero.
-    period = Field(U32)
     # For a store, the barriers and warp collectives that only some paths to the store pass, and
     # that can never follow it. The list holds instruction numbers, and ends with -1.
     beyond = Field(pointer("const int32_t"))

@@ -8,7 +8,11 @@ from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.codegen.specials import Tiling
 from kernelgate.emulator.sanitizer import Checks
 
-_ATTRIBUTES = 'nounwind "probe-stack"="inline-asm" "prefer-vector-width"="512"'
+# With an aligned stack, no vector that is spilled around a call lies in two cache lines.
+_ATTRIBUTES = (
+    'nounwind alignstack=64 "frame-pointer"="all" "probe-stack"="inline-asm" '
+    '"prefer-vector-width"="512"'
+)
 
 
 def write_module(layout: KernelLayout, tiling: Tiling, checks: Checks) -> tuple[str, ProgramTables]:

@@ -10,6 +10,12 @@
 #define NO_OVERLAP _Pragma("GCC ivdep")
 #endif
 
+/* For a loop over the lanes that accesses memory at each lane's own address. */
+#define UNROLLED _Pragma("GCC unroll 32")
+
+/* Keeps a compiler from turning such a loop into gathers, which are slower than its loads. */
+#define STAY_SCALAR(variable) __asm__("" : "+r"(variable))
+
 /* The arguments of every access. `first` is lane 0's address, and `narrow` goes with `wrapping`. */
 #define ACCESS Warp *warp, const Access *access, uint64_t first, uint32_t narrow, uint32_t mask
 #define PASSED warp, access, first, narrow, mask
@@ -21,6 +27,13 @@ INLINE Region window(const Warp *warp, int space) {
 
 INLINE bool holds(Region region, uint64_t address, uint64_t size) {
   return size <= region.size && address - region.start <= region.size - size;
+}
+
+/* Returns the common part of two regions that overlap. */
+INLINE Region overlap(Region one, Region other) {
+  uint64_t start = one.start > other.start ? one.start : other.start;
+  uint64_t end = one.start + one.size, other_end = other.start + other.size;
+  return (Region){start, (end < other_end ? end : other_end) - start};
 }
 
 /* Returns the region that the access probably falls in. In shared or local memory that is the
@@ -40,6 +53,12 @@ INLINE uint64_t origin(const Warp *warp, const Access *access) {
   return access->space == SPACE_GLOBAL ? 0 : window(warp, access->space).start;
 }
 
+/* Returns whether the 32-bit sum in some lane's address may have wrapped around. */
+INLINE bool may_wrap(const Access *access, uint32_t narrow) {
+  uint32_t distance = access->wrapping == WRAPPING_SIGNED ? narrow ^ 1u << 31 : narrow;
+  return access->wrapping && (distance < access->span || ~distance < access->span);
+}
+
 /* Returns lane 0's host address if the access of every lane, active or not, is known to be allowed.
    Returns NULL otherwise. */
 INLINE char *whole_warp(const Warp *warp, const Access *access, uint64_t first, uint32_t narrow) {
@@ -47,9 +66,27 @@ INLINE char *whole_warp(const Warp *warp, const Access *access, uint64_t first, 
   if (access->space != SPACE_GLOBAL) lowest = (uint32_t)lowest;
   if (!access->regular || lowest & (access->size - 1)) return NULL;
   if (!holds(likely_region(warp, access), lowest, access->span)) return NULL;
-  uint32_t distance = access->wrapping == WRAPPING_SIGNED ? narrow ^ 1u << 31 : narrow;
-  if (access->wrapping && (distance < access->span || ~distance < access->span)) return NULL;
+  if (may_wrap(access, narrow)) return NULL;
   return (char *)(origin(warp, access) + lowest - access->low);
+}
+
+INLINE bool are_contiguous(const uint64_t addresses[WARP], uint64_t size) {
+  uint64_t start = addresses[0], gaps = 0;
+  if (addresses[WARP - 1] - start != (WARP - 1) * size) return false;
+  for (uint64_t lane = 0; lane < WARP; lane++) gaps |= addresses[lane] - start - lane * size;
+  return !gaps;
+}
+
+/* Returns lane 0's host address if all lanes are active and contiguous, and the access is known to
+   be allowed. Returns NULL otherwise. `size` is the Access's. */
+INLINE char *whole_run(ACCESS, uint32_t size) {
+  if (~mask) return NULL;
+  if (access->offsets) return access->contiguous ? whole_warp(warp, access, first, narrow) : NULL;
+  uint64_t start = warp->scratch->addresses[0];
+  if (!are_contiguous(warp->scratch->addresses, size) || start & (size - 1) ||
+      access->space == SPACE_LOCAL || !holds(likely_region(warp, access), start, WARP * size))
+    return NULL;
+  return (char *)(origin(warp, access) + start);
 }
 
 /* memory.c. Checks the access, and returns each lane's host address. An inactive lane gets the

@@ -142,6 +142,8 @@ EXPORTED const void *kg_load_span(ACCESS) {
 INLINE const void *load_rows(ACCESS, uint8_t *restrict rows, size_t size) {
   const char *start = whole_warp(warp, access, first, narrow);
   if (start && access->contiguous) return start;
+  const char *run = access->offsets ? NULL : whole_run(PASSED, size);
+  if (run) return run;
   if (start) {
     for (int lane = 0; lane < WARP; lane++) {
       memcpy(rows + lane * size, start + access->offsets[lane] * access->scale, size);
@@ -156,11 +158,11 @@ INLINE const void *load_rows(ACCESS, uint8_t *restrict rows, size_t size) {
   return rows;
 }
 
-INLINE void store_rows(ACCESS, char *start, const uint8_t *restrict rows, size_t size) {
+INLINE void store_rows(ACCESS, const uint8_t *restrict rows, size_t size) {
   __asm__ volatile("" ::: "memory");
-  if (access->is_sanitized) {
-    on_store(PASSED, start, rows);
-  } else if (start) {
+  if (access->is_sanitized) return on_store(PASSED, rows);
+  char *start = whole_warp(warp, access, first, narrow);
+  if (start) {
     EACH_LANE(lane, mask) {
       memcpy(start + access->offsets[lane] * access->scale, rows + lane * size, size);
     }
@@ -182,15 +184,14 @@ INLINE void store_rows(ACCESS, char *start, const uint8_t *restrict rows, size_t
     return data;                                                                           \
   }                                                                                        \
   EXPORTED void kg_store_##SIZE##x##COUNT(ACCESS) {                                        \
-    char *start = whole_warp(warp, access, first, narrow);                                 \
-    bool direct = start && access->contiguous && !~mask && !access->is_sanitized;          \
+    char *direct = access->is_sanitized ? NULL : whole_run(PASSED, SIZE * COUNT);          \
     const uint##BITS##_t *data = (void *)warp->scratch->data;                              \
-    uint##BITS##_t *rows = direct ? (void *)start : warp->scratch->rows;                   \
-    if (COUNT == 1 && !direct) return store_rows(PASSED, start, (const void *)data, SIZE); \
+    uint##BITS##_t *rows = direct ? (void *)direct : warp->scratch->rows;                  \
+    if (COUNT == 1 && !direct) return store_rows(PASSED, (const void *)data, SIZE);        \
     NO_OVERLAP for (int lane = 0; lane < WARP; lane++) {                                   \
       for (int at = 0; at < COUNT; at++) rows[lane * COUNT + at] = data[at * WARP + lane]; \
     }                                                                                      \
-    if (!direct) store_rows(PASSED, start, (const void *)rows, SIZE * COUNT);              \
+    if (!direct) store_rows(PASSED, (const void *)rows, SIZE * COUNT);                     \
   }
 #define UP_TO_FOUR(SIZE, BITS) \
   LOAD_AND_STORE(SIZE, BITS, 1) LOAD_AND_STORE(SIZE, BITS, 2) LOAD_AND_STORE(SIZE, BITS, 4)
@@ -236,9 +237,8 @@ EXPORTED void kg_fetch_rows(ACCESS) {
 }
 
 EXPORTED void kg_put_rows(ACCESS) {
-  char *start = whole_warp(warp, access, first, narrow);
-  if (access->size == 16) return store_rows(PASSED, start, warp->scratch->rows, 16);
-  store_rows(PASSED, start, warp->scratch->rows, access->size);
+  if (access->size == 16) return store_rows(PASSED, warp->scratch->rows, 16);
+  store_rows(PASSED, warp->scratch->rows, access->size);
 }
 
 /* Copies an argument or a result of a call between frames. kg_enter has checked both ranges. */

@@ -88,9 +88,8 @@ void on_commit_to_mbarrier(const Issuer *by, Place barrier, uint32_t kind);
 
 /* Loads and stores. Generated code calls the sanitizer by itself before a load or an atomic. */
 
-/* A store has Access.is_sanitized. The observer performs the store, between its checks. `start` is
-   the result of whole_warp. */
-void on_store(ACCESS, char *start, const uint8_t *rows);
+/* A store has Access.is_sanitized. The observer performs the store, between its checks. */
+void on_store(ACCESS, const uint8_t *rows);
 /* The lanes of `mask`, which may be none, are about to read the source of a `cp.async`. */
 void on_async_copy_read(ACCESS);
 /* The runtime has written an instruction's result to shared memory. */

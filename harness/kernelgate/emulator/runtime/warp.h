@@ -226,6 +226,10 @@ typedef struct Warp {
   /* The split that ran last, in the ring of the warp's splits. NULL unless the warp is under
      way. */
   struct WarpSplit *turn;
+  /* The sanitizer's state of the warp, of its block, and of its worker's instructions. */
+  struct WarpState *sanitizer;
+  struct BlockState *block_sanitizer;
+  struct SiteCache *site_caches;
 } Warp;
 
 /* A parameter that an address may be derived from. Each bit of `ways` is one derivation of the
@@ -275,9 +279,6 @@ typedef struct Access {
   /* The masks of the lowest lane, and of the highest lane, that accesses each distinct address. */
   uint32_t first_lanes;
   uint32_t last_lanes;
-  /* The number of lanes, 8 or 16, after which evenly spaced offsets repeat. It is otherwise
-     zero. */
-  uint32_t period;
   /* For a store, the barriers and warp collectives that only some paths to the store pass, and that
      can never follow it. The list holds instruction numbers, and ends with -1. */
   const int32_t *beyond;

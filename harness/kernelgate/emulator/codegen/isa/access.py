@@ -159,9 +159,7 @@ class Access:
         self.instrumentation.check_address(self._mask)
         if not (self.instrumentation.is_on or self.instrumentation.is_on_the_stack):
             return [None] * self._count
-        start = self._call(
-            "kg_sanitize_load" if self.instrumentation.is_on else "kg_sanitize_stack_load", "ptr"
-        )
+        start = self._call(self.instrumentation.load_check, "ptr")
         computed = start + abi.Taints.computed.offset
         if affine.is_uniform(self._address.affine):
             start += self._mask.intrinsic("cttz", flag=True)

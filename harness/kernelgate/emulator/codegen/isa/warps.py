@@ -62,7 +62,9 @@ def run_collective(
 def _exchange(insn: InstrumentedInsn, collective: Collective, value: Value) -> tuple[Value, Value]:
     """Runs a collective that exchanges `value`, which is operand 1, and orders no memory."""
     exchanged = run_collective(insn, collective, value, orders_memory=False)
-    if loads := insn.function.taints.sources.of([insn.operand(1)]):
+    taints = insn.function.taints
+    if loads := taints.sources.of([insn.operand(1)]) & ~taints.exchanged:
+        taints.exchanged |= loads
         insn.instrument("kg_loads_exchanged", insn.ir.constant("u64", loads))
     return exchanged
 

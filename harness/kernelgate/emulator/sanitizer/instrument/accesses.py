@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from kernelgate.emulator.analysis.opcodes import inputs_of, traits_of
 from kernelgate.emulator.analysis.traits import Operation
 from kernelgate.emulator.codegen import abi
-from kernelgate.emulator.codegen.abi import Space, Use
+from kernelgate.emulator.codegen.abi import Space, Strength, Use
 from kernelgate.emulator.codegen.ir import ALL_LANES, WARP, Value
 from kernelgate.emulator.ptx.model import Address
 from kernelgate.emulator.sanitizer.instrument.analyses.plan import ANYWHERE
@@ -48,6 +48,14 @@ class AccessInstrumentation:
         if self.is_on and reads and Space.GLOBAL in self._spaces:
             roots = [root.offset for root in self._roots[:-1]]
             insn.function.tables.inputs.update(roots or [None])
+
+    @property
+    def load_check(self) -> str:
+        """The runtime's function that checks this access if it is a load."""
+        if not self.is_on:
+            return "kg_sanitize_stack_load"
+        is_deferrable = self._spaces == [Space.SHARED] and self.strength is Strength.PLAIN
+        return "kg_sanitize_shared_load" if is_deferrable else f"kg_sanitize_load_{self._size}"
 
     def check_address(self, mask: Value) -> None:
         insn = self._insn
@@ -125,13 +133,5 @@ class AccessInstrumentation:
             "shared_end": shared_end,
             "first_lanes": sum(lowest.values()) or ALL_LANES,
             "last_lanes": sum(highest.values()) or ALL_LANES,
-            "period": _period_of(offsets),
             "beyond": self._beyond,
         }
-
-
-def _period_of(offsets: Sequence[int]) -> int:
-    for period in (8, 16):
-        if offsets and all(each == lane % period * offsets[1] for lane, each in enumerate(offsets)):
-            return period
-    return 0

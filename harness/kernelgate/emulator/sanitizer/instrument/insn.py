@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Protocol
 
 from kernelgate.emulator.analysis.affine import Affine
+from kernelgate.emulator.analysis.opcodes import traits_of
+from kernelgate.emulator.analysis.traits import Control
 from kernelgate.emulator.codegen.insn import FunctionContext, InsnContext
 from kernelgate.emulator.codegen.ir import Value
-from kernelgate.emulator.ptx.model import Instruction, Operand, Register, leaves
+from kernelgate.emulator.ptx.model import Address, Instruction, Operand, Register, leaves
 from kernelgate.emulator.sanitizer.instrument.analyses.plan import AccessPlan
 from kernelgate.emulator.sanitizer.instrument.taints import Taint, Taints
 
@@ -40,6 +42,9 @@ class InstrumentedInsn(InsnContext):
 
     def finish(self) -> None:
         super().finish()
+        calls = traits_of(self.instruction).control is Control.CALLS
+        if calls or any(isinstance(each, Address) for each in self.instruction.operands):
+            self.function.taints.exchanged = 0
         for register, _ in self._writes:
             if register.name in self._in_memory:
                 continue

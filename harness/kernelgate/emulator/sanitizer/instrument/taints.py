@@ -63,6 +63,9 @@ class Taints:
     ) -> None:
         self._ir, self._tables = ir, tables
         self.sources, self.moves = sources, moves
+        # The loads, as in `sources`, that a warp collective has exchanged since the basic block's
+        # last access to memory. The runtime need not hear of them again.
+        self.exchanged = 0
         self._held: dict[str, Value | None] = {}
         self._computed: dict[str, Value] = {}
         # The IR name of each taint that is known to be, in each lane, either zero or these bytes.
@@ -141,6 +144,7 @@ class Taints:
             slot = self._computed_slots[name]
             lanes = self._computed[name]
             slot.set(lanes & mask | slot.get() & ~mask if name in facts.blended else lanes)
+        self.exchanged = 0
         self._held = {}
         self._computed = {}
 

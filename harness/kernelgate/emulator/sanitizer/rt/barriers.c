@@ -55,7 +55,7 @@ static void check_order(const Issuer *by, uint32_t id, const NamedBarrier *barri
 }
 
 void on_barrier_arrival(Warp *warp, uint32_t id, const Arrival *arrival) {
-  Synchronisation *all = &warp->block->sanitizer->synchronisation;
+  Synchronisation *all = &warp->block_sanitizer->synchronisation;
   NamedBarrier *barrier = &all->named[id];
   if (!(all->named_in_use >> id & 1))
     barrier->current.warps = barrier->completed.warps = barrier->waited = 0;
@@ -93,7 +93,7 @@ static bool knows_of_completion(const Warp *warp, const Synchronisation *all) {
 }
 
 static uint32_t *unwaited_lanes(const Warp *warp) {
-  Synchronisation *all = &warp->block->sanitizer->synchronisation;
+  Synchronisation *all = &warp->block_sanitizer->synchronisation;
   if (!(all->cluster_arrivers >> warp->index & 1)) all->unwaited[warp->index] = 0;
   all->cluster_arrivers |= 1u << warp->index;
   return &all->unwaited[warp->index];
@@ -101,7 +101,7 @@ static uint32_t *unwaited_lanes(const Warp *warp) {
 
 void on_cluster_arrival(const Issuer *by, uint32_t lanes) {
   Warp *warp = by->warp;
-  Synchronisation *all = &warp->block->sanitizer->synchronisation;
+  Synchronisation *all = &warp->block_sanitizer->synchronisation;
   uint32_t *unwaited = unwaited_lanes(warp);
   if (*unwaited & lanes && !knows_of_completion(warp, all)) {
     report(by, all->cluster_arrivals[warp->index],
@@ -115,7 +115,7 @@ void on_cluster_arrival(const Issuer *by, uint32_t lanes) {
 
 void on_cluster_wait_end(const Issuer *by, uint32_t lanes) {
   Warp *warp = by->warp;
-  Synchronisation *all = &warp->block->sanitizer->synchronisation;
+  Synchronisation *all = &warp->block_sanitizer->synchronisation;
   uint32_t *unwaited = unwaited_lanes(warp);
   Step wait = take_step(by);
   if (lanes & ~*unwaited)
@@ -123,5 +123,5 @@ void on_cluster_wait_end(const Issuer *by, uint32_t lanes) {
   *unwaited &= ~lanes;
   all->cluster_waiters |= 1u << warp->index;
   all->cluster_waits[warp->index] = wait.time;
-  join(&state_of(warp)->clock, &warp->block->sanitizer->met);
+  join(&state_of(warp)->clock, &warp->block_sanitizer->met);
 }

@@ -109,12 +109,6 @@ void report_deferred(Run *run) {
   }
 }
 
-static Region within(Region one, Region other) {
-  uint64_t start = one.start > other.start ? one.start : other.start;
-  uint64_t end = one.start + one.size, other_end = other.start + other.size;
-  return (Region){start, (end < other_end ? end : other_end) - start};
-}
-
 static Region check_global(Warp *warp, uint32_t lane, const Access *access, Region reachable,
                            bool writes) {
   Run *run = warp->worker->run;
@@ -130,7 +124,7 @@ static Region check_global(Warp *warp, uint32_t lane, const Access *access, Regi
     return (Region){address, access->size};
   if (holds(own.region, address, access->size)) {
     if (own.parameter >= 0) set_flag(run, own.parameter, ROOT_FOLLOWED);
-    return is_reachable ? within(reachable, own.region) : reachable;
+    return is_reachable ? overlap(reachable, own.region) : reachable;
   }
   Fault fault = out_of_bounds(warp, lane, access, own, writes);
   if (!is_reachable || !there.region.size) die_of(warp, &fault);

@@ -28,7 +28,7 @@ INLINE BulkState *bulk_state_of(BulkGlobal *global) {
 void on_bulk_start(BulkGlobal *global, uint64_t map) {
   const Issuer *by = global->by;
   GlobalAccesses *accesses = &bulk_state_of(global)->accesses;
-  accesses->first_event = by->warp->block->sanitizer->next_event;
+  accesses->first_event = by->warp->block_sanitizer->next_event;
   accesses->shadow = cells_at(by->warp, global->base, global->writes);
   if (map) read_tensor_map(by, accesses, map);
 }

@@ -7,7 +7,7 @@
 
 /* Runs at each query of whether a request has succeeded. `lanes` have seen that it has not. */
 EXPORTED void kg_see_refusal(Warp *warp, uint32_t lanes, uint32_t number) {
-  Synchronisation *all = &warp->block->sanitizer->synchronisation;
+  Synchronisation *all = &warp->block_sanitizer->synchronisation;
   if (!lanes || all->failure_observers >> warp->index & 1) return;
   all->failure_observers |= 1u << warp->index;
   all->failures[warp->index] = take_step(&(Issuer){warp, __builtin_ctz(lanes), number});
@@ -24,7 +24,7 @@ EXPORTED void kg_query_failed_id(Warp *warp, uint32_t lanes, uint32_t number) {
 void on_try_cancel(const Issuer *by) {
   Warp *warp = by->warp;
   Run *run = warp->worker->run;
-  const Synchronisation *all = &warp->block->sanitizer->synchronisation;
+  const Synchronisation *all = &warp->block_sanitizer->synchronisation;
   EACH_LANE(index, all->failure_observers) {
     Step seen = all->failures[index];
     if (!follows_step(warp, seen)) continue;

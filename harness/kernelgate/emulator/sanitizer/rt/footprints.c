@@ -86,12 +86,12 @@ static bool has_passed(const Warp *warp, Point *point) {
 static bool reach(const Warp *warp, Point *point) {
   if (point->reached >> warp->index & 1) return false;
   point->reached |= 1u << warp->index;
-  point->times[warp->index] = warp->block->sanitizer->now;
+  point->times[warp->index] = warp->block_sanitizer->now;
   return true;
 }
 
 static bool is_before_wait(const Warp *warp) {
-  if (!launch.is_dependent || has_passed(warp, &warp->block->sanitizer->footprints->wait))
+  if (!launch.is_dependent || has_passed(warp, &warp->block_sanitizer->footprints->wait))
     return false;
   /* As a flag would, another block's wait reaches each thread that acquires afterwards. */
   Event first = {.block = UINT32_MAX, .fences = launch.first_wait, .strength = STRENGTH_ATOMIC};
@@ -99,7 +99,7 @@ static bool is_before_wait(const Warp *warp) {
 }
 
 EXPORTED void kg_wait_for_grids(Warp *warp) {
-  BlockFootprints *own = warp->block->sanitizer->footprints;
+  BlockFootprints *own = warp->block_sanitizer->footprints;
   if (!launch.is_dependent || !reach(warp, &own->wait) || launch.first_wait) return;
   uint32_t none = 0, fences = ++warp->worker->run->sanitizer->fences;
   atomic_compare_exchange_strong(&launch.first_wait, &none, fences);
@@ -115,7 +115,7 @@ static bool needs_no_flush(const Run *run, const BlockFootprints *own, const Ent
 }
 
 EXPORTED void kg_launch_dependents(Warp *warp) {
-  BlockFootprints *own = warp->block->sanitizer->footprints;
+  BlockFootprints *own = warp->block_sanitizer->footprints;
   if (!own || !reach(warp, &own->trigger)) return;
   own->triggers_before_wait |= !has_passed(warp, &own->wait);
   for (Entry *entry = own->entries; entry < own->entries + own->count; entry++) {
@@ -178,7 +178,7 @@ static uint8_t *ask_for_bitmap(const Warp *warp, Region storage, uint32_t how, u
    place. */
 static Entry *entry_for(Warp *warp, Region storage, uint32_t how, uint32_t number,
                         uint16_t *place) {
-  BlockFootprints *own = warp->block->sanitizer->footprints;
+  BlockFootprints *own = warp->block_sanitizer->footprints;
   for (uint32_t step = 0, at = *place; step < own->count; step++, at++) {
     if (at >= own->count) at = 0;
     if (own->entries[at].storage != storage.start || own->entries[at].how != how) continue;
@@ -195,7 +195,7 @@ static Entry *entry_for(Warp *warp, Region storage, uint32_t how, uint32_t numbe
 
 static uint8_t *phased_footprint(Warp *warp, Region storage, uint32_t how, uint32_t number,
                                  uint16_t *place) {
-  BlockState *block = warp->block->sanitizer;
+  BlockState *block = warp->block_sanitizer;
   if (is_before_wait(warp)) how |= FOOTPRINT_BEFORE_WAIT;
   if (warp->worker->run->grid->program->triggers && !has_passed(warp, &block->footprints->trigger))
     how |= FOOTPRINT_BEFORE_TRIGGER;

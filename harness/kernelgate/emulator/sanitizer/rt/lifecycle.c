@@ -72,6 +72,7 @@ bool on_block_prepared(const Run *run, Block *block) {
   if (!prepare_block_footprints(block)) return false;
   BlockState *sanitizer = block->sanitizer;
   if (!prepare_proxies(run, sanitizer)) return false;
+  sanitizer->deferred.is_allowed = run->cluster_size == 1 && !has_proxies(run);
   Shadow *shadow = &sanitizer->shadow;
   uint32_t grain = run->grid->program->shared_grain;
   size_t count = (run->shared_size >> grain) + 1;
@@ -94,12 +95,19 @@ bool on_block_prepared(const Run *run, Block *block) {
       with_room(sanitizer->warps, &sanitizer->warp_room, run->warps * sizeof(WarpState));
   size_t stacks = (size_t)run->warps * WARP * run->grid->program->local;
   sanitizer->stack_taints = with_room(sanitizer->stack_taints, &sanitizer->stack_room, stacks + 1);
-  return cells && shadow->written && sanitizer->warps && sanitizer->stack_taints;
+  if (!cells || !shadow->written || !sanitizer->warps || !sanitizer->stack_taints) return false;
+  for (Warp *warp = block->warps; warp < block->warps + run->warps; warp++) {
+    warp->sanitizer = &sanitizer->warps[warp->index];
+    warp->block_sanitizer = sanitizer;
+    warp->site_caches = warp->worker->sanitizer->site_caches;
+  }
+  return true;
 }
 
 void on_block_start(Worker *worker, Block *block) {
   BlockState *sanitizer = block->sanitizer;
   sanitizer->first_event = sanitizer->history.oldest = sanitizer->next_event;
+  drop_deferred_reads(&sanitizer->deferred);
   sanitizer->now = sanitizer->settled = sanitizer->fences = sanitizer->barriers_in_use = 0;
   sanitizer->fenced = sanitizer->met = (Clock){0};
   sanitizer->remote_access.lanes = sanitizer->history.recent = 0;
@@ -125,6 +133,8 @@ void on_block_freed(Block *block) {
   free(block->sanitizer->shadow.writers);
   free(block->sanitizer->shadow.written);
   free(block->sanitizer->history.events);
+  free(block->sanitizer->deferred.reads);
+  free(block->sanitizer->deferred.scattered);
   free(block->sanitizer->warps);
   free(block->sanitizer->stack_taints);
   free(block->sanitizer->asynchrony.pending);

@@ -5,6 +5,7 @@
 #include "dependents.h"
 #include "errors.h"
 #include "running.h"
+#include "storages.h"
 #include "support.h"
 #include "values.h"
 
@@ -77,12 +78,15 @@ static uint8_t *footprint_for(void *context, Region storage, uint32_t how, uint3
     if (each->range.start == storage.start && each->record->traits == how) return each->bits;
   }
   const TensorStorage bounds = {.exact = storage};
-  uint8_t *bits = calloc(bitmap_size(&bounds), 1);
+  const Launch *launch = launch_context->launch;
+  uint64_t threads = 1;
+  for (int axis = 0; axis < 3; axis++)
+    threads *= (uint64_t)launch->grid.grid[axis] * launch->grid.block[axis];
+  uint8_t *bits = take_bitmap(bitmap_size(&bounds), threads);
   if (!bits) {
     report_internal_error("keep track of races between streams, for lack of memory");
     return NULL;
   }
-  const Launch *launch = launch_context->launch;
   Accessor by = {
       .decision_id = launch->decision_id,
       .variant_id = launch->variant->id,
@@ -158,7 +162,7 @@ static void keep_if_stores(Footprint *footprint) {
   for (size_t at = 0; at < size; at++) {
     if (tensor->stores[at]) footprint->bits[at] |= tensor->stores[at];
   }
-  free(tensor->stores);
+  release_bitmap(tensor->stores);
   tensor->stores = footprint->bits;
   tensor->stored_at = record->when;
   footprint->bits = NULL;
@@ -172,7 +176,7 @@ void leave_footprints(LaunchContext *launch_context, bool are_sound) {
     LOCKED;
     if (are_sound) keep_if_stores(footprint);
     release_record(footprint->record);
-    free(footprint->bits);
+    release_bitmap(footprint->bits);
     free(footprint);
   }
 }

@@ -48,6 +48,10 @@ long running_period(void);
  * bytes. */
 uint64_t bitmap_start(const TensorStorage *tensor);
 size_t bitmap_size(const TensorStorage *tensor);
+/* Returns `size` zeroed bytes for a footprint of a launch with so many threads, or NULL. They go
+ * back to `release_bitmap` or to `free`. The caller holds the lock. */
+uint8_t *take_bitmap(size_t size, uint64_t threads);
+void release_bitmap(uint8_t *bits);
 /* Returns the bitmap of written bytes, or NULL if the whole storage is written. */
 uint8_t *written_bits(TensorStorage *tensor);
 void note_written(Region region);

@@ -11,7 +11,7 @@
 
 void begin_global_accesses(const Issuer *by, uint32_t first_event, Event *read, Event *write) {
   Warp *warp = by->warp;
-  BlockState *sanitizer = warp->block->sanitizer;
+  BlockState *sanitizer = warp->block_sanitizer;
   const Asynchrony *all = &sanitizer->asynchrony;
   BulkGroups *groups = &proxies_of(warp)->bulk;
   Pending *own = all->pending_count ? &all->pending[all->pending_count - 1] : NULL;
@@ -50,7 +50,7 @@ static bool completes(const Wait *wait, const Event *event, uint32_t group) {
 
 /* Completes the reads. Returns whether any was of global memory. */
 static bool end_reads(const Wait *wait) {
-  BlockState *sanitizer = wait->warp->block->sanitizer;
+  BlockState *sanitizer = wait->warp->block_sanitizer;
   Asynchrony *all = &sanitizer->asynchrony;
   bool has_global = false;
   uint32_t kept = 0;
@@ -78,7 +78,7 @@ static bool end_reads(const Wait *wait) {
 
 /* Completes the writes to global memory. Returns whether there were any. */
 static bool end_writes(const Wait *wait) {
-  BlockState *sanitizer = wait->warp->block->sanitizer;
+  BlockState *sanitizer = wait->warp->block_sanitizer;
   ProxyState *proxies = sanitizer->proxies;
   uint32_t count = proxies->store_count;
   proxies->store_count = 0;
@@ -95,7 +95,7 @@ static bool end_writes(const Wait *wait) {
 
 EXPORTED void kg_wait_for_bulk_groups(Warp *warp, uint32_t mask, uint32_t left,
                                       uint32_t only_for_reads) {
-  BlockState *sanitizer = warp->block->sanitizer;
+  BlockState *sanitizer = warp->block_sanitizer;
   BulkGroups *groups = &proxies_of(warp)->bulk;
   EACH_LANE(lane, mask) {
     groups->committed_at_wait[lane] = groups->committed[lane];

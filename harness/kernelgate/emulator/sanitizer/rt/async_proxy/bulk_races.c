@@ -9,6 +9,7 @@
 #include "hazards.h"
 #include "proxies.h"
 #include "races.h"
+#include "summaries.h"
 
 /* The cells that a range of the copy's data fills. */
 typedef struct {
@@ -24,6 +25,7 @@ static CellRange cells_of(const Shadow *shadow, uint64_t address, uint64_t size)
   if (!holds(shadow->region, address, 1)) return (CellRange){0};
   uint64_t room = shadow->region.start + shadow->region.size - address;
   uint64_t offset = address - shadow->base, end = offset + (size < room ? size : room);
+  expand_range(shadow, offset, end);
   return (CellRange){(offset + (1u << shadow->grain) - 1) >> shadow->grain, end >> shadow->grain};
 }
 

@@ -13,6 +13,7 @@
 #include "pending.h"
 #include "proxies.h"
 #include "ranges.h"
+#include "summaries.h"
 #include "tensor_maps.h"
 
 INLINE uint64_t index_of(const Shadow *shadow, uint64_t address) {
@@ -22,7 +23,9 @@ INLINE uint64_t index_of(const Shadow *shadow, uint64_t address) {
 /* Returns the Shadow of a range of global memory if it has cells, and otherwise NULL. */
 static Shadow *cells_holding(Warp *warp, uint64_t address, uint64_t size, bool writes) {
   Shadow *shadow = cells_at(warp, address, writes);
-  return shadow && holds(shadow->region, address, size) ? shadow : NULL;
+  if (!shadow || !holds(shadow->region, address, size)) return NULL;
+  expand_range(shadow, address - shadow->base, address + size - shadow->base);
+  return shadow;
 }
 
 EXPORTED void kg_release_maps(Warp *warp, uint32_t to_the_grid) {
@@ -30,7 +33,7 @@ EXPORTED void kg_release_maps(Warp *warp, uint32_t to_the_grid) {
 }
 
 static Fences *acquires_of(Warp *warp, uint64_t address) {
-  ProxyState *proxies = warp->block->sanitizer->proxies;
+  ProxyState *proxies = warp->block_sanitizer->proxies;
   for (AcquiredMap *each = proxies->maps; each < proxies->maps + proxies->map_count; each++) {
     if (each->address == address && each->warp == warp->index) return &each->fences;
   }
@@ -54,7 +57,7 @@ EXPORTED void kg_acquire_map(Warp *warp, uint32_t mask) {
 }
 
 static bool is_acquired(const Warp *warp, uint64_t address, const Event *write) {
-  const ProxyState *proxies = warp->block->sanitizer->proxies;
+  const ProxyState *proxies = warp->block_sanitizer->proxies;
   for (const AcquiredMap *each = proxies->maps; each < proxies->maps + proxies->map_count; each++) {
     if (each->address == address && has_fence_between(&each->fences, write, warp)) return true;
   }
@@ -140,5 +143,5 @@ void on_map_publish(const Issuer *by, uint32_t lanes, uint64_t address, Place fr
   write_in_global_memory(by, address, memory_at(from), sizeof(TensorMap));
   kg_release_maps(warp, to_the_grid);
   /* The lanes make the copy together, so it happens before the next access of each. */
-  state_of(warp)->clock.of[warp->index] = warp->block->sanitizer->now;
+  state_of(warp)->clock.of[warp->index] = warp->block_sanitizer->now;
 }

@@ -27,6 +27,25 @@ INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
   for (uint32_t at = 0; at < size / 4; at++) memset(start + 16 * at, 0xFF, 16);
 }
 
+/* Returns whether all the bits that `set_run` would set are set. */
+INLINE bool is_run_set(const uint8_t *bits, uint64_t offset, uint32_t size) {
+  uint64_t all = UINT64_MAX;
+  for (uint32_t at = 0; at < 4 * size; at += 8) {
+    uint64_t word = UINT64_MAX;
+    memcpy(&word, bits + offset / 8 + at, size == 1 ? 4 : 8);
+    all &= word;
+  }
+  return !~all;
+}
+
+/* Returns 57 or more bits from `offset` on. It reads 8 bytes, so it is only for shared memory,
+   whose bitmap has that many to spare. */
+INLINE uint64_t bits_from(const uint8_t *bits, uint64_t offset) {
+  uint64_t word;
+  memcpy(&word, bits + offset / 8, sizeof word);
+  return word >> offset % 8;
+}
+
 void set_lane_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically);
 
 /* Sets the bits of the bytes that the access covers: as one run if it can, or else lane by lane. */

@@ -51,7 +51,8 @@ bool begin_history(void) {
     for (Cells *each = kept; each < kept + KEPT_MAPPINGS; each++) unmap(each);
     next_event = 1;
   }
-  history.oldest = next_event;
+  /* The number grows even after a launch with no event, since `expanded_mark` holds it. */
+  history.oldest = ++next_event;
   return history.events;
 }
 
@@ -101,11 +102,12 @@ static bool is_behind(const int32_t *parameters, const Run *run, Region region) 
 static bool add_cells(GlobalShadow *global) {
   Shadow *shadow = &global->shadow;
   size_t count = ((shadow->region.size + WIDEST_ACCESS) >> shadow->grain) + WARP;
-  global->cells = take_cells(3 * count * sizeof(Cell));
+  global->cells = take_cells(3 * count * sizeof(Cell) + (count / WARP + 1) * sizeof(Summary));
   Cell *cells = global->cells.start;
   if (!cells) return false;
   shadow->first_readers = cells + count;
   shadow->last_readers = cells + 2 * count;
+  shadow->summaries = (Summary *)(cells + 3 * count);
   shadow->writers = cells;
   return true;
 }
@@ -139,7 +141,7 @@ static Shadow *shadow_of(Run *run, Storage storage, bool writes) {
 
 Shadow *shadow_at(Warp *warp, uint64_t address, bool writes) {
   Run *run = warp->worker->run;
-  Shadow *shared = &warp->block->sanitizer->shadow;
+  Shadow *shared = &warp->block_sanitizer->shadow;
   if (holds(shared->region, address, 1)) return shared;
   Block *peer = run->cluster_size > 1 ? block_holding(warp, address) : NULL;
   if (peer) return &peer->sanitizer->shadow;
@@ -154,14 +156,11 @@ Shadow *shadow_at(Warp *warp, uint64_t address, bool writes) {
   return shadow;
 }
 
-uint32_t next_global(Warp *warp) {
+void claim_events(Warp *warp) {
   WorkerState *sanitizer = warp->worker->sanitizer;
-  if (sanitizer->next_event == sanitizer->last_event) {
-    sanitizer->next_event = atomic_fetch_add(&next_event, EVENTS_PER_CLAIM);
-    sanitizer->last_event = sanitizer->next_event + EVENTS_PER_CLAIM;
-    if (sanitizer->last_event > MAX_EVENTS) give_up(warp, EXIT_OVER_BUDGET);
-  }
-  return sanitizer->next_event++;
+  sanitizer->next_event = atomic_fetch_add(&next_event, EVENTS_PER_CLAIM);
+  sanitizer->last_event = sanitizer->next_event + EVENTS_PER_CLAIM;
+  if (sanitizer->last_event > MAX_EVENTS) give_up(warp, EXIT_OVER_BUDGET);
 }
 
 static __attribute__((noinline)) void make_room(Warp *warp, BlockState *sanitizer) {
@@ -169,7 +168,7 @@ static __attribute__((noinline)) void make_room(Warp *warp, BlockState *sanitize
     memset(sanitizer->shadow.writers, 0, sanitizer->cell_room);
     sanitizer->asynchrony.pending_count = sanitizer->asynchrony.link_count = 0;
     sanitizer->first_event = sanitizer->history.oldest = sanitizer->next_event = 1;
-    sanitizer->history.recent = 0;
+    sanitizer->history.recent = sanitizer->end_of_atomics = 0;
   } else if (sanitizer->event_room == MAX_SHARED_EVENTS) {
     sanitizer->history.oldest = sanitizer->next_event;
   } else {
@@ -182,6 +181,7 @@ static __attribute__((noinline)) void make_room(Warp *warp, BlockState *sanitize
 }
 
 uint32_t next_shared(Warp *warp, BlockState *sanitizer) {
+  if (sanitizer->deferred.count) record_deferred_reads(sanitizer);
   while (sanitizer->next_event - sanitizer->history.oldest == sanitizer->event_room ||
          sanitizer->next_event == MAX_EVENTS)
     make_room(warp, sanitizer);

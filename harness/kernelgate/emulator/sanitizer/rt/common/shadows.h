@@ -37,6 +37,11 @@ typedef struct {
   uint32_t recent;
 } History;
 
+/* Lane 0's cells of 32 that are alike but for their lanes. `summaries.h` says when they count. */
+typedef struct {
+  Cell writer, first_reader, last_reader;
+} Summary;
+
 /* The shadow memory of one storage during a launch, or of a block's shared memory. */
 typedef struct {
   Region region;
@@ -59,6 +64,8 @@ typedef struct {
   bool has_tainted_sums, has_padding_along_k;
   /* Each array has one cell for 2^grain bytes. All are NULL until the launch may write here. */
   Cell *_Atomic writers, *first_readers, *last_readers;
+  /* Only global memory has summaries. A cell is valid once its summary has been expanded. */
+  Summary *summaries;
   uint32_t grain;
   bool is_shared, has_readers, has_computed;
   /* Whether the kernel has an instruction that could read this storage. Shared memory has false. */
@@ -67,9 +74,11 @@ typedef struct {
 } Shadow;
 
 /* A worker's cache for one instruction: the memory that it last accessed, and its event there. */
-typedef struct {
+typedef struct SiteCache {
   Shadow *shadow;
   uint8_t *footprint;
+  /* The addresses of lane 0 at which the access is known to be a run. `runs.c` keeps them. */
+  Region runs;
   Cell cell;
   /* With `is_phased`, the footprint depends on the warp. `footprints.c` keeps all three fields. */
   bool is_phased;
@@ -113,8 +122,9 @@ Shadow *shadow_at(Warp *warp, uint64_t address, bool writes);
 /* Starts the history of global memory for a launch. Returns false if out of memory. */
 bool begin_history(void);
 void drop_shadows(Run *run);
-/* `next_global` and `next_shared` return the number of a new event in that memory's history. */
-uint32_t next_global(Warp *warp);
+/* Gives the warp's worker more numbers for events in global memory. */
+void claim_events(Warp *warp);
+/* Returns the number of a new event in a block's shared memory. */
 uint32_t next_shared(Warp *warp, struct BlockState *sanitizer);
 /* Returns the thread and the instruction that a cell of `shadow` identifies. */
 Actor actor_in(const Run *run, const Shadow *shadow, Cell cell);

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "async_state.h"
+#include "deferred_reads.h"
 #include "shadows.h"
 #include "synchronisation.h"
 
@@ -39,7 +40,7 @@ typedef struct {
   uint32_t of[MAX_WARPS], fences;
 } Clock;
 
-typedef struct {
+typedef struct WarpState {
   Clock clock;
   /* The number of asynchronous groups of each kind that the warp has committed. */
   uint32_t groups[PENDING_GROUPS];
@@ -94,9 +95,12 @@ typedef struct BlockState {
   Shadow shadow;
   Asynchrony asynchrony;
   History history;
+  DeferredReads deferred;
   /* The state of `proxies.h`, which is valid only if the kernel uses the async proxy. */
   struct ProxyState *proxies;
   uint32_t first_event, next_event, event_room;
+  /* While `next_event` has this value, all the events in the history are atomics. */
+  uint32_t end_of_atomics;
   /* `now` is the block's clock. Accesses with a timestamp below `settled` happen before all later
      accesses of the block. `fences` works as a Clock's does, for all warps of the block. */
   uint32_t now, settled, fences;
@@ -157,7 +161,14 @@ typedef struct RunState {
   _Alignas(64) atomic_uint fences;
 } RunState;
 
-INLINE WarpState *state_of(const Warp *warp) { return &warp->block->sanitizer->warps[warp->index]; }
+INLINE WarpState *state_of(const Warp *warp) { return warp->sanitizer; }
+
+/* Returns the number of a new event in global memory. */
+INLINE uint32_t next_global(Warp *warp) {
+  WorkerState *sanitizer = warp->worker->sanitizer;
+  if (sanitizer->next_event == sanitizer->last_event) claim_events(warp);
+  return sanitizer->next_event++;
+}
 
 /* Returns `memory` if it has room for `size` bytes. Otherwise frees it, and returns a new zeroed
    allocation, or NULL. */

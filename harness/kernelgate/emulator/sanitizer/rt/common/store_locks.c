@@ -9,12 +9,8 @@ static struct {
   _Alignas(64) atomic_bool is_taken;
 } locks[LOCKS];
 
-atomic_bool *lock_store(const WarpAccess *warp_access) {
-  Warp *warp = warp_access->warp;
-  const Run *run = warp->worker->run;
-  if (!warp_access->shadow->may_be_read || !run->helpers_called) return NULL;
-  atomic_bool *lock =
-      &locks[(warp_access->shadow->base + warp_access->low) / PAGE % LOCKS].is_taken;
+atomic_bool *take_store_lock(const Run *run, uint64_t address) {
+  atomic_bool *lock = &locks[address / PAGE % LOCKS].is_taken;
   while (atomic_exchange_explicit(lock, true, memory_order_acquire)) {
     if (run->stopped) return NULL;
     sched_yield();

@@ -8,9 +8,16 @@
 
 #include "shadows.h"
 
+/* Takes the lock of an address and returns it, or returns NULL if the launch stops first. */
+atomic_bool *take_store_lock(const Run *run, uint64_t address);
+
 /* Returns the lock that has been taken, or NULL if none is needed: there is only one worker,
    or nothing can read the value back. */
-atomic_bool *lock_store(const WarpAccess *warp_access);
+INLINE atomic_bool *lock_store(const Warp *warp, const Shadow *shadow, uint64_t offset) {
+  const Run *run = warp->worker->run;
+  if (!shadow->may_be_read || !run->helpers_called) return NULL;
+  return take_store_lock(run, shadow->base + offset);
+}
 
 INLINE void unlock_store(atomic_bool *lock) {
   if (lock) atomic_store_explicit(lock, false, memory_order_release);

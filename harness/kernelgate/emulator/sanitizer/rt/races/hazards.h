@@ -10,7 +10,7 @@ INLINE Event event_now(const Issuer *by) {
   return (Event){
       .block = warp->block->number,
       .lanes = 1u << by->lane,
-      .time = warp->block->sanitizer->now,
+      .time = warp->block_sanitizer->now,
       .fences = atomic_load_explicit(&warp->worker->run->sanitizer->fences, memory_order_relaxed),
       .instruction = by->number,
       .warp = warp->index,

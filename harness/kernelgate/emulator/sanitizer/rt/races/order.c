@@ -21,20 +21,20 @@ void join(Clock *restrict into, const Clock *restrict from) {
 
 void release_into(Warp *warp, Clock *into) {
   join(into, &state_of(warp)->clock);
-  into->of[warp->index] = ++warp->block->sanitizer->now;
+  into->of[warp->index] = ++warp->block_sanitizer->now;
 }
 
 Step take_step(const Issuer *by) {
-  return (Step){++by->warp->block->sanitizer->now, by->warp->index * WARP + by->lane, by->number};
+  return (Step){++by->warp->block_sanitizer->now, by->warp->index * WARP + by->lane, by->number};
 }
 
 bool follows(const Warp *warp, uint32_t index, uint32_t time) {
   return index == warp->index ||
-         time < later(warp->block->sanitizer->settled, state_of(warp)->clock.of[index]);
+         time < later(warp->block_sanitizer->settled, state_of(warp)->clock.of[index]);
 }
 
 void release_to_barrier(Warp *warp, uint32_t id) {
-  BlockState *sanitizer = warp->block->sanitizer;
+  BlockState *sanitizer = warp->block_sanitizer;
   if (!(sanitizer->barriers_in_use >> id & 1)) sanitizer->barriers[id] = (Clock){0};
   sanitizer->barriers_in_use |= 1u << id;
   release_into(warp, &sanitizer->barriers[id]);
@@ -54,6 +54,7 @@ void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps) {
   if (run->cluster_size > 1) {
     sanitizer->history.recent = sanitizer->next_event;
   } else {
+    drop_deferred_reads(&sanitizer->deferred);
     forget_ended(sanitizer);
   }
   sanitizer->shadow.has_readers &= sanitizer->history.oldest < sanitizer->next_event;
@@ -69,15 +70,15 @@ EXPORTED void kg_not_in_own_mask(Warp *warp, uint32_t lanes, uint32_t number) {
    those lanes may overwrite what it read, as reductions through shared memory commonly do. */
 EXPORTED void kg_loads_exchanged(Warp *warp, uint64_t sources) {
   WarpState *own = state_of(warp);
+  own->exchanged_at = ++warp->block_sanitizer->now;
   own->exchanged_loads |= sources;
-  own->exchanged_at = ++warp->block->sanitizer->now;
 }
 
 /* Orders `lanes` after `bar.warp.sync`, or after an access that the whole warp makes together.
    `strays` are the lanes that took part although their own mask leaves them out. */
 EXPORTED void kg_warp_synced(Warp *warp, uint32_t lanes, uint32_t strays, uint32_t number) {
   WarpState *own = state_of(warp);
-  uint32_t now = ++warp->block->sanitizer->now, row[WARP] = {0};
+  uint32_t now = ++warp->block_sanitizer->now, row[WARP] = {0};
   if (strays) kg_not_in_own_mask(warp, strays, number);
   if (!~lanes) {
     own->clock.of[warp->index] = now;
@@ -106,7 +107,7 @@ uint32_t *times_of_block(const Warp *warp, uint32_t *_Atomic *table) {
 
 EXPORTED void kg_release(Warp *warp, uint32_t to_the_grid) {
   Run *run = warp->worker->run;
-  BlockState *sanitizer = warp->block->sanitizer;
+  BlockState *sanitizer = warp->block_sanitizer;
   release_into(warp, &sanitizer->fenced);
   if (!to_the_grid) return;
   uint32_t *released = times_of_block(warp, &run->sanitizer->released);
@@ -143,7 +144,7 @@ void on_cluster_barrier_open(const Cluster *cluster, const Run *run) {
 }
 
 bool precedes_warp(const Warp *warp, const Event *event) {
-  const BlockState *sanitizer = warp->block->sanitizer;
+  const BlockState *sanitizer = warp->block_sanitizer;
   const Clock *clock = &state_of(warp)->clock;
   if (event->block == (uint32_t)warp->block->number)
     return event->time < later(sanitizer->settled, clock->of[event->warp]);
@@ -156,8 +157,7 @@ bool precedes_warp(const Warp *warp, const Event *event) {
 
 bool precedes_lane(const Warp *warp, const Event *event, uint32_t from, uint32_t to) {
   const WarpState *own = state_of(warp);
-  if (event->block != (uint32_t)warp->block->number || event->warp != warp->index) return false;
-  if (event->is_of_no_thread || event->time == STILL_RUNNING) return false;
+  if (!is_in_program_order(warp, event)) return false;
   if (from == to || (own->has_rows && event->time < own->rows[to][from])) return true;
   return !event->writes && event->time < own->exchanged_at &&
          own->exchanged_loads >> event->instruction % ORIGINS & 1;

@@ -26,6 +26,11 @@ void kg_release(Warp *warp, uint32_t to_the_grid);
 void order_by_barrier(Block *block, uint32_t id, uint32_t waiting_warps);
 /* Returns whether the accesses of all the event's lanes happen before the warp's next access. */
 bool precedes_warp(const Warp *warp, const Event *event);
+/* Returns whether the event is an access by this warp's own threads, which they have seen end. */
+INLINE bool is_in_program_order(const Warp *warp, const Event *event) {
+  return event->block == (uint32_t)warp->block->number && event->warp == warp->index &&
+         !event->is_of_no_thread && event->time != STILL_RUNNING;
+}
 /* Returns whether the event is this warp's, and its access by lane `from` happens before the next
    access by lane `to`. */
 bool precedes_lane(const Warp *warp, const Event *event, uint32_t from, uint32_t to);

@@ -48,7 +48,7 @@ uint32_t begin_asynchronous(Warp *warp, Block *block, uint32_t lanes, uint32_t n
 }
 
 uint32_t on_matrix_start(Warp *warp, uint32_t lanes, uint32_t number, uint32_t kind) {
-  warp->block->sanitizer->shadow.has_readers = true;
+  warp->block_sanitizer->shadow.has_readers = true;
   return begin_asynchronous(warp, warp->block, lanes, number, kind, false);
 }
 
@@ -98,7 +98,7 @@ void on_group_commit(Warp *warp, uint32_t kind) { state_of(warp)->groups[kind]++
    for `lanes`. Groups are counted for the whole warp, though on a GPU each thread has its own. */
 static void wait_for_groups(Warp *warp, uint32_t lanes, uint32_t kind, uint32_t left,
                             bool takes_all) {
-  BlockState *sanitizer = warp->block->sanitizer;
+  BlockState *sanitizer = warp->block_sanitizer;
   uint32_t made = takes_all ? UINT32_MAX : state_of(warp)->groups[kind];
   uint32_t others = kind == PENDING_PRODUCT ? 3 : 0;
   for (uint32_t index = warp->index & ~others; index <= (warp->index | others); index++) {
@@ -227,7 +227,7 @@ void on_phase_seen(const Issuer *by, Place place) {
 /* A completed load has a timestamp of the warp that issued it, so a wait for any later load of that
    warp orders it too. While its phase is the last completed one, the waits themselves are known. */
 bool has_waited_for_load(const Warp *warp, uint32_t number) {
-  const BlockState *sanitizer = warp->block->sanitizer;
+  const BlockState *sanitizer = warp->block_sanitizer;
   const BulkLoad *load = &sanitizer->proxies->loads[number % KEPT_LOADS];
   if (load->number != number) return true;
   const Phases *phases = &sanitizer->asynchrony.barriers[load->barrier];

@@ -36,6 +36,6 @@ INLINE bool cell_precedes_warp(const Warp *warp, const Shadow *shadow, Cell cell
   const Event *event = &shadow->history->events[number - shadow->history->oldest];
   if (!precedes_warp(warp, event)) return false;
   bool is_a_load = event->is_of_no_thread && event->writes && has_proxies(warp->worker->run);
-  return !is_a_load || shadow != &warp->block->sanitizer->shadow ||
+  return !is_a_load || shadow != &warp->block_sanitizer->shadow ||
          has_waited_for_load(warp, number);
 }

@@ -45,7 +45,7 @@ void drop_grid_fences(Run *run) {
 }
 
 const Fence *add_fence(Warp *warp, Fences *fences) {
-  BlockState *sanitizer = warp->block->sanitizer;
+  BlockState *sanitizer = warp->block_sanitizer;
   Fence *fence = &fences->latest[fences->count++ % KEPT_FENCES];
   fence->event = event_now(&(Issuer){.warp = warp});
   fence->clock.fences = sanitizer->fences;
@@ -153,7 +153,7 @@ void on_async_store(const Issuer *by, Place barrier) {
 void report_missing_fence(const Issuer *by, const Event *write, const Shadow *shadow,
                           uint64_t offset, bool writes) {
   if (!is_new_hazard(by)) return;
-  bool is_remote = shadow->is_shared && (shadow != &by->warp->block->sanitizer->shadow ||
+  bool is_remote = shadow->is_shared && (shadow != &by->warp->block_sanitizer->shadow ||
                                          write->block != (uint32_t)by->warp->block->number);
   Fault fault = hazard_of(by, write, "");
   snprintf(fault.description, sizeof fault.description,

@@ -74,7 +74,7 @@ typedef struct ProxyState {
 INLINE bool has_proxies(const Run *run) { return run->grid->program->uses_async_proxy; }
 
 INLINE ProxyWarp *proxies_of(const Warp *warp) {
-  return &warp->block->sanitizer->proxies->warps[warp->index];
+  return &warp->block_sanitizer->proxies->warps[warp->index];
 }
 
 /* Returns false if out of memory. */
@@ -96,7 +96,7 @@ INLINE const Event *suspect_write(const Warp *warp, const BlockState *owner, uin
   const GenericWrite *write = &owner->proxies->writes[number % KEPT_WRITES];
   if (number < owner->proxies->first_write || write->number != number) return NULL;
   const Event *event = &write->event;
-  bool is_local = owner == warp->block->sanitizer && event->block == (uint32_t)warp->block->number;
+  bool is_local = owner == warp->block_sanitizer && event->block == (uint32_t)warp->block->number;
   return is_local && event->time < proxies_of(warp)->fenced.of[event->warp] ? NULL : event;
 }
 

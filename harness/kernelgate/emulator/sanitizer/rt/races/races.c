@@ -7,14 +7,15 @@
 #include <string.h>
 
 #include "bitmaps.h"
+#include "events.h"
 #include "findings.h"
 #include "hazards.h"
 #include "order.h"
 #include "pending.h"
-#include "proxies.h"
 #include "races.h"
-#include "remote_shared.h"
+#include "summaries.h"
 
+/* The most cells, for each cell of a lane, that are read in one pass. */
 enum { WIDEST_SWEEP = 4 * WARP };
 
 /* An earlier access that does not happen before the current access of `lane`. */
@@ -51,6 +52,20 @@ INLINE Cell newest(const Cell *cells, uint64_t count, Cell ignored) {
   return found;
 }
 
+/* Does what `newest` does for the cells of lanes that have one each. */
+INLINE Cell newest_of_lanes(const WarpAccess *warp_access, const Cell *cells, Cell ignored) {
+  const uint64_t *addresses = warp_access->addresses, base = warp_access->shadow->base;
+  uint32_t grain = warp_access->shadow->grain;
+  Cell found = 0;
+  UNROLLED for (uint32_t lane = 0; lane < WARP; lane++) {
+    Cell cell = cells[(addresses[lane] - base) >> grain];
+    cell = cell & ignored ? 0 : cell;
+    STAY_SCALAR(cell);
+    found = cell > found ? cell : found;
+  }
+  return found;
+}
+
 /* Returns whether all the cells belong to one event that happens before this access, as when each
    thread comes back to its own element. */
 static bool is_one_earlier_access(const WarpAccess *warp_access, const Cell *cells) {
@@ -80,11 +95,14 @@ INLINE bool may_have_conflicts(const WarpAccess *warp_access, const Cell *cells,
   uint32_t grain = warp_access->shadow->grain, cells_log2 = cells_log2_of(warp_access);
   uint64_t first = warp_access->low >> grain,
            count = ((warp_access->high - 1) >> grain) + 1 - first;
+  bool has_a_cell_for_each_lane = warp_access->addresses && !~warp_access->mask && !cells_log2;
   Cell found = 0;
   if (count == WARP) {
     found = newest(cells + first, WARP, ignored);
   } else if (count <= (uint64_t)WIDEST_SWEEP << cells_log2) {
     found = newest(cells + first, count, ignored);
+  } else if (has_a_cell_for_each_lane) {
+    found = newest_of_lanes(warp_access, cells, ignored);
   } else {
     EACH_LANE(lane, warp_access->first_lanes) {
       const Cell *own = cells + (offset_of(warp_access, lane) >> grain);
@@ -94,7 +112,6 @@ INLINE bool may_have_conflicts(const WarpAccess *warp_access, const Cell *cells,
   }
   if (found >> EVENT_SHIFT < warp_access->shadow->history->oldest) return false;
   if (is_a_run(warp_access)) return !is_one_earlier_access(warp_access, cells + first);
-  bool has_a_cell_for_each_lane = warp_access->addresses && !~warp_access->mask && !cells_log2;
   return !has_a_cell_for_each_lane || !is_one_earlier_event(warp_access, cells, found);
 }
 
@@ -233,25 +250,6 @@ INLINE void fill_run(Cell *cells, uint32_t cells_log2, Cell cell, Cell below) {
   }
 }
 
-/* Returns whether each group of `period` lanes reads the same contiguous cells, one to a lane, as
-   the rows of a two-dimensional block do. */
-INLINE bool is_a_repeated_run(const WarpAccess *warp_access) {
-  const Access *access = warp_access->access;
-  return access->period && !warp_access->addresses && !~warp_access->mask && !access->low &&
-         access->size == 1u << warp_access->shadow->grain &&
-         access->span == access->period * access->size;
-}
-
-/* Fills the cells of one group of such lanes. `cell` has the group's first lane. */
-INLINE void fill_repeated_run(Cell *cells, uint32_t period, Cell cell, Cell below) {
-  for (uint32_t start = 0; start < period; start += 8) {
-    for (uint32_t at = 0; at < 8; at++) {
-      Cell *own = cells + start + at;
-      *own = !~below || *own < below ? cell + start + at : *own;
-    }
-  }
-}
-
 INLINE void fill(const WarpAccess *warp_access, Cell *cells, uint32_t lanes, Cell cell,
                  Cell below) {
   uint32_t grain = warp_access->shadow->grain, cells_log2 = cells_log2_of(warp_access);
@@ -260,6 +258,12 @@ INLINE void fill(const WarpAccess *warp_access, Cell *cells, uint32_t lanes, Cel
     return cells_log2 ? fill_run(cells, cells_log2, cell, below) : fill_run(cells, 0, cell, below);
   }
   const WarpAccess copy = *warp_access;
+  if (copy.addresses && !cells_log2 && !~below && !~lanes) {
+    uint64_t base = copy.shadow->base;
+    UNROLLED for (uint32_t lane = 0; lane < WARP; lane++)
+        cells[(copy.addresses[lane] - base) >> grain] = cell | lane;
+    return;
+  }
   EACH_LANE(lane, lanes) {
     Cell *own = cells + (offset_of(&copy, lane) >> grain);
     if (!~below || *own < below) *own = cell | lane;
@@ -269,47 +273,15 @@ INLINE void fill(const WarpAccess *warp_access, Cell *cells, uint32_t lanes, Cel
   }
 }
 
-/* Returns the cell for this access, with the lane left as zero. The instruction's last event is
- * reused if it is the same, as it often is in a loop. */
 static Cell event_of(const WarpAccess *warp_access, bool writes) {
   Warp *warp = warp_access->warp;
-  const BlockState *block = warp->block->sanitizer;
-  const History *past = warp_access->shadow->history;
-  bool is_shared = warp_access->shadow->is_shared;
-  if (warp_access->access->is_asynchronous)
-    return begin_asynchronous(warp, warp->block, warp_access->mask, warp_access->access->number,
-                              PENDING_COPY, true)
+  const Access *access = warp_access->access;
+  if (access->is_asynchronous)
+    return begin_asynchronous(warp, warp->block, warp_access->mask, access->number, PENDING_COPY,
+                              true)
            << EVENT_SHIFT;
-  uint32_t number = warp_access->site_cache->cell >> EVENT_SHIFT;
-  if (number >= past->oldest &&
-      (!is_shared || number < owner_of(warp_access->shadow)->next_event)) {
-    const Event *last = &past->events[number - past->oldest];
-    if (last->warp == warp->index && last->time == block->now && last->lanes == warp_access->mask &&
-        last->block == (uint32_t)warp->block->number &&
-        last->instruction == warp_access->access->number &&
-        last->initialises == warp_access->initialises)
-      return warp_access->site_cache->cell;
-  }
-  number = is_shared ? next_shared(warp, owner_of(warp_access->shadow)) : next_global(warp);
-  past->events[number - past->oldest] = (Event){
-      .block = warp->block->number,
-      .lanes = warp_access->mask,
-      .time = block->now,
-      .fences = atomic_load_explicit(&warp->worker->run->sanitizer->fences, memory_order_relaxed),
-      .instruction = warp_access->access->number,
-      .warp = warp->index,
-      .strength = warp_access->access->strength,
-      .writes = writes,
-      .initialises = warp_access->initialises,
-  };
-  const Event *event = &past->events[number - past->oldest];
-  if (is_shared && warp_access->shadow != &block->shadow)
-    note_remote_access(warp, warp_access->shadow, event);
-  if (is_shared && writes && has_proxies(warp->worker->run))
-    note_generic_write(owner_of(warp_access->shadow), number, event);
-  atomic_thread_fence(memory_order_release);
-  warp_access->site_cache->cell = number << EVENT_SHIFT;
-  return warp_access->site_cache->cell;
+  return cell_of_access(warp, access, warp_access->site_cache, warp_access->shadow,
+                        warp_access->mask, writes, warp_access->initialises);
 }
 
 void check_shared_flag(const WarpAccess *warp_access) {
@@ -317,39 +289,29 @@ void check_shared_flag(const WarpAccess *warp_access) {
     find_conflicts(warp_access, warp_access->shadow->writers, false, read_after_write, NULL);
 }
 
-uint32_t check_read(const WarpAccess *warp_access, Cell writers[WARP]) {
+void record_read(const WarpAccess *warp_access) {
   Shadow *shadow = warp_access->shadow;
-  uint32_t racing = 0;
-  if (may_have_conflicts(warp_access, shadow->writers, 0))
-    racing = find_conflicts(warp_access, shadow->writers, false, read_after_write, writers);
-  Cell cell = event_of(warp_access, false);
+  Cell cell = event_of(warp_access, false), stale = stale_cells_of(shadow->history);
   if (!shadow->has_readers) shadow->has_readers = true;
-  const History *past = shadow->history;
-  uint32_t stale = past->recent > past->oldest ? past->recent : past->oldest;
-  if (is_a_repeated_run(warp_access)) {
-    uint32_t period = warp_access->access->period;
-    uint64_t first = warp_access->low >> shadow->grain;
-    fill_repeated_run(shadow->first_readers + first, period, cell, stale << EVENT_SHIFT);
-    fill_repeated_run(shadow->last_readers + first, period, cell | (WARP - period), ~0u);
-    return racing;
-  }
-  fill(warp_access, shadow->first_readers, warp_access->first_lanes, cell, stale << EVENT_SHIFT);
+  fill(warp_access, shadow->first_readers, warp_access->first_lanes, cell, stale);
   fill(warp_access, shadow->last_readers, warp_access->last_lanes, cell, ~0u);
-  return racing;
 }
 
-/* Prefetches the cells that the next warp is likely to write. Each warp runs its whole loop before
-   the next starts, so its own accesses lie too far apart for the processor to foresee. */
-INLINE void prefetch_next_cells(const WarpAccess *warp_access) {
-  const Shadow *shadow = warp_access->shadow;
-  const Cell *next = shadow->writers + (warp_access->high >> shadow->grain);
-  __builtin_prefetch(next + WARP / 2, 1);
-  __builtin_prefetch(next + WARP, 1);
+uint32_t check_read(const WarpAccess *warp_access, Cell writers[WARP]) {
+  const Cell *cells = warp_access->shadow->writers;
+  uint32_t racing = 0;
+  expand_lanes(warp_access);
+  if (may_have_conflicts(warp_access, cells, 0))
+    racing = find_conflicts(warp_access, cells, false, read_after_write, writers);
+  record_read(warp_access);
+  return racing;
 }
 
 uint32_t check_write(const WarpAccess *warp_access, const uint8_t *rows) {
   const Shadow *shadow = warp_access->shadow;
-  if (warp_access->is_dense) prefetch_next_cells(warp_access);
+  expand_lanes(warp_access);
+  if (shadow->is_shared && owner_of(shadow)->deferred.count)
+    record_deferred_reads(owner_of(shadow));
   if (shadow->has_readers) {
     if (may_have_conflicts(warp_access, shadow->last_readers, 0))
       find_conflicts(warp_access, shadow->last_readers, false, write_after_read, rows);

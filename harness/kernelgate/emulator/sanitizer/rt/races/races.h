@@ -7,6 +7,8 @@
 /* Checks and records a read. Returns the lanes whose values are a race only if they are used, and
    puts the conflicting write of each such lane in `writers`. */
 uint32_t check_read(const WarpAccess *warp_access, Cell writers[WARP]);
+/* Records a read that is known to race with no earlier write. */
+void record_read(const WarpAccess *warp_access);
 /* Checks a read of a flag in shared memory. It may come before any write but the flag's first. */
 void check_shared_flag(const WarpAccess *warp_access);
 /* Checks a write. Returns the lanes that store the value that another thread has stored there. */

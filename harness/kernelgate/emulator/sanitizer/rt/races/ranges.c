@@ -20,10 +20,9 @@ static __attribute__((noinline)) void check_event(Warp *warp, const BlockState *
   Run *run = warp->worker->run;
   uint32_t lane = __builtin_ctz(own->lanes);
   /* An instruction that a whole warp issues orders the earlier accesses of all its lanes. */
-  bool is_own = event->block == (uint32_t)warp->block->number && event->warp == warp->index &&
-                !event->is_of_no_thread && event->time != STILL_RUNNING && !~own->lanes;
+  bool is_own = is_in_program_order(warp, event) && !~own->lanes;
   /* If an access ends at an mbarrier, another block may see that end before its own block does. */
-  bool is_unknown = owner != warp->block->sanitizer && event->is_of_no_thread && ~event->lanes;
+  bool is_unknown = owner != warp->block_sanitizer && event->is_of_no_thread && ~event->lanes;
   if (is_own || is_unknown || cell_precedes_warp(warp, &owner->shadow, cell)) {
     warp->worker->sanitizer->harmless = cell >> EVENT_SHIFT;
     return;
@@ -41,8 +40,8 @@ static __attribute__((noinline)) void check_event(Warp *warp, const BlockState *
 
 INLINE void check_cell(Warp *warp, const Event *own, Cell cell, const char *what, uint32_t offset) {
   uint32_t event = cell >> EVENT_SHIFT;
-  if (event >= warp->block->sanitizer->history.oldest && event != warp->worker->sanitizer->harmless)
-    check_event(warp, warp->block->sanitizer, own, cell, what, offset);
+  if (event >= warp->block_sanitizer->history.oldest && event != warp->worker->sanitizer->harmless)
+    check_event(warp, warp->block_sanitizer, own, cell, what, offset);
 }
 
 /* Checks the cells of a range, in batches. Most cells hold the same event as the one before, or
@@ -66,12 +65,12 @@ static void check_cells(Warp *warp, const BlockState *sanitizer, const Event *ow
 }
 
 INLINE const Event *own_event(const Warp *warp, uint32_t number) {
-  return event_at(warp->block->sanitizer, number);
+  return event_at(warp->block_sanitizer, number);
 }
 
 static __attribute__((noinline)) void check_matrix_piece(Warp *warp, uint32_t reader, Cell cell,
                                                          uint32_t offset) {
-  const BlockState *sanitizer = warp->block->sanitizer;
+  const BlockState *sanitizer = warp->block_sanitizer;
   const Event *own = own_event(warp, reader);
   check_cell(warp, own, cell, "{access}", offset);
   if (suspect_write(warp, sanitizer, cell >> EVENT_SHIFT)) {
@@ -84,7 +83,7 @@ static __attribute__((noinline)) void check_matrix_piece(Warp *warp, uint32_t re
 
 /* Tiles are written whole, so only the first cell of the 16 bytes is sanitized. */
 void on_matrix_read(Warp *warp, uint32_t reader, uint32_t offset) {
-  BlockState *sanitizer = warp->block->sanitizer;
+  BlockState *sanitizer = warp->block_sanitizer;
   Shadow *shadow = &sanitizer->shadow;
   uint32_t index = offset >> shadow->grain, oldest = sanitizer->history.oldest;
   Cell cell = shadow->writers[index], earlier = shadow->last_readers[index];
@@ -102,7 +101,7 @@ uint32_t read_asynchronously(const Issuer *by, Place from, uint32_t size, uint32
   if (from.block != warp->block) return 0;
   uint32_t reader = begin_asynchronous(warp, from.block, 1u << by->lane, by->number, kind, false);
   uint32_t offset = from.offset;
-  Shadow *shadow = &warp->block->sanitizer->shadow;
+  Shadow *shadow = &warp->block_sanitizer->shadow;
   Cell *cells = shadow->last_readers + (offset >> shadow->grain);
   Cell cell = reader << EVENT_SHIFT | __builtin_ctz(own_event(warp, reader)->lanes);
   check_cells(warp, owner_of(shadow), own_event(warp, reader), shadow->writers, offset, size);
@@ -135,7 +134,7 @@ void write_asynchronously(const Issuer *by, Place to, uint32_t size, Place barri
 }
 
 void check_writers(const Issuer *by, uint32_t lanes, uint32_t offset, uint32_t size, bool writes) {
-  const Shadow *shadow = &by->warp->block->sanitizer->shadow;
+  const Shadow *shadow = &by->warp->block_sanitizer->shadow;
   Event own = {.lanes = lanes, .instruction = by->number, .writes = writes};
   by->warp->worker->sanitizer->harmless = 0;
   for (uint32_t at = offset >> shadow->grain; at <= (offset + size - 1) >> shadow->grain; at++)
@@ -143,9 +142,10 @@ void check_writers(const Issuer *by, uint32_t lanes, uint32_t offset, uint32_t s
 }
 
 void check_reuse(const Issuer *by, Place place, uint32_t size) {
-  const BlockState *sanitizer = place.block->sanitizer;
+  BlockState *sanitizer = place.block->sanitizer;
   const Shadow *shadow = &sanitizer->shadow;
   if (place.block != by->warp->block) return;
+  record_deferred_reads(sanitizer);
   /* A wide cell may hold the address that `tcgen05.alloc` has stored beside the place. */
   uint32_t writer = shadow->writers[place.offset >> shadow->grain] >> EVENT_SHIFT;
   if (1u << shadow->grain > size && place.block->tensor_use.last_count &&

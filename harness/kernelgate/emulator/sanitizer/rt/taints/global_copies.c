@@ -18,6 +18,7 @@
 #include "global_copies.h"
 #include "origins.h"
 #include "state.h"
+#include "summaries.h"
 
 /* How a launch has put uninitialised bytes into a storage. Padding rows are harmless sums, and
    sums that come from padding along K are suspect. So are any that cannot be marked as
@@ -80,6 +81,7 @@ bool begin_uninitialised_copy(Warp *warp, Shadow *to, uint32_t lanes, uint32_t n
 void note_updates(const WarpAccess *warp_access, uint32_t lanes) {
   Shadow *to = warp_access->shadow;
   if (!lanes || !to->has_readers || to->has_uninitialised_update) return;
+  expand_lanes(warp_access);
   if (to->written) lanes &= ~uninitialised_lanes(warp_access);
   EACH_LANE(lane, lanes) {
     Cell reader = to->last_readers[offset_of(warp_access, lane) >> to->grain];
@@ -104,14 +106,14 @@ void note_updates(const WarpAccess *warp_access, uint32_t lanes) {
 }
 
 void note_tainted_sums(Warp *warp, bool has_padding_along_k) {
-  Shadow *shared = &warp->block->sanitizer->shadow;
+  Shadow *shared = &warp->block_sanitizer->shadow;
   shared->has_tainted_sums = true;
   shared->has_padding_along_k |= has_padding_along_k;
 }
 
 bool begin_uninitialised_result(Warp *warp, Shadow *to, uint32_t lanes, uint32_t number,
                                 uint64_t sources, bool is_atomic) {
-  const Shadow *shared = &warp->block->sanitizer->shadow;
+  const Shadow *shared = &warp->block_sanitizer->shadow;
   bool may_be_sums = shared->has_tainted_sums || to->holds_sums;
   if (!may_be_sums || kind_of_taint(warp, sources) != EXIT_UNWRITTEN) {
     kg_undefined(warp, lanes, number, USE_RESULT, sources);

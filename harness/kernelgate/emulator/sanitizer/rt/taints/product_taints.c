@@ -184,7 +184,7 @@ static void taint_sums(Warp *warp, Sums sums, const Lines *lines, uint32_t tiles
   typedef int8_t Flags __attribute__((vector_size(TILE_COLUMNS)));
   OfColumns any = {0}, along_k = {0};
   /* A row may be a padding row of an earlier product, of which dropout has replaced a part. */
-  uint64_t rows_are_inputs = warp->block->sanitizer->shadow.has_tainted_sums ? 0 : UINT64_MAX;
+  uint64_t rows_are_inputs = warp->block_sanitizer->shadow.has_tainted_sums ? 0 : UINT64_MAX;
   for (uint32_t tile = 0; tile < tiles; tile++) {
     /* The even columns come first, since they lie in other registers than the odd ones. */
     OfColumns nans = {0}, unknown = {0}, zeros = {0}, padding = {0};
@@ -262,7 +262,7 @@ static SharedLines shared_lines(Warp *warp, uint32_t number, uint64_t descriptor
    `uninitialised` must start as zeros, and gets a mask for each half of each line. */
 static bool find_uninitialised(Warp *warp, const SharedLines *lines,
                                uint32_t uninitialised[2][MAX_COLUMNS]) {
-  const Shadow *shadow = &warp->block->sanitizer->shadow;
+  const Shadow *shadow = &warp->block_sanitizer->shadow;
   bool has_some = false;
   for (uint32_t half = 0; half < lines->half_count; half++) {
     const Operand *operand = &lines->halves[half];
@@ -276,7 +276,7 @@ static bool find_uninitialised(Warp *warp, const SharedLines *lines,
 }
 
 static bool may_be_uninitialised(const Warp *warp, const SharedLines *lines) {
-  const uint8_t *written = warp->block->sanitizer->shadow.written;
+  const uint8_t *written = warp->block_sanitizer->shadow.written;
   for (uint32_t half = 0; half < lines->half_count; half++) {
     Region span = span_of_lines(&lines->halves[half], lines->first, lines->count);
     uint64_t end = span.start + span.size;

@@ -11,7 +11,7 @@
 enum { MARK_NEVER_WRITTEN = 2 * MARK_COMPUTED };
 
 static uint8_t *marks_of(const Warp *warp) {
-  return warp->block->sanitizer->stack_taints + warp->index * window(warp, SPACE_LOCAL).size;
+  return warp->block_sanitizer->stack_taints + warp->index * window(warp, SPACE_LOCAL).size;
 }
 
 static uint8_t *marks_at(const Warp *warp, uint32_t lane, uint32_t offset) {

@@ -29,13 +29,8 @@ void taint_lanes(const WarpAccess *warp_access, uint32_t lanes, bool is_race) {
 
 uint32_t tainted_lanes(const Warp *warp, const Access *access, uint32_t mask) {
   const Taints *taints = &warp->scratch->taints;
-  uint64_t words[WARP / 8], any = 0;
-  uint32_t lanes = 0;
-  for (uint32_t at = 0; access->sources && at < access->count; at++) {
-    memcpy(words, taints->bytes[at], sizeof words);
-    any |= words[0] | words[1] | words[2] | words[3];
-  }
-  for (uint32_t at = 0; any && at < access->count; at++) {
+  uint32_t lanes = 0, count = may_store_taints(warp, access) ? access->count : 0;
+  for (uint32_t at = 0; at < count; at++) {
     EACH_LANE(lane, mask) lanes |= (uint32_t)(taints->bytes[at][lane] != 0) << lane;
   }
   return lanes;

@@ -1,6 +1,8 @@
 /* Moves taints between the shadow memory and the Scratch, where generated code has them. */
 #pragma once
 
+#include <string.h>
+
 #include "shadows.h"
 
 extern const Taints NO_TAINTS;
@@ -19,6 +21,16 @@ INLINE bool has_handed_taints(Warp *warp, uint32_t mask, uint32_t count) {
   Vector any = {0};
   for (uint32_t at = 0; at < count; at++) any |= *(const Vector *)taints[at];
   return any[0] | any[1] | any[2] | any[3];
+}
+
+/* Returns whether any lane, active or not, has handed a taint to a store. */
+INLINE bool may_store_taints(const Warp *warp, const Access *access) {
+  uint64_t words[WARP / 8], any = 0;
+  for (uint32_t at = 0; access->sources && at < access->count; at++) {
+    memcpy(words, warp->scratch->taints.bytes[at], sizeof words);
+    any |= words[0] | words[1] | words[2] | words[3];
+  }
+  return any;
 }
 
 /* Taints the values that `lanes` load. A racing value is tainted whole and counts as computed, so

@@ -23,7 +23,7 @@ INLINE TensorWarp *tensor_warp_of(Warp *warp) {
 }
 
 uint32_t issue_to(Warp *warp, Queue *queue) {
-  uint32_t time = ++warp->block->sanitizer->now;
+  uint32_t time = ++warp->block_sanitizer->now;
   if (queue) queue->issued = time;
   return time;
 }
@@ -53,7 +53,7 @@ static void add_completion(Queue *queue, Completion completion) {
 }
 
 void note_completion(const Warp *warp, Queue *queue, uint32_t time) {
-  Event wait = event_by(warp, warp->block->sanitizer->now);
+  Event wait = event_by(warp, warp->block_sanitizer->now);
   wait.fences = warp->worker->run->sanitizer->fences;
   add_completion(queue, (Completion){.wait = wait, .time = time});
   if (time > queue->completed) queue->completed = time;

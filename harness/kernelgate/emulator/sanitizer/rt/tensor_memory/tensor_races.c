@@ -72,7 +72,7 @@ static Warp *issuer_of(const TensorOperation *operation, TensorAccess access) {
 }
 
 INLINE TensorWarp *record_of(const Warp *warp) {
-  return &warp->block->sanitizer->tensor->warps[warp->index];
+  return &warp->block_sanitizer->tensor->warps[warp->index];
 }
 
 static bool can_be_pipelined(TensorAccess earlier, TensorAccess own) {

@@ -1,4 +1,6 @@
 /* Passes each sanitized access to the checks, as one WarpAccess for each storage it touches. */
+#include "accesses.h"
+
 #include <string.h>
 
 #include "bitmaps.h"
@@ -22,7 +24,7 @@ static __attribute__((noinline)) void move_site_cache(Warp *warp, const Access *
 INLINE Shadow *shadow_for(WarpAccess *warp_access, uint64_t address, bool writes) {
   SiteCache *site_cache = warp_access->site_cache;
   if (warp_access->access->space == SPACE_SHARED)
-    return &warp_access->warp->block->sanitizer->shadow;
+    return &warp_access->warp->block_sanitizer->shadow;
   /* A cached Shadow of shared memory is stale if another block has reused that memory. */
   if (!site_cache->shadow || site_cache->shadow->is_shared ||
       !holds(site_cache->shadow->region, address, 1))
@@ -70,7 +72,7 @@ INLINE uint32_t begin_warp_access(WarpAccess *warp_access, ACCESS, const char *s
   warp_access->warp = warp;
   warp_access->access = access;
   warp_access->initialises = false;
-  warp_access->site_cache = &warp->worker->sanitizer->site_caches[access->slot];
+  warp_access->site_cache = site_cache_of(warp, access);
   uint64_t low = (uintptr_t)start + access->low;
   Shadow *shadow = start ? shadow_for(warp_access, low, writes) : NULL;
   warp_access->shadow = shadow;
@@ -78,14 +80,8 @@ INLINE uint32_t begin_warp_access(WarpAccess *warp_access, ACCESS, const char *s
     warp_access->addresses = resolve(PASSED, writes);
     return take_lanes(warp_access, mask, writes);
   }
-  warp_access->addresses = NULL;
   warp_access->mask = mask;
-  warp_access->start = (uintptr_t)start - shadow->base;
-  warp_access->low = low - shadow->base;
-  warp_access->high = warp_access->low + access->span;
-  warp_access->is_dense = access->contiguous && !~mask;
-  warp_access->first_lanes = ~mask ? mask : access->first_lanes;
-  warp_access->last_lanes = ~mask ? mask : access->last_lanes;
+  place_regularly(warp_access, (uintptr_t)start - shadow->base);
   return 0;
 }
 
@@ -98,7 +94,8 @@ INLINE bool add_taints(const WarpAccess *warp_access, uint32_t lanes, const Cell
   return true;
 }
 
-static __attribute__((noinline)) const Taints *check_load(ACCESS, const char *start) {
+const Taints *check_load(ACCESS) {
+  const char *start = whole_warp(warp, access, first, narrow);
   WarpAccess warp_access;
   Cell writers[WARP];
   bool is_tainted = false;
@@ -122,28 +119,6 @@ static __attribute__((noinline)) const Taints *check_load(ACCESS, const char *st
     mask = left;
     left = take_lanes(&warp_access, left, false);
   }
-}
-
-/* Runs before a load, and returns the taints of its result. Most loads read a contiguous part of an
-   input, which is wholly initialised and has no cells, so there is only the footprint to note. */
-EXPORTED const Taints *kg_sanitize_load(ACCESS) {
-  const char *start = whole_warp(warp, access, first, narrow);
-  SiteCache *site_cache = &warp->worker->sanitizer->site_caches[access->slot];
-  const Shadow *shadow = site_cache->shadow;
-  bool is_a_run = start && access->contiguous && !~mask && (uintptr_t)start % 8 == 0;
-  if (!is_a_run || !shadow || shadow->writers || shadow->written ||
-      access->strength != STRENGTH_PLAIN || !holds(shadow->region, (uintptr_t)start, access->span))
-    return check_load(PASSED, start);
-  if (site_cache->is_phased) refresh_footprint(warp, access, site_cache);
-  if (site_cache->footprint)
-    set_run(site_cache->footprint, (uintptr_t)start - shadow->base, access->size);
-  return &NO_TAINTS;
-}
-
-void on_async_copy_read(ACCESS) {
-  Taints *taints = &warp->scratch->taints;
-  bool is_tainted = mask && access->is_sanitized && kg_sanitize_load(PASSED) == taints;
-  if (!is_tainted) *taints = NO_TAINTS;
 }
 
 void on_shared_result(Place place, uint32_t size) { mark_shared(place, size); }
@@ -179,20 +154,16 @@ static void put(const WarpAccess *warp_access, uint32_t lanes, const uint8_t *ro
   put_sized(warp_access, lanes, rows, WIDEST_ACCESS);
 }
 
-INLINE void note_store(Warp *warp, const Access *access, uint32_t mask) {
-  state_of(warp)->last_store = access;
-  state_of(warp)->last_lanes = mask;
-}
-
-/* Checks and performs a store. The cell is written after the value, since another worker that sees
-   the cell must see the value too. */
-void on_store(ACCESS, char *start, const uint8_t *rows) {
+/* The cell is written after the value, since another worker that sees the cell must see the value
+   too. */
+void check_store(ACCESS, const uint8_t *rows) {
+  const char *start = whole_warp(warp, access, first, narrow);
   WarpAccess warp_access;
   note_store(warp, access, mask);
   uint32_t left = begin_warp_access(&warp_access, PASSED, start, true);
   for (;;) {
     bool has_cells = warp_access.mask && warp_access.shadow->writers;
-    atomic_bool *lock = has_cells ? lock_store(&warp_access) : NULL;
+    atomic_bool *lock = has_cells ? lock_store(warp, warp_access.shadow, warp_access.low) : NULL;
     uint32_t agreeing = has_cells ? check_write(&warp_access, rows) : 0;
     if (access->strength == STRENGTH_VOLATILE)
       warp_access.initialises = has_cells && warp_access.shadow->is_shared &&
@@ -215,6 +186,15 @@ void on_store(ACCESS, char *start, const uint8_t *rows) {
   }
 }
 
+/* Returns whether this is shared memory with no access since the last barrier but atomics, which
+   cannot race with another. */
+static bool has_only_atomics(const Shadow *shadow) {
+  if (!shadow->is_shared) return false;
+  const BlockState *block = owner_of(shadow);
+  return !block->deferred.count &&
+         (block->next_event == block->history.oldest || block->next_event == block->end_of_atomics);
+}
+
 /* Runs before an atomic, with the taints of its operands in the scratch memory. `replaces` says
    that reading an uninitialised old value is no fault, as for `exch` and `and`. */
 EXPORTED void kg_sanitize_atomic(ACCESS, uint32_t replaces) {
@@ -232,14 +212,17 @@ EXPORTED void kg_sanitize_atomic(ACCESS, uint32_t replaces) {
       bool uses_old = !replaces && warp_access.shadow->written && !warp_access.shadow->holds_sums;
       uint32_t uninitialised = uses_old ? uninitialised_lanes(&warp_access) : 0;
       bool can_race = access->strength != STRENGTH_SIGNAL && warp_access.shadow->writers;
-      if (can_race) check_write(&warp_access, NULL);
+      bool follows_atomics = can_race && has_only_atomics(warp_access.shadow);
+      if (can_race && !follows_atomics) check_write(&warp_access, NULL);
       if (uninitialised) {
         note_origin(&warp_access, uninitialised, NULL);
         kg_undefined(warp, uninitialised, access->number, USE_RESULT,
                      UINT64_C(1) << access->origin);
       }
-      store_taints(&warp_access);
+      if (!uses_old || uninitialised || may_store_taints(warp, access)) store_taints(&warp_access);
       if (can_race) record_write(&warp_access, NULL, 0);
+      if (follows_atomics)
+        owner_of(warp_access.shadow)->end_of_atomics = owner_of(warp_access.shadow)->next_event;
       if (warp_access.site_cache->footprint)
         set_bits(&warp_access, warp_access.site_cache->footprint, false);
     }
