@@ -1,10 +1,16 @@
 """`run` emulates each target's own device code, from the PTX that its build has kept."""
 
+import subprocess
 import zipfile
 
 import pytest
 
-from workshop import edit, wheel_of
+from kernelgate.binary.elf import Elf
+from kernelgate.binary.fatbin import read_containers
+from kernelgate.builder.wrapper import ptx
+from kernelgate.builder.wrapper.command import Command
+from kernelgate.builder.wrapper.intermediates import Kept
+from workshop import edit, toolkit, wheel_of
 
 pytestmark = [pytest.mark.compiles, pytest.mark.xdist_group("emulated run")]
 FILL = """#include "ops.h"
@@ -90,6 +96,20 @@ def test_fast_makes_ptx_only_of_the_files_whose_kernels_are_launched(shop):
     run = shop.kernelgate(*arguments, "--fast")
     assert run.code
     assert "its device code does not compile" in run.findings("sm90", "launch")[0].message
+
+
+def test_fast_tells_two_compiles_of_one_file_apart(shop):
+    """Neither fatbin has any code, and nvcc names both after the file."""
+    source = shop.write("k.cu", "__global__ void k(int* p) { *p = VALUE; }")
+    kept = Kept(shop.folder / "kept")
+    for value in ("1111", "2222"):
+        flags = [f"-DVALUE={value}", "-c", str(source), "-o", str(shop.folder / f"{value}.o")]
+        command = ptx.deferring(Command.parse(str(toolkit() / "bin" / "nvcc"), flags))
+        assert kept.run(command, lambda step: not subprocess.run(step.words).returncode)
+    for value in ("1111", "2222"):
+        made = Elf(shop.folder / f"{value}.o")
+        (fatbin,) = read_containers(made)
+        assert value.encode() in ptx.read(kept.archives[fatbin.fingerprint(made)])[0]
 
 
 @pytest.mark.slow

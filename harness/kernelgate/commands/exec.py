@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import kernelgate
 from kernelgate.builder.recipes.rebuilding import rebuild
-from kernelgate.builder.wrapper import jit
+from kernelgate.builder.wrapper import deferred_jit, jit
 from kernelgate.checks.framework.check import Outcome
 from kernelgate.checks.launch import recorded, varying
 from kernelgate.checks.selection import Selection
@@ -180,7 +180,8 @@ def _launch_cell(
     short = partial(launch_findings.shortened, folders=[Path.cwd()])
     relative = partial(launch_findings.relative, short=short, project=Path.cwd())
     accepts = partial(command_findings.why_accepted, decide, str(target), relative)
-    env, emulation = with_toolkit(os.environ), Emulation(emulate, 0, jit.ptx_of, rebuild)
+    env = with_toolkit(os.environ)
+    emulation = Emulation(emulate, 0, jit.ptx_of, rebuild, deferred_jit.completed)
     opening = partial(open_session, target, emulation=emulation)
     with scratch_dir() as scratch:
         calls = empty_dir(scratch / "calls")

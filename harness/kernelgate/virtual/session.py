@@ -83,6 +83,7 @@ def open_session(
             "KERNELGATE_VIRTUAL": "" if gpu else str(device.memory),
             "KERNELGATE_NOTES_USES": "1" if selector and selector.notes_uses else "",
         }
+        own |= jit.deferred.variables(bool(emulation.complete and jit.settings.defers and not gpu))
         ahead = {"PYTHONPATH": str(folder)}
         if gpu:
             cupti = (f for p in sys.path for f in Path(p).glob("nvidia/*/lib/libcupti.so.*"))
@@ -115,6 +116,7 @@ def open_session(
                 )
             finally:
                 kill_marked(_SOCKET, own[_SOCKET])
+                device_server.record.never_compiled = jit.deferred.finish()
         device_server.finish()
 
 

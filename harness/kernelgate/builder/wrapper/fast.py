@@ -49,14 +49,14 @@ def may_be_cached_outside(command: Command, build: int) -> bool:
             words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
             if command.sources[0] in words:
                 return True
-            pid = _parent(pid)
-        return pid != os.getsid(0) or _parent(pid) != build
+            pid = parent_of(pid)
+        return pid != os.getsid(0) or parent_of(pid) != build
     except OSError as error:
         _log.info("the compiler's ancestor processes cannot be read: %s", error)
         return True
 
 
-def _parent(pid: int) -> int:
+def parent_of(pid: int) -> int:
     return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
 
 

@@ -76,6 +76,8 @@ class Kept:
         stem, archive = Path(source).stem, Path(f"{self.prefix}.{next(self._numbers)}.zip")
         suffix = "" if command.links else command.bare_suffix
         code = Path(command.output_of(source)) if suffix else folder / f"{stem}.fatbin"
+        if ptx.is_deferring(command) and not (code.is_file() and ptx.identify(command, code)):
+            return False
         if code.is_file():
             self.archives[_fingerprint(code)] = archive
             if suffix == ".ptx" or source.endswith(".ptx"):

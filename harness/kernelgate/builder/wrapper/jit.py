@@ -1,6 +1,7 @@
 """Wraps an nvcc that a program calls at run time, and keeps the PTX for the emulator.
 
-nvcc's output stays the same, so the program's own cache serves a real GPU as well.
+nvcc's output stays the same, so the program's own cache serves a real GPU as well. The one
+exception is in `deferred_jit.py`.
 """
 
 import os
@@ -9,15 +10,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from kernelgate.builder.wrapper import objects, ptx
+from kernelgate.builder.wrapper import deferred_jit, objects, ptx
 from kernelgate.builder.wrapper.command import Command
 from kernelgate.builder.wrapper.intermediates import Kept
 from kernelgate.support import activity
 from kernelgate.support.files import cache_dir, load, scratch_dir
-
-
-def _entry(fingerprint: str) -> Path:
-    return cache_dir("objects") / f"{fingerprint}.jit.zip"
 
 
 def _link_entry(fingerprint: str) -> Path:
@@ -31,11 +28,15 @@ def ptx_of(fingerprint: str, with_lines: bool = False) -> list[bytes]:
     """
     if taken := load(_link_entry(fingerprint)):
         return [text for each in taken.decode().split() for text in ptx_of(each, with_lines)]
-    if not _entry(fingerprint).exists():
+    if not ptx.jit_entry(fingerprint).exists():
         return []
     with scratch_dir() as scratch:
         archive = scratch / "ptx.zip"
-        return ptx.read(archive, with_lines) if objects.fetch(_entry(fingerprint), archive) else []
+        return (
+            ptx.read(archive, with_lines)
+            if objects.fetch(ptx.jit_entry(fingerprint), archive)
+            else []
+        )
 
 
 def main() -> int:
@@ -47,6 +48,9 @@ def main() -> int:
     statuses = []
     activity.announce("compiling", command.sources[0] if command.sources else command.output)
 
+    if deferred_jit.compile_deferred(command):
+        return 0
+
     def run(step: Command) -> bool:
         statuses.append(subprocess.run(step.words).returncode)
         return not statuses[-1]
@@ -56,7 +60,7 @@ def main() -> int:
         # A program that nvcc runs needs its PTX at once, so the program is first only built.
         kept.run(command.without_running(), run)
         for fingerprint, archive in kept.archives.items():
-            objects.keep(_entry(fingerprint), archive.read_bytes())
+            objects.keep(ptx.jit_entry(fingerprint), archive.read_bytes())
         for fingerprint, taken in kept.device_links.items():
             objects.keep(_link_entry(fingerprint), " ".join(taken).encode())
     if command.runs and not statuses[-1]:

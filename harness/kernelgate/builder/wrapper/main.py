@@ -226,9 +226,8 @@ class _Compile:
         if way == "host" and self._host_steps(command, trimmed):
             self._invocation.host_only = "host"
             return True
-        checked = trimmed.plus(fast.SYNTAX_ONLY, "-include", self._settings["mark"])
-        if way == "deferred":
-            checked = ptx.deferring(checked, self._workspace)
+        marked = trimmed.plus("-include", self._settings["mark"])
+        checked = ptx.deferring(marked) if way == "deferred" else marked.plus(fast.SYNTAX_ONLY)
         if made := self._whole(checked, quietly=True, is_bare=way != "deferred"):
             self._invocation.host_only = "syntax"
         return made

@@ -6,6 +6,8 @@ launched. A full build with no -lineinfo keeps the source and the step too, to b
 needs its source line.
 """
 
+import base64
+import hashlib
 import logging
 import os
 import re
@@ -15,6 +17,7 @@ import tempfile
 import time
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernelgate.builder.wrapper import fast, objects
@@ -26,19 +29,44 @@ from kernelgate.support.files import cache_dir, digest, file_digest, locked
 _log = logging.getLogger(__name__)
 
 _STEP = "make-ptx.sh"
+# This member of an archive makes the fatbin of the PTX.
+_ASSEMBLY = "make-fatbin.sh"
 # This member of an archive holds the folder in which nvcc ran.
 _FOLDER = "folder"
 _LINE_FLAGS = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
 _STEP_VARIABLES = ("CICC_PATH", "NVVMIR_LIBRARY_DIR", "LD_LIBRARY_PATH")
 
 
-def deferring(command: Command, workspace: str) -> Command:
-    """Returns `command` with the flags for a compile whose PTX is made later.
+def jit_entry(fingerprint: str) -> Path:
+    """Returns where the cache has the archive of device code that a program compiled as it ran."""
+    return cache_dir("objects") / f"{fingerprint}.jit.zip"
 
-    Such a compile's fatbin has no code, so it gets an identifier that tells it from all others.
+
+def deferring(command: Command) -> Command:
+    """Returns `command` with the flags for a compile whose PTX is made later."""
+    return command.plus(fast.SYNTAX_ONLY, "-lineinfo")
+
+
+def is_deferring(command: Command) -> bool:
+    return fast.SYNTAX_ONLY in command.words and not _lacks_lines(command)
+
+
+def identify(command: Command, fatbin: Path) -> bool:
+    """Makes the fatbin of a deferring compile unlike that of any other, also in its object.
+
+    The fatbin has no code, and so is the same for every compile of one file. It does hold the
+    file's name, which a digest replaces. Returns False if the name is not there.
     """
-    words = " ".join([*command.without_outputs().words[1:], os.getcwd()]).replace(workspace, "")
-    return command.plus("-lineinfo", f"-Xfatbin=--ident={digest(re.sub('/tmp/[^/]+', '', words))}")
+    name, output = os.fsencode(command.sources[0]), Path(command.output)
+    before, code = fatbin.read_bytes(), output.read_bytes()
+    if name not in before or before not in code:
+        return False
+    texts = map(file_digest, sorted(fatbin.parent.glob("*.cpp1.ii")))
+    inputs = digest(command.without_outputs().words, *texts).encode()
+    mark = base64.b85encode(hashlib.shake_128(inputs).digest(len(name)))[: len(name)]
+    fatbin.write_bytes(after := before.replace(name, mark, 1))
+    output.write_bytes(code.replace(before, after))
+    return True
 
 
 def keeping(command: Command, folder: Path) -> Command:
@@ -52,7 +80,8 @@ def pack(folder: Path, archive: Path, command: Command | None) -> bool:
     if the compile has deferred its PTX and no step to make the PTX was found.
     """
     is_deferred = bool(command and fast.SYNTAX_ONLY in command.words)
-    script = _script(command, folder) if command and (is_deferred or _lacks_lines(command)) else ""
+    steps = _steps(command, folder) if command and (is_deferred or _lacks_lines(command)) else []
+    script = _script(steps, "cicc", _STEP_VARIABLES)
     endings = [*([r"cpp1\.ii", "module_id"] if script else []), *([] if is_deferred else ["ptx"])]
     stem = re.escape(Path(command.device_sources[0]).stem) if command else ".*"
     wanted = re.compile(rf"{stem}(\.compute_\w+)?\.({'|'.join(endings)})")
@@ -62,6 +91,7 @@ def pack(folder: Path, archive: Path, command: Command | None) -> bool:
                 packed.write(file, file.name)
         if script:
             packed.writestr(_STEP, os.fsencode(script))
+            packed.writestr(_ASSEMBLY, os.fsencode(_script(steps, "ptxas|fatbinary", ["PATH"])))
             packed.writestr(_FOLDER, os.getcwdb())
     return bool(script) or not is_deferred
 
@@ -70,21 +100,39 @@ def _lacks_lines(command: Command) -> bool:
     return _LINE_FLAGS.isdisjoint(command.words)
 
 
-def _script(command: Command, folder: Path) -> str:
+def _steps(command: Command, folder: Path) -> list[str]:
     lined = command.plus("-lineinfo") if _lacks_lines(command) else command
     steps = fast.dry_run(keeping(lined, folder), folder)
+    return [step.replace(" --device-syntax-only", "").replace(f"{folder}/", "") for step in steps]
+
+
+def _script(steps: list[str], programs: str, variables: Sequence[str]) -> str:
+    """Returns a script of the steps whose program matches `programs`, or nothing if none does."""
     settings = dict(step.split("=", 1) for step in steps if re.match(r"\w+=", step))
-    exports = [f"export {n}={shlex.quote(settings[n])}" for n in _STEP_VARIABLES if n in settings]
-    own = [
-        step.replace(" --device-syntax-only", "").replace(f"{folder}/", "")
-        for step in steps
-        if re.match(r'(".*/)?cicc"? ', step)
-    ]
+    exports = [f"export {n}={shlex.quote(settings[n])}" for n in variables if n in settings]
+    own = [step for step in steps if re.match(rf'(".*/)?({programs})"? ', step)]
     return "\n".join(["set -e", *exports, *own]) if own else ""
 
 
 def read(archive: Path, with_lines: bool = False) -> list[bytes]:
     """Returns the PTX in `archive`. Making deferred PTX may take as long as a compile."""
+    return list(_files(archive, with_lines).values())
+
+
+def assembled(archive: Path) -> bytes | None:
+    """Returns the fatbin of the PTX in `archive`, or None if ptxas refuses that PTX."""
+    files = _files(archive, with_lines=False)
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(archive) as packed:
+        for name, data in (files | {_ASSEMBLY: packed.read(_ASSEMBLY)}).items():
+            Path(scratch, name).write_bytes(data)
+        done = subprocess.run(["sh", _ASSEMBLY], cwd=scratch, capture_output=True)
+        if done.returncode:
+            _log.info("nvcc makes no fatbin of deferred PTX: %s", fast.first_error(done.stderr))
+            return None
+        return next(Path(scratch).glob("*.fatbin")).read_bytes()
+
+
+def _files(archive: Path, with_lines: bool) -> dict[str, bytes]:
     try:
         return _read(archive, with_lines)
     except (zipfile.BadZipFile, zlib.error) as error:
@@ -93,11 +141,11 @@ def read(archive: Path, with_lines: bool = False) -> list[bytes]:
         ) from None
 
 
-def _read(archive: Path, with_lines: bool) -> list[bytes]:
+def _read(archive: Path, with_lines: bool) -> dict[str, bytes]:
     with zipfile.ZipFile(archive) as packed:
         kept = [name for name in packed.namelist() if name.endswith(".ptx")]
         if _STEP not in packed.namelist() or (kept and not with_lines):
-            return list(map(packed.read, kept))
+            return {name: packed.read(name) for name in kept}
         entry = cache_dir("objects") / f"{file_digest(archive)}.ptx.zip"
         with tempfile.TemporaryDirectory() as scratch, locked(entry):
             made = Path(scratch, "made.zip")
@@ -111,7 +159,7 @@ def _read(archive: Path, with_lines: bool) -> list[bytes]:
                 _log.info("nvcc made the PTX of %s in %.2f s", source, time.monotonic() - start)
                 pack(Path(scratch), made, None)
                 objects.keep(entry, made.read_bytes())
-            return read(made)
+            return _files(made, with_lines=False)
 
 
 def _restore_paths(scratch: Path, folder: bytes) -> None:
@@ -138,5 +186,5 @@ def _run_step(folder: Path, is_deferred: bool) -> None:
         )
     raise CannotCheckError(
         f"nvcc made no PTX of a file, since its device code does not compile: {said}. "
-        "Build it in full, with no --fast, to see all that nvcc says."
+        "Build it in full, with no --fast and with KERNELGATE_JIT=full, to see all that nvcc says."
     )

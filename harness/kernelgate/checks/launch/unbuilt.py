@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelgate.builder.pyenv import venvs
 from kernelgate.builder.recipes.rebuilding import rebuild
-from kernelgate.builder.wrapper import jit
+from kernelgate.builder.wrapper import deferred_jit, jit
 from kernelgate.checks import launch
 from kernelgate.checks.framework.check import Check, Outcome
 from kernelgate.checks.framework.context import Context, Facts
@@ -67,7 +67,9 @@ def _launch(
     """Runs the command, and judges it. `calls` is an empty folder for the calls that are varied."""
     target, gpu = context.target, devices.real_gpu(context, settings.devices)
     relative = partial(launch_findings.relative, short=short, project=context.matrix.project)
-    emulation = Emulation(context.matrix.emulate, settings.timeout, jit.ptx_of, rebuild)
+    emulation = Emulation(
+        context.matrix.emulate, settings.timeout, jit.ptx_of, rebuild, deferred_jit.completed
+    )
     selection, varied = judging.selection_for(context, settings, env, not gpu), frozenset[str]()
     with open_session(
         target,

@@ -10,7 +10,7 @@ from pathlib import Path
 from kernelgate.binary import families
 from kernelgate.builder.recipes.rebuilding import rebuild
 from kernelgate.builder.relinking import store
-from kernelgate.builder.wrapper import jit
+from kernelgate.builder.wrapper import deferred_jit, jit
 from kernelgate.checks.framework.context import Context
 from kernelgate.checks.sessions import command_findings, emulated, launch_findings
 from kernelgate.cuda.discovery import Gpu
@@ -48,7 +48,7 @@ def session(
         own = build.ptx_of(fingerprint, with_lines) if build else []
         return own or jit.ptx_of(fingerprint, with_lines)
 
-    emulation = Emulation(context.matrix.emulate, timeout, ptx_of, rebuild)
+    emulation = Emulation(context.matrix.emulate, timeout, ptx_of, rebuild, deferred_jit.completed)
     gpu, more = None if must_be_virtual else real_gpu(context, devices), _driver_symbols(context)
     decide, short = context.environment.decide, partial(relative, context)
     accepts = partial(command_findings.why_accepted, decide, str(context.target), short)

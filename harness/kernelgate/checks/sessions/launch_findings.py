@@ -13,12 +13,12 @@ from kernelgate.report.codes import REGISTRY, make_finding, unchecked
 from kernelgate.report.evidence import PROOFS
 from kernelgate.report.model import Finding, QuotedLine
 from kernelgate.support.files import read_text
-from kernelgate.support.text import count
+from kernelgate.support.text import count, listing
 from kernelgate.virtual.guest.protocol.messages import GapKind
 from kernelgate.virtual.host.gaps import Gap
 from kernelgate.virtual.host.reasons import Cause, Reason
 from kernelgate.virtual.host.record import HostFault, KernelFault, Problem, Record
-from kernelgate.virtual.host.settings import SEED_VARIABLE
+from kernelgate.virtual.host.settings import JIT_VARIABLE, SEED_VARIABLE
 
 _log = logging.getLogger(__name__)
 _LONGEST_LINE = 300
@@ -93,7 +93,17 @@ def obstacles(record: Record, must_run: bool = False) -> list[Finding]:
         *gaps(record),
         *_cpu_errors(record),
         *unrun_kernels(record, must_run),
+        *_never_compiled(record.never_compiled),
     ]
+
+
+def _never_compiled(files: list[str]) -> Iterator[Finding]:
+    if files:
+        message = (
+            f"A JIT build has only checked the syntax of the device code in {listing(files, 3)}, "
+            "since none of those kernels was used. So ptxas has not seen that code."
+        )
+        yield make_finding("jit-deferred", message, hint=f"Run with {JIT_VARIABLE}=full too.")
 
 
 def _in_tests(finding: Finding, tests: Iterable[str]) -> Finding:

@@ -26,6 +26,7 @@ from kernelgate.emulator.sanitizer import Checks
 from kernelgate.errors import CannotCheckError, CorruptError
 from kernelgate.support import activity, diagnostics
 from kernelgate.support.cache import using_the_cache
+from kernelgate.support.deferred import DeferredFiles
 from kernelgate.support.files import digest
 from kernelgate.virtual.guest.protocol.messages import LaunchStatus, VariableReply, VariantReply
 from kernelgate.virtual.guest.protocol.wire import Size
@@ -51,6 +52,8 @@ class Emulation:
     timeout: int = 0
     built_ptx: BuiltPtx = lambda *_: ()
     rebuild: Rebuild = lambda *_: Rebuilt()
+    # Returns a fatbin with the device code that a JIT build has deferred. With None, none defers.
+    complete: Callable[[bytes, DeferredFiles], bytes] | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ class Jit:
         self.finder = PtxFinder(self.emulation.built_ptx, self.emulation.rebuild)
         self._find, self._ptx = functools.cache(self.finder.find), functools.cache(self._open_ptx)
         self._refuse_assembly = functools.cache(refuse_assembly)
-        self.compilers = Compilers()
+        self.compilers, self.deferred = Compilers(), DeferredFiles(self.folder)
         # Lets other processes' messages be handled during a block. The device server sets this.
         self.unlocked: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext
 

@@ -163,6 +163,8 @@ class Record:
     is_virtual: bool = True
     # The setting, as NAME=value, that turned some of the sanitizer's checks off, if any did.
     fewer_checks: str = ""
+    # The files of JIT builds whose device code was never needed, and so was not compiled.
+    never_compiled: list[str] = field(default_factory=list)
     # Whether the user has left emulation on.
     emulates: bool = True
     # The folder of the wheel under test, if there is one.

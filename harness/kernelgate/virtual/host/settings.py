@@ -10,6 +10,7 @@ from kernelgate.errors import InputError
 
 BUDGET_VARIABLE = "KERNELGATE_BUDGET"
 CHECKS_VARIABLE = "KERNELGATE_SANITIZE"
+JIT_VARIABLE = "KERNELGATE_JIT"
 SEED_VARIABLE = "KERNELGATE_SEED"
 TEST_SECONDS_VARIABLE = "KERNELGATE_TEST_SECONDS"
 _BILLION, _USUAL_BUDGET, _USUAL_TEST_SECONDS = 10**9, 4, 60
@@ -22,6 +23,8 @@ class RunSettings(NamedTuple):
     seed: int | None
     # The seconds that one test's kernels and aten's ops may take together, or zero for no limit.
     test_seconds: float
+    # Whether a JIT build may leave its device code until it is used.
+    defers: bool
 
 
 def read_settings(env: Mapping[str, str]) -> RunSettings:
@@ -31,11 +34,13 @@ def read_settings(env: Mapping[str, str]) -> RunSettings:
     checks = read(CHECKS_VARIABLE, "all|addresses|none", "all, addresses or none")
     seed = read(SEED_VARIABLE, r"\d{1,9}", "a whole number of up to nine digits")
     seconds = read(TEST_SECONDS_VARIABLE, r"\d{1,9}(\.\d+)?", "a number of seconds, or 0 for none")
+    jit = read(JIT_VARIABLE, "deferred|full", "deferred or full")
     return RunSettings(
         int(float(budget or _USUAL_BUDGET) * _BILLION),
         Checks(checks or "all"),
         int(seed) if seed else None,
         float(seconds or _USUAL_TEST_SECONDS),
+        jit != "full",
     )
 
 

@@ -79,7 +79,7 @@ class LaunchValidator:
         key = fingerprint, question.library
         number = self._module_ids.setdefault(key, len(self._module_ids) + 1)
         if number not in self._modules:
-            # Under --fast, reading a module compiles its PTX.
+            # Reading a module compiles what --fast or a JIT build has deferred.
             with self._jit.unlocked():
                 module, gap = self._read(question, data)
             self._modules.setdefault(number, module)
@@ -95,7 +95,8 @@ class LaunchValidator:
         return messages.ModuleReply(self._decide(whole, refusal), number), gap
 
     def _read(self, question: messages.LoadModule, data: bytes) -> tuple[Module | None, str]:
-        built = self._jit.emulation.built_ptx
+        built, complete = self._jit.emulation.built_ptx, self._jit.emulation.complete
+        data = complete(data, self._jit.deferred) if complete else data
         try:
             module = Module(data, question.library, self._target, built, question.triton_cache)
             _ = module.built_ptx
