@@ -26,7 +26,7 @@ from kernelgate.checks.selection.files import (
 from kernelgate.checks.selection.python_sources import PythonSource
 from kernelgate.checks.sessions.launch_findings import is_someone_elses
 from kernelgate.cuda.targets import Target
-from kernelgate.support.files import digest
+from kernelgate.support.files import digest, file_digest
 from kernelgate.virtual.guest.protocol.messages import FileReply, Select, Use
 from kernelgate.virtual.host.modules import Module
 from kernelgate.virtual.host.selection import Uses
@@ -35,6 +35,8 @@ PYTHON, KERNEL, HOST, SETTING = "python:", "kernel:", "host:", "setting:"
 PACKAGES = f"{SETTING}Python and its packages"
 # A kernel that is compiled at run time may come from any of the project's C++ and CUDA files.
 _NATIVE = "sources:C++ and CUDA"
+# Parsing takes about a second for each 3 MiB. In more sources than this, a comment counts too.
+_MOST_PARSED = 2**25
 # Libraries that are not followed read the variables with these prefixes.
 _VARIABLES = re.compile(r"(KERNELGATE|TORCH|PYTORCH|TORCHINDUCTOR|TRITON|NVCC|CUBLAS|CUDA)_")
 _PLACES = re.compile(r"(CACHE|DIR|HOME|PATH|_GIB)$")
@@ -146,7 +148,9 @@ class Subject:
         sources = list_sources(self._files.project)
         files = [sources.root / name for name in sources.files]
         files += [self._files.path_of(WHEEL + name) for name in self._wheel_files()]
-        native = (each for each in files if each.name.endswith(NATIVE_SUFFIXES) and each.is_file())
+        native = [each for each in files if each.name.endswith(NATIVE_SUFFIXES) and each.is_file()]
+        if sum(each.stat().st_size for each in native) > _MOST_PARSED:
+            return digest([(each.name, file_digest(each)) for each in native])
         return digest([(each.name, c_source(each).whole) for each in native])
 
     # From the guest's notes to names.
