@@ -76,6 +76,7 @@ def bench(session: nox.Session) -> None:
         "vllm_source",
         "vllm_tokens",
         "vllm_affected",
+        "vllm_shards",
         "selection",
         "accuracy",
     )

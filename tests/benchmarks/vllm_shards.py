@@ -53,7 +53,7 @@ def main():
         free.put(core)
         return seconds
 
-    run("warm-up", cores[:2], "--shard=1/400")
+    run("warm-up", cores[:2], "--shard=1/256")
     with ThreadPoolExecutor(options.cores) as pool:
         times = list(pool.map(run_shard, range(1, SHARDS + 1)))
     parts = [reports / f"shard-{number}" for number in range(1, SHARDS + 1)]

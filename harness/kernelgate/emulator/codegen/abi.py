@@ -187,6 +187,10 @@ class Program(Struct):
     # Whether the blocks of a cluster must be resident at the same time.
     uses_clusters = Field(U32)
 
+    # Whether the kernel has an instruction of the tensor cores that multiplies matrices.
+    has_products = Field(U32)
+    # Whether the kernel may print, or use the device's heap.
+    has_side_effects = Field(U32)
     # Whether the kernel was compiled with all checks. The remaining fields matter only if it was.
     is_sanitized = Field(U32)
     # The log2 of the size in bytes of the kernel's narrowest store, in each address space.

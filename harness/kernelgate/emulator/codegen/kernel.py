@@ -6,6 +6,7 @@ from kernelgate.emulator.codegen.layout import KernelLayout
 from kernelgate.emulator.codegen.passes import compile_routine
 from kernelgate.emulator.codegen.program import ProgramTables
 from kernelgate.emulator.codegen.specials import Tiling
+from kernelgate.emulator.ptx.families import has_products
 from kernelgate.emulator.sanitizer import Checks
 
 # With an aligned stack, no vector that is spilled around a call lies in two cache lines.
@@ -36,6 +37,8 @@ def write_module(layout: KernelLayout, tiling: Tiling, checks: Checks) -> tuple[
         covered=len(tables.block_lines),
         polls=layout.polls,
         uses_clusters=layout.uses_clusters,
+        has_products=has_products(layout.instructions),
+        has_side_effects=not {"kg_vprintf", "kg_malloc", "kg_free"}.isdisjoint(tables.declared),
         is_sanitized=checks is Checks.ALL,
         global_grain=tables.grains[Space.GLOBAL].bit_length() - 1,
         shared_grain=tables.grains[Space.SHARED].bit_length() - 1,

@@ -39,3 +39,8 @@ def families_of(instructions: Iterable[Instruction]) -> dict[str, bool]:
         if pattern := next((each for each in rows if re.match(each, mnemonic)), None):
             found[rows[pattern]] = pattern in _COMPARED
     return found
+
+
+def has_products(instructions: Iterable[Instruction]) -> bool:
+    pattern = re.compile(r"mma\.|(wmma|wgmma|tcgen05)\.mma")
+    return any(map(pattern.match, {each.mnemonic for each in instructions}))

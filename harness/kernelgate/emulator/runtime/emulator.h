@@ -38,6 +38,10 @@ typedef struct Program {
   uint32_t polls;
   /* Whether the blocks of a cluster must be resident at the same time. */
   uint32_t uses_clusters;
+  /* Whether the kernel has an instruction of the tensor cores that multiplies matrices. */
+  uint32_t has_products;
+  /* Whether the kernel may print, or use the device's heap. */
+  uint32_t has_side_effects;
   /* Whether the kernel was compiled with all checks. The remaining fields matter only if it was. */
   uint32_t is_sanitized;
   /* The log2 of the size in bytes of the kernel's narrowest store, in each address space. */

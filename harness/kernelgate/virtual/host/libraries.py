@@ -22,7 +22,18 @@ def virtual(more: Iterable[str] = ()) -> tuple[Path, list[Path]]:
     """
     exports = Exports(more)
     apis = "driver", "cudart", "nvml", "cublas", "nccl", "compilers"
-    parts = "link", "api", "streams", "protection", "memory", "peers", "exec", "transfers", "graphs"
+    parts = (
+        "link",
+        "api",
+        "streams",
+        "protection",
+        "memory",
+        "peers",
+        "exec",
+        "skips",
+        "transfers",
+        "graphs",
+    )
     core = _build("libkernelgate-virtual.so", _sources(*parts, *apis), exports.of_virtual())
     return core, [
         _build(name, _sources(), exports.of_driver(name), core) for name in DRIVER_LIBRARIES

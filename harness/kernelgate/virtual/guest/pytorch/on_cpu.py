@@ -25,6 +25,9 @@ _OVERWRITING = ("copy_", "fill_", "zero_", "normal_", "uniform_", "random_", "ex
 # These ops give the values of their inputs to the host. So does a copy to a CPU tensor.
 _TELLING = ("aten::_local_scalar_dense", "aten::equal", "aten::nonzero")
 
+# A capture needs no values of these ops. It runs the others for their indices and counts.
+_PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", "aten::_scaled_mm")
+
 
 class Quietly:
     """Hides the ops in a `with` block from autograd, autocast and every mode.
@@ -203,7 +206,8 @@ class OnCpu:
             self.inputs(args, kwargs) if capturing or IS_SANITIZED or uncomputed.exists() else []
         )
         is_uncomputed = uncomputed.is_in(inputs)
-        result = call()
+        is_left_out = capturing and self._name in _PRODUCTS and not written and _is_dense(planned)
+        result = torch.zeros_like(planned, device=_CPU) if is_left_out else call()
         moved = [pairs[id(t)] for t in written if not _same_view(*pairs[id(t)])]
         for tensor, source in moved:
             if tensor.shape != source.shape:

@@ -56,6 +56,13 @@ static bool is_denied(LaunchContext *launch_context, const Allocation *allocatio
   return denial;
 }
 
+static void note_accessed(AccessedRegions *accessed, Region region) {
+  for (size_t at = 0; at < accessed->count; at++) {
+    if (accessed->each[at].start == region.start) return;
+  }
+  if (accessed->count < MOST_ACCESSED) accessed->each[accessed->count++] = region;
+}
+
 Region find_region(void *context, uint64_t address, bool writes) {
   LaunchContext *launch_context = context;
   LOCKED;
@@ -73,6 +80,7 @@ Region find_region(void *context, uint64_t address, bool writes) {
   note_reach(launch_context, region, address, writes);
   region = reachable_part(region, address);
   open_device_memory(region);
+  note_accessed(launch_context->accessed, region);
   if (!launch_context->met_uncomputed && kernelgate_is_uncomputed(region)) {
     launch_context->met_uncomputed = true;
     *launch_context->budget /= UNCOMPUTED_BUDGET_DIVISOR;

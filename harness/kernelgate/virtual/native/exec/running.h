@@ -34,6 +34,12 @@ typedef struct KernelVariant {
    * a row that launch has done so. */
   long too_large;
   int attempts;
+  /* The decision id of the last launch that was too large to be run on uncomputed values. */
+  long too_large_and_uncomputed;
+  /* The decision id of the last launch that ran during a capture, and what it reached. Each range
+   * starts at the index of a word of the arguments. `skips/captured_products.c` keeps both. */
+  long captured_decision;
+  Reaches captured_reaches;
 } KernelVariant;
 
 enum { PARAMETER_ALIGNMENT = 128 };
@@ -92,6 +98,13 @@ LaunchStatus run_launch(const Launch *launch, Capture *capture, bool is_replay);
 
 /* exec/address_map.c */
 
+/* The regions that a launch has accessed, each once. The list stops growing when it is full. */
+enum { MOST_ACCESSED = 32 };
+typedef struct {
+  size_t count;
+  Region each[MOST_ACCESSED];
+} AccessedRegions;
+
 /* The state of one run of a launch, with the memory that the run has accessed so far. */
 typedef struct {
   const Launch *launch;
@@ -102,7 +115,10 @@ typedef struct {
   /* The instruction budget of the running Grid. */
   int64_t *budget;
   Regions written;
+  AccessedRegions *accessed;
   Footprint *footprints;
+  /* The GRID_* flags that the run has ended with. */
+  uint32_t flags;
   /* Whether the run has accessed uncomputed values, and whether it has accessed memory that the
    * host or another process may write to. */
   bool met_uncomputed, met_others_memory;

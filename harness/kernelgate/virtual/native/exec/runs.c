@@ -7,6 +7,7 @@
 #include "reaches.h"
 #include "running.h"
 #include "sampling.h"
+#include "skips.h"
 #include "support.h"
 #include "values.h"
 
@@ -85,6 +86,15 @@ static bool is_sound(const LaunchContext *launch_context) {
          !launch_context->met_uncomputed;
 }
 
+static bool points_to_uncomputed(const Launch *launch) {
+  const uint64_t *words = (const uint64_t *)launch->parameters;
+  LOCKED;
+  for (size_t at = 0; at < launch->variant->parameter_bytes / sizeof *words; at++) {
+    if (words[at] && kernelgate_is_uncomputed(storage_at(words[at]))) return true;
+  }
+  return false;
+}
+
 /* Returns LAUNCH_RAN if the launch is to be run, or else the reason why not. */
 static LaunchStatus status_before(const Launch *launch) {
   const KernelVariant *variant = launch->variant;
@@ -97,6 +107,8 @@ static LaunchStatus status_before(const Launch *launch) {
   if (kernelgate_test_nanoseconds <= 0) return LAUNCH_TEST_TOO_LARGE;
   if (variant->too_large == launch->decision_id && variant->attempts >= MAX_ATTEMPTS)
     return LAUNCH_OVER_BUDGET;
+  if (variant->too_large_and_uncomputed == launch->decision_id && points_to_uncomputed(launch))
+    return LAUNCH_LARGE_AND_UNCOMPUTED;
   return variant->seconds && time_spent > variant->seconds * SECOND ? LAUNCH_OUT_OF_TIME
                                                                     : LAUNCH_RAN;
 }
@@ -109,8 +121,10 @@ static LaunchStatus status_after(const Launch *launch, const GridResult *result,
   for (uint32_t at = 0; is_blamed && at < result->finding_count; at++) {
     report_fault(launch, &result->findings[at], CUDA_SUCCESS);
   }
-  if (result->exit_reason == EXIT_OVER_BUDGET && launch_context->met_uncomputed)
+  if (result->exit_reason == EXIT_OVER_BUDGET && launch_context->met_uncomputed) {
+    variant->too_large_and_uncomputed = launch->decision_id;
     return LAUNCH_LARGE_AND_UNCOMPUTED;
+  }
   if (result->exit_reason == EXIT_TOO_LARGE || result->exit_reason == EXIT_OVER_BUDGET) {
     variant->attempts = variant->too_large == launch->decision_id ? variant->attempts + 1 : 1;
     variant->too_large = launch->decision_id;
@@ -134,13 +148,21 @@ static void explain_denial(GridResult *result, const char *denial) {
 
 static LaunchStatus emulate(const Launch *launch, Capture *capture, bool is_replay) {
   Grid grid = launch->grid;
+  AccessedRegions accessed;
+  accessed.count = 0;
   LaunchContext launch_context = {
       .launch = launch,
       .capture = capture,
       .is_replay = is_replay,
       .stream = working_stream(),
       .budget = &grid.budget,
+      .accessed = &accessed,
   };
+  if (capture && skip_captured_product(launch, capture)) return launch->variant->status;
+  if (skip_repeat(&launch_context)) {
+    leave_footprints(&launch_context, true);
+    return LAUNCH_RAN;
+  }
   GridResult result;
   grid.context = &launch_context;
   if (capture) {
@@ -156,7 +178,10 @@ static LaunchStatus emulate(const Launch *launch, Capture *capture, bool is_repl
   kernelgate_test_nanoseconds -= thread_time(end) - used_before;
   explain_denial(&result, launch_context.denial);
   LaunchStatus status = status_after(launch, &result, &launch_context);
-  leave_footprints(&launch_context, is_sound(&launch_context) && !result.finding_count);
+  bool is_clean = is_sound(&launch_context) && !result.finding_count;
+  note_run(&launch_context, &result, is_clean && result.exit_reason == EXIT_DONE);
+  if (capture && result.exit_reason == EXIT_DONE) note_captured_run(&launch_context);
+  leave_footprints(&launch_context, is_clean);
   /* A kernel that has stopped halfway is not to blame for what it has left uninitialised. */
   for (size_t at = 0; result.exit_reason != EXIT_DONE && at < launch_context.written.count; at++) {
     note_written(launch_context.written.each[at]);

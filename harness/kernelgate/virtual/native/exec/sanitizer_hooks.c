@@ -124,7 +124,8 @@ static unsigned traits_from(const Program *program, uint32_t flags, unsigned how
 }
 
 static void has_ended(void *context, uint32_t flags) {
-  const LaunchContext *launch_context = context;
+  LaunchContext *launch_context = context;
+  launch_context->flags = flags;
   unsigned shared = 0;
   for (const Footprint *each = launch_context->footprints; each; each = each->next) {
     if (flags & GRID_WAITED && !(each->record->traits & (FOOTPRINT_WRITES | FOOTPRINT_BEFORE_WAIT)))
