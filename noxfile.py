@@ -77,6 +77,8 @@ def bench(session: nox.Session) -> None:
         "vllm_tokens",
         "vllm_affected",
         "vllm_shards",
+        "vllm_start",
+        "jit",
         "selection",
         "accuracy",
     )

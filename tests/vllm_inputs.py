@@ -28,6 +28,21 @@ NO_SOURCES = {
     "tml_fa4": ["tml_fa4"],
     "vllm_flash_attn": ["_vllm_fa2_C", "_vllm_fa3_C", "_vllm_fa4_cutedsl_C"],
 }
+# This script stops the server once the server has answered.
+CLIENT = """
+import socket, subprocess, sys, time, httpx
+with socket.create_server(("127.0.0.1", 0)) as spare:
+    port = spare.getsockname()[1]
+server = subprocess.Popen([*sys.argv[1:], "--host=127.0.0.1", f"--port={port}"])
+while server.poll() is None:
+    try:
+        request = {"prompt": "The capital of France is", "max_tokens": 8, "ignore_eos": True}
+        answer = httpx.post(f"http://127.0.0.1:{port}/v1/completions", json=request, timeout=600, trust_env=False)
+        print("tokens:", answer.json()["usage"]["completion_tokens"])
+        server.terminate(), server.wait()
+    except httpx.ConnectError:
+        time.sleep(1)
+"""
 # Each test function runs this many cases, evenly spread over those whose sizes are under 2,048.
 SAMPLE = """
 import collections

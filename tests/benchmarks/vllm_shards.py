@@ -1,17 +1,15 @@
 """Every kernel test of vLLM's matrix file on one target, in eight shards, and then with two workers.
 
-Each shard has one core and no baseline, and a first small run fills the caches with the build. The
-first shard then runs again, once on one core, and once with `-n 2` on two.
+Each shard has one core and no baseline. They take hours, so `--resume` keeps the reports of the runs
+that have ended. A 32nd of the tests then runs once on one core, and once with `-n 2` on two.
 """
 
 import argparse
 import os
-import queue
 import statistics
 import subprocess
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import vllm_inputs
 from kernelgate.report.storage import read_report
@@ -24,44 +22,35 @@ SHARDS = 8
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--target", default="sm121")
-    parser.add_argument("--cores", type=int, default=2, help="how many shards run at once")
+    parser.add_argument("--resume", action="store_true")
     options, _ = parser.parse_known_args()
     cores = sorted(os.sched_getaffinity(0))
     env, project = vllm_inputs.source_variables(), vllm_inputs.source()
     edit(project / "kernelgate.toml", '"tblib"]', '"tblib", "pytest-xdist"]')
-    reports = empty_dir(project.with_name("shards"))
+    reports = project.with_name("shards")
+    if not options.resume:
+        empty_dir(reports)
     kernelgate = [vllm_inputs.python(), "-m", "kernelgate"]
 
     def run(name, on, *more):
         """Returns the seconds that the launch check took."""
         command = ["taskset", "-c", ",".join(map(str, on)), *kernelgate, "run", project, "--fast"]
         command += ["--check=launch", f"--target={options.target}", "--out", reports / name]
-        with (reports / f"{name}.log").open("w") as log:
-            subprocess.run([*command, *more], env=env, stdout=log, stderr=log)
+        if not (reports / name / "report.json").exists():
+            with (reports / f"{name}.log").open("w") as log:
+                subprocess.run([*command, *more], env=env, stdout=log, stderr=log)
         cell = read_report(reports / name).cell(options.target, "launch")
         outcomes = dict(Counter(test.outcome for test in cell.tests))
         print(f"{time.strftime('%X')} {name}: {cell.seconds:.0f} s, {outcomes}", flush=True)
         return cell.seconds
 
-    free = queue.SimpleQueue()
-    for core in cores[: options.cores]:
-        free.put(core)
-
-    def run_shard(number):
-        core = free.get()
-        seconds = run(f"shard-{number}", [core], f"--shard={number}/{SHARDS}")
-        free.put(core)
-        return seconds
-
-    run("warm-up", cores[:2], "--shard=1/256")
-    with ThreadPoolExecutor(options.cores) as pool:
-        times = list(pool.map(run_shard, range(1, SHARDS + 1)))
+    times = [run(f"shard-{k}", cores[:1], f"--shard={k}/{SHARDS}") for k in range(1, SHARDS + 1)]
     parts = [reports / f"shard-{number}" for number in range(1, SHARDS + 1)]
     subprocess.run([*kernelgate, "report", *parts, "--out", reports / "joined"], env=env)
     print(f"The shards take {sum(times) / 3600:.2f} core-hours, and the slowest", end=" ")
     print(f"{max(times) / statistics.mean(times):.2f} times the mean.", flush=True)
 
-    first = f"--shard=1/{SHARDS}"
+    first = "--shard=1/32"
     alone, both = run("one-core", cores[:1], first), run("two", cores[:2], first, "--", "-n2")
     print(f"Two workers are {alone / both:.2f} times as fast as one core.")
 

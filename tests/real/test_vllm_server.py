@@ -12,21 +12,6 @@ import vllm_inputs
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("vllm")]
 TARGETS = ("sm90", "sm100", "sm121")
 ANSWERS = "loads and infers, and its answer means nothing"
-# This script stops the server once the server has answered.
-CLIENT = """
-import socket, subprocess, sys, time, httpx
-with socket.create_server(("127.0.0.1", 0)) as spare:
-    port = spare.getsockname()[1]
-server = subprocess.Popen([*sys.argv[1:], "--host=127.0.0.1", f"--port={port}"])
-while server.poll() is None:
-    try:
-        request = {"prompt": "The capital of France is", "max_tokens": 8, "ignore_eos": True}
-        answer = httpx.post(f"http://127.0.0.1:{port}/v1/completions", json=request, timeout=600, trust_env=False)
-        print("tokens:", answer.json()["usage"]["completion_tokens"])
-        server.terminate(), server.wait()
-    except httpx.ConnectError:
-        time.sleep(1)
-"""
 
 
 def kernelgate(shop, *arguments):
@@ -48,7 +33,7 @@ def scenario(shop, downloads, target, name):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("switches", [[], ["--enforce-eager"]], ids=["default", "eager"])
 def test_exec_serves_with_no_switch_and_judges_every_launch(shop, target, switches):
-    client = [sys.executable, shop.write("client.py", CLIENT)]
+    client = [sys.executable, shop.write("client.py", vllm_inputs.CLIENT)]
     server = ["vllm", "serve", "HuggingFaceTB/SmolLM2-135M-Instruct", *switches]
     run = kernelgate(shop, "exec", f"--target={target}", "--", *client, *server)
     (cell,) = run.report.cells

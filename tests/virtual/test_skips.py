@@ -3,6 +3,8 @@
 A run is told from a skip by the test's time, which only a run uses up.
 """
 
+import json
+
 import pytest
 
 pytestmark = pytest.mark.compiles
@@ -22,7 +24,7 @@ def powers(out, x, BLOCK: tl.constexpr):
 
 @triton.jit
 def product(out, a, b):
-    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    at = tl.program_id(0) * 4096 + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
     tl.store(out + at, tl.dot(tl.load(a + at), tl.load(b + at)).to(tl.float16))
 
 def has_run(launch):
@@ -77,6 +79,15 @@ with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
 graph.replay()
 print(result[7, 7].item(), result.sum().item())
 """
+UNCOMPUTED = """
+from kernelgate_guest.pytorch import uncomputed
+ones = lambda: torch.ones(64, 64, 64, device="cuda", dtype=torch.float16)
+outs, good, bad = [ones() for _ in range(4)], ones(), ones()
+uncomputed.mark([bad])
+for out, given in zip(outs, (bad, bad, bad, good)):
+    product[(64,)](out, given, good)
+print([uncomputed.is_in([out]) for out in outs], outs[3].unique().item())
+"""
 
 
 def test_a_repeat_on_the_same_bytes_is_left_out_and_any_other_runs(shop):
@@ -102,3 +113,10 @@ def test_a_graph_of_products_has_its_values_and_its_faults(shop):
     assert healthy.stdout == "24.0 1536.0\n"
     said = {each.code: each.message for each in faulty.findings("sm121", "launch")}
     assert "writes memory that the captured product" in said["capture-broken"]
+
+
+def test_a_product_on_uncomputed_values_runs_once_and_does_not_count_as_run_again(shop):
+    run = shop.python("sm121", KERNELS + UNCOMPUTED)
+    assert run.stdout == "[True, True, True, False] 64.0\n", run.stderr
+    log = (run.out / "launches.jsonl").read_text().splitlines()
+    assert [json.loads(line)["ran"] for line in log] == [True, False, False, True]

@@ -243,7 +243,7 @@ class DeviceServer:
             self.record.families |= self._jit.families(variant_id)
             return None
         reason = self._jit.reason(variant_id, LaunchStatus(event.status))
-        if event.status != LaunchStatus.AFTER_FAULT:
+        if event.status not in (LaunchStatus.AFTER_FAULT, LaunchStatus.LEFT_OUT):
             self.record.not_run[(*key, reason)] += 1
             self.record.not_run_in.setdefault((*key, reason), {})[site.test] = None
             self.outcomes.note_unrun(site.test, function.name, event.has_fallback)

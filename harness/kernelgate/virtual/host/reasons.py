@@ -67,6 +67,9 @@ REASONS: dict[LaunchStatus | str, Reason] = {
         "the emulator lacks what one of its tensor maps or matrix descriptors asks for",
         "Run it on a real GPU.",
     ),
+    LaunchStatus.LEFT_OUT: Reason(
+        "it repeats a launch on values that no kernel computed", cause=Cause.EARLIER_KERNEL
+    ),
     LaunchStatus.AFTER_FAULT: Reason("an earlier kernel has faulted", cause=Cause.PROJECT),
 }
 

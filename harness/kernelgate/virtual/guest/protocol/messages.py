@@ -77,6 +77,8 @@ class LaunchStatus(IntEnum):
     LARGE_AND_UNCOMPUTED = 12
     # The running test has spent its time.
     TEST_TOO_LARGE = 13
+    # The same launch has run on uncomputed values, and this one would prove no more.
+    LEFT_OUT = 14
 
 
 class GapKind(IntEnum):

@@ -40,6 +40,10 @@ typedef struct KernelVariant {
    * starts at the index of a word of the arguments. `skips/captured_products.c` keeps both. */
   long captured_decision;
   Reaches captured_reaches;
+  /* The same for the last launch that ran on uncomputed values, and for each word of its arguments
+   * what it did there. `skips/uncomputed_products.c` keeps both. */
+  long uncomputed_decision;
+  uint8_t *word_uses;
 } KernelVariant;
 
 enum { PARAMETER_ALIGNMENT = 128 };

@@ -86,15 +86,6 @@ static bool is_sound(const LaunchContext *launch_context) {
          !launch_context->met_uncomputed;
 }
 
-static bool points_to_uncomputed(const Launch *launch) {
-  const uint64_t *words = (const uint64_t *)launch->parameters;
-  LOCKED;
-  for (size_t at = 0; at < launch->variant->parameter_bytes / sizeof *words; at++) {
-    if (words[at] && kernelgate_is_uncomputed(storage_at(words[at]))) return true;
-  }
-  return false;
-}
-
 /* Returns LAUNCH_RAN if the launch is to be run, or else the reason why not. */
 static LaunchStatus status_before(const Launch *launch) {
   const KernelVariant *variant = launch->variant;
@@ -180,7 +171,10 @@ static LaunchStatus emulate(const Launch *launch, Capture *capture, bool is_repl
   LaunchStatus status = status_after(launch, &result, &launch_context);
   bool is_clean = is_sound(&launch_context) && !result.finding_count;
   note_run(&launch_context, &result, is_clean && result.exit_reason == EXIT_DONE);
-  if (capture && result.exit_reason == EXIT_DONE) note_captured_run(&launch_context);
+  if (result.exit_reason == EXIT_DONE && status == LAUNCH_RAN) {
+    if (capture) note_captured_run(&launch_context);
+    if (launch_context.met_uncomputed) note_uncomputed_run(&launch_context, &result);
+  }
   leave_footprints(&launch_context, is_clean);
   /* A kernel that has stopped halfway is not to blame for what it has left uninitialised. */
   for (size_t at = 0; result.exit_reason != EXIT_DONE && at < launch_context.written.count; at++) {
@@ -218,12 +212,14 @@ static void mark_outputs_uncomputed(const Launch *launch) {
 
 LaunchStatus run_launch(const Launch *launch, Capture *capture, bool is_replay) {
   LaunchStatus status = status_before(launch);
+  if (status == LAUNCH_RAN && skip_uncomputed_product(launch)) status = LAUNCH_LEFT_OUT;
   if (status == LAUNCH_RAN) {
     status = emulate(launch, capture, is_replay);
   } else {
     note_launch_in_capture(launch, (Reaches){0});
   }
-  if (status == LAUNCH_RAN || status == LAUNCH_AFTER_FAULT) return status;
+  if (status == LAUNCH_RAN || status == LAUNCH_AFTER_FAULT || status == LAUNCH_LEFT_OUT)
+    return status;
   if (launch->trap_error && !capture) note_trap_error(launch->trap_error);
   if (launch->fallback == FALLBACK_NONE) mark_outputs_uncomputed(launch);
   return status;

@@ -41,6 +41,7 @@ typedef enum {
   LAUNCH_LACKING = 11,
   LAUNCH_LARGE_AND_UNCOMPUTED = 12,
   LAUNCH_TEST_TOO_LARGE = 13,
+  LAUNCH_LEFT_OUT = 14,
 } LaunchStatus;
 
 typedef enum {

@@ -18,3 +18,12 @@ void note_run(const LaunchContext *launch_context, const GridResult *result, boo
 bool skip_captured_product(const Launch *launch, Capture *capture);
 /* Takes note of a launch that has run to its end during a capture. */
 void note_captured_run(const LaunchContext *launch_context);
+
+/* skips/uncomputed_products.c: a matrix product that is repeated on uncomputed values. */
+
+/* Returns whether an argument of the launch points into a storage with uncomputed values. */
+bool points_to_uncomputed(const Launch *launch);
+/* Returns whether the launch need not run, in which case its results are marked as uncomputed. */
+bool skip_uncomputed_product(const Launch *launch);
+/* Takes note of a launch that has run to its end on uncomputed values. */
+void note_uncomputed_run(const LaunchContext *launch_context, const GridResult *result);

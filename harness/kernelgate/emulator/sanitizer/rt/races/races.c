@@ -250,6 +250,17 @@ INLINE void fill_run(Cell *cells, uint32_t cells_log2, Cell cell, Cell below) {
   }
 }
 
+/* Fills `count` cells for each lane. A constant count makes one vector operation of them. */
+INLINE void fill_lanes(const WarpAccess *warp_access, Cell *cells, uint32_t lanes, Cell cell,
+                       Cell below, uint32_t count) {
+  uint32_t grain = warp_access->shadow->grain;
+  EACH_LANE(lane, lanes) {
+    Cell *own = cells + (offset_of(warp_access, lane) >> grain);
+    for (uint64_t at = 0; at < count; at++)
+      own[at] = !~below || own[at] < below ? cell | lane : own[at];
+  }
+}
+
 INLINE void fill(const WarpAccess *warp_access, Cell *cells, uint32_t lanes, Cell cell,
                  Cell below) {
   uint32_t grain = warp_access->shadow->grain, cells_log2 = cells_log2_of(warp_access);
@@ -264,13 +275,15 @@ INLINE void fill(const WarpAccess *warp_access, Cell *cells, uint32_t lanes, Cel
         cells[(copy.addresses[lane] - base) >> grain] = cell | lane;
     return;
   }
-  EACH_LANE(lane, lanes) {
-    Cell *own = cells + (offset_of(&copy, lane) >> grain);
-    if (!~below || *own < below) *own = cell | lane;
-    for (uint32_t at = 1; at < 1u << cells_log2; at++) {
-      if (!~below || own[at] < below) own[at] = cell | lane;
-    }
+  switch (cells_log2) {
+    case 0:
+      return fill_lanes(&copy, cells, lanes, cell, below, 1);
+    case 2:
+      return fill_lanes(&copy, cells, lanes, cell, below, 4);
+    case 3:
+      return fill_lanes(&copy, cells, lanes, cell, below, 8);
   }
+  fill_lanes(&copy, cells, lanes, cell, below, 1u << cells_log2);
 }
 
 static Cell event_of(const WarpAccess *warp_access, bool writes) {

@@ -80,7 +80,7 @@ static uint8_t magnitude_bits(const Product *how, uint32_t format) {
 
 static bool has_nans(uint32_t format) { return format <= FORMAT_E5M2; }
 
-static Line line_of(const Product *how, uint32_t format, const uint8_t *values,
+INLINE Line line_of(const Product *how, uint32_t format, const uint8_t *values,
                     uint64_t uninitialised, uint32_t size) {
   uint8_t magnitude = magnitude_bits(how, format);
   uint64_t zeros = 0;
@@ -96,17 +96,21 @@ static Line line_of(const Product *how, uint32_t format, const uint8_t *values,
 
 /* Returns line `number` of the eight that lie in `count` registers. The values of B are permuted
    by B_ORDER, and its taints are not. */
-static Line line_in_registers(const Product *how, bool is_b, const Words *values,
+INLINE Line line_in_registers(const Product *how, bool is_b, const Words *values,
                               const LaneTaints *taints, uint32_t count, uint32_t number) {
-  uint32_t words[2 * ROW_BYTES / 4];
+  uint32_t words[2 * ROW_BYTES / 4], format = is_b ? how->b_format : how->a_format;
   uint64_t uninitialised = 0;
-  for (uint32_t at = 0; at < 4 * count; at++) {
-    uint32_t lane = 4 * number + at % 4;
-    words[at] = values[at / 4][is_b ? B_ORDER(number, at % 4) : lane];
-    uninitialised |= (uint64_t)(taints[at / 4][lane] & WORD_TAINT) << 4 * at;
+  for (uint32_t at = 0; at < count; at++) {
+    /* The taints of the line's four lanes go side by side. */
+    uint32_t four;
+    memcpy(&four, &taints[at][4 * number], sizeof four);
+    four &= WORD_TAINT * 0x01010101u;
+    four = (four | four >> 4) & 0x00FF00FF;
+    uninitialised |= (uint64_t)((four | four >> 8) & 0xFFFF) << PIECE * at;
   }
-  return line_of(how, is_b ? how->b_format : how->a_format, (const uint8_t *)words, uninitialised,
-                 PIECE * count);
+  for (uint32_t at = 0; magnitude_bits(how, format) && at < 4 * count; at++)
+    words[at] = values[at / 4][is_b ? B_ORDER(number, at % 4) : 4 * number + at % 4];
+  return line_of(how, format, (const uint8_t *)words, uninitialised, PIECE * count);
 }
 
 static void rows_in_registers(const Product *how, const Words *values, const LaneTaints *taints,
