@@ -11,6 +11,7 @@ PACKAGE = ROOT / "harness" / "kernelgate"
 # A folder may include only from itself, and from the rows below its own.
 LAYERS = {
     "emulator": [
+        "sanitizer/rt/accesses",
         "sanitizer/rt",
         "sanitizer/rt/async_proxy sanitizer/rt/tensor_memory",
         "sanitizer/rt/races sanitizer/rt/taints",
@@ -22,7 +23,7 @@ LAYERS = {
     "virtual/native": [
         "cudart nvml",
         "graphs",
-        "driver cublas nccl compilers",
+        "driver cublas nccl compilers skips",
         "exec transfers",
         "peers",
         "memory",

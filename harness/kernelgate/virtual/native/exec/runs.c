@@ -7,7 +7,6 @@
 #include "reaches.h"
 #include "running.h"
 #include "sampling.h"
-#include "skips.h"
 #include "support.h"
 #include "values.h"
 

@@ -10,7 +10,7 @@
 #include "captures.h"
 #include "protection.h"
 #include "reaches.h"
-#include "skips.h"
+#include "running.h"
 #include "support.h"
 #include "values.h"
 

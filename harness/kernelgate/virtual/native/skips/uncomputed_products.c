@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "allocations.h"
-#include "skips.h"
+#include "running.h"
 #include "support.h"
 #include "values.h"
 

@@ -1,4 +1,5 @@
-/* The reads of shared memory that have no cells yet. `deferred_reads.c` says when that is sound. */
+/* The reads of shared memory that have no cells yet. `accesses/deferred_reads.c` says when that is
+ * sound. */
 #pragma once
 
 #include "shadows.h"
