@@ -36,6 +36,13 @@ def medians(*functions, rounds=ROUNDS):
     return [statistics.median(each) for each in zip(*times, strict=True)]
 
 
+def flip_a_bit(tensor):
+    """With all checks on, a launch that repeats one on the same bytes would be left out."""
+    import torch
+
+    tensor.view(-1).view(torch.uint8)[:1].bitwise_xor_(1)
+
+
 def measure_cuda(library, names):
     from cases import TORCH, Case
 

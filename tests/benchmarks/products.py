@@ -7,7 +7,7 @@ each ratio is to torch.mm in its own run.
 import os
 import tempfile
 
-from benchmarks.emulator import in_child, medians, seconds
+from benchmarks.emulator import flip_a_bit, in_child, medians, seconds
 from kernelgate.cuda.targets import Target
 from kernelgate.virtual.session import open_session
 
@@ -32,7 +32,9 @@ def measure():
         by_descriptors[SIZE // 128, SIZE // 128](*given, SIZE, 64, False, num_stages=2)
 
     first = seconds(emulated)
-    times = medians(emulated, lambda: torch.mm(a, b.T, out=wanted))
+    others = lambda: torch.mm(a, b.T, out=wanted), lambda: flip_a_bit(given[1].base)
+    times = medians(emulated, *others, rounds=8)[:2]
+    emulated()
     assert torch.equal(c.cpu(), wanted.half())
     return first, *times
 

@@ -12,9 +12,10 @@ import re
 import statistics
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from benchmarks.emulator import FOLDER, MATMUL, ROWS, WIDTH, in_child, medians, seconds
+from benchmarks.emulator import FOLDER, MATMUL, ROWS, WIDTH, flip_a_bit, in_child, medians, seconds
 from kernelgate.cuda.targets import Target
 from kernelgate.virtual.session import open_session
 from workshop import Workshop
@@ -30,7 +31,8 @@ def measure(library, names):
     for name in names or TORCH:
         first = seconds(Case(name, 32, 32).cuda(library))
         case = Case(name, *((MATMUL, MATMUL) if "matmul" in name else (ROWS, WIDTH)))
-        found[name] = first, *medians(case.cuda(library), case.peer())
+        flip = partial(flip_a_bit, case.tensors[1])
+        found[name] = first, *medians(case.cuda(library), case.peer(), flip, rounds=8)[:2]
         case.check()
     return found
 

@@ -18,7 +18,7 @@ def powers(out, x, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     value = tl.load(x + at)
     total = value
-    for _ in range(200):
+    for _ in range(4000):
         total = total * 0.5 + value
     tl.store(out + at, total)
 
@@ -30,7 +30,7 @@ def product(out, a, b):
 def has_run(launch):
     left = ctypes.c_int64.in_dll(library, "kernelgate_test_nanoseconds")
     before = left.value
-    # The thread's time is read once a millisecond.
+    # The thread's time is read once a millisecond, and the launches take longer than that.
     time.sleep(0.002)
     launch()
     return left.value != before

@@ -30,7 +30,7 @@ def test_one_product():
 def test_many_launches():
     x = torch.zeros(1, device="cuda")
     for _ in range(20000):
-        spin(args=[x])
+        spin(args=[x.zero_()])
     assert x.item() == 1.5
 
 def test_that_catches_the_error():

@@ -19,6 +19,7 @@
 
 enum {
   KEPT = 4,
+  FIRST_PAUSE = 16,
   /* A launch is worth saving memory for from this many instructions on. */
   LARGE = 1 << 16,
   BYTES_PER_INSTRUCTION = 16,
@@ -47,8 +48,8 @@ typedef struct {
   bool is_confirmed;
   Footprint *footprints;
   uint32_t flags;
-  /* How many more runs go by before the memory is saved again, and the length of the next pause. */
-  unsigned pause, next_pause;
+  /* How many more runs go by before the memory is saved again, and the length of the last pause. */
+  unsigned pause, last_pause;
 } Repeat;
 
 static Repeat repeats[KEPT];
@@ -160,8 +161,7 @@ static void drop_contents(Repeat *repeat) {
 /* Saving and comparing cost a part of the launch's time, so each failure doubles the pause. */
 static void pause_repeat(Repeat *repeat) {
   drop_contents(repeat);
-  repeat->pause = repeat->next_pause;
-  repeat->next_pause = 2 * repeat->next_pause + 1;
+  repeat->pause = repeat->last_pause = repeat->last_pause ? 2 * repeat->last_pause : FIRST_PAUSE;
 }
 
 static Footprint *copies_of(const Footprint *footprints, const LaunchContext *launch_context) {
