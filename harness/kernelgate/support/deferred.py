@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from kernelgate.support.files import write_text
+
 # The variable's value is the session's process id and the folder, with a colon between them.
 _VARIABLE = "KERNELGATE_DEFERRED"
 
@@ -31,9 +33,8 @@ class DeferredFiles:
         return int(os.environ[_VARIABLE].partition(":")[0])
 
     def note(self, fingerprint: str, source: str, libraries: list[str]) -> None:
-        partial = self.folder / f"{os.getpid()}.partial"
-        partial.write_text(json.dumps([os.path.basename(source), libraries]))
-        partial.rename(self.folder / f"{fingerprint}.deferred")
+        text = json.dumps([os.path.basename(source), libraries])
+        write_text(self.folder / f"{fingerprint}.deferred", text)
 
     def note_completed(self, fingerprint: str) -> None:
         (self.folder / f"{fingerprint}.completed").touch()

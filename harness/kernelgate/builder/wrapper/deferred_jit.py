@@ -56,14 +56,14 @@ def _libraries(command: Command) -> list[str]:
         ninja = fast.parent_of(ninja)
     caller = fast.parent_of(ninja)
     # Some packages of ninja start it from a script of their own.
-    if "ninja" in map(os.path.basename, _words(caller)[1:2]):
+    if "ninja" in map(os.path.basename, fast.words_of(caller)[1:2]):
         caller = fast.parent_of(caller)
     if _program(ninja) != "ninja" or not _program(caller).startswith("python"):
         return []
     # The session's process runs only the user's command. CMake and Meson make no JIT builds.
     if caller == DeferredFiles.session() or any(map(os.path.exists, ["CMakeFiles", "meson-info"])):
         return []
-    words = _words(ninja)
+    words = fast.words_of(ninja)
     file = ["-f", words[words.index("-f") + 1]] if "-f" in words else []
 
     def targets(*which: str) -> list[str]:
@@ -77,10 +77,6 @@ def _libraries(command: Command) -> list[str]:
     folder = os.path.dirname(os.path.abspath(command.output))
     is_a_library = [root.endswith(".so") and os.path.dirname(root) == folder for root in roots]
     return roots if all(is_a_library) else []
-
-
-def _words(pid: int) -> list[str]:
-    return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
 
 
 def _program(pid: int) -> str:

@@ -46,14 +46,17 @@ def may_be_cached_outside(command: Command, build: int) -> bool:
     pid = os.getppid()
     try:
         while os.getsid(pid) == os.getsid(0) and pid != os.getsid(0):
-            words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
-            if command.sources[0] in words:
+            if command.sources[0] in words_of(pid):
                 return True
             pid = parent_of(pid)
         return pid != os.getsid(0) or parent_of(pid) != build
     except OSError as error:
         _log.info("the compiler's ancestor processes cannot be read: %s", error)
         return True
+
+
+def words_of(pid: int) -> list[str]:
+    return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
 
 
 def parent_of(pid: int) -> int:

@@ -158,8 +158,8 @@ void remember_captured_storages(Launch *launch);
 
 /* skips/repeats.c: a timing loop, which repeats one launch on the same bytes. */
 
-/* Returns whether the launch is known to change nothing, and has been put on record as if it had
- * run. Otherwise the launch must be run, and `note_run` must follow. */
+/* Returns whether the launch has been given an earlier run's outputs, with that run's footprints in
+ * the context. Otherwise the launch must be run, and `note_run` must follow. */
 bool skip_repeat(LaunchContext *launch_context);
 /* `is_clean` says that the launch has run to its end with no finding. Its footprints must still be
  * in the context. */

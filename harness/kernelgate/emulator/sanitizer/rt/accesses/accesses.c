@@ -192,7 +192,7 @@ static bool has_only_atomics(const Shadow *shadow) {
   if (!shadow->is_shared) return false;
   const BlockState *block = owner_of(shadow);
   return !block->deferred.count &&
-         (block->next_event == block->history.oldest || block->next_event == block->end_of_atomics);
+         (has_no_events(block) || block->next_event == block->end_of_atomics);
 }
 
 /* Runs before an atomic, with the taints of its operands in the scratch memory. `replaces` says

@@ -28,6 +28,10 @@ INLINE void place_regularly(WarpAccess *warp_access, uint64_t start) {
   warp_access->last_lanes = ~mask ? mask : access->last_lanes;
 }
 
+INLINE bool has_no_events(const BlockState *block) {
+  return block->next_event == block->history.oldest;
+}
+
 INLINE void note_store(Warp *warp, const Access *access, uint32_t mask) {
   state_of(warp)->last_store = access;
   state_of(warp)->last_lanes = mask;

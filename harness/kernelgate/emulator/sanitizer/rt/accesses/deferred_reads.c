@@ -51,10 +51,6 @@ INLINE void defer(BlockState *block, Warp *warp, const Access *access, uint32_t 
   all->reads[all->count++] = (DeferredRead){warp, access, start, mask, block->now, is_scattered};
 }
 
-INLINE bool has_no_events(const BlockState *block) {
-  return block->next_event == block->history.oldest;
-}
-
 /* Returns whether the `size` bytes at each lane's offset are initialised. */
 INLINE bool are_lanes_set(const uint8_t *bits, const uint32_t *offsets, uint32_t size) {
   uint32_t all = ~0u;
