@@ -89,6 +89,22 @@ INLINE char *whole_run(ACCESS, uint32_t size) {
   return (char *)(origin(warp, access) + start);
 }
 
+/* Returns whether all lanes are active, each `width` of them are contiguous, and the access is
+   known to be allowed. A warp has such pieces in a block that is 16 or 8 threads wide. The
+   addresses must be in the scratch memory, and global. */
+INLINE bool is_in_pieces(ACCESS, uint64_t size, uint64_t width) {
+  const uint64_t *addresses = warp->scratch->addresses;
+  if (access->offsets || addresses[width - 1] - addresses[0] != (width - 1) * size || ~mask ||
+      access->space != SPACE_GLOBAL)
+    return false;
+  uint64_t faults = 0;
+  for (const uint64_t *piece = addresses; piece < addresses + WARP; piece += width) {
+    for (uint64_t at = 0; at < width; at++) faults |= piece[at] - piece[0] - at * size;
+    faults |= piece[0] % size | !holds(likely_region(warp, access), piece[0], width * size);
+  }
+  return !faults;
+}
+
 /* memory.c. Checks the access, and returns each lane's host address. An inactive lane gets the
    address of an active one. */
 const uint64_t *resolve(ACCESS, bool writes);

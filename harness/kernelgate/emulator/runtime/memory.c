@@ -138,6 +138,13 @@ EXPORTED const void *kg_load_span(ACCESS) {
   return span;
 }
 
+INLINE bool load_pieces(ACCESS, uint8_t *restrict rows, size_t size, size_t width) {
+  if (!is_in_pieces(PASSED, size, width)) return false;
+  for (size_t lane = 0; lane < WARP; lane += width)
+    memcpy(rows + lane * size, (const void *)warp->scratch->addresses[lane], width * size);
+  return true;
+}
+
 /* Loads each lane's bytes in one piece, as a flag and the value beside it must be loaded. */
 INLINE const void *load_rows(ACCESS, uint8_t *restrict rows, size_t size) {
   const char *start = whole_warp(warp, access, first, narrow);
@@ -148,7 +155,7 @@ INLINE const void *load_rows(ACCESS, uint8_t *restrict rows, size_t size) {
     for (int lane = 0; lane < WARP; lane++) {
       memcpy(rows + lane * size, start + access->offsets[lane] * access->scale, size);
     }
-  } else {
+  } else if (!load_pieces(PASSED, rows, size, 16) && !load_pieces(PASSED, rows, size, 8)) {
     const uint64_t *addresses = resolve(PASSED, false);
     for (int lane = 0; lane < WARP; lane++) {
       memcpy(rows + lane * size, (const void *)addresses[lane], size);

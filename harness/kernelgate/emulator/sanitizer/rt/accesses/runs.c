@@ -101,10 +101,10 @@ INLINE void fill_cells(Cell *cells, Cell cell) {
 
 /* Workers that set the same bits again would take the cache lines from each other. That is likely
    only in a small storage, and in a large one the test would fault each page in twice. */
-INLINE void add_to_footprint(const SiteCache *site_cache, uint64_t offset, uint32_t size) {
+INLINE void add_to_footprint(const SiteCache *site_cache, uint64_t offset, uint32_t bytes) {
   uint8_t *bits = site_cache->footprint;
   bool is_small = site_cache->shadow->region.size <= SMALL_STORAGE;
-  if (bits && !(is_small && is_run_set(bits, offset, size))) set_run(bits, offset, size);
+  if (bits && !(is_small && are_set(bits, offset, bytes))) set_whole(bits, offset, bytes);
 }
 
 INLINE void end_run(Warp *warp, const Access *access, SiteCache *site_cache, Located run,
@@ -112,7 +112,7 @@ INLINE void end_run(Warp *warp, const Access *access, SiteCache *site_cache, Loc
   if (run.shadow->is_shared) return;
   prefetch(run.start + LOOKAHEAD, WARP * size);
   if (site_cache->is_phased) refresh_footprint(warp, access, site_cache);
-  add_to_footprint(site_cache, (uintptr_t)run.start - run.shadow->base, size);
+  add_to_footprint(site_cache, (uintptr_t)run.start - run.shadow->base, WARP * size);
 }
 
 /* Checks a run by its cells, which start at `index`. Returns whether it races with nothing. */
@@ -148,13 +148,32 @@ static bool record_run_read(Warp *warp, const Access *access, Shadow *shadow, ui
   return true;
 }
 
+/* Checks a load of an input in pieces of `width` lanes. Returns false if the load is not one. */
+INLINE bool load_input_pieces(ACCESS, uint32_t size, uint32_t width) {
+  const SiteCache *site_cache = site_cache_of(warp, access);
+  const Shadow *shadow = site_cache->shadow;
+  if (!shadow || shadow->writers || !is_in_pieces(PASSED, size, width)) return false;
+  if (site_cache->is_phased || access->strength != STRENGTH_PLAIN) return false;
+  const uint64_t *starts = warp->scratch->addresses;
+  uint32_t bytes = width * size;
+  for (uint32_t lane = 0; lane < WARP; lane += width) {
+    if (starts[lane] % 8 || !holds(shadow->region, starts[lane], bytes)) return false;
+    if (shadow->written && !are_set(shadow->written, starts[lane] - shadow->base, bytes))
+      return false;
+  }
+  for (uint32_t lane = 0; lane < WARP; lane += width)
+    add_to_footprint(site_cache, starts[lane] - shadow->base, bytes);
+  return true;
+}
+
 INLINE const Taints *load_run(ACCESS, uint32_t size) {
+  if (load_input_pieces(PASSED, size, 16) || load_input_pieces(PASSED, size, 8)) return &NO_TAINTS;
   SiteCache *site_cache = site_cache_of(warp, access);
   Located run = locate(PASSED, site_cache, size, false);
   Shadow *shadow = run.shadow;
   if (!shadow) return check_load(PASSED);
   uint64_t offset = (uintptr_t)run.start - shadow->base;
-  if (shadow->written && !is_run_set(shadow->written, offset, size)) return check_load(PASSED);
+  if (shadow->written && !are_set(shadow->written, offset, WARP * size)) return check_load(PASSED);
   if (shadow->writers && !record_run_read(warp, access, shadow, offset)) return check_load(PASSED);
   end_run(warp, access, site_cache, run, size);
   return &NO_TAINTS;
@@ -169,9 +188,9 @@ INLINE bool load_input(ACCESS, uint32_t size) {
   const Shadow *shadow = site_cache->shadow;
   uint64_t offset = start - shadow->base;
   if (shadow->writers || site_cache->is_phased) return false;
-  if (shadow->written && !is_run_set(shadow->written, offset, size)) return false;
+  if (shadow->written && !are_set(shadow->written, offset, WARP * size)) return false;
   prefetch((const char *)start + LOOKAHEAD, WARP * size);
-  add_to_footprint(site_cache, offset, size);
+  add_to_footprint(site_cache, offset, WARP * size);
   return true;
 }
 
@@ -192,7 +211,7 @@ INLINE void store_run(ACCESS, const uint8_t *rows, uint32_t size) {
     return check_store(PASSED, rows);
   }
   note_store(warp, access, ~0u);
-  if (shadow->written) set_run(shadow->written, offset, size);
+  if (shadow->written) set_whole(shadow->written, offset, WARP * size);
   memcpy(run.start, rows, WARP * size);
   atomic_thread_fence(memory_order_release);
   Cell cell = cell_of_access(warp, access, site_cache, shadow, ~0u, true, false);

@@ -16,23 +16,26 @@ INLINE uint32_t bits_at(const uint8_t *bits, uint64_t offset, uint32_t size) {
   return found & low_bits(size);
 }
 
-/* Sets the bits for a whole warp's contiguous accesses of `size` bytes each. `offset` is a multiple
-   of 8. One loop of 4-byte stores would do, but it makes all checks about 4% slower. */
-INLINE void set_run(uint8_t *bits, uint64_t offset, uint32_t size) {
+/* Sets the bits of a span that fills whole bytes of the bitmap: `offset` is a multiple of 8, and
+   `bytes` is 8 times a power of two. One loop of 4-byte stores would do for a whole warp, but it
+   makes all checks about 4% slower. */
+INLINE void set_whole(uint8_t *bits, uint64_t offset, uint32_t bytes) {
   uint8_t *start = bits + offset / 8;
-  if (size < 4) {
+  if (bytes < 32) {
+    start[0] = start[bytes / 8 - 1] = 0xFF;
+  } else if (bytes < 128) {
     memset(start, 0xFF, 4);
-    memset(start + 4 * size - 4, 0xFF, 4);
+    memset(start + bytes / 8 - 4, 0xFF, 4);
   }
-  for (uint32_t at = 0; at < size / 4; at++) memset(start + 16 * at, 0xFF, 16);
+  for (uint32_t at = 0; at < bytes / 128; at++) memset(start + 16 * at, 0xFF, 16);
 }
 
-/* Returns whether all the bits that `set_run` would set are set. */
-INLINE bool is_run_set(const uint8_t *bits, uint64_t offset, uint32_t size) {
+/* Returns whether all the bits that `set_whole` would set are set. */
+INLINE bool are_set(const uint8_t *bits, uint64_t offset, uint32_t bytes) {
   uint64_t all = UINT64_MAX;
-  for (uint32_t at = 0; at < 4 * size; at += 8) {
+  for (uint32_t at = 0; at < bytes / 8; at += 8) {
     uint64_t word = UINT64_MAX;
-    memcpy(&word, bits + offset / 8 + at, size == 1 ? 4 : 8);
+    memcpy(&word, bits + offset / 8 + at, bytes < 64 ? bytes / 8 : 8);
     all &= word;
   }
   return !~all;
@@ -51,7 +54,7 @@ void set_lane_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically
 /* Sets the bits of the bytes that the access covers: as one run if it can, or else lane by lane. */
 INLINE void set_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically) {
   if (warp_access->is_dense && warp_access->low % 8 == 0) {
-    set_run(bits, warp_access->low, warp_access->access->size);
+    set_whole(bits, warp_access->low, WARP * warp_access->access->size);
   } else {
     set_lane_bits(warp_access, bits, atomically);
   }
