@@ -108,7 +108,8 @@ def source():
     folder = CACHE.with_name(f"vllm-{VERSION}")
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(Downloads().source("vllm", VERSION), folder)
-    shutil.copy(MATRIX.with_name("vllm_references.py"), folder)
+    for module in MATRIX.parent.glob("vllm_*.py"):
+        shutil.copy(module, folder)
     # vLLM's layers refuse to load without FlashAttention, which is left out. Nothing here calls it.
     (folder / "vllm/vllm_flash_attn/_vllm_fa2_C.py").touch()
     left_out = "".join(
@@ -143,8 +144,8 @@ def sample_tests(source, only=""):
     (source / "sample.py").write_text(SAMPLE)
     edit(
         source / "kernelgate.toml",
-        '    "pytest",\n',
-        f'    "python", "-m", "pytest", "-v", "-p", "sample", "-k", {json.dumps(only)},\n',
+        '"vllm_plugin",',
+        f'"vllm_plugin", "-v", "-p", "sample", "-k", {json.dumps(only)},',
     )
 
 

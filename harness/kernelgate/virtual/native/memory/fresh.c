@@ -77,9 +77,17 @@ static bool is_resident(const char *start, size_t size) {
   return true;
 }
 
+/* Saves most of the page faults of a range that is about to be written all over. */
+static void prefer_huge_pages(char *start, size_t size) {
+  enum { HUGE_PAGE = 1 << 21 };
+  size_t head = -(uintptr_t)start % HUGE_PAGE;
+  if (size >= head + HUGE_PAGE)
+    madvise(start + head, (size - head) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 void fill_fresh(char *start, size_t size) {
   /* What a dry run allocates is freed at once, or else gets the op's result. */
-  if (is_suspended || is_dry_run()) return;
+  if (is_suspended || is_dry_run()) return prefer_huge_pages(start, size);
   LOCKED;
   if (size < WORTH_MAPPING || is_resident(start, size)) {
     memset(start, PATTERN, size);
