@@ -214,7 +214,10 @@ class Access:
             ir.jump(after)
             ir.place(otherwise)
         self._insn.spill(*values)
-        self._call(f"kg_store_{self._size}x{self._count}", "void")
+        if self._count == 1 and self.instrumentation.is_on:
+            self._call(f"kg_sanitize_store_{self._size}", "void", self._insn.scratch("data"))
+        else:
+            self._call(f"kg_store_{self._size}x{self._count}", "void")
         ir.jump(after)
         ir.place(after)
 
@@ -261,7 +264,7 @@ class Access:
         fits &= (first >= start) & (first.to("u64") + self._span <= size.min(end).to("u64"))
         return fits, insn.field(window) + first.to("u64")
 
-    def _call(self, function: str, result: str, *more: int) -> Value:
+    def _call(self, function: str, result: str, *more: int | Value) -> Value:
         insn, address, ir = self._insn, self._address, self._ir
         if not self._offsets:
             insn.scratch("addresses").store(address.value.to("u64").splat())

@@ -245,7 +245,7 @@ void note_run(const LaunchContext *launch_context, const GridResult *result, boo
                 size <= MOST_BYTES && size <= (size_t)result->spent * BYTES_PER_INSTRUCTION;
   Repeat *repeat = repeat_of(launch_context->launch);
   if (!repeat || !repeat->contents) {
-    if (is_fit)
+    if (is_fit && !(repeat && repeat->pause))
       note_parts(repeat ? repeat : new_repeat(launch_context->launch), launch_context, size);
   } else if (is_fit && !repeat->is_confirmed && has_same_parts(repeat, launch_context) &&
              is_intact(repeat, true) && has_saved_inputs(repeat)) {

@@ -148,13 +148,35 @@ static bool record_run_read(Warp *warp, const Access *access, Shadow *shadow, ui
   return true;
 }
 
+/* Returns whether the instruction's last access was a plain load of an input, which has no cells.
+ */
+INLINE bool loads_an_input(const Access *access, const SiteCache *site_cache) {
+  return site_cache->shadow && !site_cache->shadow->writers && !site_cache->is_phased &&
+         access->strength == STRENGTH_PLAIN;
+}
+
+/* Checks a load of an input in which all lanes have one address, as for a scale or an index.
+   Returns false if the load is not one. */
+INLINE bool load_input_scalar(ACCESS, uint32_t size) {
+  const SiteCache *site_cache = site_cache_of(warp, access);
+  const Shadow *shadow = site_cache->shadow;
+  uint64_t start =
+      access->span == size && mask ? (uintptr_t)whole_warp(warp, access, first, narrow) : 0;
+  if (!start || !holds(shadow->region, start, size)) return false;
+  uint64_t offset = start - shadow->base;
+  if (shadow->written && bits_at(shadow->written, offset, size) != low_bits(size)) return false;
+  if (site_cache->footprint) set_range(site_cache->footprint, offset, offset + size);
+  return true;
+}
+
 /* Checks a load of an input in pieces of `width` lanes. Returns false if the load is not one. */
 INLINE bool load_input_pieces(ACCESS, uint32_t size, uint32_t width) {
   const SiteCache *site_cache = site_cache_of(warp, access);
   const Shadow *shadow = site_cache->shadow;
-  if (!shadow || shadow->writers || !is_in_pieces(PASSED, size, width)) return false;
-  if (site_cache->is_phased || access->strength != STRENGTH_PLAIN) return false;
+  if (!is_in_pieces(PASSED, size, width)) return false;
   const uint64_t *starts = warp->scratch->addresses;
+  /* Pieces that adjoin are quicker to check as one run. */
+  if (starts[WARP - 1] - starts[0] == (WARP - 1) * size) return false;
   uint32_t bytes = width * size;
   for (uint32_t lane = 0; lane < WARP; lane += width) {
     if (starts[lane] % 8 || !holds(shadow->region, starts[lane], bytes)) return false;
@@ -167,8 +189,11 @@ INLINE bool load_input_pieces(ACCESS, uint32_t size, uint32_t width) {
 }
 
 INLINE const Taints *load_run(ACCESS, uint32_t size) {
-  if (load_input_pieces(PASSED, size, 16) || load_input_pieces(PASSED, size, 8)) return &NO_TAINTS;
   SiteCache *site_cache = site_cache_of(warp, access);
+  if (loads_an_input(access, site_cache) &&
+      (load_input_scalar(PASSED, size) || load_input_pieces(PASSED, size, 16) ||
+       load_input_pieces(PASSED, size, 8)))
+    return &NO_TAINTS;
   Located run = locate(PASSED, site_cache, size, false);
   Shadow *shadow = run.shadow;
   if (!shadow) return check_load(PASSED);
@@ -224,7 +249,8 @@ INLINE void store_run(ACCESS, const uint8_t *rows, uint32_t size) {
   end_run(warp, access, site_cache, run, size);
 }
 
-/* `kg_sanitize_load_SIZE` runs before a load, and returns the taints of its result. */
+/* `kg_sanitize_load_SIZE` runs before a load, and returns the taints of its result.
+   `kg_sanitize_store_SIZE` checks and makes a store of each lane's bytes in `rows`. */
 #define DEFINE(SIZE)                                                    \
   static __attribute__((noinline)) const Taints *load_##SIZE(ACCESS) {  \
     return load_run(PASSED, SIZE);                                      \
@@ -232,9 +258,11 @@ INLINE void store_run(ACCESS, const uint8_t *rows, uint32_t size) {
   EXPORTED const Taints *kg_sanitize_load_##SIZE(ACCESS) {              \
     return load_input(PASSED, SIZE) ? &NO_TAINTS : load_##SIZE(PASSED); \
   }                                                                     \
-  static void store_##SIZE(ACCESS, const uint8_t *rows) { store_run(PASSED, rows, SIZE); }
+  EXPORTED void kg_sanitize_store_##SIZE(ACCESS, const uint8_t *rows) { \
+    store_run(PASSED, rows, SIZE);                                      \
+  }
 #define LOAD(SIZE) [SIZE] = kg_sanitize_load_##SIZE,
-#define STORE(SIZE) [SIZE] = store_##SIZE,
+#define STORE(SIZE) [SIZE] = kg_sanitize_store_##SIZE,
 #define EACH_SIZE(DO) DO(1) DO(2) DO(4) DO(8) DO(16) DO(32)
 EACH_SIZE(DEFINE)
 

@@ -58,17 +58,25 @@ void set_lane_bits(const WarpAccess *warp_access, uint8_t *bits, bool atomically
   }
 }
 
+/* Returns whether `count` bytes of a bitmap are full. They are read in pieces of `piece` bytes, of
+   which the last two may overlap, so that there are few branches for the processor to predict. */
+INLINE bool are_full(const uint8_t *bits, uint64_t count, uint32_t piece) {
+  bool are_all = are_set(bits + count - piece, 0, 8 * piece);
+  for (uint64_t at = 0; at + piece < count; at += piece)
+    are_all &= are_set(bits + at, 0, 8 * piece);
+  return are_all;
+}
+
 uint32_t uninitialised_lanes(const WarpAccess *warp_access) {
   const uint8_t *bits = warp_access->shadow->written;
   uint32_t size = warp_access->access->size, lanes = 0;
   if (warp_access->high - warp_access->low <= 8 * WIDEST_SWEEP) {
-    uint64_t at = warp_access->low / 8, end = (warp_access->high + 7) / 8, all = UINT64_MAX, word;
-    for (; at + 8 <= end; at += 8) {
-      memcpy(&word, bits + at, 8);
-      all &= word;
-    }
-    for (; at < end; at++) all &= bits[at] | ~UINT64_C(0xFF);
-    if (!~all) return 0;
+    const uint8_t *start = bits + warp_access->low / 8;
+    uint64_t count = (warp_access->high + 7) / 8 - warp_access->low / 8;
+    if (count >= 64  ? are_full(start, count, 64)
+        : count >= 8 ? are_full(start, count, 8)
+                     : are_full(start, count, 1))
+      return 0;
   }
   EACH_LANE(lane, warp_access->mask) {
     lanes |= (uint32_t)(bits_at(bits, offset_of(warp_access, lane), size) != low_bits(size))
