@@ -43,15 +43,20 @@ while server.poll() is None:
     except httpx.ConnectError:
         time.sleep(1)
 """
-# Each test function runs this many cases, evenly spread over those whose sizes are under 2,048.
-SAMPLE = """
+# This plugin keeps the cases that have no size of 2,048 or more.
+SMALL = """
 import collections
+def is_small(item):
+    values = getattr(item, "callspec", None) and item.callspec.params.values() or ()
+    return not any(isinstance(value, int) and value >= 2048 for value in values)
 def pytest_collection_modifyitems(items):
+    items[:] = filter(is_small, items)
+"""
+# After SMALL, these lines keep four cases of each test function, evenly spread.
+SAMPLE = """
     groups = collections.defaultdict(list)
     for item in items:
-        values = getattr(item, "callspec", None) and item.callspec.params.values() or ()
-        if not any(isinstance(value, int) and value >= 2048 for value in values):
-            groups[item.function].append(item)
+        groups[item.function].append(item)
     items[:] = [each[at * len(each) // 4 + at % max(1, len(each) // 4)] for each in groups.values() for at in range(4) if len(each) >= 4]
     items += [item for each in groups.values() if len(each) < 4 for item in each]
 """
@@ -139,9 +144,9 @@ def set_command(source, *words):
     file.write_text(re.sub(r"(?ms)^command = .*?^]", lambda _: command, file.read_text()))
 
 
-def sample_tests(source, only=""):
+def sample_tests(source, only="", plugin=SMALL + SAMPLE):
     """A file of ours in vLLM's folder chooses the sample of tests."""
-    (source / "sample.py").write_text(SAMPLE)
+    (source / "sample.py").write_text(plugin)
     edit(
         source / "kernelgate.toml",
         '"vllm_plugin",',

@@ -1,7 +1,7 @@
 """`--affected` on vLLM's source, beside a run of all the tests that it chooses from, on two cores.
 
-The tests are four cases of each function in the matrix file, or with `--all-tests` every case. Each
-run is made once. The baseline's run fills the caches, and a second one is the peer.
+The tests are all those of the matrix file that have no size of 2,048 or more, or with `--sample` four
+cases of each function. Each run is made once. A build fills the caches, and the baseline is the peer.
 """
 
 import argparse
@@ -19,18 +19,18 @@ from workshop import edit
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--target", action="append", default=[])
-    parser.add_argument("--all-tests", action="store_true")
+    parser.add_argument("--sample", action="store_true")
     options, _ = parser.parse_known_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     env, project = vllm_inputs.source_variables(), vllm_inputs.source()
-    if not options.all_tests:
-        vllm_inputs.sample_tests(project)
+    sample = vllm_inputs.SAMPLE if options.sample else ""
+    vllm_inputs.sample_tests(project, plugin=vllm_inputs.SMALL + sample)
     reports = empty_dir(project.with_name("reports"))
 
-    def run(name, *more):
+    def run(name, *more, checks="symbols,ops,launch"):
         out, start, before = reports / name.replace(" ", "-"), time.perf_counter(), os.times()
         command = [vllm_inputs.python(), "-m", "kernelgate", "run", project, "--fast", "--verbose"]
-        command += ["--check=symbols,ops,launch", *(f"--target={t}" for t in options.target)]
+        command += [f"--check={checks}", *(f"--target={t}" for t in options.target)]
         with out.with_suffix(".log").open("w") as log:
             subprocess.run([*command, "--out", out, *more], env=env, stdout=log, stderr=log)
         cpu = sum(os.times()[2:4]) - sum(before[2:4])
@@ -41,13 +41,13 @@ def main():
             print(f"  {cell.target}: {cell.status}, {dict(ran)}, {carried} carried", flush=True)
         return out
 
+    run("the build", checks="symbols")
     since = "--affected", f"--baseline={run('baseline')}"
     kernels = project / "csrc/activation_kernels.cu"
     edit(kernels, "namespace vllm {", "// A comment.\nnamespace vllm {")
     run("a comment", *since)
     vllm_inputs.spoil_silu_on_sm121(project)
     run("a kernel on sm121", *since)
-    run("the same without --affected")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Every kernel test of vLLM's matrix file on one target, in eight shards, and then with two workers.
+"""Every kernel test of vLLM's matrix file on one target, in eight shards, and two workers beside one.
 
-Each shard has one core and no baseline. They take hours, so `--resume` keeps the reports of the runs
-that have ended. A 32nd of the tests then runs once on one core, and once with `-n 2` on two.
+Each shard has two workers on two cores, and no baseline. Together they take long, so `--resume` keeps
+the reports of the runs that have ended. The first shard then runs again with one worker on one core.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from kernelgate.support.files import empty_dir
 from workshop import edit
 
 SHARDS = 8
+TWO_WORKERS = "--", "-n2", "--dist=worksteal"
 
 
 def main():
@@ -44,15 +45,17 @@ def main():
         print(f"{time.strftime('%X')} {name}: {cell.seconds:.0f} s, {outcomes}", flush=True)
         return cell.seconds
 
-    times = [run(f"shard-{k}", cores[:1], f"--shard={k}/{SHARDS}") for k in range(1, SHARDS + 1)]
+    times = [
+        run(f"shard-{k}", cores[:2], f"--shard={k}/{SHARDS}", *TWO_WORKERS)
+        for k in range(1, SHARDS + 1)
+    ]
     parts = [reports / f"shard-{number}" for number in range(1, SHARDS + 1)]
     subprocess.run([*kernelgate, "report", *parts, "--out", reports / "joined"], env=env)
-    print(f"The shards take {sum(times) / 3600:.2f} core-hours, and the slowest", end=" ")
+    print(f"The shards take {2 * sum(times) / 3600:.2f} core-hours, and the slowest", end=" ")
     print(f"{max(times) / statistics.mean(times):.2f} times the mean.", flush=True)
 
-    first = "--shard=1/32"
-    alone, both = run("one-core", cores[:1], first), run("two", cores[:2], first, "--", "-n2")
-    print(f"Two workers are {alone / both:.2f} times as fast as one core.")
+    alone = run("one-core", cores[:1], f"--shard=1/{SHARDS}")
+    print(f"Two workers are {alone / times[0]:.2f} times as fast as one core.")
 
 
 if __name__ == "__main__":
