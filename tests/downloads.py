@@ -48,7 +48,7 @@ class Downloads:
         folder = self.folder / f"{name}-env"
         if not (folder / "installed").exists():
             subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-            install = [folder / "bin" / "pip", "install", "--quiet", "--no-compile"]
+            install = [folder / "bin" / "pip", "install", "--quiet"]
             subprocess.run([*install, *packages], check=True)
             (folder / "installed").touch()
         return folder.resolve() / "bin" / "python"

@@ -22,6 +22,8 @@ from workshop import PROJECTS, Workshop
 
 FOLDER = PROJECTS / "everyday"
 ROWS, WIDTH, MATMUL, ROUNDS, TINY_LAUNCHES = 2048, 4096, 512, 9, 20_000
+# The peer runs in the virtual GPU's process, but allocates as torch does outside it.
+TORCHS_DEFAULTS = {"THP_MEM_ALLOC_ENABLE": "0"}
 
 
 def seconds(function):
@@ -82,7 +84,7 @@ def main(folder):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     library = Workshop(folder).nvcc((FOLDER / "kernels.cu").read_text(), ["compute_90"])
     os.environ["KERNELGATE_CACHE"] = str(folder / "cache")
-    os.environ["KERNELGATE_SANITIZE"] = "none"
+    os.environ.update(TORCHS_DEFAULTS, KERNELGATE_SANITIZE="none")
     print(f"The emulator's own library builds in {seconds(runtime_library):.1f} s.\n")
     with open_session(Target(90), os.environ) as session:
         found, tiny = in_child(session.env, "measure_cuda", str(library), sys.argv[1:])

@@ -15,7 +15,17 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.emulator import FOLDER, MATMUL, ROWS, WIDTH, flip_a_bit, in_child, medians, seconds
+from benchmarks.emulator import (
+    FOLDER,
+    MATMUL,
+    ROWS,
+    TORCHS_DEFAULTS,
+    WIDTH,
+    flip_a_bit,
+    in_child,
+    medians,
+    seconds,
+)
 from kernelgate.cuda.targets import Target
 from kernelgate.virtual.session import open_session
 from workshop import Workshop
@@ -55,6 +65,7 @@ def growth(library, reserved, touched):
 
 def with_checks(level, function, *arguments):
     os.environ["KERNELGATE_SANITIZE"] = level
+    os.environ.update(TORCHS_DEFAULTS)
     with open_session(Target(90), os.environ) as session:
         found = in_child(session.env, function, *arguments, module="sanitizer")
     if not session.record.is_emulated or session.record.problems:

@@ -28,6 +28,16 @@ def sharing_cores(env: Mapping[str, str]) -> dict[str, str]:
     return {**({} if "OMP_WAIT_POLICY" in env else {"GOMP_SPINCOUNT": "3000"}), **env}
 
 
+def with_huge_pages(env: Mapping[str, str]) -> dict[str, str]:
+    """Returns `env` with torch told to use huge pages on the CPU, unless the user has chosen.
+
+    An aten op's result starts as a new CPU tensor, whose page faults can cost more than the op.
+    torch would warn on a kernel that has no huge pages.
+    """
+    has_them = os.path.exists("/sys/kernel/mm/transparent_hugepage")
+    return {**({"THP_MEM_ALLOC_ENABLE": "1"} if has_them else {}), **env}
+
+
 def memory() -> int:
     """Returns the machine's memory in bytes, or the container's limit if that is lower."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]

@@ -17,7 +17,7 @@ from kernelgate.emulator.sanitizer import Checks
 from kernelgate.report.evidence import EMULATED_TESTS, VIRTUAL_TESTS
 from kernelgate.support import activity
 from kernelgate.support.files import empty_dir, write_script
-from kernelgate.support.parallel import sharing_cores
+from kernelgate.support.parallel import sharing_cores, with_huge_pages
 from kernelgate.support.process import kill_marked
 from kernelgate.support.text import count
 from kernelgate.virtual.host import libraries
@@ -97,6 +97,7 @@ def open_session(
             own["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(devices)))
             own[CHECKS_VARIABLE] = (jit.settings.checks if emulation.is_on else Checks.NONE).value
             own[TEST_SECONDS_VARIABLE] = str(jit.settings.test_seconds)
+            env = with_huge_pages(env)
             own["KERNELGATE_SHARES_MEMORY"] = "1" if target.host else ""
             ahead["PATH"] = str(_programs(folder))
             own["KERNELGATE_CAVEAT"] = EMULATED_TESTS if emulation.is_on else VIRTUAL_TESTS

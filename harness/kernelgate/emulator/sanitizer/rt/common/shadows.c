@@ -16,6 +16,8 @@ enum {
   EVENTS_PER_CLAIM = 256,
   KEPT_MAPPINGS = 8,
   LARGEST_KEPT = 1 << 30,
+  HUGE_PAGE = 1 << 21,
+  BYTES_PER_WARP = 4096,
   /* A block that makes this many events without a barrier of all its threads forgets them. */
   MAX_SHARED_EVENTS = 1 << 20,
 };
@@ -99,12 +101,16 @@ static bool is_behind(const int32_t *parameters, const Run *run, Region region) 
   return false;
 }
 
-static bool add_cells(GlobalShadow *global) {
+static bool add_cells(const Run *run, GlobalShadow *global) {
   Shadow *shadow = &global->shadow;
   size_t count = ((shadow->region.size + WIDEST_ACCESS) >> shadow->grain) + WARP;
   global->cells = take_cells(3 * count * sizeof(Cell) + (count / WARP + 1) * sizeof(Summary));
   Cell *cells = global->cells.start;
   if (!cells) return false;
+  /* A launch with few threads for its storage would touch little of each huge page. */
+  if (shadow->region.size >= HUGE_PAGE &&
+      shadow->region.size / BYTES_PER_WARP <= run->blocks * run->warps)
+    madvise(cells, global->cells.size, MADV_HUGEPAGE);
   shadow->first_readers = cells + count;
   shadow->last_readers = cells + 2 * count;
   shadow->summaries = (Summary *)(cells + 3 * count);
@@ -136,7 +142,7 @@ static Shadow *shadow_of(Run *run, Storage storage, bool writes) {
     }
     writes |= is_behind(program->outputs, run, storage.region);
   }
-  return !writes || global->shadow.writers || add_cells(global) ? &global->shadow : NULL;
+  return !writes || global->shadow.writers || add_cells(run, global) ? &global->shadow : NULL;
 }
 
 Shadow *shadow_at(Warp *warp, uint64_t address, bool writes) {
