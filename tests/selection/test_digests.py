@@ -2,8 +2,12 @@
 
 import pytest
 
+from kernelgate.checks.selection import dependencies
 from kernelgate.checks.selection.c_sources import read_c
+from kernelgate.checks.selection.files import Files
 from kernelgate.checks.selection.python_sources import read_python
+from kernelgate.cuda.targets import Target
+from workshop import commit_all
 
 # In each source, the edit turns every `@` from `1` into `2`.
 ONLY_ON_THE_DEVICE = [
@@ -115,3 +119,18 @@ def test_an_edit_of_python_changes_the_digests_of_just_what_it_can_affect(text, 
 )
 def test_a_function_that_may_keep_a_result_is_known(text, keeps_state):
     assert read_python(text.encode()).stateful == [1] * keeps_state
+
+
+@pytest.mark.parametrize(("padding", "do_comments_count"), [(0, False), (2**25, True)])
+def test_sources_too_large_to_parse_are_known_by_their_bytes(tmp_path, padding, do_comments_count):
+    (tmp_path / "large.h").write_text(" " * padding)
+    commit_all(tmp_path)
+
+    def digest_with(text):
+        (tmp_path / "kernel.cu").write_text(text)
+        subject = dependencies.Subject(Target(90), Files(tmp_path, None, None, {}), {}, {})
+        return subject.digest_of("sources:C++ and CUDA")
+
+    first = digest_with("int a;")
+    assert digest_with("int a;") == first != digest_with("int b;")
+    assert (digest_with("int a; // A comment.") != first) == do_comments_count
