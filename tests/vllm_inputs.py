@@ -43,20 +43,17 @@ while server.poll() is None:
     except httpx.ConnectError:
         time.sleep(1)
 """
-# This plugin keeps the cases that have no size of 2,048 or more.
-SMALL = """
+# This plugin keeps the cases that have no size of 2,048 or more. Outside the file WHOLE, it keeps
+# only four cases of each test function, evenly spread.
+SAMPLE = """
 import collections
 def is_small(item):
     values = getattr(item, "callspec", None) and item.callspec.params.values() or ()
     return not any(isinstance(value, int) and value >= 2048 for value in values)
 def pytest_collection_modifyitems(items):
-    items[:] = filter(is_small, items)
-"""
-# After SMALL, these lines keep four cases of each test function, evenly spread.
-SAMPLE = """
     groups = collections.defaultdict(list)
-    for item in items:
-        groups[item.function].append(item)
+    for item in filter(is_small, items):
+        groups[item if item.path.name == WHOLE else item.function].append(item)
     items[:] = [each[at * len(each) // 4 + at % max(1, len(each) // 4)] for each in groups.values() for at in range(4) if len(each) >= 4]
     items += [item for each in groups.values() if len(each) < 4 for item in each]
 """
@@ -144,14 +141,20 @@ def set_command(source, *words):
     file.write_text(re.sub(r"(?ms)^command = .*?^]", lambda _: command, file.read_text()))
 
 
-def sample_tests(source, only="", plugin=SMALL + SAMPLE):
+def sample_tests(source, only="", whole=""):
     """A file of ours in vLLM's folder chooses the sample of tests."""
-    (source / "sample.py").write_text(plugin)
+    (source / "sample.py").write_text(f"WHOLE = {whole!r}{SAMPLE}")
     edit(
         source / "kernelgate.toml",
         '"vllm_plugin",',
         f'"vllm_plugin", "-v", "-p", "sample", "-k", {json.dumps(only)},',
     )
+
+
+def allow_workers(source):
+    """Lets the command have pytest-xdist, and returns the arguments for two workers."""
+    edit(source / "kernelgate.toml", '"tblib"]', '"tblib", "pytest-xdist"]')
+    return "--", "-n2", "--dist=worksteal"
 
 
 def spoil_silu_on_sm121(source):

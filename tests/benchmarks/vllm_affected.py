@@ -1,7 +1,8 @@
 """`--affected` on vLLM's source, beside a run of all the tests that it chooses from, on two cores.
 
-The tests are all those of the matrix file that have no size of 2,048 or more, or with `--sample` four
-cases of each function. Each run is made once. A build fills the caches, and the baseline is the peer.
+The tests are those of the matrix file that have no size of 2,048 or more: every case in the file that
+tests the edited kernel, and four cases of each other function. Each run has two workers, and is made
+once. A build fills the cache of objects, and the baseline is the peer.
 """
 
 import argparse
@@ -19,18 +20,17 @@ from workshop import edit
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--target", action="append", default=[])
-    parser.add_argument("--sample", action="store_true")
     options, _ = parser.parse_known_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     env, project = vllm_inputs.source_variables(), vllm_inputs.source()
-    sample = vllm_inputs.SAMPLE if options.sample else ""
-    vllm_inputs.sample_tests(project, plugin=vllm_inputs.SMALL + sample)
+    vllm_inputs.sample_tests(project, whole="test_activation.py")
+    workers = vllm_inputs.allow_workers(project)
     reports = empty_dir(project.with_name("reports"))
 
-    def run(name, *more, checks="symbols,ops,launch"):
+    def run(name, *more):
         out, start, before = reports / name.replace(" ", "-"), time.perf_counter(), os.times()
         command = [vllm_inputs.python(), "-m", "kernelgate", "run", project, "--fast", "--verbose"]
-        command += [f"--check={checks}", *(f"--target={t}" for t in options.target)]
+        command += ["--check=symbols,ops,launch", *(f"--target={t}" for t in options.target)]
         with out.with_suffix(".log").open("w") as log:
             subprocess.run([*command, "--out", out, *more], env=env, stdout=log, stderr=log)
         cpu = sum(os.times()[2:4]) - sum(before[2:4])
@@ -41,8 +41,8 @@ def main():
             print(f"  {cell.target}: {cell.status}, {dict(ran)}, {carried} carried", flush=True)
         return out
 
-    run("the build", checks="symbols")
-    since = "--affected", f"--baseline={run('baseline')}"
+    run("the build", "--", "--collect-only")
+    since = "--affected", f"--baseline={run('baseline', *workers)}", *workers
     kernels = project / "csrc/activation_kernels.cu"
     edit(kernels, "namespace vllm {", "// A comment.\nnamespace vllm {")
     run("a comment", *since)

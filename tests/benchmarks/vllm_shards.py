@@ -14,10 +14,8 @@ from collections import Counter
 import vllm_inputs
 from kernelgate.report.storage import read_report
 from kernelgate.support.files import empty_dir
-from workshop import edit
 
 SHARDS = 8
-TWO_WORKERS = "--", "-n2", "--dist=worksteal"
 
 
 def main():
@@ -27,7 +25,7 @@ def main():
     options, _ = parser.parse_known_args()
     cores = sorted(os.sched_getaffinity(0))
     env, project = vllm_inputs.source_variables(), vllm_inputs.source()
-    edit(project / "kernelgate.toml", '"tblib"]', '"tblib", "pytest-xdist"]')
+    workers = vllm_inputs.allow_workers(project)
     reports = project.with_name("shards")
     if not options.resume:
         empty_dir(reports)
@@ -46,7 +44,7 @@ def main():
         return cell.seconds
 
     times = [
-        run(f"shard-{k}", cores[:2], f"--shard={k}/{SHARDS}", *TWO_WORKERS)
+        run(f"shard-{k}", cores[:2], f"--shard={k}/{SHARDS}", *workers)
         for k in range(1, SHARDS + 1)
     ]
     parts = [reports / f"shard-{number}" for number in range(1, SHARDS + 1)]
