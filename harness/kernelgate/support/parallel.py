@@ -1,6 +1,7 @@
 """Counts this machine's cores and memory, and runs work in parallel."""
 
 import os
+import re
 import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -47,6 +48,13 @@ def memory() -> int:
         if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdecimal():
             sizes.append(int(text))
     return min(sizes)
+
+
+def oom_kills() -> int:
+    """Returns how many processes Linux has killed for lack of memory, in any container."""
+    file = Path("/proc/vmstat")
+    found = os.access(file, os.R_OK) and re.search(r"(?m)^oom_kill (\d+)", file.read_text())
+    return int(found[1]) if found else 0
 
 
 class _Thread(threading.local):

@@ -71,6 +71,9 @@ def _failure(record: Record, status: int, said: str) -> Iterator[Finding]:
         return
     if any(gap.outlasts_its_test for gap in record.gaps):
         yield unchecked("could-not-check", f"{ended}, after what could not be checked{cause}")
+    elif record.had_oom_kill:
+        message = f"{ended}, after this machine had run out of memory{cause}"
+        yield unchecked("could-not-check", message, "Use fewer processes, or a larger machine.")
     elif "" in record.short_of_memory:
         message = "The command needs more memory than the virtual GPU has."
         hint = "Use smaller tensors, or raise KERNELGATE_VIRTUAL_GIB."

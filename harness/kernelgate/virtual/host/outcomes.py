@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kernelgate.binary.names import demangle, qualified_name
 from kernelgate.report.model import DoubtCause, FailureCause, Result, TestResult
+from kernelgate.support.parallel import oom_kills
 from kernelgate.support.text import listing
 from kernelgate.virtual.guest import uncomputed_errors
 from kernelgate.virtual.guest.protocol.messages import GapKind, Review, ReviewReply, Thrown
@@ -32,6 +33,10 @@ _STOOD_IN = Doubt(
     "cpu-stood-in", "an op's CPU implementation stood in for a kernel that was not run"
 )
 _NO_MEMORY = Doubt("memory", "it needs more memory than the virtual GPU has")
+_OOM_KILL = Doubt(
+    "could-not-check",
+    "this machine ran out of memory during it, so use fewer workers or a larger machine",
+)
 _ROUNDING = Doubt(
     "rounding", "it compares last bits with aten's, which computes on the CPU and rounds otherwise"
 )
@@ -56,6 +61,10 @@ class Outcomes:
         self._readers: set[Hashable] = set()
         # The tests that asked for more memory than the real GPU has.
         self._beyond_real_memory: set[str] = set()
+        # Linux's count of OOM kills when the session and each test started, and the tests that
+        # ended under a higher count.
+        self._oom_kills = {"": oom_kills()}
+        self._met_oom_kill: set[str] = set()
         # The tests that have started, and the last one that was too large.
         self._started: dict[str, None] = {}
         self._last_too_large = ""
@@ -97,6 +106,12 @@ class Outcomes:
 
     def process_ended(self, process: Hashable) -> None:
         self._readers.discard(process)
+        if process in self._running:
+            self._note_oom_kill(self._running[process])
+
+    def _note_oom_kill(self, test: str) -> None:
+        if test in self._oom_kills and oom_kills() > self._oom_kills[test]:
+            self._met_oom_kill.add(test)
 
     # What pytest reports.
 
@@ -116,6 +131,8 @@ class Outcomes:
         self._results.pop((process, test), None)
         self._running[process] = test
         self._started[test] = None
+        self._oom_kills[test] = oom_kills()
+        self._met_oom_kill.discard(test)
 
     def progress(self) -> list[str]:
         """Returns phrases that say which tests are running. Any thread may call this."""
@@ -144,6 +161,8 @@ class Outcomes:
             is_expected = facts.outcome == "passed" and problem.may_be_expected
             problem.forgiven |= is_expected or facts.outcome == "xfailed"
         faults = [p for p in problems if p.severity == "error" and not p.doubted]
+        if facts.outcome == "failed":
+            self._note_oom_kill(facts.test)
         result = self._own_result(facts, faults)
         if result and (result.own == "not judged" or not self._pytests.get(process)):
             key = process, facts.test
@@ -194,6 +213,8 @@ class Outcomes:
             if gap.site.test in tests or (has_failed and gap.outlasts_its_test):
                 is_ours = gap.kind in (GapKind.INTERNAL, GapKind.MACHINE)
                 return Doubt("could-not-check" if is_ours else "unmodelled-api", str(gap))
+        if has_failed and facts.test in self._met_oom_kill:
+            return _OOM_KILL
         would_fit = not tests & self._beyond_real_memory
         by_name = error.is_out_of_memory and self._record.is_virtual and would_fit
         if has_failed and (by_name or tests & self._record.short_of_memory):
@@ -214,6 +235,7 @@ class Outcomes:
 
     def finish(self) -> None:
         """Fills in the record, once every process has ended."""
+        self._record.had_oom_kill = oom_kills() > self._oom_kills[""]
         results: dict[str, TestResult | None] = dict.fromkeys(self._collected)
         found = list(self._results.values())
         for process, test in self._running.items():

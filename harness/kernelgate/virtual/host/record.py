@@ -194,6 +194,8 @@ class Record:
     # The tests whose last failed allocation the real GPU would have granted. An empty name means
     # outside any test.
     short_of_memory: set[str] = field(default_factory=set)
+    # Linux has killed a process for lack of memory during the session.
+    had_oom_kill: bool = False
     # The version of a torch that has no image for the target. Running aten's ops on the CPU would
     # otherwise hide that.
     unfit_torch: str = ""
