@@ -2,12 +2,29 @@
 
 import fcntl
 import gc
-import math
 from collections.abc import Iterator
 
 import pytest
 
-_MANY_BLOCKS, _MOST_PER_HEAD = 10_000, 10_000 * 32 * 256
+
+def _is_large(test: pytest.Item) -> bool:
+    """Returns whether a test's tensors may take several GB. The largest take 16."""
+    given = getattr(getattr(test, "callspec", None), "params", {})
+    is_long = given.get("seq_len", 0) * given.get("head_size", 0) >= 8192 * 256
+    return bool(is_long or given.get("num_blocks", 0) >= 10_000)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Puts the large tests first, so that `--dist=worksteal` gives them to one worker."""
+    items.sort(key=_is_large, reverse=True)
+
+
+@pytest.fixture(autouse=True)
+def one_large_test_at_a_time(request: pytest.FixtureRequest) -> Iterator[None]:
+    with open(__file__) as lock:
+        if _is_large(request.node):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def pytest_collection_finish() -> None:
@@ -18,14 +35,3 @@ def pytest_collection_finish() -> None:
     gc.collect()
     gc.freeze()
     gc.unfreeze = lambda: None
-
-
-@pytest.fixture(autouse=True)
-def take_turns_on_large_caches(request: pytest.FixtureRequest) -> Iterator[None]:
-    """Runs a test of the largest kv cache, which takes up to 16 GB, beside no other large one."""
-    given = getattr(getattr(request.node, "callspec", None), "params", {})
-    per_head = math.prod(given.get(name, 1) for name in ("num_blocks", "block_size", "head_size"))
-    with open(__file__) as lock:
-        if given.get("num_blocks", 0) >= _MANY_BLOCKS:
-            fcntl.flock(lock, fcntl.LOCK_EX if per_head >= _MOST_PER_HEAD else fcntl.LOCK_SH)
-        yield
