@@ -5,6 +5,7 @@ import gc
 from collections.abc import Iterator
 
 import pytest
+import torch
 
 
 def _is_large(test: pytest.Item) -> bool:
@@ -21,10 +22,15 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 @pytest.fixture(autouse=True)
 def one_large_test_at_a_time(request: pytest.FixtureRequest) -> Iterator[None]:
-    with open(__file__) as lock:
-        if _is_large(request.node):
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    if not _is_large(request.node):
         yield
+        return
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        # vLLM's cache tests skip its cleanup, so torch's pool would keep their memory.
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def pytest_collection_finish() -> None:
