@@ -61,12 +61,11 @@ class Outcomes:
         self._readers: set[Hashable] = set()
         # The tests that asked for more memory than the real GPU has.
         self._beyond_real_memory: set[str] = set()
-        # Linux's count of OOM kills when the session and each test started, and the tests that
-        # ended under a higher count.
-        self._oom_kills = {"": oom_kills()}
+        # Linux's count of OOM kills when the session started, and the tests during which it rose.
+        self._oom_kills_before = oom_kills()
         self._met_oom_kill: set[str] = set()
-        # The tests that have started, and the last one that was too large.
-        self._started: dict[str, None] = {}
+        # The count of OOM kills at the start of each test, and the last test that was too large.
+        self._started: dict[str, int] = {}
         self._last_too_large = ""
         self._stood_in: set[str] = set()
         self._launches: dict[str, Counter[bool]] = defaultdict(Counter)
@@ -110,7 +109,7 @@ class Outcomes:
             self._note_oom_kill(self._running[process])
 
     def _note_oom_kill(self, test: str) -> None:
-        if test in self._oom_kills and oom_kills() > self._oom_kills[test]:
+        if test in self._started and oom_kills() > self._started[test]:
             self._met_oom_kill.add(test)
 
     # What pytest reports.
@@ -130,8 +129,7 @@ class Outcomes:
         """
         self._results.pop((process, test), None)
         self._running[process] = test
-        self._started[test] = None
-        self._oom_kills[test] = oom_kills()
+        self._started[test] = oom_kills()
         self._met_oom_kill.discard(test)
 
     def progress(self) -> list[str]:
@@ -235,7 +233,7 @@ class Outcomes:
 
     def finish(self) -> None:
         """Fills in the record, once every process has ended."""
-        self._record.had_oom_kill = oom_kills() > self._oom_kills[""]
+        self._record.had_oom_kill = oom_kills() > self._oom_kills_before
         results: dict[str, TestResult | None] = dict.fromkeys(self._collected)
         found = list(self._results.values())
         for process, test in self._running.items():
