@@ -92,7 +92,8 @@ INLINE char *whole_run(ACCESS, uint32_t size) {
 /* Returns whether all lanes are active, each `width` of them are contiguous, and the access is
    known to be allowed. A warp has such pieces in a block that is 16 or 8 threads wide. The
    addresses must be in the scratch memory, and global. */
-INLINE bool is_in_pieces(ACCESS, uint64_t size, uint64_t width) {
+INLINE bool is_in_pieces(const Warp *warp, const Access *access, uint32_t mask, uint64_t size,
+                         uint64_t width) {
   const uint64_t *addresses = warp->scratch->addresses;
   if (access->offsets || addresses[width - 1] - addresses[0] != (width - 1) * size || ~mask ||
       access->space != SPACE_GLOBAL)

@@ -138,8 +138,9 @@ EXPORTED const void *kg_load_span(ACCESS) {
   return span;
 }
 
-INLINE bool load_pieces(ACCESS, uint8_t *restrict rows, size_t size, size_t width) {
-  if (!is_in_pieces(PASSED, size, width)) return false;
+INLINE bool load_pieces(Warp *warp, const Access *access, uint32_t mask, uint8_t *restrict rows,
+                        size_t size, size_t width) {
+  if (!is_in_pieces(warp, access, mask, size, width)) return false;
   for (size_t lane = 0; lane < WARP; lane += width)
     memcpy(rows + lane * size, (const void *)warp->scratch->addresses[lane], width * size);
   return true;
@@ -155,7 +156,8 @@ INLINE const void *load_rows(ACCESS, uint8_t *restrict rows, size_t size) {
     for (int lane = 0; lane < WARP; lane++) {
       memcpy(rows + lane * size, start + access->offsets[lane] * access->scale, size);
     }
-  } else if (!load_pieces(PASSED, rows, size, 16) && !load_pieces(PASSED, rows, size, 8)) {
+  } else if (!load_pieces(warp, access, mask, rows, size, 16) &&
+             !load_pieces(warp, access, mask, rows, size, 8)) {
     const uint64_t *addresses = resolve(PASSED, false);
     for (int lane = 0; lane < WARP; lane++) {
       memcpy(rows + lane * size, (const void *)addresses[lane], size);

@@ -170,10 +170,11 @@ INLINE bool load_input_scalar(ACCESS, uint32_t size) {
 }
 
 /* Checks a load of an input in pieces of `width` lanes. Returns false if the load is not one. */
-INLINE bool load_input_pieces(ACCESS, uint32_t size, uint32_t width) {
+INLINE bool load_input_pieces(Warp *warp, const Access *access, uint32_t mask, uint32_t size,
+                              uint32_t width) {
   const SiteCache *site_cache = site_cache_of(warp, access);
   const Shadow *shadow = site_cache->shadow;
-  if (!is_in_pieces(PASSED, size, width)) return false;
+  if (!is_in_pieces(warp, access, mask, size, width)) return false;
   const uint64_t *starts = warp->scratch->addresses;
   /* Pieces that adjoin are quicker to check as one run. */
   if (starts[WARP - 1] - starts[0] == (WARP - 1) * size) return false;
@@ -191,8 +192,8 @@ INLINE bool load_input_pieces(ACCESS, uint32_t size, uint32_t width) {
 INLINE const Taints *load_run(ACCESS, uint32_t size) {
   SiteCache *site_cache = site_cache_of(warp, access);
   if (loads_an_input(access, site_cache) &&
-      (load_input_scalar(PASSED, size) || load_input_pieces(PASSED, size, 16) ||
-       load_input_pieces(PASSED, size, 8)))
+      (load_input_scalar(PASSED, size) || load_input_pieces(warp, access, mask, size, 16) ||
+       load_input_pieces(warp, access, mask, size, 8)))
     return &NO_TAINTS;
   Located run = locate(PASSED, site_cache, size, false);
   Shadow *shadow = run.shadow;
