@@ -14,6 +14,7 @@ import os
 from tiny import Platform
 class Npu(Platform):
     def supports(self, dtype): return dtype == "fp8_inc"
+    def warm_up(self): ...
 def npu(): return "plugins.Npu"
 def absent(): return None
 def crashes(): os.abort()
@@ -30,7 +31,7 @@ plugins = "plugin"
 """
 
 
-def check(shop, default=False, allowed="platform.supports(dtype)", plugins=("npu",)):
+def check(shop, *options, default=False, allowed="platform.supports(dtype)", plugins=("npu",)):
     entries = "".join(f'{name} = "plugins:{name}"\n' for name in plugins)
     shop.write("plugin/plugins.py", PLUGINS)
     shop.write(
@@ -42,7 +43,7 @@ def check(shop, default=False, allowed="platform.supports(dtype)", plugins=("npu
         "tiny/__init__.py": CORE.format(default=default, allowed=allowed),
         "tiny-1.0.dist-info/entry_points.txt": "[tiny.platforms]\ncpu = tiny:Cpu",
     }
-    return shop.check_wheel(files, "platforms", matrix=MATRIX, env={"PIP_NO_INDEX": 1})
+    return shop.check_wheel(files, "platforms", *options, matrix=MATRIX, env={"PIP_NO_INDEX": 1})
 
 
 @pytest.mark.compiles
@@ -61,8 +62,11 @@ def test_a_core_that_asks_its_platforms_passes(shop):
 
 @pytest.mark.compiles
 def test_a_core_with_a_list_of_its_own_locks_the_plugin_out(shop):
-    run = check(shop, allowed='dtype in ["fp8"]')
-    refused, ignored = run.findings("sm90", "platforms")
+    older = {"tiny/__init__.py": "class Platform:\n    def warm_up(self): ..."}
+    baseline = shop.wheel(older | {"tiny/_C.so": shop.cxx("")})
+    run = check(shop, f"--baseline={baseline}", allowed='dtype in ["fp8"]')
+    refused, ignored, dropped = run.findings("sm90", "platforms")
+    assert (dropped.subject, "no longer asks" in dropped.message) == ("Npu.warm_up", True)
     assert (refused.code, refused.severity, refused.subject) == (
         "claim-refused",
         "error",

@@ -139,6 +139,62 @@ def test_every_way_for_a_server_to_go_leaves_nothing_running(shop):
     assert (len(pids), running) == (3 * len(faults), [])
 
 
+PROGRAM = """
+import os, sys, time
+fault = sys.argv[1]
+if fault == "refuses": raise ValueError("no such backend")
+if fault == "crashes": os.abort()
+print("loaded", flush=True)
+if fault == "raises": raise ValueError("too late")
+if fault == "hangs": time.sleep(99)
+print("Rome" if fault == "wrong" else "Paris")
+"""
+COMMANDS = """
+[[scenario]]
+name = "script"
+command = "python program.py"
+args = [["works"], ["refuses"], ["crashes"], ["raises"], ["hangs"], ["wrong"]]
+unsupported = [{ args = "refuses" }, { args = "crashes" }, { args = "raises" }]
+ready = "loaded"
+expect = "Paris"
+timeout = 3
+
+[[scenario]]
+name = "elsewhere"
+command = "false"
+targets = ["sm90"]
+"""
+
+
+@pytest.mark.compiles
+def test_every_way_for_a_command_to_go_on_the_targets_that_it_is_for(shop):
+    shop.write("program.py", PROGRAM)
+    files = {"tiny/_C.so": shop.cxx("")}
+    run = scenarios(shop, COMMANDS, files)
+    assert [summary for _, summary in outcomes(run)] == [
+        "works",
+        "refused at load, as declared",
+        "fails on load",
+        "fails on infer",
+        "timed out on infer",
+        "fails on infer",
+    ]
+    _, raises, _, wrong = (each.message for each in run.findings("sm121", "scenarios"))
+    assert ("ValueError: too late" in raises, "lacks 'Paris'" in wrong) == (True, True)
+    scenarios(shop, COMMANDS, files, "--scenario=elsewhere").assert_refused(2, "--target sm90")
+
+
+@pytest.mark.compiles
+def test_an_allowance_for_a_kernel_accepts_its_fault_and_no_other(shop):
+    shop.write("engine.py", ENGINE)
+    matrix = FUNCTIONS.partition("env")[0]
+    matrix += '[[allow]]\ncode = "shared-memory"\nsubject = "tiled_kernel"\nreason = "known"\n'
+    run = scenarios(shop, matrix, tiny_package(shop))
+    (allowed,) = (f for f in run.report.cell("sm121", "scenarios").findings if f.known)
+    assert (allowed.code, allowed.subject) == ("shared-memory", "tiled_kernel")
+    assert not any("tiled_kernel" in f.message for f in run.findings("sm121", "scenarios"))
+
+
 def traceback(prefix, error):
     lines = ["Traceback (most recent call last):", '  File "a.py", line 1, in f', "    f()", error]
     return [prefix.format(second) + line for second, line in enumerate(lines, 8)]
@@ -174,6 +230,8 @@ def test_the_innermost_error(lines):
     [
         ('load = "a:b"', "infer is missing"),
         ('load = "a:b"\nserve = "x"', "load does not fit"),
+        ('command = "x"\nendpoint = "/v1"', "endpoint does not fit"),
+        ('command = "x"\nready = "("', "no regular expression"),
         ('serve = "x"\nexpect = "("', "no regular expression"),
         ('serve = "x"\nready = "http://elsewhere/"', "a path on the server"),
         ('serve = "x"\nunsupported = { env = { A = 1 } }', "matches none"),

@@ -2,6 +2,7 @@
 
 import pytest
 
+import kernelgate
 from kernelgate.drift import find_drift
 from kernelgate.drift.tree import Tree
 
@@ -94,3 +95,31 @@ def test_audit_shows_both_sides_and_parses_only_what_the_plugin_needs(shop):
         2, "corrupt"
     )
     assert shop.kernelgate("audit", core, "--plugin", shop.write("other/a.py", "").parent).code == 3
+
+
+@pytest.mark.parametrize(
+    ("base", "caller", "is_dropped"),
+    [
+        ("class Platform: ...", "", True),
+        ("class Platform: ...\nclass Cuda(Platform):\n    def backend(self): ...", "", True),
+        ("class Platform: ...", "platform.backend()", False),
+        ("class Platform: ...", "getattr(platform, 'backend', None)", False),
+        (
+            CORE["tiny/platforms/interface.py"].replace("Platform", "Root")
+            + "\nclass Platform(Root): ...",
+            "",
+            False,
+        ),
+    ],
+    ids=["gone", "left in a sibling", "still called", "still looked up", "moved up"],
+)
+def test_an_override_that_the_core_has_dropped_since_the_baseline(shop, base, caller, is_dropped):
+    plugin = shop.write("npu/__init__.py", OVERRIDE.format("name, size, *, mla=False")).parent
+    options = {"targets": ["sm90"], "plugins": [plugin]}
+    old = shop.wheel(CORE)
+    new = shop.wheel(CORE | {"tiny/platforms/interface.py": base, "tiny/engine.py": caller})
+    kernelgate.audit(old, out=shop.folder / "old", **options)
+    for baseline in (None, old, shop.folder / "old/report.json"):
+        report = kernelgate.audit(new, baseline=baseline, out=shop.folder / "new", **options)
+        found = [(f.subject, f.severity, f.line) for f in report.cell("sm90", "platforms").findings]
+        assert found == [("Npu.backend", "warning", 6)] * bool(is_dropped and baseline)

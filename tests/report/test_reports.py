@@ -101,6 +101,15 @@ def test_allowance_is_stale_only_once_every_target_has_run(shop):
     assert (merged.code, [f.code for f in merged.report.findings]) == (0, ["stale-allowance"])
 
 
+@pytest.mark.parametrize(("ran", "is_stale"), [(["launch"], False), (["launch", "accuracy"], True)])
+def test_allowance_for_a_kernel_waits_for_each_check_that_runs_kernels(ran, is_stale):
+    allow, checks = (Allowance("data-race", "harmless"),), ("launch", "accuracy")
+    cells = tuple(Cell(target="sm90", check=c, status="pass", evidence="emulated") for c in ran)
+    policy = Policy(("sm90",), allow=allow, launches=True, kernel_checks=checks)
+    report = apply_policy(Report(origin=Origin("p"), policy=policy, cells=cells))
+    assert [f.code for f in report.findings] == ["stale-allowance"] * is_stale
+
+
 def test_merge_fails_on_a_missing_cell(shop):
     run = shop.kernelgate("report", saved(shop, part("sm90")))
     assert (run.code, run.row("symbols")) == (1, ["pass", "fail"])

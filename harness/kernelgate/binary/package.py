@@ -5,8 +5,9 @@ import email.message
 import email.parser
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -140,6 +141,22 @@ def install_wheel(path: Path, into: Path) -> Package:
     for binary in package.binaries:
         layout.cut_builders_paths(binary.elf, binary.file)
     return package
+
+
+def with_files(package: Package, files: Mapping[str, Path]) -> Package:
+    """Copies `files` into an installed package, each to the path that is its key."""
+    for name, file in files.items():
+        (package.root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, package.root / name)
+    added = [binary for name in files if (binary := _binary(package.source, package.root, name))]
+    for binary in added:
+        layout.cut_builders_paths(binary.elf, binary.file)
+    return replace(
+        package,
+        files=package.files | {name: file.stat().st_size for name, file in files.items()},
+        present=tuple(sorted([*package.present, *files])),
+        binaries=tuple(sorted([*package.binaries, *added], key=lambda each: each.path)),
+    )
 
 
 def open_package(path: Path, scratch: Path) -> Package:

@@ -27,7 +27,7 @@ from kernelgate.builder.toolchain.nvcc import Toolchain
 from kernelgate.builder.wrapper import fast
 from kernelgate.builder.wrapper.main import read_invocations
 from kernelgate.builder.wrapper.shims import install_shims
-from kernelgate.config.matrix import Recipe
+from kernelgate.config.builds import Recipe
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import CannotCheckError
 from kernelgate.support import activity, cache
@@ -86,7 +86,9 @@ class Builder:
         found = [shutil.which(word) for each in compilers for word in each.split()]
         return {
             "the commit, its tag or a link": self.sources.fingerprint(),
-            "the matrix file's build settings": replace(recipe, timeout=0, libraries=()),
+            "the matrix file's build settings": replace(
+                recipe, timeout=0, libraries=(), prebuilt=()
+            ),
             "the CUDA toolkit": self.toolchain.home,
             "the host compiler": [(name, cache.stamp(name)) for name in found if name],
             **cache.surroundings(os.environ),

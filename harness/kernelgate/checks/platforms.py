@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from kernelgate.binary.package import parse_requirements
 from kernelgate.builder.pyenv.plugins import install_plugin
 from kernelgate.checks.framework.check import Check, Outcome
-from kernelgate.checks.framework.context import Context, NotRunError
+from kernelgate.checks.framework.context import Context, Facts, NotRunError
 from kernelgate.checks.sessions import commands, devices, launch_findings, loading
 from kernelgate.checks.sessions.infra_errors import NEEDS_GPU, missing_requirement
 from kernelgate.config.platforms import Platforms
@@ -38,7 +38,9 @@ def run(context: Context) -> Outcome:
     settings = context.matrix.platforms
     if context.environment.drift:
         drift = context.environment.drift
-        return Outcome("static", drift.summary, drift.findings)
+        return Outcome(
+            "static", drift.summary, drift.findings, facts=Facts(plugin_methods=drift.methods)
+        )
     if settings is None:
         raise NotRunError("no [platforms] in the matrix")
     context.require_the_package()
@@ -49,7 +51,8 @@ def run(context: Context) -> Outcome:
             sites.append(install_plugin(path, context.log))
         except CannotCheckError as error:
             findings.append(unchecked("could-not-check", str(error), "Read the log.", path.name))
-    findings += find_drift(Tree(context.installed.package.root), list(map(Tree, sites))).findings
+    drift = find_drift(Tree(context.installed.package.root), list(map(Tree, sites)))
+    findings += drift.findings
     base, platforms, on_device = _probe(context, settings, sites)
     findings += [*on_device, *_base_findings(settings, base)]
     variants = []
@@ -63,9 +66,8 @@ def run(context: Context) -> Outcome:
     summary = f"{count(len(platforms), 'platform')} by {count(len(settings.values), 'value')}"
     if not settings.exercise:
         summary += "; claims alone, since there is no `exercise`"
-    return Outcome(
-        "host", summary, devices.relative(context, list(dict.fromkeys(findings))), variants
-    )
+    findings = devices.relative(context, list(dict.fromkeys(findings)))
+    return Outcome("host", summary, findings, variants, Facts(plugin_methods=drift.methods))
 
 
 def _probe(

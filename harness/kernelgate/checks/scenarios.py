@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kernelgate.checks.framework.check import Check, Outcome
 from kernelgate.checks.framework.context import Context, Facts, NotRunError
+from kernelgate.checks.serving.programs import run_to_end
 from kernelgate.checks.serving.servers import Attempt, serve
 from kernelgate.checks.serving.tracebacks import innermost_error
 from kernelgate.checks.sessions import (
@@ -23,10 +24,10 @@ from kernelgate.probes.ipc.client import run_probe
 from kernelgate.probes.ipc.messages import SCENARIO, ScenarioRequest, Stage
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import PROOFS, Evidence
-from kernelgate.report.model import Finding, Variant, status_of
+from kernelgate.report.model import Cell, Finding, Variant, status_of
 from kernelgate.support.process import describe_exit, last_line
 from kernelgate.support.text import count
-from kernelgate.virtual.host.record import Record
+from kernelgate.virtual.host.record import Problem, Record
 
 _DIVIDER = "--- kernelgate: loaded"
 # An error that matches this pattern is a bug, and not a deliberate refusal of a setting.
@@ -39,17 +40,22 @@ _BREAKAGE = re.compile(
 def run(context: Context) -> Outcome:
     if not context.matrix.scenarios:
         raise NotRunError("no [[scenario]] in the matrix")
+    scenarios = [s for s in context.matrix.scenarios if s.settings and s.is_for(context.target)]
+    if not scenarios:
+        raise NotRunError(f"no scenario is for {context.target}")
     context.require_the_package()
-    findings, unrun, variants, records = list[Finding](), list[Finding](), [], []
-    for scenario in context.matrix.scenarios:
+    findings, of_kernels, variants, records = list[Finding](), list[Finding](), [], []
+    for scenario in scenarios:
         for setting in scenario.settings:
             name = scenario.name_of(setting)
             context.say(name)
             try:
                 attempt, record = _attempt(context, scenario, setting)
-                outcome, found = _outcome(context, scenario, setting, attempt, record)
+                allowed = _allowed_problems(context, record)
+                outcome, found = _outcome(context, scenario, setting, attempt, record, allowed)
                 records.append(record)
-                unrun += launch_findings.unrun_kernels(record, must_run=bool(scenario.expect))
+                of_kernels += launch_findings.refusals(allowed)
+                of_kernels += launch_findings.unrun_kernels(record, bool(scenario.expect))
             except CannotCheckError as error:
                 outcome, found = "could not check", [unchecked("could-not-check", str(error))]
             again = context.command("scenarios", f"--scenario={name}")
@@ -63,8 +69,8 @@ def run(context: Context) -> Outcome:
                 for f in found
             ]
             variants.append(Variant(name, status_of(found), outcome, command=again))
-    findings += dict.fromkeys(unrun)
-    gpu = devices.real_gpu(context, max(each.devices for each in context.matrix.scenarios))
+    findings += dict.fromkeys(of_kernels)
+    gpu = devices.real_gpu(context, max(each.devices for each in scenarios))
     evidence, where = _evidence(gpu, records)
     summary = f"{count(len(variants), 'setting')}{where}"
     facts = Facts(gpu=gpu.name if gpu and records else None)
@@ -101,10 +107,10 @@ def _attempt(context: Context, scenario: Scenario, setting: Setting) -> tuple[At
             **session.env,
             **{k: v for k, v in setting.env.items() if k == "CUDA_VISIBLE_DEVICES"},
         }
-        if scenario.serve:
-            words = commands.words(context, [*scenario.serve, *setting.args], env)
-            project = context.matrix.project
-            return serve(scenario, words, env, project, context.log, record.note_loaded), record
+        if program := scenario.serve or scenario.command:
+            words = commands.words(context, [*program, *setting.args], env)
+            start, project = serve if scenario.serve else run_to_end, context.matrix.project
+            return start(scenario, words, env, project, context.log, record.note_loaded), record
         return _call(context, scenario, setting, env), record
 
 
@@ -137,14 +143,31 @@ def _call(
     )
 
 
+def _allowed_problems(context: Context, record: Record) -> list[Problem]:
+    """Returns the faults that an allowance accepts by their own code, as it would in `launch`."""
+
+    def is_allowed(problem: Problem) -> bool:
+        findings = tuple(devices.relative(context, launch_findings.refusals([problem])))
+        cell = Cell(target=str(context.target), check=CHECK.name, status="fail", evidence="virtual")
+        return context.environment.decide(replace(cell, findings=findings)).status == "pass"
+
+    errors = (each for each in record.problems.values() if each.severity == "error")
+    return list(filter(is_allowed, errors))
+
+
 def _outcome(
-    context: Context, scenario: Scenario, setting: Setting, attempt: Attempt, record: Record
+    context: Context,
+    scenario: Scenario,
+    setting: Setting,
+    attempt: Attempt,
+    record: Record,
+    allowed: list[Problem],
 ) -> tuple[str, list[Finding]]:
     """Returns the outcome of one setting in words, and its findings."""
     declared = scenario.declared(setting, context.target)
     faults: dict[Stage, Finding] = {}
     for number, problem in enumerate(record.problems.values()):
-        if problem.severity == "error" and not problem.doubted:
+        if problem.severity == "error" and not problem.doubted and problem not in allowed:
             is_early = record.loaded_at is None or number < record.loaded_at
             stage: Stage = "load" if is_early else "infer"
             failure = _failure(stage, str(problem), declared)
@@ -189,12 +212,12 @@ def _ending(
             make_finding("timeout", message, hint=hint, level="error")
         ]
     inner = innermost_error(attempt.output)
-    if not inner and scenario.serve and attempt.stage == "load":
+    if not inner and (scenario.command or (scenario.serve and attempt.stage == "load")):
         inner = last_line(attempt.output)
     error = attempt.error if inner[:200] in attempt.error else f"{inner} ({attempt.error})"
     if obstacle := _obstacle(context, attempt, record, error):
         return "could not check", [obstacle]
-    clear = attempt.stage == "load" and not attempt.crashed and (inner or not scenario.serve)
+    clear = attempt.stage == "load" and not attempt.crashed and (inner or scenario.load)
     if declared and clear:
         expected = declared.message and re.search(declared.message, error)
         if expected or not (declared.message or _BREAKAGE.search(error)):

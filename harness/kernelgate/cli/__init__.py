@@ -66,6 +66,7 @@ def _run(options: argparse.Namespace) -> int:
         checks=options.check,
         wheels=options.wheel,
         scenarios=options.scenario,
+        variants=options.variant,
         environment=options.environment,
         fast=options.fast,
         release=options.release,

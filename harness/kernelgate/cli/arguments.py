@@ -155,6 +155,7 @@ def _run(to: argparse.ArgumentParser) -> None:
     ):
         to.add_argument(flag, action="store_true", help=meaning)
     _repeatable(to, "--scenario", "NAME", "only this one; repeatable")
+    _repeatable(to, "--variant", "NAME", "only this one of [accuracy]; repeatable")
     to.add_argument("--environment", metavar="NAME", help="the matrix file's that this is")
     _dump_kernels(to)
     _selecting(to)

@@ -8,7 +8,7 @@ from pathlib import Path
 import kernelgate
 from kernelgate.binary.fatbin import count_images
 from kernelgate.builder.sources import Sources
-from kernelgate.checks import launch
+from kernelgate.checks import CHECKS, launch
 from kernelgate.checks.framework.context import Context
 from kernelgate.checks.framework.runner import Column
 from kernelgate.checks.selection.shards import parse_shard
@@ -105,6 +105,9 @@ def make_report(origin: Origin, columns: Sequence[Column]) -> Report:
             require=matrix.require,
             allow=matrix.allow,
             launches=bool(matrix.launch),
+            kernel_checks=tuple(
+                name for name, c in CHECKS.items() if c.runs_kernels and c.is_configured(matrix)
+            ),
             on_gpu=tuple(dict.fromkeys(map(str, matrix.on_gpu))),
             environments=tuple(each.name for each in matrix.environments),
         ),
@@ -125,6 +128,7 @@ def _inventory(context: Context) -> Inventory:
         schemas=context.installed.schemas,
         floors=facts.floors,
         reached=facts.reached,
+        plugin_methods=facts.plugin_methods,
         fast=context.is_fast,
     )
 

@@ -22,15 +22,19 @@ from kernelgate.commands.plan import Plan
 from kernelgate.commands.projects import check_project, toolchain_for
 from kernelgate.commands.reporting import Baseline, as_flags, conclude, wanted_tests
 from kernelgate.commands.wheels import check_wheels, wheels_by_target
+from kernelgate.config.accuracy import Accuracy
 from kernelgate.config.environments import identify, release_of
 from kernelgate.config.matrix import Matrix, load_matrix
+from kernelgate.config.scenarios import Scenario
 from kernelgate.cuda.targets import DEFAULT_TARGETS, Target
+from kernelgate.drift import find_drift
+from kernelgate.drift.tree import Tree
 from kernelgate.errors import InputError, suggest
 from kernelgate.render.output import prepare_output, remove_report
 from kernelgate.report.model import Report
 from kernelgate.support import pruning
 from kernelgate.support.files import holding, scratch_dir
-from kernelgate.support.text import listed
+from kernelgate.support.text import listed, listing
 from kernelgate.verdict.baseline import early_verdict
 from kernelgate.verdict.gate import apply_policy
 
@@ -50,6 +54,7 @@ def run(
     environment: str | None = None,
     require_gpu: bool = False,
     scenarios: Iterable[str] = (),
+    variants: Iterable[str] = (),
     baseline: str | Path | None = None,
     driver: int | str | None = None,
     glibc: str | None = None,
@@ -67,6 +72,7 @@ def run(
     an earlier report or wheel. `fast` builds no device code, and `release` builds one wheel for all
     targets and audits it. `environment` says which of the matrix file's environments this run is
     in. Without `emulate`, no kernel runs on the virtual GPU. `vary` is as that key of [launch].
+    `scenarios` and `variants` name the only scenarios and accuracy variants to run.
     `shard`, such as "2/8", runs one part of its tests, and `affected` only those that the change
     since `baseline` can affect.
     """
@@ -74,17 +80,22 @@ def run(
     is_file = unbuilt.is_one_file(subject)
     matrix = unbuilt.matrix_of_file(subject) if is_file else load_matrix(subject)
     given, checks, scenarios = wheels_by_target(listed(wheels)), listed(checks), listed(scenarios)
+    variants = listed(variants)
     in_place = matrix.launch if is_file else None if given else unbuilt.launch_of_folder(matrix)
     if in_place:
         matrix = replace(matrix, launch=in_place)
         modes = as_flags(fast=fast, release=release, wheel=bool(given), no_deps=no_deps)
         rows = as_flags(check=[n for n in _names(checks) if n != "launch"], scenario=scenarios)
-        others = as_flags(no_reuse=not reuse, glibc=glibc, driver=driver)
+        others = as_flags(variant=variants, no_reuse=not reuse, glibc=glibc, driver=driver)
         unbuilt.refuse_build_flags(subject, [*modes, *rows, *others])
-    matrix = matrix.with_scenarios(scenarios)
+    matrix = matrix.with_scenarios(scenarios).with_variants(variants)
     usual = [name for name, check in CHECKS.items() if check.in_release or not release]
     chosen, wanted = _targets(listed(targets), matrix, given), _with_needs(checks or usual)
     _refuse_clashes(fast, release, bool(given), require_gpu, matrix)
+    if scenarios:
+        _require_a_target([each for each in matrix.scenarios if each.settings], chosen)
+    if variants and matrix.accuracy:
+        _require_a_target(matrix.accuracy.evaluations, chosen)
     if require_gpu:
         matrix = replace(matrix, on_gpu=(*matrix.on_gpu, *chosen))
     matrix = replace(matrix, emulate=matrix.emulate and emulate)
@@ -202,11 +213,26 @@ def _require_tests(matrix: Matrix, running: Sequence[Check]) -> None:
         )
 
 
+def _require_a_target(named: Iterable[Scenario | Accuracy], targets: Sequence[Target]) -> None:
+    for each in named:
+        if not any(map(each.is_for, targets)):
+            raise InputError(
+                f"{each.name} runs only on {listing(list(map(str, each.targets)))}, which this "
+                f"run leaves out. Add --target {each.targets[0]}."
+            )
+
+
 def _check_baseline(plan: Plan, environment: str, wheel: Path) -> Report:
     checks = {name for name in plan.checks if not CHECKS[name].runs_matrix_code}
     with scratch_dir() as scratch:
         old = replace(plan, checks=checks, out=prepare_output(scratch))
-        return apply_policy(check_wheels(old, wheels_by_target([wheel]))).named(environment)
+        report = apply_policy(check_wheels(old, wheels_by_target([wheel]))).named(environment)
+    if "platforms" not in plan.checks or not plan.matrix.platforms:
+        return report
+    # The platforms check runs code, but its drift can be read from the older core's sources.
+    methods = find_drift(Tree(wheel), list(map(Tree, plan.matrix.platforms.plugins))).methods
+    inventories = (replace(each, plugin_methods=methods) for each in report.inventories)
+    return replace(report, inventories=tuple(inventories))
 
 
 def _refuse_clashes(fast: bool, release: bool, wheel: bool, gpu: bool, matrix: Matrix) -> None:

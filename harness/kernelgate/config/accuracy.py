@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from kernelgate.config.reader import Table
 from kernelgate.config.scenarios import Scenario
+from kernelgate.cuda.targets import Target
 from kernelgate.errors import suggest
 
 HEADLINE = "exact_match,flexible-extract"
@@ -27,16 +28,17 @@ _KEYS = (
     *("model", "patch", "options", "reference", "op-references", "dtypes", "kv-cache-dtypes"),
     *("limit", "answers", "shots", "max-tokens", "batch-size", "expected", "tolerance"),
     *(*_ENGINES, "args", "attention-backends", "compare", "env", "requires", "timeout"),
+    *("reference-model", "targets"),
 )
 # Maps a key to the other keys that mean nothing beside it.
 _CLASHES = {
     "scenario": (
         *("patch", "backend", "dtypes", "kv-cache-dtypes", "options", "reference"),
-        *("attention-backends", "compare"),
+        *("attention-backends", "compare", "reference-model"),
     ),
-    "backend": ("reference",),
-    "config": ("reference",),
 }
+# These keys say what to compare with. A variant with an engine of its own does not inherit them.
+_REFERENCES = ("reference", "reference-model", "op-references")
 _COMPARED = 4
 
 
@@ -66,6 +68,8 @@ class Accuracy:
     kv_cache_dtypes: tuple[str, ...] = ("auto",)
     options: dict[str, Any] = field(default_factory=dict)
     reference: str = ""
+    # The model that transformers loads in place of an engine's, such as its dequantised weights.
+    reference_model: str = ""
     # Maps an op's name to its reference, as "module:function". The key "*" names a module that has
     # a function for each op.
     op_references: dict[str, str] = field(default_factory=dict)
@@ -85,6 +89,8 @@ class Accuracy:
     # The number of questions on which an engine's log-probabilities are compared with those of
     # transformers.
     compare: int = 0
+    # The targets on which the evaluation runs. Empty means all targets.
+    targets: tuple[Target, ...] = ()
     # The keys that the matrix file sets. They override the values in the `config` file.
     given: tuple[str, ...] = ()
     # The variants, which run in place of this evaluation if there are any.
@@ -93,6 +99,15 @@ class Accuracy:
     @property
     def evaluations(self) -> tuple["Accuracy", ...]:
         return self.variants or (self,)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What --variant accepts: the name, the name without its settings, and each case's."""
+        names = self.name, self.name.partition(" [")[0], *(case.name for case in self.cases)
+        return tuple(dict.fromkeys(filter(None, names)))
+
+    def is_for(self, target: Target) -> bool:
+        return target in (self.targets or (target,))
 
     @property
     def is_engine(self) -> bool:
@@ -120,7 +135,7 @@ def read_accuracy(top: Table, folder: Path, scenarios: Sequence[Scenario]) -> Ac
     for own in table.tables("variant", (*_KEYS, "name")) or [table]:
         # A variant does not inherit the shared keys that its own engine cannot use.
         unfit = {key for each in _CLASHES if each in own.data for key in _CLASHES[each]}
-        unfit |= {"op-references"} if own.data.keys() & {"backend", "config"} else set()
+        unfit |= set(_REFERENCES) if own.data.keys() & {"backend", "config"} else set()
         data = {key: value for key, value in shared.items() if key not in unfit} | own.data
         merged = Table(data, table.file, own.name, None)
         base = table.variables("env") if isinstance(shared.get("env"), dict | str) else {}
@@ -153,8 +168,7 @@ def _evaluation(table: Table, folder: Path, scenarios: Sequence[Scenario]) -> Ac
     if "args" in table.data and not is_engine:
         table.fail("args", "are a backend's. Name one, or give the patch `options`.")
     meaning = 'the "module:function" that puts your ops into the model; or give backend or scenario'
-    model, config = table.text("model") or Accuracy.model, table.text("config")
-    local = folder / Path(model).expanduser()
+    config = table.text("config")
     options, args = table.table("options", None).data, table.data.get("args")
     fewest = 1 if is_engine else 0
     answers = table.number("answers", 0, least=fewest) if "answers" in table.data else None
@@ -163,7 +177,8 @@ def _evaluation(table: Table, folder: Path, scenarios: Sequence[Scenario]) -> Ac
     return Accuracy(
         name=table.text("name"),
         patch=table.function("patch", "" if is_engine else meaning),
-        model=str(local.resolve()) if local.is_dir() else model,
+        model=_model(table.text("model") or Accuracy.model, folder),
+        reference_model=_model(table.text("reference-model"), folder),
         limit=table.number("limit", Accuracy.limit),
         answers=answers,
         shots=table.number("shots", Accuracy.shots, least=0),
@@ -183,8 +198,15 @@ def _evaluation(table: Table, folder: Path, scenarios: Sequence[Scenario]) -> Ac
         compare=_compare(table),
         requires=table.texts("requires"),
         timeout=table.number("timeout", Accuracy.timeout),
+        targets=table.targets("targets"),
         given=tuple(table.data),
     )
+
+
+def _model(name: str, folder: Path) -> str:
+    """Returns a model's folder as an absolute path, or else its name on the hub."""
+    local = folder / Path(name).expanduser()
+    return str(local.resolve()) if name and local.is_dir() else name
 
 
 def _compare(table: Table) -> int:
@@ -196,7 +218,7 @@ def _compare(table: Table) -> int:
     is_vllm = table.text("backend") == "vllm" or (
         table.text("config") and not (table.text("backend") or table.text("patch"))
     )
-    for key in ("compare", "attention-backends"):
+    for key in ("compare", "attention-backends", "reference-model"):
         if key in table.data and not is_vllm:
             table.fail(key, 'needs backend = "vllm". Name that, or remove it.')
     unknown = [name for name in table.words("kv-cache-dtypes") if name not in KV_CACHES]
@@ -205,12 +227,9 @@ def _compare(table: Table) -> int:
     questions = table.number("compare", _COMPARED if is_usual else 0, least=0)
     if questions and unknown:
         table.fail("compare", f"cannot round the reference's cache as {unknown[0]}. Set it to 0.")
-    if (
-        not questions
-        and "op-references" in table.data
-        and table.data.keys() & {"backend", "config"}
-    ):
-        table.fail("op-references", "means nothing beside an engine with no `compare`. Remove it.")
+    for key in _REFERENCES if not questions and table.data.keys() & {"backend", "config"} else ():
+        if key in table.data:
+            table.fail(key, "means nothing beside an engine with no `compare`. Remove it.")
     return questions
 
 

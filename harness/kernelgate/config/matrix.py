@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernelgate.config.accuracy import Accuracy, read_accuracy
 from kernelgate.config.build_files import has_build_files
+from kernelgate.config.builds import Recipe, read_build
 from kernelgate.config.environments import Wanted, read_environments
 from kernelgate.config.extending import read_extended, target_tables
 from kernelgate.config.platforms import Platforms, read_platforms
@@ -25,36 +26,7 @@ _KEYS = (
     *("extends", "project", "targets", "environment", "build", "target", "import", "ops"),
     *("launch", "scenario", "platforms", "accuracy", "allow", "emulate"),
 )
-_BUILD_KEYS = (
-    "env",
-    "config-settings",
-    "requires",
-    "command",
-    "timeout",
-    "leave-out",
-    "launchable",
-)
 _HOSTS = {"x86_64": "x86_64", "aarch64": "aarch64", "amd64": "x86_64", "arm64": "aarch64"}
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How one target is built, and which of its libraries count."""
-
-    arch: str = ""
-    env: dict[str, str] = field(default_factory=dict)
-    config_settings: dict[str, str | list[str]] = field(default_factory=dict)
-    requires: tuple[str, ...] = ()
-    command: tuple[str, ...] = ()
-    timeout: int = 6 * 3600
-    libraries: tuple[str, ...] = ()
-    host: str = ""
-    # The labels of the target's CI runner.
-    runner: tuple[str, ...] = ()
-    # The files to empty in the build's copy, each with the CMake targets that it defines.
-    leave_out: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    # Globs for the .cu files whose kernels can be launched under --fast. Empty means all.
-    launchable: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -122,6 +94,17 @@ class Matrix:
 
         return replace(self, scenarios=tuple(map(wanted, self.scenarios))) if names else self
 
+    def with_variants(self, names: Sequence[str]) -> "Matrix":
+        """Returns the matrix with only the accuracy variants in `names`, or all if empty."""
+        every = self.accuracy.evaluations if self.accuracy else ()
+        known = [name for each in every for name in each.names]
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(
+                f"The matrix has no accuracy variant {unknown[0]!r}. {suggest(unknown[0], known)}"
+            )
+        wanted = tuple(each for each in every if set(each.names) & set(names))
+        return replace(self, accuracy=replace(wanted[0], variants=wanted)) if names else self
+
     def release_recipe(self, targets: Sequence[Target]) -> Recipe:
         """Returns the recipe of one wheel for all of `targets` that can have this machine's CPU.
 
@@ -146,7 +129,7 @@ def load_matrix(path: Path) -> Matrix:
     project = top.path("project", top.text("project", "."), path.parent)
     if not project.is_dir():
         top.fail("project", f"names {project}, which is no folder. Name the folder that holds it.")
-    build = _build(top.table("build", _BUILD_KEYS), project)
+    build = read_build(top, project, path.parent)
     imports = top.table("import", ("modules", "timeout"))
     scenarios = read_scenarios(top)
     return Matrix(
@@ -169,31 +152,6 @@ def load_matrix(path: Path) -> Matrix:
             for table in top.tables("allow", ("code", "subject", "library", "targets", "reason"))
         ),
     )
-
-
-def _build(table: Table, project: Path) -> Recipe:
-    return Recipe(
-        env=table.variables("env"),
-        config_settings=table.settings("config-settings"),
-        requires=table.texts("requires"),
-        command=table.command("command"),
-        timeout=table.number("timeout", Recipe.timeout),
-        leave_out=_left_out(table.table("leave-out", None), project),
-        launchable=table.texts("launchable"),
-    )
-
-
-def _left_out(table: Table, project: Path) -> dict[str, tuple[str, ...]]:
-    files = {name: table.words(name) for name in table.data}
-    for name, targets in files.items():
-        file = (project / name).resolve()
-        if not file.is_file() or not file.is_relative_to(project.resolve()):
-            table.fail(name, f"is no file of {project}. Give its path from that folder.")
-        if targets and not name.endswith((".cmake", "CMakeLists.txt")):
-            table.fail(name, "is no CMake file, so it defines no targets. Write [] for it.")
-        if not all(re.fullmatch(r"[\w.+-]+", each) for each in targets):
-            table.fail(name, 'should list the CMake targets that it defines, such as ["_fa2_C"].')
-    return files
 
 
 def _overrides(tables: Table, build: Recipe) -> dict[Target, Recipe]:

@@ -10,19 +10,14 @@ from kernelgate.config.reader import Table
 from kernelgate.cuda.device import MAX_DEVICES
 from kernelgate.cuda.targets import Target
 
-_SERVER_KEYS = ("ready", "endpoint", "request", "expect")
-_SCENARIO_KEYS = (
-    "name",
-    "load",
-    "infer",
-    "serve",
-    "env",
-    "args",
-    "unsupported",
-    "requires",
-    "timeout",
-    "devices",
-)
+_SHARED_KEYS = ("name", "env", "args", "targets", "unsupported", "requires", "timeout", "devices")
+# The keys of each kind of scenario.
+_KINDS = {
+    "serve": ("serve", "ready", "endpoint", "request", "expect"),
+    "command": ("command", "ready", "expect"),
+    "load": ("load", "infer"),
+}
+_OWN_KEYS = tuple(dict.fromkeys(key for keys in _KINDS.values() for key in keys))
 _MAX_SETTINGS = 1000
 
 
@@ -55,11 +50,13 @@ class Unsupported:
 class Scenario:
     name: str
     settings: tuple[Setting, ...]
-    # A scenario has either the functions `load` and `infer`, or the server command `serve`.
+    # A scenario has the functions `load` and `infer`, the server `serve`, or a `command` that ends.
     load: str = ""
     infer: str = ""
     serve: tuple[str, ...] = ()
-    ready: str = "/health"
+    command: tuple[str, ...] = ()
+    # A server's URL path, or a regular expression for a command's output.
+    ready: str = ""
     endpoint: str = ""
     request: dict[str, Any] = field(default_factory=dict)
     expect: str = ""
@@ -67,6 +64,11 @@ class Scenario:
     requires: tuple[str, ...] = ()
     timeout: int = 900
     devices: int = 1
+    # The targets on which the scenario runs. Empty means all targets.
+    targets: tuple[Target, ...] = ()
+
+    def is_for(self, target: Target) -> bool:
+        return target in (self.targets or (target,))
 
     def name_of(self, setting: Setting) -> str:
         return f"{self.name} [{setting}]" if str(setting) else self.name
@@ -78,7 +80,7 @@ class Scenario:
 
 def read_scenarios(top: Table) -> tuple[Scenario, ...]:
     found: dict[str, Scenario] = {}
-    for table in top.tables("scenario", (*_SCENARIO_KEYS, *_SERVER_KEYS)):
+    for table in top.tables("scenario", (*_SHARED_KEYS, *_OWN_KEYS)):
         name = table.text("name") or f"scenario {len(found) + 1}"
         if name in found:
             table.fail("name", f"is {name!r} again. Give each scenario its own.")
@@ -87,10 +89,12 @@ def read_scenarios(top: Table) -> tuple[Scenario, ...]:
 
 
 def _scenario(table: Table, name: str) -> Scenario:
-    serve = table.command("serve")
-    for key in ("load", "infer") if serve else _SERVER_KEYS:
-        if key in table.data:
-            table.fail(key, "does not fit. Give either load and infer, or serve and its keys.")
+    serve, command = table.command("serve"), table.command("command")
+    kind = "serve" if serve else "command" if command else "load"
+    for key in _OWN_KEYS:
+        if key in table.data and key not in _KINDS[kind]:
+            table.fail(key, "does not fit. Give load and infer, or serve or command with its keys.")
+    is_program = kind != "load"
     envs = [each.variables("env") for each in table.alternatives("env")]
     # A list of words is one setting, and a list of lists is several.
     lists = any(isinstance(each, list) for each in table.values("args"))
@@ -107,10 +111,11 @@ def _scenario(table: Table, name: str) -> Scenario:
     return Scenario(
         name=name,
         settings=tuple(settings.values()),
-        load="" if serve else table.function("load", "what loads the model, or give serve"),
-        infer="" if serve else table.function("infer", "what uses the result of load"),
+        load="" if is_program else table.function("load", "what loads the model, or give serve"),
+        infer="" if is_program else table.function("infer", "what uses the result of load"),
         serve=serve,
-        ready=_url_path(table, "ready") or Scenario.ready,
+        command=command,
+        ready=(_url_path(table, "ready") or "/health") if serve else table.pattern("ready"),
         endpoint=_url_path(table, "endpoint"),
         request=table.table("request", None).data,
         expect=table.pattern("expect"),
@@ -118,6 +123,7 @@ def _scenario(table: Table, name: str) -> Scenario:
         requires=table.texts("requires"),
         timeout=table.number("timeout", Scenario.timeout),
         devices=table.number("devices", 1, most=MAX_DEVICES),
+        targets=table.targets("targets"),
     )
 
 

@@ -9,7 +9,7 @@ from kernelgate.drift.names import Class, Names, Verdict, is_for_typing
 from kernelgate.drift.signatures import mismatch, read_signature, show
 from kernelgate.drift.tree import Tree
 from kernelgate.report.codes import make_finding, unchecked
-from kernelgate.report.model import Finding, Severity
+from kernelgate.report.model import Finding, PluginMethod, Severity
 
 _CATCHES_IMPORTS = ("ImportError", "ModuleNotFoundError", "Exception")
 # Constructors are not compared, because code that instantiates a subclass knows its signature.
@@ -20,10 +20,13 @@ _CONSTRUCTORS = ("__init__", "__new__", "__post_init__", "__init_subclass__")
 class Drift:
     findings: tuple[Finding, ...]
     summary: str
+    # A later run with this one as its baseline finds the overrides that the core has dropped.
+    methods: tuple[PluginMethod, ...]
 
 
 def find_drift(core: Tree, plugins: Sequence[Tree]) -> Drift:
     findings, imports, overrides = list[Finding](), 0, 0
+    methods = list[PluginMethod]()
     for plugin in plugins:
         reader = _Plugin(core, plugin)
         found = [*reader.overrides(), *reader.imports()]
@@ -32,6 +35,7 @@ def find_drift(core: Tree, plugins: Sequence[Tree]) -> Drift:
             message = f"{name} imports nothing of {', '.join(sorted(core.top_level))}."
             found.append(unchecked("could-not-check", message, "Name a plugin of this core.", name))
         findings += [replace(each, library=name) for each in found]
+        methods += reader.methods(name)
         imports, overrides = imports + reader.imported, overrides + reader.overridden
     if unreadable := [file for tree in (core, *plugins) for file in tree.unreadable]:
         message = f"This Python cannot parse {', '.join(unreadable[:3])}."
@@ -40,7 +44,7 @@ def find_drift(core: Tree, plugins: Sequence[Tree]) -> Drift:
         f"{imports:,} imports and {overrides:,} overrides, against {core.parsed_count:,} of the "
         f"core's {len(core.files):,} modules"
     )
-    return Drift(tuple(findings), summary)
+    return Drift(tuple(findings), summary, tuple(methods))
 
 
 def _imports(
@@ -135,14 +139,31 @@ class _Plugin:
         """
         return owner in self._used and (method == "forward" or method in self._used)
 
-    def overrides(self) -> Iterator[Finding]:
+    def _classes(self) -> Iterator[tuple[Class, list[Class]]]:
+        """Yields each of the plugin's classes, with those of its ancestors that are the core's."""
         for module, parsed in self._modules.items():
             for node in parsed.body:
                 if isinstance(node, ast.ClassDef):
-                    yield from self._compare(Class(self._plugin, module, node))
+                    own = Class(self._plugin, module, node)
+                    yield own, [c for c in self._names.ancestors(own) if c.tree is self._core]
 
-    def _compare(self, own: Class) -> Iterator[Finding]:
-        bases = [each for each in self._names.ancestors(own) if each.tree is self._core]
+    def methods(self, plugin: str) -> Iterator[PluginMethod]:
+        """Yields the methods that override one of the core's, and those that it never uses.
+
+        A core may still call a method that no base class has. Python itself calls special methods.
+        """
+        for own, bases in self._classes():
+            for name, method in own.methods.items() if bases else ():
+                base = next((each.node.name for each in bases if name in each.methods), "")
+                if not name.startswith("__") and (base or name not in self._core.used_attributes):
+                    whole = f"{own.node.name}.{name}"
+                    yield PluginMethod(whole, plugin, own.file, method.lineno, base)
+
+    def overrides(self) -> Iterator[Finding]:
+        for own, bases in self._classes():
+            yield from self._compare(own, bases)
+
+    def _compare(self, own: Class, bases: list[Class]) -> Iterator[Finding]:
         # A Protocol says that a method exists, and says little about how it is called.
         bases = [b for b in bases if not any("Protocol" in ast.unparse(n) for n in b.node.bases)]
         for name, method in own.methods.items():

@@ -14,6 +14,7 @@ from kernelgate.errors import InputError
 
 MAX_SOURCE_BYTES = 16 * 2**20
 _MODULE = re.compile(r"((?:\w+/)*\w+)(\.py|(?:\.[\w-]+)?\.so)")
+_ATTRIBUTE = re.compile(rb"""[."'](\w+)""")
 _NOT_SHIPPED = ("test", "tests", "examples", "benchmarks", "docs", "tools", "build", "setup")
 
 
@@ -51,6 +52,12 @@ class Tree:
     @cached_property
     def top_level(self) -> set[str]:
         return {name.partition(".")[0] for name in self.files} - set(_NOT_SHIPPED)
+
+    @cached_property
+    def used_attributes(self) -> set[str]:
+        """Every word after a dot or a quote in the Python files, as in `a.b` or `getattr`."""
+        sources = (self._read(file) for file in self.files.values() if file.endswith(".py"))
+        return {word.decode() for text in sources for word in set(_ATTRIBUTE.findall(text))}
 
     @property
     def parsed_count(self) -> int:

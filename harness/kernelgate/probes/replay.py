@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import importlib
 import sys
 from collections.abc import Callable
 from pkgutil import resolve_name
@@ -9,14 +10,18 @@ from typing import Any
 
 import torch
 
+from kernelgate.probes.accuracy import reproducers
 from kernelgate.probes.accuracy.error_stats import worst
-from kernelgate.probes.accuracy.tensors import DTYPES, Trial, mapped, tensors
+from kernelgate.probes.accuracy.tensors import DTYPES, Trial, tensors
 from kernelgate.probes.running_guest import at_home
 
 
 def _functions(saved: dict[str, Any], device: str) -> list[Callable[..., Any]]:
     """Returns the op or layer to call, followed by its references."""
-    patch, name = resolve_name(saved["patch"]), saved["op"]
+    name = saved["op"]
+    # Importing the project registers its ops.
+    for module in saved["modules"]:
+        importlib.import_module(module)
     if saved["op_reference"]:
         if "::" in name:
             op = functools.reduce(getattr, name.split("::"), torch.ops)
@@ -30,7 +35,7 @@ def _functions(saved: dict[str, Any], device: str) -> list[Callable[..., Any]]:
     model.to(device)
     if saved["reference"]:
         resolve_name(saved["reference"])(twin, **saved["options"])
-    patch(model, **saved["options"])
+    resolve_name(saved["patch"])(model, **saved["options"])
     layer, reference = (each.get_submodule(saved["layer"]) for each in (model, twin))
     return [layer, reference, copy.deepcopy(reference).float()]
 
@@ -39,7 +44,7 @@ def main(arguments: list[str]) -> int:
     try:
         (file,) = arguments
         saved = torch.load(file, weights_only=True)
-        device = saved["device"]
+        device, inputs = saved["device"], saved["inputs"]
     except Exception as error:  # torch.load raises many kinds.
         print(f"Name one file from a report's reproducers/. ({error})", file=sys.stderr)
         return 2
@@ -51,7 +56,7 @@ def main(arguments: list[str]) -> int:
     except ImportError as error:
         print(f"{error}. Install the wheel that was checked, and run this again.", file=sys.stderr)
         return 3
-    args, kwargs = given = mapped(lambda t: t.to(device), (saved["args"], saved["kwargs"]))
+    args, kwargs = given = reproducers.unpack(inputs, device)
     trial = Trial(given, None, saved["dtype"])
     if not saved["op_reference"]:
         trial.ignore_writes()
@@ -59,7 +64,8 @@ def main(arguments: list[str]) -> int:
         outputs = trial.error_stats(function(*args, **kwargs), *references)
     measure = worst(each for stats in outputs for each in stats.measures(saved["dtype"]))
     shapes = ", ".join(f"{t.dtype}{list(t.shape)}".removeprefix("torch.") for t in tensors(given))
-    print(f"{saved['op']}({shapes}) of {saved['layer']}, in {saved['phase']}, on {device}")
+    layer = saved["layer"] or "the model"
+    print(f"{saved['op']}({shapes}) of {layer}, in {saved['phase']}, on {device}")
     print(f"{'departs' if measure.excess > 1 else 'agrees'}: {measure}")
     return int(measure.excess > 1)
 

@@ -370,6 +370,19 @@ class Reached:
     kernels: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class PluginMethod:
+    """A method of a plugin's class that derives from one of the core's."""
+
+    # The name is `Class.method`.
+    name: str
+    plugin: str
+    file: str
+    line: int
+    # The core's class whose method this one overrides. Empty if the core never uses the name.
+    base: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Inventory:
     """What one target's wheel holds. None means that it was not looked at."""
@@ -384,6 +397,7 @@ class Inventory:
     schemas: tuple[str, ...] | None = None
     floors: tuple[Floor, ...] | None = None
     reached: Reached | None = None
+    plugin_methods: tuple[PluginMethod, ...] | None = None
     # Whether the wheel was built without device code. Its size and minimum versions then differ
     # from a full build's.
     fast: bool = False
@@ -465,6 +479,8 @@ class Policy:
     allow: tuple[Allowance, ...] = ()
     # Whether the matrix has a command for the launch check.
     launches: bool = False
+    # The configured checks that run kernels, any of which may use an allowance for a kernel.
+    kernel_checks: tuple[str, ...] = ()
     # The targets that must have evidence `gpu`.
     on_gpu: tuple[str, ...] = ()
     # The names of the matrix's environments, or empty if it lists none.

@@ -75,6 +75,9 @@ def _stale_allowances(report: Report) -> Iterator[Finding]:
             continue
         checks = REGISTRY[allowance.code].checks if allowance.code in REGISTRY else []
         checks = [check for check in checks if CHECKS[check].is_awaited(report.policy)] or checks
+        if any(CHECKS[check].takes_arguments for check in checks):
+            # The other checks that run kernels give the findings of the launch check too.
+            checks = [*checks, *report.policy.kernel_checks]
         # What a review finds on one target depends on the others.
         alone = not any(CHECKS[check].review for check in checks)
         targets = (alone and allowance.targets) or report.policy.targets

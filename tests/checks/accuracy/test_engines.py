@@ -6,7 +6,7 @@ import pytest
 
 from kernelgate.checks.accuracy.plans import plan
 from kernelgate.config.matrix import load_matrix
-from kernelgate.errors import CannotCheckError
+from kernelgate.errors import CannotCheckError, InputError
 from workshop import PROJECTS
 
 pytestmark = pytest.mark.xdist_group("accuracy")
@@ -205,3 +205,25 @@ def test_each_attention_backend_and_cache_is_a_run_of_its_own(shop):
         "vllm [FLASH_ATTN]": ("FLASH_ATTN", None),
         "vllm [FLASH_ATTN]: fp8 cache": ("FLASH_ATTN", "fp8"),
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "kept"),
+    [("a", ["a [X]", "a [Y]"]), ("a [Y]", ["a [Y]"]), ("b: bf16", ["b"]), ("c", None)],
+)
+def test_a_variant_is_chosen_by_any_name_that_the_report_shows(shop, name, kept):
+    text = """[accuracy]
+        backend = "vllm"
+        variant = [{ name = "a", attention-backends = "X, Y" }, { name = "b", dtypes = "bf16" }]"""
+    matrix = load_matrix(shop.write("m.toml", text))
+    if kept:
+        assert [each.name for each in matrix.with_variants([name]).accuracy.evaluations] == kept
+    else:
+        with pytest.raises(InputError, match="no accuracy variant 'c'"):
+            matrix.with_variants([name])
+
+
+@pytest.mark.compiles
+def test_a_models_folder_that_was_never_made_is_no_failure_of_the_project(shop, bench):
+    run = bench.run(shop, 'backend = "hf"\n[[accuracy.variant]]\nmodel = "../absent"')
+    assert (run.code, "../absent does not exist" in run.stdout) == (3, True), run.stdout

@@ -31,7 +31,8 @@ def test_healthy_kernels_pass_and_the_report_says_what_ran(shop, bench):
         shop,
         OPS + 'dtypes = "fp32, bf16"\n[[accuracy.variant]]\nname = "dense"\n'
         'kv-cache-dtypes = ["auto", "fp8"]\noptions = { kv_scale = 0.75 }\n'
-        f'[[accuracy.variant]]\nname = "moe"\nmodel = "{bench.moe}"\nanswers = 2',
+        f'[[accuracy.variant]]\nname = "moe"\nmodel = "{bench.moe}"\nanswers = 2\n'
+        '[[accuracy.variant]]\nname = "elsewhere"\ntargets = "sm100"\nenv.FAULT = "tail"',
     )
     run.assert_clean()
     cell, found = run.report.cell("sm90", "accuracy"), variants(run)
@@ -50,6 +51,7 @@ def test_healthy_kernels_pass_and_the_report_says_what_ran(shop, bench):
         "exact match 0.0% on 2 questions (95% interval 0.0% to 84.2%)" in found["moe: fp32"].summary
     )
     assert "not gsm8k" in (run.out / "report.md").read_text()
+    assert found["moe: bf16"].command.endswith("--variant=moe")
     assert not (run.out / "reproducers").exists()
 
 

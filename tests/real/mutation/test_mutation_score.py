@@ -3,6 +3,10 @@
 Each suite's launches are recorded on each target. A seeded sample of the instructions that they
 execute is deleted, and the launch runs again with every check on. `redundancy.py` says which of
 those instructions were not needed.
+
+The mutants that survive are missing proxy fences and an exit during a last bulk store, which CUTLASS
+or Triton rely on; `griddepcontrol.wait`s that guard nothing in their program; last barriers, which
+the warps' exit opens too; and an exit before a peer's last arrival.
 """
 
 import multiprocessing

@@ -79,10 +79,10 @@ def _unresolvable(wanted: Sequence[str], log: Path) -> dict[str, str]:
     return failed
 
 
-def pip_install(arguments: Sequence[str | Path], log: Path) -> str:
-    """Runs `pip install`. Returns pip's error message, or an empty string on success."""
+def run_pip(command: str, arguments: Sequence[str | Path], log: Path) -> str:
+    """Runs one of pip's commands. Returns pip's error message, or an empty string on success."""
     flags = ["--disable-pip-version-check", "--no-input", "--progress-bar=off"]
-    code, output = run_logged([sys.executable, "-m", "pip", "install", *flags, *arguments], log)
+    code, output = run_logged([sys.executable, "-m", "pip", command, *flags, *arguments], log)
     errors = re.findall(r"^ERROR: (.*)", output, re.M)
     return "" if code == 0 else errors[0] if errors else last_line(output) or "pip failed"
 
@@ -92,7 +92,7 @@ def _resolve(wanted: Sequence[str], log: Path) -> tuple[list[str], str]:
     with scratch_dir() as scratch:
         (scratch / "pin.txt").write_text(f"torch=={metadata.version('torch')}\n")
         plan = ["--dry-run", "--report", scratch / "plan.json", "-c", scratch / "pin.txt"]
-        if problem := pip_install([*map(str, plan), *wanted], log):
+        if problem := run_pip("install", [*map(str, plan), *wanted], log):
             return [], problem
         items = json.loads((scratch / "plan.json").read_text())["install"]
     direct = {canonicalize_name(r.name): str(r) for r in map(Requirement, wanted) if r.url}
@@ -112,7 +112,7 @@ def _install(wanted: Sequence[str], log: Path) -> tuple[Path | None, str]:
     def fill(folder: Path) -> None:
         pins, problem = _resolve(wanted, log)
         if pins:
-            problem = pip_install(["--no-deps", "--target", folder, *pins], log)
+            problem = run_pip("install", ["--no-deps", "--target", folder, *pins], log)
         if problem:
             raise CannotCheckError(problem)
 

@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from kernelgate.builder.pyenv.overlays import pip_install
+from kernelgate.builder.pyenv.overlays import run_pip
 from kernelgate.builder.sources import files_at
 from kernelgate.errors import CannotCheckError
 from kernelgate.support.cache import kept_folder
@@ -27,8 +27,8 @@ def install_plugin(path: Path, log: Path) -> Path:
                 shutil.copy(file, copy / file.relative_to(path))
             what: list[str | Path] = ["--no-deps", "--target", folder, copy if is_project else path]
             # Build isolation would hide the torch under test, so it is the second choice.
-            if pip_install(["--no-build-isolation", *what], log) and (
-                why := pip_install(what, log)
+            if run_pip("install", ["--no-build-isolation", *what], log) and (
+                why := run_pip("install", what, log)
             ):
                 raise CannotCheckError(f"The plugin {path.name} could not be installed ({why}).")
 

@@ -1,6 +1,7 @@
 """accuracy: does the model still give the same answers on gsm8k?"""
 
 import importlib.util
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -13,20 +14,27 @@ from kernelgate.config.accuracy import Accuracy
 from kernelgate.errors import CannotCheckError
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import PROOFS, Evidence, on_real_gpu, weakest
-from kernelgate.report.model import Finding
+from kernelgate.report.model import Finding, Variant
 
 
 def run(context: Context) -> Outcome:
     settings = context.matrix.accuracy
     if settings is None:
         raise NotRunError("no [accuracy] in the matrix")
+    if not (evaluations := [each for each in settings.evaluations if _is_for(context, each)]):
+        raise NotRunError(f"no variant is for {context.target}")
     context.require_the_package()
     for name in ("lm_eval", "transformers"):
         if not importlib.util.find_spec(name):
             raise CannotCheckError(f"{name} is absent. Run: pip install 'lm-eval[hf,api]'")
     for old in context.out.glob(f"reproducers/{context.target}-*.pt"):
         old.unlink()
-    runs = [each for evaluation in settings.evaluations for each in _runs(context, evaluation)]
+    runs, variants = list[Run](), list[Variant]()
+    for evaluation in evaluations:
+        runs += (own := list(_runs(context, evaluation)))
+        alone = [f"--variant={evaluation.name}"] if settings.variants and evaluation.name else []
+        command = context.command("accuracy", *alone)
+        variants += [replace(variant, command=command) for run in own for variant in run.variants]
     measured = [each for each in runs if each.variants]
     evidence = weakest(each.evidence for each in measured or runs)
     gpu = next((each.gpu for each in runs if each.gpu), None)
@@ -35,14 +43,26 @@ def run(context: Context) -> Outcome:
         evidence,
         _summary(measured, evidence, gpu) if measured else "nothing was measured",
         devices.relative(context, list(dict.fromkeys(findings))),
-        [replace(v, command=context.command("accuracy")) for each in runs for v in each.variants],
+        variants,
         Facts(gpu=gpu),
         devices.coverage(context, [each.record for each in runs]),
     )
 
 
+def _is_for(context: Context, evaluation: Accuracy) -> bool:
+    """Returns whether an evaluation, and the scenario that serves it, run on the target."""
+    names = [evaluation.scenario]
+    servers = context.matrix.with_scenarios(names).scenarios if evaluation.scenario else ()
+    return evaluation.is_for(context.target) and all(
+        each.is_for(context.target) for each in servers if each.settings
+    )
+
+
 def _runs(context: Context, evaluation: Accuracy) -> Iterator[Run]:
     try:
+        for model in (evaluation.model, evaluation.reference_model):
+            if model.startswith((".", "/", "~")) and not os.path.isdir(model):
+                raise CannotCheckError(f"The model's folder {model} does not exist. Make it first.")
         yield from (engines if evaluation.is_engine else patched).evaluate(context, evaluation)
     except CannotCheckError as error:
         yield Run("host", [unchecked("could-not-check", str(error), subject=evaluation.name)])

@@ -1,10 +1,17 @@
-"""Scores a model's generated answers, and gates each score against the expected one."""
+"""Scores a model's generated answers, and gates each score against an expected one or a run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from kernelgate.checks.accuracy.scores import highest_failing, interval
+from kernelgate.checks.accuracy.scores import (
+    ALPHA,
+    fewest_losses,
+    highest_failing,
+    interval,
+    paired_chance,
+)
 from kernelgate.config.accuracy import HEADLINE
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.model import Finding, Score, Severity
@@ -58,6 +65,40 @@ def grade(
         why = "No score on so few questions would fail" if gate.expected else "No score is expected"
         findings.append(cannot_fail(name, why, "warning"))
     return tuple(scores), list(dict.fromkeys(findings))
+
+
+class Paired(NamedTuple):
+    """Scores beside those of another run. `changes` is empty if the two share no questions."""
+
+    scores: tuple[Score, ...]
+    changes: str
+    drops: list[Finding]
+
+
+def pair(
+    name: str, scores: Sequence[Score], others: Sequence[Score], whose: str, hint: str
+) -> Paired:
+    """Compares two runs' answers question by question, with McNemar's exact test."""
+    marks = {(each.task, each.metric, each.sample): each.right for each in others}
+    graded, changes, drops = [], "", []
+    for score in scores:
+        theirs = marks.get((score.task, score.metric, score.sample), "")
+        if theirs and len(theirs) == len(score.right):
+            both = list(zip(theirs, score.right, strict=True))
+            lost, gained = both.count(("1", "0")), both.count(("0", "1"))
+            changes = f"{lost} lost and {gained} gained"
+            if (needed := fewest_losses(gained)) <= theirs.count("1"):
+                least = (needed - gained) / score.questions
+                score = replace(score, smallest_drop=min(least, score.smallest_drop or least))
+            if (chance := paired_chance(lost, gained)) <= ALPHA:
+                message = (
+                    f"{name}: {describe([score])}. Against {whose} that is {changes}, "
+                    f"which chance would give with p = {chance:.1g}."
+                )
+                items = (identity(score),)
+                drops.append(make_finding("accuracy-drop", message, name, hint=hint, items=items))
+        graded.append(score)
+    return Paired(tuple(graded), changes, drops)
 
 
 def cannot_fail(name: str, why: str, severity: Severity) -> Finding:

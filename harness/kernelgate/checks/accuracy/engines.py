@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kernelgate.checks.accuracy import answers, comparison, runs
 from kernelgate.checks.accuracy.plans import Plan, plan
+from kernelgate.checks.accuracy.scores import fewest_losses
 from kernelgate.checks.framework.context import Context
 from kernelgate.checks.serving.completions import Endpoint
 from kernelgate.checks.serving.servers import serve
@@ -18,6 +19,7 @@ from kernelgate.probes.ipc.client import run_probe
 from kernelgate.probes.ipc.messages import ENGINE, EngineAnswer, EngineRequest, Server, ToCompare
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import Departure, Variant, status_of
+from kernelgate.support.files import scratch_dir
 from kernelgate.support.process import last_line
 from kernelgate.virtual.host.record import Record
 
@@ -42,10 +44,10 @@ def _ask(
     asked: Plan,
     env: Mapping[str, str],
     server: Server | None = None,
+    to_compare: ToCompare | None = None,
 ) -> EngineAnswer | runs.Ending:
     modules = [*context.installed.own_packages, *context.matrix.modules]
     model = runs.request_for(context, "gsm8k" in asked.tasks or bool(settings.compare))
-    compared = ToCompare(settings.compare, settings.op_references)
     request = EngineRequest(
         model=model,
         backend=asked.backend,
@@ -57,7 +59,7 @@ def _ask(
         patch=settings.patch,
         patch_options=settings.options | case.cache_options,
         server=server,
-        comparison=compared if settings.compare else None,
+        comparison=to_compare,
     )
     probed = run_probe(ENGINE, request, env, context.log, settings.timeout, context.say)
     return runs.ending(probed) if probed.answer.scores is None else probed.answer
@@ -66,9 +68,16 @@ def _ask(
 def _in_process(context: Context, settings: Accuracy, case: Case) -> runs.Run:
     asked = plan(settings, case)
     plain = runs.variables(context, settings.requires, asked.env | settings.env)
-    with devices.session(context, plain, settings.timeout) as session:
-        answer = _ask(context, settings, case, asked, session.env)
-    return _as_run(context, settings, case, asked, answer, session.record)
+    # With no expected score, the answers of transformers are the gate, if enough can be lost.
+    limit = asked.options["limit"]
+    pairs = not asked.gate.expected and not (isinstance(limit, int) and limit < fewest_losses(0))
+    with scratch_dir() as scratch:
+        cache = runs.reference_cache(context, settings)
+        compared = ToCompare(replace(settings, variants=()), pairs, cache, scratch)
+        with devices.session(context, plain, settings.timeout) as session:
+            wanted = compared if settings.compare else None
+            answer = _ask(context, settings, case, asked, session.env, to_compare=wanted)
+        return _as_run(context, settings, case, asked, answer, session.record)
 
 
 def _through_server(
@@ -150,9 +159,14 @@ def _as_run(
         case.name, asked.model, answer.scores or (), asked.gate, answer.built_in
     )
     findings += found if calls or launched else [runs.not_used(case.name, settings)]
-    headline = [score.value for score in scores if score.metric == HEADLINE]
-    metrics = {"exact_match": headline[0]} if headline else {}
-    summary = answers.describe(scores)
+    theirs = answer.compared.reference.scores if answer.compared else []
+    sides = {"exact_match": scores, "reference_exact_match": theirs}
+    metrics = {name: s.value for name, each in sides.items() for s in each if s.metric == HEADLINE}
+    hint = "Find the kernel: name the references of its ops in op-references."
+    paired = answers.pair(case.name, scores, theirs, "transformers", hint)
+    scores, findings = paired.scores, findings + paired.drops
+    summary = answers.describe(scores, metrics.get("reference_exact_match"))
+    summary += f"; {paired.changes} against transformers" if paired.changes else ""
     ops: tuple[Departure, ...] = ()
     if own := answer.compared:
         judged = comparison.judge(

@@ -1,9 +1,7 @@
 """Compares a Hugging Face model, with the project's ops patched in, with its reference."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from kernelgate.checks.accuracy import answers, comparison, runs
 from kernelgate.checks.framework.context import Context
@@ -13,10 +11,8 @@ from kernelgate.probes.ipc.client import Probed, run_probe
 from kernelgate.probes.ipc.messages import ACCURACY, AccuracyAnswer, AccuracyRequest, CaseAnswer
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import Finding, Variant, status_of
-from kernelgate.support.files import cache_dir, digest, file_digest, scratch_dir
+from kernelgate.support.files import scratch_dir
 from kernelgate.virtual.host.record import Record
-
-_PROBES = Path(__file__).parents[2] / "probes" / "accuracy"
 
 
 def evaluate(context: Context, settings: Accuracy) -> Iterator[runs.Run]:
@@ -28,9 +24,7 @@ def evaluate(context: Context, settings: Accuracy) -> Iterator[runs.Run]:
                 settings=replace(settings, variants=()),
                 capability=context.target.capability,
                 virtual=bool(virtual),
-                cache=cache_dir("references"),
-                code=[file_digest(_PROBES / f"{n}.py") for n in ("patched", "gsm8k", "logits")],
-                reference_code=_code_of(context, settings.reference),
+                cache=runs.reference_cache(context, settings),
                 examples=scratch,
             )
             probed = run_probe(
@@ -63,14 +57,6 @@ def _ending(probed: Probed[AccuracyAnswer], case: Case, own: CaseAnswer) -> runs
     end = runs.ending(probed)
     # If the probe's process ended early, the cases that it had not reached are not to blame.
     return end if probed.answer.case in (None, case.name) else replace(end, in_subject=False)
-
-
-def _code_of(context: Context, function: str) -> str:
-    """Returns a hash of the Python source of the top-level package that holds `function`."""
-    top, files = re.split("[.:]", function)[0], []
-    for root in (context.installed.package.root, context.matrix.project) if function else ():
-        files += [*root.glob(f"{top}.py"), *sorted(root.glob(f"{top}/**/*.py"))]
-    return digest(list(map(file_digest, files)))
 
 
 def _variant(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from kernelgate.checks.accuracy.questions import built_in_questions, named_questions
@@ -10,14 +11,16 @@ from kernelgate.checks.framework.context import Context
 from kernelgate.checks.sessions import commands, infra_errors, launch_findings, loading
 from kernelgate.config.accuracy import Accuracy
 from kernelgate.probes.ipc.client import Probed
-from kernelgate.probes.ipc.messages import Answer, ModelRequest, Questions
+from kernelgate.probes.ipc.messages import Answer, ModelRequest, Questions, ReferenceCache
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.evidence import Evidence
 from kernelgate.report.model import Finding, Variant
+from kernelgate.support.files import cache_dir, digest, file_digest
 from kernelgate.support.process import describe_exit, last_line
 from kernelgate.support.text import listing
 from kernelgate.virtual.host.record import Record
 
+_PROBES = Path(__file__).parents[2] / "probes" / "accuracy"
 _NO_CPU_PATH = re.compile(
     r"arguments from the 'CPU' backend|is_cuda|(be|on)( an?| the)? (CUDA|GPU)", re.I
 )
@@ -48,6 +51,15 @@ def request_for(context: Context, reads_gsm8k: bool = True) -> ModelRequest:
     questions = Questions(named_questions() if reads_gsm8k else None, built_in_questions())
     ops = tuple(op.name for op in context.loaded_ops)
     return ModelRequest(loading.wheel_of(context), context.matrix.project, questions, ops)
+
+
+def reference_cache(context: Context, settings: Accuracy) -> ReferenceCache:
+    """The project's code is the Python source of the top-level package of the reference patch."""
+    top, files = re.split("[.:]", settings.reference)[0], []
+    for root in (context.installed.package.root, context.matrix.project) if top else ():
+        files += [*root.glob(f"{top}.py"), *sorted(root.glob(f"{top}/**/*.py"))]
+    own = [file_digest(file) for file in sorted(_PROBES.glob("*.py"))]
+    return ReferenceCache(cache_dir("references"), own, digest(list(map(file_digest, files))))
 
 
 def obstacles(record: Record) -> list[Finding]:
@@ -107,7 +119,7 @@ def _failure(context: Context, settings: Accuracy, record: Record, end: Ending) 
     if not end.in_subject or "OutOfMemoryError" in error:
         hint = "Check the name, the network and the memory. The log has the details."
         return unchecked("could-not-check", f"Failed at: {stage}. {error}", hint)
-    named = (settings.patch, *settings.op_references.values())
+    named = (settings.patch, settings.reference, *settings.op_references.values())
     no_device = not context.real_gpu and not record.asked
     if no_device and (_NO_CPU_PATH.search(error) or infra_errors.NEEDS_GPU.search(error)):
         message = f"The model needs a GPU: {error[:200]}"

@@ -10,7 +10,8 @@ from dataclasses import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from kernelgate.binary.fatbin import count_images, linked_at_load
-from kernelgate.binary.package import Binary, Package, install_wheel, is_torch
+from kernelgate.binary.package import Binary, Package, install_wheel, is_torch, with_files
+from kernelgate.builder.prebuilt import prebuilt_files
 from kernelgate.builder.project import cuda_advice, switches
 from kernelgate.builder.record import Build
 from kernelgate.builder.toolchain.nvcc import Toolchain
@@ -20,6 +21,7 @@ from kernelgate.checks.builds.failure import FORCE_BUILD, explain_failure
 from kernelgate.checks.framework.check import Check, Outcome
 from kernelgate.checks.framework.context import Context, Facts, NotRunError
 from kernelgate.checks.subject.installation import Installation
+from kernelgate.config.builds import Prebuilt
 from kernelgate.cuda.targets import Image, Target
 from kernelgate.errors import CannotCheckError, CorruptError
 from kernelgate.report.codes import make_finding
@@ -59,9 +61,34 @@ def run(context: Context) -> Outcome:
     if not build.fast:
         shutil.copy(build.wheel, empty_dir(kept))
     try:
-        return replace(_inspect(context.knowing(facts), build), facts=facts)
+        outcome = replace(_inspect(context.knowing(facts), build), facts=facts)
     except CannotCheckError as error:
-        return Outcome.could_not_check(str(error), facts)
+        outcome = Outcome.could_not_check(str(error), facts)
+    for wanted in recipe.prebuilt:
+        outcome = _with_prebuilt(context.knowing(outcome.facts), outcome, wanted)
+    return outcome
+
+
+def _with_prebuilt(context: Context, outcome: Outcome, wanted: Prebuilt) -> Outcome:
+    """Adds a released wheel's files to the installed package. What the build made always stays."""
+    context.say(f"taking files from {wanted.name}")
+    built, files = context.installed.package, prebuilt_files(wanted, context.log)
+    if not (taken := {name: file for name, file in files.items() if name not in built.files}):
+        return outcome
+    package = with_files(built, taken)
+    installation = Installation(
+        package, context.environment, [context.target], context.log, context.installed.sources
+    )
+    names = listing([os.path.basename(name) for name in taken], 8)
+    message = f"{listing(list(taken), 3)} came from {wanted.name}, and not from these sources."
+    hint = "To check those sources too, build them, and remove the entry in [build.prebuilt]."
+    note = make_finding("prebuilt", message, wanted.name, hint=hint, items=tuple(taken))
+    return replace(
+        outcome,
+        summary=f"{outcome.summary}; from {wanted.name}: {names}".removeprefix("; "),
+        findings=[*outcome.findings, note],
+        facts=replace(outcome.facts, installation=installation),
+    )
 
 
 def require_the_arch(toolchain: Toolchain, target: Target) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelgate.builder.project import switches
 from kernelgate.builder.record import Build
-from kernelgate.config.matrix import Recipe
+from kernelgate.config.builds import Recipe
 from kernelgate.report.codes import make_finding, unchecked
 from kernelgate.report.model import Finding
 from kernelgate.support.process import describe_exit, last_line

@@ -17,7 +17,7 @@ from kernelgate.config.matrix import Matrix
 from kernelgate.cuda.discovery import Gpu, find_gpu
 from kernelgate.cuda.targets import Target
 from kernelgate.errors import CannotCheckError
-from kernelgate.report.model import Floor, Kernel, Op, Reached
+from kernelgate.report.model import Floor, Kernel, Op, PluginMethod, Reached
 from kernelgate.support.text import listing
 
 
@@ -32,6 +32,7 @@ class Facts:
     floors: tuple[Floor, ...] | None = None
     kernels: Mapping[Binary, tuple[Kernel, ...]] | None = None
     reached: Reached | None = None
+    plugin_methods: tuple[PluginMethod, ...] | None = None
     # The name of the real GPU that a check has used.
     gpu: str | None = None
 

@@ -67,13 +67,10 @@ def _evaluate(exchange: Exchange[EngineRequest, EngineAnswer]) -> None:
     scores = gsm8k.score(model, tasks, request.options)
     settle()
     if asked := request.comparison:
-        from kernelgate.probes.accuracy.log_probs import compare
-        from kernelgate.probes.accuracy.op_comparison import find_references
+        from kernelgate.probes.accuracy.log_probs import Comparison
 
-        exchange.stage("reading the questions to compare on")
-        texts = data.questions(asked.questions)
-        references = find_references(asked.op_references, request.model.ops)
-        exchange.answer.compared = compare(model, references, texts, calls, exchange.stage)
+        exchange.stage("preparing the comparison with transformers")
+        exchange.answer.compared = Comparison(exchange, asked, model, data, calls).run()
     exchange.answer.scores, exchange.answer.calls = scores, dict(calls.counts)
     exchange.save()
 

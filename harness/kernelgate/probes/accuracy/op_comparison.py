@@ -14,15 +14,16 @@ from typing import Any, NamedTuple
 
 import torch
 
+from kernelgate.probes.accuracy import reproducers
 from kernelgate.probes.accuracy.calls import Calls
 from kernelgate.probes.accuracy.error_stats import ErrorStats, worst
 from kernelgate.probes.accuracy.sums import Sides, error_stats
-from kernelgate.probes.accuracy.tensors import Arguments, Trial, leaves, mapped, tensors
+from kernelgate.probes.accuracy.tensors import Arguments, Trial, leaves, tensors
 from kernelgate.probes.ipc.messages import CallSite
 from kernelgate.virtual.guest.torch_internals import schemas_of
 
 _PLAIN = (torch.Tensor, int, float, str, torch.dtype, type(None))
-# The limit on the size of a reproducer's inputs, and on the outputs that wait to be summed.
+# The limit on the size of the outputs that wait to be summed.
 _MAX_BYTES = 2**26
 
 
@@ -234,9 +235,8 @@ class OpComparer:
     def _keep(self, call: _Call, inputs: Arguments, examples: dict[str, dict[str, Any]]) -> None:
         op, layer, phase, whole = call.site
         is_worst = op in self._worst and self._worst[op][1] == call
-        if is_worst and sum(t.nbytes for t in tensors(inputs)) <= _MAX_BYTES:
-            args, kwargs = mapped(lambda t: t.detach().to("cpu", copy=True), inputs)
-            example = {"op": op, "layer": layer, "phase": phase, "args": args, "kwargs": kwargs}
+        if is_worst and (packed := reproducers.pack(inputs)):
+            example = {"op": op, "layer": layer, "phase": phase, "inputs": packed}
             examples[op] = example | {"op_reference": "" if whole else self._names[op]}
 
 

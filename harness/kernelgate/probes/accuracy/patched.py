@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import io
-from collections.abc import Callable, Iterator
-from importlib import metadata
+from collections.abc import Iterator
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -14,8 +12,9 @@ import transformers
 
 from kernelgate.config.accuracy import KV_CACHES, Case
 from kernelgate.probes import running_guest
-from kernelgate.probes.accuracy import gsm8k, logits
+from kernelgate.probes.accuracy import gsm8k, logits, reproducers
 from kernelgate.probes.accuracy.calls import Calls
+from kernelgate.probes.accuracy.kept import Kept
 from kernelgate.probes.accuracy.op_comparison import OpComparer, find_references
 from kernelgate.probes.accuracy.tensors import DTYPES
 from kernelgate.probes.ipc.child import Exchange, describe_error, enter_project, settle
@@ -30,7 +29,6 @@ from kernelgate.probes.ipc.messages import (
     to_plain,
 )
 from kernelgate.report.model import Score
-from kernelgate.support.files import digest, load, locked, store
 
 
 def _device(capability: str) -> Any:
@@ -57,31 +55,8 @@ class _Evaluation:
         config = transformers.AutoConfig.from_pretrained(name)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         exchange.answer.routes = logits.routes(config)
-        files = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in Path(name).glob("*")]
-        snapshot = Path(transformers.utils.cached_file(name, "config.json")).parent.name
-        versions = [metadata.version(each) for each in ("torch", "transformers", "lm_eval")]
-        machine = gpu or torch.backends.cpu.get_cpu_capability()
         asked = self.tasks.data, self.settings.limit, self.settings.env
-        self._key = digest(name, snapshot, sorted(files), asked, versions, machine)
-
-    def kept(self, what: object, compute: Callable[[], Any]) -> Any:
-        """Returns a reference result from the cache, or computes and caches it.
-
-        A reference is the same for every target, unless it has called the wheel's ops. Such a
-        result is not cached.
-        """
-        file = Path(self.request.cache, f"{digest(self._key, self.request.code, what)}.pt")
-        # Another run that wants the same result waits for this one to compute it.
-        with locked(file):
-            if (data := load(file)) is not None:
-                return torch.load(io.BytesIO(data), weights_only=True)
-            with self.calls.handled_by(None) as used:
-                value = compute()
-            if not used:
-                saved = io.BytesIO()
-                torch.save(value, saved)
-                store(file, saved.getvalue())
-        return value
+        self.kept = Kept(self.request.cache, self.calls, name, asked, gpu)
 
     def load(self, dtype: str) -> Any:
         models = transformers.AutoModelForCausalLM
@@ -114,7 +89,7 @@ class _Evaluation:
         """Returns the reference's answers, and its noise: its distance from fp32 in this dtype."""
         patch, load = self.settings.reference, functools.cache(self.reference_model)
         rounded = "" if patch else KV_CACHES[case.kv_cache_dtype]
-        which = case.dtype, patch and (patch, self.options(case), self.request.reference_code)
+        which = case.dtype, patch and (patch, self.options(case), self.request.cache.patch_code)
 
         def noise() -> list[list[float]]:
             if (case.dtype, patch, rounded) == ("fp32", "", ""):
@@ -163,7 +138,7 @@ class _Evaluation:
         self.calls.wrap_functions()
         return model
 
-    def measure(self, case: Case, model: Any, reproducers: Path) -> Measured:
+    def measure(self, case: Case, model: Any, stem: Path) -> Measured:
         references = find_references(self.settings.op_references, self.request.model.ops)
         # The unpatched layers cannot be the reference for layers that round the kv cache.
         has_twin = case.kv_cache_dtype == "auto" or self.settings.reference
@@ -193,19 +168,17 @@ class _Evaluation:
             comparer.add_up()
             calls, examples = dict(counts), comparer.examples(force)
         setup = {key: getattr(self.settings, key) for key in ("model", "patch", "reference")} | {
+            "modules": [self.settings.patch.partition(":")[0]],
             "dtype": case.dtype,
             "options": self.options(case),
             "device": "cuda" if running_guest.is_emulated() else self.home.type,
         }
-        files = {op: reproducers.with_suffix(f".{n}.pt") for n, op in enumerate(examples)}
-        for op, example in examples.items():
-            torch.save(example | setup, files[op])
         return Measured(
             kl=kl,
             calls=calls or dict(self.calls.profile(lambda: force(0))),
             op_stats=list(comparer.op_stats.items()),
             refusals={op: why for op, why in comparer.refusals.items() if op in references},
-            examples=files,
+            examples=reproducers.save(examples, setup, stem),
         )
 
 

@@ -196,11 +196,24 @@ class Server(Struct, frozen=True):
     tokenizer: str
 
 
-class ToCompare(Struct, frozen=True):
-    """The request to compare an engine with transformers, on a number of questions."""
+class ReferenceCache(Struct, frozen=True):
+    """The folder of cached references, and hashes of the code that computes them."""
 
-    questions: int
-    op_references: dict[str, str]
+    folder: Path
+    # `code` is of kernelgate's code, and `patch_code` of the project's reference patch.
+    code: list[str]
+    patch_code: str
+
+
+class ToCompare(Struct, frozen=True):
+    """The request to compare an engine with transformers, as `settings` say."""
+
+    settings: Accuracy
+    # Whether transformers answers the engine's questions too.
+    answers: bool
+    cache: ReferenceCache
+    # The folder for saved calls that depart from their reference.
+    examples: Path
 
 
 class EngineRequest(Struct, frozen=True):
@@ -225,11 +238,7 @@ class AccuracyRequest(Struct, frozen=True):
     settings: Accuracy
     capability: str
     virtual: bool
-    # `cache` is the folder of cached references. `code` and `reference_code` are hashes of the code
-    # that computes them: kernelgate's, and the project's.
-    cache: Path
-    code: list[str]
-    reference_code: str
+    cache: ReferenceCache
     # The folder for saved calls that depart from their reference.
     examples: Path
 

@@ -20,7 +20,12 @@ from kernelgate.verdict.baseline.answers import paired
 from kernelgate.verdict.baseline.cells import beside, cell_changes
 from kernelgate.verdict.baseline.changes import list_changes
 from kernelgate.verdict.baseline.pair import Pair, Side
-from kernelgate.verdict.baseline.regressions import dropped_sources, lost_kernels, raised_floors
+from kernelgate.verdict.baseline.regressions import (
+    dropped_overrides,
+    dropped_sources,
+    lost_kernels,
+    raised_floors,
+)
 from kernelgate.verdict.cells import Accepted, decide
 
 
@@ -42,6 +47,7 @@ def compare(report: Report, baseline: Report, name: str, sources: Sources | None
             added[now.target, "build"] = list(dropped_sources(pair, search))
             added[now.target, "symbols"] = list(raised_floors(pair))
             added[now.target, "images"] = list(lost_kernels(pair))
+            added[now.target, "platforms"] = list(dropped_overrides(pair))
     old_cells = {(c.target, c.check): c for c in baseline.cells if c.target in report.targets}
     cells = []
     for cell in report.cells:

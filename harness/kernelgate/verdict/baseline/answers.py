@@ -3,9 +3,7 @@
 from dataclasses import replace
 
 from kernelgate.checks.accuracy import answers
-from kernelgate.checks.accuracy.scores import ALPHA, fewest_losses, paired_chance
-from kernelgate.report.codes import make_finding
-from kernelgate.report.model import Cell, Finding, Report, Score, Variant
+from kernelgate.report.model import Cell, Finding, Report, Variant
 
 
 def paired(cell: Cell, baseline: Report) -> Cell:
@@ -24,16 +22,11 @@ def paired(cell: Cell, baseline: Report) -> Cell:
 
 
 def _compare(now: Variant, was: Variant, findings: list[Finding]) -> tuple[Variant, list[Finding]]:
-    old = {(s.task, s.metric, s.sample, s.model): s for s in was.scores if s.right}
-    scores, drops, said = [], [], ""
-    for score in now.scores:
-        earlier = old.get((score.task, score.metric, score.sample, score.model))
-        if earlier and len(earlier.right) == len(score.right):
-            score, lost, gained = _pair(score, earlier)
-            said = f"; {lost} lost and {gained} gained since the baseline"
-            if (chance := paired_chance(lost, gained)) <= ALPHA:
-                drops.append(_drop(now.name, score, f"{lost} lost and {gained} gained", chance))
-        scores.append(score)
+    models = {score.model for score in now.scores}
+    earlier = [score for score in was.scores if score.model in models]
+    hint = "Find what changed. If the new answers are right, renew the baseline."
+    scores, changes, drops = answers.pair(now.name, now.scores, earlier, "the baseline", hint)
+    said = f"; {changes} since the baseline" if changes else ""
     own = [f for f in findings if (f.code, f.subject) == ("gate-cannot-fail", now.name)]
     if any(score.smallest_drop is not None for score in scores):
         findings = [finding for finding in findings if finding not in own]
@@ -46,23 +39,4 @@ def _compare(now: Variant, was: Variant, findings: list[Finding]) -> tuple[Varia
     before, after = (answers.describe(each, reference) for each in (now.scores, scores))
     summary = now.summary.replace(before, after) + said
     status = "fail" if drops else now.status
-    return replace(now, scores=tuple(scores), summary=summary, status=status), [*findings, *drops]
-
-
-def _pair(score: Score, earlier: Score) -> tuple[Score, int, int]:
-    changes = list(zip(earlier.right, score.right, strict=True))
-    lost, gained = changes.count(("1", "0")), changes.count(("0", "1"))
-    if (needed := fewest_losses(gained)) <= earlier.right.count("1"):
-        least = (needed - gained) / score.questions
-        score = replace(score, smallest_drop=min(least, score.smallest_drop or least))
-    return score, lost, gained
-
-
-def _drop(name: str, score: Score, changes: str, chance: float) -> Finding:
-    message = (
-        f"{name}: {answers.describe([score])}. Against the baseline that is {changes}, "
-        f"which chance would give with p = {chance:.1g}."
-    )
-    hint = "Find what changed. If the new answers are right, renew the baseline."
-    items = (answers.identity(score),)
-    return make_finding("accuracy-drop", message, name, hint=hint, items=items)
+    return replace(now, scores=scores, summary=summary, status=status), [*findings, *drops]

@@ -66,6 +66,29 @@ def lost_kernels(pair: Pair) -> Iterator[Finding]:
             )
 
 
+def dropped_overrides(pair: Pair) -> Iterator[Finding]:
+    """Yields a warning for each method of a plugin that only the baseline's core had.
+
+    This is no error, since a plugin may keep the method for the older core.
+    """
+    bases = {
+        (each.plugin, each.name): each.base for each in pair.old.inventory.plugin_methods or ()
+    }
+    for method in pair.new.inventory.plugin_methods or ():
+        if not method.base and (base := bases.get((method.plugin, method.name))):
+            yield make_finding(
+                "plugin-drift",
+                f"{method.name} overrode a method of {base} in the baseline. That method is gone, "
+                "so the core no longer asks it.",
+                method.name,
+                method.plugin,
+                "Implement what has taken its place in the core, or delete it.",
+                method.file,
+                line=method.line,
+                level="warning",
+            )
+
+
 def dropped_sources(pair: Pair, search: SourceSearch | None) -> Iterator[Finding]:
     """Yields a finding for each source file or library that only the baseline built.
 
