@@ -2,6 +2,7 @@
 
 import fcntl
 import gc
+import sys
 from collections.abc import Iterator
 
 import pytest
@@ -28,6 +29,8 @@ def one_large_test_at_a_time(request: pytest.FixtureRequest) -> Iterator[None]:
     with open(__file__) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+        # pytest keeps a failed test's frames for a debugger, and with them its tensors.
+        sys.last_traceback = sys.last_value = sys.last_exc = None
         # vLLM's cache tests skip its cleanup, so torch's pool would keep their memory.
         gc.collect()
         torch.cuda.empty_cache()
