@@ -77,6 +77,7 @@ def bench(session: nox.Session) -> None:
         "vllm_tokens",
         "vllm_affected",
         "vllm_shards",
+        "vllm_repeats",
         "vllm_start",
         "jit",
         "selection",

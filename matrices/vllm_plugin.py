@@ -4,30 +4,40 @@ import fcntl
 import gc
 import sys
 from collections.abc import Iterator
+from enum import IntEnum
 
 import pytest
 import torch
 
 
-def _is_large(test: pytest.Item) -> bool:
-    """Returns whether a test's tensors may take several GB. The largest take 16."""
+class _Size(IntEnum):
+    """A large test's tensors take up to 6 GB, and a huge one's up to 17."""
+
+    SMALL = 0
+    LARGE = 1
+    HUGE = 2
+
+
+def _size(test: pytest.Item) -> _Size:
     given = getattr(getattr(test, "callspec", None), "params", {})
-    is_long = given.get("seq_len", 0) * given.get("head_size", 0) >= 8192 * 256
-    return bool(is_long or given.get("num_blocks", 0) >= 10_000)
+    head = given.get("head_size", 0)
+    if given.get("num_blocks", 0) >= 10_000:
+        return _Size.HUGE if given.get("block_size", 0) * head >= 16 * 256 else _Size.LARGE
+    return _Size.LARGE if given.get("seq_len", 0) * head >= 8192 * 256 else _Size.SMALL
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Puts the large tests first, so that `--dist=worksteal` gives them to one worker."""
-    items.sort(key=_is_large, reverse=True)
+    """Puts the huge tests first, so that `--dist=worksteal` gives them to one worker."""
+    items.sort(key=_size, reverse=True)
 
 
 @pytest.fixture(autouse=True)
-def one_large_test_at_a_time(request: pytest.FixtureRequest) -> Iterator[None]:
-    if not _is_large(request.node):
+def no_large_test_beside_a_huge_one(request: pytest.FixtureRequest) -> Iterator[None]:
+    if (size := _size(request.node)) is _Size.SMALL:
         yield
         return
     with open(__file__) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        fcntl.flock(lock, fcntl.LOCK_EX if size is _Size.HUGE else fcntl.LOCK_SH)
         yield
         # pytest keeps a failed test's frames for a debugger, and with them its tensors.
         sys.last_traceback = sys.last_value = sys.last_exc = None

@@ -6,7 +6,9 @@ import os
 import platform
 import re
 import shutil
+import subprocess
 import zipfile
+from pathlib import Path
 
 from downloads import Downloads
 from kernelgate.nox import requirements
@@ -17,17 +19,6 @@ MATRIX = ROOT / "matrices" / "vllm.toml"
 CACHE = Downloads.folder / "vllm-work" / "cache"
 TEST_TOOLS = ("pytest", "pytest-asyncio", "tblib")
 
-# The git repositories that no package holds, each with the CMake targets that come from it.
-NO_SOURCES = {
-    "deepgemm": ["_deep_gemm_C"],
-    "deepselect": ["_deepselect_C"],
-    "flashkda": ["_flashkda_C"],
-    "flashmla": ["_flashmla_C", "_flashmla_extension_C"],
-    "fmha_sm100": ["fmha_sm100"],
-    "qutlass": ["_qutlass_C"],
-    "tml_fa4": ["tml_fa4"],
-    "vllm_flash_attn": ["_vllm_fa2_C", "_vllm_fa3_C", "_vllm_fa4_cutedsl_C"],
-}
 # This script stops the server once the server has answered.
 CLIENT = """
 import socket, subprocess, sys, time, httpx
@@ -106,19 +97,13 @@ def cutlass():
 
 
 def source():
-    """A fresh copy at its usual place, with the shipped matrix file fitted to what is at hand."""
+    """A fresh copy at its usual place, with the shipped matrix file and its modules."""
     folder = CACHE.with_name(f"vllm-{VERSION}")
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(Downloads().source("vllm", VERSION), folder)
     for module in MATRIX.parent.glob("vllm_*.py"):
         shutil.copy(module, folder)
-    # vLLM's layers refuse to load without FlashAttention, which is left out. Nothing here calls it.
-    (folder / "vllm/vllm_flash_attn/_vllm_fa2_C.py").touch()
-    left_out = "".join(
-        f'"cmake/external_projects/{name}.cmake" = {json.dumps(targets)}\n'
-        for name, targets in NO_SOURCES.items()
-    )
-    (folder / "kernelgate.toml").write_text(f"{MATRIX.read_text()}\n[build.leave-out]\n{left_out}")
+    shutil.copy(MATRIX, folder / "kernelgate.toml")
     return folder
 
 
@@ -128,6 +113,15 @@ def source_variables():
     return variables() | gcc_13() | cutlass() | own
 
 
+def gsm8k():
+    assert os.environ.get("KERNELGATE_GSM8K"), "Name gsm8k's data in KERNELGATE_GSM8K."
+    return Path(os.environ["KERNELGATE_GSM8K"])
+
+
+def make_models(source):
+    subprocess.run([python(), source / "vllm_models.py"], env=variables(), check=True)
+
+
 def gate(shop, source, *options):
     program = [python(), "-m", "kernelgate"]
     return shop.kernelgate(
@@ -135,10 +129,27 @@ def gate(shop, source, *options):
     )
 
 
+def emulated_cell(run, target, check):
+    cell = run.report.cell(target, check)
+    print(f"\n{target}, {cell.seconds:.0f} s:", cell.summary, *(v.summary for v in cell.variants))
+    assert (run.code, cell.status, cell.evidence) == (0, "pass", "emulated"), run.stdout
+    return cell
+
+
 def set_command(source, *words):
     """In place of the matrix file's own, for `launch`."""
     file, command = source / "kernelgate.toml", f"command = {json.dumps(list(map(str, words)))}"
-    file.write_text(re.sub(r"(?ms)^command = .*?^]", lambda _: command, file.read_text()))
+    file.write_text(re.sub(r"(?ms)^command = .*?^]", lambda _: command, file.read_text(), count=1))
+
+
+def named_ops(shop, source, run, target):
+    """Returns the ops that an accuracy drop names, once its reproducer has shown the fault too."""
+    finding = run.only(target, "accuracy", "accuracy-drop")
+    print(finding.message)
+    set_command(source, "python", "-m", "kernelgate.probes.replay", run.out / finding.reproducer)
+    again = gate(shop, source, "--check=launch", f"--target={target}")
+    assert "\ndeparts: " in (again.out / f"logs/{target}-launch.log").read_text()
+    return finding.items
 
 
 def sample_tests(source, only="", whole=""):

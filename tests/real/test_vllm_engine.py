@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import vllm_inputs
-from vllm_inputs import gate
+from vllm_inputs import emulated_cell, gate
 from workshop import edit
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("vllm")]
@@ -25,13 +25,6 @@ timeout = 3600
 """
 
 
-def emulated_cell(run, target, check):
-    cell = run.report.cell(target, check)
-    print(f"\n{target}, {cell.seconds:.0f} s:", cell.summary, *(v.summary for v in cell.variants))
-    assert (run.code, cell.status, cell.evidence) == (0, "pass", "emulated"), run.stdout
-    return cell
-
-
 @on_each_target
 def test_cutlass_scaled_mm(shop, source, target):
     suite = shop.write("products.py", Path(__file__).with_name("vllm_products.py").read_text())
@@ -44,7 +37,7 @@ def test_cutlass_scaled_mm(shop, source, target):
 @on_each_target
 @pytest.mark.usefixtures("with_gsm8k")
 def test_gsm8k_runs_and_its_log_probabilities_are_the_models(shop, source, target):
-    run = gate(shop, source, "--check=accuracy", f"--target={target}")
+    run = gate(shop, source, "--check=accuracy", "--variant=smollm2", f"--target={target}")
     cell = emulated_cell(run, target, "accuracy")
     assert "not gsm8k" not in cell.summary, "Name its data in KERNELGATE_GSM8K."
     assert len(cell.variants) == 2
@@ -76,8 +69,6 @@ def test_a_kernel_that_is_one_percent_wrong_on_sm121_is_named_there_alone(shop, 
     vllm_inputs.spoil_silu_on_sm121(source)
     edit(source / "kernelgate.toml", "limit = 4\n", "limit = 1\ncompare = 2\n")
     edit(source / "kernelgate.toml", '["auto", "fp8"]', '["auto"]')
-    run = gate(shop, source, "--check=accuracy")
+    run = gate(shop, source, "--check=accuracy", "--variant=smollm2")
     assert run.row("accuracy") == ["pass", "pass", "fail"], run.stdout
-    finding = run.only("sm121", "accuracy", "accuracy-drop")
-    print(finding.message)
-    assert finding.items == ("_C::silu_and_mul",)
+    assert vllm_inputs.named_ops(shop, source, run, "sm121") == ("_C::silu_and_mul",)

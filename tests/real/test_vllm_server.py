@@ -22,7 +22,7 @@ def kernelgate(shop, *arguments):
 def scenario(shop, downloads, target, name):
     wheel = downloads.wheel("vllm", vllm_inputs.VERSION)
     options = f"--target={target}", "--check=scenarios", f"--scenario={name}"
-    run = kernelgate(shop, "run", vllm_inputs.MATRIX, "--wheel", wheel, *options)
+    run = kernelgate(shop, "run", vllm_inputs.source(), "--wheel", wheel, *options)
     cell = run.report.cell(target, "scenarios")
     print(f"\n{target}, {cell.seconds:.0f} s:", *((v.name, v.summary) for v in cell.variants))
     assert not run.findings(target, "scenarios", "error"), run.stdout

@@ -26,7 +26,8 @@ def failing(run):
 def test_unmodified_it_passes_and_names_what_was_left_out(shop, source):
     run = gate(shop, source)
     assert [run.row(check) for check in CHECKS] == [["pass"] * 3] * 4, run.stdout
-    assert all(name in run.report.cell("sm90", "build").summary for name in vllm_inputs.NO_SOURCES)
+    summary = run.report.cell("sm90", "build").summary
+    assert all(name in summary for name in ("deepgemm.cmake", "vllm==0.33.0: _vllm_fa2_C"))
 
 
 def test_a_binding_that_names_a_kernel_of_sm100_alone(shop, source):

@@ -194,3 +194,32 @@ def test_a_hang_is_found_however_many_blocks_one_worker_has(shop):
     run = shop.execute("sm121", *command, env={"KERNELGATE_SEED": 0, "KERNELGATE_BUDGET": 0.02})
     hung = run.only("sm121", "launch", "kernel-hang").tests
     assert hung == tuple(f"test_it.py::test_it[1-{blocks}]" for blocks in range(20, 49, 2))
+
+
+# The second turn's store may overtake the other warp's load of the first, but never does on a GPU.
+EXCHANGE = r"""
+#include <cstdio>
+__global__ void exchanges() {
+  __shared__ int slots[64];
+  __shared__ unsigned long long ready;
+  unsigned at = __cvta_generic_to_shared(&ready), sum = 0;
+  if (!threadIdx.x) asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(at));
+  __syncthreads();
+  for (int turn = 1; turn <= 2; turn++) {
+    asm volatile("{ .reg .pred p; L: mbarrier.try_wait.parity.shared.b64 p, [%0], 1; @!p bra L; }" ::"r"(at));
+    slots[threadIdx.x] = turn;
+    asm volatile("bar.sync 1, 64;" ::: "memory");
+    sum += slots[threadIdx.x ^ 32];
+  }
+  if (threadIdx.x % 32 == 0) printf("%d", sum);
+}
+int main() { exchanges<<<1, 64>>>(); cudaDeviceSynchronize(); }
+"""
+
+
+def test_a_race_across_a_pipelines_stage_is_found_and_leaves_the_values_of_a_gpu(shop):
+    run = shop.execute("sm90", shop.program(EXCHANGE, ["compute_90a"]))
+    assert (run.stdout, [each.code for each in run.report.cells[0].findings]) == (
+        "33",
+        ["data-race"],
+    )

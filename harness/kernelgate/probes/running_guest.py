@@ -7,6 +7,7 @@ would make second copies of them, with no state.
 import ctypes
 import importlib
 import sys
+from pathlib import Path
 from typing import Any
 
 from kernelgate.virtual.guest import uncomputed_errors
@@ -43,6 +44,12 @@ def is_intercepted(op: str) -> bool:
     # A torch without CUDA has no such hook, and asking must not install one.
     extensions = sys.modules.get("kernelgate_guest.pytorch.extensions")
     return extensions is not None and op in extensions.intercepted
+
+
+def hide_frames(folder: Path) -> None:
+    """Keeps a finding from naming the code in `folder` as the place of a launch."""
+    if calls := _module("calls"):
+        calls.plumbing += (f"{folder}/",)
 
 
 def has_read_uncomputed() -> bool:

@@ -217,6 +217,7 @@ EXPORTED uint32_t kg_barrier(Warp *warp, uint32_t mask, uint32_t id, uint32_t th
   /* The scheduler releases a barrier of the whole block, at the end of its round. */
   if (barrier->first.threads) open_barrier(warp->block, warp->worker->run->warps, id);
   suspend(warp->worker);
+  self->has_left_barrier |= waits && threads;
   return self->answer;
 }
 

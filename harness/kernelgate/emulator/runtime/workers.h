@@ -71,6 +71,8 @@ typedef struct WarpSplit {
   /* The mbarrier whose test has just failed, and the worker's `signals` at that time. */
   const char *awaited;
   uint32_t signals;
+  /* Whether the split has left a named barrier, and has passed no mbarrier since. */
+  bool has_left_barrier;
   uint64_t values[WARP];
 } WarpSplit;
 

@@ -6,16 +6,31 @@ import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from kernelgate.probes.accuracy.tensors import Arguments, tensors
+from kernelgate.probes.running_guest import hide_frames
 from kernelgate.virtual.guest.torch_internals import internals, name_of_op
 
 # A handler is given the op's name, the op, a function that makes the call, and the arguments. The
 # handler must make the call itself.
 Handler = Callable[[str, Any, Callable[..., Any], Arguments], Any]
+
+
+def _has_own_values(tensor: Any) -> bool:
+    """Returns whether an op that gets this tensor computes on its memory.
+
+    torch.compile traces with subclasses that have no values. A subclass with `__torch_function__`,
+    such as an engine's parameter, calls the op again with that hook switched off.
+    """
+    kind = type(tensor)
+    if kind in (torch.Tensor, torch.nn.Parameter):
+        return True
+    is_dense = kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    return is_dense and not torch.overrides.has_torch_function([tensor])
 
 
 class Calls:
@@ -31,6 +46,7 @@ class Calls:
         self._functions = [name for name in ops if "::" not in name]
         self._handler: Handler | None = None
         self._originals: dict[int, str] = {}
+        hide_frames(Path(__file__).parent)
         for kind in (internals.OpOverloadPacket, internals.OpOverload):
             kind.__call__ = self._method(kind.__call__)
 
@@ -44,8 +60,7 @@ class Calls:
         return call
 
     def _through(self, name: str, op: Any, call: Callable[..., Any], arguments: Arguments) -> Any:
-        # torch.compile traces with tensors that have no values.
-        if all(type(each) in (torch.Tensor, torch.nn.Parameter) for each in tensors(arguments)):
+        if all(map(_has_own_values, tensors(arguments))):
             self.counts[name] += 1
             if self._handler:
                 return self._handler(name, op, call, arguments)

@@ -145,6 +145,12 @@ EXPORTED uint32_t kg_mbarrier_test(Warp *warp, uint32_t mask, uint32_t number, u
   if (passed == mask) {
     self->awaited = NULL;
     self->lone_polls = 0;
+    /* On a GPU, no warp gets a pipeline's whole stage ahead of those that left a barrier with it.
+       Kernels with a race rely on that, and their values should be the GPU's. */
+    if (self->has_left_barrier) {
+      self->has_left_barrier = false;
+      suspend(worker);
+    }
     return passed;
   }
   /* The split diverges, to let its other lanes run, only when nothing else can make progress, since
