@@ -2,7 +2,6 @@
 
 import fcntl
 import gc
-import sys
 from collections.abc import Iterator
 from enum import IntEnum
 
@@ -22,7 +21,9 @@ def _size(test: pytest.Item) -> _Size:
     given = getattr(getattr(test, "callspec", None), "params", {})
     head = given.get("head_size", 0)
     if given.get("num_blocks", 0) >= 10_000:
-        return _Size.HUGE if given.get("block_size", 0) * head >= 16 * 256 else _Size.LARGE
+        # With a head of 64, the test of swaps also runs `opcheck`, which copies its caches often.
+        copies = 2 if "direction" in given and (head, given.get("dtype")) == (64, torch.float) else 1
+        return _Size.HUGE if given.get("block_size", 0) * head * copies >= 16 * 256 else _Size.LARGE
     return _Size.LARGE if given.get("seq_len", 0) * head >= 8192 * 256 else _Size.SMALL
 
 
@@ -39,8 +40,6 @@ def no_large_test_beside_a_huge_one(request: pytest.FixtureRequest) -> Iterator[
     with open(__file__) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX if size is _Size.HUGE else fcntl.LOCK_SH)
         yield
-        # pytest keeps a failed test's frames for a debugger, and with them its tensors.
-        sys.last_traceback = sys.last_value = sys.last_exc = None
         # vLLM's cache tests skip its cleanup, so torch's pool would keep their memory.
         gc.collect()
         torch.cuda.empty_cache()
