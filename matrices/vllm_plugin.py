@@ -22,7 +22,8 @@ def _size(test: pytest.Item) -> _Size:
     head = given.get("head_size", 0)
     if given.get("num_blocks", 0) >= 10_000:
         # With a head of 64, the test of swaps also runs `opcheck`, which copies its caches often.
-        copies = 2 if "direction" in given and (head, given.get("dtype")) == (64, torch.float) else 1
+        is_copied = "direction" in given and (head, given.get("dtype")) == (64, torch.float)
+        copies = 2 if is_copied else 1
         return _Size.HUGE if given.get("block_size", 0) * head * copies >= 16 * 256 else _Size.LARGE
     return _Size.LARGE if given.get("seq_len", 0) * head >= 8192 * 256 else _Size.SMALL
 
