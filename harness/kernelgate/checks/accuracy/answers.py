@@ -101,6 +101,12 @@ def pair(
     return Paired(tuple(graded), changes, drops)
 
 
+def exact_matches(scores: Sequence[Score], reference: Sequence[Score]) -> dict[str, float]:
+    """Returns a variant's metrics for the headline score of each side that has one."""
+    sides = {"exact_match": scores, "reference_exact_match": reference}
+    return {name: s.value for name, each in sides.items() for s in each if s.metric == HEADLINE}
+
+
 def cannot_fail(name: str, why: str, severity: Severity) -> Finding:
     message = f"{name}: the gate on generated answers cannot fail. {why}."
     hint = "Give it `expected` or a baseline, and enough questions that the model gets right."

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from kernelgate.checks.accuracy import answers, comparison, runs
 from kernelgate.checks.accuracy.plans import Plan, plan
@@ -12,7 +13,7 @@ from kernelgate.checks.serving.completions import Endpoint
 from kernelgate.checks.serving.servers import serve
 from kernelgate.checks.serving.tracebacks import innermost_error
 from kernelgate.checks.sessions import commands, devices, emulated, ownership
-from kernelgate.config.accuracy import HEADLINE, Accuracy, Case
+from kernelgate.config.accuracy import Accuracy, Case
 from kernelgate.config.scenarios import Scenario, Setting
 from kernelgate.errors import CannotCheckError
 from kernelgate.probes.ipc.client import run_probe
@@ -65,17 +66,20 @@ def _ask(
     return runs.ending(probed) if probed.answer.scores is None else probed.answer
 
 
-def _in_process(context: Context, settings: Accuracy, case: Case) -> runs.Run:
-    asked = plan(settings, case)
-    plain = runs.variables(context, settings.requires, asked.env | settings.env)
+def _to_compare(context: Context, settings: Accuracy, asked: Plan, examples: Path) -> ToCompare:
     # With no expected score, the answers of transformers are the gate, if enough can be lost.
     limit = asked.options["limit"]
     pairs = not asked.gate.expected and not (isinstance(limit, int) and limit < fewest_losses(0))
+    cache = runs.reference_cache(context, settings)
+    return ToCompare(replace(settings, variants=()), pairs, cache, examples)
+
+
+def _in_process(context: Context, settings: Accuracy, case: Case) -> runs.Run:
+    asked = plan(settings, case)
+    plain = runs.variables(context, settings.requires, asked.env | settings.env)
     with scratch_dir() as scratch:
-        cache = runs.reference_cache(context, settings)
-        compared = ToCompare(replace(settings, variants=()), pairs, cache, scratch)
+        wanted = _to_compare(context, settings, asked, scratch) if settings.compare else None
         with devices.session(context, plain, settings.timeout) as session:
-            wanted = compared if settings.compare else None
             answer = _ask(context, settings, case, asked, session.env, to_compare=wanted)
         return _as_run(context, settings, case, asked, answer, session.record)
 
@@ -160,8 +164,7 @@ def _as_run(
     )
     findings += found if calls or launched else [runs.not_used(case.name, settings)]
     theirs = answer.compared.reference.scores if answer.compared else []
-    sides = {"exact_match": scores, "reference_exact_match": theirs}
-    metrics = {name: s.value for name, each in sides.items() for s in each if s.metric == HEADLINE}
+    metrics = answers.exact_matches(scores, theirs)
     hint = "Find the kernel: name the references of its ops in op-references."
     paired = answers.pair(case.name, scores, theirs, "transformers", hint)
     scores, findings = paired.scores, findings + paired.drops

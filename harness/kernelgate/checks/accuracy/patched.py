@@ -6,7 +6,7 @@ from dataclasses import replace
 from kernelgate.checks.accuracy import answers, comparison, runs
 from kernelgate.checks.framework.context import Context
 from kernelgate.checks.sessions import devices, emulated
-from kernelgate.config.accuracy import HEADLINE, Accuracy, Case
+from kernelgate.config.accuracy import Accuracy, Case
 from kernelgate.probes.ipc.client import Probed, run_probe
 from kernelgate.probes.ipc.messages import ACCURACY, AccuracyAnswer, AccuracyRequest, CaseAnswer
 from kernelgate.report.evidence import Evidence
@@ -79,10 +79,7 @@ def _variant(
     scores, found = answers.grade(
         case.name, settings.model, own.scores or (), gate, answer.built_in
     )
-    sides = {"exact_match": scores, "reference_exact_match": reference.scores}
-    metrics = judged.metrics | {
-        name: s.value for name, each in sides.items() for s in each if s.metric == HEADLINE
-    }
+    metrics = judged.metrics | answers.exact_matches(scores, reference.scores)
     said = judged.summary, answers.describe(scores, metrics.get("reference_exact_match"))
     summary = "; ".join(filter(None, said))
     variant = Variant(

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from kernelgate.checks.serving.servers import Attempt
+from kernelgate.checks.serving.servers import Attempt, is_crash
 from kernelgate.config.scenarios import Scenario
 from kernelgate.probes.ipc.messages import Stage
 from kernelgate.support.process import describe_exit, started
@@ -39,5 +39,4 @@ def run_to_end(
     if status == 0:
         return Attempt("infer", f"the output lacks {scenario.expect!r}", about_values=True)
     error = "" if status is None else f"the command {describe_exit(status)}"
-    crashed = status is not None and not 0 < status <= 128
-    return Attempt(stage, error, status is None, crashed, output[loaded_at:])
+    return Attempt(stage, error, status is None, is_crash(status), output[loaded_at:])

@@ -29,6 +29,11 @@ class Attempt:
     about_values: bool = False
 
 
+def is_crash(status: int | None) -> bool:
+    """Returns whether a program that failed its scenario ended by a signal, or with no error."""
+    return status is not None and not 0 < status <= 128
+
+
 def serve(
     scenario: Scenario,
     command: Sequence[str],
@@ -72,5 +77,6 @@ def serve(
         status, output = server.child.poll(), server.output()
     if status is not None:
         error = f"the server {describe_exit(status)}"
-    crashed = status is not None and (status <= 0 or status > 128)
-    return Attempt(stage, error, timed_out and status is None, crashed, output, about_values)
+    return Attempt(
+        stage, error, timed_out and status is None, is_crash(status), output, about_values
+    )
